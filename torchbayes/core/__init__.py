@@ -1,0 +1,1 @@
+"""What all models share: inputs, errors, settings, learnt state and chunking."""

@@ -1,0 +1,119 @@
+"""Arrays, lists and tensors of numbers -> tensors, without a copy where that can be."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchbayes.core.errors import InputError
+
+
+def is_scipy_sparse(values: object) -> bool:
+    # Whoever holds a sparse matrix has imported SciPy; the others need not pay for it.
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(values)
+
+
+def as_array(values: Any, name: str) -> NDArray[Any]:
+    """A NumPy array in which text stays text and numbers stay numbers."""
+    if is_scipy_sparse(values):
+        return values.toarray()
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.nan, values.data)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"The rows of {name} differ in length.") from error
+    if array.ndim == 0:
+        raise InputError(f"{name} must be an array, a list or a data frame, not {type(values).__name__}.")
+    if array.dtype.kind in "US" and not isinstance(values, np.ndarray):
+        return np.asarray(values, dtype=object)  # NumPy has just turned the numbers among them into text
+    return array
+
+
+def from_array(array: NDArray[Any]) -> Tensor:
+    """A tensor on the memory of a numeric array, where torch supports its layout."""
+    if array.dtype.kind == "u" and array.itemsize > 1:
+        array = array.astype(np.int64)
+    elif array.dtype.kind == "f" and array.itemsize > 8:
+        array = array.astype(np.float64)
+    if not array.dtype.isnative or any(step < 0 or step % array.itemsize for step in array.strides):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # we never write to it
+        return torch.from_numpy(array)
+
+
+def as_numbers(values: Any, name: str) -> Tensor:
+    """A dense, real tensor of the same shape, on the device and of the type that it came with."""
+    if isinstance(values, list | tuple) and values and all(isinstance(v, Tensor) for v in values):
+        if len({v.shape for v in values}) > 1:
+            raise InputError(f"The rows of {name} differ in length.")
+        values = torch.stack(list(values))
+    if not isinstance(values, Tensor):
+        array = as_array(values, name)
+        values = from_array(array if array.dtype.kind in "biufc" else _parsed(array, name))
+    if values.is_complex():
+        raise InputError(f"{name} holds complex numbers. Pass the real and imaginary parts as columns.")
+    return values if values.layout == torch.strided else values.to_dense()
+
+
+def _parsed(array: NDArray[Any], name: str) -> NDArray[np.float64]:
+    for index, cell in np.ndenumerate(array):
+        if not (cell is None or isinstance(cell, int | float | np.integer | np.floating | np.bool_)):
+            raise InputError(f'{place(name, index)}: "{cell}" is not a number.')
+    return array.astype(np.float64)
+
+
+def place(name: str, index: Sequence[int], columns: Sequence[str] | None = None) -> str:
+    """Where a cell is, in words: 'X, row 3, column "age"'."""
+    if len(index) < 2:
+        return f"{name}, row {index[0]}" if index else name
+    *batch, row, column = index
+    series = f", series {', '.join(map(str, batch))}" if batch else ""
+    return f"{name}{series}, row {row}, column " + (f'"{columns[column]}"' if columns else str(column))
+
+
+def require_finite(values: Tensor, name: str, columns: Sequence[str] | None = None, *, or_nan: bool = False) -> None:
+    # One sum is finite only if every term is, and costs far less than a mask.
+    if not values.is_floating_point() or values.detach().sum().isfinite():
+        return
+    bad = values.isinf() if or_nan else ~values.isfinite()
+    if bad.any():
+        index = bad.nonzero()[0].tolist()
+        what = "NaN (missing)" if values[tuple(index)].isnan() else "infinite"
+        raise InputError(f"{place(name, index, columns)}: the value is {what}. Correct it or drop the row.")
+
+
+def require_same_rows(rows: int, other_rows: int, names: tuple[str, str] = ("X", "y")) -> None:
+    if rows != other_rows:
+        raise InputError(f"{names[0]} has {rows} rows but {names[1]} has {other_rows}. They must be the same length.")
+
+
+def as_vector(values: Any, name: str) -> Tensor:
+    """Finite numbers: (n,) or (n, 1) -> (n,)."""
+    vector = as_numbers(values, name)
+    if vector.ndim == 2 and vector.shape[1] == 1:
+        vector = vector[:, 0]
+    if vector.ndim != 1:
+        raise InputError(f"{name} must have one value per row, but its shape is {tuple(vector.shape)}.")
+    require_finite(vector, name)
+    return vector
+
+
+def as_row_weights(sample_weight: Any, rows: int) -> Tensor | None:
+    """How many times each row counts: (rows,) float64, or None for once each."""
+    if sample_weight is None:
+        return None
+    weights = as_vector(sample_weight, "sample_weight").detach().double()
+    require_same_rows(rows, len(weights), ("X", "sample_weight"))
+    if (weights < 0).any():
+        raise InputError(f"sample_weight, row {int((weights < 0).nonzero()[0])}: the weight is negative.")
+    if not weights.any():
+        raise InputError("sample_weight is 0 in every row, so there is nothing to fit.")
+    return weights

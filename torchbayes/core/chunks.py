@@ -1,0 +1,20 @@
+"""Cutting rows into pieces whose work fits the device."""
+
+from collections.abc import Iterator
+
+import torch
+
+# On a CPU a piece should stay in cache; a GPU wants few, large launches.
+CPU_CELLS = 1 << 18
+ACCELERATOR_CELLS = 1 << 24
+
+
+def chunk_rows(width: int, device: torch.device, least: int = 1) -> int:
+    """How many rows to take at once when each needs `width` numbers of working memory."""
+    cells = CPU_CELLS if device.type == "cpu" else ACCELERATOR_CELLS
+    return max(least, cells // max(width, 1))
+
+
+def row_chunks(rows: int, width: int, device: torch.device, least: int = 1) -> Iterator[slice]:
+    step = chunk_rows(width, device, least)
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))

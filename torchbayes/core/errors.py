@@ -1,0 +1,24 @@
+"""The errors and the warning that torchbayes gives."""
+
+import inspect
+import warnings
+
+
+class InputError(ValueError):
+    """Data or a setting that cannot be used. The message names the cause and the place."""
+
+
+class NotFittedError(RuntimeError):
+    """A model was used before `fit`."""
+
+
+class ModelWarning(UserWarning):
+    """An answer was given, but there is something to know before trusting it."""
+
+
+def warn(message: str) -> None:
+    """Give a `ModelWarning` that points at the caller's own line, however deep we are."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(("torchbayes.", "torch.", "contextlib")):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, ModelWarning, stacklevel=level)

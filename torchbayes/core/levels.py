@@ -1,0 +1,83 @@
+"""Values of any type <-> small whole codes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Level = bool | int | float | str
+
+# Whole numbers that span no more than this are coded by subtraction, with no sort.
+DENSE_SPAN = 1 << 12
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A column as positions in a list of levels, in which None stands for a missing cell."""
+
+    levels: Sequence[Level | None]
+    codes: Tensor  # (n,) int64
+
+    def positions_in(self, known: Sequence[Level]) -> Tensor:
+        """Each row's position in `known`, or -1: (n,)."""
+        return positions(self.levels, known, self.codes.device)[self.codes]
+
+
+def ordered(levels: Iterable[Level | None]) -> list[Level]:
+    """The distinct levels, numbers before text, so that their order never depends on the rows' order."""
+    return sorted({level for level in levels if level is not None}, key=lambda v: (isinstance(v, str), v))
+
+
+def positions(levels: Iterable[Level | None], known: Sequence[Level], device: torch.device) -> Tensor:
+    """The position of each level in `known`, or -1: (levels,)."""
+    index: dict[Level | None, int] = {level: position for position, level in enumerate(known)}
+    return torch.tensor([index.get(level, -1) for level in levels], dtype=torch.int64, device=device)
+
+
+def as_level(cell: Any) -> Level | None:
+    if isinstance(cell, np.number | np.bool_ | np.str_ | Tensor):
+        cell = cell.item()
+    if cell is None or type(cell).__name__ == "NAType" or cell != cell:
+        return None
+    return cell if isinstance(cell, Level) else str(cell)
+
+
+def code_objects(cells: NDArray[Any] | list[Any]) -> Coded:
+    cells = cells.tolist() if isinstance(cells, np.ndarray) else cells
+    index = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+    codes = np.fromiter(map(index.__getitem__, cells), dtype=np.int64, count=len(cells))
+    return Coded([as_level(cell) for cell in index], torch.from_numpy(codes))
+
+
+def code_numbers(column: Tensor) -> Coded:
+    """(n,) -> only levels that occur."""
+    if column.is_floating_point():
+        missing = column.isnan()
+        values, codes = column.masked_fill(missing, torch.inf).unique(return_inverse=True)
+        levels = values.tolist()
+        return Coded([*levels[:-1], None] if missing.any() else levels, codes)
+    whole = column.long()
+    low, high = map(int, whole.aminmax())
+    if high - low < DENSE_SPAN:
+        shifted = whole - low
+        occurs = shifted.bincount() > 0
+        values = occurs.nonzero()[:, 0] + low
+        codes = shifted if occurs.all() else (occurs.cumsum(0) - 1)[shifted]
+    else:
+        values, codes = whole.unique(return_inverse=True)
+    return Coded(values.to(column.dtype).tolist(), codes)
+
+
+def level_array(levels: Sequence[Level], device: torch.device) -> Tensor | NDArray[np.str_]:
+    """Numbers as a tensor, text as a NumPy array of strings."""
+    array = np.asarray(levels)
+    return array if array.dtype.kind == "U" else torch.from_numpy(array).to(device)
+
+
+def decode(levels: Sequence[Level], codes: Tensor) -> Tensor | NDArray[np.str_]:
+    array = level_array(levels, codes.device)
+    return array[codes] if isinstance(array, Tensor) else array[codes.cpu().numpy()]

@@ -1,0 +1,61 @@
+"""Checks of settings, with messages that say what would be accepted."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection, Iterable
+
+import torch
+
+from torchbayes.core.errors import InputError
+
+
+def suggestion(word: object, options: Iterable[str]) -> str:
+    """' Did you mean "x"?' if an option is close to the word, else ''."""
+    by_folded = {option.casefold(): option for option in options}
+    close = difflib.get_close_matches(str(word).casefold(), by_folded, n=1)
+    return f' Did you mean "{by_folded[close[0]]}"?' if close else ""
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """The first few names in quotes, for a message."""
+    quoted = [f'"{name}"' for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+
+
+def one_of(name: str, value: object, options: Collection[str]) -> str:
+    if isinstance(value, str) and value in options:
+        return value
+    raise InputError(f"{name} must be one of {listing(options)}, not {value!r}.{suggestion(value, options)}")
+
+
+def _plain(value: object) -> object:
+    return value.item() if isinstance(value, torch.Tensor) and value.numel() == 1 else value
+
+
+def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:
+    value = _plain(value)
+    if isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value).is_integer():
+        whole = int(value) if isinstance(value, numbers.Integral) else int(float(value))
+        if whole >= least and (most is None or whole <= most):
+            return whole
+    bounds = f"of at least {least}" if most is None else f"from {least} to {most:,}"
+    raise InputError(f"{name} must be a whole number {bounds}, not {value!r}.")
+
+
+def positive_number(name: str, value: object, *, or_zero: bool = False, other: str = "") -> float:
+    """The value as a float. `other` tells, for the message, what else the caller accepts."""
+    value = _plain(value)
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if math.isfinite(number) and (number > 0 or (or_zero and number == 0)):
+            return number
+    wanted = "a finite number " + ("of at least 0" if or_zero else "above 0")
+    raise InputError(f"{name} must be {wanted}{other and ' or ' + other}, not {value!r}.")
+
+
+def number_or(word: str, name: str, value: object, *, or_zero: bool = False) -> float | None:
+    """A positive number, or None for the word that leaves the choice to the data."""
+    if isinstance(value, str) and value == word:
+        return None
+    return positive_number(name, value, or_zero=or_zero, other=f'"{word}"')

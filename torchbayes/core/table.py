@@ -1,0 +1,147 @@
+"""One view of matrices, lists of rows and data frames: rows of columns that may have names."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchbayes.core.arrays import as_array, as_numbers, from_array, is_scipy_sparse, require_finite
+from torchbayes.core.errors import InputError
+from torchbayes.core.levels import Coded, code_numbers, code_objects
+from torchbayes.core.settings import listing
+
+# Numbers, with NaN for a missing cell, or anything else as codes.
+Column = Tensor | Coded
+
+
+@dataclass(frozen=True)
+class Table:
+    """Holds a numeric matrix whole, so that it is never copied, and anything else column by column."""
+
+    cells: Tensor | list[Column]  # (rows, width), or `width` columns of (rows,)
+    names: list[str] | None = None
+    title: str = "X"
+
+    @property
+    def rows(self) -> int:
+        if isinstance(self.cells, Tensor):
+            return len(self.cells)
+        first = self.cells[0]
+        return len(first.codes if isinstance(first, Coded) else first)
+
+    @property
+    def width(self) -> int:
+        return self.cells.shape[1] if isinstance(self.cells, Tensor) else len(self.cells)
+
+    def place(self, column: int, row: int | None = None) -> str:
+        name = f'"{self.names[column]}"' if self.names else column
+        return f"{self.title}, " + ("" if row is None else f"row {row}, ") + f"column {name}"
+
+    def column(self, index: int) -> Column:
+        return self.cells[:, index] if isinstance(self.cells, Tensor) else self.cells[index]
+
+    def coded(self, index: int) -> Coded:
+        column = self.column(index)
+        return column if isinstance(column, Coded) else code_numbers(column.detach())
+
+    def numbers(self, columns: Sequence[int] | None = None) -> Tensor:
+        """These columns, or all: (rows, columns). Text among them is an error."""
+        columns = range(self.width) if columns is None else columns
+        if isinstance(self.cells, Tensor):
+            whole = list(columns) == list(range(self.width))
+            return self.cells if whole else self.cells[:, list(columns)]
+        return torch.stack([self._numeric(index).double() for index in columns], dim=1)
+
+    def finite_numbers(self) -> Tensor:
+        numbers = self.numbers()
+        require_finite(numbers, self.title, self.names)
+        return numbers
+
+    def require_no_infinity(self) -> None:
+        if isinstance(self.cells, Tensor):
+            require_finite(self.cells, self.title, self.names, or_nan=True)
+            return
+        for index, column in enumerate(self.cells):
+            if isinstance(column, Tensor):
+                require_finite(column, self.place(index), or_nan=True)
+
+    def _numeric(self, index: int) -> Tensor:
+        column = self.column(index)
+        if isinstance(column, Tensor):
+            return column
+        is_text = np.array([isinstance(level, str) for level in column.levels])
+        row = int(is_text[column.codes.numpy()].argmax())
+        raise InputError(f'{self.place(index, row)}: "{column.levels[int(column.codes[row])]}" is not a number.')
+
+    def like(self, names: list[str] | None, width: int) -> "Table":
+        """The columns that a model was fitted on: by name if both sides have names, else by position."""
+        if names and self.names:
+            position = {name: index for index, name in enumerate(self.names)}
+            if absent := [name for name in names if name not in position]:
+                raise InputError(f"{self.title} lacks columns that the model was fitted on: {listing(absent)}.")
+            return Table([self.column(position[name]) for name in names], names, self.title)
+        if self.width != width:
+            raise InputError(f"{self.title} has {self.width} columns, but the model was fitted on {width}.")
+        return self
+
+
+def is_frame(values: object) -> bool:
+    return hasattr(values, "columns")
+
+
+def as_table(values: Any, title: str = "X") -> Table:
+    """Any table with at least one cell. A one-dimensional input is one column."""
+    if is_frame(values):
+        return _from_frame(values, title)
+    holds_tensors = isinstance(values, list | tuple) and values and isinstance(values[0], Tensor)
+    if isinstance(values, Tensor) or holds_tensors or is_scipy_sparse(values):
+        cells: Any = as_numbers(values, title)
+    else:
+        cells = as_array(values, title)
+    if cells.ndim == 1:
+        cells = cells[:, None]
+    if cells.ndim != 2:
+        raise InputError(f"{title} must be rows of columns, but its shape is {tuple(cells.shape)}.")
+    _require_cells(cells.shape, title)
+    if isinstance(cells, Tensor) or cells.dtype.kind in "biufc":
+        return Table(as_numbers(cells, title), title=title)
+    return Table([_from_objects(column, title) for column in cells.T], title=title)
+
+
+def _require_cells(shape: Sequence[int], title: str) -> None:
+    if 0 in shape:
+        raise InputError(f"{title} is empty: it has no {'columns' if shape[0] else 'rows'}.")
+
+
+def _from_objects(cells: Any, title: str) -> Column:
+    try:
+        coded = code_objects(cells.astype(str) if cells.dtype.kind in "MmS" else cells)
+    except TypeError as error:
+        raise InputError(f"{title} has a cell that is neither a number nor text ({error}).") from error
+    if any(isinstance(level, str) for level in coded.levels):
+        return coded
+    return from_array(np.array([np.nan if level is None else level for level in coded.levels]))[coded.codes]
+
+
+def _from_frame(values: Any, title: str) -> Table:
+    import narwhals  # only those who pass a frame wait for it
+
+    is_arrow = hasattr(type(values), "column_names")  # there, `columns` are the data
+    names = [str(name) for name in (values.column_names if is_arrow else values.columns)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{title} has more than one column named {listing(repeated)}.")
+    try:
+        frame = narwhals.from_native(values, eager_only=True)
+    except TypeError as error:
+        raise InputError(f"{title} is a {type(values).__name__}, not a data frame held in memory.") from error
+    _require_cells(frame.shape, title)
+    columns = []
+    for series in frame.iter_columns():
+        array = series.to_numpy()
+        numeric = array.dtype.kind in "biufc"
+        columns.append(as_numbers(array, title) if numeric else _from_objects(array, title))
+    return Table(columns, names, title)

@@ -1,0 +1,5 @@
+"""From a recording to cepstra."""
+
+from torchbayes.speech.cepstra import Cepstra, cepstra
+
+__all__ = ["Cepstra", "cepstra"]
