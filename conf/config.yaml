@@ -1,0 +1,49 @@
+defaults:
+  - _self_
+  - problem: studies
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+device: auto  # auto, cpu, cuda or cuda:N
+seed: 0
+out: out      # the output folder; a multirun makes 0/, 1/, ... inside it
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${out}
+    subdir: ${hydra.job.num}
+  help:
+    app_name: torchbayes
+    template: |
+      torchbayes: Bayesian model selection in closed form.
+
+      On your own file:
+        problem=classify       naive Bayes on a table
+        problem=segment        changepoints in a series or a recording
+        problem=boost          boosting on a table
+        problem=regress        a curve with error bars
+
+      Studies, on bundled data or on data.path:
+        problem=studies        all seven (the default)
+        problem=nursery        ML, MAP and the posterior predictive; repeated columns
+        problem=spam           choosing words by their Bayes factors
+        problem=bic            exact evidence, Laplace and BIC as the data grows
+        problem=single_change  BIC against the position of one change
+        problem=speakers       speaker changes by a sliding window
+        problem=margins        why boosting does not overfit
+        problem=motorcycle     basis regression, regularised by the evidence
+
+      Examples (in a checkout, "python run.py" is the same program):
+        torchbayes
+        torchbayes problem=motorcycle device=cuda
+        torchbayes problem=classify data.path=admissions.csv data.target=decision
+        torchbayes problem=segment data.path=meeting.wav
+        torchbayes problem=boost data.path=points.csv model.learner=stump model.loss=exponential
+        torchbayes problem=regress data.path=crash.csv data.target=accel out=crash
+        torchbayes -m problem=boost data.path=points.csv model.rounds=10,100,1000
+
+      Every problem takes device=auto|cpu|cuda[:N], seed=N and out=DIR.
+      To list one problem's settings: torchbayes problem=boost --cfg job

@@ -1,0 +1,3 @@
+# @package model
+# Left to the problem, which looks at the data.
+basis: null

@@ -1,0 +1,2 @@
+_target_: torchbayes.PolynomialBasis
+order: 3

@@ -1,0 +1,3 @@
+_target_: torchbayes.RBFBasis
+size: 30
+width: 3.0

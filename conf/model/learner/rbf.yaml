@@ -1,0 +1,2 @@
+_target_: torchbayes.RBFLearner
+beta: auto

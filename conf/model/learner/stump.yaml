@@ -1,0 +1,3 @@
+_target_: torchbayes.StumpLearner
+bins: 255
+discrete: false

@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - /data: series
+  - /model: changepoint
+  - _self_
+
+problem:
+  _target_: torchbayes.problems.single_change.run
+
+data:
+  bundled: nile

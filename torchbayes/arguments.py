@@ -1,0 +1,37 @@
+"""Command-line arguments as people type them -> as Hydra's grammar wants them."""
+
+import re
+from pathlib import Path
+
+# Their values are names, to be taken letter for letter: "a,b.csv" is no sweep and "007" is no number.
+PATHS = ("data.path", "out")
+NAMES = ("data.target", "data.time", "data.variable")
+# Hydra picks from a nested config group with a slash; a dot is what people try first.
+GROUPS = ("model.learner", "model.basis")
+
+
+def for_hydra(arguments: list[str]) -> list[str]:
+    sweep = not {"-m", "--multirun", "hydra.mode=MULTIRUN"}.isdisjoint(arguments)
+    return [_rewritten(argument, sweep) for argument in arguments]
+
+
+def _rewritten(argument: str, sweep: bool) -> str:
+    key, equals, value = argument.partition("=")
+    if key in GROUPS:
+        return key.replace(".", "/") + equals + value
+
+    def among(keys: tuple[str, ...]) -> bool:
+        return any(key == name or key.endswith(f".{name}") for name in keys)
+
+    already_quoted = re.fullmatch(r"""(['"]).*\1""", value)
+    if not equals or not among(PATHS + NAMES) or already_quoted or value in ("", "null"):
+        return argument
+    whole = not sweep or key == "out" or (among(PATHS) and Path(value).expanduser().exists())
+    parts = [value] if whole else value.split(",")
+    return f"{key}=" + ",".join(_quoted(str(Path(part).expanduser()) if among(PATHS) else part) for part in parts)
+
+
+def _quoted(text: str) -> str:
+    # Both OmegaConf (before an interpolation) and Hydra (before a quote) read backslashes in pairs.
+    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+    return "'" + re.sub(r"(\\*)('|\Z)", lambda found: 2 * found[1] + ("\\'" if found[2] else ""), text) + "'"

@@ -1,0 +1,138 @@
+"""The Hydra entry point: config -> a problem's result -> files."""
+
+import inspect
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+from unittest import mock
+
+import hydra
+import torch
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, InstantiationException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
+from hydra.utils import get_object, instantiate
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from torchbayes.arguments import for_hydra
+from torchbayes.core.devices import choose_device
+from torchbayes.core.errors import InputError, ModelWarning
+from torchbayes.core.settings import listing, suggestion, whole_number
+
+if TYPE_CHECKING:
+    from torchbayes.data.source import DataSource
+    from torchbayes.report.result import Result
+
+PACKAGE = Path(__file__).resolve().parent
+# A wheel carries conf/ inside the package; in a checkout it stands beside it.
+CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
+SHOW_TRACEBACKS = os.environ.get("HYDRA_FULL_ERROR") == "1"
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """A user's mistake ends in one plain line and exit status 2."""
+    try:
+        yield
+    except (InputError, HydraException, OmegaConfBaseException) as error:
+        if SHOW_TRACEBACKS:
+            raise
+        print(f"error: {_explained(error)}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(130)
+
+
+@_plain_errors()
+def main() -> None:
+    arguments = [sys.argv[0], *for_hydra(sys.argv[1:])]
+    # Hydra reads both from the process; the variable makes it raise errors rather than print them.
+    with mock.patch.object(sys, "argv", arguments), mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+        hydra.main(str(CONF), "config", version_base="1.3")(_run)()
+
+
+def _run(config: DictConfig) -> None:
+    # Imported late, so that --help and a mistyped option do not wait for matplotlib and pandas.
+    from torchbayes.problems.studies import together
+    from torchbayes.report.folder import write_folder
+    from torchbayes.report.formats import result_files
+    from torchbayes.report.terminal import print_summary
+
+    with _plain_errors():  # here too, or Hydra adds a line of its own
+        device = choose_device(config.device)
+        whole_number("seed", config.seed, 0, 2**63 - 1)
+        jobs = dict(config.studies) if "studies" in config else {"": config}
+        sources = {name: _source(job.data) for name, job in jobs.items()}
+        results = {name: _solve(job, sources[name], device) for name, job in jobs.items()}
+        result = together(results) if "studies" in config else results[""]
+
+        runtime = HydraConfig.get()
+        folder = Path(runtime.runtime.output_dir if runtime.mode == RunMode.MULTIRUN else str(config.out))
+        files = result_files(result) | {"settings.yaml": OmegaConf.to_yaml(config).encode()}
+        write_folder(folder, files, [source.file for source in sources.values()])
+        print_summary(result, folder)
+
+
+def _source(config: DictConfig) -> "DataSource":
+    # Not by `instantiate`, which resolves twice and so misreads a "${" in a file's name.
+    settings = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
+    build = get_object(settings.pop("_target_"))
+    _require_known("data", build, settings)
+    return build(**settings)
+
+
+def _solve(job: DictConfig, source: "DataSource", device: torch.device) -> "Result":
+    problem, model = (instantiate(part, _partial_=True, _convert_="all") for part in (job.problem, job.model))
+    _require_known("problem", problem.func, problem.keywords)
+    _require_known("model", model.func, model.keywords)
+    model()  # a bad setting is refused before a large file is read
+    with warnings.catch_warnings(record=True, action="always", category=ModelWarning) as caught:
+        result = problem(data=source, model=lambda **changes: model(**changes).to(device))
+    result.notes += dict.fromkeys(f"Warning: {warning.message}" for warning in caught)
+    return result
+
+
+def _require_known(group: str, call: Callable[..., Any], settings: Iterable[str]) -> None:
+    """Hydra lets `+key=value` add anything at all."""
+    known = inspect.signature(call).parameters
+    for key in settings:
+        if key not in known:
+            raise InputError(f'There is no setting "{group}.{key}".{suggestion(key, known)}')
+
+
+def _explained(error: BaseException) -> str:
+    """Hydra's errors, in one line and in the user's terms."""
+    if isinstance(error, InstantiationException) and error.__cause__:
+        return _explained(error.__cause__)
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, choice = str(error.missing_cfg_file).rpartition("/")
+        options = error.options
+        return f'{group} must be one of {listing(options, 20)}, not "{choice}".{suggestion(choice, options)}'
+    if isinstance(error, OverrideParseException):
+        return f'Cannot read the argument "{error.override}". Write settings as name=value.'
+    message = " ".join(str(error).split())
+    if mistyped := re.match(r"Could not override '(.*?)'", message):
+        key = mistyped[1].replace("/", ".")
+        hint = suggestion(key, _setting_names() - {key})
+        return f'There is no setting "{key}" for this problem.{hint} Add "--cfg job" to list them.'
+    if several := re.match(r"Ambiguous value for argument '(.*?)'", message):
+        return f'"{several[1]}" gives several values. To run each, add -m; for a list, write [a,b].'
+    return message
+
+
+def _setting_names() -> set[str]:
+    """Every setting that some problem has, for suggestions."""
+    names = {"problem", *(f"model.{folder.name}" for folder in (CONF / "model").iterdir() if folder.is_dir())}
+    for file in CONF.rglob("*.yaml"):
+        group = [] if file.parent.name == "problem" else file.parent.relative_to(CONF).parts
+        for key, value in cast(dict[str, Any], OmegaConf.to_container(OmegaConf.load(file))).items():
+            inner = [[name] for name in value] if isinstance(value, dict) else [[]]
+            names |= {".".join([*group, key, *rest]) for rest in inner}
+    return {name for name in names if not re.search(r"_target_|defaults|hydra", name)}

@@ -1,0 +1,53 @@
+"""Figures in the house style. They are made without pyplot, so no window opens and no state is shared."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from torch import Tensor
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREEN, PINK, GOLD, SKY, GREY = (
+    "#0072b2",
+    "#d55e00",
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+    "#666666",
+)
+PALETTE = [BLUE, ORANGE, GREEN, PINK, GOLD, SKY]
+WIDTH = 9.0
+LONGEST_LABEL = 40
+
+
+def panels(columns: int = 1, rows: int = 1, height: float = 3.4, **sharing: Any) -> tuple[Figure, list[Axes]]:
+    """A figure and its panels in reading order; `height` is that of one row, in inches."""
+    figure = Figure(figsize=(WIDTH, height * rows), layout="constrained")
+    grid = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+    for axes in grid:
+        axes.set_prop_cycle(color=PALETTE)
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, grid
+
+
+def plain(text: object) -> str:
+    """Text as a label: never read as mathematics, never hidden from a legend, never too long to fit."""
+    shown = " ".join(str(text).split())
+    shown = shown if len(shown) <= LONGEST_LABEL else shown[: LONGEST_LABEL - 1] + "…"
+    return (" " if shown.startswith("_") else "") + shown.replace("$", r"\$")
+
+
+def name_axes(axes: Axes, x: object = "", y: object = "", title: str = "", *, legend: bool = True) -> None:
+    axes.set(xlabel=plain(x), ylabel=plain(y))
+    axes.set_title(title.replace("$", r"\$"), fontsize="medium")
+    if legend and axes.get_legend_handles_labels()[0]:
+        axes.legend(fontsize="small", framealpha=0.8, edgecolor="none")
+
+
+def host(values: Any) -> NDArray[np.float64]:
+    """Numbers where matplotlib can read them, with a gap for what is not finite."""
+    array = np.asarray(values.detach().cpu() if isinstance(values, Tensor) else values, dtype=np.float64)
+    return np.where(np.isfinite(array), array, np.nan)

@@ -1,0 +1,1 @@
+"""One file for each Hydra problem: read, fit, and return a result."""

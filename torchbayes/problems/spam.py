@@ -1,0 +1,97 @@
+"""problem=spam: a Beta prior on word presence, and words chosen by their Bayes factors."""
+
+from collections.abc import Callable
+
+import torch
+from torch.distributions import Beta
+
+from torchbayes.core.errors import InputError
+from torchbayes.data.source import DataSource
+from torchbayes.naive_bayes import NaiveBayes
+from torchbayes.plots.canvas import name_axes, panels
+from torchbayes.plots.charts import bars, lines
+from torchbayes.problems.scoring import accuracy
+from torchbayes.report.result import Grid, Picture, Result, shown
+
+MOST_SHOWN = 60
+
+
+def run(data: DataSource, model: Callable[..., NaiveBayes], r_plus: float, r_minus: float) -> Result:
+    for name, exponent in (("r_plus", r_plus), ("r_minus", r_minus)):
+        if not isinstance(exponent, int | float) or not exponent > -1:
+            raise InputError(f"problem.{name} must be a number above -1, not {exponent!r}.")
+    split = data.examples()
+    fitted = model(prior=(r_minus + 1, r_plus + 1)).fit(split.train.X, split.train.y)
+    factors = dict(zip(split.train.X.columns, fitted.log_bayes_factors().tolist(), strict=True))
+    ranked = sorted(factors, key=lambda word: -factors[word])
+    classes = fitted.classes.tolist()
+    posteriors = {word: fitted.posterior(word).concentration for word in factors}  # (classes, 2)
+    exponents = {
+        word: {
+            label: {"m_plus": m[1], "m_minus": m[0]} for label, m in zip(classes, (posterior - 1).tolist(), strict=True)
+        }
+        for word, posterior in posteriors.items()
+    }
+    with_all = accuracy(fitted, split.test)
+    kept = int(fitted.select_features().sum())
+    with_kept = accuracy(fitted, split.test)
+    dropped = ranked[kept:]
+
+    ends = (ranked[0], ranked[-1])
+    densities, grid = panels(2, height=3.0)
+    theta = torch.linspace(0, 1, 502, dtype=torch.float64, device=fitted.device)[1:-1]
+    for axes, word in zip(grid, ends, strict=True):
+        curves = Beta(posteriors[word][:, 1:], posteriors[word][:, :1]).log_prob(theta).exp()
+        prior = Beta(theta.new_tensor(r_plus + 1), theta.new_tensor(r_minus + 1)).log_prob(theta).exp()
+        lines(
+            axes,
+            theta,
+            {f"class {label}": curve for label, curve in zip(classes, curves, strict=True)} | {"prior": prior},
+        )
+        name_axes(
+            axes,
+            "chance that the word is present",
+            "density",
+            f'"{word}": log Bayes factor {factors[word]:.1f}',
+        )
+
+    listed = ranked if len(ranked) <= MOST_SHOWN else ranked[: MOST_SHOWN // 2] + ranked[-MOST_SHOWN // 2 :]
+    half = (len(listed) + 1) // 2
+    ranking, grid = panels(2, height=1.0 + 0.19 * half, sharex=True)
+    for axes, words in zip(grid, (listed[:half], listed[half:] or listed), strict=True):
+        bars(axes, words, [factors[word] for word in words], "{:.1f}")
+        name_axes(axes, "log Bayes factor")
+
+    gain = sum(-factors[word] for word in dropped)
+    return Result(
+        "Spam: choosing words by their Bayes factors",
+        f"The evidence keeps {kept} of {len(factors)} words. Test accuracy is {with_all:.1%} with all of them and "
+        f"{with_kept:.1%} with those it keeps.",
+        split.numbers()
+        | {
+            "log_evidence": fitted.log_evidence(),
+            "log_bayes_factors": factors,
+            "posterior_exponents": exponents,
+            "features_kept": kept,
+            "features_dropped": dropped,
+            "test_accuracy": with_all,
+            "test_accuracy_after_selection": with_kept,
+        },
+        [
+            f"With r+ = {r_plus:g} and r- = {r_minus:g}, the prior on each word's chance is Beta({r_plus + 1:g}, "
+            f"{r_minus + 1:g}), and the log evidence of the training rows is {shown(fitted.log_evidence())}. Giving "
+            f"each of the {len(dropped)} dropped words one chance for all classes raises it by {gain:.1f}.",
+            Picture(
+                "posteriors",
+                "The posterior in each class, for the strongest word and for the weakest.",
+                densities,
+            ),
+            Grid(
+                "The posterior is proportional to theta^m+ (1 - theta)^m-",
+                ["word", "class", "m+", "m-"],
+                [[word, str(label), *m.values()] for word in ends for label, m in exponents[word].items()],
+            ),
+            Picture("bayes_factors", "A word is kept when its log Bayes factor is above 0.", ranking),
+        ],
+        [split.account],
+    )

@@ -1,0 +1,152 @@
+"""problem=speakers: speaker changes by the sliding window, and where plain BIC goes wrong."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import max_pool1d
+
+from torchbayes.changepoint import ChangepointScorer
+from torchbayes.core.arrays import as_vector, from_array
+from torchbayes.core.settings import positive_number
+from torchbayes.data.audio import is_audio, read_audio
+from torchbayes.data.bundled import bundled_path
+from torchbayes.data.series import read_series
+from torchbayes.data.source import DataSource
+from torchbayes.plots.canvas import name_axes, panels
+from torchbayes.plots.series import recording
+from torchbayes.report.result import Grid, Picture, Result, counted
+from torchbayes.speech import Cepstra, cepstra
+
+# Taken for a table of cepstra, which does not say how it was framed.
+TABLE_HOP = 0.01
+# A frame is quiet if it is in the quietest tenth of the recording.
+QUIET = 0.1
+
+
+@dataclass(frozen=True)
+class Voices:
+    frames: Cepstra
+    samples: Tensor  # what to draw
+    rate: float
+    truth: list[float] | None
+
+    def search(self, scorer: ChangepointScorer, window: int | None) -> list[float]:
+        found = scorer.segment(self.frames.values, "window", window=window)
+        return [round(self.frames.seconds(frame), 3) for frame in found.changepoints]
+
+    def picture(self, name: str, caption: str, found: list[float]) -> Picture:
+        figure, (axes,) = panels(height=2.8)
+        recording(axes, self.samples, self.rate, found, self.truth or ())
+        if self.rate * self.frames.hop == 1:
+            name_axes(axes, "seconds", "first coefficient")
+        return Picture(name, caption, figure)
+
+
+def run(
+    data: DataSource,
+    model: Callable[..., ChangepointScorer],
+    coefficients: int,
+    window: int | None,
+    truth: Sequence[float] | None,
+    tolerance: float,
+    penalties: Sequence[float],
+) -> Result:
+    tolerance = positive_number("problem.tolerance", tolerance)
+    joins = json.loads(bundled_path("hello").with_name("voices.json").read_text())
+    known = joins.get(data.bundled) if data.path is None else None
+    known = known if truth is None else as_vector(truth, "problem.truth").tolist()
+    first = _listen(data.file, coefficients, known) if is_audio(data.file) else _read_cepstra(data, known)
+    second = _listen(bundled_path("sentences"), coefficients, joins["sentences"])
+    found, wrong = first.search(model(), window), second.search(model(), window)
+    tally, second_tally = _tally(found, first.truth, tolerance), _tally(wrong, second.truth, tolerance)
+    by_penalty = {
+        penalty: _tally(second.search(model(penalty=penalty), window), second.truth, tolerance)
+        for penalty in as_vector(penalties, "problem.penalties").tolist()
+    }
+    causes = _causes(second, second_tally["false_alarms"], tolerance)
+
+    answer = f"In {data.file.name} the sliding window finds {counted(len(found), 'change')}"
+    if first.truth is not None:
+        answer += f", with {tally['hits']} of the {len(first.truth)} true ones within {tolerance:g} s"
+    false_alarms = len(second_tally["false_alarms"])
+    return Result(
+        "Speakers: a sliding window over cepstra",
+        f"{answer}. In a recording of whole sentences it finds {len(wrong)}, of which {false_alarms} are no change "
+        "of speaker.",
+        {
+            "rows_read": len(first.frames.values),
+            **tally,
+            "second": second_tally | causes | {"by_penalty": by_penalty},
+        },
+        [
+            first.picture(
+                "first",
+                f"{data.file.name}: changes found at {_times(found)}"
+                + (f"; true ones at {_times(first.truth)}." if first.truth else "."),
+                found,
+            ),
+            "In the second recording three voices each read a few sentences. The "
+            f"search hits {second_tally['hits']} of "
+            f"the {len(second.truth or ())} true changes and adds {false_alarms} others. BIC takes the frames for "
+            "independent draws from one Gaussian for each speaker, and they are not. Frames overlap and sounds last: "
+            f"each coefficient's correlation with the frame before averages {causes['frame_correlation']:.2f}, so the "
+            "same evidence is counted several times. And a pause is unlike speech, whoever speaks: "
+            f"{causes['false_alarms_at_pauses']} of the false changes lie within {tolerance:g} s of a frame from the "
+            f"quietest tenth of the recording, as {causes['share_of_time_at_pauses']:.0%} of all frames do. "
+            "A single word leaves little room for such errors, since a segment has a "
+            "least length.",
+            second.picture("second", "The second recording, with the same settings.", wrong),
+            Grid(
+                "The second recording under heavier penalties",
+                ["penalty", "true changes hit", "false changes"],
+                [[penalty, score["hits"], len(score["false_alarms"])] for penalty, score in by_penalty.items()],
+            ),
+        ],
+        [f"Read {len(first.frames.values):,} frames of {first.frames.values.shape[1]} cepstral coefficients."],
+    )
+
+
+def _listen(file: Path, coefficients: int, truth: list[float] | None) -> Voices:
+    samples, rate = read_audio(file)
+    return Voices(cepstra(samples, rate, coefficients), samples, rate, truth)
+
+
+def _read_cepstra(data: DataSource, truth: list[float] | None) -> Voices:
+    values = from_array(read_series(data).channels.to_numpy(float))
+    values = values.T if values.shape[1] > len(values) else values  # MATLAB users keep frames in columns
+    return Voices(Cepstra(values, TABLE_HOP, TABLE_HOP), values[:, 0], 1 / TABLE_HOP, truth)
+
+
+def _tally(found: list[float], truth: list[float] | None, tolerance: float) -> dict[str, Any]:
+    """Each true change is hit by the nearest found one that is close enough and not yet used."""
+    if truth is None:
+        return {"seconds": found}
+    unused = list(found)
+    for true in truth:
+        distances = [abs(time - true) for time in unused]
+        if distances and min(distances) <= tolerance:
+            del unused[distances.index(min(distances))]
+    return {"seconds": found, "true_seconds": truth, "hits": len(found) - len(unused), "false_alarms": unused}
+
+
+def _causes(voices: Voices, false_alarms: list[float], tolerance: float) -> dict[str, Any]:
+    centred = voices.frames.values - voices.frames.values.mean(0)
+    correlation = torch.cosine_similarity(centred[1:], centred[:-1], dim=0).mean()
+    quiet = (centred[:, 0] <= centred[:, 0].quantile(QUIET)).double()
+    reach = round(tolerance / voices.frames.hop)
+    near_pause = max_pool1d(quiet[None], 2 * reach + 1, 1, reach)[0]
+    frames = [round(time / voices.frames.hop) for time in false_alarms]
+    return {
+        "frame_correlation": float(correlation),
+        "false_alarms_at_pauses": int(near_pause[frames].sum()),
+        "share_of_time_at_pauses": float(near_pause.mean()),
+    }
+
+
+def _times(seconds: Sequence[float]) -> str:
+    return ", ".join(f"{time:.2f} s" for time in seconds) or "no time"

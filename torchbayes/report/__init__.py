@@ -1,0 +1,1 @@
+"""A result -> the terminal summary, results.json, CSV files and report.html."""

@@ -1,0 +1,23 @@
+"""report.html: one page that needs no other file."""
+
+import base64
+from collections.abc import Mapping
+
+import jinja2
+
+from torchbayes.report.result import Grid, Picture, Result, shown
+
+
+def render_page(result: Result, images: Mapping[str, bytes]) -> str:
+    """`images` holds each picture's PNG under its section's prefix and its name."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("torchbayes.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["shown"] = shown
+    environment.tests |= {"picture": lambda v: isinstance(v, Picture), "grid": lambda v: isinstance(v, Grid)}
+    encoded = {name: base64.b64encode(png).decode() for name, png in images.items()}
+    return environment.get_template("page.html").render(result=result, images=encoded)

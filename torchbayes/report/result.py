@@ -1,0 +1,58 @@
+"""What a problem hands back."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str  # of its file, without the suffix
+    caption: str
+    figure: Figure
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A small table for people to read."""
+
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+@dataclass
+class Result:
+    title: str
+    answer: str  # one sentence
+    numbers: dict[str, Any] = field(default_factory=dict)
+    body: list[str | Picture | Grid] = field(default_factory=list)  # in reading order; text is a paragraph
+    notes: list[str] = field(default_factory=list)  # what became of the rows, and warnings
+    csv_files: dict[str, pd.DataFrame] = field(default_factory=dict)
+    parts: dict[str, "Result"] = field(default_factory=dict)
+
+    def sections(self) -> Iterator[tuple[str, "Result"]]:
+        """This result and then its parts, each with the prefix of its file names."""
+        yield "", self
+        yield from ((f"{name}_", part) for name, part in self.parts.items())
+
+    def all_numbers(self) -> dict[str, Any]:
+        return self.numbers | {name: part.all_numbers() for name, part in self.parts.items()}
+
+
+def shown(value: Any) -> str:
+    """A cell or a number as people read it: four digits, but never fewer than one decimal below a million."""
+    value = value.item() if hasattr(value, "item") else value
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return "" if math.isnan(value) else f"{value:,.1f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
+    return "" if value is None else str(value)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
