@@ -1,0 +1,62 @@
+"""Set up a virtual environment with the tested versions, then run or test torchbayes in it.
+
+    python3 bootstrap.py run [settings ...]
+    python3 bootstrap.py test [pytest options ...]
+    python3 bootstrap.py lint
+
+The environment is .venv in the checkout, or the folder that TORCHBAYES_VENV names.
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+ENVIRONMENT = Path(os.environ.get("TORCHBAYES_VENV", ROOT / ".venv")).resolve()
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+EXTRAS = {"run": "", "test": "[test]", "lint": "[test,lint]"}
+
+
+def python(*arguments: str, folder: Path = ROOT) -> None:
+    """Run the environment's Python, and stop with its exit status if it fails."""
+    status = subprocess.call([str(PYTHON), *arguments], cwd=folder)
+    if status:
+        sys.exit(status)
+
+
+def install(task: str) -> None:
+    """Install what the task needs, unless these very requirements are in place."""
+    requirements = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
+    digest = hashlib.sha256(requirements).hexdigest()
+    stamp = ENVIRONMENT / f"installed-for-{task}"
+    if stamp.exists() and stamp.read_text() == digest:
+        return
+    print(f"Installing torchbayes into {ENVIRONMENT}; this takes a few minutes, once.", flush=True)
+    if not PYTHON.exists():
+        venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+    python("-m", "pip", "install", "--quiet", "-c", "constraints.txt", "-e", f".{EXTRAS[task]}")
+    stamp.write_text(digest)
+
+
+def main() -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036 - this file is what an older Python meets first
+        sys.exit("torchbayes needs Python 3.11 or later.")
+    if len(sys.argv) < 2 or sys.argv[1] not in EXTRAS:
+        sys.exit(__doc__)
+    task, *arguments = sys.argv[1:]
+    install(task)
+    if task == "run":
+        python(str(ROOT / "run.py"), *arguments, folder=Path.cwd())
+    elif task == "test":
+        python("-m", "pytest", *arguments)
+    else:
+        python("-m", "ruff", "check", ".")
+        python("-m", "ruff", "format", "--check", ".")
+        python("-m", "mypy")
+
+
+if __name__ == "__main__":
+    main()

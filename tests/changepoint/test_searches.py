@@ -1,0 +1,84 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import torchbayes as tb
+from tests.changepoint.brute_force import bic_by_definition, hypotheses, steps
+from tests.checks import assert_close
+
+COVARIANCES = ["full", "diagonal", "shared"]
+METHODS = ["exact", "window"]
+
+
+def test_reference_searches(shared, device):
+    X, expected = pd.read_csv(shared.path("three_channels.csv")), shared.reference("three_channels")
+    scorer = tb.ChangepointScorer(min_size=20).to(device)
+    assert scorer.segment(X).changepoints == expected["best"]
+    for changes, best in expected["best_with_m_changes"].items():
+        found = scorer.segment(X, n_changepoints=int(changes))
+        assert found.changepoints == best["changepoints"]
+        assert_close(found.score, best["score"])
+    assert_close(scorer.segment(X, "window").changepoints, expected["true_changepoints"], atol=3)
+
+
+@given(
+    seed=st.integers(0, 999),
+    covariance=st.sampled_from(COVARIANCES),
+    channels=st.integers(1, 2),
+    min_size=st.integers(3, 5),
+    penalty=st.sampled_from([0, 0.3, 1]),
+)
+def test_the_exact_search_equals_enumeration(device, seed, covariance, channels, min_size, penalty):
+    X = steps(seed, [0, 6, 11, 16], channels, jump=2, spreads=2)
+    scores = {tuple(h): bic_by_definition(X, h, covariance, penalty) for h in hypotheses(len(X), min_size)}
+    scorer = tb.ChangepointScorer(covariance, penalty=penalty, min_size=min_size).to(device)
+    for changes in (None, 0, 1, 2):
+        best = max((h for h in scores if changes in (None, len(h))), key=scores.get)
+        found = scorer.segment(X, n_changepoints=changes)
+        assert tuple(found.changepoints) == best
+        assert_close(found.score, scores[best], 1e-7)
+
+
+def test_the_series_on_which_early_pruning_fails(device):
+    series = [35, 11, 10, 18, 35, 4, 9, 20, 9, 16, 13, 2, 1, 3, 26, 39]
+    assert tb.ChangepointScorer(min_size=3).to(device).segment(series).changepoints == []
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("covariance", COVARIANCES)
+def test_units_and_offsets_move_no_change(device, covariance, method):
+    X = steps(1, [0, 70, 130, 200], 2, jump=6)
+    scorer = tb.ChangepointScorer(covariance).to(device)
+    found = scorer.segment(X, method)
+    assert found.changepoints == [70, 130]
+    assert found.segments == [(0, 70), (70, 130), (130, 200)]
+    for changed in (X * 1e6, X * [1e-9, -1e9], X + 1e9, X.astype(np.float32)):
+        assert scorer.segment(changed, method).changepoints == [70, 130]
+
+
+@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+def test_a_constant_stretch_is_a_segment_with_a_finite_score(device, covariance):
+    X = steps(2, [0, 150])
+    X[50:100] = 0.3
+    found = tb.ChangepointScorer(covariance).to(device).segment(X)
+    assert found.changepoints == [50, 100]
+    assert found.score.isfinite()
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("covariance", COVARIANCES)
+def test_a_constant_series_has_no_change(device, covariance, method):
+    found = tb.ChangepointScorer(covariance).to(device).segment(np.full((40, 2), 7.0), method)
+    assert found.changepoints == []
+    assert found.score.isfinite()
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("covariance", COVARIANCES)
+def test_no_tensor_is_made_on_the_default_device(device, covariance, method):
+    scorer = tb.ChangepointScorer(covariance).to(device)
+    with torch.device("meta"):
+        assert scorer.segment(steps(1, [0, 70, 130, 200], 2, jump=6), method).changepoints == [70, 130]

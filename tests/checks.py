@@ -1,0 +1,10 @@
+import numpy as np
+import torch
+
+
+def host(values):
+    return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
+
+
+def assert_close(actual, expected, rtol=1e-9, atol=1e-12):
+    np.testing.assert_allclose(host(actual), host(expected), rtol=rtol, atol=atol, equal_nan=False)

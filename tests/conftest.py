@@ -1,0 +1,91 @@
+import json
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, settings
+
+from torchbayes import InputError, cli
+from torchbayes.core.devices import choose_device
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="where every model runs: cpu, cuda or cuda:N")
+
+
+def pytest_configure(config):
+    try:
+        choose_device(config.getoption("--device"))
+    except InputError as error:
+        raise pytest.UsageError(str(error)) from error
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return choose_device(request.config.getoption("--device"))
+
+
+class Shared:
+    """Real data and reference values, which are kept beside the checkout and not in it."""
+
+    def path(self, name):
+        return SHARED / "data" / name
+
+    def reference(self, name):
+        return json.loads((SHARED / "reference" / f"{name}.json").read_text())
+
+    def halves(self, name):
+        table = pd.read_csv(self.path(f"{name}.csv"))
+        parts = {half: table[table.split == half].iloc[:, 1:] for half in ("train", "test")}
+        return {half: (part.iloc[:, :-1], part.iloc[:, -1]) for half, part in parts.items()}
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (SHARED / "reference").is_dir():
+        pytest.skip("needs the reference data in ../shared, beside the checkout")
+    return Shared()
+
+
+class CommandLine:
+    def __init__(self, monkeypatch, capsys, device):
+        self.monkeypatch, self.capsys, self.device = monkeypatch, capsys, device
+
+    def run(self, *arguments):
+        named = any(argument.startswith("device=") for argument in arguments)
+        self.monkeypatch.setattr(sys, "argv", ["torchbayes", *arguments, *[f"device={self.device}"] * (not named)])
+        cli.main()
+
+    def results(self, *arguments):
+        self.run(*arguments)
+        return json.loads(Path("out/results.json").read_text("utf-8"), parse_constant=pytest.fail)
+
+    def error(self, *arguments):
+        """What a mistake prints, after checking that it ends as every mistake must."""
+        self.capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            self.run(*arguments)
+        message = self.capsys.readouterr().err
+        assert stopped.value.code == 2
+        assert 1 <= len(message.splitlines()) <= 2
+        return message
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path, device):
+    """The command line, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return CommandLine(monkeypatch, capsys, device)

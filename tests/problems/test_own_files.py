@@ -1,0 +1,130 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from torchbayes.data import bundled_path
+
+
+def bundled(name):
+    return f"data.path={bundled_path(name)}"
+
+
+@pytest.fixture
+def line(command):
+    x = np.linspace(0, 1, 40)
+    table = pd.DataFrame({"2024": 3 * x + 0.01 * np.sin(99 * x), "x": x})
+    table.to_csv("line.csv", index=False)
+    return table
+
+
+def test_classify_writes_the_predictions_that_it_scored(command):
+    results = command.results("problem=classify", bundled("nursery"), "data.target=decision")
+    predictions = pd.read_csv("out/predictions.csv")
+    assert results["rows_read"] == 12960
+    assert (predictions.predicted == predictions.actual).mean() == pytest.approx(results["test_accuracy"])
+    assert results["test_accuracy"] > 0.88
+    lines = pd.read_csv(bundled_path("nursery")).decision[predictions.line - 2]
+    assert lines.tolist() == predictions.actual.tolist()
+    assert list(Path("out/figures").glob("*.png"))
+
+
+def test_boost_follows_a_split_column(command, shared):
+    results = command.results(
+        "problem=boost",
+        f"data.path={shared.path('banana.csv')}",
+        "model.learner.beta=4",
+        "model.loss=exponential",
+    )
+    assert 1 - results["test_accuracy"] == pytest.approx(
+        shared.reference("banana")["exponential"]["after_rounds"]["100"]["test_error"], abs=0.003
+    )
+
+
+def test_segment_a_table_and_a_recording(command):
+    assert command.results("problem=segment", bundled("nile"))["changepoints"] == [28]
+    assert "1899" in command.capsys.readouterr().out
+    assert pd.read_csv("out/segments.csv").stop.tolist() == [28, 100]
+    results = command.results("problem=segment", bundled("hello"), "problem.method=exact")
+    assert results["seconds"] == pytest.approx([0.786, 1.316], abs=0.1)
+
+
+@pytest.mark.parametrize("basis", ["auto", "linear", "polynomial"])
+def test_regress_on_a_column_named_like_a_number(command, line, basis):
+    results = command.results("problem=regress", "data.path=line.csv", "data.target=2024", f"model.basis={basis}")
+    predictions = pd.read_csv("out/predictions.csv")
+    assert predictions.actual.tolist() == pytest.approx(line["2024"][predictions.line - 2].tolist())
+    assert results["test_rmse"] == pytest.approx(np.sqrt(((predictions.actual - predictions.predicted) ** 2).mean()))
+    assert results["test_rmse"] < 0.02
+
+
+@pytest.mark.parametrize("name", ["données.csv", "data (1).csv", "a,b.csv", "~/x.csv", "it's [a]=${b}.csv"])
+def test_paths_work_as_typed(command, line, tmp_path, name):
+    command.monkeypatch.setenv("HOME", str(tmp_path))
+    line.to_csv(name, index=False)
+    assert command.results("problem=regress", f"data.path={name}")["rows_read"] == 40
+
+
+def test_multirun_gives_each_job_a_folder(command):
+    command.run("-m", "problem=boost", bundled("banana"), "model.learner=stump", "model.rounds=2,5", "out=my sweep")
+    assert [json.loads(Path(f"my sweep/{job}/results.json").read_text())["rounds"] for job in (0, 1)] == [
+        2,
+        5,
+    ]
+
+
+def test_the_seed_decides_the_split(command, line):
+    first, again, other = (
+        command.results("problem=regress", "data.path=line.csv", f"seed={seed}") for seed in (1, 1, 2)
+    )
+    assert first == again != other
+
+
+def test_help_names_every_problem(command):
+    with pytest.raises(SystemExit, match="0"):
+        command.run("--help")
+    printed = command.capsys.readouterr().out
+    for file in (Path(__file__).parents[2] / "conf/problem").iterdir():
+        assert f"problem={file.stem} " in printed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("problem=clasify", 'Did you mean "classify"?'),
+        ("problem=regress", "data.path=FILE"),
+        ("problem=regress data.path=lime.csv", 'lime.csv: no such file. Did you mean "line.csv"?'),
+        ("problem=regress data.path=line.csv data.target=y", 'no column "y"'),
+        ("problem=regress data.pth=line.csv", 'Did you mean "data.path"?'),
+        ("problem=regress data.path=line.csv +model.alfa=1", 'no setting "model.alfa"'),
+        ("problem=regress data.path=line.csv model.basis=rbg", 'Did you mean "rbf"?'),
+        ("problem=regress data.path=line.csv data.test_fraction=1", "below 1"),
+        ("problem=regress data.path=line.csv out=line.csv", "Cannot write"),
+        ("problem=regress data.path=gap.csv", 'gap.csv, line 3, column "x": the value is missing'),
+        ("problem=regress data.path=flat.csv", "constant"),
+        ("problem=boost data.path=flat.csv data.target=x", "only one class"),
+        ("problem=boost data.path=line.csv model.loss=exponental", 'Did you mean "exponential"?'),
+        ("problem=boost data.path=line.csv model.learner.beta=-1", "beta must be"),
+        ("problem=boost data.path=line.csv model.rounds=1,2", "add -m"),
+        ("problem=classify data.path=line.csv", "no column of classes"),
+        ("problem=segment data.path=gap.csv model.min_size=3", "gap.csv"),
+        ("problem=segment data.path=line.csv model.min_size=30", "too short"),
+        ("problem=segment data.path=line.csv seed=x", "seed"),
+        ("device=gpu", '"cuda"'),
+        ("device=cuda:99", "device=cuda:99 cannot be used"),
+        ("line.csv", "name=value"),
+    ],
+)
+def test_a_mistake_ends_in_a_plain_line(command, line, arguments, cause):
+    Path("gap.csv").write_text("x,y\n1,2\n,3\n4,5\n6,7\n")
+    Path("flat.csv").write_text("x,y\n1,2\n1,3\n1,5\n1,7\n")
+    assert cause in command.error(*arguments.split())
+    assert not Path("out").exists()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_cuda_without_a_gpu_is_a_clear_error(command):
+    assert "CUDA" in command.error("device=cuda")

@@ -1,0 +1,70 @@
+import csv
+import io
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+from torchbayes import InputError
+from torchbayes.plots.canvas import name_axes, panels
+from torchbayes.report.folder import write_folder
+from torchbayes.report.formats import result_files
+from torchbayes.report.result import Grid, Picture, Result
+
+MARKUP = r"<script>$\frac{$"
+
+
+def test_users_text_stays_text():
+    figure, (axes,) = panels()
+    name_axes(axes, MARKUP, MARKUP, MARKUP)
+    table = pd.DataFrame({"=name": ["=1+1", "-3.5", "-a", "@x", "plain"], "n": [-1.5] * 5})
+    body = [MARKUP, Picture("p", MARKUP, figure), Grid(MARKUP, [MARKUP], [[MARKUP]])]
+    files = result_files(Result(MARKUP, MARKUP, {}, body, [MARKUP], {"t.csv": table}))
+    assert b"<script" not in files["report.html"]
+    assert axes.get_xlabel() == r"<script>\$\frac{\$"
+    names, numbers = zip(*csv.reader(io.StringIO(files["t.csv"].decode())), strict=True)
+    assert names == ("'=name", "'=1+1", "-3.5", "'-a", "'@x", "plain")
+    assert numbers[1] == "-1.5"
+
+
+def test_json_is_strict():
+    files = result_files(Result("", "", {"a": torch.tensor([1, -torch.inf]), "b": {2: float("inf")}}))
+    assert json.loads(files["results.json"]) == {"a": [1, "-inf"], "b": {"2": "inf"}}
+    with pytest.raises(ValueError, match="float"):
+        result_files(Result("", "", {"a": float("nan")}))
+
+
+def visible(folder):
+    return {file.name: file.read_bytes() for file in folder.rglob("[!.]*") if file.is_file()}
+
+
+def test_a_rerun_removes_the_earlier_run_and_nothing_else(tmp_path):
+    write_folder(tmp_path, {"a.csv": b"1", "figures/old.png": b"1"})
+    (tmp_path / "figures/mine.png").write_bytes(b"mine")
+    write_folder(tmp_path, {"b.csv": b"2"})
+    assert visible(tmp_path) == {"b.csv": b"2", "mine.png": b"mine"}
+
+
+def test_an_input_is_never_overwritten_or_removed(tmp_path):
+    write_folder(tmp_path, {"a.csv": b"1"})
+    with pytest.raises(InputError, match="overwrite the input"):
+        write_folder(tmp_path, {"a.csv": b"2"}, [tmp_path / "a.csv"])
+    write_folder(tmp_path, {"b.csv": b"2"}, [tmp_path / "a.csv"])
+    assert visible(tmp_path) == {"a.csv": b"1", "b.csv": b"2"}
+
+
+def test_a_full_disk_leaves_the_earlier_files(tmp_path, monkeypatch):
+    write_folder(tmp_path, {"a": b"old", "b": b"old"})
+    write = Path.write_bytes
+
+    def fill_up(file, content):
+        if content == b"too much":
+            raise OSError(28, "No space left on device")
+        write(file, content)
+
+    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    with pytest.raises(InputError, match="No space left"):
+        write_folder(tmp_path, {"a": b"new", "b": b"too much"})
+    assert visible(tmp_path) == {"a": b"old", "b": b"old"}

@@ -1,0 +1,59 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import torchbayes
+
+PACKAGE = Path(torchbayes.__file__).parent
+MODELS = {"naive_bayes", "changepoint", "boosting", "regression"}
+LAYERS = [
+    {"core"},
+    {"evidence"},
+    MODELS,
+    {"speech"},
+    {"plots"},
+    {"report"},
+    {"problems"},
+    {"arguments"},
+    {"cli"},
+]
+ALLOWED = {name: set().union(*LAYERS[:depth]) for depth, layer in enumerate(LAYERS) for name in layer}
+ALLOWED["data"] = {"core"}
+ALLOWED["speech"].add("data")
+ALLOWED["problems"].add("data")
+SOURCES = sorted(file.relative_to(PACKAGE) for file in PACKAGE.rglob("*.py") if file != PACKAGE / "__init__.py")
+
+
+def imports(source):
+    for node in ast.walk(ast.parse((PACKAGE / source).read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_imports_point_one_way():
+    for source in SOURCES:
+        owner = source.parts[0].removesuffix(".py")
+        used = {name[1] for name in imports(source) if name[0] == "torchbayes"}
+        assert used <= ALLOWED[owner] | {owner}, source
+
+
+@pytest.mark.parametrize("library", ["hydra", "omegaconf"])
+def test_only_the_command_line_knows_hydra(library):
+    assert [str(source) for source in SOURCES if any(name[0] == library for name in imports(source))] == ["cli.py"]
+
+
+def test_importing_the_package_is_light_and_sets_no_global_state():
+    program = """
+import sys, torch
+def state(): return torch.get_default_dtype(), torch.get_num_threads(), torch.get_rng_state().tolist()
+before = state()
+import torchbayes
+print(state() == before, *{"hydra", "matplotlib", "pandas", "sklearn", "scipy"} & set(sys.modules))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=PACKAGE.parent, text=True)
+    assert printed.split() == ["True"]
