@@ -24,6 +24,7 @@ ALLOWED = {name: set().union(*LAYERS[:depth]) for depth, layer in enumerate(LAYE
 ALLOWED["data"] = {"core"}
 ALLOWED["speech"].add("data")
 ALLOWED["problems"].add("data")
+ALLOWED["cli"].add("data")
 SOURCES = sorted(file.relative_to(PACKAGE) for file in PACKAGE.rglob("*.py") if file != PACKAGE / "__init__.py")
 
 

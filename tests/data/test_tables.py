@@ -58,6 +58,7 @@ def test_without_a_header_no_row_is_lost(read, content):
         ("a,b\n" + "".join(f"{n},{n}\n" for n in range(9)) + "1,n/a yet\n", 'line 11, column "b": "n/a yet"'),
         ("a,b\n1,inf\n2,3\n", 'line 2, column "b".*infinite'),
         ("a;b\n1,234;1\n2,500;2\n", "decimal comma or a thousands separator"),
+        ("a,b\n" + "".join(f"{n},${n}\n" for n in range(9)), "line 2.*unit"),
         ("a,a\n1,2\n", 'more than one column named "a"'),
         ('a,b\n1,"2\n3,4\n', "line 2.*quote"),
         (b"PK\x03\x04\x00\x00", "not text"),
@@ -66,6 +67,16 @@ def test_without_a_header_no_row_is_lost(read, content):
 def test_a_fault_is_named_with_its_place(read, content, cause):
     with pytest.raises(InputError, match=cause):
         read(content)
+
+
+@pytest.mark.parametrize("cell", ["1,234.5", "1.234,5", "1 234,5", "1'234.5"])
+def test_thousands_separators(read, cell):
+    assert read(f"a;b\n{cell};1\n7;2\n").a.tolist() == [1234.5, 7]
+
+
+@pytest.mark.parametrize("row", ["1.710;2,5", "1,710;2.5"])
+def test_the_rest_of_the_file_settles_a_doubtful_separator(read, row):
+    assert read(f"a;b\n{row}\n7;2\n").a.tolist() == [1710, 7]
 
 
 def test_matlab_files(tmp_path):

@@ -7,7 +7,7 @@ import pandas as pd
 
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
-from torchbayes.data.columns import looks_numeric, typed
+from torchbayes.data.columns import decimal_marks, looks_numeric, typed
 from torchbayes.data.delimited import read_cells
 from torchbayes.data.files import PathLike, existing_file
 from torchbayes.data.matlab import read_matlab
@@ -42,7 +42,8 @@ def read_placed_table(file: Path, header: bool | None, variable: str | None) -> 
             raise InputError(f"{file} has more than one column named {listing(repeated)}. Rename them.")
     else:
         names = [str(position) for position in range(table.shape[1])]
-    return pd.DataFrame({name: typed(column, str(file)) for name, column in table.set_axis(names, axis=1).items()})
+    marks = decimal_marks(table)
+    return pd.DataFrame({name: typed(column, str(file), marks) for name, column in table.set_axis(names, axis=1).items()})
 
 
 def _has_header(table: pd.DataFrame) -> bool:

@@ -1,5 +1,6 @@
 """The short summary that a run prints."""
 
+import sys
 from pathlib import Path
 
 from rich.console import Console
@@ -21,4 +22,6 @@ def print_summary(result: Result, folder: Path) -> None:
 
 def _printable(text: str, style: str = "") -> Text:
     """Users' text is neither markup nor a terminal's control codes."""
-    return Text("".join(character if character.isprintable() else " " for character in text), style)
+    encoding = sys.stdout.encoding or "utf-8"
+    text = "".join(character if character.isprintable() else " " for character in text)
+    return Text(text.encode(encoding, "replace").decode(encoding), style)
