@@ -1,11 +1,12 @@
 """Bayesian model selection in closed form, on PyTorch."""
 
-from torchbayes import data, evidence
+from torchbayes import data, evidence, speech
 from torchbayes.boosting import Booster, Learner, LinearSVMLearner, RBFLearner, StumpLearner
-from torchbayes.changepoint import ChangepointScorer, Segmentation
+from torchbayes.changepoint import ChangepointScorer, OnlineDetector, Segmentation, find_changepoints
 from torchbayes.core.errors import InputError, ModelWarning, NotFittedError
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.regression import BasisRegression, LinearBasis, PolynomialBasis, RBFBasis
+from torchbayes.speech import find_speaker_changes
 
 __all__ = [
     "BasisRegression",
@@ -18,6 +19,7 @@ __all__ = [
     "ModelWarning",
     "NaiveBayes",
     "NotFittedError",
+    "OnlineDetector",
     "PolynomialBasis",
     "RBFBasis",
     "RBFLearner",
@@ -25,4 +27,7 @@ __all__ = [
     "StumpLearner",
     "data",
     "evidence",
+    "find_changepoints",
+    "find_speaker_changes",
+    "speech",
 ]

@@ -24,6 +24,7 @@ from torchbayes.arguments import for_hydra
 from torchbayes.core.devices import choose_device
 from torchbayes.core.errors import InputError, ModelWarning
 from torchbayes.core.settings import listing, suggestion, whole_number
+from torchbayes.problems.builder import Builder
 
 if TYPE_CHECKING:
     from torchbayes.data.source import DataSource
@@ -92,9 +93,10 @@ def _solve(job: DictConfig, source: "DataSource", device: torch.device) -> "Resu
     problem, model = (instantiate(part, _partial_=True, _convert_="all") for part in (job.problem, job.model))
     _require_known("problem", problem.func, problem.keywords)
     _require_known("model", model.func, model.keywords)
-    model()  # a bad setting is refused before a large file is read
+    builder = Builder(model.func, {key: value for key, value in model.keywords.items() if value is not None}, device)
+    builder()  # a bad setting is refused before a large file is read
     with warnings.catch_warnings(record=True, action="always", category=ModelWarning) as caught:
-        result = problem(data=source, model=lambda **changes: model(**changes).to(device))
+        result = problem(data=source, model=builder)
     result.notes += dict.fromkeys(f"Warning: {warning.message}" for warning in caught)
     return result
 

@@ -6,4 +6,3 @@ defaults:
 
 problem:
   _target_: torchbayes.problems.regress.run
-  basis: ${model.basis}

@@ -1,11 +1,19 @@
 # @package _global_
 defaults:
   - /data: series
-  - /model: changepoint
   - _self_
 
 problem:
   _target_: torchbayes.problems.segment.run
-  method: exact         # or window
+  method: auto          # auto tunes itself, unless a setting below asks for the scorer; or exact, binary, window
   n_changepoints: null  # the best of exactly this many
   window: null          # the first width, in rows, for method=window
+  truth: null           # the true changes, as a list of rows or, for a recording, of seconds
+  margin: null          # how near a found change must be to count; null is 5 rows or 0.5 seconds
+
+model:
+  _target_: torchbayes.ChangepointScorer
+  covariance: null  # full, diagonal or shared
+  criterion: null   # bic or evidence
+  penalty: null
+  min_size: null

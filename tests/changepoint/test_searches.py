@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +12,7 @@ from tests.changepoint.brute_force import bic_by_definition, hypotheses, steps
 from tests.checks import assert_close
 
 COVARIANCES = ["full", "diagonal", "shared"]
-METHODS = ["exact", "window"]
+METHODS = ["exact", "binary", "window"]
 
 
 def test_reference_searches(shared, device):
@@ -40,6 +42,54 @@ def test_the_exact_search_equals_enumeration(device, seed, covariance, channels,
         found = scorer.segment(X, n_changepoints=changes)
         assert tuple(found.changepoints) == best
         assert_close(found.score, scores[best], 1e-7)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_search_takes_a_number_of_changes_and_a_batch(device, method):
+    X = np.repeat([0, 9, 4, 5.5], 60)[:, None] + steps(5, [0, 240]) / 4
+    scorer = tb.ChangepointScorer("shared").to(device)
+    assert scorer.segment(X, method, 2).changepoints == [60, 120]
+    assert len({60, 120, 180} | set(scorer.segment(X, method, 5).changepoints)) == 5
+    assert [found.changepoints for found in scorer.segment(np.stack([X, X[::-1] * 2]), method, 1)] == [[60], [180]]
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("criterion", ["bic", "evidence"])
+def test_hard_input_keeps_its_changes(device, method, criterion):
+    X, scorer = steps(6, [0, 80, 150, 230], 2, jump=6), tb.ChangepointScorer(criterion=criterion).to(device)
+    redundant = np.c_[X[:, 0], np.full(230, 3), X[:, 1], X.sum(1)]
+    for hard in (redundant, redundant.astype(np.float32), X + 1e9 * (np.arange(230) >= 80)[:, None]):
+        assert scorer.segment(hard, method).changepoints == [80, 150]
+    X[[3, 79, 100], 1] = np.nan
+    found = scorer.segment(X, method)
+    assert (found.changepoints, found.intervals, found.rows_left_out) == ([80, 150], [(79, 80), (150, 150)], 3)
+
+
+@pytest.mark.parametrize("rates", [(0.5, 4), (3, 12)])
+def test_runs_of_tied_counts_are_not_changes(device, rates):
+    counts = np.random.default_rng(0).poisson(np.repeat(rates, 400))
+    assert_close(tb.ChangepointScorer().to(device).segment(counts).changepoints, [400], atol=3)
+
+
+def test_segments_are_described_in_the_users_units(device):
+    X = 100 * steps(7, [0, 50, 90], 2, jump=8)
+    X[5, 0] = np.nan
+    found = tb.ChangepointScorer().to(device).segment(X)
+    parts = [pd.DataFrame(X)[start:stop] for start, stop in found.segments]
+    assert_close(found.means, [part.mean() for part in parts])
+    assert_close(found.spreads, [part.std(ddof=0) for part in parts])
+    assert_close(found.slopes[:, 0], [np.polyfit(part[0].dropna().index, part[0].dropna(), 1)[0] for part in parts])
+
+
+@given(seed=st.integers(0, 999), covariance=st.sampled_from(COVARIANCES), min_size=st.sampled_from([3, 10, 70]))
+def test_binary_search_is_a_local_optimum_near_the_best(device, seed, covariance, min_size):
+    X = steps(seed, [0, 90, 170, 400, 475, 600], 2, jump=2, spreads=1.5)
+    scorer = tb.ChangepointScorer(covariance, penalty=1.5, min_size=min_size).to(device)
+    found = scorer.segment(X, "binary")
+    assert -1e-6 <= scorer.segment(X).score - found.score < 15
+    for index, shift in product(range(len(found.changepoints)), (-1, 1)):
+        moved = [row + shift * (k == index) for k, row in enumerate(found.changepoints)]
+        assert scorer.score(X, moved) <= found.score + 1e-9
 
 
 def test_the_series_on_which_early_pruning_fails(device):

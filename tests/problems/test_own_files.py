@@ -52,6 +52,30 @@ def test_segment_a_table_and_a_recording(command):
     assert results["seconds"] == pytest.approx([0.786, 1.316], abs=0.1)
 
 
+def test_dates_label_the_changes_and_gaps_keep_their_rows(command):
+    level = np.repeat([5.0, 25], 40) + np.random.default_rng(0).normal(size=80)
+    level[[3, 7]] = np.nan
+    pd.DataFrame({"sales": level, "when": pd.date_range("2024-01-01", periods=80)}).to_csv("s.csv", index=False)
+    results = command.results("problem=segment", "data.path=s.csv", "problem.truth=[38]")
+    assert (results["changepoints"], results["times"], results["rows_left_out"]) == ([40], ["2024-02-10"], 2)
+    assert (results["method"], results["f1"]) == ("auto", 1)
+    assert results["covering"] == pytest.approx((38 * 38 / 40 + 42 * 40 / 42) / 80)
+    assert pd.read_csv("out/segments.csv")["mean of sales"].tolist() == pytest.approx(
+        [np.nanmean(level[:40]), level[40:].mean()]
+    )
+    results = command.results("problem=segment", "data.path=s.csv", "model.penalty=1")
+    assert (results["method"], np.argmax(results["scores_by_count"])) == ("exact", 1)
+
+
+def test_a_recording_gets_speaker_turns_in_both_formats(command):
+    results = command.results("problem=segment", bundled("sentences"))
+    assert results["seconds"] == pytest.approx([5.654, 12.866], abs=0.5)
+    fields = [line.split() for line in Path("out/turns.rttm").read_text().splitlines()]
+    labels = pd.read_csv("out/labels.txt", sep="\t", header=None)
+    assert [(len(line), line[7]) for line in fields] == [(10, f"speaker_{n}") for n in range(3)]
+    assert [float(line[3]) + float(line[4]) for line in fields] == pytest.approx(labels[1].tolist())
+
+
 @pytest.mark.parametrize("basis", ["auto", "linear", "polynomial"])
 def test_regress_on_a_column_named_like_a_number(command, line, basis):
     results = command.results("problem=regress", "data.path=line.csv", "data.target=2024", f"model.basis={basis}")
@@ -110,7 +134,7 @@ def test_help_names_every_problem(command):
         ("problem=boost data.path=line.csv model.learner.beta=-1", "beta must be"),
         ("problem=boost data.path=line.csv model.rounds=1,2", "add -m"),
         ("problem=classify data.path=line.csv", "no column of classes"),
-        ("problem=segment data.path=gap.csv model.min_size=3", "gap.csv"),
+        ("problem=segment data.path=gap.csv", "3 complete rows"),
         ("problem=segment data.path=line.csv model.min_size=30", "too short"),
         ("problem=segment data.path=line.csv seed=x", "seed"),
         ("device=gpu", '"cuda"'),

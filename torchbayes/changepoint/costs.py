@@ -1,16 +1,20 @@
-"""The score of a segment from its sums, for each kind of covariance.
+"""The score of a segment from its sums, and BIC for each kind of covariance.
 
 Sums are always of deviations from one of the segment's own rows, its anchor. Running sums over the
 whole series would cancel wherever the level is large against the spread; anchored sums cannot.
 """
 
+import copy
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.series import Channels
+from torchbayes.changepoint.channels import LEAST_VARIANCE, Channels
 from torchbayes.evidence import bic
 
 # Elimination leaves about this share of a variance as rounding error.
@@ -20,103 +24,166 @@ ROUNDING = 1e-14
 class Cost(ABC):
     """A hypothesis scores `baseline`, plus its segments' scores, minus `price` for each change."""
 
-    def __init__(self, channels: Channels, penalty: float) -> None:
-        self.values = channels.values  # (d, ..., N)
-        self.floors = channels.floors
-        self.width, self.rows = len(self.values), self.values.shape[-1]
-        informative = channels.informative.sum(0).double()
-        parameters = self.parameters(informative)
-        constant = -self.rows * (informative / 2 * math.log(2 * math.pi) + channels.units.log().sum(0))
-        self.baseline = bic(constant, penalty * parameters, self.rows)  # (...)
-        self.price = penalty * (parameters + 1) / 2 * math.log(self.rows)  # (...)
+    values: Tensor  # (d, ..., N)
+    baseline: Tensor  # (...)
+    price: float
+    parameters: int  # of one segment
+    # The most that cutting a segment in two can lower its score. Pruning needs it finite.
+    slack = 0.0
 
-    @staticmethod
-    @abstractmethod
-    def parameters(channels: Tensor) -> Tensor:
-        """Free parameters of one segment."""
+    @property
+    def rows(self) -> int:
+        return self.values.shape[-1]
 
     @abstractmethod
+    def products(self, left: Tensor, right: Tensor) -> Tensor:
+        """The second moments that the score reads: (d, ...), (d, ...) -> (products, ...)."""
+
+    @abstractmethod
+    def score(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
+        """Segments of `count` (...) rows, with sums (terms, ...) about `anchor` (d, ...). Overwrites the sums."""
+
+    def bound(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
+        """The most that these rows can add to the score of a segment which they extend."""
+        return self.score(count, sums, anchor) + self.slack
+
     def terms(self, deviations: Tensor) -> Tensor:
         """What each row adds to a segment's sums: (d, ...) -> (terms, ...)."""
+        return torch.cat([deviations, self.products(deviations, deviations)])
 
-    @abstractmethod
-    def score(self, count: Tensor, sums: Tensor) -> Tensor:
-        """Segments of `count` (...) rows with these sums (terms, ...) -> (...). May overwrite the sums."""
+    @cached_property
+    def term_count(self) -> int:
+        return len(self.terms(self.values[..., :0]))
 
-    def _floor(self, channel: int, like: Tensor) -> Tensor:
-        floor = self.floors[channel]
-        return floor.reshape(*floor.shape, *[1] * (like.ndim - floor.ndim))
+    def moved(self, count: Tensor, sums: Tensor, by: Tensor) -> Tensor:
+        """The same sums about an anchor that is lower by `by` (d, ...)."""
+        first, second = sums[: len(by)], sums[len(by) :]
+        moved = first.addcmul(count, by)
+        return torch.cat([moved, second + self.products(by, moved) + self.products(first, by)])
+
+    def replace(self, **changes: object) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
 
 
-def _fit(variance: Tensor, floor: Tensor) -> Tensor:
+def aligned(by_series: Tensor, like: Tensor) -> Tensor:
+    """Adds trailing dimensions, so that one value for each series broadcasts against its segments."""
+    return by_series.reshape(*by_series.shape, *[1] * (like.ndim - by_series.ndim))
+
+
+def misfit(variance: Tensor, floor: Tensor) -> Tensor:
     """-2 log L per row, but for log 2 pi, under the best variance that is not below the floor."""
     allowed = variance.maximum(floor)
-    return allowed.log().addcdiv_(variance.clamp_min(0), allowed)
+    return allowed.log().addcdiv_(variance, allowed)
 
 
-class FullCost(Cost):
+def _log_likelihood(count: Tensor, misfits: Tensor) -> Tensor:
+    return misfits.mul_(count).mul_(-0.5)
+
+
+class GaussianCost(Cost):
+    """BIC: the greatest log-likelihood, with half a log N charged for each parameter."""
+
+    def __init__(self, channels: Channels, penalty: float, parameters: int) -> None:
+        self.values, self.floors, self.parameters = channels.values, channels.floors, parameters
+        self.constant = -self.rows * (channels.units * math.sqrt(2 * math.pi)).log().sum(0)
+        self.penalty = penalty
+        self.price = penalty * (parameters + 1) / 2 * math.log(self.rows)
+
+    @property
+    def baseline(self) -> Tensor:  # type: ignore[override]
+        return bic(self.constant, self.penalty * self.parameters, self.rows)
+
+
+class FullCost(GaussianCost):
     """Each segment has its own mean and covariance. The products are the upper triangle, row by row."""
 
-    @staticmethod
-    def parameters(channels: Tensor) -> Tensor:
-        return channels + channels * (channels + 1) / 2
+    def __init__(self, channels: Channels, penalty: float) -> None:
+        width = len(channels.values)
+        super().__init__(channels, penalty, width + width * (width + 1) // 2)
 
-    def terms(self, deviations: Tensor) -> Tensor:
-        return torch.cat([deviations, *(deviations[i] * deviations[i:] for i in range(self.width))])
+    def products(self, left: Tensor, right: Tensor) -> Tensor:
+        return left * right if len(left) == 1 else torch.cat([left[i] * right[i:] for i in range(len(left))])
 
-    def score(self, count: Tensor, sums: Tensor) -> Tensor:
-        # Gaussian elimination across the whole batch. Pivot i is channel i's variance given the earlier ones.
-        mean, *rows = sums.div_(count).split([self.width, *range(self.width, 0, -1)])
-        floors = [self._floor(i, row[0]).maximum(ROUNDING * row[0]) for i, row in enumerate(rows)]
+    def score(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
+        width = len(anchor)
+        if width == 1:  # the same, in half the calls
+            mean, square = sums.div_(count).unbind()
+            return _log_likelihood(count, misfit(square.addcmul_(mean, mean, value=-1), aligned(self.floors, sums)[0]))
+        mean, second = sums.div_(count)[:width], sums[width:]
+        rows = self.triangle(second)
         for i, row in enumerate(rows):
             row.addcmul_(mean[i], mean[i:], value=-1)
-        total = torch.zeros_like(mean[0])
-        for i, row in enumerate(rows):
-            total += _fit(row[0], floors[i])
-            shares = row[1:] / row[0].maximum(ROUNDING * floors[i])
+        first, *others = (misfit(*pivot) for pivot in eliminate(rows, aligned(self.floors, mean)))
+        for other in others:
+            first += other
+        return _log_likelihood(count, first)
+
+    def triangle(self, products: Tensor) -> tuple[Tensor, ...]:
+        return products.split_with_sizes(list(range(len(self.values), 0, -1)))
+
+
+def eliminate(rows: tuple[Tensor, ...], floors: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each channel's variance given the earlier ones, with the least value that it can be trusted to.
+
+    Gaussian elimination, in place, on the rows of an upper triangle. Going entry by entry across the whole
+    batch is many times faster than a batched Cholesky factorisation of matrices this small.
+    """
+    noise = [ROUNDING * row[0] + LEAST_VARIANCE for row in rows] if len(rows) > 1 else []
+    for i, row in enumerate(rows):
+        if len(row) > 1:
+            shares = row[1:] / row[0].abs().maximum(noise[i])
             for j, later in enumerate(rows[i + 1 :]):
                 later.addcmul_(shares[j], row[j + 1 :], value=-1)
-        return total.mul_(-count / 2)
+        yield (row[0].clamp_min_(0), noise[i].maximum(floors[i])) if i else (row[0], floors[0])
 
 
-class DiagonalCost(Cost):
+class DiagonalCost(GaussianCost):
     """Each segment has its own mean and variance in each channel."""
 
-    @staticmethod
-    def parameters(channels: Tensor) -> Tensor:
-        return 2 * channels
+    def __init__(self, channels: Channels, penalty: float) -> None:
+        super().__init__(channels, penalty, 2 * len(channels.values))
 
-    def terms(self, deviations: Tensor) -> Tensor:
-        return torch.cat([deviations, deviations.square()])
+    def products(self, left: Tensor, right: Tensor) -> Tensor:
+        return left * right
 
-    def score(self, count: Tensor, sums: Tensor) -> Tensor:
+    def score(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
         mean, square = sums.div_(count).chunk(2)
-        floors = self.floors.reshape(*self.floors.shape, *[1] * (mean.ndim - self.floors.ndim))
-        return _fit(square.addcmul_(mean, mean, value=-1), floors).sum(0).mul_(-count / 2)
+        return _log_likelihood(count, total(misfit(square.addcmul_(mean, mean, value=-1), aligned(self.floors, mean))))
 
 
-class SharedCost(Cost):
+class SharedCost(GaussianCost):
     """Only the mean changes. The covariance is half that of the steps from row to row."""
 
     def __init__(self, channels: Channels, penalty: float) -> None:
-        super().__init__(channels, penalty)
+        super().__init__(channels, penalty, len(channels.values))
         rows = self.values.movedim(0, -1)
-        steps = rows.diff(dim=-2) / math.sqrt(2 * max(self.rows - 1, 1))
-        placeholders = torch.diag_embed((~channels.informative).movedim(0, -1).double())
-        factor = torch.linalg.qr(torch.cat([steps, placeholders], dim=-2), mode="r").R
-        whitened = torch.linalg.solve_triangular(factor, rows, upper=True, left=False)
+        steps = rows.diff(dim=-2)
+        if len(self.values) == 1:
+            spread = steps.norm(dim=-2, keepdim=True) / math.sqrt(2 * max(self.rows - 1, 1))
+            factor = spread.where(spread > 0, 1.0)
+            whitened = rows / factor
+        else:
+            factor = torch.linalg.qr(steps, mode="r").R / math.sqrt(2 * (self.rows - 1))
+            whitened = torch.linalg.solve_triangular(factor, rows, upper=True, left=False)
         self.values = whitened.movedim(-1, 0).contiguous()
-        self.baseline = self.baseline - self.rows * factor.diagonal(dim1=-2, dim2=-1).abs().log().sum(-1)
+        self.constant = self.constant - self.rows * factor.diagonal(dim1=-2, dim2=-1).abs().log().sum(-1)
 
-    @staticmethod
-    def parameters(channels: Tensor) -> Tensor:
-        return channels
+    def products(self, left: Tensor, right: Tensor) -> Tensor:
+        return total(left * right)[None]
 
-    def terms(self, deviations: Tensor) -> Tensor:
-        return torch.cat([deviations, deviations.square().sum(0, keepdim=True)])
-
-    def score(self, count: Tensor, sums: Tensor) -> Tensor:
-        return (sums[:-1].square_().sum(0) / count - sums[-1]) / 2
+    def score(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
+        return total(sums[:-1].square_()).div_(count).sub_(sums[-1]).mul_(0.5)
 
 
-COSTS: dict[str, type[Cost]] = {"full": FullCost, "diagonal": DiagonalCost, "shared": SharedCost}
+def total(by_channel: Tensor) -> Tensor:
+    """The sum over the first dimension, with no copy if there is only one channel."""
+    return by_channel[0] if len(by_channel) == 1 else by_channel.sum(0)
+
+
+COSTS: dict[str, Callable[[Channels, float], GaussianCost]] = {
+    "full": FullCost,
+    "diagonal": DiagonalCost,
+    "shared": SharedCost,
+}

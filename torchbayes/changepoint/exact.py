@@ -1,24 +1,97 @@
-"""The best of all hypotheses, by dynamic programming."""
+"""The best of all hypotheses, and the sum over them."""
 
 import torch
+from torch import Tensor
 
+from torchbayes.changepoint.blocks import blocks
 from torchbayes.changepoint.costs import Cost
-from torchbayes.changepoint.hypotheses import prefix_scores
+from torchbayes.changepoint.hypotheses import hypothesis_score
+from torchbayes.changepoint.starts import POSITION, SUMS, advanced
+from torchbayes.changepoint.sweep import Sweep
+from torchbayes.core.chunks import row_chunks
+
+# Up to this many rows, the table for a fixed number of changes is quicker than a hunt for the right price.
+TABLE_ROWS = 2_000
+MOST_PRICES = 40
 
 
-def exact_search(cost: Cost, min_size: int, changes: int | None) -> list[int]:
+def exact_search(cost: Cost, min_size: int, changes: int | None, label: str | None = None) -> list[int]:
     """The best changepoints, of any number or of exactly `changes`."""
-    # best[k, t]: the best score of rows [0, t) in k segments; with a free number, all k share row 0.
-    layers, shift = (1, 0) if changes is None else (changes + 2, 1)
-    best = cost.values.new_full((layers, cost.rows + 1), -torch.inf)
-    best[0, 0] = 0
+    if changes is None:
+        sweep = Sweep(cost, min_size)
+        sweep.run(label)
+        return sweep.changepoints()
+    if changes == 0:
+        return []
+    found = _by_price(cost, min_size, changes, label) if cost.rows > TABLE_ROWS else None
+    if found is not None:
+        return found
+    previous = by_count(cost, min_size, changes, label)[1].cpu().numpy()
+    found = [cost.rows]
+    for layer in range(changes, 0, -1):
+        found.append(int(previous[layer, found[-1]]))
+    return found[:0:-1]
+
+
+def _by_price(cost: Cost, min_size: int, changes: int, label: str | None) -> list[int] | None:
+    """The free search at a price where it finds just so many changes, if there is such a price.
+
+    What is best of all hypotheses at any price is best of those with its own number of changes.
+    """
+
+    def fit(found: list[int]) -> float:
+        return float(hypothesis_score(cost.replace(price=0.0), torch.tensor(found, device=cost.values.device).long()))
+
+    fewer: list[int] = []
+    more: list[int] | None = None
+    price = max(cost.price, 1.0)
+    for _ in range(MOST_PRICES):
+        found = exact_search(cost.replace(price=price), min_size, None, label)
+        if len(found) == changes:
+            return found
+        if price < 0.1 or (more is not None and not len(fewer) < len(found) < len(more)):
+            break
+        fewer, more = (found, more) if len(found) < changes else (fewer, found)
+        price = price / 2 if more is None else (fit(more) - fit(fewer)) / (len(more) - len(fewer))
+    return None
+
+
+def by_count(cost: Cost, min_size: int, most: int, label: str | None = None) -> tuple[Tensor, Tensor]:
+    """For 0 ... `most` changes in rows [0, t): the best unpriced score, and the last change. Both (most + 1, N + 1).
+
+    Nothing can be pruned with the number fixed, so this costs `most` N^2.
+    """
+    best = cost.values.new_full((most + 1, cost.rows + 1), -torch.inf)
     previous = torch.zeros_like(best, dtype=torch.int64)
-    for stop in range(min_size, cost.rows + 1):
-        starts = stop - min_size + 1
-        last_segment = prefix_scores(cost, cost.values[:, :stop].flip(-1)).flip(-1)[:starts] - cost.price
-        best[shift:, stop], previous[shift:, stop] = (best[: layers - shift, :starts] + last_segment).max(1)
-    changepoints, layer, stop = [], layers - 1, cost.rows
-    while stop := int(previous[layer, stop]):
-        changepoints.append(stop)
-        layer -= shift
-    return changepoints[::-1]
+    starts = cost.values.new_zeros(3 + cost.term_count, 1)
+    for block in blocks(cost, min_size, label):
+        stops = slice(block.first + 1, block.first + 1 + len(block.stops))
+
+        def offer(scores: Tensor, first: int, stops: slice = stops) -> None:
+            for layer in range(1, most + 1):
+                top, which = (scores + best[layer - 1, first : first + scores.shape[1]]).max(1)
+                previous[layer, stops] = previous[layer, stops].where(best[layer, stops] >= top, which + first)
+                best[layer, stops] = best[layer, stops].maximum(top)
+
+        for chunk in row_chunks(starts.shape[1], block.prefix.numel(), starts.device, least=256):
+            count = block.stops - starts[POSITION, chunk]
+            scores = cost.score(count, starts[SUMS, None, chunk] + block.prefix, block.anchor)
+            scores.masked_fill_(count < min_size, -torch.inf)
+            if chunk.start == 0:
+                best[0, stops] = scores[:, 0]
+            offer(scores, chunk.start)
+        offer(block.inner, stops.start)
+        starts = torch.cat([advanced(cost, starts, stops.stop - 1, block.prefix[:, -1], block.step), block.starts], 1)
+    return best, previous
+
+
+def change_probabilities(cost: Cost, min_size: int, tolerance: float, label: str | None = None) -> Tensor:
+    """The share of all hypotheses' weight, exp(score), that has a change at each row: (N,)."""
+    # Each sum is short by at most N times its tolerance at one stop, and a probability uses three.
+    forward, backward = (
+        Sweep(cost.replace(values=values), min_size, tolerance / (2 * cost.rows)).run(label)
+        for values in (cost.values, cost.values.flip(-1))
+    )
+    probabilities = (forward + backward.flip(0) - forward[-1])[:-1].exp().clamp_max(1)
+    probabilities[0] = 0
+    return probabilities

@@ -1,30 +1,44 @@
 """The ChangepointScorer module."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from torchbayes.changepoint.binary import binary_search
+from torchbayes.changepoint.channels import UnevenBatchError, as_channels
 from torchbayes.changepoint.costs import COSTS, Cost
-from torchbayes.changepoint.exact import exact_search
-from torchbayes.changepoint.hypotheses import hypothesis_score, split_scores
+from torchbayes.changepoint.evidence_cost import EvidenceCost
+from torchbayes.changepoint.exact import by_count, change_probabilities, exact_search
+from torchbayes.changepoint.hypotheses import Splitter, hypothesis_score, split_scores, with_ends
+from torchbayes.changepoint.refinement import with_count
 from torchbayes.changepoint.segmentation import Segmentation
-from torchbayes.changepoint.series import as_channels, as_series
+from torchbayes.changepoint.series import Observed, as_series, has_gaps
 from torchbayes.changepoint.window import window_search
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import one_of, positive_number, whole_number
 from torchbayes.core.state import Stateful
 
+METHODS = ("exact", "binary", "window")
+# A full covariance has a sum for each pair of channels, in every pair of start and stop.
+MOST_FULL_CHANNELS = 64
+
 
 class ChangepointScorer(Stateful):
     """Scores hypotheses of where a Gaussian series changes, and searches for the best.
 
+    A series is (N,) or (N, d), and a batch of them (..., N, d). Rows with a missing value are passed over.
+
     Args:
         covariance: "full", "diagonal", or "shared" (the mean alone changes).
-        criterion: "bic".
-        penalty: multiplies BIC's penalty.
+        criterion: "bic", or "evidence" under a conjugate prior that is scaled from the series.
+        penalty: multiplies BIC's penalty or, for the evidence, the log N that a change costs a priori.
         min_size: the fewest rows in a segment. None is 3 d + 2 (full), 5 (diagonal) or 2 (shared).
+        progress: show a bar on a terminal when a search takes more than two seconds.
     """
 
     def __init__(
@@ -33,12 +47,15 @@ class ChangepointScorer(Stateful):
         criterion: str = "bic",
         penalty: float = 1.0,
         min_size: int | None = None,
+        *,
+        progress: bool = True,
     ) -> None:
         super().__init__()
         self.covariance = one_of("covariance", covariance, COSTS)
-        self.criterion = one_of("criterion", criterion, ["bic"])
+        self.criterion = one_of("criterion", criterion, ["bic", "evidence"])
         self.penalty = positive_number("penalty", penalty, or_zero=True)
         self.min_size = None if min_size is None else whole_number("min_size", min_size, 1)
+        self.progress = progress
 
     def extra_repr(self) -> str:
         settings = ("covariance", "criterion", "penalty", "min_size")
@@ -49,60 +66,133 @@ class ChangepointScorer(Stateful):
 
         [0] is the score of no change, and -inf marks where a segment would be too short.
         """
-        cost, min_size = self._cost(as_series(X, self.device), segments=2)
-        scores = split_scores(cost, cost.values, min_size) + cost.baseline[..., None]
-        scores[..., 1:] -= cost.price[..., None]
-        return scores
+
+        def curve(observed: Observed) -> Tensor:
+            cost, min_size = self._cost(observed, segments=2)
+            scores = split_scores(cost, cost.values, min_size) + cost.baseline[..., None]
+            scores[..., 1:] -= cost.price
+            if observed.rows is None:
+                return scores
+            positions = observed.positions(torch.arange(observed.length, device=self.device))
+            positions[1:].masked_fill_(positions[1:] == 0, cost.rows)
+            return pad(scores, (0, 1), value=-torch.inf)[positions]
+
+        return self._batched(curve, X)
 
     def score(self, X: Any, changepoints: Iterable[int]) -> Tensor:
         """The score of one hypothesis: (..., N, d) -> (...); -inf if a segment is too short."""
-        cost, min_size = self._cost(as_series(X, self.device), segments=1)
-        listed = [whole_number("A changepoint", row, 1, cost.rows - 1) for row in changepoints]
-        shortest = min(stop - start for start, stop in pairwise([0, *listed, cost.rows]))
-        if shortest <= 0:
-            raise InputError(f"changepoints must be in rising order, with none repeated, not {listed}.")
-        score = hypothesis_score(cost, listed)
-        return score if shortest >= min_size else score - float("inf")
+        given = list(changepoints)
+
+        def score(observed: Observed) -> Tensor:
+            cost, min_size = self._cost(observed, segments=1)
+            rows = [whole_number("A changepoint", row, 1, observed.length - 1) for row in given]
+            if any(later <= earlier for earlier, later in pairwise(rows)):
+                raise InputError(f"changepoints must be in rising order, with none repeated, not {rows}.")
+            positions = observed.positions(torch.tensor(rows, dtype=torch.int64, device=self.device))
+            if with_ends(positions, cost.rows).diff().min() < min_size:
+                return torch.full_like(cost.baseline, -torch.inf)
+            return hypothesis_score(cost, positions)
+
+        return self._batched(score, X)
 
     def segment(
         self, X: Any, method: str = "exact", n_changepoints: int | None = None, *, window: int | None = None
-    ) -> Segmentation:
-        """Search one series (N, d) or (N,) for its changes.
+    ) -> Any:
+        """A series' `Segmentation`; for a batch (B, N, d), a list of them.
 
         Args:
-            method: "exact" finds the best of all hypotheses; "window" slides a growing window.
-            n_changepoints: the best hypothesis with exactly this many changes, for "exact".
+            method: "exact" finds the best of all hypotheses; "binary" is for millions of rows; "window"
+                slides a growing window.
+            n_changepoints: find exactly this many changes.
             window: the window's first width in rows, for "window". None is four times `min_size`.
         """
-        one_of("method", method, ["exact", "window"])
-        if n_changepoints is not None and method != "exact":
-            raise InputError(f'n_changepoints cannot be set for method="{method}". Use method="exact".')
+        one_of("method", method, METHODS)
         changes = None if n_changepoints is None else whole_number("n_changepoints", n_changepoints, 0)
-        series = as_series(X, self.device)
-        if series.ndim > 2:
-            raise InputError(f"segment takes one series (N, d), but X has shape {tuple(series.shape)}.")
-        cost, min_size = self._cost(series, segments=2 if changes is None else changes + 1)
-        if method == "exact":
-            found = exact_search(cost, min_size, changes)
-        else:
-            width = 4 * min_size if window is None else whole_number("window", window, 2 * min_size)
-            found = window_search(cost, min_size, width)
-        return Segmentation(found, hypothesis_score(cost, found), list(pairwise([0, *found, cost.rows])))
 
-    def _cost(self, series: Tensor, segments: int) -> tuple[Cost, int]:
-        """The cost of (..., N, d) and the least segment length, if there is room for so many segments."""
-        channels = as_channels(series, drop_collinear=self.covariance != "diagonal")
-        rows, width = series.shape[-2], max(int(channels.informative.sum(0).max()), 1)
+        def search(series: Tensor) -> Any:
+            if series.ndim > 2:
+                return [search(one) for one in series]
+            observed = Observed.of(series)
+            cost, min_size = self._cost(observed, segments=2 if changes is None else changes + 1)
+            if method == "exact":
+                return Segmentation(
+                    observed, cost, min_size, exact_search(cost, min_size, changes, self._label("Searching"))
+                )
+            if method == "binary":
+                found = binary_search(cost, min_size)
+            else:
+                width = 4 * min_size if window is None else whole_number("window", window, 2 * min_size)
+                found = torch.tensor(window_search(cost, min_size, width), dtype=torch.int64, device=self.device)
+            if changes is not None:
+                found = with_count(Splitter(cost, min_size), found, changes)
+            return Segmentation(observed, cost, min_size, found)
+
+        return search(as_series(X, self.device))
+
+    def scores_by_count(self, X: Any, most: int) -> Tensor:
+        """The best score with 0, 1, ... `most` changes: (..., N, d) -> (..., most + 1). It costs `most` N^2."""
+        most = whole_number("most", most, 0)
+
+        def scores(observed: Observed) -> Tensor:
+            cost, min_size = self._cost(observed, segments=1)
+            possible = min(most, cost.rows // min_size - 1)
+            best = by_count(cost, min_size, possible, self._label("Scoring each number of changes"))[0][:, -1]
+            best = best + cost.baseline - cost.price * torch.arange(possible + 1, dtype=best.dtype, device=self.device)
+            return pad(best, (0, most - possible), value=-torch.inf)
+
+        return self._one_by_one(scores, as_series(X, self.device))
+
+    def posterior(self, X: Any, tolerance: float = 1e-9) -> Tensor:
+        """The probability of a change at each row, every hypothesis weighing exp(score): (..., N, d) -> (..., N).
+
+        Each is within `tolerance` of the exact sum. The time grows with the squares of the segments' lengths.
+        """
+        tolerance = positive_number("tolerance", tolerance)
+
+        def probabilities(observed: Observed) -> Tensor:
+            cost, min_size = self._cost(observed, segments=2)
+            return observed.spread(change_probabilities(cost, min_size, tolerance, self._label("Summing hypotheses")))
+
+        return self._one_by_one(probabilities, as_series(X, self.device))
+
+    def _label(self, text: str) -> str | None:
+        return text if self.progress else None
+
+    def _batched(self, function: Callable[[Observed], Tensor], X: Any) -> Tensor:
+        """All series in one call, unless they differ in their gaps or in their usable channels."""
+        series = as_series(X, self.device)
+        if not has_gaps(series):
+            with suppress(UnevenBatchError):
+                return function(Observed.of(series))
+        return self._one_by_one(function, series)
+
+    def _one_by_one(self, function: Callable[[Observed], Tensor], series: Tensor) -> Tensor:
+        if series.ndim == 2:
+            return function(Observed.of(series))
+        return torch.stack([self._one_by_one(function, one) for one in series])
+
+    def _cost(self, observed: Observed, segments: int) -> tuple[Cost, int]:
+        """The cost and the least segment length, if there is room for so many segments."""
+        rows, given = observed.values.shape[-2:]
+        if self.covariance == "full" and given > MOST_FULL_CHANNELS:
+            raise InputError(
+                f'X has {rows} rows of {given} channels, and covariance="full" takes at most {MOST_FULL_CHANNELS}. '
+                'Use covariance="diagonal", or transpose X if its rows are channels.'
+            )
+        channels = as_channels(observed.values, drop_collinear=self.covariance != "diagonal")
+        width = len(channels.values)
         least, default = {"full": (width + 1, 3 * width + 2), "diagonal": (2, 5), "shared": (1, 2)}[self.covariance]
         min_size = self.min_size or default
         if rows < segments * min_size:
             raise InputError(
-                f"X is too short: it has {rows} rows, and {segments} segment{'s' * (segments > 1)} of at least "
-                f"min_size={min_size} need {segments * min_size}. Rows are times and columns are channels."
+                f"X is too short: it has {rows} {'complete ' * (observed.rows is not None)}rows, and {segments} "
+                f"segment{'s' * (segments > 1)} of at least min_size={min_size} need {segments * min_size}. "
+                "Rows are times and columns are channels."
             )
-        if min_size < least:
+        if min_size < least and self.criterion == "bic":
             raise InputError(
                 f'min_size={min_size} is too small: covariance="{self.covariance}" needs at least {least} '
                 f"rows in a segment of {width} channel{'s' * (width > 1)}."
             )
-        return COSTS[self.covariance](channels, self.penalty), min_size
+        cost = COSTS[self.covariance](channels, self.penalty)
+        return (cost if self.criterion == "bic" else EvidenceCost(cost)), min_size

@@ -10,7 +10,7 @@ GROWTH = 1.25
 def window_search(cost: Cost, min_size: int, window: int) -> list[int]:
     """Test a window for one change; restart there if it pays, else widen the window."""
     changepoints: list[int] = []
-    start, width, price = 0, window, float(cost.price)
+    start, width, price = 0, window, cost.price
     while cost.rows - start >= 2 * min_size:
         stop = min(start + width, cost.rows)
         scores = split_scores(cost, cost.values[:, start:stop], min_size)

@@ -73,5 +73,5 @@ class Stateful(nn.Module):
 
         if recurse:
             for child in self.children():
-                child._apply(fn)  # type: ignore[no-untyped-call]
-        return super()._apply(keep_dtype, recurse=False)
+                child._apply(fn)
+        return super()._apply(keep_dtype, recurse=False)  # type: ignore[no-untyped-call]

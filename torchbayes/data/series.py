@@ -1,5 +1,6 @@
 """A table as a series: channels of numbers, and perhaps a column that labels the rows."""
 
+import re
 from dataclasses import dataclass
 
 import pandas as pd
@@ -8,7 +9,7 @@ from pandas.api.types import is_numeric_dtype
 from torchbayes.core.errors import InputError
 from torchbayes.data.source import DataSource
 
-TIME_NAMES = {"date", "datetime", "day", "index", "month", "t", "time", "timestamp", "week", "year"}
+TIME_NAMES = {"date", "datetime", "day", "index", "month", "t", "time", "timestamp", "times", "week", "year"}
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,21 @@ def read_series(data: DataSource) -> Series:
     channels = table if time is None else table.drop(columns=time)
     if channels.empty:
         raise InputError(f'{data.file} has no column of numbers besides the time, "{time}".')
-    data.require_numbers(channels)
-    return Series(channels, time, None if time is None else table[time].astype(str).tolist())
+    data.require_numbers(channels, or_missing=True)
+    return Series(channels, time, None if time is None else table[time].map(str).tolist())
+
+
+def _named_like_time(name: object) -> bool:
+    return not TIME_NAMES.isdisjoint(re.findall("[a-z]+", str(name).lower())[:1])
 
 
 def _time_column(table: pd.DataFrame) -> str | None:
-    """The first column that is text with no repeats, or that is named like a time and never falls."""
+    """The first column that is text with no repeats, counts the rows, or is named like a time and never falls."""
     for name, column in table.items() if table.shape[1] > 1 else ():
         if is_numeric_dtype(column):
-            if str(name).lower() in TIME_NAMES and column.is_monotonic_increasing:
+            counts_rows = name == table.columns[0] and (column.diff().iloc[1:] == 1).all()
+            if counts_rows or (_named_like_time(name) and column.is_monotonic_increasing):
                 return str(name)
-        elif column.is_unique or str(name).lower() in TIME_NAMES:
+        elif column.is_unique or _named_like_time(name):
             return str(name)
     return None

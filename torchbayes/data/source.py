@@ -81,10 +81,10 @@ class DataSource:
             f"{listing(names)}.{suggestion(text, names)}"
         )
 
-    def require_numbers(self, table: pd.DataFrame) -> None:
+    def require_numbers(self, table: pd.DataFrame, *, or_missing: bool = False) -> None:
         """Name the place in the file of the first cell that is text or missing."""
         numbers = table.apply(pd.to_numeric, errors="coerce").astype(float)
-        for row, column in np.argwhere(~np.isfinite(numbers.to_numpy()))[:1]:
+        for row, column in np.argwhere(~np.isfinite(numbers.to_numpy()) & ~(table.isna().to_numpy() & or_missing))[:1]:
             cell = table.iloc[row, column]
             fault = "the value is missing" if pd.isna(cell) else f'"{cell!s}" is not a finite number'
             place = f'{table.index.name} {table.index[row]}, column "{table.columns[column]}"'

@@ -43,7 +43,9 @@ def read_placed_table(file: Path, header: bool | None, variable: str | None) -> 
     else:
         names = [str(position) for position in range(table.shape[1])]
     marks = decimal_marks(table)
-    return pd.DataFrame({name: typed(column, str(file), marks) for name, column in table.set_axis(names, axis=1).items()})
+    return pd.DataFrame(
+        {name: typed(column, str(file), marks) for name, column in table.set_axis(names, axis=1).items()}
+    )
 
 
 def _has_header(table: pd.DataFrame) -> bool:

@@ -1,5 +1,7 @@
 """Exact marginal likelihoods under conjugate priors."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -14,3 +16,13 @@ def dirichlet_log_evidence(counts: Tensor, concentration: Tensor | float) -> Ten
     prior = torch.as_tensor(concentration, dtype=torch.float64, device=counts.device)
     counts, prior = torch.broadcast_tensors(counts.double(), prior)
     return log_rising_factorial(prior, counts).sum(-1) - log_rising_factorial(prior.sum(-1), counts.sum(-1))
+
+
+def wishart_log_normaliser(count: Tensor, freedom: float, dimensions: int) -> Tensor:
+    """The part of the Normal-inverse-Wishart evidence that depends on the count alone: (...) -> (...).
+
+    With mean precision k, scale matrix P and their posterior values k_n and P_n, the log evidence is this
+    plus (d / 2) log(k / k_n) + (freedom / 2) log det P - ((freedom + count) / 2) log det P_n.
+    """
+    halves = (freedom - torch.arange(dimensions, dtype=count.dtype, device=count.device)) / 2
+    return log_rising_factorial(halves, count[..., None] / 2).sum(-1) - count * dimensions / 2 * math.log(math.pi)

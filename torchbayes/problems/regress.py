@@ -1,12 +1,9 @@
 """problem=regress: basis regression on a user's table."""
 
-from collections.abc import Callable
-
-from torch import nn
-
 from torchbayes.data.source import DataSource, Split
 from torchbayes.plots.canvas import BLUE, GREY, name_axes, panels
 from torchbayes.plots.fits import points, regression_fit
+from torchbayes.problems.builder import Builder
 from torchbayes.problems.encoding import as_numeric
 from torchbayes.problems.scoring import prediction_table, rmse
 from torchbayes.regression import BasisRegression, LinearBasis, RBFBasis
@@ -15,9 +12,10 @@ from torchbayes.report.result import Grid, Picture, Result
 RBF_SIZES = (10, 20, 40, 80)
 
 
-def run(data: DataSource, model: Callable[..., BasisRegression], basis: nn.Module | None) -> Result:
+def run(data: DataSource, model: Builder[BasisRegression]) -> Result:
     split = numeric_split(data)
     train, test = split.train, split.test
+    basis = model.settings.get("basis")
     curved = [RBFBasis(size) for size in RBF_SIZES if train.X.shape[1] == 1]
     fits = [
         model(basis=each).fit(train.X, train.y) for each in ([LinearBasis(), *curved] if basis is None else [basis])

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import max_pool1d
 
 from torchbayes.changepoint import ChangepointScorer
+from torchbayes.changepoint.metrics import unmatched
 from torchbayes.core.arrays import as_vector, from_array
 from torchbayes.core.settings import positive_number
 from torchbayes.data.audio import is_audio, read_audio
@@ -123,14 +124,9 @@ def _read_cepstra(data: DataSource, truth: list[float] | None) -> Voices:
 
 
 def _tally(found: list[float], truth: list[float] | None, tolerance: float) -> dict[str, Any]:
-    """Each true change is hit by the nearest found one that is close enough and not yet used."""
     if truth is None:
         return {"seconds": found}
-    unused = list(found)
-    for true in truth:
-        distances = [abs(time - true) for time in unused]
-        if distances and min(distances) <= tolerance:
-            del unused[distances.index(min(distances))]
+    unused = unmatched(found, truth, tolerance)
     return {"seconds": found, "true_seconds": truth, "hits": len(found) - len(unused), "false_alarms": unused}
 
 

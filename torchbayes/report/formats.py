@@ -25,6 +25,7 @@ def result_files(result: Result) -> dict[str, bytes]:
     for prefix, section in result.sections():
         images |= {prefix + item.name: _png(item.figure) for item in section.body if isinstance(item, Picture)}
         files |= {prefix + name: _csv(table) for name, table in section.csv_files.items()}
+        files |= {prefix + name: text.encode() for name, text in section.text_files.items()}
     numbers = json.dumps(_strict(result.all_numbers()), indent=1, allow_nan=False, ensure_ascii=False)
     files |= {f"figures/{name}.png": png for name, png in images.items()}
     return files | {

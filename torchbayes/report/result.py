@@ -33,6 +33,7 @@ class Result:
     body: list[str | Picture | Grid] = field(default_factory=list)  # in reading order; text is a paragraph
     notes: list[str] = field(default_factory=list)  # what became of the rows, and warnings
     csv_files: dict[str, pd.DataFrame] = field(default_factory=dict)
+    text_files: dict[str, str] = field(default_factory=dict)
     parts: dict[str, "Result"] = field(default_factory=dict)
 
     def sections(self) -> Iterator[tuple[str, "Result"]]:

@@ -1,5 +1,7 @@
-"""From a recording to cepstra."""
+"""From a recording to cepstra, and from those to speaker turns."""
 
 from torchbayes.speech.cepstra import Cepstra, cepstra
+from torchbayes.speech.labels import audacity_labels, rttm
+from torchbayes.speech.turns import Turn, find_speaker_changes, find_speaker_turns
 
-__all__ = ["Cepstra", "cepstra"]
+__all__ = ["Cepstra", "Turn", "audacity_labels", "cepstra", "find_speaker_changes", "find_speaker_turns", "rttm"]

@@ -1,0 +1,171 @@
+"""python -m benchmarks.changepoint"""
+
+import json
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import soundfile
+import torch
+from numpy.typing import NDArray
+from scipy.signal import resample_poly
+
+import torchbayes as tb
+from benchmarks.harness import SHARED, isolated, main, peak_megabytes, report, report_speed, timed
+from torchbayes.changepoint import covering, f1_score
+from torchbayes.changepoint.metrics import unmatched
+
+SEGMENT = 500
+
+
+def series(rows: int, channels: int, *, spreads: bool = True) -> NDArray[np.float64]:
+    """Every 500 rows, each channel draws a new mean from N(0, 4) and a new log spread from U(-0.5, 0.5)."""
+    draw, shape = np.random.default_rng(0), (rows // SEGMENT, channels)
+    means, noise = draw.normal(0, 2, shape).repeat(SEGMENT, 0), draw.normal(size=(rows, channels))
+    return means + noise * np.exp(spreads * draw.uniform(-0.5, 0.5, shape)).repeat(SEGMENT, 0)
+
+
+def settings(X: NDArray[np.float64]) -> tuple[float, int]:
+    """Our price of a change, in nats, and our least segment length."""
+    rows, channels = X.shape
+    return (channels + channels * (channels + 1) / 2 + 1) / 2 * float(np.log(rows)), 3 * channels + 2
+
+
+def against_ruptures(device: torch.device) -> None:
+    import ruptures
+
+    warnings.filterwarnings("ignore", "New behaviour")
+    for channels in (1, 3):
+        X = series(4_000, channels)
+        price, min_size = settings(X)
+        ours, found = timed(partial(tb.ChangepointScorer().to(device).segment, X))
+        theirs, ends = timed(partial(ruptures.Pelt("normal", min_size=min_size, jump=1).fit_predict, X, 2 * price))
+        report_speed(
+            f"exact, 4,000 x {channels}, ruptures",
+            ours,
+            theirs,
+            500,
+            ends[:-1] == found.changepoints,
+            "the same changes",
+        )
+
+
+def against_skchange(device: torch.device) -> None:
+    from skchange.detectors import PELT
+    from skchange.interval_scorers import GaussianCost, MultivariateGaussianCost
+
+    scorer = tb.ChangepointScorer().to(device)
+    for rows, channels in ((100_000, 1), (20_000, 3), (5_000, 13)):
+        X = series(rows, channels)
+        price, min_size = settings(X)
+        cost = GaussianCost() if channels == 1 else MultivariateGaussianCost(store_cov=True)
+        peer = PELT(cost=cost, penalty=2 * price, min_segment_length=min_size)
+        peer.fit_predict(X[:300])
+        ours, found = timed(partial(scorer.segment, X))
+        theirs, changes = timed(partial(peer.fit_predict, X))
+        as_good = bool(found.score >= scorer.score(X, changes) - 1e-6)
+        report_speed(f"exact, {rows:,} x {channels}, skchange", ours, theirs, 10, as_good, "a score at least as good")
+
+
+def against_fastcpd(device: torch.device) -> None:
+    import fastcpd
+
+    for channels in (1, 2):
+        X = series(100_000, channels)
+        ours, found = timed(partial(tb.ChangepointScorer().to(device).segment, X))
+        peer = partial(fastcpd.detect_meanvariance, X, beta=settings(X)[0], cost_adjustment="BIC", cp_only=True)
+        theirs, result = timed(peer)
+        as_good = bool(found.score >= tb.ChangepointScorer().score(X, result.cp_set.tolist()) - 1e-6)
+        report_speed(f"exact, 100,000 x {channels}, fastcpd", ours, theirs, 2, as_good, "a score at least as good")
+
+    truth = range(SEGMENT, 1_000_000, SEGMENT)
+    for covariance, detect in (("full", fastcpd.detect_meanvariance), ("shared", fastcpd.detect_mean)):
+        X = series(1_000_000, 1, spreads=covariance == "full")
+        ours, found = timed(partial(tb.ChangepointScorer(covariance).to(device).segment, X, "binary"))
+        theirs, result = timed(partial(detect, X))
+        hits = [len(changes) - len(unmatched(changes, truth, 20)) for changes in (found.changepoints, result.cp_set)]
+        detail = f"more of the 1,999 changes within 20 rows ({hits[0]:,} against {hits[1]:,})"
+        report_speed(
+            f"binary, 1,000,000 x 1, {covariance}, fastcpd's `{detect.__name__}`",
+            ours,
+            theirs,
+            1,
+            hits[0] > hits[1],
+            detail,
+        )
+
+
+def _cost_of(job: str, rows: int, quiet: bool, device: torch.device) -> tuple[float, float]:
+    X = torch.tensor(np.random.default_rng(0).normal(size=rows) if quiet else series(rows, 1), device=device)
+    scorer = tb.ChangepointScorer().to(device)
+    jobs: dict[str, Any] = {"single-change curve": scorer, "find_changepoints": tb.find_changepoints}
+    work = jobs.get(job, partial(scorer.segment, method=job))
+    work(X[:6_000])
+    before = peak_megabytes()
+    return timed(partial(work, X), 3)[0], max(peak_megabytes() - before, X.nbytes / 1e6)
+
+
+def scaling(device: torch.device) -> None:
+    changing = [(job, False) for job in ("single-change curve", "exact", "binary", "window")]
+    for job, quiet in [*changing, ("exact", True), ("find_changepoints", True)]:
+        small, large = (isolated(_cost_of, job, rows, quiet, device) for rows in (100_000, 1_000_000))
+        time, memory = (after / before for before, after in zip(small, large, strict=True))
+        measured = f"{time:.1f}x the time (to {large[0]:.3g} s), {memory:.1f}x the memory (to {large[1]:.0f} MB)"
+        report(
+            f"{job}, 100,000 to 1,000,000 rows{', no change' * quiet}", measured, "at most 15x", max(time, memory) <= 15
+        )
+
+
+def turing_series(device: torch.device) -> None:
+    if not SHARED.is_dir():
+        return report("Turing series", "skipped: needs ../shared")
+    scores = []
+    for name, people in json.loads((SHARED / "tcpd/annotations.json").read_text()).items():
+        X, marked = pd.read_csv(SHARED / f"tcpd/{name}.csv").to_numpy(float), list(people.values())
+        found = tb.find_changepoints(torch.tensor(X, device=device)).changepoints
+        scores.append((f1_score(found, marked), covering(found, marked, len(X))))
+    f1, cover = np.mean(scores, axis=0)
+    report(
+        "`find_changepoints`, 16 Turing series",
+        f"F1 {f1:.3f}, cover {cover:.3f}",
+        "0.80, 0.78",
+        f1 >= 0.8 and cover >= 0.78,
+    )
+
+
+def _listen(path: Path, device: torch.device) -> tuple[float, list[float], float]:
+    return *timed(partial(tb.find_speaker_changes, path, device=str(device)), 1), peak_megabytes()
+
+
+def speech(device: torch.device) -> None:
+    if not SHARED.is_dir():
+        return report("speaker changes", "skipped: needs ../shared")
+    truth = json.loads((SHARED / "speech/changes.json").read_text())
+    found = {name: tb.find_speaker_changes(SHARED / "speech" / name, device=str(device)) for name in truth}
+    f1 = np.mean([f1_score(found[name], truth[name], 0.5, count_start=False) for name in truth if truth[name]])
+    false = len(found["one_voice.flac"])
+    report(
+        "speaker changes within 0.5 s, spoken digits",
+        f"F1 {f1:.3f}; {false} in one voice",
+        "0.90; none",
+        bool(f1 >= 0.9) and not false,
+    )
+    sound = resample_poly(np.concatenate([soundfile.read(SHARED / "speech" / name)[0] for name in truth]), 2, 1)
+    with tempfile.TemporaryDirectory() as folder:
+        soundfile.write(Path(folder, "hour.wav"), np.resize(sound, 3600 * 16_000), 16_000)
+        seconds, _, memory = isolated(_listen, Path(folder, "hour.wav"), device)
+    report(
+        "an hour of speech at 16 kHz",
+        f"{3600 / seconds:.0f}x real time, {memory:,.0f} MB",
+        "50x, 2 GB",
+        seconds <= 72 and memory < 2000,
+    )
+
+
+if __name__ == "__main__":
+    parts = [against_ruptures, against_skchange, against_fastcpd, scaling, turing_series, speech]
+    main(parts, ["ruptures", "skchange", "fastcpd"])

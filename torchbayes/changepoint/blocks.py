@@ -1,0 +1,69 @@
+"""The series in blocks of rows, with all that the dynamic programme needs of a block and can know ahead."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchbayes.changepoint.costs import Cost
+from torchbayes.changepoint.starts import EXPIRY
+from torchbayes.core.chunks import chunk_rows, row_chunks
+from torchbayes.core.progress import tracked
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows [first, first + B). Its stops are first + 1 ... first + B, and its starts are the same positions."""
+
+    first: int
+    stops: Tensor  # (B, 1) float64
+    inner: Tensor  # (B, B) the score to the block's stop i from its start j; -inf if that is too short
+    anchor: Tensor  # (d, 1, 1) the row before the block, which every earlier start's segment holds
+    prefix: Tensor  # (terms, B, 1) sums from `first` to each stop, about the anchor
+    starts: Tensor  # (3 + terms, B) the block's own starts, with sums to its end about its last row
+    step: Tensor  # (d, 1) the anchor less that last row
+
+
+def block_size(cost: Cost) -> int:
+    """Larger blocks spread the cost of each call; smaller ones waste less on the empty half of `inner`."""
+    if cost.values.device.type != "cpu":
+        return 256
+    return 128 if cost.term_count <= 9 else 64
+
+
+def blocks(cost: Cost, min_size: int, label: str | None) -> Iterator[Block]:
+    size, device = min(block_size(cost), cost.rows), cost.values.device
+    span, whole = size * chunk_rows(size * cost.term_count, device), cost.rows - cost.rows % size
+    spans = [(first, min(first + span, whole), size) for first in range(0, whole, span)]
+    spans += [(whole, cost.rows, cost.rows - whole)] * (whole < cost.rows)
+    every_block = (block for first, stop, rows in spans for block in _span(cost, min_size, first, stop, rows))
+    return (block for _, block in zip(tracked(range(0, cost.rows, size), label), every_block, strict=True))
+
+
+def _span(cost: Cost, min_size: int, first: int, stop: int, size: int) -> Iterator[Block]:
+    """The blocks of rows [first, stop), prepared together."""
+    values = cost.values[:, first:stop].unflatten(1, (-1, size))  # (d, blocks, B)
+    stops = torch.arange(first + 1, stop + 1, dtype=torch.float64, device=values.device).view(-1, size)
+    anchors, last_rows = cost.values[:, (stops[:, :1].long() - 2).clamp_min(0)], values[..., -1:]
+    prefix = cost.terms(values - anchors).cumsum_(-1)
+    suffix = pad(cost.terms(values[..., 1:] - last_rows), (0, 1)).flip(-1).cumsum_(-1).flip(-1)
+    starts = torch.cat([stops.expand(3, -1, -1), suffix])
+    starts[EXPIRY] = torch.inf
+    by_block = (part.unbind(1) for part in (anchors[..., None], prefix[..., None], starts, anchors - last_rows))
+    for index, parts in enumerate(zip(stops[..., None], _inner(cost, min_size, values), *by_block, strict=True)):
+        yield Block(first + index * size, *parts)
+
+
+def _inner(cost: Cost, min_size: int, values: Tensor) -> Iterator[Tensor]:
+    """(d, blocks, B) -> for each block, the score from each of its starts to each of its stops (B, B)."""
+    size = values.shape[-1]
+    offsets = torch.arange(size, dtype=values.dtype, device=values.device)
+    lengths = offsets - offsets[:, None]
+    inside, count = (lengths > 0).double(), lengths.clamp_min(1)
+    too_short = torch.zeros_like(lengths).masked_fill_(lengths < min_size, -torch.inf)
+    first_rows = values.roll(-1, -1)[..., None]  # start j is the position after row j
+    for chunk in row_chunks(values.shape[1], size * size * cost.term_count, values.device):
+        sums = cost.terms((values[:, chunk, None] - first_rows[:, chunk]).mul_(inside)).cumsum_(-1)
+        yield from cost.score(count, sums, first_rows[:, chunk]).add_(too_short).mT

@@ -1,0 +1,81 @@
+"""Complete rows -> channels that are free of units, and safe to take a log determinant of."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+# The least variance of a segment, in squares of the channel's typical step from row to row.
+LEAST_VARIANCE = 1e-12
+# A channel is redundant if the earlier ones explain all but this share of its steps' variance.
+REDUNDANT = 1e-10
+# The typical step and the resolution need a sort, so they are read from about this many rows.
+SAMPLE_ROWS = 8_192
+
+
+@dataclass(frozen=True)
+class Channels:
+    """The channels that tell something, channel first. If none does, one stands for them all."""
+
+    values: Tensor  # (d, ..., N) less `origins`, in `units`
+    origins: Tensor  # (d, ...)
+    units: Tensor  # (d, ...) the median size of a step that is not 0
+    floors: Tensor  # (d, ...) the least variance that a segment can have
+
+
+class UnevenBatchError(Exception):
+    """The series of a batch differ in which channels tell something, so each must be scored alone."""
+
+
+def as_channels(series: Tensor, *, drop_collinear: bool, keep_all: bool = False) -> Channels:
+    """(..., N, d) -> Channels, without the constant ones and, if asked, the collinear ones."""
+    values = series.movedim(-1, 0).contiguous()
+    steps = values.diff() if values.shape[-1] > 1 else torch.zeros_like(values)
+    stride = values.shape[-1] // SAMPLE_ROWS | 1  # odd, so that it keeps in step with few cycles
+    units = _median_size(steps[..., ::stride])
+    if units.isnan().any():
+        units = units.where(~units.isnan(), _median_size(steps))
+    informative = ~units.isnan()
+    units = units.nan_to_num(1.0)
+    if drop_collinear and len(values) > 1:
+        informative &= _independent(steps / units[..., None])
+    # Rounded values have probability at most 1, so their density is at most 1 / resolution.
+    resolution = _resolution(values[..., ::stride], steps).where(informative, 1.0)
+    floors = ((resolution / units).square() / (2 * math.pi)).clamp_min(LEAST_VARIANCE)
+    parts = [(values - values[..., :1]).div_(units[..., None]), values[..., 0], units, floors]
+    if not keep_all and not informative.all():
+        by_series = informative.reshape(len(values), -1)
+        if (by_series != by_series[:, :1]).any():
+            raise UnevenBatchError
+        parts = [part[by_series[:, 0]] if by_series.any() else part[:1] for part in parts]
+    return Channels(*parts)
+
+
+def _median_size(steps: Tensor) -> Tensor:
+    return steps.abs().masked_fill_(steps == 0, torch.nan).nanmedian(-1).values
+
+
+def _resolution(sample: Tensor, steps: Tensor) -> Tensor:
+    """The least gap between a channel's values if some are tied, else 0: (d, ..., n) -> (d, ...)."""
+    gaps = sample.sort(-1).values.diff()
+    tied = (gaps == 0).any(-1)
+    if not tied.any():
+        return tied.double()
+    gaps = torch.cat([gaps, steps.abs()], dim=-1)  # the steps show a level that the sample missed
+    return gaps.masked_fill_(gaps == 0, torch.inf).amin(-1).nan_to_num(posinf=0.0) * tied
+
+
+def _independent(steps: Tensor) -> Tensor:
+    """Which channels are no linear function of the earlier ones: (d, ..., N) -> (d, ...) bool."""
+    # One huge jump shared by two channels must not make them look alike, so no row outweighs the rest.
+    rows = (steps / steps.abs().amax(0).clamp_min(1)).movedim(0, -2)
+    remaining = rows @ rows.mT
+    least = REDUNDANT * remaining.diagonal(dim1=-2, dim2=-1)
+    independent = []
+    for channel in range(len(steps)):
+        row = remaining[..., channel, :]
+        independent.append(row[..., channel] > least[..., channel])
+        share = (row / row[..., channel, None]).where(independent[-1][..., None], 0.0)
+        remaining = remaining - share[..., :, None] * row[..., None, :]
+    return torch.stack(independent)

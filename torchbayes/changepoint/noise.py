@@ -1,0 +1,76 @@
+"""What kind of noise a channel has. Every function takes (N, d) and answers for each channel."""
+
+import math
+
+import torch
+from torch import Tensor
+
+# A spike stands this many local steps from the median of the five rows around it.
+SPIKE = 5.0
+# Dickey and Fuller's 1% point of N (1 - rho), with a trend: below it, a series may be a random walk.
+UNIT_ROOT = 29.5
+MOST_LAGS = 24
+SIGNIFICANCE = 1e-3
+
+
+def without_spikes(values: Tensor) -> Tensor:
+    """Spikes of one or two rows, replaced by the median around them. The values are in typical steps."""
+    rows, reach = len(values), 10
+    index = torch.arange(-reach, rows + reach, device=values.device).abs()
+    padded = values[index.minimum(2 * rows - 2 - index).clamp_min(0)]  # mirrored at both ends
+    medians = padded[reach - 2 : rows + reach + 2].unfold(0, 5, 1).median(-1).values
+    row, channel = ((values - medians).abs() > SPIKE).nonzero().T
+    local_step = padded.unfold(0, 2 * reach + 1, 1)[row, channel].diff().abs().median(-1).values
+    is_spike = (values - medians)[row, channel].abs() > SPIKE * local_step
+    return values.index_put((row[is_spike], channel[is_spike]), medians[row, channel][is_spike])
+
+
+def step_correlation(values: Tensor, changes: Tensor) -> Tensor:
+    """An AR(1) coefficient that needs no fitted mean: the variance of two steps is 1 + rho times that of one.
+
+    Steps across the changes (m,) are left out. Above 1, steps tend to continue, which no AR(1) series does.
+    """
+    segment = torch.bucketize(torch.arange(len(values), device=values.device), changes, right=True)
+
+    def variance(lag: int) -> Tensor:
+        steps = (values[lag:] - values[:-lag])[segment[lag:] == segment[:-lag]]
+        sizes = (steps - steps.median(0).values).abs()
+        typical = sizes.kthvalue(math.ceil(0.8 * len(sizes)), dim=0).values / 1.28
+        return sizes.minimum(3 * typical).square().mean(0)
+
+    one, two = variance(1), variance(2)
+    return (two / one - 1).where(one > 1e-12, 0.0)
+
+
+def is_noiseless(values: Tensor, run: int) -> Tensor:
+    """Whether every value is held for `run` rows or more, so that rounding cannot be what makes it jump."""
+    return ((values.diff(dim=0) != 0).unfold(0, run, 1).sum(-1) <= 1).all(0)
+
+
+def autocorrelation(residuals: Tensor, lag: int = 1) -> Tensor:
+    return (residuals[lag:] * residuals[:-lag]).sum(0) / residuals.square().sum(0).clamp_min(1.0)
+
+
+def kurtosis(residuals: Tensor) -> Tensor:
+    return residuals.square().square().mean(0) / residuals.square().mean(0).square().clamp_min(1e-300)
+
+
+def innovations(residuals: Tensor) -> Tensor:
+    """What AR(1) leaves of the residuals, with mean 0 and variance 1: (N - 1, d)."""
+    left = residuals[1:] - autocorrelation(residuals) * residuals[:-1]
+    return (left - left.mean(0)) / left.std(0).clamp_min(1e-6)
+
+
+def wanders(residuals: Tensor, by_steps: Tensor) -> Tensor:
+    """Whether the residuals show no pull back to the fit, and Gaussian AR(1) noise does not explain that.
+
+    `by_steps` (d,) is the `step_correlation`.
+    """
+    rows, left = len(residuals), innovations(residuals)
+    lags = min(MOST_LAGS, rows // 4)
+    ljung_box = rows * (rows + 2) * sum(autocorrelation(left, k).square() / (rows - k) for k in range(1, lags + 1))
+    patterned = torch.special.gammaincc(left.new_tensor(lags / 2), ljung_box / 2) < SIGNIFICANCE
+    jumpy = kurtosis(left) > 3 + 6 * math.sqrt(24 / rows)
+    smooth = by_steps > 1 + 2 / math.sqrt(rows)
+    rho = autocorrelation(residuals)
+    return (rows * (1 - rho) < UNIT_ROOT) & (rho > 0.5) & (patterned | jumpy | smooth)

@@ -1,0 +1,23 @@
+"""A progress bar for work that turns out to be long."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+Step = TypeVar("Step")
+PATIENCE_SECONDS = 2.0
+
+
+def tracked(steps: Sequence[Step], label: str | None) -> Iterator[Step]:
+    """The steps. After two seconds a bar appears, if there is a label and stderr is a terminal."""
+    shown_from = time.monotonic() + PATIENCE_SECONDS if label and sys.stderr and sys.stderr.isatty() else None
+    for done, step in enumerate(steps):
+        if shown_from is not None and time.monotonic() >= shown_from:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            with Progress(console=Console(stderr=True), transient=True) as bar:
+                yield from bar.track(steps[done:], len(steps), completed=done, description=label or "")
+            return
+        yield step
