@@ -1,5 +1,6 @@
 _target_: torchbayes.NaiveBayes
 likelihood: auto
-prior: 1.0
+prior: evidence
 class_prior: null
 estimate: predictive
+structure: independent  # or tree

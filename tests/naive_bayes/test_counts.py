@@ -1,4 +1,5 @@
 import math
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -6,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import integrate, stats
+from scipy import integrate, optimize, stats
 from sklearn.naive_bayes import BernoulliNB, CategoricalNB
 
 import torchbayes as tb
@@ -40,19 +41,47 @@ def test_evidence_agrees_with_numerical_integration(device):
     assert_close(model.posterior(0).concentration, [[6, 5], [8, 2]])
 
 
-@given(seed=st.integers(0, 999), cuts=st.sets(st.integers(1, 29), min_size=1, max_size=4), merge=st.booleans())
-def test_any_split_of_the_rows_gives_the_model_of_one_fit(device, seed, cuts, merge):
-    X, y = sample(seed, rows=30)
-    X[:, 0], X[:, 1] = X[:, 0] % 2, X[:, 1] * 10**9 - 7
+@given(
+    seed=st.integers(0, 999),
+    structure=st.sampled_from(["independent", "tree"]),
+    kind=st.sampled_from(["categorical", "multinomial"]),
+)
+def test_the_evidence_is_the_product_of_one_step_ahead_predictions(device, seed, structure, kind):
+    X, y = sample(seed, rows=25, levels=3)
+    X[:, 1] = X[:, 0]
+    X, y = np.r_[np.tile(np.arange(3)[:, None], 4), X], np.r_[0:3, y]
+    model = tb.NaiveBayes(kind, prior=0.7, structure=structure).to(device).fit(X, y)
+    seen, total = Counter(), 0.0
 
-    def build():
-        return tb.NaiveBayes({0: "bernoulli", 1: "categorical", 2: "categorical", 3: "categorical"}).to(device)
+    def observe(context, level, size):
+        chance = (seen[context, level] + 0.7) / (seen[context] + 0.7 * size)
+        seen.update([context, (context, level)])
+        return math.log(chance)
 
-    whole, pieces = build().fit(X, y), build()
-    for rows in np.split(np.arange(30), sorted(cuts)):
-        pieces.merge(build().partial_fit(X[rows], y[rows])) if merge else pieces.partial_fit(X[rows], y[rows])
-    assert torch.equal(pieces(X), whole(X))
-    assert pieces.log_evidence() == whole.log_evidence()
+    for row, label in zip(X, y, strict=True):
+        total += observe("label", label, 3)
+        if kind == "multinomial":
+            total += sum(observe(("words", label), word, 4) for word in np.repeat(np.arange(4), row))
+        else:
+            total += sum(
+                observe((i, label, row[model.parents[i]] if i in model.parents else -1), x, 3)
+                for i, x in enumerate(row)
+            )
+    assert_close(model.log_evidence(), total)
+    assert bool(model.parents) == (structure == "tree" and kind == "categorical")
+
+
+@pytest.mark.parametrize("kind", ["categorical", "bernoulli", "multinomial"])
+def test_the_chosen_prior_maximises_the_evidence(device, kind):
+    X, y = sample(3, levels=2 if kind == "bernoulli" else 6)
+
+    def loss(log_prior):
+        return -float(tb.NaiveBayes(kind, math.exp(log_prior), class_prior=1).fit(X, y).log_evidence())
+
+    best = optimize.minimize_scalar(loss, bounds=(-5, 5), options={"xatol": 1e-7})
+    model = tb.NaiveBayes(kind, "evidence").to(device).fit(X, y)
+    assert model.concentrations == {kind: pytest.approx(math.exp(best.x), rel=1e-4)}
+    assert_close(model.log_evidence(), -best.fun)
 
 
 def test_counts_stay_exact_past_two_to_the_24(device):

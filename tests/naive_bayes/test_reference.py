@@ -32,6 +32,13 @@ def test_nursery_with_a_repeated_column(shared, device):
     assert accuracy(tb.NaiveBayes(estimate="ml").to(device).fit(*train), *test) == pytest.approx(expected, abs=0.001)
 
 
+@pytest.mark.parametrize("prior", [1.0, "evidence"])
+@pytest.mark.parametrize("copies", [0, 20])
+def test_a_tree_is_immune_to_the_repeats(shared, device, prior, copies):
+    train, test = ((np.c_[X, np.tile(X[["health"]], copies)], y) for X, y in shared.halves("nursery").values())
+    assert accuracy(tb.NaiveBayes(prior=prior, structure="tree").to(device).fit(*train), *test) >= 0.91
+
+
 def test_nursery_with_swapped_halves_is_impossible_under_ml(shared, device):
     halves = shared.halves("nursery")
     assert tb.NaiveBayes(estimate="ml").to(device).fit(*halves["test"]).log_likelihood(*halves["train"]) == -np.inf

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn import metrics
 
 from torchbayes.data import bundled_path
 
@@ -30,6 +31,42 @@ def test_classify_writes_the_predictions_that_it_scored(command):
     lines = pd.read_csv(bundled_path("nursery")).decision[predictions.line - 2]
     assert lines.tolist() == predictions.actual.tolist()
     assert list(Path("out/figures").glob("*.png"))
+
+
+def test_classify_reports_what_scikit_learn_measures_and_warns_of_repeats(command):
+    draw = np.random.default_rng(0)
+    y = draw.choice(["a", "b", "c"], 400)
+    size, colour = draw.normal(size=400) + (y == "a"), np.where(draw.random(400) < 0.5, y, "z")
+    table = {
+        "id": range(400),
+        "cm": size,
+        "inches": size / 2.54,
+        "colour": colour,
+        "code": pd.factorize(colour)[0],
+        "y": y,
+    }
+    pd.DataFrame(table).to_csv("t.csv", index=False)
+    results = command.results("problem=classify", "data.path=t.csv", "model.likelihood={inches:binned}")
+    rows = pd.read_csv("out/predictions.csv")
+    assert list(results["likelihoods"].values()) == ["ignored", "gaussian", "binned", "categorical", "categorical"]
+    assert results["confusion_matrix"] == metrics.confusion_matrix(rows.actual, rows.predicted).tolist()
+    assert results["test_log_loss"] == pytest.approx(metrics.log_loss(rows.actual, rows.filter(like="P(")))
+    precision, recall, _, _ = metrics.precision_recall_fscore_support(rows.actual, rows.predicted)
+    assert [(row["precision"], row["recall"]) for row in results["by_class"].values()] == list(
+        zip(precision, recall, strict=True)
+    )
+    assert '"inches" nearly repeats "cm"; "code" nearly repeats "colour"' in command.capsys.readouterr().out
+
+
+def test_classify_a_folder_of_texts(command):
+    for label, word in (("sport", "goal"), ("money", "bank")):
+        Path("texts", label).mkdir(parents=True)
+        for number in range(8):
+            Path("texts", label, f"{number}.txt").write_text(f"The {word} of the day, number {number}")
+    results = command.results("problem=classify", "data.path=texts")
+    assert (results["rows_read"], results["test_accuracy"]) == (16, 1)
+    assert results["strongest_words"]["text"]["money"][0] == "bank"
+    assert pd.read_csv("out/predictions.csv").file.str.endswith(".txt").all()
 
 
 def test_boost_follows_a_split_column(command, shared):

@@ -12,6 +12,7 @@ def test_every_study_shows_what_it_is_for(command):
     results = command.results("studies.nursery.problem.halves=40")
     nursery, spam, bic, change, speakers, margins, motorcycle = results.values()
     assert nursery["repeated"]["test_accuracy"][-1] < 0.7 < 0.89 < nursery["test_accuracy"]
+    assert min(nursery["repeated"]["tree"]) > 0.905
     # Each half is as likely to get each of the two rows of `recommend`: ML needs both, and MAP one.
     assert nursery["share_of_halves_impossible"] == pytest.approx({"ml": 0.75, "map": 0.25}, abs=0.2)
     assert spam["features_kept"] == sum(factor > 0 for factor in spam["log_bayes_factors"].values()) < 48

@@ -11,7 +11,7 @@ from torch import Tensor
 
 Level = bool | int | float | str
 
-# Whole numbers that span no more than this are coded by subtraction, with no sort.
+# Whole numbers that span no more than this, or than their count, are coded by subtraction, with no sort.
 DENSE_SPAN = 1 << 12
 
 
@@ -62,7 +62,7 @@ def code_numbers(column: Tensor) -> Coded:
         return Coded([*levels[:-1], None] if missing.any() else levels, codes)
     whole = column.long()
     low, high = map(int, whole.aminmax())
-    if high - low < DENSE_SPAN:
+    if high - low < max(DENSE_SPAN, len(column)):
         shifted = whole - low
         occurs = shifted.bincount() > 0
         values = occurs.nonzero()[:, 0] + low

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from torchbayes.core.arrays import as_array, as_numbers, from_array, is_scipy_sp
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded, code_numbers, code_objects
 from torchbayes.core.settings import listing
+from torchbayes.core.sparse import SparseRows
 
 # Numbers, with NaN for a missing cell, or anything else as codes.
 Column = Tensor | Coded
@@ -22,27 +23,45 @@ Column = Tensor | Coded
 class Table:
     """Holds a numeric matrix whole, so that it is never copied, and anything else column by column."""
 
-    cells: Tensor | list[Column]  # (rows, width), or `width` columns of (rows,)
+    cells: Tensor | SparseRows | list[Column]  # (rows, width), or `width` columns of (rows,)
     names: list[str] | None = None
     title: str = "X"
 
     @property
     def rows(self) -> int:
-        if isinstance(self.cells, Tensor):
-            return len(self.cells)
+        if not isinstance(self.cells, list):
+            return self.cells.shape[0]
         first = self.cells[0]
         return len(first.codes if isinstance(first, Coded) else first)
 
     @property
     def width(self) -> int:
-        return self.cells.shape[1] if isinstance(self.cells, Tensor) else len(self.cells)
+        return len(self.cells) if isinstance(self.cells, list) else self.cells.shape[1]
+
+    def take(self, rows: slice | Tensor) -> "Table":
+        def taken(column: Column) -> Column:
+            values = column.codes if isinstance(column, Coded) else column
+            values = values[rows if isinstance(rows, slice) else rows.to(values.device)]
+            if not isinstance(column, Coded):
+                return values
+            kept, codes = values.unique(return_inverse=True)
+            return Coded([column.levels[code] for code in kept.tolist()], codes)
+
+        cells = [taken(column) for column in self.cells] if isinstance(self.cells, list) else taken(self.numbers())
+        return replace(self, cells=cells)
+
+    def text_as_missing(self) -> "Table":
+        if not isinstance(self.cells, list):
+            return self
+        missing = torch.full((1,), torch.nan, device="cpu").expand(self.rows)
+        return replace(self, cells=[missing if isinstance(column, Coded) else column for column in self.cells])
 
     def place(self, column: int, row: int | None = None) -> str:
         name = f'"{self.names[column]}"' if self.names else column
         return f"{self.title}, " + ("" if row is None else f"row {row}, ") + f"column {name}"
 
     def column(self, index: int) -> Column:
-        return self.cells[:, index] if isinstance(self.cells, Tensor) else self.cells[index]
+        return self.cells[index] if isinstance(self.cells, list) else self.numbers()[:, index]
 
     def coded(self, index: int) -> Coded:
         column = self.column(index)
@@ -50,10 +69,10 @@ class Table:
 
     def numbers(self, columns: Sequence[int] | None = None) -> Tensor:
         """These columns, or all: (rows, columns). Text among them is an error."""
+        if not isinstance(self.cells, list):
+            matrix = self.cells if isinstance(self.cells, Tensor) else self.cells.dense()
+            return matrix if columns is None or list(columns) == list(range(self.width)) else matrix[:, list(columns)]
         columns = range(self.width) if columns is None else columns
-        if isinstance(self.cells, Tensor):
-            whole = list(columns) == list(range(self.width))
-            return self.cells if whole else self.cells[:, list(columns)]
         return torch.stack([self._numeric(index).double() for index in columns], dim=1)
 
     def finite_numbers(self) -> Tensor:
@@ -65,6 +84,12 @@ class Table:
         if isinstance(self.cells, Tensor):
             require_finite(self.cells, self.title, self.names, or_nan=True)
             return
+        if isinstance(self.cells, SparseRows):
+            values = self.cells.values
+            if values.is_floating_point() and not values.sum().isfinite() and not values.isfinite().all():
+                row, index = self.cells.locate(int((~values.isfinite()).nonzero()[0]))
+                raise InputError(f"{self.place(index, row)}: a sparse matrix cannot hold NaN or an infinite value.")
+            return
         for index, column in enumerate(self.cells):
             if isinstance(column, Tensor):
                 require_finite(column, self.place(index), or_nan=True)
@@ -74,6 +99,8 @@ class Table:
         if isinstance(column, Tensor):
             return column
         is_text = np.array([isinstance(level, str) for level in column.levels])
+        if not is_text.any():
+            return _as_numbers(column)
         row = int(is_text[column.codes.numpy()].argmax())
         raise InputError(f'{self.place(index, row)}: "{column.levels[int(column.codes[row])]}" is not a number.')
 
@@ -97,6 +124,11 @@ def as_table(values: Any, title: str = "X") -> Table:
     """Any table with at least one cell. A one-dimensional input is one column."""
     if is_frame(values):
         return _from_frame(values, title)
+    if len(getattr(values, "shape", ())) == 2 and (
+        is_scipy_sparse(values) or getattr(values, "layout", torch.strided) != torch.strided
+    ):
+        _require_cells(values.shape, title)
+        return Table(SparseRows.of(values, title), title=title)
     holds_tensors = isinstance(values, list | tuple) and values and isinstance(values[0], Tensor)
     if isinstance(values, Tensor) or holds_tensors or is_scipy_sparse(values):
         cells: Any = as_numbers(values, title)
@@ -124,7 +156,11 @@ def _from_objects(cells: Any, title: str) -> Column:
         raise InputError(f"{title} has a cell that is neither a number nor text ({error}).") from error
     if any(isinstance(level, str) for level in coded.levels):
         return coded
-    return from_array(np.array([np.nan if level is None else level for level in coded.levels]))[coded.codes]
+    return _as_numbers(coded)
+
+
+def _as_numbers(column: Coded) -> Tensor:
+    return from_array(np.array([np.nan if level is None else level for level in column.levels]))[column.codes]
 
 
 def _from_frame(values: Any, title: str) -> Table:
@@ -139,9 +175,12 @@ def _from_frame(values: Any, title: str) -> Table:
     except TypeError as error:
         raise InputError(f"{title} is a {type(values).__name__}, not a data frame held in memory.") from error
     _require_cells(frame.shape, title)
-    columns = []
+    columns: list[Column] = []
     for series in frame.iter_columns():
         array = series.to_numpy()
         numeric = array.dtype.kind in "biufc"
-        columns.append(as_numbers(array, title) if numeric else _from_objects(array, title))
+        if series.dtype in (narwhals.Categorical, narwhals.Enum):
+            columns.append(code_objects(array))
+        else:
+            columns.append(as_numbers(array, title) if numeric else _from_objects(array, title))
     return Table(columns, names, title)

@@ -1,6 +1,5 @@
 """Delimited text -> cells of text, each row with its line in the file."""
 
-import codecs
 import csv
 import gzip
 import io
@@ -11,10 +10,12 @@ from itertools import islice
 from pathlib import Path
 
 from torchbayes.core.errors import InputError
+from torchbayes.data.text import decoded
 
 # In order of trust: a file that splits evenly on both semicolons and commas has decimal commas.
 DELIMITERS = ("\t", ";", "|", ",", " ")
 SAMPLE_ROWS = 200
+LONGEST_CELL = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Cells:
 def read_cells(file: Path) -> Cells:
     """The file's rows, without blank ones and without a title or comments above the table."""
     text = _text(file)
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
     if text[:4].lower() == "sep=":  # Excel's own hint
         text = text[text.find("\n") :]
     delimiter, width = _delimiter(text)
@@ -65,15 +67,10 @@ def _text(file: Path) -> str:
             raw = gzip.decompress(raw)
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"{file} is a damaged gzip file: {error}") from error
-    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ["utf-16"] if is_utf16 else ["utf-8-sig", "cp1252"]:
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise InputError(f"{file} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
+    text = decoded(raw)
+    if "\0" in text:
+        raise InputError(f"{file} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _delimiter(text: str) -> tuple[str, int]:

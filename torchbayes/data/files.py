@@ -9,11 +9,11 @@ from torchbayes.core.settings import suggestion
 PathLike = str | os.PathLike[str]
 
 
-def existing_file(path: PathLike) -> Path:
+def existing_file(path: PathLike, *, or_folder: bool = False) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Expected the path of a file, not {type(path).__name__}.")
     file = Path(path).expanduser()
-    if file.is_dir():
+    if file.is_dir() and not or_folder:
         raise InputError(f"{file} is a folder, not a file.")
     if not file.exists():
         neighbours = [entry.name for entry in file.parent.iterdir()] if file.parent.is_dir() else []

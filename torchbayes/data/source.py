@@ -59,7 +59,7 @@ class DataSource:
     @property
     def file(self) -> Path:
         if self.path is not None:
-            return existing_file(str(self.path))
+            return existing_file(str(self.path), or_folder=True)
         if self.bundled is None:
             raise InputError("This problem runs on a file of yours. Name it with data.path=FILE.")
         return bundled_path(self.bundled)

@@ -8,24 +8,27 @@ import pandas as pd
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
 from torchbayes.data.columns import decimal_marks, looks_numeric, typed
+from torchbayes.data.corpus import read_corpus
 from torchbayes.data.delimited import read_cells
 from torchbayes.data.files import PathLike, existing_file
 from torchbayes.data.matlab import read_matlab
 
 
 def read_table(path: PathLike, *, header: bool | None = None, variable: str | None = None) -> pd.DataFrame:
-    """A delimited text file (also gzipped) or a MATLAB file, as a table of numbers and text.
+    """A delimited text file (also gzipped), a MATLAB file or a folder of texts by class, as a table of numbers and text.
 
     Args:
         header: whether the first row names the columns; None tells by looking. Without a header, the
             columns are named "0", "1", ...
         variable: the matrix to take from a MATLAB file that holds several.
     """
-    return read_placed_table(existing_file(path), header, variable).reset_index(drop=True)
+    return read_placed_table(existing_file(path, or_folder=True), header, variable).reset_index(drop=True)
 
 
 def read_placed_table(file: Path, header: bool | None, variable: str | None) -> pd.DataFrame:
-    """The same, with an index that places each row in the file and is named "line" or "row"."""
+    """The same, with an index that places each row in the file and is named "line", "row" or "file"."""
+    if file.is_dir():
+        return read_corpus(file)
     if file.suffix.lower() == ".mat":
         return read_matlab(file, variable).rename_axis("row")
     cells = read_cells(file)

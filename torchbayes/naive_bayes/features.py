@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
+from torchbayes.core.chunks import row_chunks
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table
 from torchbayes.naive_bayes.prior import Prior
@@ -23,45 +24,74 @@ class Rows:
 
 
 class Features(Stateful, ABC):
-    """Statistics of some columns, with the classes along the last dimension."""
+    """Statistics of some columns, with the classes along the last dimension of every buffer.
+
+    Where a method takes `used` (columns,), a column that is not marked has one distribution for all classes.
+    """
 
     _described_by: ClassVar[tuple[str, ...]] = ("columns",)
     counts: Tensor
 
-    def __init__(self) -> None:
-        super().__init__(counts=torch.float64)
+    def __init__(self, **buffers: torch.dtype) -> None:
+        super().__init__(counts=torch.float64, **buffers)
         self.columns: list[int] = []
+
+    @classmethod
+    def holding(cls, counts: Tensor, **state: object) -> Self:
+        """A group made from statistics that are already there."""
+        with counts.device:
+            group = cls()
+        for name, value in {"counts": counts, **state}.items():
+            setattr(group, name, value)
+        return group
 
     @abstractmethod
     def count(self, rows: Rows) -> None:
         """Replace the statistics by those of `self.columns` in these rows."""
 
-    def add(self, other: Self, positions: Tensor) -> None:
-        """Add the statistics of the same columns. `positions` (other's classes,) finds them among ours."""
-        self.counts = self.counts.index_add(-1, positions, other.counts.to(self.device))
+    def add(self, other: Self) -> None:
+        """Add the statistics of the same columns and classes, from the same device."""
+        self.counts = self.counts + other.counts
 
     def widen(self, positions: Tensor, classes: int) -> None:
         """Make room for new classes. `positions` (our classes,) says where the present ones go."""
-        self.counts = self.counts.new_zeros(*self.counts.shape[:-1], classes).index_copy(-1, positions, self.counts)
+        for name, buffer in list(self.named_buffers()):
+            if buffer.ndim > 1:
+                setattr(self, name, buffer.new_zeros(*buffer.shape[:-1], classes).index_copy(-1, positions, buffer))
 
     @abstractmethod
-    def log_likelihood(self, table: Table, pseudo: Prior, used: Tensor) -> Tensor:
-        """Sum of log P(x_i | y) over the columns that `used` (columns,) marks: (n, classes).
+    def shares(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+        """log P(x_i | y) of each column, and 0 for a missing cell: (n, columns, classes)."""
 
-        The other columns count with their distribution over all classes together.
-        """
+    def log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+        """The sum of the shares: (n, classes)."""
+        chunks = row_chunks(table.rows, len(self.columns) * self.counts.shape[-1] // 4, self.device, least=1024)
+        return torch.cat([self.shares(table.take(chunk), prior, used).sum(1) for chunk in chunks])
 
     @abstractmethod
     def log_evidence(self, prior: Prior, *, pooled: bool = False) -> Tensor:
         """Each column's evidence given the labels or, if pooled, regardless of them: (columns,)."""
 
-    @abstractmethod
-    def maximum_log_likelihood(self) -> Tensor:
-        """Of the training rows, summed over the columns: ()."""
+    def total_log_evidence(self, prior: Prior) -> Tensor:
+        return self.log_evidence(prior).sum()
 
     @abstractmethod
-    def parameters_per_class(self) -> int:
-        """Free parameters of all the columns."""
+    def count_vectors(self) -> tuple[Tensor, Tensor, Tensor] | None:
+        """The cells, totals and sizes of the count vectors under the Dirichlet prior, if there are any."""
+
+    def maximum_log_likelihood(self) -> Tensor:
+        """Of the training rows, summed over the columns: ()."""
+        counts, totals, _ = self.count_vectors() or NotImplemented
+        return counts.xlogy(counts).sum() - totals.xlogy(totals).sum()
+
+    def free_parameters(self) -> int:
+        _, _, sizes = self.count_vectors() or NotImplemented
+        return int((sizes - 1).clamp_min(0).sum())
 
     def _counts(self, pooled: bool) -> Tensor:
         return self.counts.sum(-1, keepdim=True) if pooled else self.counts
+
+
+def log_shares(smoothed: Tensor, totals: Tensor, sizes: Tensor | int) -> Tensor:
+    """log(smoothed / totals). A vector without any count spreads evenly over its levels."""
+    return (smoothed / totals).where(totals > 0, torch.ones_like(totals) / sizes).log()

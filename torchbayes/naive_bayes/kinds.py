@@ -1,25 +1,28 @@
-"""Which likelihood each column gets."""
+"""The likelihood that the user asks for in each column, and what a column's type alone settles."""
 
 from collections.abc import Mapping
 
-from torch import Tensor
-
 from torchbayes.core.errors import InputError
+from torchbayes.core.levels import Coded
 from torchbayes.core.settings import listing, one_of, suggestion
-from torchbayes.core.table import Column, Table
+from torchbayes.core.sparse import SparseRows
+from torchbayes.core.table import Table
+from torchbayes.naive_bayes.words import words
 
-KINDS = ("categorical", "bernoulli")
+KINDS = ("auto", "categorical", "bernoulli", "multinomial", "gaussian", "binned", "text", "ignored")
+SAMPLE = 200
+# A column is free text if its cells have this many words on average, and half of them differ or they are long.
+FEW_WORDS, MANY_WORDS = 3, 8
 
-Likelihood = str | Mapping[str | int, str]
+Likelihood = str | Mapping[str, str] | Mapping[int, str] | Mapping[str | int, str]
 
 
 def checked_likelihood(likelihood: object) -> Likelihood:
     if isinstance(likelihood, Mapping):
         return {
-            column: one_of(f'The likelihood of column "{column}"', kind, ("auto", *KINDS))
-            for column, kind in likelihood.items()
+            column: one_of(f'The likelihood of column "{column}"', kind, KINDS) for column, kind in likelihood.items()
         }
-    return one_of("likelihood", likelihood, ("auto", *KINDS))
+    return one_of("likelihood", likelihood, KINDS)
 
 
 def column_position(column: str | int, names: list[str] | None, width: int) -> int:
@@ -32,20 +35,23 @@ def column_position(column: str | int, names: list[str] | None, width: int) -> i
     raise InputError(f'X has no column "{column}": {there}.{suggestion(column, names or [])}')
 
 
-def choose_kinds(likelihood: Likelihood, table: Table) -> list[str]:
-    kinds = [likelihood if isinstance(likelihood, str) else "auto"] * table.width
+def declared_kinds(likelihood: Likelihood, table: Table) -> list[str]:
+    """Each column's kind. "auto" remains where the counts will decide."""
+    default = likelihood if isinstance(likelihood, str) else "auto"
+    kinds = ["multinomial" if default == "auto" and isinstance(table.cells, SparseRows) else default] * table.width
     if isinstance(likelihood, Mapping):
         for column, kind in likelihood.items():
             kinds[column_position(column, table.names, table.width)] = kind
-    return [_kind_of(table, index) if kind == "auto" else kind for index, kind in enumerate(kinds)]
+    if isinstance(table.cells, list):
+        for index, cells in enumerate(table.cells):
+            if isinstance(cells, Coded) and kinds[index] in ("auto", "multinomial"):
+                kinds[index] = _kind_of_coded(cells, table.rows) if kinds[index] == "auto" else "text"
+    return kinds
 
 
-def _kind_of(table: Table, index: int) -> str:
-    column: Column = table.column(index)
-    if not isinstance(column, Tensor):
-        return "categorical"
-    values = column[~column.isnan()].double()
-    if (values != values.round()).any():
-        raise InputError(f"{table.place(index)} holds fractions. Cut it into a few levels first.")
-    binary = ((values == 0) | (values == 1)).all() or (values.abs() == 1).all()
-    return "bernoulli" if binary else "categorical"
+def _kind_of_coded(column: Coded, rows: int) -> str:
+    texts = [level for level in column.levels[:SAMPLE] if isinstance(level, str)]
+    if not texts:
+        return "auto" if column.levels == [None] else "categorical"  # numbers that a frame marks as categories
+    length = sum(word.isalpha() for text in texts for word in words(text[:1000])) / len(texts)
+    return "text" if length >= MANY_WORDS or (length >= FEW_WORDS and len(column.levels) > rows / 2) else "auto"

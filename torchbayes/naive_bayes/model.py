@@ -1,147 +1,193 @@
 """The NaiveBayes module."""
 
+import copy
 from collections.abc import Iterator
-from typing import Any, Self, cast
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 from torch.distributions import Dirichlet
 
-from torchbayes.core.arrays import as_row_weights
 from torchbayes.core.errors import InputError, warn
-from torchbayes.core.labels import as_labels, require_two_classes
-from torchbayes.core.levels import Level, decode, level_array, ordered, positions
+from torchbayes.core.labels import as_labels, known_labels, require_two_classes
+from torchbayes.core.levels import Level, decode, level_array
 from torchbayes.core.settings import one_of
+from torchbayes.core.sparse import SparseRows
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table, as_table
 from torchbayes.evidence import bic, dirichlet_log_evidence
 from torchbayes.naive_bayes.bernoulli import BernoulliFeatures
 from torchbayes.naive_bayes.categorical import CategoricalFeatures
-from torchbayes.naive_bayes.features import Features, Rows
-from torchbayes.naive_bayes.kinds import Likelihood, checked_likelihood, choose_kinds, column_position
-from torchbayes.naive_bayes.prior import ESTIMATES, Prior
+from torchbayes.naive_bayes.choice import choose
+from torchbayes.naive_bayes.explanation import Factor, log_odds_shares
+from torchbayes.naive_bayes.features import Features
+from torchbayes.naive_bayes.kinds import Likelihood, checked_likelihood, column_position, declared_kinds
+from torchbayes.naive_bayes.prior import Prior
+from torchbayes.naive_bayes.statistics import Statistics
+from torchbayes.naive_bayes.tree import TreeFeatures
+
+STRUCTURES = ("independent", "tree")
+
+
+@dataclass(frozen=True)
+class _Choices:
+    """What follows from the counts and the settings. It is worked out when first needed, and never saved."""
+
+    made_from: tuple[Tensor, Tensor, str]
+    kinds: list[str]
+    factors: dict[str, Factor]
 
 
 class NaiveBayes(Stateful):
     """P(x, y) = P(y) prod_i P(x_i | y), with conjugate priors and exact evidence.
 
     Args:
-        likelihood: "categorical", "bernoulli", "auto" (by each column's values), or a mapping from
-            column names or positions to these; columns that it leaves out are "auto".
-        prior: the Dirichlet concentration of each level, or (absent, present) for Bernoulli columns.
-        class_prior: the concentration of each class. None takes `prior`, or 1 if that is a pair.
+        likelihood: "categorical", "bernoulli", "multinomial", "gaussian", "binned", "text", "ignored" or
+            "auto"; or a mapping from column names or positions to these, where the others are "auto".
+        prior: the Dirichlet concentration of each level, (absent, present) for Bernoulli columns, or "evidence".
+        class_prior: the concentration of each class. None takes `prior`, or 1 if that is not one number.
         estimate: "ml", "map" or "predictive".
+        structure: "independent", or "tree" to let each categorical column depend on one other.
     """
 
-    _described_by = ("_classes", "_names", "kinds")
-    class_counts: Tensor  # (classes,)
     selected: Tensor  # (features,) those that prediction uses
 
     def __init__(
         self,
         likelihood: Likelihood = "auto",
-        prior: float | tuple[float, float] = 1.0,
+        prior: float | tuple[float, float] | str = 1.0,
         class_prior: float | None = None,
         estimate: str = "predictive",
+        structure: str = "independent",
     ) -> None:
-        super().__init__(class_counts=torch.float64, selected=torch.bool)
+        super().__init__(selected=torch.bool)
         self.likelihood = checked_likelihood(likelihood)
-        self.prior = prior
-        self.class_prior = class_prior
-        self.estimate = one_of("estimate", estimate, ESTIMATES)
-        self._pseudo_counts()
-        self._groups = nn.ModuleDict({"categorical": CategoricalFeatures(), "bernoulli": BernoulliFeatures()})
-        self._classes: list[Level] = []
-        self._names: list[str] | None = None
-        self.kinds: list[str] = []
+        self.prior, self.class_prior, self.estimate = prior, class_prior, estimate
+        self.structure = one_of("structure", structure, STRUCTURES)
+        self._class_prior()
+        self._statistics = Statistics()
+        self._cached: _Choices | None = None
 
     def extra_repr(self) -> str:
-        settings = ("likelihood", "prior", "class_prior", "estimate")
+        settings = ("likelihood", "prior", "class_prior", "estimate", "structure")
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in settings)
+
+    def __repr__(self) -> str:
+        return f"NaiveBayes({self.extra_repr()})"
 
     @property
     def classes(self) -> Tensor | NDArray[np.str_]:
         """The labels, sorted, in the order of the columns of `forward`: (classes,)."""
-        self._require_fit(self.kinds)
-        return level_array(self._classes, self.device)
+        return level_array(self._counted().classes, self.device)
+
+    @property
+    def class_counts(self) -> Tensor:
+        """(classes,)."""
+        return self._counted().class_counts
+
+    @property
+    def kinds(self) -> list[str]:
+        """The likelihood of each column."""
+        return list(self._choices().kinds)
+
+    @property
+    def concentrations(self) -> dict[str, float]:
+        """The Dirichlet concentration of each kind of column that has one."""
+        factors = self._choices().factors.items()
+        return {kind.split()[-1]: factor.prior.level for kind, factor in factors if not kind.endswith("gaussian")}
+
+    @property
+    def parents(self) -> dict[str | int, str | int]:
+        """Under structure="tree", the column that each depends on, by name or else by position."""
+        tree = getattr(self._choices().factors.get("categorical"), "group", None)
+        if not isinstance(tree, TreeFeatures):
+            return {}
+        names = self._statistics.names or range(len(self.selected))
+        return {names[tree.columns[child]]: names[tree.columns[link.parent]] for child, link in tree.links.items()}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Count the rows of X (n, features) by their labels y (n,), forgetting any earlier fit."""
-        table = as_table(X)
-        with self._all_or_nothing():
-            self._count(table, y, sample_weight)
-            require_two_classes(self._classes)
-        return self
+        batch = self._count(as_table(X), y, sample_weight)
+        require_two_classes(batch.classes)
+        return self._take(batch)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to the counts. They may bring new levels and classes, or hold only one class."""
-        table = self._table(X) if self.kinds else as_table(X)
-        with self.device:
-            batch = NaiveBayes(self.likelihood)
-        batch._count(table, y, sample_weight, self.kinds)
-        return self.merge(batch)
+        if not self._statistics.declared:
+            return self._take(self._count(as_table(X), y, sample_weight))
+        return self._add(self._count(self._table(X), y, sample_weight, self._statistics.declared))
 
     def merge(self, other: "NaiveBayes") -> Self:
         """Add the counts of a model that was fitted on other rows of the same columns."""
         if not isinstance(other, NaiveBayes):
             raise InputError(f"merge takes another NaiveBayes, not {type(other).__name__}.")
-        other._require_fit(other.kinds)
-        with self._all_or_nothing():
-            if not self.kinds:
-                self.load_state_dict(other.state_dict())
-            else:
-                self._add(other)
-            self.selected = torch.ones_like(self.selected)
-        return self
+        if self._statistics.declared:
+            return self._add(other._counted())
+        return self._take(copy.deepcopy(other._counted()).to(self.device))
 
     def forward(self, X: Any) -> Tensor:
         """log P(y | x): (n, features) -> (n, classes)."""
-        table, pseudo = self._table(X), self._pseudo_counts()
-        joint = self._log_joint(table, pseudo)
-        impossible = joint.amax(1).isinf()
-        if impossible.any():
-            warn(
-                f"{int(impossible.sum())} of {table.rows} rows (the first is row {int(impossible.nonzero()[0])}) "
-                f'are impossible under every class with estimate="{self.estimate}". They get the answer '
-                'that a vanishing prior tends to; estimate="predictive" avoids this.'
-            )
-            joint[impossible] = self._log_joint(table, pseudo.never_zero())[impossible]
-        return joint.log_softmax(1)
+        return self._possible_joint(self._table(X)).log_softmax(1)
 
     def predict_proba(self, X: Any) -> Tensor:
         """P(y | x): (n, features) -> (n, classes)."""
-        return self(X).exp()
+        return self._possible_joint(self._table(X)).softmax(1)
 
     def predict(self, X: Any) -> Tensor | NDArray[np.str_]:
         """The most probable label: (n, features) -> (n,)."""
-        return decode(self._classes, self(X).argmax(1))
+        return decode(self._statistics.classes, self._possible_joint(self._table(X)).argmax(1))
+
+    def explain(self, X: Any, label: Level | None = None, against: Level | None = None) -> Tensor:
+        """Each feature's share of log P(label | x) / P(against | x), then the prior's: (n, features + 1).
+
+        With two classes, `label` is `classes[1]` unless given; with more, each row's likeliest. `against` is
+        the likeliest other class unless given. For a sparse X the result is sparse, and its last column holds
+        all that a row of zeros gets.
+        """
+        table, classes = self._table(X), self._statistics.classes
+        require_two_classes(classes)
+        joint = self._possible_joint(table).nan_to_num(neginf=-1e300)
+        if label is None and against is None and len(classes) == 2:
+            label = classes[1]
+        first, second = (
+            None if one is None else known_labels([one], 1, classes).to(self.device).expand(table.rows)
+            for one in (label, against)
+        )
+        if first is None:
+            first = (joint if second is None else joint.scatter(1, second[:, None], -torch.inf)).argmax(1)
+        if second is None:
+            second = joint.scatter(1, first[:, None], -torch.inf).argmax(1)
+        return log_odds_shares(
+            table, list(self._factors(never_zero=True)), self._log_class_shares(never_zero=True), first, second
+        )
 
     def log_likelihood(self, X: Any, y: Any) -> Tensor:
         """Sum of log P(x, y) over the rows; -inf if one is impossible, as one of an unseen class is."""
         table = self._table(X)
-        labels = as_labels(y, table.rows).positions_in(self._classes).to(self.device)
-        joint = self._log_joint(table, self._pseudo_counts())
+        labels = as_labels(y, table.rows).positions_in(self._statistics.classes).to(self.device)
+        joint = self._log_joint(table)
         return joint.gather(1, labels.clamp_min(0)[:, None])[:, 0].masked_fill(labels < 0, -torch.inf).sum()
 
     def log_evidence(self) -> Tensor:
-        """log p(X, y) of the training rows, the parameters integrated out, with all features."""
-        features = self._by_feature(pooled=False).sum()
-        return features + dirichlet_log_evidence(self.class_counts, self._prior().label)
+        """log p(X, y) of the training rows, the parameters integrated out, whichever features are selected."""
+        labels = dirichlet_log_evidence(self.class_counts, self._class_prior().level)
+        return labels + sum(factor.group.total_log_evidence(factor.prior) for factor in self._factors())
 
     def log_bayes_factors(self) -> Tensor:
         """Evidence that each feature depends on the class, against that it does not: (features,)."""
-        return self._by_feature(pooled=False) - self._by_feature(pooled=True)
+        factors = self.class_counts.new_zeros(len(self.selected))
+        for group, prior, _ in self._factors():
+            factors[group.columns] = group.log_evidence(prior) - group.log_evidence(prior, pooled=True)
+        return factors
 
     def bic(self) -> Tensor:
-        """BIC of the training rows, with all features; higher is better."""
-        self._require_fit(self.kinds)
-        rows, classes = self.class_counts.sum(), len(self._classes)
-        fit = self.class_counts.xlogy(self.class_counts / rows).sum()
-        fit = fit + sum(group.maximum_log_likelihood() for group in self._fitted_groups())
-        parameters = classes - 1 + classes * sum(group.parameters_per_class() for group in self._fitted_groups())
-        return bic(fit, parameters, rows)
+        """BIC of the training rows, whichever features are selected; higher is better."""
+        counts, groups = self.class_counts, [factor.group for factor in self._factors()]
+        fit = counts.xlogy(counts / counts.sum()).sum() + sum(group.maximum_log_likelihood() for group in groups)
+        return bic(fit, len(counts) - 1 + sum(group.free_parameters() for group in groups), counts.sum())
 
     def select_features(self) -> Tensor:
         """Predict from only the features whose log Bayes factor is above 0; returns that mask (features,).
@@ -151,77 +197,104 @@ class NaiveBayes(Stateful):
         self.selected = self.log_bayes_factors() > 0
         return self.selected.clone()
 
+    def levels(self, column: str | int) -> list[Level]:
+        """A categorical column's levels, or a text column's vocabulary, sorted."""
+        (group, _, _), index = self._discrete(column)
+        return list(group.levels[index]) if isinstance(group, CategoricalFeatures) else [False, True]
+
     def posterior(self, column: str | int) -> Dirichlet:
-        """The posterior of one column's level probabilities: batch (classes,), event (levels,).
+        """The posterior of the probabilities of a column's `levels`: batch (classes,), event (levels,)."""
+        (group, prior, _), index = self._discrete(column)
+        assert isinstance(group, CategoricalFeatures | BernoulliFeatures)
+        return Dirichlet(group.posterior(index, prior))
 
-        Levels are sorted; a Bernoulli column's are (absent, present).
-        """
-        self._require_fit(self.kinds)
-        index = column_position(column, self._names, len(self.kinds))
-        group = cast(CategoricalFeatures | BernoulliFeatures, self._groups[self.kinds[index]])
-        return Dirichlet(group.posterior(group.columns.index(index), self._prior()))
+    def _discrete(self, column: str | int) -> tuple[Factor, int]:
+        position = column_position(column, self._counted().names, len(self.selected))
+        for factor in self._factors():
+            if position in factor.group.columns and isinstance(factor.group, CategoricalFeatures | BernoulliFeatures):
+                return factor, factor.group.columns.index(position)
+        raise InputError(f'Column "{column}" is {self.kinds[position]}, and has no levels.')
 
-    def _prior(self) -> Prior:
-        return Prior.from_settings(self.prior, self.class_prior)
+    def _counted(self) -> Statistics:
+        self._require_fit(self._statistics.declared)
+        return self._statistics
 
-    def _pseudo_counts(self) -> Prior:
-        return self._prior().pseudo_counts(one_of("estimate", self.estimate, ESTIMATES))
+    def _count(self, table: Table, y: Any, sample_weight: Any, declared: list[str] | None = None) -> Statistics:
+        declared = declared or declared_kinds(self.likelihood, table)
+        tree = self.structure == "tree"
+        if tree and not isinstance(self.prior, list | tuple) and not isinstance(table.cells, SparseRows):
+            # Only a tally has pairs of levels.
+            declared = ["categorical" if kind == "bernoulli" else kind for kind in declared]
+        with self.device:
+            batch = Statistics()
+        batch.count(table, y, sample_weight, declared, tree)
+        return batch
 
-    def _all_groups(self) -> Iterator[tuple[str, Features]]:
-        return ((kind, cast(Features, group)) for kind, group in self._groups.items())
+    def _take(self, statistics: Statistics) -> Self:
+        self._statistics = statistics
+        self.selected = torch.ones(len(statistics.declared), dtype=torch.bool, device=self.device)
+        return self
 
-    def _fitted_groups(self) -> Iterator[Features]:
-        return (group for _, group in self._all_groups() if group.columns)
+    def _add(self, statistics: Statistics) -> Self:
+        with self._all_or_nothing():
+            self._statistics.add(statistics)
+        return self._take(self._statistics)
 
     def _table(self, X: Any) -> Table:
-        self._require_fit(self.kinds)
-        table = as_table(X).like(self._names, len(self.kinds))
-        table.require_no_infinity()
-        return table
+        counted = self._counted()
+        return counted.prepared(as_table(X).like(counted.names, len(counted.declared)))
 
-    def _count(self, table: Table, y: Any, sample_weight: Any, kinds: list[str] | None = None) -> None:
-        labels, weights = as_labels(y, table.rows), as_row_weights(sample_weight, table.rows)
-        table.require_no_infinity()
-        self._classes, self._names = ordered(labels.levels), table.names
-        self.kinds = kinds or choose_kinds(self.likelihood, table)
-        rows = Rows(
-            table,
-            labels.positions_in(self._classes).to(self.device),
-            None if weights is None else weights.to(self.device),
-            len(self._classes),
-        )
-        self.class_counts = rows.labels.bincount(rows.weights, minlength=rows.classes).double()
-        self.selected = torch.ones(table.width, dtype=torch.bool, device=self.device)
-        for kind, group in self._all_groups():
-            group.columns = [index for index, chosen in enumerate(self.kinds) if chosen == kind]
-            if group.columns:
-                group.count(rows)
+    def _class_prior(self) -> Prior:
+        shared = Prior.of(self.prior, self.estimate)
+        return shared if self.class_prior is None else Prior.of(self.class_prior, self.estimate, "class_prior")
 
-    def _add(self, other: "NaiveBayes") -> None:
-        if len(other.kinds) != len(self.kinds) or (self._names and other._names not in (None, self._names)):
-            raise InputError("The two models were fitted on different columns, or in a different order.")
-        if other.kinds != self.kinds:
-            raise InputError("The two models chose different likelihoods. Give both the same `likelihood`.")
-        classes = ordered(self._classes + other._classes)
-        ours, theirs = (positions(model._classes, classes, self.device) for model in (self, other))
-        for group, other_group in zip(self._fitted_groups(), other._fitted_groups(), strict=True):
-            group.widen(ours, len(classes))
-            group.add(other_group, theirs)
-        counts = self.class_counts.new_zeros(len(classes)).index_add(0, ours, self.class_counts)
-        self.class_counts = counts.index_add(0, theirs, other.class_counts.to(self.device))
-        self._classes = classes
+    def _choices(self) -> _Choices:
+        # Buffers are replaced and never changed, so their identity tells whether anything is new.
+        counts, settings = self.class_counts, f"{self.prior}{self.estimate}{self.structure}"
+        known = self._cached and self._cached.made_from
+        if self._cached and known and known[0] is counts and known[1] is self.selected and known[2] == settings:
+            return self._cached
+        tree = self.structure == "tree"
+        if tree and not self._statistics.has_pairs:
+            raise InputError('These counts were taken without structure="tree". Fit again with it.')
+        kinds, groups = choose(self._statistics, tree)
+        given, factors = Prior.of(self.prior, self.estimate), {}
+        for kind, group in groups.items():
+            used = self.selected if len(group.columns) == len(kinds) else self.selected[group.columns]
+            if isinstance(group, TreeFeatures):
+                group.links = {}
+                group.grow(self._statistics.pairs, used.tolist(), self._tuned(given, group))
+            factors[kind] = Factor(group, self._tuned(given, group), used)
+        self._cached = _Choices((counts, self.selected, settings), kinds, factors)
+        return self._cached
 
-    def _log_joint(self, table: Table, pseudo: Prior) -> Tensor:
+    def _tuned(self, prior: Prior, group: Features) -> Prior:
+        vectors = group.count_vectors() if self.prior == "evidence" else None
+        return prior if vectors is None else prior.tuned(*vectors)
+
+    def _factors(self, never_zero: bool = False) -> Iterator[Factor]:
+        for factor in self._choices().factors.values():
+            yield factor._replace(prior=replace(factor.prior, never_zero=never_zero))
+
+    def _log_class_shares(self, never_zero: bool) -> Tensor:
+        smoothed = self.class_counts + replace(self._class_prior(), never_zero=never_zero).pseudo_count()
+        return (smoothed / smoothed.sum()).log()
+
+    def _log_joint(self, table: Table, never_zero: bool = False) -> Tensor:
         """log P(x, y): (n, classes)."""
-        smoothed = self.class_counts + pseudo.label
-        joint = (smoothed / smoothed.sum()).log()
-        for group in self._fitted_groups():
-            joint = joint + group.log_likelihood(table, pseudo, self.selected[group.columns])
+        joint = self._log_class_shares(never_zero).expand(table.rows, -1)
+        for group, prior, used in self._factors(never_zero):
+            joint = group.log_likelihood(table, prior, used).add_(joint)
         return joint
 
-    def _by_feature(self, pooled: bool) -> Tensor:
-        self._require_fit(self.kinds)
-        evidence = self.class_counts.new_zeros(len(self.kinds))
-        for group in self._fitted_groups():
-            evidence[group.columns] = group.log_evidence(self._prior(), pooled=pooled)
-        return evidence
+    def _possible_joint(self, table: Table) -> Tensor:
+        """The same, where a row that is impossible under every class gets the limit of a vanishing prior."""
+        joint = self._log_joint(table)
+        if joint.sum().isfinite() or not (impossible := joint.amax(1).isinf()).any():
+            return joint
+        warn(
+            f"{int(impossible.sum())} of {table.rows} rows (the first is row {int(impossible.nonzero()[0])}) are "
+            f'impossible under every class with estimate="{self.estimate}". They get the answer that a vanishing '
+            'prior tends to; estimate="predictive" avoids this.'
+        )
+        return self._log_joint(table, never_zero=True).where(impossible[:, None], joint)

@@ -1,14 +1,17 @@
 """Categorical cells as slots: one run of whole numbers that covers every level of every column."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
 import torch
 from torch import Tensor
 
-from torchbayes.core.levels import Level
+from torchbayes.core.chunks import row_chunks
+from torchbayes.core.levels import Coded, Level
 from torchbayes.core.table import Table
+
+Levels = Sequence[Sequence[Level | None]]
 
 # Small whole numbers are their own codes, up to this many possible values a column.
 OWN_CODES = 256
@@ -16,7 +19,7 @@ OWN_CODES = 256
 
 @dataclass(frozen=True)
 class Slots:
-    levels: list[Sequence[Level | None]]  # each column's; some may not occur
+    levels: Levels  # each column's; some may not occur
     codes: Tensor  # (n, columns)
     shifts: Tensor  # (columns,) takes a code to its slot; on the model's device
 
@@ -34,15 +37,35 @@ def starts(levels: Sequence[Sequence[object]]) -> list[int]:
     return [0, *accumulate(map(len, levels))]
 
 
-def as_slots(table: Table, columns: list[int], device: torch.device) -> Slots:
+def as_slots(
+    table: Table, columns: list[int], device: torch.device, code: Callable[[int], Coded] | None = None
+) -> Slots:
+    """`code` makes a column's codes, unless all columns are small whole numbers."""
     if isinstance(table.cells, Tensor):
         codes = table.numbers(columns).detach()
-        if not codes.is_floating_point() or torch.equal(codes, codes.round()):
+        chunks = row_chunks(len(codes), len(columns), codes.device)
+        if not codes.is_floating_point() or all(torch.equal(codes[chunk], codes[chunk].round()) for chunk in chunks):
             low, high = map(int, codes.aminmax())
             if high - low < OWN_CODES and max(-low, high) < 2**53:
-                own: list[Sequence[Level | None]] = [range(low, high + 1)] * len(columns)
+                own = [range(low, high + 1)] * len(columns)
                 return Slots(own, codes, torch.tensor(starts(own)[:-1], device=device) - low)
-    coded = [table.coded(column) for column in columns]
+    coded = [(code or table.coded)(column) for column in columns]
     levels = [column.levels for column in coded]
-    codes = torch.stack([column.codes for column in coded], dim=1)
+    codes = torch.stack([column.codes.to(device, torch.int32) for column in coded]).T
     return Slots(levels, codes, torch.tensor(starts(levels)[:-1], device=device))
+
+
+def slots_among(ours: Levels, theirs: Levels, device: torch.device) -> Tensor:
+    """Our slot for each of theirs, or one past our last: (their slots,)."""
+    first, slots = starts(ours), []
+    for start, our_levels, their_levels in zip(first, ours, theirs, strict=False):
+        known = {level: slot for slot, level in enumerate(our_levels, start)}
+        found = [known.get(level, first[-1]) for level in their_levels]
+        if first[-1] in found and our_levels and isinstance(our_levels[-1], str):
+            # "1", "2", "more" are text in training, but a batch without "more" may have been read as numbers.
+            found = [
+                known.get(f"{level:.15g}", slot) if isinstance(level, int | float) and slot == first[-1] else slot
+                for level, slot in zip(their_levels, found, strict=True)
+            ]
+        slots += found
+    return torch.tensor(slots, dtype=torch.int64, device=device)

@@ -33,10 +33,10 @@ def panels(columns: int = 1, rows: int = 1, height: float = 3.4, **sharing: Any)
     return figure, grid
 
 
-def plain(text: object) -> str:
+def plain(text: object, longest: int = LONGEST_LABEL) -> str:
     """Text as a label: never read as mathematics, never hidden from a legend, never too long to fit."""
     shown = " ".join(str(text).split())
-    shown = shown if len(shown) <= LONGEST_LABEL else shown[: LONGEST_LABEL - 1] + "…"
+    shown = shown if len(shown) <= longest else shown[: longest - 1] + "…"
     return (" " if shown.startswith("_") else "") + shown.replace("$", r"\$")
 
 

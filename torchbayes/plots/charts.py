@@ -34,3 +34,16 @@ def bars(axes: Axes, names: Sequence[object], values: Any, form: str = "{:.3g}")
     axes.set_yticks(range(len(names)), [plain(name) for name in names], fontsize="small")
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.margins(x=0.14)
+
+
+def confusion_matrix(axes: Axes, counts: Any, labels: Sequence[object]) -> None:
+    """Rows are the true classes; each is shaded by its own shares."""
+    shares = counts / counts.sum(1, keepdims=True).clip(1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    for (row, column), count in np.ndenumerate(counts):
+        colour = "white" if shares[row, column] > 0.6 else "black"
+        axes.text(column, row, f"{count:,}", ha="center", va="center", color=colour, size=9 if len(labels) < 8 else 6)
+    names = [plain(label, 16) for label in labels]
+    axes.set_xticks(range(len(names)), names, rotation=35, ha="right", rotation_mode="anchor", fontsize="small")
+    axes.set_yticks(range(len(names)), names, fontsize="small")
+    axes.set(xlabel="predicted", ylabel="actual")

@@ -7,35 +7,24 @@ from torchbayes.data.source import DataSource, Split
 from torchbayes.plots.canvas import name_axes, panels
 from torchbayes.plots.charts import lines
 from torchbayes.plots.fits import decision_boundary
+from torchbayes.problems.assessment import assessed
 from torchbayes.problems.encoding import as_numeric
-from torchbayes.problems.scoring import accuracy, class_predictions, majority_accuracy, staged_errors
-from torchbayes.report.result import Picture, Result, counted
+from torchbayes.problems.scoring import staged_errors
+from torchbayes.report.result import Picture, Result
 
 
 def run(data: DataSource, model: Callable[..., Booster]) -> Result:
     split = as_numeric(data, data.examples(stratify=True))
     booster = model().fit(split.train.X, split.train.y)
-    right, baseline = accuracy(booster, split.test), majority_accuracy(split.train, split.test)
+    result = assessed(f"Boosting on {data.file.name}", booster, split)
     errors, picture = learning_curves(booster, split)
-    return Result(
-        f"Boosting on {data.file.name}",
-        f'After {counted(len(booster.alphas), "round")}, the model gets "{split.train.y.name}" right in '
-        f"{right:.1%} of the test rows; always answering the commonest class gets {baseline:.1%}.",
-        split.numbers()
-        | errors
-        | {
-            "test_accuracy": right,
-            "train_accuracy": accuracy(booster, split.train),
-            "majority_accuracy": baseline,
-            "classes": booster.classes,
-            "rounds": len(booster.alphas),
-            "stop_reason": booster.stop_reason,
-            "alphas": booster.alphas,
-        },
-        [picture],
-        [split.account],
-        {"predictions.csv": class_predictions(booster, split.test)},
-    )
+    result.numbers |= errors | {
+        "rounds": len(booster.alphas),
+        "stop_reason": booster.stop_reason,
+        "alphas": booster.alphas,
+    }
+    result.body.append(picture)
+    return result
 
 
 def learning_curves(booster: Booster, split: Split) -> tuple[dict[str, list[float]], Picture]:

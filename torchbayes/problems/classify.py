@@ -1,15 +1,19 @@
-"""problem=classify: naive Bayes on a user's table."""
+"""problem=classify: naive Bayes on a user's table or folder of texts."""
 
 from collections.abc import Callable
 
+from torchbayes.core.errors import warn
+from torchbayes.core.settings import listing
 from torchbayes.data.source import DataSource
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.plots.canvas import name_axes, panels
 from torchbayes.plots.charts import bars
-from torchbayes.problems.scoring import accuracy, class_predictions, majority_accuracy
+from torchbayes.problems.assessment import assessed
+from torchbayes.problems.duplicates import near_duplicates
 from torchbayes.report.result import Grid, Picture, Result
 
-MOST_SHOWN = 25
+MOST_DRAWN, MOST_LISTED = 25, 200
+WORDS, CLASSES = 15, 20
 
 
 def run(data: DataSource, model: Callable[..., NaiveBayes], select_features: bool) -> Result:
@@ -17,36 +21,83 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], select_features: boo
     fitted = model().fit(split.train.X, split.train.y)
     if select_features:
         fitted.select_features()
-    factors = dict(zip(split.train.X.columns, fitted.log_bayes_factors().tolist(), strict=True))
-    kinds = dict(zip(factors, fitted.kinds, strict=True))
-    right, baseline = accuracy(fitted, split.test), majority_accuracy(split.train, split.test)
-    strongest = sorted(factors, key=lambda name: -factors[name])[:MOST_SHOWN]
-    figure, (axes,) = panels(height=1.2 + 0.24 * len(strongest))
-    bars(axes, strongest, [factors[name] for name in strongest], "{:,.1f}")
-    name_axes(axes, "log Bayes factor")
-    return Result(
-        f"Naive Bayes on {data.file.name}",
-        f'The model gets "{split.train.y.name}" right in {right:.1%} of the test rows; always answering the '
-        f"commonest class gets {baseline:.1%}.",
-        split.numbers()
-        | {
-            "test_accuracy": right,
-            "train_accuracy": accuracy(fitted, split.train),
-            "majority_accuracy": baseline,
-            "classes": fitted.classes,
-            "log_evidence": fitted.log_evidence(),
-            "bic": fitted.bic(),
-            "likelihoods": kinds,
-            "log_bayes_factors": factors,
-        },
+    names = list(split.train.X.columns)
+    kinds, parents = dict(zip(names, fitted.kinds, strict=True)), fitted.parents
+    factors = dict(zip(names, fitted.log_bayes_factors().tolist(), strict=True))
+    used = dict(zip(names, fitted.selected.tolist(), strict=True))
+    result = assessed(f"Naive Bayes on {data.file.name}", fitted, split)
+    result.numbers |= {
+        "log_evidence": fitted.log_evidence(),
+        "bic": fitted.bic(),
+        "likelihoods": kinds,
+        "concentrations": fitted.concentrations,
+        "log_bayes_factors": factors,
+        "parents": parents,
+        "strongest_words": {name: _strongest_words(fitted, name) for name in names if kinds[name] == "text"},
+    }
+
+    ranked = sorted(names, key=lambda name: -factors[name])
+    if len(ranked) > 1:
+        figure, (axes,) = panels(height=1.2 + 0.24 * len(ranked[:MOST_DRAWN]))
+        bars(axes, ranked[:MOST_DRAWN], [factors[name] for name in ranked[:MOST_DRAWN]], "{:,.1f}")
+        name_axes(axes, "log Bayes factor")
+        result.body.append(
+            Picture(
+                "bayes_factors",
+                "The strongest columns. Above 0, the data favours that a column depends on the class.",
+                figure,
+            )
+        )
+    rows = [
         [
-            Picture("bayes_factors", "Above 0, the data favours that the column depends on the class.", figure),
+            name,
+            kinds[name] + ", not selected" * (not used[name]),
+            factors[name],
+            *[parents.get(name, "")] * bool(parents),
+        ]
+        for name in ranked[:MOST_LISTED]
+    ]
+    header = ["column", "likelihood", "log Bayes factor", *["depends on"] * bool(parents)]
+    result.body.append(Grid("How each column was read. To overrule it: model.likelihood={column:kind}", header, rows))
+    if fitted.concentrations:
+        result.body.append(
+            "The prior's concentration is "
+            + ", ".join(f"{a:.3g} for {kind} columns" for kind, a in fitted.concentrations.items())
+            + "."
+        )
+    for name, by_class in result.numbers["strongest_words"].items():
+        result.body.append(
             Grid(
-                "The strongest columns",
-                ["column", "likelihood", "log Bayes factor"],
-                [[n, kinds[n], factors[n]] for n in strongest],
-            ),
-        ],
-        [split.account],
-        {"predictions.csv": class_predictions(fitted, split.test)},
-    )
+                f'The strongest words in "{name}"',
+                ["class", "words"],
+                [[str(label), ", ".join(found)] for label, found in by_class.items()],
+            )
+        )
+
+    if ignored := [name for name in names if kinds[name] == "ignored"]:
+        result.notes.append(f"Ignored, as identifiers, empty or by request: {listing(ignored)}.")
+    repeats = [
+        pair for pair in near_duplicates(split.train.X, fitted.kinds) if not (pair[0] in parents or pair[1] in parents)
+    ]
+    if repeats:
+        named = "; ".join(f'"{later}" nearly repeats "{earlier}"' for later, earlier in repeats[:5])
+        more = f"; and {len(repeats) - 5} more" if len(repeats) > 5 else ""
+        warn(
+            f"Near-duplicate columns are counted twice: {named}{more}. Drop them or, "
+            "for categories, set model.structure=tree."
+        )
+    return result
+
+
+def _strongest_words(fitted: NaiveBayes, column: str) -> dict[object, list[str]]:
+    """For each class, the words that add most to its log odds in an average document of its own."""
+    vocabulary = fitted.levels(column)
+    if not vocabulary:
+        return {}
+    chances = fitted.posterior(column).mean
+    others = (chances.sum(0) - chances) / (len(chances) - 1)
+    best = (chances * (chances / others).log()).topk(min(WORDS, len(vocabulary))).indices.tolist()
+    return {
+        label: [str(vocabulary[word]) for word in row]
+        for label, row in zip(fitted.classes.tolist()[:CLASSES], best, strict=False)
+    }

@@ -12,6 +12,7 @@ from torchbayes.core.errors import ModelWarning
 from torchbayes.core.settings import whole_number
 from torchbayes.data.source import DataSource, Examples, Split
 from torchbayes.naive_bayes import NaiveBayes
+from torchbayes.naive_bayes.model import STRUCTURES
 from torchbayes.plots.canvas import name_axes, panels
 from torchbayes.plots.charts import bars, lines
 from torchbayes.problems.scoring import accuracy
@@ -37,13 +38,18 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], repeats: int, halves
     copies = sorted({round(count) for count in np.linspace(0, repeats, 11)})
     with warnings.catch_warnings(action="ignore", category=ModelWarning):  # the plain fit has said it
         by_copies = [_accuracy_with_copies(model(estimate="ml"), split, count) for count in copies]
+    smoothed, tree = (
+        [_accuracy_with_copies(model(structure=structure), split, count) for count in copies]
+        for structure in STRUCTURES
+    )
+    parents = model(structure="tree").fit(split.train.X, split.train.y).parents
     impossible = _impossible_halves(model, split, halves, data.seed)
     factors = dict(zip(split.train.X.columns, fits["map"].log_bayes_factors().tolist(), strict=True))
     last = split.train.X.columns[-1]
 
     figure, (left, right) = panels(2)
-    lines(left, copies, {"": by_copies}, marker="o")
-    name_axes(left, f"further copies of {last}", "test accuracy under ML")
+    lines(left, copies, {"ML": by_copies, "predictive": smoothed, "predictive, tree": tree}, marker="o")
+    name_axes(left, f"further copies of {last}", "test accuracy")
     bars(right, list(factors), list(factors.values()), "{:,.0f}")
     name_axes(right, "log Bayes factor")
 
@@ -52,12 +58,14 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], repeats: int, halves
     return Result(
         "Nursery: three estimates, and a repeated column",
         f'Under ML, naive Bayes gets {by_copies[0]:.1%} of the test rows right. Repeating "{last}" {repeats} '
-        f"more times {effect} that: it gives {by_copies[-1]:.1%}.",
+        f"more times {effect} that: it gives {by_copies[-1]:.1%}. A tree of dependences gets {tree[0]:.1%} "
+        f"without the repeats and {tree[-1]:.1%} with them.",
         split.numbers()
         | scores
         | {
             "test_accuracy": by_copies[0],
-            "repeated": {"copies": copies, "test_accuracy": by_copies},
+            "repeated": {"copies": copies, "test_accuracy": by_copies, "predictive": smoothed, "tree": tree},
+            "parents": parents,
             "share_of_halves_impossible": impossible,
             "log_evidence": fits["map"].log_evidence(),
             "bic": fits["map"].bic(),
@@ -86,9 +94,14 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], repeats: int, halves
             f"Of {halves} random halves, {impossible['ml']:.0%} give the other half a log-likelihood of -inf under "
             f"ML, and {impossible['map']:.0%} under MAP. MAP gives no level a probability of 0, so it fails only "
             "when the training half lacks a whole class.",
+            "With structure=tree, an attribute may depend on one other where the Bayes "
+            f"factor favours it. Here {len(parents)} do"
+            + "".join(f"; {child} on {parent}" for child, parent in parents.items())
+            + ". A copy depends on its original, and then adds next to nothing.",
             Picture(
                 "repeats",
-                f"Left: the model takes each copy for fresh evidence, so {last} is counted up to {repeats + 1} "
+                "Left: without a tree, the model takes each copy for fresh evidence, so "
+                f"{last} is counted up to {repeats + 1} "
                 "times. Right: the evidence that each attribute depends on the class.",
                 figure,
             ),

@@ -22,11 +22,6 @@ def accuracy(model: NaiveBayes | Booster, rows: Examples) -> float:
     return float((predicted_labels(model, rows) == rows.y.to_numpy()).mean())
 
 
-def majority_accuracy(train: Examples, test: Examples) -> float:
-    """Of always answering the commonest training label."""
-    return float((test.y == train.y.mode()[0]).mean())
-
-
 def staged_errors(booster: Booster, rows: Examples) -> Tensor:
     """The share of wrong predictions after each round: (rounds,)."""
     positive = torch.tensor((rows.y == booster.classes.tolist()[1]).to_numpy(), device=booster.device)
@@ -42,9 +37,3 @@ def prediction_table(rows: Examples, columns: dict[str, Any]) -> pd.DataFrame:
     """Each row's place in the file and its true value, then these columns."""
     values = {name: v.cpu().numpy() if isinstance(v, Tensor) else v for name, v in columns.items()}
     return pd.DataFrame({str(rows.y.index.name): rows.y.index, "actual": rows.y.to_numpy(), **values})
-
-
-def class_predictions(model: NaiveBayes | Booster, rows: Examples) -> pd.DataFrame:
-    chances = zip(model.classes.tolist(), model.predict_proba(rows.X).T, strict=True)
-    columns = {f"P({label})": chance for label, chance in chances}
-    return prediction_table(rows, {"predicted": predicted_labels(model, rows), **columns})

@@ -1,16 +1,13 @@
 """Alpha and the noise variance that maximise the evidence."""
 
-import math
-from collections.abc import Callable
-
-import torch
 from torch import Tensor
 
+from torchbayes.evidence.search import maximise
 from torchbayes.regression.spectrum import Spectrum
 
 # The evidence bends over no less than a unit of log ridge, so a grid this fine sees every mode.
 GRID_STEP = 0.1
-ZOOMS, ZOOM_POINTS = 4, 65
+PRECISION = 1e-8
 # The ridge is sought between these multiples of the largest squared singular value.
 RIDGE_RANGE = (1e-28, 1e12)
 
@@ -38,17 +35,12 @@ def tune(spectrum: Spectrum, alpha: float | None, noise: float | None, least_noi
     else:
         total = spectrum.unexplained + spectrum.projection.square().sum()
         low, high = alpha * float(least_noise), alpha * float(total.maximum(least_noise)) * 10
-    ridge = _maximise(lambda ridge: spectrum.log_evidence(ridge, noise_at(ridge)), low, high, least_noise.device)
+    ridge = maximise(
+        lambda ridge: spectrum.log_evidence(ridge, noise_at(ridge)),
+        low,
+        high,
+        least_noise.device,
+        step=GRID_STEP,
+        precision=PRECISION,
+    )
     return ridge / noise_at(ridge) if alpha is None else given(alpha), noise_at(ridge)
-
-
-def _maximise(function: Callable[[Tensor], Tensor], low: float, high: float, device: torch.device) -> Tensor:
-    """The global maximiser between two positive bounds: a grid in the logarithm, zoomed in on."""
-    low, high = math.log(low), math.log(high)
-    points = math.ceil((high - low) / GRID_STEP) + 1
-    for _ in range(ZOOMS + 1):
-        grid = torch.linspace(low, high, points, dtype=torch.float64, device=device)
-        best = int(function(grid.exp()).argmax())
-        low, high = float(grid[max(best - 1, 0)]), float(grid[min(best + 1, points - 1)])
-        points = ZOOM_POINTS
-    return grid[best].exp()

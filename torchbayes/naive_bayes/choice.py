@@ -1,0 +1,107 @@
+"""The likelihood of each "auto" column, chosen from its counts, and the groups that prediction then uses."""
+
+import re
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
+
+from torchbayes.evidence import bic, dirichlet_log_evidence
+from torchbayes.naive_bayes.bernoulli import BernoulliFeatures
+from torchbayes.naive_bayes.binned import BinnedFeatures, cut
+from torchbayes.naive_bayes.categorical import CategoricalFeatures
+from torchbayes.naive_bayes.features import Features
+from torchbayes.naive_bayes.gaussian import GaussianFeatures
+from torchbayes.naive_bayes.statistics import Statistics
+from torchbayes.naive_bayes.tally import is_numeric
+from torchbayes.naive_bayes.tree import TreeFeatures
+
+FEW_LEVELS, SMALL_CODES = 32, 10
+# With fewer rows, that all values differ says nothing.
+IDENTIFIER_ROWS = 20
+IDENTIFIER_NAME = re.compile(r"(?i:^id$|^id[ _]|[ _.]id$|^index$)|[a-z]I[Dd]$")
+
+
+def choose(statistics: Statistics, tree: bool) -> tuple[list[str], dict[str, Features]]:
+    """Each column's kind, and a group for each kind that is there."""
+    tally, kinds = statistics.tally, list(statistics.declared)
+    counts = tally.counts.split([len(levels) for levels in tally.levels]) if tally.columns else ()
+    moments = {column: index for index, column in enumerate(statistics.moments.columns)}
+    members: dict[str, list[int]] = {}
+    for index, column in enumerate(tally.columns):
+        if kinds[column] == "auto":
+            kinds[column] = _kind(statistics, index, counts[index], moments[column], tree)
+        members.setdefault(kinds[column] if tally.levels[index] else "empty", []).append(index)
+
+    declared = {kind: getattr(statistics, kind) for kind in ("bernoulli", "multinomial", "gaussian", "text")}
+    groups: dict[str, Features] = {kind: group for kind, group in declared.items() if group.columns}
+    for kind, indices in members.items():
+        columns, levels = [tally.columns[i] for i in indices], [tally.levels[i] for i in indices]
+        if kind == "categorical":
+            build = TreeFeatures if tree else CategoricalFeatures
+            groups[kind] = build.holding(torch.cat([counts[i] for i in indices]), columns=columns, levels=levels)
+        elif kind == "binned":
+            edges, binned = zip(*(cut(counts[i].new_tensor(tally.levels[i]), counts[i]) for i in indices), strict=True)
+            padded = pad(pad_sequence(list(edges), batch_first=True, padding_value=torch.inf), (0, 1), value=torch.inf)
+            groups[kind] = BinnedFeatures.holding(
+                torch.cat(binned), columns=columns, edges=padded, levels=[list(range(len(b))) for b in binned]
+            )
+        elif kind == "bernoulli":
+            states = torch.stack(
+                [
+                    counts[i].new_tensor([[v != 1 for v in tally.levels[i]], [v == 1 for v in tally.levels[i]]])
+                    @ counts[i]
+                    for i in indices
+                ]
+            )
+            groups["auto bernoulli"] = BernoulliFeatures.holding(states, columns=columns, strict=False)
+        elif kind == "gaussian":
+            groups["auto gaussian"] = statistics.moments.only([moments[column] for column in columns])
+    return kinds, groups
+
+
+def _kind(statistics: Statistics, index: int, counts: Tensor, moment: int, tree: bool) -> str:
+    tally, rows = statistics.tally, statistics.rows
+    levels, whole, exact = tally.levels[index], not tally.fractions[index], not tally.dropped[index]
+    if not is_numeric(levels):
+        return "ignored" if not levels or (rows >= IDENTIFIER_ROWS and len(levels) > 0.9 * rows) else "categorical"
+    if set(levels) <= {0, 1} or set(levels) <= {-1, 1}:
+        return "categorical" if tree else "bernoulli"
+    span = float(levels[-1]) - float(levels[0])
+    if whole and len(levels) <= FEW_LEVELS and (span <= SMALL_CODES or 3 * len(levels) <= rows):
+        return "categorical"
+    values, gaussian = counts.new_tensor(levels), statistics.moments.only([moment])
+    if whole and rows >= IDENTIFIER_ROWS and (len(levels) > 0.9 * rows or not exact):
+        named = statistics.names and IDENTIFIER_NAME.search(statistics.names[tally.columns[index]])
+        even = (
+            abs(
+                float(values.square() @ counts.sum(1) / counts.sum() - (values @ counts.sum(1) / counts.sum()) ** 2)
+                * 12
+                / span**2
+                - 1
+            )
+            < 0.25
+        )
+        if named or (even and 0.98 * (rows - 1) <= span <= 2 * rows and (len(levels) == rows or not exact)):
+            return "ignored"
+    edges, binned = cut(values, counts)
+    # Codes whose order means nothing tell more one by one than in bins.
+    if whole and exact and 3 * len(levels) <= rows and _log_bayes_factor(counts) > max(_log_bayes_factor(binned), 0):
+        return "categorical"
+    return (
+        "gaussian"
+        if _gaussian_evidence(gaussian, edges, binned) >= dirichlet_log_evidence(binned.T, 1.0).sum()
+        else "binned"
+    )
+
+
+def _log_bayes_factor(counts: Tensor) -> float:
+    return float(dirichlet_log_evidence(counts.T, 1.0).sum() - dirichlet_log_evidence(counts.sum(1), 1.0))
+
+
+def _gaussian_evidence(column: GaussianFeatures, edges: Tensor, binned: Tensor) -> Tensor:
+    """BIC of the bins' counts (bins, classes) under the column's Gaussians, to set against their own evidence."""
+    below = torch.special.ndtr((edges[:, None] - column.means) / column.ml_variances().sqrt())
+    chances = pad(pad(below, (0, 0, 1, 0)), (0, 0, 0, 1), value=1.0).diff(dim=0).clamp_min(1e-16)
+    return bic(binned.xlogy(chances).sum(0), 2, binned.sum(0).clamp_min(1)).sum()

@@ -1,0 +1,53 @@
+"""Log odds, taken apart by feature."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchbayes.core.chunks import row_chunks
+from torchbayes.core.sparse import SparseRows
+from torchbayes.core.table import Table
+from torchbayes.naive_bayes.bernoulli import BernoulliFeatures
+from torchbayes.naive_bayes.features import Features
+from torchbayes.naive_bayes.multinomial import MultinomialFeatures
+from torchbayes.naive_bayes.prior import Prior
+
+
+class Factor(NamedTuple):
+    """A group of columns, as prediction uses it."""
+
+    group: Features
+    prior: Prior
+    used: Tensor  # (columns,) bool
+
+
+def log_odds_shares(table: Table, factors: list[Factor], class_shares: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """Of class `first` (n,) against class `second` (n,): (n, features + 1), with the classes' own odds last."""
+    if isinstance(table.cells, SparseRows):
+        return _sparse_shares(
+            table.cells.part(slice(0, table.rows), first.device), factors[0], class_shares, first, second
+        )
+    shares = class_shares.new_zeros(table.rows, table.width + 1)
+    shares[:, -1] = class_shares[first] - class_shares[second]
+    for group, prior, used in factors:
+        for chunk in row_chunks(table.rows, len(group.columns) * len(class_shares), first.device, least=1024):
+            by_class = group.shares(table.take(chunk), prior, used)
+            rows = torch.arange(len(by_class), device=first.device)
+            shares[chunk, group.columns] = by_class[rows, :, first[chunk]] - by_class[rows, :, second[chunk]]
+    return shares
+
+
+def _sparse_shares(cells: SparseRows, factor: Factor, class_shares: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    assert isinstance(factor.group, BernoulliFeatures | MultinomialFeatures)
+    empty, weights = factor.group.linear_form(factor.prior, factor.used)
+    rows, columns, base = cells.rows_of_entries(), cells.columns.long(), class_shares + empty
+    amounts = cells.values > 0 if isinstance(factor.group, BernoulliFeatures) else cells.values
+    values = torch.cat(
+        [amounts * (weights[columns, first[rows]] - weights[columns, second[rows]]), base[first] - base[second]]
+    )
+    every_row = torch.arange(len(first), device=first.device)
+    places = torch.stack([torch.cat([rows, every_row]), torch.cat([columns, torch.full_like(every_row, cells.width)])])
+    return torch.sparse_coo_tensor(
+        places, values, (len(first), cells.width + 1), device=first.device, check_invariants=False
+    ).coalesce()

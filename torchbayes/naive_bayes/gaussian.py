@@ -1,0 +1,157 @@
+"""Numeric columns with a Gaussian in each class."""
+
+import math
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from torchbayes.core.chunks import row_chunks
+from torchbayes.core.table import Table
+from torchbayes.evidence.conjugate import wishart_log_normaliser
+from torchbayes.naive_bayes.features import Features, Rows
+from torchbayes.naive_bayes.prior import Prior
+
+# Under ML, a class's variance is at least this share of its own column's.
+LEAST_VARIANCE = 1e-9
+
+
+class GaussianFeatures(Features):
+    """`counts`, `means` and `scatter` (the sum of squared deviations) are each (columns, classes).
+
+    The prior is Normal-inverse-gamma and worth one row, with the whole column's mean and variance. So no
+    column's units can matter, to itself or to another.
+    """
+
+    means: Tensor
+    scatter: Tensor
+
+    def __init__(self) -> None:
+        super().__init__(means=torch.float64, scatter=torch.float64)
+
+    def count(self, rows: Rows) -> None:
+        values, width = rows.table.numbers(self.columns).detach(), len(self.columns)
+        self.counts = self.means = self.scatter = self.counts.new_zeros(width, rows.classes)
+        classes = torch.arange(rows.classes, device=self.device)[:, None]
+        for chunk in row_chunks(len(values), max(width, rows.classes), self.device, least=256):
+            cells, labels = values[chunk].to(self.device, torch.float64), rows.labels[chunk]
+            members = (
+                (labels == classes).double() if rows.weights is None else (labels == classes) * rows.weights[chunk]
+            )
+            present = ~cells.isnan() if cells.sum().isnan() else None
+            if present is None:
+                counts = members.sum(1, keepdim=True).expand(-1, width)
+            else:
+                counts, cells = members @ present.double(), cells.nan_to_num(0)
+            means = members @ cells / counts.clamp_min(1e-300)
+            squares = means.index_select(0, labels).sub_(cells).square_()
+            self._combine(counts.T, means.T, (members @ (squares if present is None else squares * present)).T)
+
+    def add(self, other: Self) -> None:
+        self._combine(other.counts, other.means, other.scatter)
+
+    def only(self, indices: list[int]) -> "GaussianFeatures":
+        columns = [self.columns[index] for index in indices]
+        return GaussianFeatures.holding(
+            self.counts[indices], means=self.means[indices], scatter=self.scatter[indices], columns=columns
+        )
+
+    def shares(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+        cells = table.numbers(self.columns).to(self.device, torch.float64)[..., None]
+        centre, precision, power, constant = self._densities(prior, used)
+        squares = ((cells.nan_to_num(0) - centre).square() * precision).clamp_max(1e300)
+        return (constant - (squares if power is None else power * squares.log1p())).where(~cells.isnan(), 0.0)
+
+    def log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+        """Rows without a gap take a shorter way, where one logarithm serves all columns."""
+        centre, precision, power, constant = self._densities(prior, used)
+        if power is not None and (power != power[0]).any():
+            return super().log_likelihood(table, prior, used)
+        values, root, one = table.numbers(self.columns), precision.sqrt()[..., None], centre.new_ones(())
+        result = centre.new_empty(table.rows, centre.shape[1])
+        for chunk in row_chunks(table.rows, centre.numel(), self.device, least=256):
+            cells = values[chunk].T.to(self.device, torch.float64).contiguous()
+            scaled = (cells[:, None] - centre[..., None]).mul_(root)  # (columns, classes, rows)
+            if power is None:
+                result[chunk] = scaled.square_().sum(0).T
+            else:
+                result[chunk] = (
+                    torch.addcmul(one, scaled, scaled, out=None if scaled.requires_grad else scaled).prod(0).log().T
+                    * power[0]
+                )
+        result = constant.sum(0) - result
+        for rows in (~result.sum(1).isfinite()).nonzero()[:, 0].split(4096):  # gaps, or a product that overflowed
+            if len(rows):
+                result[rows] = self.shares(table.take(rows), prior, used).sum(1)
+        return result
+
+    def log_evidence(self, prior: Prior, *, pooled: bool = False) -> Tensor:
+        counts, _, scale = self._posterior(*(self._pooled() if pooled else (self.counts, self.means, self.scatter)))
+        evidence = (
+            wishart_log_normaliser(counts, 1.0, 1)
+            + (self._variance().log() - counts.log1p() - (counts + 1) * scale.log()) / 2
+        )
+        return evidence.sum(1) * self._varies()[:, 0]
+
+    def count_vectors(self) -> None:
+        return None
+
+    def maximum_log_likelihood(self) -> Tensor:
+        variance = self.ml_variances()
+        return -((self.counts * (2 * math.pi * variance).log() + self.scatter / variance) * self._varies()).sum() / 2
+
+    def free_parameters(self) -> int:
+        return 2 * int(self._varies().sum()) * self.counts.shape[1]
+
+    def ml_variances(self) -> Tensor:
+        return (
+            (self.scatter / self.counts)
+            .where(self.counts > 0, self._variance())
+            .maximum(LEAST_VARIANCE * self._variance())
+        )
+
+    def _combine(self, counts: Tensor, means: Tensor, scatter: Tensor) -> None:
+        """Chan's update, which subtracts no large sums."""
+        total, step = self.counts + counts, means - self.means
+        share = counts / total.clamp_min(1e-300)
+        self.scatter = self.scatter + scatter + step.square() * self.counts * share
+        self.counts, self.means = total, self.means + step * share
+
+    def _pooled(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The count, mean and scatter of all classes together, each (columns, 1)."""
+        counts = self._counts(pooled=True)
+        means = (self.counts * self.means).sum(1, keepdim=True) / counts.clamp_min(1e-300)
+        return counts, means, (self.scatter + self.counts * (self.means - means).square()).sum(1, keepdim=True)
+
+    def _varies(self) -> Tensor:
+        """Whether a column has more spread than rounding gives a constant one: (columns, 1)."""
+        counts, means, scatter = self._pooled()
+        return scatter > counts * (1e-14 * means).square()
+
+    def _variance(self) -> Tensor:
+        counts, _, scatter = self._pooled()
+        return (scatter / counts).where(self._varies(), 1.0)
+
+    def _posterior(self, counts: Tensor, means: Tensor, scatter: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The counts, with the posterior's centre and its scale (a sum of squares)."""
+        centre = self._pooled()[1]
+        step, share = means - centre, counts / (counts + 1)
+        return counts, centre + step * share, self._variance() + scatter + step.square() * share
+
+    def _densities(self, prior: Prior, used: Tensor) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
+        """With q = precision (x - centre)^2, the log density is constant - power log(1 + q), or constant - q."""
+        own = (self.counts, self.means, self.scatter)
+        counts, means, scatter = (
+            part.where(used[:, None], whole) for part, whole in zip(own, self._pooled(), strict=True)
+        )
+        _, centre, scale = self._posterior(counts, means, scatter)
+        varies = self._varies()
+        if prior.estimate == "predictive":  # Student's t with counts + 1 degrees of freedom
+            precision, power = (counts + 1) / (counts + 2) / scale, counts / 2 + 1
+            constant = power.lgamma() - (power - 0.5).lgamma() + (precision / math.pi).log() / 2
+            return centre, precision * varies, power, constant * varies
+        variance = scale / (counts + 4)
+        if prior.estimate == "ml":
+            centre = means.where(counts > 0, centre)
+            variance = self.ml_variances().where(used[:, None], self._variance())
+        return centre, varies / (2 * variance), None, -(2 * math.pi * variance).log() / 2 * varies

@@ -1,0 +1,101 @@
+"""All that NaiveBayes keeps of its rows. These add up; every choice is made from them afterwards."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchbayes.core.arrays import as_row_weights
+from torchbayes.core.errors import InputError
+from torchbayes.core.labels import as_labels
+from torchbayes.core.levels import Level, ordered, positions
+from torchbayes.core.sparse import SparseRows
+from torchbayes.core.state import Stateful
+from torchbayes.core.table import Table
+from torchbayes.naive_bayes.bernoulli import BernoulliFeatures
+from torchbayes.naive_bayes.features import Features, Rows
+from torchbayes.naive_bayes.gaussian import GaussianFeatures
+from torchbayes.naive_bayes.multinomial import MultinomialFeatures
+from torchbayes.naive_bayes.pairs import PairCounts
+from torchbayes.naive_bayes.tally import Tally
+from torchbayes.naive_bayes.text import TextFeatures
+
+MOST_CLASSES = 10_000
+
+
+class Statistics(Stateful):
+    _described_by = ("classes", "names", "declared", "rows", "has_pairs")
+    class_counts: Tensor  # (classes,)
+
+    def __init__(self) -> None:
+        super().__init__(class_counts=torch.float64)
+        self.classes: list[Level] = []
+        self.names: list[str] | None = None
+        self.declared: list[str] = []  # each column's kind, or "auto"
+        self.rows = 0  # whatever their weights
+        self.has_pairs = False
+        self.tally, self.pairs = Tally(), PairCounts()
+        # Only of the columns that are declared so. An "auto" column's moments come with its tally.
+        self.gaussian, self.bernoulli = GaussianFeatures(), BernoulliFeatures()
+        self.multinomial, self.text = MultinomialFeatures(), TextFeatures()
+        self.moments = GaussianFeatures()
+
+    def groups(self) -> list[Features]:
+        return [group for group in self.children() if isinstance(group, Features) and group.columns]
+
+    def prepared(self, table: Table) -> Table:
+        """A checked table, which is sparse only if all its columns can be."""
+        table.require_no_infinity()
+        if isinstance(table.cells, SparseRows) and set(self.declared) not in ({"multinomial"}, {"bernoulli"}):
+            return Table(table.numbers(), table.names, table.title)
+        return table
+
+    def count(self, table: Table, y: Any, sample_weight: Any, declared: list[str], with_pairs: bool) -> None:
+        labels, weights = as_labels(y, table.rows), as_row_weights(sample_weight, table.rows)
+        self.classes, self.names, self.declared = ordered(labels.levels), table.names, declared
+        self.rows, self.has_pairs = table.rows if weights is None else int(weights.count_nonzero()), with_pairs
+        if len(self.classes) > MOST_CLASSES:
+            raise InputError(
+                f"y has {len(self.classes):,} different labels; the most is "
+                f"{MOST_CLASSES:,}. Is it a number to predict?"
+            )
+        table = self.prepared(table)
+        weights = None if weights is None else weights.to(self.device)
+        rows = Rows(table, labels.positions_in(self.classes).to(self.device), weights, len(self.classes))
+        self.class_counts = rows.labels.bincount(weights, minlength=rows.classes).double()
+
+        def columns(*kinds: str) -> list[int]:
+            return [] if present.isdisjoint(kinds) else [i for i, kind in enumerate(declared) if kind in kinds]
+
+        present = set(declared)
+        for kind in ("gaussian", "bernoulli", "multinomial", "text"):
+            getattr(self, kind).columns = columns(kind)
+        self.tally.columns, self.moments.columns = columns("auto", "categorical", "binned"), columns("auto")
+        self.tally.dropped = [None if declared[column] == "categorical" else 0 for column in self.tally.columns]
+        if "binned" in present:
+            table.numbers(columns("binned"))  # refuses text
+        for group in self.groups():
+            group.count(
+                rows if group is not self.moments else Rows(table.text_as_missing(), rows.labels, weights, rows.classes)
+            )
+        if with_pairs and self.tally.columns:
+            self.pairs.count(rows, self.tally)
+
+    def add(self, other: "Statistics") -> None:
+        if len(other.declared) != len(self.declared) or (self.names and other.names not in (None, self.names)):
+            raise InputError("The two models were fitted on different columns, or in a different order.")
+        if other.declared != self.declared or other.has_pairs != self.has_pairs:
+            raise InputError("The two models keep different counts. Give both the same `likelihood` and `structure`.")
+        other = copy.deepcopy(other).to(self.device)
+        classes = ordered(self.classes + other.classes)
+        ours, theirs = (positions(side.classes, classes, self.device) for side in (self, other))
+        for group, other_group in zip(self.groups(), other.groups(), strict=True):
+            group.widen(ours, len(classes))
+            other_group.widen(theirs, len(classes))
+            group.add(other_group)
+        if self.has_pairs and self.tally.columns:
+            self.pairs.add(other.pairs, self.tally, (ours, theirs))
+        counts = self.class_counts.new_zeros(len(classes)).index_add(0, ours, self.class_counts)
+        self.class_counts = counts.index_add(0, theirs, other.class_counts)
+        self.classes, self.rows = classes, self.rows + other.rows

@@ -1,0 +1,61 @@
+"""Columns of free text."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchbayes.core.sparse import SparseRows
+from torchbayes.core.table import Table
+from torchbayes.naive_bayes.categorical import CategoricalFeatures
+from torchbayes.naive_bayes.features import Rows
+from torchbayes.naive_bayes.prior import Prior
+from torchbayes.naive_bayes.slots import Levels
+from torchbayes.naive_bayes.sums import sparse_counts, sparse_product
+from torchbayes.naive_bayes.words import words
+
+
+class TextFeatures(CategoricalFeatures):
+    """A categorical column whose levels are its vocabulary, and of which a row has several.
+
+    A word counts once in a document. Words come in bursts, so a repeat is little fresh evidence.
+    """
+
+    def count(self, rows: Rows) -> None:
+        levels, documents = self._documents(rows.table)
+        self._keep(
+            torch.cat([sparse_counts(each, rows.labels, rows.weights, rows.classes) for each in documents]), levels
+        )
+
+    def shares(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+        levels, documents = self._documents(table)
+        by_word = self._by_slot(levels, prior, used).split([len(vocabulary) for vocabulary in levels])
+        return torch.stack([sparse_product(*pair) for pair in zip(documents, by_word, strict=True)], dim=1)
+
+    def log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+        return self.shares(table, prior, used).sum(1)
+
+    def _documents(self, table: Table) -> tuple[Levels, list[SparseRows]]:
+        """For each column, the words in this table, and which of them each row has."""
+        levels, documents = [], []
+        for column in self.columns:
+            cells, vocabulary = table.coded(column), dict[str, int]()
+            by_text = [
+                np.array(
+                    [
+                        vocabulary.setdefault(word, len(vocabulary))
+                        for word in dict.fromkeys(words("" if text is None else str(text)))
+                    ],
+                    dtype=np.int64,
+                )
+                for text in cells.levels
+            ]
+            by_row = [by_text[code] for code in cells.codes.tolist()]
+            offsets, entries = (
+                torch.from_numpy(np.cumsum([0, *map(len, by_row)])),
+                torch.from_numpy(np.concatenate(by_row)),
+            )
+            levels.append([*vocabulary, None])  # the spare slot keeps a column without any word from being empty
+            documents.append(
+                SparseRows(offsets, entries, torch.ones_like(entries, dtype=torch.int8), len(vocabulary) + 1)
+            )
+        return levels, documents

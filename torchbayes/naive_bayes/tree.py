@@ -1,0 +1,152 @@
+"""Categorical columns of which each may depend on one other, as well as on the class."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot, pad
+
+from torchbayes.core.table import Table
+from torchbayes.evidence.conjugate import dirichlet_log_evidence, log_rising_factorial
+from torchbayes.naive_bayes.categorical import CategoricalFeatures
+from torchbayes.naive_bayes.features import Features, log_shares
+from torchbayes.naive_bayes.pairs import PairCounts
+from torchbayes.naive_bayes.prior import Prior
+from torchbayes.naive_bayes.slots import slots_among, starts
+
+
+def dependence_factors(pairs: Tensor, sizes: Tensor, level: float) -> Tensor:
+    """Log Bayes factors that column j depends on column i given the class, on the rows that have both: (i, j)."""
+    owners, concentration = torch.repeat_interleave(sizes), pairs.new_tensor(level)
+
+    def by_column(values: Tensor, dim: int) -> Tensor:
+        shape = [*values.shape[:dim], len(sizes), *values.shape[dim + 1 :]]
+        return values.new_zeros(shape).index_add_(dim, owners, values)
+
+    def evidence(counts: Tensor) -> Tensor:
+        """(contexts, slots, classes) -> (contexts, columns)."""
+        totals = log_rising_factorial(concentration * sizes[:, None], by_column(counts, 1))
+        return (by_column(log_rising_factorial(concentration, counts), 1) - totals).sum(2)
+
+    return by_column(evidence(pairs), 0) - evidence(by_column(pairs, 0))
+
+
+def best_forest(factors: Tensor) -> dict[int, int]:
+    """Each child's parent, in an order where parents come first.
+
+    The links are a maximum spanning forest of the mean of the two directions' factors, and each tree hangs
+    from the root that makes their sum greatest.
+    """
+    from scipy.sparse.csgraph import connected_components, depth_first_order, minimum_spanning_tree
+
+    gains = factors.cpu().numpy().round(6)  # so that copies of a column tie, and the tie is broken by their order
+    links = minimum_spanning_tree(-np.triu(np.maximum(gains + gains.T, 0), 1))
+    trees, owners = connected_components(links, directed=False)
+    parents: dict[int, int] = {}
+    for tree in range(trees):
+        order, above = depth_first_order(links, int((owners == tree).argmax()), directed=False)
+        as_root = {order[0]: 0.0}
+        for node in order[1:]:  # moving the root down a link turns just that link round
+            as_root[node] = as_root[above[node]] + gains[node, above[node]] - gains[above[node], node]
+        order, above = depth_first_order(links, int(max(as_root, key=as_root.__getitem__)), directed=False)
+        parents |= {int(node): int(above[node]) for node in order[1:] if gains[above[node], node] > 0}
+    return parents
+
+
+@dataclass(frozen=True)
+class Link:
+    parent: int  # among the group's columns
+    counts: Tensor  # (the parent's levels, the child's levels, classes)
+
+
+class TreeFeatures(CategoricalFeatures):
+    """It is made from a `Tally` and its `PairCounts`, and never counts rows itself."""
+
+    links: dict[int, Link]  # by child; parents come first
+
+    def grow(self, pairs: PairCounts, used: list[bool], prior: Prior) -> None:
+        first = dict(zip(pairs.columns, starts(pairs.levels), strict=False))
+        members = [index for index, column in enumerate(self.columns) if used[index] and column in first]
+        slots = [slice(first[self.columns[i]], first[self.columns[i]] + len(self.levels[i])) for i in members]
+        self.links = {}
+        if len(members) > 1:
+            index = torch.cat([torch.arange(part.start, part.stop, device=self.device) for part in slots])
+            factors = dependence_factors(pairs.counts[index[:, None], index], self._sizes()[members], prior.level)
+            for child, parent in best_forest(factors).items():
+                self.links[members[child]] = Link(members[parent], pairs.counts[slots[parent], slots[child]])
+
+    def shares(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+        """Each column's probability given the class and the columns before it, the missing ones summed out."""
+        slots = self._slots(table)
+        ours = slots_among(self.levels, slots.levels, self.device)[slots[:]]
+        by_slot = self._by_slot(self.levels, prior, used)
+        shares = pad(by_slot, (0, 0, 0, 1))[ours]
+        codes = (ours - ours.new_tensor(starts(self.levels)[:-1])).masked_fill_(ours == len(by_slot), -1)
+        tables = {}
+        for child, link in self.links.items():
+            smoothed = link.counts + prior.pseudo_count()
+            tables[child] = log_shares(smoothed, smoothed.sum(1, keepdim=True), smoothed.shape[1])
+            shares[:, child] = tables[child][codes[:, link.parent], codes[:, child]]
+        shares.masked_fill_(codes[..., None] < 0, 0)
+        gaps = (codes[:, sorted({link.parent for link in self.links.values()})] < 0).any(1).nonzero()[:, 0]
+        if len(gaps):
+            marginals = by_slot.exp().split([len(levels) for levels in self.levels])
+            for column, share in self._filtered(codes[gaps], marginals, tables).items():
+                shares[gaps, column] = share
+        return shares
+
+    def log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+        return Features.log_likelihood(self, table, prior, used)
+
+    def total_log_evidence(self, prior: Prior) -> Tensor:
+        total = self.log_evidence(prior).sum()
+        for link in self.links.values():
+            total = total + dirichlet_log_evidence(link.counts.mT, prior.level).sum()
+            total = total - dirichlet_log_evidence(link.counts.sum(0).T, prior.level).sum()
+        return total
+
+    def count_vectors(self) -> tuple[Tensor, Tensor, Tensor]:
+        tables = [
+            self.links[i].counts if i in self.links else self.of_column(i)[None] for i in range(len(self.columns))
+        ]
+        totals = [table.sum(1).flatten() for table in tables]
+        sizes = [torch.full_like(total, table.shape[1]) for total, table in zip(totals, tables, strict=True)]
+        return torch.cat([table.flatten() for table in tables]), torch.cat(totals), torch.cat(sizes)
+
+    def _filtered(self, codes: Tensor, marginals: tuple[Tensor, ...], tables: dict[int, Tensor]) -> dict[int, Tensor]:
+        """The shares (n, classes) of the linked columns, by one walk down and up each tree.
+
+        A column's belief (n, levels, classes) is its distribution given what has been seen so far; its
+        likelihood is that of what has been seen at and below it.
+        """
+        children: dict[int, list[int]] = {}
+        for child, link in self.links.items():
+            children.setdefault(link.parent, []).append(child)
+        shares, beliefs, likelihoods = {}, {}, {}
+        walk = [(root, True) for root in children if root not in self.links]
+        while walk:
+            column, going_down = walk.pop()
+            parent = self.links[column].parent if column in self.links else None
+            if going_down:
+                before = (
+                    marginals[column]
+                    if parent is None
+                    else torch.einsum("npc,pkc->nkc", beliefs[parent], tables[column].exp())
+                )
+                code = codes[:, column]
+                seen = (one_hot(code.clamp_min(0), before.shape[-2]).bool() | (code < 0)[:, None])[..., None]
+                likelihoods[column] = seen.double().expand(-1, -1, before.shape[-1])
+                shares[column] = (before * seen).sum(1).log().where(code[:, None] >= 0, 0.0)
+                beliefs[column] = _normalised(before * seen)
+                walk += [(column, False), *((child, True) for child in children.get(column, []))]
+            elif parent is not None:
+                message = torch.einsum("nkc,pkc->npc", likelihoods.pop(column), tables[column].exp())
+                beliefs[parent] = _normalised(beliefs[parent] * message)
+                likelihoods[parent] = _normalised(likelihoods[parent] * message)
+                del beliefs[column]
+        return shares
+
+
+def _normalised(weights: Tensor) -> Tensor:
+    return weights / weights.sum(1, keepdim=True).clamp_min(1e-300)
