@@ -115,7 +115,7 @@ def nursery(device: torch.device) -> None:
             table.split == "train",
         )
         model = tb.NaiveBayes(prior="evidence", structure="tree").to(device).fit(X[train], y[train])
-        scores.append((model.predict(X[~train]) == y[~train].to_numpy()).mean())
+        scores.append(np.mean(model.predict(X[~train]) == y[~train].to_numpy()))
     report(
         "Nursery, tree, without and with 20 repeats",
         f"accuracy {scores[0]:.3f} and {scores[1]:.3f}",

@@ -5,7 +5,7 @@ from torchbayes.boosting import Booster, Learner, LinearSVMLearner, RBFLearner, 
 from torchbayes.changepoint import ChangepointScorer, OnlineDetector, Segmentation, find_changepoints
 from torchbayes.core.errors import InputError, ModelWarning, NotFittedError
 from torchbayes.naive_bayes import NaiveBayes
-from torchbayes.regression import BasisRegression, LinearBasis, PolynomialBasis, RBFBasis
+from torchbayes.regression import BasisRegression, LinearBasis, PolynomialBasis, RBFBasis, compare_bases
 from torchbayes.speech import find_speaker_changes
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "RBFLearner",
     "Segmentation",
     "StumpLearner",
+    "compare_bases",
     "data",
     "evidence",
     "find_changepoints",

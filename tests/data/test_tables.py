@@ -79,6 +79,19 @@ def test_the_rest_of_the_file_settles_a_doubtful_separator(read, row):
     assert read(f"a;b\n{row}\n7;2\n").a.tolist() == [1710, 7]
 
 
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d", "%Y-%m-%dT%H:%M:%SZ", "%Y/%m/%d", "%d.%m.%Y", "%m/%d/%Y", "%d %b %Y", "%B %d, %Y"]
+)
+def test_dates_in_the_usual_spellings(read, form):
+    dates = pd.to_datetime(["2024-02-01", "2024-03-25"])
+    assert read("d;n\n" + "".join(f"{date};1\n" for date in dates.strftime(form))).d.tolist() == dates.tolist()
+
+
+def test_day_and_month_are_not_guessed(read):
+    assert read("d,n\n01/02/2024,1\n").d.tolist() == ["01/02/2024"]
+    assert read("d,n\n01/02/2024,1\n", dayfirst=True).d.tolist() == [pd.Timestamp("2024-02-01")]
+
+
 def test_matlab_files(tmp_path):
     file = tmp_path / "m.mat"
     scipy.io.savemat(file, {"nursery": np.array([[1, 2], [3, 1]], np.uint8), "version": 2})

@@ -74,6 +74,7 @@ def test_the_evidence_is_the_product_of_one_step_ahead_predictions(device, seed,
 @pytest.mark.parametrize("kind", ["categorical", "bernoulli", "multinomial"])
 def test_the_chosen_prior_maximises_the_evidence(device, kind):
     X, y = sample(3, levels=2 if kind == "bernoulli" else 6)
+    X[:, 0] *= y > 0
 
     def loss(log_prior):
         return -float(tb.NaiveBayes(kind, math.exp(log_prior), class_prior=1).fit(X, y).log_evidence())

@@ -41,7 +41,7 @@ def people(seed, rows=900, gaps=0.1):
             "grade": draw.binomial(4, 0.3 + 0.2 * y),
             "age": draw.normal(40 + 6 * y, 8).round(),
             "income": draw.lognormal(y, 1.5),
-            "claims": draw.exponential(1 + y) * (draw.random(rows) < 0.2),
+            "claims": draw.exponential(size=rows) * (draw.random(rows) < 0.2),
             "note": [" ".join(draw.choice(["one", "two", "três", "четыре", "five", "six"][k : k + 4], 9)) for k in y],
         }
     )
@@ -55,7 +55,7 @@ def test_a_table_is_taken_as_it_is(device):
     with torch.device("meta"):
         assert dict(zip(X, model.fit(X, y).kinds, strict=True)) == KINDS
         assert (model.predict(new) == truth).mean() > 0.9
-        assert model.select_features().tolist() == [kind != "ignored" for kind in KINDS.values()]
+        assert list(X.columns[~host(model.select_features())]) == ["claims", "id", "name"]
     for frame in (new.convert_dtypes(), new.astype({"colour": "category", "grade": "category"}), new.to_numpy()):
         assert_close(model(frame), model(new))
     fresh = tb.NaiveBayes(prior="evidence").to(device)

@@ -129,6 +129,23 @@ def test_paths_work_as_typed(command, line, tmp_path, name):
     assert command.results("problem=regress", f"data.path={name}")["rows_read"] == 40
 
 
+def test_regress_reads_dates_and_categories_and_ignores_units(command):
+    draw = np.random.default_rng(0)
+    days, shop = np.arange(200), draw.choice(["north", "south"], 200)
+    sales = 0.5 * days + 10 * (shop == "south") + draw.normal(size=200)
+    dates = pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")
+    table = pd.DataFrame({"name": [f"sale {n}" for n in days], "date": dates, "shop": shop, "sales": sales})
+    table.to_csv("a.csv", index=False)
+    table.assign(date=dates.strftime("%d/%m/%Y"), sales=1e6 * sales + 1e9).to_csv("b.csv", index=False)
+    plain, other = (command.results("problem=regress", f"data.path={name}.csv") for name in "ab")
+    assert plain["basis"] == other["basis"] == plain["candidates"][0]["basis"] == "LinearBasis()"
+    assert other["test_rmse"] == pytest.approx(1e6 * plain["test_rmse"])
+    terms = {name: term["value"] for name, term in plain["coefficients"].items()}
+    assert (terms["date"], terms["shop=south"] - terms["shop=north"]) == pytest.approx((0.5, 10), rel=0.03)
+    table.assign(date=[f"01/0{n % 9 + 1}/2024" for n in days]).to_csv("c.csv", index=False)
+    assert "data.dayfirst" in command.error("problem=regress", "data.path=c.csv")
+
+
 def test_multirun_gives_each_job_a_folder(command):
     command.run("-m", "problem=boost", bundled("banana"), "model.learner=stump", "model.rounds=2,5", "out=my sweep")
     assert [json.loads(Path(f"my sweep/{job}/results.json").read_text())["rounds"] for job in (0, 1)] == [

@@ -31,7 +31,7 @@ def rbf_design(x, size):
 )
 def test_the_posterior_is_that_of_the_dense_formulas(device, seed, rows, alpha, flat):
     """With 10 rows and 21 functions, this holds only if untouched axes keep their prior variance."""
-    (x, y), new = wave(seed, rows), np.linspace(-1.2, 1.2, 9)
+    (x, y), new = wave(seed, rows), np.linspace(-1.08, 1.08, 9)
     model = tb.BasisRegression(tb.RBFBasis(20), alpha, 0.1, "flat" if flat else "auto").to(device).fit(x, y)
     design, at_new = rbf_design(x, 20), rbf_design(new, 20)
     covariance = np.linalg.inv(design.T @ design / 0.1 + np.diag([alpha * (not flat), *[alpha] * 20]))

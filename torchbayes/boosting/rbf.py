@@ -24,7 +24,7 @@ class RBFLearner:
     beta: float | str = "auto"
 
     def __post_init__(self) -> None:
-        number_or("auto", "beta", self.beta)
+        number_or(["auto"], "beta", self.beta)
 
     def prepare(self, X: Tensor, y: Tensor) -> Callable[[Tensor], Tensor]:
         if isinstance(self.beta, str):

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
+from torch import Tensor
 
 # On a CPU a piece should stay in cache; a GPU wants few, large launches.
 CPU_CELLS = 1 << 18
@@ -18,3 +20,10 @@ def chunk_rows(width: int, device: torch.device, least: int = 1) -> int:
 def row_chunks(rows: int, width: int, device: torch.device, least: int = 1) -> Iterator[slice]:
     step = chunk_rows(width, device, least)
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def large_empty(rows: int, width: int, device: torch.device) -> Tensor:
+    """Room for a float64 result. NumPy asks the system for huge pages, which are quicker to first touch."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.empty((rows, width)))
+    return torch.empty(rows, width, dtype=torch.float64, device=device)

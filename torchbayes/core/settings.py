@@ -54,8 +54,8 @@ def positive_number(name: str, value: object, *, or_zero: bool = False, other: s
     raise InputError(f"{name} must be {wanted}{other and ' or ' + other}, not {value!r}.")
 
 
-def number_or(word: str, name: str, value: object, *, or_zero: bool = False) -> float | None:
-    """A positive number, or None for the word that leaves the choice to the data."""
-    if isinstance(value, str) and value == word:
+def number_or(words: Collection[str], name: str, value: object, *, or_zero: bool = False) -> float | None:
+    """A positive number, or None for one of the words that leave the choice to the data."""
+    if isinstance(value, str) and value in words:
         return None
-    return positive_number(name, value, or_zero=or_zero, other=f'"{word}"')
+    return positive_number(name, value, or_zero=or_zero, other=listing(words))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -47,8 +47,9 @@ class Table:
             kept, codes = values.unique(return_inverse=True)
             return Coded([column.levels[code] for code in kept.tolist()], codes)
 
-        cells = [taken(column) for column in self.cells] if isinstance(self.cells, list) else taken(self.numbers())
-        return replace(self, cells=cells)
+        if isinstance(self.cells, list):
+            return replace(self, cells=[taken(column) for column in self.cells])
+        return replace(self, cells=cast(Tensor, taken(self.numbers())))
 
     def text_as_missing(self) -> "Table":
         if not isinstance(self.cells, list):
@@ -150,8 +151,10 @@ def _require_cells(shape: Sequence[int], title: str) -> None:
 
 
 def _from_objects(cells: Any, title: str) -> Column:
+    if cells.dtype.kind in "Mm":  # a date is its days since 1970, and a duration its days
+        return from_array((cells - np.zeros((), cells.dtype)) / np.timedelta64(1, "D"))
     try:
-        coded = code_objects(cells.astype(str) if cells.dtype.kind in "MmS" else cells)
+        coded = code_objects(cells.astype(str) if cells.dtype.kind == "S" else cells)
     except TypeError as error:
         raise InputError(f"{title} has a cell that is neither a number nor text ({error}).") from error
     if any(isinstance(level, str) for level in coded.levels):
@@ -177,7 +180,7 @@ def _from_frame(values: Any, title: str) -> Table:
     _require_cells(frame.shape, title)
     columns: list[Column] = []
     for series in frame.iter_columns():
-        array = series.to_numpy()
+        array = (series.cast(narwhals.Datetime) if series.dtype == narwhals.Date else series).to_numpy()
         numeric = array.dtype.kind in "biufc"
         if series.dtype in (narwhals.Categorical, narwhals.Enum):
             columns.append(code_objects(array))

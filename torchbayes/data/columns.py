@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from torchbayes.core.errors import InputError
+from torchbayes.data.dates import as_dates
 
 ALWAYS_MISSING = ["", "?", "#N/A"]
 # These are missing among numbers, but may be real categories in a column of text.
@@ -33,8 +34,8 @@ def decimal_marks(table: pd.DataFrame) -> set[str]:
     return {mark for mark, certain in ((".", point & ~comma), (",", comma & ~point)) if certain.any()}
 
 
-def typed(cells: "pd.Series[str]", file: str, file_marks: set[str]) -> "pd.Series[Any]":
-    """Numbers if the cells are numbers, else text. `cells` is named for its column and indexed by line."""
+def typed(cells: "pd.Series[str]", file: str, file_marks: set[str], dayfirst: bool | None) -> "pd.Series[Any]":
+    """Numbers, dates or text. `cells` is named for its column and indexed by line."""
     missing = cells.isin(ALWAYS_MISSING)
     filled = cells[~(missing | cells.str.lower().isin(MISSING_NUMBERS))].str.replace("\N{MINUS SIGN}", "-")
     numeric = looks_numeric(filled)
@@ -43,6 +44,8 @@ def typed(cells: "pd.Series[str]", file: str, file_marks: set[str]) -> "pd.Serie
         return InputError(f'{file}, line {line}, column "{cells.name}": "{cells[line]}" {what}')  # type: ignore[call-overload]
 
     if not numeric.all():
+        if (dates := as_dates(filled, dayfirst)) is not None:
+            return dates.reindex(cells.index)
         if filled.nunique() > FEW_LEVELS and filled.str.fullmatch(WITH_UNIT).mean() > 0.5:
             raise fault(numeric.idxmin(), "is a number with a unit. Save the column as plain numbers.")
         if numeric.mean() > 0.5 and filled[numeric].nunique() > FEW_LEVELS:

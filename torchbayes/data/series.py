@@ -29,7 +29,7 @@ def read_series(data: DataSource) -> Series:
     if channels.empty:
         raise InputError(f'{data.file} has no column of numbers besides the time, "{time}".')
     data.require_numbers(channels, or_missing=True)
-    return Series(channels, time, None if time is None else table[time].map(str).tolist())
+    return Series(channels, time, None if time is None else table[time].astype(str).fillna("").tolist())
 
 
 def _named_like_time(name: object) -> bool:
@@ -37,12 +37,12 @@ def _named_like_time(name: object) -> bool:
 
 
 def _time_column(table: pd.DataFrame) -> str | None:
-    """The first column that is text with no repeats, counts the rows, or is named like a time and never falls."""
+    """The first column that is dates or unrepeated text, counts the rows, or is named like a time and never falls."""
     for name, column in table.items() if table.shape[1] > 1 else ():
         if is_numeric_dtype(column):
             counts_rows = name == table.columns[0] and (column.diff().iloc[1:] == 1).all()
             if counts_rows or (_named_like_time(name) and column.is_monotonic_increasing):
                 return str(name)
-        elif column.is_unique or _named_like_time(name):
+        elif column.is_unique or column.dtype.kind == "M" or _named_like_time(name):
             return str(name)
     return None

@@ -52,6 +52,7 @@ class DataSource:
     time: str | int | None = None
     header: bool | None = None
     variable: str | None = None
+    dayfirst: bool | None = None
     split: str = "auto"
     test_fraction: float | None = None
     seed: int = 0
@@ -65,9 +66,10 @@ class DataSource:
         return bundled_path(self.bundled)
 
     def table(self) -> pd.DataFrame:
-        if not isinstance(self.header, bool | None):
-            raise InputError(f"data.header must be true, false or null, not {self.header!r}.")
-        return read_placed_table(self.file, self.header, self.variable)
+        for name, value in (("header", self.header), ("dayfirst", self.dayfirst)):
+            if not isinstance(value, bool | None):
+                raise InputError(f"data.{name} must be true, false or null, not {value!r}.")
+        return read_placed_table(self.file, self.header, self.variable, self.dayfirst)
 
     def column(self, table: pd.DataFrame, setting: str, wanted: str | int) -> str:
         """A column by its name or, failing that, by its position."""

@@ -14,18 +14,21 @@ from torchbayes.data.files import PathLike, existing_file
 from torchbayes.data.matlab import read_matlab
 
 
-def read_table(path: PathLike, *, header: bool | None = None, variable: str | None = None) -> pd.DataFrame:
-    """A delimited text file (also gzipped), a MATLAB file or a folder of texts by class, as a table of numbers and text.
+def read_table(
+    path: PathLike, *, header: bool | None = None, variable: str | None = None, dayfirst: bool | None = None
+) -> pd.DataFrame:
+    """Delimited text (also gzipped), a MATLAB file or a folder of texts by class, as a typed table.
 
     Args:
         header: whether the first row names the columns; None tells by looking. Without a header, the
             columns are named "0", "1", ...
         variable: the matrix to take from a MATLAB file that holds several.
+        dayfirst: whether 01/02/2024 is in February, where no date of the column shows it. None leaves it as text.
     """
-    return read_placed_table(existing_file(path, or_folder=True), header, variable).reset_index(drop=True)
+    return read_placed_table(existing_file(path, or_folder=True), header, variable, dayfirst).reset_index(drop=True)
 
 
-def read_placed_table(file: Path, header: bool | None, variable: str | None) -> pd.DataFrame:
+def read_placed_table(file: Path, header: bool | None, variable: str | None, dayfirst: bool | None) -> pd.DataFrame:
     """The same, with an index that places each row in the file and is named "line", "row" or "file"."""
     if file.is_dir():
         return read_corpus(file)
@@ -47,7 +50,7 @@ def read_placed_table(file: Path, header: bool | None, variable: str | None) -> 
         names = [str(position) for position in range(table.shape[1])]
     marks = decimal_marks(table)
     return pd.DataFrame(
-        {name: typed(column, str(file), marks) for name, column in table.set_axis(names, axis=1).items()}
+        {name: typed(column, str(file), marks, dayfirst) for name, column in table.set_axis(names, axis=1).items()}
     )
 
 

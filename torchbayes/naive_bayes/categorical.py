@@ -1,12 +1,12 @@
 """Columns that take one of several levels."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.core.chunks import row_chunks
+from torchbayes.core.chunks import large_empty, row_chunks
 from torchbayes.core.levels import Level, ordered
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import log_rising_factorial
@@ -19,7 +19,7 @@ from torchbayes.naive_bayes.sums import slot_sums
 class CategoricalFeatures(Features):
     """`counts` is (slots, classes): the first column's levels, then the second's, and so on."""
 
-    _described_by = ("columns", "levels")
+    _described_by: ClassVar[tuple[str, ...]] = ("columns", "levels")
 
     def __init__(self, **buffers: torch.dtype) -> None:
         super().__init__(**buffers)
@@ -45,7 +45,10 @@ class CategoricalFeatures(Features):
     def log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
         slots = self._slots(table)
         sums = slot_sums(self._by_slot(slots.levels, prior, used), len(self.columns))
-        return torch.cat([sums(slots[chunk]) for chunk in row_chunks(table.rows, len(self.columns), self.device)])
+        result = large_empty(table.rows, self.counts.shape[1], self.device)
+        for chunk in row_chunks(table.rows, len(self.columns), self.device):
+            result[chunk] = sums(slots[chunk])
+        return result
 
     def log_evidence(self, prior: Prior, *, pooled: bool = False) -> Tensor:
         counts = self._counts(pooled)

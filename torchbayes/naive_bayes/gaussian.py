@@ -3,14 +3,16 @@
 import math
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torchbayes.core.chunks import row_chunks
+from torchbayes.core.chunks import large_empty, row_chunks
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import wishart_log_normaliser
 from torchbayes.naive_bayes.features import Features, Rows
 from torchbayes.naive_bayes.prior import Prior
+from torchbayes.naive_bayes.tally import Tally
 
 # Under ML, a class's variance is at least this share of its own column's.
 LEAST_VARIANCE = 1e-9
@@ -32,20 +34,43 @@ class GaussianFeatures(Features):
     def count(self, rows: Rows) -> None:
         values, width = rows.table.numbers(self.columns).detach(), len(self.columns)
         self.counts = self.means = self.scatter = self.counts.new_zeros(width, rows.classes)
-        classes = torch.arange(rows.classes, device=self.device)[:, None]
-        for chunk in row_chunks(len(values), max(width, rows.classes), self.device, least=256):
+        gaps = values.sum().isnan()
+        for chunk in row_chunks(len(values), width // 2, self.device, least=4 * rows.classes):
             cells, labels = values[chunk].to(self.device, torch.float64), rows.labels[chunk]
-            members = (
-                (labels == classes).double() if rows.weights is None else (labels == classes) * rows.weights[chunk]
+            weights = None if rows.weights is None else rows.weights[chunk, None]
+            if gaps and cells.sum().isnan():
+                weights, cells = (
+                    ~cells.isnan() * (cells.new_ones(()) if weights is None else weights),
+                    cells.nan_to_num(0),
+                )
+
+            def sums(terms: Tensor, labels: Tensor = labels, weights: Tensor | None = weights) -> Tensor:
+                weighted = terms if weights is None else terms * weights
+                return terms.new_zeros(rows.classes, weighted.shape[1]).index_add_(0, labels, weighted)
+
+            counts = (
+                labels.bincount(minlength=rows.classes).double()[:, None]
+                if weights is None
+                else sums(cells.new_ones(1, 1))
             )
-            present = ~cells.isnan() if cells.sum().isnan() else None
-            if present is None:
-                counts = members.sum(1, keepdim=True).expand(-1, width)
-            else:
-                counts, cells = members @ present.double(), cells.nan_to_num(0)
-            means = members @ cells / counts.clamp_min(1e-300)
-            squares = means.index_select(0, labels).sub_(cells).square_()
-            self._combine(counts.T, means.T, (members @ (squares if present is None else squares * present)).T)
+            means = sums(cells) / counts.clamp_min(1e-300)
+            self._combine(counts.T, means.T, sums(means.index_select(0, labels).sub_(cells).square_()).T)
+
+    def count_from(self, tally: Tally) -> None:
+        """The same without the rows, from a tally of these columns in which none was rounded."""
+        owners = torch.repeat_interleave(torch.tensor([len(levels) for levels in tally.levels], device=self.device))
+        values = tally.counts.new_tensor(
+            [math.nan if isinstance(v, str) else v for levels in tally.levels for v in levels]
+        )[:, None]
+        counts, values = tally.counts * ~values.isnan(), values.nan_to_num(0)
+        ours = np.isin(tally.columns, self.columns).nonzero()[0].tolist()
+
+        def sums(terms: Tensor) -> Tensor:
+            return counts.new_zeros(len(tally.columns), counts.shape[1]).index_add_(0, owners, counts * terms)
+
+        totals = sums(values.new_ones(()))
+        means = sums(values) / totals.clamp_min(1e-300)
+        self.counts, self.means, self.scatter = totals[ours], means[ours], sums((values - means[owners]).square())[ours]
 
     def add(self, other: Self) -> None:
         self._combine(other.counts, other.means, other.scatter)
@@ -68,7 +93,7 @@ class GaussianFeatures(Features):
         if power is not None and (power != power[0]).any():
             return super().log_likelihood(table, prior, used)
         values, root, one = table.numbers(self.columns), precision.sqrt()[..., None], centre.new_ones(())
-        result = centre.new_empty(table.rows, centre.shape[1])
+        result = large_empty(table.rows, centre.shape[1], self.device)
         for chunk in row_chunks(table.rows, centre.numel(), self.device, least=256):
             cells = values[chunk].T.to(self.device, torch.float64).contiguous()
             scaled = (cells[:, None] - centre[..., None]).mul_(root)  # (columns, classes, rows)
@@ -79,7 +104,7 @@ class GaussianFeatures(Features):
                     torch.addcmul(one, scaled, scaled, out=None if scaled.requires_grad else scaled).prod(0).log().T
                     * power[0]
                 )
-        result = constant.sum(0) - result
+        result.neg_().add_(constant.sum(0))
         for rows in (~result.sum(1).isfinite()).nonzero()[:, 0].split(4096):  # gaps, or a product that overflowed
             if len(rows):
                 result[rows] = self.shares(table.take(rows), prior, used).sum(1)

@@ -1,7 +1,7 @@
 """The NaiveBayes module."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.distributions import Dirichlet
 
+from torchbayes.core.chunks import row_chunks
 from torchbayes.core.errors import InputError, warn
 from torchbayes.core.labels import as_labels, known_labels, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array
@@ -130,11 +131,11 @@ class NaiveBayes(Stateful):
 
     def forward(self, X: Any) -> Tensor:
         """log P(y | x): (n, features) -> (n, classes)."""
-        return self._possible_joint(self._table(X)).log_softmax(1)
+        return self._normalised(X, torch.log_softmax)
 
     def predict_proba(self, X: Any) -> Tensor:
         """P(y | x): (n, features) -> (n, classes)."""
-        return self._possible_joint(self._table(X)).softmax(1)
+        return self._normalised(X, torch.softmax)
 
     def predict(self, X: Any) -> Tensor | NDArray[np.str_]:
         """The most probable label: (n, features) -> (n,)."""
@@ -282,9 +283,19 @@ class NaiveBayes(Stateful):
 
     def _log_joint(self, table: Table, never_zero: bool = False) -> Tensor:
         """log P(x, y): (n, classes)."""
-        joint = self._log_class_shares(never_zero).expand(table.rows, -1)
+        joint = self._log_class_shares(never_zero)
         for group, prior, used in self._factors(never_zero):
             joint = group.log_likelihood(table, prior, used).add_(joint)
+        return joint if joint.ndim == 2 else joint.repeat(table.rows, 1)
+
+    def _normalised(self, X: Any, softmax: Callable[[Tensor, int], Tensor]) -> Tensor:
+        joint = self._possible_joint(self._table(X))
+        if joint.requires_grad:
+            return softmax(joint, 1)
+        for chunk in row_chunks(
+            len(joint), joint.shape[1], self.device
+        ):  # in place: fresh memory costs as much as the softmax
+            joint[chunk] = softmax(joint[chunk], 1)
         return joint
 
     def _possible_joint(self, table: Table) -> Tensor:

@@ -1,6 +1,7 @@
 """All that NaiveBayes keeps of its rows. These add up; every choice is made from them afterwards."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -76,9 +77,12 @@ class Statistics(Stateful):
         if "binned" in present:
             table.numbers(columns("binned"))  # refuses text
         for group in self.groups():
-            group.count(
-                rows if group is not self.moments else Rows(table.text_as_missing(), rows.labels, weights, rows.classes)
-            )
+            if group is not self.moments:
+                group.count(rows)
+        if self.moments.columns and any(self.tally.dropped):
+            self.moments.count(replace(rows, table=table.text_as_missing()))
+        elif self.moments.columns:
+            self.moments.count_from(self.tally)
         if with_pairs and self.tally.columns:
             self.pairs.count(rows, self.tally)
 

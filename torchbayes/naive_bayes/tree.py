@@ -123,7 +123,7 @@ class TreeFeatures(CategoricalFeatures):
         children: dict[int, list[int]] = {}
         for child, link in self.links.items():
             children.setdefault(link.parent, []).append(child)
-        shares, beliefs, likelihoods = {}, {}, {}
+        shares, beliefs, likelihoods = (dict[int, Tensor]() for _ in range(3))
         walk = [(root, True) for root in children if root not in self.links]
         while walk:
             column, going_down = walk.pop()

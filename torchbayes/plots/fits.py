@@ -8,6 +8,7 @@ import torch
 from matplotlib.axes import Axes
 
 from torchbayes.boosting import Booster
+from torchbayes.core.table import as_table
 from torchbayes.plots.canvas import BLUE, GREY, ORANGE, host, plain
 from torchbayes.regression import BasisRegression
 
@@ -22,12 +23,15 @@ def points(axes: Axes, x: Any, y: Any, name: str = "", **style: Any) -> None:
 
 def regression_fit(axes: Axes, model: BasisRegression, rows: Mapping[str, tuple[Any, Any]], *, band: bool) -> None:
     """The mean of a one-input model over named sets of (x, y), with its 95% predictive band if asked."""
+    rows = {name: (as_table(inputs).numbers(), targets) for name, (inputs, targets) in rows.items()}
     x, y = (np.concatenate([host(pair[part]).ravel() for pair in rows.values()]) for part in (0, 1))
     grid = np.linspace(x.min(), x.max(), 400)
     predictive = model.predictive(grid)
     mean, half = host(predictive.mean), 1.96 * host(predictive.stddev)
     if band:
         axes.fill_between(grid, mean - half, mean + half, color=BLUE, alpha=0.15, linewidth=0, label="95% band")
+        low, high = map(host, model.interval(grid, noise=False))
+        axes.fill_between(grid, low, high, color=BLUE, alpha=0.25, linewidth=0)
     styles = ({"color": GREY}, {"facecolors": "none", "edgecolors": ORANGE})
     for (name, (inputs, targets)), style in zip(rows.items(), styles, strict=False):
         points(axes, host(inputs).ravel(), targets, name, **style)

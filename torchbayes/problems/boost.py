@@ -8,13 +8,13 @@ from torchbayes.plots.canvas import name_axes, panels
 from torchbayes.plots.charts import lines
 from torchbayes.plots.fits import decision_boundary
 from torchbayes.problems.assessment import assessed
-from torchbayes.problems.encoding import as_numeric
+from torchbayes.problems.encoding import usable
 from torchbayes.problems.scoring import staged_errors
 from torchbayes.report.result import Picture, Result
 
 
 def run(data: DataSource, model: Callable[..., Booster]) -> Result:
-    split = as_numeric(data, data.examples(stratify=True))
+    split = usable(data, data.examples(stratify=True))
     booster = model().fit(split.train.X, split.train.y)
     result = assessed(f"Boosting on {data.file.name}", booster, split)
     errors, picture = learning_curves(booster, split)

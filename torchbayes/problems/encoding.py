@@ -1,31 +1,31 @@
-"""A user's table as numbers, for the models that take nothing else."""
+"""Checking a user's table for the models that compute with its columns."""
 
 from dataclasses import replace
 
-import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError
+from torchbayes.core.settings import listing
+from torchbayes.data.dates import could_be_dates
 from torchbayes.data.source import DataSource, Examples, Split
 
-MOST_LEVELS = 200
 
-
-def as_numeric(data: DataSource, split: Split) -> Split:
-    """Each text column becomes one column of 0 and 1 for each level that the training rows have."""
+def usable(data: DataSource, split: Split, *, or_missing: bool = False) -> Split:
+    """Without the columns that name the rows. A fault in the numbers is named by its place in the file."""
     X = split.train.X
-    levels = {name: sorted(X[name].dropna().unique()) for name in X if not is_numeric_dtype(X[name])}
-    for name, values in levels.items():
-        if len(values) > MOST_LEVELS:
+    texts = [name for name in X.columns if not is_numeric_dtype(X[name]) and X[name].dtype.kind != "M"]
+    for name in texts:
+        if could_be_dates(X[name].dropna()):
             raise InputError(
-                f'{data.file}, column "{name}": {len(values):,} different texts, more than the {MOST_LEVELS} '
-                "that a column of categories may have. If it names the rows, remove it."
+                f'{data.file}, column "{name}": "{X[name].dropna().iloc[0]}" could be day and month, or month and day. '
+                "Set data.dayfirst=true or false."
             )
-
-    def encoded(rows: Examples) -> Examples:
-        numbers = rows.X.drop(columns=list(levels))
-        data.require_numbers(numbers)
-        marks = {f"{name}={v}": (rows.X[name] == v).astype(float) for name, values in levels.items() for v in values}
-        return Examples(pd.concat([numbers, pd.DataFrame(marks, index=numbers.index)], axis=1), rows.y)
-
-    return replace(split, train=encoded(split.train), test=encoded(split.test))
+    dropped = [name for name in texts if X[name].nunique() > min(MOST_LEVELS, max(0.9 * len(X), 10))]
+    if len(dropped) == X.shape[1]:
+        raise InputError(f"{data.file} has no numbers or categories to predict from: {listing(dropped)} is free text.")
+    for rows in (split.train, split.test):
+        data.require_numbers(rows.X.drop(columns=texts), or_missing=or_missing)
+    train, test = (Examples(rows.X.drop(columns=dropped), rows.y) for rows in (split.train, split.test))
+    note = f" Left out {listing(dropped)}, whose texts hardly repeat." if dropped else ""
+    return replace(split, train=train, test=test, account=split.account + note)

@@ -17,7 +17,7 @@ from torchbayes.plots.canvas import BLUE, ORANGE, name_axes, panels
 from torchbayes.plots.charts import lines
 from torchbayes.plots.fits import decision_boundary, points
 from torchbayes.problems.boost import learning_curves
-from torchbayes.problems.encoding import as_numeric
+from torchbayes.problems.encoding import usable
 from torchbayes.report.result import Picture, Result
 
 Finding = tuple[dict[str, Any], str, Picture]
@@ -32,7 +32,7 @@ def run(
     outliers: int,
     points: int,
 ) -> Result:
-    split = as_numeric(data, data.examples())
+    split = usable(data, data.examples())
     train = split.train
     narrow, wide = (model(learner=RBFLearner(value)).fit(train.X, train.y) for value in (beta, wide_beta))
     if not len(narrow.alphas) or not len(wide.alphas):

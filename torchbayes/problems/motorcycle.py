@@ -16,7 +16,7 @@ from torchbayes.plots.charts import lines, marks
 from torchbayes.plots.fits import regression_fit
 from torchbayes.problems.regress import numeric_split
 from torchbayes.problems.scoring import rmse
-from torchbayes.regression import BasisRegression, PolynomialBasis, RBFBasis
+from torchbayes.regression import BasisRegression, PolynomialBasis, RBFBasis, compare_bases
 from torchbayes.report.result import Grid, Picture, Result
 
 Model = Callable[..., BasisRegression]
@@ -67,6 +67,8 @@ def run(
     for family, fit in fits.items():
         numbers[family] |= _sweep(model, fit, split, family, grid, body)
 
+    numbers["varying_noise"] = _varying_noise(model, split, body)
+
     chosen = {family: numbers[family]["chosen_by"] for family in FAMILIES}
     winner = max(FAMILIES, key=lambda family: chosen[family]["evidence"]["log_evidence"])
     best = chosen[winner]
@@ -80,6 +82,26 @@ def run(
         body,
         [split.account],
     )
+
+
+def _varying_noise(model: Model, split: Split, body: Body) -> dict[str, float]:
+    """The test rows' mean log density under constant and under varying noise."""
+    basis, fits, densities = compare_bases(split.train.X, split.train.y)[0].model.basis, {}, {}
+    for name, noise in (("constant", "evidence"), ("varying", "varying")):
+        fit = model(basis=basis, alpha="evidence", noise_variance=noise).fit(split.train.X, split.train.y)
+        densities[name] = float(
+            fit.predictive(split.test.X).log_prob(fit.weights.new_tensor(split.test.y.to_numpy(float))).mean()
+        )
+        fits[f"{name} noise"] = fit
+    body += [
+        f"Left to choose everything, the evidence takes {basis}. Letting the noise "
+        "vary with x takes the test rows' mean "
+        f"log density from {densities['constant']:.2f} to {densities['varying']:.2f}.",
+        _curves(
+            "varying_noise", "The same basis with one noise variance, and with one that varies.", fits, split, band=True
+        ),
+    ]
+    return densities
 
 
 def _sizes(name: str, sizes: Sequence[int]) -> list[int]:

@@ -2,5 +2,6 @@
 
 from torchbayes.regression.bases import LinearBasis, PolynomialBasis, RBFBasis
 from torchbayes.regression.model import BasisRegression
+from torchbayes.regression.selection import compare_bases
 
-__all__ = ["BasisRegression", "LinearBasis", "PolynomialBasis", "RBFBasis"]
+__all__ = ["BasisRegression", "LinearBasis", "PolynomialBasis", "RBFBasis", "compare_bases"]

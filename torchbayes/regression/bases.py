@@ -1,57 +1,118 @@
 """The built-in bases. Each takes inputs mapped to [-1, 1], and its first function is the constant 1."""
 
-import torch
-from torch import Tensor, nn
-from torch.nn.functional import pad
+import math
+from abc import ABC, abstractmethod
+from functools import lru_cache
+from itertools import combinations_with_replacement
 
-from torchbayes.core.errors import InputError
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
 from torchbayes.core.settings import positive_number, whole_number
 
-MAX_FUNCTIONS = 5_000
+# The factor of this many functions takes 200 MB, and its SVD a minute.
+MOST_FUNCTIONS = 5_000
+# Far tails are raised to exp(-this), since numbers near underflow make arithmetic many times slower.
+FARTHEST = 100.0
 
 
-class Basis(nn.Module):
-    """Marks a basis that wants scaled inputs and brings its own constant: (n, d) -> (n, functions)."""
+class Basis(nn.Module, ABC):
+    """A basis that wants scaled inputs, and brings its own constant."""
 
-    def _one_column(self, x: Tensor) -> Tensor:
-        if x.ndim == 2 and x.shape[1] != 1:
-            raise InputError(f"{type(self).__name__} takes one input column, not {x.shape[1]}. Use LinearBasis.")
-        return x.reshape(-1, 1)
+    @abstractmethod
+    def count(self, inputs: int) -> int:
+        """How many functions there are of so many input columns."""
 
-
-class LinearBasis(Basis):
-    """1, x_1, ..., x_d."""
+    @abstractmethod
+    def by_function(self, columns: Tensor) -> Tensor:
+        """(d, n) -> (functions, n), which is the layout that a QR factorisation works in."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return pad(x.reshape(len(x), -1), (1, 0), value=1.0)
+        """(n,) or (n, d) -> (n, functions)."""
+        return self.by_function((x[:, None] if x.ndim == 1 else x).T.contiguous()).T
 
 
 class PolynomialBasis(Basis):
-    """x^j for j = 0..order."""
+    """Every product of the inputs up to a total degree of `order`; for one input, x^j for j = 0..order."""
 
     def __init__(self, order: int) -> None:
         super().__init__()
-        self.order = whole_number("order", order, 0, MAX_FUNCTIONS)
+        self.order = whole_number("order", order, 0, MOST_FUNCTIONS - 1)
 
     def extra_repr(self) -> str:
         return f"order={self.order}"
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self._one_column(x) ** torch.arange(self.order + 1, device=x.device)
+    def count(self, inputs: int) -> int:
+        return math.comb(inputs + self.order, inputs)
+
+    def factors(self, inputs: int) -> NDArray[np.int64]:
+        """Each function as `order` factors, 0 for the constant and i for input i - 1: (functions, order)."""
+        return _factors(inputs, self.order)
+
+    def by_function(self, columns: Tensor) -> Tensor:
+        padded = torch.cat([columns.new_ones(1, columns.shape[1]), columns])
+        if self.order == 1:
+            return padded
+        if len(columns) == 1:
+            return torch.cat([padded[:1], columns.expand(self.order, -1)]).cumprod(0)
+        products = padded[:1].expand(self.count(len(columns)), -1)
+        for factor in self.factors(len(columns)).T.tolist():
+            products = products * padded[factor]
+        return products
+
+
+@lru_cache(maxsize=8)
+def _factors(inputs: int, order: int) -> NDArray[np.int64]:
+    return np.array(list(combinations_with_replacement(range(inputs + 1), order)), dtype=np.int64)
+
+
+class LinearBasis(PolynomialBasis):
+    """1, x_1, ..., x_d."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+    def extra_repr(self) -> str:
+        return ""
 
 
 class RBFBasis(Basis):
-    """1, and `size` Gaussians evenly spaced on [-1, 1], their standard deviation `width` spacings."""
+    """1, and `size` Gaussians spread evenly over [-1, 1]^d, their standard deviation `width` spacings.
+
+    The centres are a grid for one input and Sobol points for more. They do not depend on the data, so
+    models of different rows can merge.
+    """
 
     def __init__(self, size: int, width: float = 3.0) -> None:
         super().__init__()
-        self.size = whole_number("size", size, 2, MAX_FUNCTIONS)
+        self.size = whole_number("size", size, 2, MOST_FUNCTIONS - 1)
         self.width = positive_number("width", width)
 
     def extra_repr(self) -> str:
         return f"size={self.size}, width={self.width:g}"
 
-    def forward(self, x: Tensor) -> Tensor:
-        centres = torch.linspace(-1, 1, self.size, dtype=x.dtype, device=x.device)
-        spread = self.width * 2 / (self.size - 1)
-        return pad(torch.exp(-((self._one_column(x) - centres) / spread).square() / 2), (1, 0), value=1.0)
+    def count(self, inputs: int) -> int:
+        return self.size + 1 if inputs else 1
+
+    def by_function(self, columns: Tensor) -> Tensor:
+        inputs, one = len(columns), columns.new_ones(1, columns.shape[1])
+        if inputs == 0:
+            return one
+        if inputs == 1:
+            centres = torch.linspace(-1, 1, self.size, dtype=columns.dtype, device=columns.device)[:, None]
+            squares, spacing = (columns - centres).square_(), 2 / (self.size - 1)
+        else:
+            centres = columns.new_tensor(_sobol(inputs, self.size))
+            squares = torch.addmm(
+                columns.square().sum(0) + centres.square().sum(1, keepdim=True), centres, columns, alpha=-2
+            )
+            spacing = 2 * self.size ** (-1 / inputs)
+        return torch.cat([one, squares.mul_(-0.5 / (self.width * spacing) ** 2).clamp_min_(-FARTHEST).exp_()])
+
+
+@lru_cache(maxsize=8)
+def _sobol(inputs: int, size: int) -> NDArray[np.float64]:
+    with torch.device("cpu"):  # the first point is a corner, and is passed over
+        return 2 * torch.quasirandom.SobolEngine(inputs).fast_forward(1).draw(size, dtype=torch.float64).numpy() - 1

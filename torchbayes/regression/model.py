@@ -6,41 +6,45 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 from torch.distributions import Normal
-from torch.nn.functional import pad
 
-from torchbayes.core.arrays import as_numbers, as_vector, require_finite, require_same_rows
-from torchbayes.core.chunks import row_chunks
+from torchbayes.core.arrays import as_numbers, as_row_weights, require_same_rows
 from torchbayes.core.errors import InputError, warn
-from torchbayes.core.settings import number_or, one_of
+from torchbayes.core.settings import number_or, one_of, positive_number, whole_number
 from torchbayes.core.state import Stateful
-from torchbayes.core.table import as_table
+from torchbayes.core.table import Table, as_table
 from torchbayes.regression.bases import Basis, LinearBasis
+from torchbayes.regression.coefficients import Coefficients, to_own_units
+from torchbayes.regression.design import Design
+from torchbayes.regression.factor import Factor
+from torchbayes.regression.relevance import relevances
 from torchbayes.regression.spectrum import EPSILON, Spectrum
 from torchbayes.regression.tuning import tune
+from torchbayes.regression.varying import VaryingNoise
 
 # Past this condition number, float64 leaves few digits of the least-squares weights.
 TRUSTED_CONDITION = 1e12
+NOISE_ROUNDS = 30
 
 
 class BasisRegression(Stateful):
     """y ~ N(w' Phi(x), noise_variance), with the prior w ~ N(0, I / alpha).
 
+    With T > 1 targets, y (n, T), each has its own alpha and noise, and every result gains a last dimension T.
+
     Args:
         basis: `PolynomialBasis`, `RBFBasis`, `LinearBasis` (the default), or any module that maps
-            (n, d) to (n, functions). Such a module sees x as it is, and a constant is put before it.
-        alpha: the prior's precision; 0 is maximum likelihood, and "evidence" lets the data choose.
-        noise_variance: a number, or "evidence".
+            (n, ...) to (n, functions). Such a module sees x as it is, and a constant is put before it.
+        alpha: the prior's precision; 0 is maximum likelihood, "evidence" lets the data choose, and "ard"
+            chooses one for each weight, pruning those that are not needed.
+        noise_variance: a number, "evidence", or "varying" to let it depend on x.
         intercept: "shrunk" puts the constant's weight under the prior, and "flat" leaves it free.
-            "auto" is "flat" if alpha is "evidence", else "shrunk".
+            "auto" is "shrunk" if alpha is a number, else "flat".
+        input_range: the (low, high) that a built-in basis maps to [-1, 1]. None is that of the first rows fitted.
     """
 
-    _described_by = ("_names",)
     weights: Tensor  # (functions,) the constant's first
-    alpha: Tensor  # ()
-    noise_variance: Tensor  # ()
-    _factor: Tensor  # (functions + 1, functions + 1) R of the QR factorisation of [Phi, y]
-    _rows: Tensor  # ()
-    _range: Tensor  # (2, d) the least and greatest training inputs
+    alpha: Tensor  # (), or (functions,) under "ard", where a pruned weight's is inf
+    noise_variance: Tensor  # (); if it varies, a typical value
 
     def __init__(
         self,
@@ -48,154 +52,303 @@ class BasisRegression(Stateful):
         alpha: float | str = "evidence",
         noise_variance: float | str = "evidence",
         intercept: str = "auto",
+        *,
+        input_range: Any = None,
     ) -> None:
-        learnt = ("weights", "alpha", "noise_variance", "_factor", "_rows", "_range")
-        super().__init__(**dict.fromkeys(learnt, torch.float64))
-        self.basis = LinearBasis() if basis is None else basis
-        if not isinstance(self.basis, nn.Module):
+        super().__init__(**dict.fromkeys(("weights", "alpha", "noise_variance"), torch.float64))
+        if not isinstance(basis, nn.Module | None):
             raise InputError(f"basis must be a torch module, such as RBFBasis(100), not {basis!r}.")
-        self._given_alpha = number_or("evidence", "alpha", alpha, or_zero=True)
-        self._given_noise = number_or("evidence", "noise_variance", noise_variance)
-        self.intercept = one_of("intercept", intercept, ["auto", "shrunk", "flat"])
+        self._given_alpha = number_or(("evidence", "ard"), "alpha", alpha, or_zero=True)
+        self._given_noise = number_or(("evidence", "varying"), "noise_variance", noise_variance)
+        self._settings = {"alpha": alpha, "noise_variance": noise_variance, "intercept": intercept}
+        one_of("intercept", intercept, ["auto", "shrunk", "flat"])
         self._flat = intercept == "flat" or (intercept == "auto" and self._given_alpha is None)
-        self._names: list[str] | None = None
+        self._ard, self.input_range = isinstance(alpha, str) and alpha == "ard", input_range
+        # Without a prior, a column's indicators would repeat the constant, so its first level is the baseline.
+        self._design = Design(LinearBasis() if basis is None else basis, int(self._given_alpha == 0))
+        self._factor = Factor()
+        self._varying = VaryingNoise() if isinstance(noise_variance, str) and noise_variance == "varying" else None
+        self._cached: tuple[Tensor, Spectrum] | None = None
 
-    def extra_repr(self) -> str:
-        alpha, noise = ("evidence" if v is None else v for v in (self._given_alpha, self._given_noise))
-        return f"alpha={alpha!r}, noise_variance={noise!r}, intercept={self.intercept!r}"
+    def __repr__(self) -> str:
+        return f"BasisRegression({self.basis}, " + ", ".join(f"{k}={v!r}" for k, v in self._settings.items()) + ")"
 
-    @torch.no_grad()
-    def fit(self, x: Any, y: Any) -> Self:
-        """Fit inputs x (n,) or (n, d) to targets y (n,)."""
-        table = as_table(x, "x")
-        inputs, targets = table.finite_numbers(), as_vector(y, "y")
-        require_same_rows(len(inputs), len(targets), ("x", "y"))
+    @property
+    def basis(self) -> nn.Module:
+        return self._design.basis
+
+    def fit(self, x: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit inputs x (n,) or (n, d) to targets y (n,) or (n, T). A weight of 2 is the row twice."""
         with self._all_or_nothing():
-            self._names = table.names
-            self._range = torch.stack(inputs.aminmax(dim=0)).to(self._range)
-            if torch.equal(*self._range):
-                what = "has only one row" if len(inputs) == 1 else "is constant"
-                raise InputError(f"x {what}, so there is no curve to fit. It needs at least two different values.")
-            self._rows = self._range.new_tensor(len(inputs))
-            factor = None
-            for chunk, design in self._designs(inputs):
-                block = torch.cat([design, targets[chunk, None].to(design)], dim=1)
-                factor = torch.linalg.qr(block if factor is None else torch.cat([factor, block]), mode="r").R
-            assert factor is not None
-            # Square even with fewer rows than functions, so that untouched axes keep their prior variance.
-            self._factor = pad(factor, (0, 0, 0, factor.shape[1] - len(factor)))
+            table = self._design.table(x, learn=True)
+            targets, shape, weights, rows = self._rows(table, y, sample_weight)
+            self._design.start(self._design.range_of(table, weights), self.input_range, table.rows)
+            self._factor.clear(shape)
+            self._factor.take(self._design.chunks(table), targets, weights, rows)
+            if self._varying is not None:
+                self._alternate(self._varying, table, targets, weights, rows)
+            self._solve()
+        return self
+
+    def partial_fit(self, x: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows. The map of x to [-1, 1] stays as the first rows, or `input_range`, set it."""
+        self._require_one_pass()
+        if not self.weights.numel():
+            return self.fit(x, y, sample_weight)
+        with self._all_or_nothing():
+            table, design = self._design.table(x), self._design
+            targets, shape, weights, rows = self._rows(table, y, sample_weight)
+            if shape != self._factor.target_shape:
+                raise InputError(
+                    f"y has rows of shape {tuple(shape)}, but earlier ones had {tuple(self._factor.target_shape)}."
+                )
+            for column, levels in zip(design.encoder.categorical, design.encoder.levels, strict=True):
+                if new := set(table.coded(column).levels) - {None, *levels}:
+                    raise InputError(
+                        f'{table.place(column)}: the level "{new.pop()}" is new. The first rows must hold every level.'
+                    )
+            seen = design.range_of(table, weights)
+            if (
+                isinstance(self.basis, Basis)
+                and self.input_range is None
+                and ((seen[0] < design.seen[0]) | (seen[1] > design.seen[1])).any()
+            ):
+                warn(
+                    "These rows lie outside the range of the earlier ones, whose map to [-1, 1] is kept. So the "
+                    "model differs from one fit of all rows; give input_range to avoid that."
+                )
+            design.extend(seen)
+            self._factor.take(design.chunks(table), targets, weights, rows)
+            self._solve()
+        return self
+
+    def merge(self, other: "BasisRegression") -> Self:
+        """Add the rows of a model with the same basis, columns and input range."""
+        if not isinstance(other, BasisRegression):
+            raise InputError(f"merge takes another BasisRegression, not {type(other).__name__}.")
+        other._require_fit(other.weights.numel())
+        self._require_one_pass()
+        other._require_one_pass()
+        with self._all_or_nothing():
+            self._design.join(other._design)
+            if not self.weights.numel():
+                self._factor.clear(other._factor.target_shape)
+            elif self._factor.target_shape != other._factor.target_shape:
+                raise InputError("The two models have different numbers of targets.")
+            self._factor.add(other._factor)
             self._solve()
         return self
 
     def forward(self, x: Any) -> Tensor:
         """The mean of y: (n,) or (n, d) -> (n,)."""
-        return torch.cat([design @ self.weights for _, design in self._designs(self._inputs(x))])
+        return torch.cat([design @ self.weights for _, design in self._design.chunks(self._new_rows(x))])
 
     def predict(self, x: Any) -> Tensor:
         """The same as calling the model."""
         return self(x)
 
-    def predictive(self, x: Any) -> Normal:
-        """The distribution of a new y at each x, noise included: batch (n,)."""
-        inputs, spectrum = self._inputs(x), self._spectrum()
-        inverse = spectrum.inverse(self.alpha * self.noise_variance)
-        means, leverages = [], []
-        for _, design in self._designs(inputs):
-            means.append(design @ self.weights)
-            leverages.append(self._leverage(self._along_axes(design, spectrum), inverse))
-        return Normal(torch.cat(means), (self.noise_variance * (1 + torch.cat(leverages))).sqrt())
+    def predictive(self, x: Any, *, noise: bool = True) -> Normal:
+        """The distribution of a new y at each x or, without `noise`, of the curve itself: batch (n,)."""
+        table, spectrum, ridge = self._new_rows(x), self._spectrum(), self._ridge(None)
+        parts = [
+            (design @ self.weights, spectrum.leverage(design, ridge).T) for _, design in self._design.chunks(table)
+        ]
+        mean, leverage = (torch.cat(part) for part in zip(*parts, strict=True))
+        relative = 1 if self._varying is None else self._varying.expected(self._scaled(table))[:, None]
+        variance = self.noise_variance * self._shaped(leverage + noise * relative)
+        return Normal(mean, variance.clamp_min(1e-300).sqrt())
+
+    def interval(self, x: Any, level: float = 0.95, *, noise: bool = True) -> tuple[Tensor, Tensor]:
+        """The lower and upper ends of the central interval of `predictive`, each (n,)."""
+        if positive_number("level", level) >= 1:
+            raise InputError(f"level must be below 1, not {level}.")
+        predictive = self.predictive(x, noise=noise)
+        half = predictive.stddev * torch.special.ndtri(self.weights.new_tensor((1 + level) / 2))
+        return predictive.mean - half, predictive.mean + half
+
+    def sample(self, x: Any, draws: int, seed: int | torch.Generator = 0) -> Tensor:
+        """Whole curves from the posterior, without noise: (draws, n)."""
+        table = self._new_rows(x)
+        generator = (
+            seed if isinstance(seed, torch.Generator) else torch.Generator().manual_seed(whole_number("seed", seed, 0))
+        )
+        root = self._root()
+        shape = (len(root), root.shape[-1], whole_number("draws", draws, 1))
+        normal = torch.randn(shape, generator=generator, dtype=root.dtype, device=generator.device).to(root)
+        weights = self._spectrum().weights(self._ridge(None))[..., None] + root @ normal
+        return self._shaped(
+            torch.cat([design @ weights for _, design in self._design.chunks(table)], 1).permute(2, 1, 0)
+        )
+
+    def coefficients(self) -> Coefficients:
+        """A linear or polynomial model in the units of x, with the posterior's standard deviations.
+
+        Under maximum likelihood these are the usual standard errors, from the unbiased noise variance.
+        """
+        root = self._root()
+        names, conversion = to_own_units(self._design)
+        errors = self._shaped((conversion @ root).norm(dim=-1).T)
+        if self._given_alpha == 0 and self._given_noise is None:
+            spectrum = self._spectrum()
+            errors = (
+                errors * (spectrum.freedom / (spectrum.freedom - spectrum.determined.sum()).clamp_min(1e-300)).sqrt()
+            )
+        return Coefficients(names, conversion @ self.weights, errors)
 
     def log_evidence(self, alpha: Any = None) -> Tensor:
-        """log p(y | x) at the fitted noise variance, for the fitted alpha or for alphas (...) -> (...)."""
-        return self._spectrum().log_evidence(self._ridge(alpha), self.noise_variance)
+        """log p(y | x) at the fitted noise variance, for the fitted alpha or for alphas (...) -> (...).
 
-    def weights_at(self, alpha: Any) -> Tensor:
-        """The weights that other alphas would give at the fitted noise variance: (...) -> (..., functions)."""
-        return self._weights(self._spectrum(), self._ridge(alpha))
+        After a `fit` with gradients on, it is differentiable once in the basis's parameters.
+        """
+        spectrum, ridge, noise = self._spectrum(), self._ridge(alpha), self.noise_variance.reshape(-1)
+        evidence = spectrum.log_evidence(ridge, noise) + (0 if self._varying is None else self._varying.log_jacobian)
+        if (gram := self._factor.gram) is not None:
+            # The evidence is linear in the Gram matrix to first order, with these slopes.
+            functions, root = self._factor.functions, spectrum.root(ridge.detach())
+            weights = spectrum.weights(ridge.detach())
+            occam = (root * (gram[:functions, :functions] @ root)).sum((-1, -2))
+            misfit = gram.diagonal()[functions:] + (
+                weights * (weights @ gram[:functions, :functions] - 2 * gram[functions:, :functions])
+            ).sum(-1)
+            carrier = -(occam + misfit / noise) / 2
+            evidence = evidence + (carrier - carrier.detach())
+        return self._shaped(evidence)
 
     def predict_at(self, x: Any, alpha: Any) -> Tensor:
-        """The means that other alphas (...) would give: (..., n)."""
-        weights = self.weights_at(alpha)
-        return torch.cat([weights @ design.T for _, design in self._designs(self._inputs(x))], dim=-1)
+        """The means that other alphas (...) would give at the fitted noise variance: (..., n)."""
+        weights = self._spectrum().weights(self._ridge(alpha))
+        return self._shaped(
+            torch.cat([weights @ design.T for _, design in self._design.chunks(self._new_rows(x))], -1).mT
+        )
 
-    def loo_rmse(self, x: Any, y: Any, alpha: Any = None) -> Tensor:
-        """Leave-one-out error of the training rows x and y, for the fitted alpha or for alphas (...) -> (...)."""
-        inputs, targets = self._inputs(x), as_vector(y, "y")
-        require_same_rows(len(inputs), len(targets), ("x", "y"))
-        length = targets.double().norm().to(self.device)
-        if len(inputs) != self._rows or not length.isclose(self._factor[:, -1].norm(), 1e-5, 0):
-            raise InputError("loo_rmse needs the x and y that the model was fitted on.")
+    @torch.no_grad()
+    def loo_rmse(self, x: Any, y: Any, alpha: Any = None, *, sample_weight: Any = None) -> Tensor:
+        """Leave-one-out error of the training rows, for the fitted alpha or for alphas (...) -> (...)."""
         spectrum, ridge = self._spectrum(), self._ridge(alpha)
-        weights, inverse = self._weights(spectrum, ridge), spectrum.inverse(ridge)
-        total = torch.zeros_like(ridge)
-        for chunk, design in self._designs(inputs):
-            residuals = targets[chunk].to(design) - weights @ design.T
-            free = 1 - self._leverage(self._along_axes(design, spectrum), inverse)
-            # A row that the fit must pass through says nothing of how well it would be predicted.
-            total = total + (residuals / free).where(free > 1e3 * EPSILON, torch.inf).square().sum(-1)
-        return (total / len(inputs)).sqrt()
+        table = self._design.table(x)
+        targets, shape, counts, rows = self._rows(table, y, sample_weight)
+        weights = self._precisions(table, counts)
+        total, squares = torch.zeros_like(ridge), ridge.new_zeros(())
+        if shape == self._factor.target_shape:
+            for chunk, residuals, leverage in self._residuals(table, targets, spectrum, ridge):
+                weight, count = (1 if each is None else each[chunk].to(ridge) for each in (weights, counts))
+                free = leverage.mul_(-weight).add_(1)
+                # A row that the fit must pass through says nothing of how well it would be predicted.
+                errors = residuals.div_(free).square_().mul_(count)
+                total += (errors if free.min() > 1e3 * EPSILON else errors.where(free > 1e3 * EPSILON, torch.inf)).sum(
+                    -1
+                )
+                squares += (targets[chunk].to(ridge).square().sum(1) * weight).sum()
+        fitted = self._factor.triangle[:, self._factor.functions :].square().sum()
+        if abs(rows / self._factor.rows - 1) > 1e-9 or not squares.isclose(fitted, 1e-6, 0):
+            raise InputError("loo_rmse needs the x, y and sample_weight that the model was fitted on.")
+        return self._shaped((total / rows).sqrt())
+
+    def _rows(self, table: Table, y: Any, sample_weight: Any) -> tuple[Tensor, list[int], Tensor | None, float]:
+        """The targets (n, T), the shape of one row of y, the weights (n,) and their sum."""
+        targets = as_table(y, "y").finite_numbers()
+        require_same_rows(table.rows, len(targets), ("x", "y"))
+        if targets.shape[1] > 1 and (self._ard or self._varying is not None):
+            raise InputError('alpha="ard" and noise_variance="varying" take one target. Fit a model for each.')
+        weights = as_row_weights(sample_weight, table.rows)
+        shape = [] if targets.shape[1] == 1 else [targets.shape[1]]
+        return targets, shape, weights, float(table.rows if weights is None else weights.sum())
 
     def _solve(self) -> None:
+        factor, self._cached = self._factor, None
+        if factor.rows <= self._flat:
+            raise InputError("The rows' weights sum to 1 or less. A weight says how many rows it stands for.")
+        if self._ard:
+            self.alpha, self.noise_variance = relevances(factor.triangle, factor.rows, self._flat, self._given_noise)
+            self.noise_variance = self._shaped(self.noise_variance[None])
         spectrum = self._spectrum()
-        least_noise = (EPSILON**2 * self._factor[:, -1].square().sum() / self._rows).clamp_min(1e-200)
-        self.alpha, self.noise_variance = tune(spectrum, self._given_alpha, self._given_noise, least_noise)
-        self.weights = self._weights(spectrum, self.alpha * self.noise_variance)
+        if not self._ard:
+            self.alpha, self.noise_variance = self._shaped(
+                tune(spectrum, self._given_alpha, self._given_noise)
+            ).unbind()
+        self.weights = self._shaped(spectrum.weights(self._ridge(None)).T).contiguous()
         if self._given_alpha == 0 and (spectrum.singular * TRUSTED_CONDITION < spectrum.singular[:1]).any():
             rank = int(spectrum.determined.sum()) + self._flat
             fault = (
-                f"has no unique answer: the {len(self.weights)} basis functions have rank {rank} on these rows, "
-                "and the weights given are those of least norm"
+                f": the {len(self.weights)} basis functions have rank {rank} on these rows, and "
+                "the weights given are those of least norm"
                 if rank < len(self.weights)
-                else "has no unique answer in float64: the basis has a condition number of "
+                else " in float64: the basis has a condition number of "
                 f"{spectrum.singular[0] / spectrum.singular[-1]:.1e}, so the weights have few correct digits"
             )
-            warn(f'Maximum likelihood {fault}. Use fewer functions, or alpha="evidence".')
+            warn(f'Maximum likelihood has no unique answer{fault}. Use fewer functions, or alpha="evidence".')
+
+    def _alternate(
+        self, varying: VaryingNoise, table: Table, targets: Tensor, counts: Tensor | None, rows: float
+    ) -> None:
+        """Fit the curve with each row weighted by its precision, then the noise to the residuals, in turn."""
+        scaled, shape = self._scaled(table).detach(), self._factor.target_shape
+        varying.reset(scaled)
+        for _ in range(NOISE_ROUNDS):
+            self._solve()
+            with torch.no_grad():
+                parts = self._residuals(table, targets, self._spectrum(), self._ridge(None))
+                squares = torch.cat(
+                    [residuals[0].square() / self.noise_variance + leverage[0] for _, residuals, leverage in parts]
+                )
+                settled = varying.update(scaled, squares, counts)
+            self._factor.clear(shape)
+            self._factor.take(self._design.chunks(table), targets, self._precisions(table, counts), rows)
+            if settled:
+                break
+
+    def _residuals(
+        self, table: Table, targets: Tensor, spectrum: Spectrum, ridge: Tensor
+    ) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """A chunk of rows at a time, their residuals and leverages: (..., T, rows) each."""
+        weights = spectrum.weights(ridge)
+        for chunk, design in self._design.chunks(table):
+            yield chunk, (weights @ design.T).sub_(targets[chunk].T.to(design)), spectrum.leverage(design, ridge)
+
+    def _precisions(self, table: Table, counts: Tensor | None) -> Tensor | None:
+        if self._varying is None:
+            return counts
+        precisions = (-self._varying(self._scaled(table).detach())).exp()
+        return precisions if counts is None else precisions * counts.to(precisions)
+
+    def _scaled(self, table: Table) -> Tensor:
+        """What the noise may depend on: (n, k) in [-1, 1]."""
+        return torch.cat([self._design.scaled(table).clamp(-1, 1), self._design.encoder.indicators(table)], dim=1)
 
     def _spectrum(self) -> Spectrum:
-        self._require_fit(self._factor.numel())
-        return Spectrum.of(self._factor, self._rows, self._flat)
+        factor = self._factor
+        self._require_fit(factor.triangle.numel())
+        if self._cached is None or self._cached[0] is not factor.triangle:
+            scales = self.alpha.rsqrt() if self._ard else None
+            self._cached = (
+                factor.triangle,
+                Spectrum.of(factor.triangle, factor.functions, factor.rows, self._flat, scales),
+            )
+        return self._cached[1]
 
     def _ridge(self, alpha: Any) -> Tensor:
-        self._require_fit(self._factor.numel())
+        """(...) -> (..., T). Under "ard" the weights' own alphas are in the spectrum, and `alpha` multiplies them."""
+        noise = self.noise_variance.reshape(-1)
         if alpha is None:
-            return self.alpha * self.noise_variance
-        alphas = as_numbers([alpha], "alpha")[0].to(self._factor)
+            return noise if self._ard else self.alpha.reshape(-1) * noise
+        alphas = as_numbers([alpha], "alpha")[0].to(noise)
         if not ((alphas >= 0) & alphas.isfinite()).all():
             raise InputError("Every alpha must be a finite number of at least 0.")
-        return alphas * self.noise_variance
+        return alphas[..., None] * noise
 
-    def _weights(self, spectrum: Spectrum, ridge: Tensor) -> Tensor:
-        weights = spectrum.coordinates(ridge) @ spectrum.axes.mT
-        if not self._flat:
-            return weights
-        means = self._factor[0, 1:] / self._factor[0, 0]
-        return torch.cat([(means[-1] - weights @ means[:-1])[..., None], weights], dim=-1)
+    def _root(self) -> Tensor:
+        """Of the weights' covariance: (T, functions, k)."""
+        return self._spectrum().root(self._ridge(None)) * self.noise_variance.reshape(-1, 1, 1).sqrt()
 
-    def _along_axes(self, design: Tensor, spectrum: Spectrum) -> Tensor:
-        """(n, functions) -> (n, p), centred if the intercept is flat."""
-        centred = design[:, 1:] - self._factor[0, 1:-1] / self._factor[0, 0] if self._flat else design
-        return centred @ spectrum.axes
+    def _shaped(self, by_target: Tensor) -> Tensor:
+        return by_target if self._factor.target_shape else by_target[..., 0]
 
-    def _leverage(self, along_axes: Tensor, inverse: Tensor) -> Tensor:
-        """Phi(x)' Sigma Phi(x) over the noise variance: (n, p), (..., p) -> (..., n)."""
-        return inverse @ along_axes.square().T + int(self._flat) / self._rows
+    def _new_rows(self, x: Any) -> Table:
+        self._require_fit(self.weights.numel())
+        table = self._design.table(x)
+        self._design.warn_of_extrapolation(table)
+        return table
 
-    def _inputs(self, x: Any) -> Tensor:
-        self._require_fit(self._factor.numel())
-        return as_table(x, "x").like(self._names, self._range.shape[1]).finite_numbers()
-
-    def _designs(self, inputs: Tensor) -> Iterator[tuple[slice, Tensor]]:
-        """Phi, a chunk of rows at a time: (rows, functions)."""
-        functions = self._design(inputs[:2]).shape[1]
-        for chunk in row_chunks(len(inputs), functions, self.device, least=4 * functions):
-            design = self._design(inputs[chunk])
-            require_finite(design, f"The basis of x from row {chunk.start} on")
-            yield chunk, design
-
-    def _design(self, inputs: Tensor) -> Tensor:
-        if isinstance(self.basis, Basis):
-            low, high = self._range
-            return self.basis((2 * (inputs.to(low) - low) - (high - low)) / (high - low).where(high > low, torch.inf))
-        like = next(self.basis.parameters(), self._range)
-        features = self.basis(inputs.to(self.device, like.dtype)).double()
-        return pad(features.reshape(len(inputs), -1), (1, 0), value=1.0)
+    def _require_one_pass(self) -> None:
+        if self._varying is not None:
+            raise InputError('noise_variance="varying" needs all rows at once, so it has no partial_fit or merge.')

@@ -1,7 +1,7 @@
 """A regression problem turned to its principal axes, where every alpha costs one pass over a vector."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -11,25 +11,40 @@ EPSILON = torch.finfo(torch.float64).eps
 
 @dataclass(frozen=True)
 class Spectrum:
-    """The SVD of the p functions that are under the prior, taken from the triangular factor of [Phi, y].
+    """The SVD of the p functions that are under the prior, taken from the triangular factor of [Phi, Y].
 
-    Methods take the ridge, alpha times the noise variance, of any shape (...).
+    Methods take the ridge, alpha times the noise variance, for each of T targets: (..., T).
     """
 
     singular: Tensor  # (p,) falling; 0 along axes that the data never touched
-    axes: Tensor  # (p, p) one in each column
-    projection: Tensor  # (p,) y along the left singular vectors
-    unexplained: Tensor  # () the squared residual that no weights can remove
+    axes: Tensor  # (functions, p) the weights that move a fit along each axis, the intercept following if flat
+    projection: Tensor  # (T, p) each target along the left singular vectors
+    unexplained: Tensor  # (T,) the squared residual that no weights can remove
+    means: Tensor  # (T, functions) the weights of a fit by a flat intercept alone, or zeros
+    intercept_spread: Tensor  # () its posterior deviation in that fit, over the noise's; 0 if it is not flat
     freedom: Tensor  # () rows, less one for a flat intercept
-    log_volume: Tensor  # () what integrating out a flat intercept adds to the evidence
+    least_noise: Tensor  # (T,) the variance of rounding error in the targets
 
     @classmethod
-    def of(cls, factor: Tensor, rows: Tensor, flat: bool) -> "Spectrum":
-        # Below the constant's row, the factor is that of the centred data.
-        inner = factor[int(flat) :, int(flat) :]
-        left, singular, right = torch.linalg.svd(inner[:-1, :-1])
-        log_volume = -factor[0, 0].abs().log() if flat else rows.new_zeros(())
-        return cls(singular, right.mT, left.mT @ inner[:-1, -1], inner[-1, -1].square(), rows - int(flat), log_volume)
+    def of(cls, triangle: Tensor, functions: int, rows: Tensor, flat: bool, scales: Tensor | None = None) -> "Spectrum":
+        """`scales` (functions,) multiplies each function, and so its prior's deviation."""
+        first = int(flat)  # below the constant's row, the factor is that of the centred data
+        scales = torch.ones_like(triangle[0, first:functions]) if scales is None else scales[first:]
+        left, singular, right = torch.linalg.svd(triangle[first:functions, first:functions] * scales)
+        axes, means = scales[:, None] * right.mT, torch.zeros_like(triangle[:functions, functions:].T)
+        if flat:
+            averages = triangle[0] / triangle[0, 0]
+            axes, means[:, 0] = torch.cat([-averages[None, 1:functions] @ axes, axes]), averages[functions:]
+        projection = triangle[first:functions, functions:].T @ left
+        unexplained = triangle[functions:, functions:].square().sum(0)
+        least_noise = (EPSILON**2 * triangle[:, functions:].square().sum(0) / rows).clamp_min(1e-200)
+        return cls(
+            singular, axes, projection, unexplained, means, first / triangle[0, 0].abs(), rows - first, least_noise
+        )
+
+    def of_target(self, index: int) -> "Spectrum":
+        parts = ("projection", "unexplained", "means", "least_noise")
+        return replace(self, **{name: getattr(self, name)[index : index + 1] for name in parts})
 
     @property
     def determined(self) -> Tensor:
@@ -37,23 +52,35 @@ class Spectrum:
         return self.singular > EPSILON * len(self.singular) * self.singular[:1]
 
     def inverse(self, ridge: Tensor) -> Tensor:
-        """1 / (s^2 + ridge): (..., p). With no ridge, undetermined axes get 0: the least-norm answer."""
+        """1 / (s^2 + ridge): (..., T, p). With no ridge, undetermined axes get 0: the least-norm answer."""
         usable = self.determined | (ridge[..., None] > 0)
         return usable / (self.singular.square() + ridge[..., None]).where(usable, 1.0)
 
-    def coordinates(self, ridge: Tensor) -> Tensor:
-        """The posterior mean of the weights along the axes: (..., p)."""
-        return self.singular * self.projection * self.inverse(ridge)
+    def weights(self, ridge: Tensor) -> Tensor:
+        """The posterior mean: (..., T, functions)."""
+        return self.means + (self.singular * self.projection * self.inverse(ridge)) @ self.axes.mT
+
+    def root(self, ridge: Tensor) -> Tensor:
+        """L with L L' the weights' covariance over the noise variance: (..., T, functions, p + 1)."""
+        along_axes = self.axes * self.inverse(ridge).sqrt()[..., None, :]
+        intercept = torch.zeros_like(along_axes.sum(-1, keepdim=True))
+        intercept[..., 0, 0] = self.intercept_spread
+        return torch.cat([intercept, along_axes], dim=-1)
+
+    def leverage(self, design: Tensor, ridge: Tensor) -> Tensor:
+        """Phi(x)' Sigma Phi(x) over the noise variance: (n, functions) -> (..., T, n)."""
+        return self.inverse(ridge) @ (self.axes.mT @ design.T).square() + self.intercept_spread.square()
 
     def misfit(self, ridge: Tensor) -> Tensor:
-        """|y - Phi m|^2 + ridge m'm: (...)."""
+        """|y - Phi m|^2 + ridge m'm: (..., T)."""
         inverse = self.inverse(ridge)
         kept = (ridge[..., None] * inverse).where(inverse > 0, 1.0)
         return self.unexplained + (kept * self.projection.square()).sum(-1)
 
     def log_evidence(self, ridge: Tensor, noise_variance: Tensor) -> Tensor:
-        """(...); -inf with no ridge, where the prior is improper."""
+        """(..., T); -inf with no ridge, where the prior is improper."""
         proper = ridge > 0
         occam = torch.log1p(self.singular.square() / ridge.where(proper, 1.0)[..., None]).sum(-1)
         fit = self.freedom * torch.log(2 * math.pi * noise_variance) + self.misfit(ridge) / noise_variance
-        return (self.log_volume - (occam + fit) / 2).where(proper, -torch.inf)
+        volume = self.intercept_spread.where(self.intercept_spread > 0, 1.0).log()
+        return (volume - (occam + fit) / 2).where(proper, -torch.inf)

@@ -1,0 +1,88 @@
+"""Automatic relevance determination: one alpha for each weight."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torchbayes.regression.spectrum import Spectrum
+from torchbayes.regression.tuning import tune
+
+MOST_UPDATES = 300
+SETTLED = 1e-6
+# A weight that the data determines to less than this share is pruned without waiting for it to reach 0.
+UNDETERMINED = 1e-4
+UPDATES_BETWEEN_PRUNINGS = 6
+
+
+def relevances(triangle: Tensor, rows: Tensor, flat: bool, noise: float | None) -> tuple[Tensor, Tensor]:
+    """Each function's alpha (functions,), which is inf if it is pruned and 0 if flat, and the noise variance ().
+
+    MacKay's updates climb the evidence from the best single alpha. A third of all useless functions would
+    survive that, by chance, so one stays only if it raises the evidence by the log of their number.
+    """
+    functions, first = len(triangle) - 1, int(flat)
+    spectrum = Spectrum.of(triangle, functions, rows, flat)
+    start, variance = tune(spectrum, None, noise)[:, 0]
+    kept = torch.arange(first, functions, device=triangle.device)
+    design, target, price = triangle[first:, :functions], triangle[first:, -1], math.log(max(len(kept), 1))
+    alphas = start.expand(len(kept))
+    if 2 * len(kept) > spectrum.freedom:  # from so many, the climb would end at a fit through every row
+        kept = kept[
+            _forward_selection(design[:, kept], target, float(spectrum.freedom), price, float(spectrum.least_noise))
+        ]
+        alphas = design[:, kept].square().sum(0) / target.square().sum() / 100
+        variance = (
+            variance
+            if noise is not None
+            else (target.square().sum() / spectrum.freedom / 100).maximum(spectrum.least_noise[0])
+        )
+    for update in range(1, MOST_UPDATES + functions):
+        if not len(kept):
+            break
+        # In units of each prior's deviation, the posterior precision is I + B'B.
+        scaled = design[:, kept] / (alphas * variance).sqrt()
+        identity = torch.eye(len(kept), len(kept) + 1, dtype=target.dtype, device=target.device)
+        factor = torch.linalg.qr(
+            torch.cat([torch.cat([scaled, target[:, None] / variance.sqrt()], 1), identity]), mode="r"
+        ).R
+        inverse = torch.linalg.solve_triangular(factor[:-1, :-1], identity[:, :-1], upper=True)
+        means, spreads = inverse @ factor[:-1, -1], inverse.square().sum(1)
+        determined = (1 - spreads).clamp_min(0)
+        if noise is None:
+            residual = (target - scaled @ means * variance.sqrt()).square().sum()
+            variance = (residual / (spectrum.freedom - determined.sum()).clamp_min(1e-6)).maximum(
+                spectrum.least_noise[0]
+            )
+        change = determined / means.square().clamp_min(1e-100)
+        alphas, stays = alphas * change, determined > UNDETERMINED
+        settled = bool(change.log().abs().max() < SETTLED)
+        if settled or update % UPDATES_BETWEEN_PRUNINGS == 0:
+            ratios = (means.square() / (spreads * determined).clamp_min(1e-100)).clamp_min(1)
+            gains = (ratios - 1 - ratios.log()) / 2
+            weak = int((gains < price).sum())
+            if settled and not weak:
+                break
+            # Of two functions that stand in for each other, each looks useless: so only the weakest go at once.
+            stays[gains.argsort()[: (weak + 2) // 3]] = False
+        kept, alphas = kept[stays], alphas[stays]
+    if noise is None and not len(kept):
+        variance = (target.square().sum() / spectrum.freedom).maximum(spectrum.least_noise[0])
+    every = torch.full_like(triangle[0, :functions], torch.inf).index_copy(0, kept, alphas)
+    every[:first] = 0
+    return every, variance
+
+
+def _forward_selection(design: Tensor, target: Tensor, rows: float, price: float, least_noise: float) -> list[int]:
+    """Add the column that explains most of what is left, while that pays its price."""
+    chosen: list[int] = []
+    least = 1e-12 * design.square().sum(0)
+    while 2 * len(chosen) < rows and (left := float(target @ target)) > rows * least_noise:
+        lengths = design.square().sum(0)
+        explained, best = ((target @ design).square() / lengths).where(lengths > least, 0.0).max(0)
+        if float(explained) <= -left * math.expm1(-2 * price / rows):
+            break
+        chosen.append(int(best))
+        axis = design[:, best] / lengths[best].sqrt()
+        design, target = design - torch.outer(axis, axis @ design), target - axis * (axis @ target)
+    return sorted(chosen)
