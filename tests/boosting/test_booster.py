@@ -145,4 +145,4 @@ def test_mistakes_are_named(device):
     with pytest.raises(tb.InputError, match="not among the fitted classes"):
         booster.margins(X, y + 1)
     with pytest.raises(tb.InputError, match="not decreasing"):
-        tb.Booster(loss=torch.exp).to(device).fit(X, y)
+        tb.Booster(loss=torch.exp)

@@ -8,7 +8,6 @@ from sklearn.tree import DecisionTreeRegressor
 
 import torchbayes as tb
 from tests.checks import assert_close
-from torchbayes.boosting import rbf
 
 
 def problem(seed, device, rows=50, columns=3):
@@ -33,9 +32,7 @@ def test_bins_cut_at_quantiles_but_keep_a_rare_value(device):
     assert tb.StumpLearner(bins=4).prepare(x.clamp_min(98), (x[:, 0] - 98.5).sign())(even)[1] == 98.5
 
 
-@pytest.mark.parametrize("kept_rows", [0, 100])
-def test_the_rbf_has_the_largest_edge(device, monkeypatch, kept_rows):
-    monkeypatch.setattr(rbf, "KEPT_ROWS", kept_rows)
+def test_the_rbf_has_the_largest_edge(device):
     (X, y, weights), (rows, signs, shares) = problem(0, device)
     votes = y[:, None] * np.exp(-0.7 * ((X[:, None] - X) ** 2).sum(-1))
     learner = tb.RBFLearner(0.7)

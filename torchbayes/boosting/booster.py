@@ -1,166 +1,310 @@
 """The Booster module."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
+from torchbayes.boosting.chain import Chain
+from torchbayes.boosting.early_stopping import EarlyStopping
 from torchbayes.boosting.learner import Learner
-from torchbayes.boosting.line_search import best_alpha, sufficient_alpha
-from torchbayes.boosting.losses import LossFunction, as_loss
+from torchbayes.boosting.losses import Differentiated, LossFunction, as_loss
+from torchbayes.boosting.rows import ClassWeight, Labelled, signs
 from torchbayes.boosting.stump import StumpLearner
 from torchbayes.core.arrays import as_row_weights, as_vector
 from torchbayes.core.chunks import row_chunks
+from torchbayes.core.encoder import Encoder
 from torchbayes.core.errors import InputError, warn
 from torchbayes.core.labels import as_labels, known_labels, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array, ordered
-from torchbayes.core.settings import listing, whole_number
+from torchbayes.core.progress import tracked
+from torchbayes.core.settings import one_of, positive_number, whole_number
 from torchbayes.core.state import Stateful
-from torchbayes.core.table import as_table
+from torchbayes.core.table import Table
 
-# An edge this small is rounding error.
-LEAST_EDGE = 1e-12
+MOST_CLASSES = 200
+HELD_OUT_SHARE = 0.1
+IMPORTANCE_ROWS = 2_000
 
 
 class Booster(Stateful):
     """h(x) = sum_j alpha_j h(x; theta_j), built one learner a round. A vote above 0 is for `classes[1]`.
 
+    With K > 2 classes, each is boosted against the rest, and votes and alphas gain a last dimension K.
+
     Args:
         learner: the family of weak learners; None is `StumpLearner()`.
         loss: "logistic", "exponential", or any convex, decreasing torch function of the margin.
         rounds: the most learners to add. If the loop stops sooner, `stop_reason` says why.
+        shrinkage: the share of the best alpha to take, up to 1.
+        class_weight: "balanced", or a weight for each label.
+        patience: stop when the loss on held-out rows has not fallen for this many rounds, and keep the best.
+        seed: for the rows that are held out, if `fit` is given none.
+        progress: show a bar on a terminal when a fit takes more than two seconds.
     """
 
-    _described_by = ("_classes", "_names", "_width", "stop_reason")
-    alphas: Tensor  # (rounds,)
-    thetas: Tensor  # (rounds, k)
+    _described_by = ("_classes", "stop_reason")
+    _alphas: Tensor  # (rounds, chains); 0 once a chain has stopped
+    _thetas: Tensor  # (rounds, chains, k)
 
     def __init__(
-        self, learner: Learner | None = None, loss: str | LossFunction = "logistic", rounds: int = 100
+        self,
+        learner: Learner | None = None,
+        loss: str | LossFunction = "logistic",
+        rounds: int = 100,
+        *,
+        shrinkage: float = 1.0,
+        class_weight: ClassWeight = None,
+        patience: int | None = None,
+        seed: int = 0,
+        progress: bool = True,
     ) -> None:
-        super().__init__(alphas=torch.float64, thetas=torch.float64)
+        super().__init__(_alphas=torch.float64, _thetas=torch.float64)
         self.learner = StumpLearner() if learner is None else learner
         if isinstance(learner, type) or not isinstance(self.learner, Learner):
             raise InputError(
                 f"learner must be an object with `prepare` and `votes`, such as RBFLearner(), not {learner!r}."
             )
-        as_loss(loss)
-        self.loss = loss
-        self.rounds = whole_number("rounds", rounds, 1)
+        if isinstance(checked := as_loss(loss), Differentiated):
+            checked.require_convex_and_decreasing(self.device)
+        self.loss, self.rounds = loss, whole_number("rounds", rounds, 1)
+        self.shrinkage = positive_number("shrinkage", shrinkage)
+        if self.shrinkage > 1:
+            raise InputError(f"shrinkage must be at most 1, not {shrinkage}.")
+        self.class_weight = (
+            class_weight
+            if isinstance(class_weight, Mapping | None)
+            else one_of("class_weight", class_weight, ["balanced"])
+        )
+        self.patience = None if patience is None else whole_number("patience", patience, 1)
+        self.seed, self.progress = whole_number("seed", seed, 0), progress
         self.stop_reason: str | None = None
         self._classes: list[Level] = []
-        self._names: list[str] | None = None
-        self._width = 0
+        self._encoder = Encoder("X")
 
-    def extra_repr(self) -> str:
-        return f"{self.learner!r}, loss={self.loss!r}, rounds={self.rounds}"
+    def __repr__(self) -> str:
+        settings = ("loss", "rounds", "shrinkage", "class_weight", "patience")
+        return f"Booster({self.learner!r}, " + ", ".join(f"{name}={getattr(self, name)!r}" for name in settings) + ")"
 
     @property
     def classes(self) -> Tensor | NDArray[np.str_]:
-        """The two labels, sorted."""
-        self._require_fit(self._width)
+        """The labels, sorted."""
+        self._require_fit(self._classes)
         return level_array(self._classes, self.device)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Boost on rows X (n, d) with labels y (n,) of two classes."""
-        table = as_table(X)
-        rows = table.finite_numbers().detach().to(self.device, torch.float64)
-        labels, counts = as_labels(y, table.rows), as_row_weights(sample_weight, table.rows)
-        classes = ordered(labels.levels)
-        require_two_classes(classes)
-        if len(classes) > 2:
-            raise InputError(f"Booster takes two classes, but y has {len(classes)}: {listing(classes)}.")
-        signs = 2 * labels.positions_in(classes).to(rows) - 1
-        counts = torch.ones_like(signs) if counts is None else counts.to(self.device)
-        rows, signs, counts = (values[counts > 0] for values in (rows, signs, counts))
-        if signs.min() == signs.max():
-            raise InputError("sample_weight leaves only one class. A classifier needs at least two.")
-        if (rows == rows[0]).all():
-            raise InputError("X is constant: every row is the same, so no learner can tell the classes apart.")
+    @property
+    def alphas(self) -> Tensor:
+        """(rounds,)."""
+        return self._shaped(self._alphas)
+
+    @property
+    def thetas(self) -> Tensor:
+        """Each round's learner: (rounds, k), or (rounds, K, k)."""
+        return self._thetas[:, 0] if len(self.classes) == 2 else self._thetas
+
+    @torch.no_grad()
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, held_out: tuple[Any, Any] | None = None) -> Self:
+        """Boost on rows X (n, d) with labels y (n,). With `patience`, `held_out` is (X, y), or else a tenth of the rows."""
         with self._all_or_nothing():
-            self._classes, self._names, self._width = classes, table.names, table.width
-            self._boost(rows, signs, counts.log())
-            if self.stop_reason:
-                warn(f"Boosting stopped after {len(self.alphas)} of {self.rounds} rounds: {self.stop_reason}.")
+            table = self._encoder.table(X, or_nan=self._takes_any_column, learn=True)
+            self._classes = ordered(as_labels(y, table.rows).levels)
+            require_two_classes(self._classes)
+            if len(self._classes) > MOST_CLASSES:
+                raise InputError(
+                    f"y has {len(self._classes):,} different labels, and the most is "
+                    f"{MOST_CLASSES}. Is it a number to predict?"
+                )
+            chains = 1 if len(self._classes) == 2 else len(self._classes)
+            self._alphas, self._thetas = self._alphas.new_empty(0, chains), self._alphas.new_empty(0, chains, 0)
+            self._boost(table, y, sample_weight, held_out, self.rounds)
+        return self
+
+    @torch.no_grad()
+    def continue_fit(
+        self, X: Any, y: Any, rounds: int, sample_weight: Any = None, *, held_out: tuple[Any, Any] | None = None
+    ) -> Self:
+        """Add so many rounds to a fitted model, on the same rows or on others."""
+        with self._all_or_nothing():
+            self._boost(self._table(X), y, sample_weight, held_out, whole_number("rounds", rounds, 1))
         return self
 
     def forward(self, X: Any) -> Tensor:
         """The ensemble's vote: (n, d) -> (n,)."""
-        return torch.cat([self.alphas @ votes for votes in self._votes(X)])
+        return self._shaped(self._total(self._matrix(self._table(X))))
 
     def predict(self, X: Any) -> Tensor | NDArray[np.str_]:
         """The label that the vote favours: (n, d) -> (n,)."""
-        return decode(self._classes, (self(X) > 0).long())
+        votes = self(X)
+        return decode(self._classes, (votes > 0).long() if votes.ndim == 1 else votes.argmax(1))
 
     def predict_proba(self, X: Any) -> Tensor:
-        """The class probabilities for which this vote minimises the expected loss: (n, d) -> (n, 2)."""
-        votes = self(X)
-        return as_loss(self.loss).log_slope(torch.stack([votes, -votes], dim=1)).nan_to_num().softmax(1)
+        """The class probabilities for which the vote minimises the expected loss: (n, d) -> (n, classes)."""
+        votes, loss = self(X), as_loss(self.loss)
+        log_odds = (loss.log_slope(-votes).nan_to_num() - loss.log_slope(votes).nan_to_num()).clamp(-1e300, 1e300)
+        return logsigmoid(torch.stack([-log_odds, log_odds], dim=1) if votes.ndim == 1 else log_odds).softmax(1)
 
     def staged(self, X: Any) -> Tensor:
         """The vote after each round: (n, d) -> (rounds, n)."""
-        return torch.cat([(self.alphas[:, None] * votes).cumsum(0) for votes in self._votes(X)], dim=1)
+        return self._shaped(torch.cat([votes for _, votes in self._stages(self._table(X))], dim=1))
+
+    def staged_loss(self, X: Any, y: Any) -> Tensor:
+        """The mean loss after each round, summed over the classes if there are more than two: (rounds,)."""
+        table, loss = self._table(X), as_loss(self.loss)
+        wanted = signs(self._labels(y, table), len(self._classes)).T
+        return (
+            torch.stack([loss(wanted[chunk] * votes).sum((1, 2)) for chunk, votes in self._stages(table)]).sum(0)
+            / table.rows
+        )
 
     def margins(self, X: Any, y: Any) -> Tensor:
-        """y h(x) / sum_j alpha_j, in [-1, 1]: (n,)."""
-        votes = self(X)
-        return self._signs(y, len(votes)) * votes / (self.alphas.sum() if len(self.alphas) else 1)
+        """y h(x) / sum_j alpha_j, in [-1, 1]: (n,). With more classes, the lead over the best rival, over both their alphas."""
+        table = self._table(X)
+        return _margins(
+            self._total(self._matrix(table))[None], self._alphas.sum(0, keepdim=True), self._labels(y, table)
+        )[0]
 
     def margin_errors(self, X: Any, y: Any, rho: float | Sequence[float] | Tensor = (0.1, 0.5)) -> Tensor:
         """The share of rows whose margin is at most rho, after each round: (rounds, len(rho))."""
-        levels = as_vector([rho] if isinstance(rho, int | float) else rho, "rho").to(self.alphas)
-        staged = self.staged(X)
-        margins = self._signs(y, staged.shape[1]) * staged / self.alphas.cumsum(0)[:, None]
-        return (margins[:, :, None] <= levels).sum(1).double() / staged.shape[1]
+        table, levels = (
+            self._table(X),
+            as_vector([rho] if isinstance(rho, int | float) else rho, "rho").to(self._alphas),
+        )
+        labels, totals = self._labels(y, table), self._alphas.cumsum(0)
+        errors = [
+            (_margins(votes, totals, labels[chunk])[..., None] <= levels).sum(1) for chunk, votes in self._stages(table)
+        ]
+        return torch.stack(errors).sum(0).double() / table.rows
 
     def row_weights(self, X: Any, y: Any) -> Tensor:
-        """The weight that a further round would give each row: (n,), summing to 1."""
-        votes = self(X)
-        return as_loss(self.loss).log_slope(self._signs(y, len(votes)) * votes).nan_to_num().softmax(0)
+        """The weight that a further round would give each row: (n,), summing to 1. The heaviest may be mislabelled."""
+        table = self._table(X)
+        margins = signs(self._labels(y, table), len(self._classes)).T * self._total(self._matrix(table))
+        return as_loss(self.loss).log_slope(margins).nan_to_num().logsumexp(1).softmax(0)
 
-    def _boost(self, X: Tensor, y: Tensor, log_counts: Tensor) -> None:
-        loss, pick = as_loss(self.loss), self.learner.prepare(X, y)
-        margins = torch.zeros_like(y)
-        alphas: list[float] = []
-        thetas: list[Tensor] = []
-        self.stop_reason = None
-        while len(alphas) < self.rounds and not self.stop_reason:
-            log_weights = loss.log_slope(margins) + log_counts
-            if log_weights.max() == -math.inf:
-                self.stop_reason = "the loss is at its minimum on every row"
+    def feature_importances(self, X: Any) -> Tensor:
+        """How far the votes move when one column of X is shuffled, as shares that sum to 1: (features,)."""
+        table, encoder = self._table(X), self._encoder
+        rows = torch.randperm(table.rows, generator=torch.Generator().manual_seed(self.seed), device="cpu")[
+            :IMPORTANCE_ROWS
+        ]
+        matrix = self._matrix(table.take(rows))
+        copies = [1 if self._takes_any_column else len(levels) for levels in encoder.levels]
+        owners = torch.tensor([*encoder.numeric, *np.repeat(encoder.categorical, copies).tolist()], device=self.device)
+        votes, shuffled = self._total(matrix), matrix.roll(1, 0)
+        moves = torch.stack(
+            [
+                (self._total(shuffled.where(owners == column, matrix)) - votes).abs().mean()
+                for column in range(encoder.width)
+            ]
+        )
+        return moves / moves.sum().clamp_min(1e-300)
+
+    def _boost(self, table: Table, y: Any, sample_weight: Any, held_out: tuple[Any, Any] | None, rounds: int) -> None:
+        train, held = self._training_rows(table, y, sample_weight, held_out)
+        loss, classes = as_loss(self.loss), len(self._classes)
+        X = train.X.T.contiguous().T  # learners read it column by column
+        levels = [[len(levels) for levels in self._encoder.levels]] if self._takes_any_column else []
+        chains = [
+            Chain(self.learner, self.learner.prepare(X, wanted, *levels), loss, X, wanted, train.counts, votes)
+            for wanted, votes in zip(signs(train.labels, classes), self._total(X).T, strict=True)
+        ]
+        watch = (
+            None
+            if held is None
+            else EarlyStopping(held, signs(held.labels, classes), self._total(held.X).T, loss, self.patience or 0)
+        )
+        alphas, thetas, self.stop_reason = list[list[float]](), list[Tensor](), None
+        for _ in tracked(range(rounds), "Boosting" if self.progress else None):
+            steps = [chain.step(self.shrinkage) for chain in chains]
+            if not (taken := [step for step in steps if step]):
                 break
-            weights = log_weights.softmax(0)
-            theta = pick(weights)
-            agreement = y * self.learner.votes(X, theta[None])[0]
-            edge = float(weights @ agreement)
-            if not math.isfinite(edge):
-                raise InputError(f"Round {len(alphas) + 1}: the learner's votes or the loss's slopes are not finite.")
-            alpha = best_alpha(loss, margins, agreement, log_counts) if edge > LEAST_EDGE else 0
-            if alpha == 0:
-                self.stop_reason = "no learner has a positive edge, so none can lower the loss"
+            alphas.append([step[0] if step else 0.0 for step in steps])
+            thetas.append(torch.stack([(step or taken[0])[1] for step in steps]).to(X))
+            if watch and watch.stalled(
+                X.new_tensor(alphas[-1])[:, None] * self.learner.votes(watch.rows.X, thetas[-1])
+            ):
+                self.stop_reason = f"the held-out loss has not fallen for {self.patience} rounds"
                 break
-            if alpha == math.inf:
-                alpha = sufficient_alpha(loss, margins, agreement, log_counts)
-                self.stop_reason = (
-                    f"the last learner makes no mistake, so its best alpha is unbounded; {alpha:g} stands for it"
-                )
-            margins = margins + alpha * agreement
-            alphas.append(alpha)
-            thetas.append(theta)
-        self.alphas = y.new_tensor(alphas)
-        self.thetas = torch.stack(thetas).to(y) if thetas else y.new_empty(0, 0)
+        kept = watch.best_round if watch else len(alphas)
+        if kept:
+            self._alphas = torch.cat([self._alphas, X.new_tensor(alphas[:kept])])
+            self._thetas = torch.stack([*self._thetas, *thetas[:kept]])
+        if all(chain.stop_reason for chain in chains):
+            self.stop_reason = "; and ".join(dict.fromkeys(str(chain.stop_reason) for chain in chains))
+            warn(f"Boosting stopped after {len(alphas)} of {rounds} rounds: {self.stop_reason}.")
 
-    def _votes(self, X: Any) -> Iterator[Tensor]:
-        """Each learner's votes, a chunk of rows at a time: (rounds, rows)."""
-        self._require_fit(self._width)
-        rows = as_table(X).like(self._names, self._width).finite_numbers()
-        for chunk in row_chunks(len(rows), len(self.alphas) + self._width, self.device, least=256):
-            part = rows[chunk].to(self.device, torch.float64)
-            yield self.learner.votes(part, self.thetas) if len(self.alphas) else part.new_empty(0, len(part))
+    def _training_rows(
+        self, table: Table, y: Any, sample_weight: Any, held_out: tuple[Any, Any] | None
+    ) -> tuple[Labelled, Labelled | None]:
+        counts = as_row_weights(sample_weight, table.rows)
+        rows = Labelled(self._matrix(table), self._labels(y, table), None if counts is None else counts.to(self.device))
+        rows = rows.weighted_by_class(self.class_weight, self._classes)
+        rows = rows if rows.counts is None else rows.take(rows.counts > 0)
+        if not len(rows.labels) or rows.labels.min() == rows.labels.max():
+            raise InputError("The rows that have any weight are of only one class. A classifier needs at least two.")
+        if all(torch.allclose(part, rows.X[0], 0, 0, equal_nan=True) for part in rows.X.split(1024)):
+            raise InputError("X is constant: every row is the same, so no learner can tell the classes apart.")
+        if held_out is None:
+            return (rows, None) if self.patience is None else rows.split(HELD_OUT_SHARE, self.seed)
+        if self.patience is None:
+            raise InputError("held_out is for early stopping. Give the Booster a patience as well.")
+        table = self._table(held_out[0])
+        return rows, Labelled(self._matrix(table), self._labels(held_out[1], table), None).weighted_by_class(
+            self.class_weight, self._classes
+        )
 
-    def _signs(self, y: Any, rows: int) -> Tensor:
-        return 2 * known_labels(y, rows, self._classes).to(self.alphas) - 1
+    @property
+    def _takes_any_column(self) -> bool:
+        """Stumps take gaps and categories as they are; other learners get indicators, and no gaps."""
+        return isinstance(self.learner, StumpLearner)
+
+    def _table(self, X: Any) -> Table:
+        self._require_fit(self._classes)
+        return self._encoder.table(X, or_nan=self._takes_any_column)
+
+    def _labels(self, y: Any, table: Table) -> Tensor:
+        return known_labels(y, table.rows, self._classes).to(self.device)
+
+    def _matrix(self, table: Table) -> Tensor:
+        numbers = self._encoder.numbers(table)
+        if not self._encoder.categorical:
+            return numbers
+        if not self._takes_any_column:
+            return torch.cat([numbers, self._encoder.indicators(table)], dim=1)
+        codes = self._encoder.codes(table)
+        return torch.cat([numbers, codes.double().masked_fill(codes < 0, torch.nan)], dim=1)
+
+    def _total(self, X: Tensor) -> Tensor:
+        """(n, d) -> (n, chains). A learner that was chosen several times votes once."""
+        if not len(self._alphas):
+            return X.new_zeros(len(X), self._alphas.shape[1])
+        thetas, which = self._thetas.flatten(0, 1).unique(dim=0, return_inverse=True)
+        alphas = X.new_zeros(len(thetas), self._alphas.shape[1]).scatter_add_(
+            0, which.view_as(self._alphas), self._alphas
+        )
+        chunks = row_chunks(len(X), len(thetas) + X.shape[1], self.device, least=256)
+        return torch.cat([self.learner.votes(X[chunk], thetas).T.to(alphas) @ alphas for chunk in chunks])
+
+    def _stages(self, table: Table) -> Iterator[tuple[slice, Tensor]]:
+        """The votes after each round, a chunk of rows at a time: (rounds, rows, chains)."""
+        X = self._matrix(table)
+        for chunk in row_chunks(len(X), self._alphas.numel() + X.shape[1], self.device, least=256):
+            votes = self.learner.votes(X[chunk], self._thetas.flatten(0, 1)) if len(self._alphas) else X[chunk, :0].T
+            yield chunk, (self._alphas[..., None] * votes.unflatten(0, self._alphas.shape)).cumsum(0).mT
+
+    def _shaped(self, by_chain: Tensor) -> Tensor:
+        return by_chain[..., 0] if len(self.classes) == 2 else by_chain
+
+
+def _margins(votes: Tensor, totals: Tensor, labels: Tensor) -> Tensor:
+    """Votes (rounds, n, chains), with the sums of their alphas (rounds, chains) -> (rounds, n)."""
+    totals = totals.clamp_min(1e-300)
+    if votes.shape[2] == 1:
+        return (2 * labels - 1) * votes[..., 0] / totals
+    own = labels[:, None].expand(len(votes), -1, 1)
+    rival_votes, rivals = votes.scatter(2, own, -torch.inf).max(2)
+    return (votes.gather(2, own)[..., 0] - rival_votes) / (totals[:, labels] + totals.gather(1, rivals))

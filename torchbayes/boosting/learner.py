@@ -5,12 +5,14 @@ from typing import Protocol, runtime_checkable
 
 from torch import Tensor
 
+Picker = Callable[[Tensor], Tensor]
+
 
 @runtime_checkable
 class Learner(Protocol):
     """A family h(x; theta). It keeps no state: all that a member needs is in its theta."""
 
-    def prepare(self, X: Tensor, y: Tensor) -> Callable[[Tensor], Tensor]:
+    def prepare(self, X: Tensor, y: Tensor) -> Picker:
         """For rows X (n, d) and labels y (n,) of -1 and +1, a function that picks a member.
 
         It is called once a round, and maps row weights (n,) that sum to 1 to a theta (k,).

@@ -1,57 +1,56 @@
 """The step along one learner that minimises the loss."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from torchbayes.boosting.losses import Loss
 
-TOLERANCE = 1e-12
-MAX_STEPS = 200
+# Newton's method squares its error, so a step this small leaves about 1e-10.
+LAST_STEP = 1e-5
+BRACKET = 1e-12
+MOST_STEPS = 200
 LARGEST_ALPHA = 2.0**40
 # Where the loss falls for ever, step until its slope is down to this share.
 FLAT = 1e-6
 
+Derivatives = Callable[[Tensor], tuple[Tensor, Tensor]]
 
-def best_alpha(loss: Loss, margins: Tensor, agreement: Tensor, log_counts: Tensor) -> float:
-    """The alpha >= 0 that minimises sum_t count_t Loss(margin_t + alpha agreement_t), or inf.
 
-    At the minimum, the rows that the learner gets right pull as hard as those that it gets wrong. The
-    log of the ratio of the two pulls falls almost in a line (exactly, for AdaBoost), so Newton's method
-    finds its root in a few steps; a step that leaves the bracket is replaced by bisection.
-    All tensors are (n,).
+def best_alpha(derivatives: Derivatives, margins: Tensor, agreement: Tensor, at_zero: tuple[Tensor, Tensor]) -> float:
+    """The alpha >= 0 that minimises the loss of margins + alpha agreement, each (n,); or inf.
+
+    Newton's method inside a bracket. A step that leaves it is replaced by bisection, and while there is no
+    upper end the steps at least double, since on an exponential tail Newton's own stay short.
     """
-    sides = torch.stack([agreement > 0, agreement < 0])
-    if not sides[1].any():
+    if agreement.min() >= 0:
         return math.inf
-    size = agreement.abs()
-    log_sizes = (size.log() + log_counts).masked_fill(~sides, -torch.inf)
+    squares, (slopes, curvatures) = agreement.square(), at_zero
     low, high, alpha = 0.0, math.inf, 0.0
-    for _ in range(MAX_STEPS):
-        moved = margins.add(agreement, alpha=alpha)
-        log_pulls = log_sizes + loss.log_slope(moved)
-        rate = (log_pulls.softmax(1) @ (size * loss.decay(moved))).sum()
-        right, wrong, falls_by = torch.cat([log_pulls.logsumexp(1), rate[None]]).tolist()
-        balance = right - wrong
-        if abs(balance) <= TOLERANCE:
-            break
-        low, high = (alpha, high) if balance > 0 else (low, alpha)
-        if high - low <= TOLERANCE * low or high == 0:
-            break
+    for count in range(MOST_STEPS):
+        pull, bend = torch.stack([slopes @ agreement, curvatures @ squares]).tolist()
+        step = pull / bend if bend > 0 else math.nan
+        if pull == 0 or abs(step) <= LAST_STEP * alpha:
+            return alpha + (step if pull else 0)
+        low, high = (alpha, high) if pull > 0 else (low, alpha)  # an overflow gives NaN, and is too far as well
+        if high - low <= BRACKET * low or high == 0:
+            return low
         if low >= LARGEST_ALPHA:
             return math.inf
-        newton = alpha + balance / falls_by if falls_by > 0 else math.nan
         if high == math.inf:
-            alpha = newton if low < newton < 64 * (low + 1) else 2 * low + 1
+            alpha = min(max(alpha + step, 2 * alpha * (count > 4)), 64 * (alpha + 1)) if step > 0 else 2 * alpha + 1
         else:
-            alpha = newton if low < newton < high else (low + high) / 2
-    return alpha
+            crawling = count > 8 and count % 2  # every other step halves the bracket, if Newton has not done by now
+            alpha = alpha + step if low < alpha + step < high and not crawling else (low + high) / 2
+        slopes, curvatures = derivatives(margins.add(agreement, alpha=alpha))
+    return low
 
 
-def sufficient_alpha(loss: Loss, margins: Tensor, agreement: Tensor, log_counts: Tensor) -> float:
+def sufficient_alpha(loss: Loss, margins: Tensor, agreement: Tensor) -> float:
     """A finite stand-in for an unbounded alpha: the first power of 2 where the loss is all but flat."""
-    log_sizes = agreement.clamp_min(0).log() + log_counts
+    log_sizes = agreement.clamp_min(0).log()
 
     def log_pull(alpha: float) -> float:
         return float((log_sizes + loss.log_slope(margins + alpha * agreement)).logsumexp(0))

@@ -1,7 +1,4 @@
-"""Convex, decreasing losses of the margin.
-
-The loop needs only the slope, and takes its logarithm: weights then stay finite at any margin.
-"""
+"""Convex, decreasing losses of the margin."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -14,32 +11,49 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.settings import one_of
 
 LossFunction = Callable[[Tensor], Tensor]
+# Beyond this margin, float64 cannot tell the logistic loss from the exponential.
+ALIKE_FROM = 40.0
+CHECKED_MARGINS = (-10, 10, 401)
 
 
 class Loss(ABC):
+    @abstractmethod
+    def __call__(self, margins: Tensor) -> Tensor:
+        """Elementwise."""
+
     @abstractmethod
     def log_slope(self, margins: Tensor) -> Tensor:
         """log -Loss'(z), elementwise."""
 
     @abstractmethod
-    def decay(self, margins: Tensor) -> Tensor:
-        """Loss''(z) / -Loss'(z), elementwise: how fast the log slope falls."""
-
-
-class Logistic(Loss):
-    def log_slope(self, margins: Tensor) -> Tensor:
-        return logsigmoid(-margins)
-
-    def decay(self, margins: Tensor) -> Tensor:
-        return margins.sigmoid()
+    def derivatives(self, margins: Tensor) -> tuple[Tensor, Tensor]:
+        """-Loss'(z) and Loss''(z), both times one factor that keeps them in range at any margin: (n,), (n,)."""
 
 
 class Exponential(Loss):
+    def __call__(self, margins: Tensor) -> Tensor:
+        return (-margins).exp()
+
     def log_slope(self, margins: Tensor) -> Tensor:
         return -margins
 
-    def decay(self, margins: Tensor) -> Tensor:
-        return torch.ones_like(margins)
+    def derivatives(self, margins: Tensor) -> tuple[Tensor, Tensor]:
+        slopes = (margins.min() - margins).exp_()
+        return slopes, slopes
+
+
+class Logistic(Exponential):
+    def __call__(self, margins: Tensor) -> Tensor:
+        return -logsigmoid(margins)
+
+    def log_slope(self, margins: Tensor) -> Tensor:
+        return logsigmoid(-margins)
+
+    def derivatives(self, margins: Tensor) -> tuple[Tensor, Tensor]:
+        if margins[0] > ALIKE_FROM and margins.min() > ALIKE_FROM:
+            return super().derivatives(margins)
+        slopes = margins.neg().sigmoid_()
+        return slopes, slopes.addcmul(slopes, slopes, value=-1)
 
 
 class Differentiated(Loss):
@@ -48,28 +62,43 @@ class Differentiated(Loss):
     def __init__(self, function: LossFunction) -> None:
         self.function = function
 
-    def log_slope(self, margins: Tensor) -> Tensor:
-        return (-self._derivatives(margins)[0]).log()
+    def __call__(self, margins: Tensor) -> Tensor:
+        return self.function(margins)
 
-    def decay(self, margins: Tensor) -> Tensor:
-        slope, curvature = self._derivatives(margins)
-        return (curvature / -slope).where(slope < 0, 0.0)
+    def log_slope(self, margins: Tensor) -> Tensor:
+        return self.derivatives(margins)[0].log()
 
     @torch.inference_mode(False)
     @torch.enable_grad()
-    def _derivatives(self, margins: Tensor) -> tuple[Tensor, Tensor]:
-        margins = margins.clone().requires_grad_()
+    def derivatives(self, margins: Tensor) -> tuple[Tensor, Tensor]:
+        margins = margins.detach().clone().requires_grad_()
         values = self.function(margins)
         if not isinstance(values, Tensor) or values.shape != margins.shape or not values.requires_grad:
             raise InputError("loss must map a tensor of margins to one of the same shape, by torch operations.")
-        (slope,) = torch.autograd.grad(values.sum(), margins, create_graph=True)
-        curvature = torch.zeros_like(slope)
-        if slope.requires_grad:
-            (curvature,) = torch.autograd.grad(slope.sum(), margins, materialize_grads=True)
-        for bad, fault in ((slope.isnan(), "has a NaN slope"), (slope > 0, "is not decreasing")):
-            if bad.any():
-                raise InputError(f"loss {fault} at the margin {float(margins.detach()[bad][0]):g}.")
-        return slope.detach(), curvature.detach()
+        (slopes,) = torch.autograd.grad(values.sum(), margins, create_graph=True)
+        curvatures = torch.zeros_like(slopes)
+        if slopes.requires_grad:
+            (curvatures,) = torch.autograd.grad(slopes.sum(), margins, materialize_grads=True)
+        return -slopes.detach(), curvatures.detach().nan_to_num(0)
+
+    def require_convex_and_decreasing(self, device: torch.device) -> None:
+        # Off the round numbers, where autograd's choice at a kink could hide the slope on either side.
+        margins = torch.linspace(*CHECKED_MARGINS, dtype=torch.float64, device=device) + 1e-3
+        slopes, values = self.derivatives(margins)[0], self(margins).detach()
+        faults = {
+            "is not finite": ~(values.isfinite() & slopes.isfinite()),
+            "is not decreasing": (slopes < -1e-12) | (values.diff(prepend=values[:1]) > 1e-9),
+            "is not convex": values.diff(
+                2, prepend=2 * values[:1] - values[1:2], append=2 * values[-1:] - values[-2:-1]
+            )
+            < -1e-7 * (1 + values.abs()),
+            "is flat, so boosting could never start,": (margins.abs() < 0.01) & (slopes <= 0),
+        }
+        for fault, where in faults.items():
+            if where.any():
+                raise InputError(
+                    f"loss {fault} at the margin {float(margins[where][0]):.2f}. It must be convex and decreasing."
+                )
 
 
 LOSSES: dict[str, Loss] = {"logistic": Logistic(), "exponential": Exponential()}

@@ -1,12 +1,12 @@
 """The hard-margin linear support vector machine, as a learner."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torchbayes.boosting.learner import Picker
 from torchbayes.core.errors import InputError
 
 # Classes closer than this share of the data's extent count as touching.
@@ -21,7 +21,7 @@ class LinearSVMLearner:
     A hard margin must get every row right, so row weights play no part. Its theta is (w, b).
     """
 
-    def prepare(self, X: Tensor, y: Tensor) -> Callable[[Tensor], Tensor]:
+    def prepare(self, X: Tensor, y: Tensor) -> Picker:
         centre = X.mean(0)
         extent = (X - centre).norm(dim=1).max()
         normal = _widest_normal((X[y > 0] - centre) / extent, (X[y < 0] - centre) / extent) / extent

@@ -1,15 +1,15 @@
 """Fitted models drawn over their data."""
 
 from collections.abc import Mapping
+from itertools import cycle
 from typing import Any
 
 import numpy as np
-import torch
 from matplotlib.axes import Axes
 
 from torchbayes.boosting import Booster
 from torchbayes.core.table import as_table
-from torchbayes.plots.canvas import BLUE, GREY, ORANGE, host, plain
+from torchbayes.plots.canvas import BLUE, GREY, ORANGE, PALETTE, host, plain
 from torchbayes.regression import BasisRegression
 
 # More points than this hide one another and slow the drawing; every k-th is shown.
@@ -42,13 +42,15 @@ def regression_fit(axes: Axes, model: BasisRegression, rows: Mapping[str, tuple[
 
 def decision_boundary(axes: Axes, booster: Booster, X: Any, y: Any) -> None:
     """Where a booster on two inputs changes its mind, over the rows X (n, 2) with labels y."""
-    rows = host(X)
-    room = 0.05 * np.ptp(rows, axis=0) + (np.ptp(rows, axis=0) == 0)
-    across, up = np.meshgrid(*np.linspace(rows.min(0) - room, rows.max(0) + room, 200).T)
-    votes = host(booster(torch.from_numpy(np.c_[across.ravel(), up.ravel()]))).reshape(across.shape)
-    axes.contourf(across, up, votes, [-np.inf, 0, np.inf], colors=[BLUE, ORANGE], alpha=0.12)
-    if votes.min() < 0 < votes.max():
-        axes.contour(across, up, votes, [0], colors=[GREY], linewidths=1)
-    for label, colour in zip(booster.classes.tolist(), (BLUE, ORANGE), strict=True):
+    rows, classes = host(X), booster.classes.tolist()
+    low, high = np.nan_to_num(np.fmin.reduce(rows)), np.nan_to_num(np.fmax.reduce(rows))
+    room = 0.05 * (high - low) + (high == low)
+    across, up = np.meshgrid(*np.linspace(low - room, high + room, 250).T)
+    chances = host(booster.predict_proba(np.c_[across.ravel(), up.ravel()])).T.reshape(-1, *across.shape)
+    for index, (label, colour) in enumerate(zip(classes, cycle(PALETTE), strict=False)):
+        lead = chances[index] - np.delete(chances, index, 0).max(0)
+        if lead.min() < 0 < lead.max():
+            axes.contourf(across, up, lead, [0, 2], colors=[colour], alpha=0.12)
+            axes.contour(across, up, lead, [0], colors=[GREY], linewidths=0.8)
         own = rows[np.asarray(y) == label]
-        points(axes, own[:, 0], own[:, 1], f"class {label}", color=colour, s=8)
+        points(axes, own[:, 0], own[:, 1], f"class {label}" if index < len(PALETTE) else "", color=colour, s=8)

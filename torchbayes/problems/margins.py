@@ -16,7 +16,7 @@ from torchbayes.data.source import DataSource, Examples
 from torchbayes.plots.canvas import BLUE, ORANGE, name_axes, panels
 from torchbayes.plots.charts import lines
 from torchbayes.plots.fits import decision_boundary, points
-from torchbayes.problems.boost import learning_curves
+from torchbayes.problems.boost import boundary, learning_curves
 from torchbayes.problems.encoding import usable
 from torchbayes.report.result import Picture, Result
 
@@ -34,18 +34,20 @@ def run(
 ) -> Result:
     split = usable(data, data.examples())
     train = split.train
+    if train.y.nunique() != 2 or train.X.select_dtypes("number").shape != train.X.shape:
+        raise InputError(f"This study takes columns of numbers and two classes. For {data.file}, use problem=boost.")
     narrow, wide = (model(learner=RBFLearner(value)).fit(train.X, train.y) for value in (beta, wide_beta))
     if not len(narrow.alphas) or not len(wide.alphas):
         raise InputError(f"{data.file}: no RBF has a positive edge, so there are no margins to study.")
     errors, picture = learning_curves(narrow, split)
-    training, test = errors.values()
+    training, test = errors["train_error_by_round"], errors["test_error_by_round"]
     best = int(np.argmin(test))
     result = Result(
         "Margins: boosting with RBFs",
         f"After {len(test)} rounds the training error is {training[-1]:.1%} and the test error {test[-1]:.1%}; "
         f"the test error was lowest, {test[best]:.1%}, in round {best + 1}.",
         split.numbers() | errors | {"test_accuracy": 1 - test[-1], "alphas": narrow.alphas},
-        [picture],
+        [picture, *boundary(narrow, train)],
         [split.account],
     )
     findings = {

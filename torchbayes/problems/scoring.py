@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -20,12 +19,6 @@ def predicted_labels(model: NaiveBayes | Booster, rows: Examples) -> NDArray[Any
 
 def accuracy(model: NaiveBayes | Booster, rows: Examples) -> float:
     return float((predicted_labels(model, rows) == rows.y.to_numpy()).mean())
-
-
-def staged_errors(booster: Booster, rows: Examples) -> Tensor:
-    """The share of wrong predictions after each round: (rounds,)."""
-    positive = torch.tensor((rows.y == booster.classes.tolist()[1]).to_numpy(), device=booster.device)
-    return ((booster.staged(rows.X) > 0) != positive).double().mean(1)
 
 
 def rmse(predictions: Tensor, rows: Examples) -> Tensor:

@@ -1,2 +1,3 @@
 _target_: torchbayes.RBFLearner
 beta: auto
+seed: ${seed}
