@@ -96,6 +96,11 @@ def test_a_perfect_learner_stops_the_loop_with_finite_votes(device, learner, los
     assert booster.predict(X).tolist() == y
 
 
+def test_narrow_rbfs_give_distinct_points_any_labels(device):
+    X, y = np.arange(12.0), np.random.default_rng(0).choice([-1, 1], 12)
+    assert tb.Booster(tb.RBFLearner(1e4), rounds=12).to(device).fit(X, y).predict(X).tolist() == y.tolist()
+
+
 @pytest.mark.parametrize("discrete", [False, True])
 def test_no_edge_stops_the_loop_with_even_votes(device, discrete):
     X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
@@ -106,14 +111,16 @@ def test_no_edge_stops_the_loop_with_even_votes(device, discrete):
     assert booster.margins(X, y).tolist() == [0] * 4
 
 
-def test_five_thousand_rounds_on_iris_stay_finite(device):
+@pytest.mark.parametrize(("loss", "rounds"), [("exponential", 5000), ("logistic", 2500)])
+def test_thousands_of_rounds_on_iris_stay_finite_and_never_raise_the_loss(device, loss, rounds):
     X, y = load_iris(return_X_y=True)
-    booster = tb.Booster(tb.StumpLearner(), "exponential", rounds=5000).to(device).fit(X[50:], y[50:])
-    margins = booster.staged(X[50:]) * torch.tensor(2.0 * y[50:] - 3, device=device)
-    assert len(booster.alphas) == 5000
-    assert margins[-1].min() > 100
-    assert ((-margins).logsumexp(1).diff() <= 1e-9).all()
-    assert float(booster.row_weights(X[50:], y[50:]).sum()) == pytest.approx(1)
+    booster = tb.Booster(tb.StumpLearner(), loss, rounds).to(device).fit(X, y)
+    margins = booster.staged(X) * torch.tensor(2.0 * np.eye(3)[y] - 1, device=device)
+    assert booster.alphas.shape == (rounds, 3)
+    assert margins[-1, :, 2].min() > 100
+    assert (booster.staged_loss(X, y).diff() <= 1e-15).all()
+    assert float(booster.row_weights(X, y).sum()) == pytest.approx(float(booster.feature_importances(X).sum())) == 1
+    assert_close(booster.predict_proba(X), np.eye(3)[y], atol=1e-5)
 
 
 def test_far_from_the_origin_float32_gives_the_same_votes(device):

@@ -81,6 +81,26 @@ def test_boost_follows_a_split_column(command, shared):
     )
 
 
+def test_boost_needs_no_settings_on_banana(command, shared):
+    assert command.results("problem=boost", f"data.path={shared.path('banana.csv')}")["test_accuracy"] >= 0.885
+
+
+def test_boost_points_at_a_mislabelled_row_among_three_classes(command):
+    draw = np.random.default_rng(0)
+    kind = np.arange(150) % 3
+    table = pd.DataFrame(4 * kind[:, None] + draw.normal(size=(150, 2)), columns=["a", "b"]).assign(
+        split=np.repeat(["train", "test"], 75), kind=kind
+    )
+    table.loc[9, "kind"] = 2
+    table.to_csv("t.csv", index=False)
+    results = command.results("problem=boost", "data.path=t.csv", "model.rounds=5", "model.shrinkage=0.5")
+    assert results["heaviest_rows"][0] == 9 + 2
+    assert results["test_error_by_round"][-1] == pytest.approx(1 - results["test_accuracy"])
+    table.assign(a=table.a.mask(kind == 1)).to_csv("t.csv", index=False)
+    assert "model.learner=stump" in command.error("problem=boost", "data.path=t.csv")
+    assert command.results("problem=boost", "data.path=t.csv", "model.learner=stump")["test_accuracy"] > 0.9
+
+
 def test_segment_a_table_and_a_recording(command):
     assert command.results("problem=segment", bundled("nile"))["changepoints"] == [28]
     assert "1899" in command.capsys.readouterr().out

@@ -157,6 +157,16 @@ def test_varying_noise_is_recovered_and_saved(device):
     assert float(model.loo_rmse(x, y)) == pytest.approx(np.std(y - np.sin(3 * x)), rel=0.01)
 
 
+def test_forty_rows_show_that_the_crash_is_quiet_before_the_impact(shared, device):
+    model = (
+        tb.BasisRegression(tb.RBFBasis(28, 1.7), noise_variance="varying")
+        .to(device)
+        .fit(*shared.halves("motorcycle")["train"])
+    )
+    before, after = model.predictive([7.0, 30.0]).stddev
+    assert after > 5 * before
+
+
 def test_relevance_keeps_the_true_inputs_at_a_maximum_of_the_evidence(device):
     draw = np.random.default_rng(0)
     X = draw.normal(size=(50, 80))

@@ -108,7 +108,7 @@ class Booster(Stateful):
 
     @torch.no_grad()
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, held_out: tuple[Any, Any] | None = None) -> Self:
-        """Boost on rows X (n, d) with labels y (n,). With `patience`, `held_out` is (X, y), or else a tenth of the rows."""
+        """Boost on rows X (n, d) with labels y (n,). For `patience`, `held_out` is (X, y), or a tenth of the rows."""
         with self._all_or_nothing():
             table = self._encoder.table(X, or_nan=self._takes_any_column, learn=True)
             self._classes = ordered(as_labels(y, table.rows).levels)
@@ -161,7 +161,7 @@ class Booster(Stateful):
         )
 
     def margins(self, X: Any, y: Any) -> Tensor:
-        """y h(x) / sum_j alpha_j, in [-1, 1]: (n,). With more classes, the lead over the best rival, over both their alphas."""
+        """y h(x) / sum_j alpha_j, in [-1, 1]: (n,). With more classes, h(x) is the lead over the best rival."""
         table = self._table(X)
         return _margins(
             self._total(self._matrix(table))[None], self._alphas.sum(0, keepdim=True), self._labels(y, table)

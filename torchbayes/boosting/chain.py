@@ -49,9 +49,11 @@ class Chain:
             return None
         if alpha == math.inf:
             alpha = sufficient_alpha(self.loss, self.margins, agreement)
-            self.stop_reason = (
-                f"the last learner makes no mistake, so its best alpha is unbounded; {alpha:g} stands for it"
-            )
+            # A narrow RBF's vote on far rows underflows to 0. It settles only the rows near it, so the loop goes on.
+            if agreement.min() > 0:
+                self.stop_reason = (
+                    f"the last learner makes no mistake, so its best alpha is unbounded; {alpha:g} stands for it"
+                )
         else:
             alpha *= shrinkage
         self.margins.add_(agreement, alpha=alpha)

@@ -11,9 +11,9 @@ from torchbayes.core.settings import number_or, whole_number
 
 # Up to this many rows every centre is tried each round, from a kernel matrix of 32 MB for each width.
 EXACT_ROWS = 2_000
-POOL, POOL_ROUNDS, POOL_ROWS = 256, 20, 50_000
+POOL, POOL_ROUNDS, POOL_ROWS = 128, 12, 50_000
 # What beta="auto" offers, over the number of columns, once they have unit variance.
-AUTO_BETAS = (0.5, 1.5, 4.0, 10.0)
+AUTO_BETAS = (1.0, 2.0, 5.0, 12.0)
 # Far tails are raised to exp(this), since numbers near underflow make arithmetic many times slower.
 FARTHEST = -40.0
 
@@ -24,7 +24,7 @@ class RBFLearner:
 
     Args:
         beta: a number applies to X as it is. "auto" scales each column to unit variance, and offers four widths.
-        seed: above 2,000 rows, each round chooses from a pool of 256 centres, drawn by weight with this seed.
+        seed: above 2,000 rows, each round chooses from a pool of 128 centres, drawn by weight with this seed.
 
     Its theta is (t, sign, x_t, beta for each column).
     """
@@ -57,7 +57,7 @@ class RBFLearner:
             return (-betas @ (X.T - centres.T).square_()).exp_().mul(thetas[:, 1:2])
         # The expanded square cancels badly far from the origin, so the origin moves to the centres.
         origin = centres.mean(0)
-        return _exponents(X - origin, centres - origin, betas).exp_().mul(thetas[:, 1:2])
+        return _exponents(X - origin, centres - origin, betas).clamp_max_(0).exp_().mul(thetas[:, 1:2])
 
 
 def _thetas(X: Tensor, rows: Tensor, signs: Tensor, betas: Tensor) -> Tensor:
@@ -67,7 +67,7 @@ def _thetas(X: Tensor, rows: Tensor, signs: Tensor, betas: Tensor) -> Tensor:
 def _exponents(X: Tensor, centres: Tensor, betas: Tensor) -> Tensor:
     """-sum_j beta_j (x_j - c_j)^2 as one product: (centres, n)."""
     own = -(betas * centres.square()).sum(1, keepdim=True)
-    return torch.addmm(own, torch.cat([2 * betas * centres, -betas], 1), torch.cat([X, X.square()], 1).T).clamp_max_(0)
+    return torch.cat([2 * betas * centres, -betas, own], 1) @ torch.cat([X.T, X.T.square(), torch.ones_like(X.T[:1])])
 
 
 class _Pool:
@@ -106,6 +106,6 @@ class _Pool:
         origin, scale = self.X[rows].median(0).values, self.betas[0].sqrt()
         sampled, centres = (((part - origin) * scale).float() for part in (self.X[self.sample], self.X[rows]))
         self.kernel = (
-            _exponents(sampled, centres, (betas / self.betas[0]).nan_to_num(0).float()).clamp_min_(FARTHEST).exp_()
+            _exponents(sampled, centres, (betas / self.betas[0]).nan_to_num(0).float()).clamp_(FARTHEST, 0).exp_()
         )
         self.norms = (self.kernel.square() @ weights[self.sample].float()).sqrt_().clamp_min_(math.exp(FARTHEST / 2))

@@ -43,9 +43,13 @@ class StumpLearner:
         return _Histograms(self, X.T, y, levels)
 
     def votes(self, X: Tensor, thetas: Tensor) -> Tensor:
-        cells = X.T[thetas[:, COLUMN].long()]
+        cells = X.T[int(thetas[0, COLUMN]), None] if len(thetas) == 1 else X.T[thetas[:, COLUMN].long()]
         below, above, missing, categorical = thetas[:, BELOW:LEVELS, None].unbind(1)
-        votes = torch.addcmul(below, (cells > thetas[:, THRESHOLD, None]).double(), above - below)
+        votes = (
+            torch.gt(cells.detach(), thetas[:, THRESHOLD, None], out=torch.empty_like(cells))
+            .mul_(above - below)
+            .add_(below)
+        )
         if thetas.shape[1] > LEVELS:
             codes = cells.nan_to_num(0).clamp(0, thetas.shape[1] - LEVELS - 1).long()
             votes = thetas[:, LEVELS:].gather(1, codes).where(categorical > 0, votes)
@@ -81,11 +85,11 @@ class _Histograms:
         self.discrete, self.numeric, self.levels = learner.discrete, len(columns) - len(levels), max(levels, default=0)
         thresholds = _thresholds(columns, learner.bins)
         self.thresholds = pad(thresholds, (0, max(self.levels - thresholds.shape[1], 0)), value=torch.inf)
-        bins = torch.searchsorted(self.thresholds, columns.contiguous(), out_int32=True)
+        bins = torch.searchsorted(self.thresholds, columns.contiguous())
         bins[self.numeric :] = columns[self.numeric :].nan_to_num(0)
         if columns.sum().isnan():
             bins.masked_fill_(columns.isnan(), self.thresholds.shape[1])
-        self.cells = bins.mul_(2).add_((y > 0).int())
+        self.cells = bins.mul_(2).add_(y > 0)
         self.lazy = learner.bins is not None and columns.numel() > EXACT_CELLS and len(columns) > FRESH_COLUMNS
         self.every = torch.arange(len(columns), device=y.device)
         self.gains, self.ages = torch.zeros_like(columns[:, 0]), torch.zeros_like(self.every)
@@ -97,17 +101,19 @@ class _Histograms:
             each = max(FRESH_COLUMNS, len(self.every) // 5) // 2
             promising = self.gains.topk(each).indices
             theta = self._best(
-                torch.cat([promising, self.ages.index_fill(0, promising, -1).topk(each).indices]), weights
+                torch.cat([promising, self.ages.index_fill(0, promising, -1).topk(each).indices]).sort().values, weights
             )
             if self.gains[theta[COLUMN].long()] > 1e-12:
                 return theta
         return self._best(self.every, weights)
 
     def _best(self, columns: Tensor, weights: Tensor) -> Tensor:
-        cells = (self.cells if columns is self.every else self.cells.index_select(0, columns)).long()
-        counts = weights.new_zeros(len(columns), 2 * self.thresholds.shape[1] + 2).scatter_add_(
-            1, cells, weights.expand_as(cells)
-        )
+        counts = weights.new_zeros(len(columns), 2 * self.thresholds.shape[1] + 2)
+        if columns is self.every:
+            counts.scatter_add_(1, self.cells, weights.expand_as(self.cells))
+        else:  # any two columns are a strided view, so they are counted side by side without a copy
+            for pair, (first, second) in zip(counts.split(2), columns.view(-1, 2).tolist(), strict=True):
+                pair.scatter_add_(1, self.cells[first : second + 1 : second - first], weights.expand(2, -1))
         counts, missing = counts[:, :-2].unflatten(1, (-1, 2)), counts[:, None, -2:]
         categorical = columns >= self.numeric
         if self.levels:  # the best cut of categories is between neighbours in their order by mean label

@@ -5,6 +5,7 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
@@ -44,6 +45,8 @@ def confusion_matrix(axes: Axes, counts: Any, labels: Sequence[object]) -> None:
         colour = "white" if shares[row, column] > 0.6 else "black"
         axes.text(column, row, f"{count:,}", ha="center", va="center", color=colour, size=9 if len(labels) < 8 else 6)
     names = [plain(label, 16) for label in labels]
-    axes.set_xticks(range(len(names)), names, rotation=35, ha="right", rotation_mode="anchor", fontsize="small")
+    axes.set_xticks(range(len(names)), names, fontsize="small")
+    if len(names) * max(map(len, names)) > 36:
+        setp(axes.get_xticklabels(), rotation=35, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(names)), names, fontsize="small")
     axes.set(xlabel="predicted", ylabel="actual")

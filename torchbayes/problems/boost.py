@@ -97,6 +97,7 @@ def _margins(booster: Booster, train: Examples) -> tuple[dict[float, list[float]
     lines(left, range(1, len(booster.alphas) + 1), {f"rho = {rho:g}": shares for rho, shares in errors.items()})
     name_axes(left, "round", "share with a margin of at most rho")
     right.hist(host(booster.margins(train.X, train.y)), 40, color=BLUE)
+    right.locator_params("x", nbins=6)
     right.axvline(0, color=GREY, linewidth=1)
     name_axes(right, "margin", "training rows")
     return errors, Picture(

@@ -284,14 +284,14 @@ class BasisRegression(Stateful):
         """Fit the curve with each row weighted by its precision, then the noise to the residuals, in turn."""
         scaled, shape = self._scaled(table).detach(), self._factor.target_shape
         varying.reset(scaled)
-        for _ in range(NOISE_ROUNDS):
+        for count in range(NOISE_ROUNDS):
             self._solve()
             with torch.no_grad():
                 parts = self._residuals(table, targets, self._spectrum(), self._ridge(None))
-                squares = torch.cat(
-                    [residuals[0].square() / self.noise_variance + leverage[0] for _, residuals, leverage in parts]
-                )
-                settled = varying.update(scaled, squares, counts)
+                residuals, leverage = (torch.cat(part, dim=1)[0] for part in list(zip(*parts, strict=True))[1:])
+                # Expected squares hold the curve's own doubt; the start leaves it out, as it reflects constant noise.
+                squares = residuals.square() / self.noise_variance + (leverage if count >= 3 else 0)
+                settled = varying.update(scaled, squares, counts, first=count < 3)
             self._factor.clear(shape)
             self._factor.take(self._design.chunks(table), targets, self._precisions(table, counts), rows)
             if settled:

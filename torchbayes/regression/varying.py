@@ -1,5 +1,7 @@
 """Noise whose variance is a smooth function of the inputs."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -11,6 +13,7 @@ from torchbayes.regression.tuning import tune
 
 # A squared Gaussian residual over its variance is chi-square, with this variance.
 SCORE_VARIANCE = 2.0
+LOG_SQUARE_VARIANCE = math.pi**2 / 2  # and its logarithm has this one
 # Keeps one wild residual from throwing a step far out.
 LARGEST_STEP = 10.0
 # The variance stays within exp(this) of its typical value, so a noiseless stretch keeps a finite weight.
@@ -39,23 +42,25 @@ class VaryingNoise(Stateful):
         """The relative variance, raised by how unsure its logarithm is: (n,)."""
         return (self(scaled) + (_basis(scaled)(scaled) @ self.root).square().sum(1) / 2).exp()
 
-    def update(self, scaled: Tensor, squares: Tensor, counts: Tensor | None) -> bool:
+    def update(self, scaled: Tensor, squares: Tensor, counts: Tensor | None, *, first: bool) -> bool:
         """One step of Fisher scoring towards these expected squared residuals (n,); whether it was small."""
         counts = torch.ones_like(squares) if counts is None else counts.to(squares)
         before, design = self(scaled), _basis(scaled)(scaled)
-        working = before + (squares / before.exp() - 1).clamp_max(LARGEST_STEP)
+        working, variance = before + (squares / before.exp() - 1).clamp_max(LARGEST_STEP), SCORE_VARIANCE
+        if first:  # a scoring step can fall by at most 1, so from a constant it would hardly see a quiet stretch
+            working, variance = squares.log().clamp_min(-LOG_RANGE), LOG_SQUARE_VARIANCE
         with self.device:
             factor = Factor()
         factor.clear([])
         factor.take([(slice(None), design)], working[:, None], counts, float(counts.sum()))
         spectrum = Spectrum.of(factor.triangle, factor.functions, factor.rows, flat=True)
-        ridge = tune(spectrum, None, SCORE_VARIANCE).prod(0)
+        ridge = tune(spectrum, None, variance).prod(0)
         weights = spectrum.weights(ridge)[0]
         weights[0] -= counts @ design @ weights / counts.sum()  # the overall level is the model's noise_variance
-        self.weights, self.root = weights, spectrum.root(ridge)[0] * SCORE_VARIANCE**0.5
+        self.weights, self.root = weights, spectrum.root(ridge)[0] * variance**0.5
         after = self(scaled)
         self.log_jacobian = -(counts @ after) / 2
-        return bool((after - before).abs().max() < SETTLED)
+        return not first and bool((after - before).abs().max() < SETTLED)
 
 
 def _basis(scaled: Tensor) -> Basis:
