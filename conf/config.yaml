@@ -25,6 +25,7 @@ hydra:
         problem=segment        changepoints in a series or a recording
         problem=boost          boosting on a table
         problem=regress        a curve with error bars
+        problem=predict        a saved model on a new file
 
       Studies, on bundled data or on data.path:
         problem=studies        all seven (the default)
@@ -43,6 +44,7 @@ hydra:
         torchbayes problem=segment data.path=meeting.wav
         torchbayes problem=boost data.path=points.csv model.learner=stump model.loss=exponential
         torchbayes problem=regress data.path=crash.csv data.target=accel out=crash
+        torchbayes problem=predict model_path=crash/model.safetensors data.path=new.xlsx
         torchbayes -m problem=boost data.path=points.csv model.rounds=10,100,1000
 
       Every problem takes device=auto|cpu|cuda[:N], seed=N and out=DIR.

@@ -13,7 +13,7 @@ LAYERS = [
     {"core"},
     {"evidence"},
     MODELS,
-    {"speech"},
+    {"speech", "storage"},
     {"plots"},
     {"report"},
     {"problems"},

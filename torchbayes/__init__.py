@@ -7,6 +7,7 @@ from torchbayes.core.errors import InputError, ModelWarning, NotFittedError
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.regression import BasisRegression, LinearBasis, PolynomialBasis, RBFBasis, compare_bases
 from torchbayes.speech import find_speaker_changes
+from torchbayes.storage import load, save
 
 __all__ = [
     "BasisRegression",
@@ -30,5 +31,7 @@ __all__ = [
     "evidence",
     "find_changepoints",
     "find_speaker_changes",
+    "load",
+    "save",
     "speech",
 ]

@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 
 # Their values are names, to be taken letter for letter: "a,b.csv" is no sweep and "007" is no number.
-PATHS = ("data.path", "out")
-NAMES = ("data.target", "data.time", "data.variable")
+PATHS = ("data.path", "data.test_path", "model_path", "out")
+NAMES = ("data.target", "data.time", "data.variable", "data.sheet", "data.decimal")
+LISTS = ("data.columns", "data.ignore", "data.categories", "data.missing")
 # Hydra picks from a nested config group with a slash; a dot is what people try first.
 GROUPS = ("model.learner", "model.basis")
 
@@ -23,10 +24,13 @@ def _rewritten(argument: str, sweep: bool) -> str:
     def among(keys: tuple[str, ...]) -> bool:
         return any(key == name or key.endswith(f".{name}") for name in keys)
 
+    if equals and among(LISTS) and value not in ("", "null", "[]") and not re.match(r"""\[?['"]""", value):
+        names = value[1:-1] if value[0] + value[-1] == "[]" else value
+        return f"{key}=[" + ",".join(_quoted(name.strip()) for name in names.split(",")) + "]"
     already_quoted = re.fullmatch(r"""(['"]).*\1""", value)
     if not equals or not among(PATHS + NAMES) or already_quoted or value in ("", "null"):
         return argument
-    whole = not sweep or key == "out" or (among(PATHS) and Path(value).expanduser().exists())
+    whole = not sweep or key == "out" or value == "," or (among(PATHS) and Path(value).expanduser().exists())
     parts = [value] if whole else value.split(",")
     return f"{key}=" + ",".join(_quoted(str(Path(part).expanduser()) if among(PATHS) else part) for part in parts)
 

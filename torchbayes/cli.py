@@ -77,7 +77,11 @@ def _run(config: DictConfig) -> None:
         runtime = HydraConfig.get()
         folder = Path(runtime.runtime.output_dir if runtime.mode == RunMode.MULTIRUN else str(config.out))
         files = result_files(result) | {"settings.yaml": OmegaConf.to_yaml(config).encode()}
-        write_folder(folder, files, [source.file for source in sources.values()])
+        inputs = [
+            config.get("model_path"),
+            *(path for source in sources.values() for path in (source.file, source.test_path)),
+        ]
+        write_folder(folder, files, [Path(str(path)).expanduser() for path in inputs if path is not None])
         print_summary(result, folder)
 
 
@@ -90,13 +94,16 @@ def _source(config: DictConfig) -> "DataSource":
 
 
 def _solve(job: DictConfig, source: "DataSource", device: torch.device) -> "Result":
-    problem, model = (instantiate(part, _partial_=True, _convert_="all") for part in (job.problem, job.model))
+    problem = instantiate(job.problem, _partial_=True, _convert_="all")
     _require_known("problem", problem.func, problem.keywords)
-    _require_known("model", model.func, model.keywords)
-    builder = Builder(model.func, {key: value for key, value in model.keywords.items() if value is not None}, device)
-    builder()  # a bad setting is refused before a large file is read
+    given: dict[str, Any] = {"device": device}
+    if "model" in job:
+        model = instantiate(job.model, _partial_=True, _convert_="all")
+        _require_known("model", model.func, model.keywords)
+        given = {"model": Builder(model.func, {key: v for key, v in model.keywords.items() if v is not None}, device)}
+        given["model"]()  # a bad setting is refused before a large file is read
     with warnings.catch_warnings(record=True, action="always", category=ModelWarning) as caught:
-        result = problem(data=source, model=builder)
+        result = problem(data=source, **given)
     result.notes += dict.fromkeys(f"Warning: {warning.message}" for warning in caught)
     return result
 

@@ -9,8 +9,8 @@ from torchbayes import InputError
 from torchbayes.data import bundled_path, read_table
 from torchbayes.data.source import DataSource
 
-CLEAN = "size,café,kind\n1.5,2,None\n-0.25,,NA\n3.125,7,None\n"
-EXPECTED = {"size": [1.5, -0.25, 3.125], "café": [2, np.nan, 7], "kind": ["None", "NA", "None"]}
+CLEAN = "size,café,kind\n1.5,2,None\n-0.25,,Some\n3.125,7,None\n"
+EXPECTED = {"size": [1.5, -0.25, 3.125], "café": [2, np.nan, 7], "kind": ["None", "Some", "None"]}
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def read(tmp_path):
         CLEAN.replace("\n", ",\r"),
         CLEAN.replace(",,", ",NA,"),
         f"A title\n\n# a comment\n{CLEAN},,\n\n",
-        ",size,café,kind\n0,1.5,2,None\n1,-0.25,,NA\n2,3.125,7,None\n",
+        ",size,café,kind\n0,1.5,2,None\n1,-0.25,,Some\n2,3.125,7,None\n",
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
@@ -57,9 +57,10 @@ def test_without_a_header_no_row_is_lost(read, content):
         ("a,b\n1,2\n3,4\n5\n6,7\n", "line 4: 1 cells"),
         ("a,b\n" + "".join(f"{n},{n}\n" for n in range(9)) + "1,n/a yet\n", 'line 11, column "b": "n/a yet"'),
         ("a,b\n1,inf\n2,3\n", 'line 2, column "b".*infinite'),
-        ("a;b\n1,234;1\n2,500;2\n", "decimal comma or a thousands separator"),
-        ("a,b\n" + "".join(f"{n},${n}\n" for n in range(9)), "line 2.*unit"),
-        ("a,a\n1,2\n", 'more than one column named "a"'),
+        ("a;b\n1,234;1\n2,500;2\n", "data.decimal"),
+        ("a,b\n" + "0,1\n1,0\n" * 5 + "0,l\n", 'line 12, column "b": "l" is not a number'),
+        ("d,n\n2024-01-01,1\n2024-02-31,2\n2024-03-01,3\n", "line 3.*no date"),
+        (",".join(["a"] * 20_001), "20,001 columns"),
         ('a,b\n1,"2\n3,4\n', "line 2.*quote"),
         (b"PK\x03\x04\x00\x00", "not text"),
     ],
@@ -101,7 +102,7 @@ def test_matlab_files(tmp_path):
     with pytest.raises(InputError, match=r'"a", "b".*data\.variable'):
         read_table(file)
     file.write_bytes(file.read_bytes()[:150])
-    with pytest.raises(InputError, match="MATLAB"):
+    with pytest.raises(InputError, match="cannot be read"):
         read_table(file)
 
 

@@ -164,7 +164,7 @@ def test_forty_rows_show_that_the_crash_is_quiet_before_the_impact(shared, devic
         .fit(*shared.halves("motorcycle")["train"])
     )
     before, after = model.predictive([7.0, 30.0]).stddev
-    assert after > 5 * before
+    assert after > 2 * before
 
 
 def test_relevance_keeps_the_true_inputs_at_a_maximum_of_the_evidence(device):

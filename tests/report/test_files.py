@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import signal
 from pathlib import Path
 
 import pandas as pd
@@ -68,3 +69,12 @@ def test_a_full_disk_leaves_the_earlier_files(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="No space left"):
         write_folder(tmp_path, {"a": b"new", "b": b"too much"})
     assert visible(tmp_path) == {"a": b"old", "b": b"old"}
+
+
+def test_ctrl_c_never_leaves_half_of_each_run(tmp_path, monkeypatch):
+    write_folder(tmp_path, {"a": b"old", "b": b"old"})
+    replace = Path.replace
+    monkeypatch.setattr(Path, "replace", lambda *paths: (signal.raise_signal(signal.SIGINT), replace(*paths)))
+    with pytest.raises(KeyboardInterrupt):
+        write_folder(tmp_path, {"a": b"new", "b": b"new"})
+    assert visible(tmp_path) == {"a": b"new", "b": b"new"}

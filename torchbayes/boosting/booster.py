@@ -262,6 +262,10 @@ class Booster(Stateful):
         """Stumps take gaps and categories as they are; other learners get indicators, and no gaps."""
         return isinstance(self.learner, StumpLearner)
 
+    def _columns(self) -> dict[str, list[Any] | None]:
+        self._require_fit(self._classes)
+        return self._encoder.columns()
+
     def _table(self, X: Any) -> Table:
         self._require_fit(self._classes)
         return self._encoder.table(X, or_nan=self._takes_any_column)

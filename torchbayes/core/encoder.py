@@ -1,5 +1,7 @@
 """A table's columns as numbers and as codes of categories, for the models that compute with them."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -33,6 +35,11 @@ class Encoder(Stateful):
 
     def name(self, column: int) -> str:
         return self.names[column] if self.names else f"x{column}" if self.width > 1 else "x"
+
+    def columns(self) -> dict[str, list[Any] | None]:
+        """Each column's name or position, with its levels, or None for numbers."""
+        levels = dict(zip(self.categorical, self.levels, strict=True))
+        return {self.names[index] if self.names else str(index): levels.get(index) for index in range(self.width)}
 
     def learn(self, table: Table) -> None:
         cells = table.cells if isinstance(table.cells, list) else []

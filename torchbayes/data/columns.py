@@ -4,66 +4,143 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from torchbayes.core.errors import InputError
 from torchbayes.data.dates import as_dates
+from torchbayes.data.options import Reading, as_names, folded
 
-ALWAYS_MISSING = ["", "?", "#N/A"]
+ALWAYS_MISSING = ["", "?", "#N/A", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>"]
 # These are missing among numbers, but may be real categories in a column of text.
-MISSING_NUMBERS = ["na", "n/a", "nan", "null", "none", "-", "."]
+MISSING_NUMBERS = ["na", "none", "-", "\N{EN DASH}", "\N{EM DASH}", "."]
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
-_THOUSANDS = "[1-9][0-9]{{0,2}}(?:[{} '\u00a0\u202f][0-9]{{3}})+"
+_SPACES = " '\u00a0\u202f"
 # The two ways to write a number, by their decimal mark.
 STYLES = {
-    mark: rf"[+-]?(?:(?:\d+|{_THOUSANDS.format(other)})(?:[{mark}]\d*)?|[{mark}]\d+){_EXPONENT}|[+-]?(?i:inf|infinity)"
+    mark: rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+){_EXPONENT}"
+    r"|[+-]?(?i:inf|infinity)"
     for mark, other in (".,", ",.")
 }
-WITH_UNIT = r"[+-]?[$€£¥] ?[+-]?[\d., ]+|[+-]?[\d., ]+ ?[$€£¥%]"
+UNITS = ("$", "€", "£", "¥", "%")
 # A column is numeric, and its other cells are mistakes, if it has more different numbers than this.
 FEW_LEVELS = 5
+MOST_LABELS, MANY_ROWS = 10_000, 200
 
 
 def looks_numeric(cells: "pd.Series[str]") -> "pd.Series[bool]":
     return cells.str.fullmatch(STYLES["."]) | cells.str.fullmatch(STYLES[","])
 
 
-def decimal_marks(table: pd.DataFrame) -> set[str]:
-    """The decimal marks that some cell of the first rows is certain to use."""
-    cells = pd.Series(table.head(1000).to_numpy().ravel(), dtype=str)
+def decimal_marks(table: pd.DataFrame, reading: Reading) -> set[str]:
+    """The decimal marks that the file may use: as set, or those that some cell of its first rows is certain to."""
+    if reading.decimal:
+        return {"." if reading.decimal in (".", "point") else ","}
+    cells = pd.Series(
+        table.head(1000).select_dtypes(exclude=["number", "datetime"]).to_numpy().ravel(), dtype=str
+    ).str.strip()
     point, comma = (cells.str.fullmatch(style) for style in STYLES.values())
-    return {mark for mark, certain in ((".", point & ~comma), (",", comma & ~point)) if certain.any()}
+    certain = {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
+    # Spreadsheets write semicolons where the comma is the decimal mark, so there "1.234" is in doubt too.
+    return certain or ({".", ","} if table.attrs.get("delimiter") == ";" else set())
 
 
-def typed(cells: "pd.Series[str]", file: str, file_marks: set[str], dayfirst: bool | None) -> "pd.Series[Any]":
-    """Numbers, dates or text. `cells` is named for its column and indexed by line."""
-    missing = cells.isin(ALWAYS_MISSING)
-    filled = cells[~(missing | cells.str.lower().isin(MISSING_NUMBERS))].str.replace("\N{MINUS SIGN}", "-")
-    numeric = looks_numeric(filled)
+def typed(cells: "pd.Series[Any]", file: str, file_marks: set[str], reading: Reading) -> "pd.Series[Any]":
+    """Numbers, dates or text. `cells` is named for its column, and indexed by its place in the file."""
 
-    def fault(line: object, what: str) -> InputError:
-        return InputError(f'{file}, line {line}, column "{cells.name}": "{cells[line]}" {what}')  # type: ignore[call-overload]
+    def fault(where: "pd.Series[bool]", what: str) -> InputError:
+        line = where.idxmax()
+        return InputError(f'{file}, {cells.index.name} {line}, column "{cells.name}": "{str(cells[line])[:60]}" {what}')
 
-    if not numeric.all():
-        if (dates := as_dates(filled, dayfirst)) is not None:
-            return dates.reindex(cells.index)
-        if filled.nunique() > FEW_LEVELS and filled.str.fullmatch(WITH_UNIT).mean() > 0.5:
-            raise fault(numeric.idxmin(), "is a number with a unit. Save the column as plain numbers.")
-        if numeric.mean() > 0.5 and filled[numeric].nunique() > FEW_LEVELS:
-            raise fault(numeric.idxmin(), "is not a number, though the column's other cells are. Correct it.")
-        return cells.mask(missing)
-    if filled.empty:
-        return cells.mask(missing)
-    marks = [mark for mark, style in STYLES.items() if filled.str.fullmatch(style).all()]
-    if len(marks) == 2 and len(file_marks) == 1:  # "1,234" is read as the rest of the file is
-        marks = list(file_marks)
-    commas = filled.str.contains(",")
-    if not marks or (len(marks) == 2 and commas.any()):
-        raise fault(commas.idxmax(), "may hold a decimal comma or a thousands separator. Write it with neither.")
-    filled = filled.str.replace("[ '\u00a0\u202f" + (",]" if marks[0] == "." else ".]"), "", regex=True)
-    filled = filled.str.replace(",", ".")
-    if filled.str.fullmatch(r"[+-]?\d{1,18}").all() and len(filled) == len(cells):
-        return filled.astype(np.int64)
-    numbers = filled.astype(np.float64)
-    if np.isinf(numbers).any():
-        raise fault(numbers.abs().idxmax(), "is infinite. Correct it or drop the row.")
-    return numbers.reindex(cells.index)
+    extra, as_text = as_names(reading.missing), folded(cells.name) in map(folded, as_names(reading.categories))
+    if cells.dtype.kind == "M":
+        return cells.dt.tz_localize(None)
+    if cells.dtype.kind in "biuf":
+        numbers = cells.mask(cells.isin(pd.to_numeric(pd.Series(extra), errors="coerce"))) if extra else cells
+        if as_text:
+            return numbers.map(lambda value: f"{value:.15g}", na_action="ignore").astype(str)
+    elif len(cells) > MANY_ROWS and (distinct := _repeated_labels(cells, extra)) is not None:
+        return distinct
+    elif extra or as_text or "," in file_marks or (numbers := _plain_numbers(cells)) is None:
+        text = cells.str.strip()
+        missing = text.isin(ALWAYS_MISSING + extra) | text.isna()
+        filled = _without_unit(text[~(missing | text.str.lower().isin(MISSING_NUMBERS))])
+        numeric = looks_numeric(filled) & (not as_text)
+        if filled.empty and not text[~missing].str.lower().eq("none").any():
+            return pd.Series(np.nan, cells.index, name=cells.name)
+        if filled.empty or not numeric.all():
+            if not as_text and (dates := as_dates(filled, reading.dayfirst, fault)) is not None:
+                return dates.reindex(cells.index)
+            rare = len(filled) >= 8 and (~numeric).sum() <= max(1, len(filled) // 200)
+            if numeric.mean() > 0.5 and (rare or filled[numeric].nunique() > FEW_LEVELS):
+                raise fault(
+                    ~numeric,
+                    "is not a number. Correct it, add it to data.missing, or list the column in data.categories.",
+                )
+            return _labels(text.mask(missing))
+        marks = {mark for mark, style in STYLES.items() if filled.str.fullmatch(style).all()}
+        if reading.decimal or (len(marks) == 2 and len(file_marks) == 1):
+            marks &= file_marks
+        doubtful = filled.str.contains("[,.]" if "," in file_marks else ",")
+        if not marks or (len(marks) == 2 and doubtful.any()):
+            raise fault(doubtful, "may hold a decimal mark or a thousands separator. Set data.decimal=point or comma.")
+        plain = filled.str.replace(f"[{_SPACES}{',' if '.' in marks else '.'}]", "", regex=True).str.replace(",", ".")
+        whole = len(plain) == len(cells) and plain.str.fullmatch(r"[+-]?\d{1,18}").all()
+        numbers = plain.str.removeprefix("+").astype(np.int64 if whole else np.float64).reindex(cells.index)
+    if numbers.dtype.kind == "f":
+        numbers = numbers.astype(np.float64)
+        if np.isinf(numbers).any():
+            raise fault(numbers.abs() == np.inf, "is infinite. Correct it, or add it to data.missing.")
+        if (numbers.iloc[:100] % 1 == 0).all() and ((numbers.round() == numbers) & (numbers.abs() < 2**53)).all():
+            return numbers.astype(np.int64)  # 3.0 is the same label as 3
+    return numbers
+
+
+def _repeated_labels(cells: "pd.Series[str]", extra: list[str]) -> "pd.Series[str] | None":
+    """A long column of a few words, worked through once for each word; None if it is anything else."""
+    if cells.iloc[:100].str.contains(r"\d").any():
+        return None
+    codes, words = cells.factorize()
+    plain = pd.Series(words).str.strip()
+    doubtful = plain.str.contains(r"\d") | plain.str.lower().isin([*MISSING_NUMBERS, "inf"]) | plain.isin(extra)
+    if len(words) > MOST_LABELS or (codes < 0).any() or doubtful.any() or not plain.map(folded).is_unique:
+        return None
+    spelled = _labels(plain.mask(plain.isin(ALWAYS_MISSING)))
+    return cells if spelled.equals(pd.Series(words)) else pd.Series(spelled.array.take(codes), cells.index)
+
+
+def _plain_numbers(cells: "pd.Series[str]") -> "pd.Series[Any] | None":
+    """The usual case, at the parser's own speed."""
+    array = pa.array(cells)
+    sample = cells.iloc[:50].str.fullmatch(r"-?\d+")
+    for kind in (pa.int64(), pa.float64())[not sample.all() :]:
+        try:
+            if not (kind == pa.int64() and pc.any(pc.match_substring(array, "x")).as_py()):  # Arrow reads hexadecimal
+                return pd.Series(array.cast(kind).to_numpy(zero_copy_only=False), cells.index, name=cells.name)
+        except pa.ArrowInvalid:
+            continue
+    return None
+
+
+def _without_unit(cells: "pd.Series[str]") -> "pd.Series[str]":
+    """Plain digits and signs; and no currency or per cent sign, if every cell has the same one."""
+    if not cells.str.isascii().all():
+        cells = cells.str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-")
+    for unit in UNITS:
+        if len(cells) and unit in cells.iloc[0] and cells.str.contains(unit, regex=False).mean() > 0.5:
+            return cells.str.replace(unit, "", n=1).str.strip()
+    return cells
+
+
+def _labels(cells: "pd.Series[str]") -> "pd.Series[str]":
+    """One spelling, the commonest, for labels that differ only in case or spaces. NA is missing unless among codes."""
+    counts = cells.value_counts()
+    if len(counts) > MOST_LABELS:
+        return cells
+    spellings: dict[str, str] = {}
+    for label in counts.sort_index().sort_values(ascending=False, kind="stable").index:
+        spellings.setdefault(folded(label), " ".join(label.split()) if len(label) < 100 else label)
+    others = [label for key, label in spellings.items() if key != "na"]
+    if not all(label.isupper() and 2 <= len(label) <= 5 for label in others):
+        spellings.pop("na", None)
+    return cells.map({label: spellings.get(folded(label)) for label in counts.index}).astype(str)

@@ -1,6 +1,12 @@
 """Cells of text -> dates."""
 
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
 import pandas as pd
+
+from torchbayes.core.errors import InputError
 
 TIME = r"(?:[ T]\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[APap][Mm])?)?"
 ISO = r"\d{4}-\d\d(?:-\d\d)?" + TIME + r"(?:Z|[+-]\d\d:?\d\d)?"
@@ -9,20 +15,28 @@ UNMISTAKABLE = rf"(?:\d{{4}}[/.]\d\d?[/.]\d\d?|(?:\d\d?[ -])?{MONTH}[ -]\d{{4}}|
 DAY_AND_MONTH = r"(\d\d?)[/.-](\d\d?)[/.-](?:\d{4}|\d\d)" + TIME
 
 
-def as_dates(cells: "pd.Series[str]", dayfirst: bool | None) -> "pd.Series[pd.Timestamp] | None":
+def as_dates(
+    cells: "pd.Series[str]", dayfirst: bool | None, fault: Callable[["pd.Series[bool]", str], Exception]
+) -> "pd.Series[pd.Timestamp] | None":
     """None if the cells are not dates, or if nothing tells their days from their months."""
-    try:
-        if _all_match(cells, ISO):
-            return pd.to_datetime(cells, format="ISO8601", utc=True).dt.tz_localize(None)
-        if _all_match(cells, UNMISTAKABLE):
-            return pd.to_datetime(cells, format="mixed")
-        if could_be_dates(cells):
-            first, second = cells.str.extract(DAY_AND_MONTH).astype(int).max() > 12
-            if first != second or (dayfirst is not None and not first):
-                return pd.to_datetime(cells, format="mixed", dayfirst=bool(first or (dayfirst and not second)))
-    except ValueError:  # shaped like dates, but one is no day of the calendar
-        pass
-    return None
+    if _all_match(cells, ISO):
+        dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce").dt.tz_localize(None)
+    elif _all_match(cells, UNMISTAKABLE):
+        dates = pd.to_datetime(cells, format="mixed", errors="coerce")
+    elif could_be_dates(cells):
+        parts = cells.str.extract(DAY_AND_MONTH).astype(int)
+        first, second = parts.max() > 12
+        if not (first or second) and dayfirst is None and not parts[0].equals(parts[1]):
+            return None
+        dayfirst = bool(first) if dayfirst is None else dayfirst
+        dates = pd.to_datetime(cells, format="mixed", dayfirst=dayfirst, errors="coerce").mask(
+            parts[int(dayfirst)] > 12
+        )
+    else:
+        return None
+    if dates.isna().any() and dates.notna().mean() > 0.5:
+        raise fault(dates.isna(), "is no date like the others. Correct it, or list the column in data.categories.")
+    return None if dates.isna().any() else dates
 
 
 def could_be_dates(cells: "pd.Series[str]") -> bool:
@@ -31,3 +45,12 @@ def could_be_dates(cells: "pd.Series[str]") -> bool:
 
 def _all_match(cells: "pd.Series[str]", pattern: str) -> bool:
     return bool(len(cells) and cells.iloc[:1].str.fullmatch(pattern).all() and cells.str.fullmatch(pattern).all())
+
+
+def require_clear_dates(column: "pd.Series[Any]", file: Path) -> None:
+    """For those who compute with dates: a column that stayed text because its order is in doubt is an error."""
+    if column.dtype.kind not in "iufM" and could_be_dates(column.dropna()):
+        raise InputError(
+            f'{file}, column "{column.name}": "{column.dropna().iloc[0]}" could be day and month, or month and day. '
+            "Set data.dayfirst=true or false."
+        )

@@ -1,90 +1,145 @@
-"""Delimited text -> cells of text, each row with its line in the file."""
+"""Delimited text -> a grid of text cells, indexed by their lines in the file."""
 
 import csv
-import gzip
 import io
-import zlib
+import re
 from collections import Counter
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 
+import pandas as pd
+
 from torchbayes.core.errors import InputError
-from torchbayes.data.text import decoded
+from torchbayes.data.options import LONGEST_CELL, MOST_COLUMNS, require_shape
 
 # In order of trust: a file that splits evenly on both semicolons and commas has decimal commas.
 DELIMITERS = ("\t", ";", "|", ",", " ")
-SAMPLE_ROWS = 200
-LONGEST_CELL = 10_000_000
+SAMPLE_ROWS, SAMPLE_CHARACTERS = 200, 4_000_000
+
+Row = tuple[int, list[str]]
 
 
-@dataclass(frozen=True)
-class Cells:
-    rows: list[list[str]]  # all of one length
-    lines: list[int]
-    delimiter: str
-
-
-def read_cells(file: Path) -> Cells:
-    """The file's rows, without blank ones and without a title or comments above the table."""
-    text = _text(file)
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
+def read_grid(file: Path, text: str) -> pd.DataFrame:
+    """The header, if there is one, is the first row. Blank rows, comments and a title are left out."""
     if text[:4].lower() == "sep=":  # Excel's own hint
         text = text[text.find("\n") :]
-    delimiter, width = _delimiter(text)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=delimiter != "\t")
-    rows: list[list[str]] = []
-    lines: list[int] = []
-    last = 0
-    try:
-        for raw in reader:
-            row, line, last = [cell.strip() for cell in raw], last + 1, reader.line_num
-            filled = sum(map(bool, row))
-            is_title = not rows and filled == 1 and (len(row) != width or width > 2) and bool(row[0])
-            if (
-                not filled
-                or is_title
-                or (row[0].startswith("#") and (len(row) != width or width == 1) and row[0] != "#N/A")
-            ):
-                continue
-            if (len(row) < width and rows and any(rows[0][len(row) :])) or any(row[width:]):
-                raise InputError(f"{file}, line {line}: {len(row)} cells, where the other rows have {width}.")
-            if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in row):
-                raise InputError(f"{file}, line {line}: a double quote opens here and runs into the next rows.")
-            rows.append(row[:width] + [""] * (width - len(row)))
-            lines.append(line)
-    except csv.Error as error:
-        raise InputError(f"{file}, line {last + 1}: {error}. Look for a stray double quote.") from error
-    if not rows:
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
+    delimiter, width = _delimiter(text[:SAMPLE_CHARACTERS])
+    require_shape(file, text.count("\n"), width)
+    if delimiter == " ":
+        text = re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text).replace("\t", " ")
+    grid = as_grid(file, _rows(file, text, delimiter, width), width)
+    grid.attrs["delimiter"] = delimiter
+    return grid
+
+
+def as_grid(file: Path, rows: Iterable[Row], width: int) -> pd.DataFrame:
+    kept = list(_table_rows(file, rows, width))
+    if not kept:
         raise InputError(f"{file} is empty.")
-    return Cells(rows, lines, delimiter)
+    return pd.DataFrame([row for _, row in kept], index=pd.Index([line for line, _ in kept], name="line"), dtype=str)
 
 
-def _text(file: Path) -> str:
-    raw = file.read_bytes()
-    if raw.startswith(b"\x1f\x8b"):
-        try:
-            raw = gzip.decompress(raw)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"{file} is a damaged gzip file: {error}") from error
-    text = decoded(raw)
-    if "\0" in text:
-        raise InputError(f"{file} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+def _table_rows(file: Path, rows: Iterable[Row], width: int) -> Iterator[Row]:
+    filled = ((line, row) for line, raw in rows if any(row := [cell.strip() for cell in raw]))
+    head = list(islice(filled, SAMPLE_ROWS))
+    # Above the table, a line that fills one cell, or is too short for a header, is a title.
+    usual = Counter(max(i for i, cell in enumerate(row) if cell) + 1 for _, row in head).most_common(1)
+    while (
+        len(head) > 1
+        and usual[0][0] > 1
+        and head[0][1][0]
+        and (not any(head[0][1][1:]) or len(head[0][1]) < usual[0][0] - 1)
+    ):
+        head.pop(0)
+    needed = width
+    for index, (line, row) in enumerate(chain(head, filled)):
+        alone = not any(row[1:])
+        if (row[0].startswith("#") and row[0] != "#N/A" and (alone or len(row) != width)) or (
+            alone and row[0].startswith("```")
+        ):
+            continue
+        if index == 0 and len(row) < width:  # R writes no name above its row names; some tools, no trailing separator
+            row = ["", *row] if len(head) > 1 and all(other[-1] for _, other in head[1:]) else [*row, ""]
+        if index == 0:
+            needed = max(i for i, cell in enumerate(row) if cell) + 1
+        if len(row) < needed or any(row[width:]):
+            raise InputError(f"{file}, line {line}: {len(row)} cells, where the other rows have {width}.")
+        yield line, row[:width] + [""] * (width - len(row))
+
+
+def _rows(file: Path, text: str, delimiter: str, width: int) -> Iterator[Row]:
+    if delimiter == "\t" and '"' in text and _one_row_a_line(text, width):
+        for line, content in enumerate(text.split("\n"), 1):
+            yield line, [_unquoted(cell) for cell in content.split("\t")]
+        return
+    reader, last = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 0
+    try:
+        for row in reader:
+            if reader.line_num > last + 1 and any(_is_glued(cell, delimiter, width) for cell in row):
+                raise InputError(f"{file}, line {last + 1}: a double quote opens here and runs on into the next rows.")
+            yield last + 1, row
+            last = reader.line_num
+    except csv.Error as error:
+        raise InputError(
+            f"{file}, line {last + 1}: a cell of more than {LONGEST_CELL:,} characters, or a stray double quote."
+        ) from error
+
+
+def _is_glued(cell: str, delimiter: str, width: int) -> bool:
+    """Whether the lines inside a quoted cell look like whole rows."""
+    inner = cell.split("\n")[1:]
+    return (
+        width > 1
+        and bool(inner)
+        and cell.endswith("\n")
+        and all(line.count(delimiter) == width - 1 for line in inner[:-1])
+        and len(inner) > 1
+    )
+
+
+def _one_row_a_line(text: str, width: int) -> bool:
+    """If so, no quote in tab-separated text can be meant to join lines."""
+    tabs = [line.count("\t") + 1 for line in text.split("\n") if line.strip()]
+    return width in tabs and set(tabs[tabs.index(width) :]) == {width}
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]++|"")*+"', cell) else cell
 
 
 def _delimiter(text: str) -> tuple[str, int]:
     """The delimiter that cuts most of the first rows into the same number of cells, and that number."""
-    sample = list(islice((line for line in io.StringIO(text) if line.strip()), SAMPLE_ROWS))
+    lines = list(
+        islice((line for line in io.StringIO(text) if line.strip() and not line.startswith("# ")), 5 * SAMPLE_ROWS)
+    )
     best, best_share = (",", 1), 0.5
     for delimiter in DELIMITERS:
+        sample = [" ".join(line.split()) for line in lines] if delimiter == " " else lines
+        quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
         try:
-            rows = list(csv.reader(sample, delimiter=delimiter, skipinitialspace=True))
+            widths = [
+                len(row)
+                for row in islice(
+                    csv.reader(sample, delimiter=delimiter, quoting=quoting, skipinitialspace=True), SAMPLE_ROWS
+                )
+            ]
         except csv.Error:
-            continue
-        for width, count in Counter(map(len, rows)).most_common(1):
-            share = count / len(rows)
-            # A space is common inside cells, so it counts only if nothing else does and every row agrees.
-            if width > 1 and share > best_share and (delimiter != " " or (best[1] == 1 and share == 1)):
-                best, best_share = (delimiter, width), min(share + 0.1, 1)
+            widths = [line.count(delimiter) + 1 for line in sample[:1] if line.count(delimiter) > MOST_COLUMNS]
+        counts = Counter(width for width in widths if width > 1)
+        if counts:
+            width = max(counts, key=lambda width: (counts[width], width))
+            # Lines before the first full one may be a title, so they count neither way.
+            start = min(next(i for i, each in enumerate(widths) if each >= width), len(widths) // 2, 5)
+            share = counts[width] / (len(widths) - start) - 0.15 * (start > 0)
+            # A space is common inside cells, so it counts only if nothing else does and the rows agree.
+            if share > best_share and (delimiter != " " or (best[1] == 1 and share > 0.8)):
+                best, best_share = (delimiter, width), share + 0.1 * (share < 1)
+    if (
+        best == (",", 2)
+        and "," not in lines[0]
+        and all(re.fullmatch(r"[+-]?\d+(,\d+)?", line.strip()) for line in lines[1:])
+    ):
+        return ";", 1  # one column, with decimal commas
     return best

@@ -1,5 +1,6 @@
-"""MATLAB .mat files, up to version 7.2."""
+"""MATLAB .mat files."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -9,53 +10,40 @@ import scipy.io
 from numpy.typing import NDArray
 
 from torchbayes.core.arrays import is_scipy_sparse
-from torchbayes.core.errors import InputError
-from torchbayes.core.settings import listing
+from torchbayes.data.matrices import chosen_table
+from torchbayes.data.options import Reading, require_bytes
 
-SPLIT_LAYOUT = ("xtrain", "ytrain", "xtest", "ytest")
-
-
-def read_matlab(file: Path, variable: str | None) -> pd.DataFrame:
-    """The named matrix, the only one, or Xtrain, Ytrain, Xtest and Ytest as one table with a split column."""
-    matrices = _matrices(file)
-    by_lower = {name.lower(): matrix for name, matrix in matrices.items()}
-    if variable is None and all(name in by_lower for name in SPLIT_LAYOUT):
-        halves = [_half(file, half, by_lower[f"x{half}"], by_lower[f"y{half}"]) for half in ("train", "test")]
-        if halves[0].shape[1] != halves[1].shape[1]:
-            raise InputError(f"{file}: Xtrain and Xtest have different numbers of columns.")
-        return pd.concat(halves, ignore_index=True)
-    if variable is None:
-        several_cells = [name for name, matrix in matrices.items() if matrix.size > 1]
-        variable = several_cells[0] if len(several_cells) == 1 else None
-    if variable not in matrices:
-        asked = "" if variable is None else f' has no matrix "{variable}". It'
-        raise InputError(f"{file}{asked} holds {listing(matrices) or 'no matrix'}. Name one with data.variable.")
-    return _frame(matrices[variable])
+NUMERIC = ("double", "single", "logical", "sparse", "int", "uint")
 
 
-def _matrices(file: Path) -> dict[str, NDArray[Any]]:
-    try:
-        contents: dict[str, Any] = dict(scipy.io.loadmat(str(file)))
-    except NotImplementedError as error:
-        raise InputError(f"{file} is a version 7.3 file. Save it again with save(..., '-v7').") from error
-    except Exception as error:  # SciPy raises many kinds on a damaged file
-        raise InputError(f"{file} cannot be read as a MATLAB file: {error}") from error
-    arrays = {name: v.toarray() if is_scipy_sparse(v) else v for name, v in contents.items()}
-    return {
-        name: (array.T if len(array) == 1 else array)
-        for name, array in arrays.items()
-        if isinstance(array, np.ndarray) and array.dtype.kind in "biuf" and array.ndim == 2 and array.size
-    }
+def read_matlab(file: Path, reading: Reading) -> pd.DataFrame:
+    import h5py
+
+    return chosen_table(file, _version_7_3(file) if h5py.is_hdf5(file) else _older(file), reading.variable)
 
 
-def _frame(matrix: NDArray[Any]) -> pd.DataFrame:
-    whole = np.isfinite(matrix).all() and (matrix == np.round(matrix)).all() and np.abs(matrix).max() < 2**53
-    return pd.DataFrame(matrix.astype(np.int64 if whole else np.float64)).rename(columns=str)
+def _older(file: Path) -> dict[str, NDArray[Any]]:
+    shapes = {name: shape for name, shape, kind in scipy.io.whosmat(str(file)) if kind.startswith(NUMERIC)}
+    require_bytes(file, 8 * sum(map(math.prod, shapes.values())))
+    contents: dict[str, Any] = dict(scipy.io.loadmat(str(file), variable_names=list(shapes)))
+    return {name: contents[name].toarray() if is_scipy_sparse(contents[name]) else contents[name] for name in shapes}
 
 
-def _half(file: Path, half: str, X: NDArray[Any], y: NDArray[Any]) -> pd.DataFrame:
-    if y.shape != (len(X), 1):
-        raise InputError(f"{file}: X{half} has {len(X)} rows, but Y{half} has shape {y.shape}.")
-    table = _frame(X).assign(y=_frame(y)["0"])
-    table.insert(0, "split", half)
-    return table
+def _version_7_3(file: Path) -> dict[str, NDArray[Any]]:
+    """HDF5, in which MATLAB's matrices stand transposed. Links to other files are not followed."""
+    import h5py
+
+    with h5py.File(file, "r") as source:
+        own = {name: source[name] for name in source if isinstance(source.get(name, getlink=True), h5py.HardLink)}
+        sets = {
+            name: item
+            for name, item in own.items()
+            if isinstance(item, h5py.Dataset) and not (item.external or item.is_virtual)
+        }
+        sets = {
+            name: item
+            for name, item in sets.items()
+            if item.dtype.kind in "biuf" and item.attrs.get("MATLAB_class") != b"char"
+        }
+        require_bytes(file, 8 * sum(item.size for item in sets.values()))
+        return {name: np.asarray(item[()]).T for name, item in sets.items()}

@@ -1,7 +1,15 @@
 """Bytes -> text."""
 
 import codecs
+import gzip
+import mmap
+import zlib
+from pathlib import Path
 
+from torchbayes.core.errors import InputError
+from torchbayes.data.options import require_bytes
+
+MAPPED_BYTES = 20_000_000  # a larger file is mapped, which saves copying it
 MARKED = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -15,7 +23,41 @@ def decoded(raw: bytes, declared: str | None = None) -> str:
     marked = [encoding for mark, encoding in MARKED.items() if raw.startswith(mark)]
     for encoding in [*marked, *filter(None, [declared]), "utf-8-sig"]:
         try:
-            return raw.decode(encoding).encode(errors="replace").decode()  # a lone surrogate is no text
+            text = raw.decode(encoding)
+            return text.encode(errors="replace").decode() if encoding == declared else text  # no lone surrogates
         except (ValueError, LookupError):
             continue
     return raw.decode("cp1252", "replace")
+
+
+def read_bytes(file: Path) -> bytes | mmap.mmap:
+    """A file's contents, gzipped or not."""
+    require_bytes(file, file.stat().st_size)
+    with file.open("rb") as source:
+        large = file.stat().st_size > MAPPED_BYTES
+        raw = mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ) if large else source.read()
+    if raw[:2] == b"\x1f\x8b":
+        try:
+            with gzip.open(file) as stream:  # measured first, so that too large a file costs no memory
+                while stream.read(1 << 24):
+                    require_bytes(file, stream.tell())
+            raw = gzip.decompress(raw)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{file} is a damaged gzip file: {error}.") from error
+    return raw
+
+
+def read_text(file: Path) -> str:
+    return as_text(file, read_bytes(file)[:])
+
+
+def as_text(file: Path, raw: bytes) -> str:
+    """With plain line ends."""
+    unmarked = "utf-16-le" if raw[1:8:2] == b"\0" * 4 else "utf-16-be" if raw[0:8:2] == b"\0" * 4 else None
+    text = decoded(raw, unmarked).rstrip("\x1a")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(
+            f"{file}, line {line}: a NUL byte, so this is not text. Save it as CSV, or give it its own suffix."
+        )
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

@@ -216,6 +216,20 @@ class NaiveBayes(Stateful):
                 return factor, factor.group.columns.index(position)
         raise InputError(f'Column "{column}" is {self.kinds[position]}, and has no levels.')
 
+    def _columns(self) -> dict[str, list[Any] | None]:
+        """Each column's name or position, with its levels; None for numbers, [] for free text, [None] if ignored."""
+        counted = self._counted()
+        levels = {
+            column: own
+            for column, own in zip(counted.tally.columns, counted.tally.levels, strict=True)
+            if own and isinstance(own[-1], str)
+        }
+        special: dict[str, list[Any]] = {"text": [], "ignored": [None]}
+        return {
+            counted.names[i] if counted.names else str(i): special.get(kind, levels.get(i))
+            for i, kind in enumerate(self.kinds)
+        }
+
     def _counted(self) -> Statistics:
         self._require_fit(self._statistics.declared)
         return self._statistics

@@ -5,7 +5,6 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
@@ -47,6 +46,6 @@ def confusion_matrix(axes: Axes, counts: Any, labels: Sequence[object]) -> None:
     names = [plain(label, 16) for label in labels]
     axes.set_xticks(range(len(names)), names, fontsize="small")
     if len(names) * max(map(len, names)) > 36:
-        setp(axes.get_xticklabels(), rotation=35, ha="right", rotation_mode="anchor")
+        axes.set_xticklabels(names, rotation=35, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(names)), names, fontsize="small")
     axes.set(xlabel="predicted", ylabel="actual")

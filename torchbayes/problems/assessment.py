@@ -83,6 +83,7 @@ def assessed(title: str, model: NaiveBayes | Booster, split: Split) -> Result:
                 | {f"P({label})": chance for label, chance in zip(known, chances.T, strict=True)},
             )
         },
+        model=model,
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from torchbayes.core.errors import warn
 from torchbayes.core.settings import listing
+from torchbayes.data.dates import require_clear_dates
 from torchbayes.data.source import DataSource
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.plots.canvas import name_axes, panels
@@ -18,6 +19,8 @@ WORDS, CLASSES = 15, 20
 
 def run(data: DataSource, model: Callable[..., NaiveBayes], select_features: bool) -> Result:
     split = data.examples(stratify=True)
+    for _, column in split.train.X.items():
+        require_clear_dates(column, data.file)
     fitted = model().fit(split.train.X, split.train.y)
     if select_features:
         fitted.select_features()

@@ -7,7 +7,7 @@ from pandas.api.types import is_numeric_dtype
 from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
-from torchbayes.data.dates import could_be_dates
+from torchbayes.data.dates import require_clear_dates
 from torchbayes.data.source import DataSource, Examples, Split
 
 
@@ -16,11 +16,7 @@ def usable(data: DataSource, split: Split, *, or_missing: bool = False) -> Split
     X = split.train.X
     texts = [name for name in X.columns if not is_numeric_dtype(X[name]) and X[name].dtype.kind != "M"]
     for name in texts:
-        if could_be_dates(X[name].dropna()):
-            raise InputError(
-                f'{data.file}, column "{name}": "{X[name].dropna().iloc[0]}" could be day and month, or month and day. '
-                "Set data.dayfirst=true or false."
-            )
+        require_clear_dates(X[name], data.file)
     dropped = [name for name in texts if X[name].nunique() > min(MOST_LEVELS, max(0.9 * len(X), 10))]
     if len(dropped) == X.shape[1]:
         raise InputError(f"{data.file} has no numbers or categories to predict from: {listing(dropped)} is free text.")

@@ -76,6 +76,7 @@ def run(data: DataSource, model: Builder[BasisRegression]) -> Result:
             )
         },
     )
+    result.model = fitted
     if fitted.alpha.ndim:
         result.body.append(
             f"Relevance determination kept {int(fitted.alpha.isfinite().sum())} of {len(fitted.alpha)} functions."

@@ -60,7 +60,7 @@ def run(
         found, usual_margin = result.numbers["changepoints"], 5
         if method == "exact" and len(values) <= CURVE_ROWS and len(found) <= CURVE_CHANGES:
             _add_scores_by_count(result, model().scores_by_count(values, len(found) + 5), len(found))
-    result.numbers["method"] = method
+    result.numbers["method"], result.model = method, None if search is None else model()
     if marked is not None:
         within = usual_margin if margin is None else positive_number("problem.margin", margin, or_zero=True)
         result.numbers["f1"] = f1_score(found, marked, within, count_start=not is_audio(data.file))
@@ -106,7 +106,7 @@ def _series(data: DataSource, series: Series, found: Segmentation) -> Result:
             ),
             _listed("Segments. Each stops before its stop row; slopes are per row", segments),
         ],
-        [f"Read {rows:,} rows of {counted(len(names), 'channel')}{labelled}.{left_out}"],
+        [f"Read {rows:,} rows of {counted(len(names), 'channel')}{labelled}.{left_out}", *series.notes],
         {"segments.csv": segments},
     )
     if series.times is not None:

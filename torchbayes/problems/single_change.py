@@ -49,5 +49,5 @@ def run(data: DataSource, model: Callable[..., ChangepointScorer]) -> Result:
             f"{int(scores[1:].isfinite().sum()):,} positions that leave both segments long enough beat no change.",
             Picture("curve", "The series, and below it the BIC of a single change at each row.", figure),
         ],
-        [f"Read {len(scores):,} rows of {data.file.name}."],
+        [f"Read {len(scores):,} rows of {data.file.name}.", *series.notes],
     )

@@ -343,6 +343,10 @@ class BasisRegression(Stateful):
     def _shaped(self, by_target: Tensor) -> Tensor:
         return by_target if self._factor.target_shape else by_target[..., 0]
 
+    def _columns(self) -> dict[str, list[Any] | None]:
+        self._require_fit(self.weights.numel())
+        return self._design.encoder.columns()
+
     def _new_rows(self, x: Any) -> Table:
         self._require_fit(self.weights.numel())
         table = self._design.table(x)

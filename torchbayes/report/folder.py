@@ -1,7 +1,10 @@
 """Writing a run's files, so that a failed write leaves the earlier ones whole."""
 
+import signal
 import tempfile
-from collections.abc import Iterable, Mapping
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from torchbayes.core.errors import InputError
@@ -24,12 +27,29 @@ def write_folder(folder: Path, files: Mapping[str, bytes], inputs: Iterable[Path
             for index, (name, content) in enumerate(contents.items()):
                 (folder / name).parent.mkdir(exist_ok=True)
                 Path(staging, str(index)).write_bytes(content)
-            for index, name in enumerate(contents):
-                Path(staging, str(index)).replace(folder / name)
-        for file in stale:
-            file.unlink()
+            with _uninterrupted():
+                for index, name in enumerate(contents):
+                    Path(staging, str(index)).replace(folder / name)
+                for file in stale:
+                    file.unlink()
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror or error}. Choose another out=DIR.") from error
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back until the block ends, so that it cannot leave half of each run."""
+    if threading.current_thread() is not threading.main_thread():  # no signal reaches another thread
+        yield
+        return
+    pressed: list[int] = []
+    before = signal.signal(signal.SIGINT, lambda number, frame: pressed.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+    if pressed:
+        raise KeyboardInterrupt
 
 
 def _earlier_files(folder: Path) -> set[Path]:

@@ -13,9 +13,10 @@ from pandas.api.types import is_numeric_dtype
 
 from torchbayes.report.page import render_page
 from torchbayes.report.result import Picture, Result
+from torchbayes.storage.files import model_bytes
 
 # What a spreadsheet would run as a formula: these first characters, unless the cell is a plain number.
-FORMULA = re.compile(r"(?![+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)(\s*[=+\-@]|[\t\r])")
+FORMULA = re.compile(r"(?![+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?\Z)(\s*[=+\-@]|[\t\r])")
 
 
 def result_files(result: Result) -> dict[str, bytes]:
@@ -26,6 +27,8 @@ def result_files(result: Result) -> dict[str, bytes]:
         images |= {prefix + item.name: _png(item.figure) for item in section.body if isinstance(item, Picture)}
         files |= {prefix + name: _csv(table) for name, table in section.csv_files.items()}
         files |= {prefix + name: text.encode() for name, text in section.text_files.items()}
+    if result.model is not None:
+        files["model.safetensors"] = model_bytes(result.model)
     numbers = json.dumps(_strict(result.all_numbers()), indent=1, allow_nan=False, ensure_ascii=False)
     files |= {f"figures/{name}.png": png for name, png in images.items()}
     return files | {

@@ -8,6 +8,8 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from torchbayes.storage.settings import Model
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -34,6 +36,7 @@ class Result:
     notes: list[str] = field(default_factory=list)  # what became of the rows, and warnings
     csv_files: dict[str, pd.DataFrame] = field(default_factory=dict)
     text_files: dict[str, str] = field(default_factory=dict)
+    model: Model | None = None  # to save beside the report
     parts: dict[str, "Result"] = field(default_factory=dict)
 
     def sections(self) -> Iterator[tuple[str, "Result"]]:

@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - /data: file
+  - _self_
+
+model_path: null  # the model.safetensors of an earlier run
+
+problem:
+  _target_: torchbayes.problems.predict.run
+  model_path: ${model_path}

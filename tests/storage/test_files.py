@@ -1,0 +1,110 @@
+import json
+import os
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.torch
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+import torchbayes as tb
+from tests.checks import assert_close
+
+# Written by format version 1, with the answers that they gave then. Never write these again: add a folder.
+VERSION_1 = Path(__file__).with_name("version_1")
+MODELS = {
+    "naive_bayes": lambda: tb.NaiveBayes({"note": "text", 0: "binned"}, "evidence", structure="tree"),
+    "stumps": lambda: tb.Booster(rounds=4, class_weight={1: 2.0}),
+    "rbfs": lambda: tb.Booster(tb.RBFLearner(), "exponential", 4, shrinkage=0.5),
+    "regression": lambda: tb.BasisRegression(tb.RBFBasis(5), noise_variance="varying", input_range=(0, 1)),
+    "relevance": lambda: tb.BasisRegression(tb.PolynomialBasis(2), "ard"),
+    "changepoints": lambda: tb.ChangepointScorer("diagonal", "evidence", 2.0, 3),
+}
+
+
+def fitted(name, seed=0):
+    draw = np.random.default_rng(seed)
+    y = np.arange(45) % 3
+    X = pd.DataFrame(
+        {
+            "a": (y + draw.random(45) * 3) / 5,
+            "b": draw.random(45),
+            "größe": np.array(list("SML"))[(y + (draw.random(45) < 0.3)) % 3],
+        }
+    )
+    X["note"] = X["größe"] + " note"
+    return (MODELS[name](), X[["a", "b"]]) if name == "changepoints" else (MODELS[name]().fit(X, y), X)
+
+
+@given(name=st.sampled_from(list(MODELS)), seed=st.integers(0, 99))
+def test_a_loaded_model_predicts_identically(tmp_path, device, name, seed):
+    model, X = fitted(name, seed)
+    tb.save(model.to(device), tmp_path / "m")
+    loaded = tb.load(tmp_path / "m").to(device)
+    assert torch.equal(loaded(X), model(X))
+    assert repr(loaded) == repr(model)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_files_of_version_1_still_open(device, name):
+    saved = json.loads((VERSION_1 / "answers.json").read_text("utf-8"))[name]
+    model, X = tb.load(VERSION_1 / f"{name}.safetensors").to(device), pd.DataFrame(saved["X"])
+    assert_close(model(X).nan_to_num(neginf=-1e300), saved["answer"], 1e-6)
+
+
+def test_a_loaded_model_learns_on(tmp_path):
+    model, X = fitted("naive_bayes")
+    tb.save(model, tmp_path / "m")
+    assert torch.equal(tb.load(tmp_path / "m").partial_fit(X, [0] * 45)(X), model.partial_fit(X, [0] * 45)(X))
+
+
+def test_the_users_own_parts_are_passed_in_and_never_looked_up(tmp_path):
+    X, y, file = np.linspace(-1, 1, 20), np.arange(20) % 3 == 0, tmp_path / "m"
+
+    def hinge(margin):
+        return torch.relu(1 - margin) ** 2
+
+    for model, part in (
+        (tb.Booster(loss=hinge, rounds=3), {"loss": hinge}),
+        (tb.BasisRegression(nn.Linear(1, 3)), {"basis": nn.Linear(1, 3)}),
+    ):
+        tb.save(model.fit(X, y), file)
+        with pytest.raises(tb.InputError, match=rf"tb\.load\(path, {next(iter(part))}="):
+            tb.load(file)
+        assert torch.equal(tb.load(file, **part)(X), model(X))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda content: content[:-9], "truncated"),
+        (lambda content: b"", "truncated"),
+        (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "checksum"),
+        (lambda content: pickle.dumps({"a": 1}), "no torchbayes model"),
+        (lambda content: safetensors.torch.save({"w": torch.ones(1)}), "no torchbayes model"),
+        (
+            lambda content: content.replace(b'"format_version":"1"', b'"format_version":"9"'),
+            "version 9, which is newer",
+        ),
+    ],
+)
+def test_a_bad_file_is_named(tmp_path, spoil, cause):
+    (tmp_path / "m").write_bytes(spoil((VERSION_1 / "stumps.safetensors").read_bytes()))
+    with pytest.raises(tb.InputError, match=cause):
+        tb.load(tmp_path / "m")
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "m").write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(tb.InputError, match="No space left"):
+        tb.save(tb.ChangepointScorer(), tmp_path / "m")
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]

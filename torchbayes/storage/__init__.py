@@ -1,0 +1,5 @@
+"""Saving and loading models."""
+
+from torchbayes.storage.files import load, save
+
+__all__ = ["load", "save"]

@@ -1,0 +1,107 @@
+"""The model file: safetensors, with the settings as JSON in its metadata."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from torchbayes.boosting import Learner
+from torchbayes.boosting.losses import LossFunction
+from torchbayes.core.errors import InputError
+from torchbayes.storage.settings import MODELS, Model, built, described
+
+FORMAT = "torchbayes"
+# The names and meanings of the models' buffers are part of the format. To change one, raise this and migrate in `load`.
+VERSION = 1
+
+
+def model_bytes(model: Model) -> bytes:
+    if type(model) not in MODELS:
+        raise InputError(
+            f"save takes a NaiveBayes, ChangepointScorer, Booster or BasisRegression, not {type(model).__name__}."
+        )
+    tensors = {
+        name: value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, value in model.state_dict().items()
+    }
+    settings = json.dumps(described(model))
+    metadata = {
+        "format": FORMAT,
+        "format_version": str(VERSION),
+        "model": settings,
+        "sha256": _digest(settings, tensors),
+    }
+    return safetensors.torch.save(tensors, metadata)
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write a model to one file. If that fails, a file that was there stays as it was."""
+    content, file = model_bytes(model), Path(path).expanduser()
+    try:
+        with tempfile.TemporaryDirectory(dir=file.parent, prefix=".writing-") as staging:
+            with Path(staging, "model").open("wb") as stream:
+                stream.write(content)
+                stream.flush()
+                os.fsync(stream.fileno())
+            Path(staging, "model").replace(file)
+    except OSError as error:
+        raise InputError(f"Cannot write {file}: {error.strerror or error}.") from error
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    loss: LossFunction | None = None,
+    learner: Learner | None = None,
+    basis: nn.Module | None = None,
+) -> Any:
+    """The model that `save` wrote, on the CPU. No code is ever taken from the file.
+
+    If it had a `loss`, `learner` or `basis` of your own, pass that; a basis gets its saved parameters.
+    """
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise InputError(f"{file}: no such file.")
+    try:
+        with safetensors.safe_open(file, "pt") as stream:
+            metadata = stream.metadata() or {}
+            _require_ours(metadata)
+            tensors = {name: stream.get_tensor(name).clone() for name in stream.keys()}  # noqa: SIM118 - no dict
+        if metadata["sha256"] != _digest(metadata["model"], tensors):
+            raise InputError("it is damaged: its contents do not match their checksum")
+        model = built(json.loads(metadata["model"]), {"loss": loss, "learner": learner, "basis": basis})
+        model.load_state_dict(tensors)
+    except InputError as error:
+        raise InputError(f"{file} cannot be loaded: {str(error).rstrip('.')}.") from error
+    except Exception as error:  # whatever a damaged file makes a parser or a constructor raise
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(
+            f"{file} cannot be loaded: it is truncated, damaged or no torchbayes model ({cause})."
+        ) from error
+    return model
+
+
+def _require_ours(metadata: Mapping[str, str]) -> None:
+    if metadata.get("format") != FORMAT:
+        raise InputError("it is a safetensors file, but no torchbayes model")
+    if int(metadata["format_version"]) > VERSION:
+        raise InputError(
+            f"it has format version {metadata['format_version']}, which is newer than this "
+            f"torchbayes reads ({VERSION}). Upgrade torchbayes"
+        )
+
+
+def _digest(settings: str, tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256(settings.encode())
+    for name in sorted(tensors):
+        digest.update(f"{name}{list(tensors[name].shape)}".encode())
+        digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().tobytes() if tensors[name].numel() else b"")
+    return digest.hexdigest()

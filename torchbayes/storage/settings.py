@@ -1,0 +1,60 @@
+"""A model's settings <-> JSON. Only the classes listed here are ever built from a file."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from torchbayes.boosting import Booster, LinearSVMLearner, RBFLearner, StumpLearner
+from torchbayes.changepoint import ChangepointScorer
+from torchbayes.core.errors import InputError
+from torchbayes.naive_bayes import NaiveBayes
+from torchbayes.regression import BasisRegression, LinearBasis, PolynomialBasis, RBFBasis
+
+Model = NaiveBayes | ChangepointScorer | Booster | BasisRegression
+MODELS = (NaiveBayes, ChangepointScorer, Booster, BasisRegression)
+PARTS = (RBFLearner, StumpLearner, LinearSVMLearner, LinearBasis, PolynomialBasis, RBFBasis)
+CLASSES: dict[str, type] = {known.__name__: known for known in MODELS + PARTS}
+
+
+def described(value: Any) -> Any:
+    if type(value) in CLASSES.values():
+        # Regression's `alpha` and `noise_variance` attributes are what it learnt, so it keeps what was asked apart.
+        asked = value._settings if isinstance(value, BasisRegression) else {}
+        names = (
+            [field.name for field in dataclasses.fields(value)]
+            if dataclasses.is_dataclass(value)
+            else inspect.signature(type(value)).parameters
+        )
+        return {
+            "class": type(value).__name__,
+            "settings": {name: described(asked.get(name, getattr(value, name, None))) for name in names},
+        }
+    if isinstance(value, Mapping):  # as pairs, since JSON would turn a key that is a number into text
+        return {"pairs": [[described(key), described(item)] for key, item in value.items()]}
+    if isinstance(value, list | tuple):
+        return [described(item) for item in value]
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, str | int | float | None):
+        return value
+    return {"own": getattr(value, "__name__", type(value).__name__)}
+
+
+def built(description: Any, own: Mapping[str, Any], name: str = "") -> Any:
+    """`own` holds the user's loss, learner or basis. A name in the file is only ever shown, never looked up."""
+    if isinstance(description, list):
+        return tuple(built(item, own) for item in description)
+    if not isinstance(description, dict):
+        return description
+    if "pairs" in description:
+        return {built(key, own): built(item, own) for key, item in description["pairs"]}
+    if "own" in description:
+        if own.get(name) is None:
+            raise InputError(
+                f"it was saved with a {name} of your own, {description['own']}. Pass that as tb.load(path, {name}=...)"
+            )
+        return own[name]
+    return CLASSES[description["class"]](
+        **{key: built(item, own, key) for key, item in description["settings"].items()}
+    )
