@@ -71,6 +71,11 @@ def test_runs_of_tied_counts_are_not_changes(device, rates):
     assert_close(tb.ChangepointScorer().to(device).segment(counts).changepoints, [400], atol=3)
 
 
+def test_a_frames_dates_are_not_a_channel(device):
+    table = pd.DataFrame({"day": pd.date_range("2020", periods=60), "x": steps(0, [0, 30, 60], jump=9)[:, 0]})
+    assert tb.ChangepointScorer().to(device).segment(table).changepoints == [30]
+
+
 def test_segments_are_described_in_the_users_units(device):
     X = 100 * steps(7, [0, 50, 90], 2, jump=8)
     X[5, 0] = np.nan

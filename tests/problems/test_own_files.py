@@ -94,7 +94,7 @@ def test_boost_points_at_a_mislabelled_row_among_three_classes(command):
     table.loc[9, "kind"] = 2
     table.to_csv("t.csv", index=False)
     results = command.results("problem=boost", "data.path=t.csv", "model.rounds=5", "model.shrinkage=0.5")
-    assert results["heaviest_rows"][0] == 9 + 2
+    assert pd.read_csv("out/heaviest_rows.csv").line[0] == 9 + 2
     assert results["test_error_by_round"][-1] == pytest.approx(1 - results["test_accuracy"])
     table.assign(a=table.a.mask(kind == 1)).to_csv("t.csv", index=False)
     assert "model.learner=stump" in command.error("problem=boost", "data.path=t.csv")

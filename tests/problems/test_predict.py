@@ -71,7 +71,7 @@ def test_newest_first_gives_the_same_changes(command):
         }
     )
     table.to_csv("up.csv", index=False)
-    table[::-1].to_csv("down.csv", index=False, date_format="%d.%m.%Y")
+    table[::-1].assign(remark="checked").to_csv("down.csv", index=False, date_format="%d.%m.%Y")
     assert command.results("problem=segment", "data.path=down.csv") == command.results(
         "problem=segment", "data.path=up.csv"
     )

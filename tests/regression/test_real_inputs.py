@@ -11,22 +11,9 @@ from sklearn.preprocessing import PolynomialFeatures
 from torch import nn
 
 import torchbayes as tb
+from benchmarks.regression import FILIP
 from tests.checks import assert_close, host
 from tests.regression.test_model import wave
-
-FILIP = [
-    -1467.48961422980,
-    -2772.17959193342,
-    -2316.37108160893,
-    -1127.97394098372,
-    -354.478233703349,
-    -75.1242017393757,
-    -10.8753180355343,
-    -1.06221498588947,
-    -0.0670191154593408,
-    -0.00246781078275479,
-    -0.0000402962525080404,
-]
 
 
 def test_filip_to_ten_digits_of_nists_certified_values(shared, device):
@@ -57,6 +44,15 @@ def test_units_and_offsets_change_nothing(device, settings):
         plain, other = plain.fit(x, y).predictive(x), other.fit(1e-5 * x + 3, 1e7 * y - 1e10).predictive(1e-5 * x + 3)
     assert_close((other.mean + 1e10) / 1e7, plain.mean, 1e-5)
     assert_close(other.stddev / 1e7, plain.stddev, 1e-5)
+
+
+def test_the_order_of_named_columns_changes_nothing(device):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 3)), columns=["b", "a", "c"])
+    first, second = (
+        tb.BasisRegression(tb.RBFBasis(20, 1)).to(device).fit(X, table.prod(axis=1))
+        for X in (table, table.iloc[:, ::-1])
+    )
+    assert_close(first(table), second(table))
 
 
 def test_the_higher_of_two_modes_is_found(device):

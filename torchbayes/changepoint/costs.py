@@ -49,7 +49,10 @@ class Cost(ABC):
 
     def terms(self, deviations: Tensor) -> Tensor:
         """What each row adds to a segment's sums: (d, ...) -> (terms, ...)."""
-        return torch.cat([deviations, self.products(deviations, deviations)])
+        products = self.products(deviations, deviations)
+        terms = products.new_empty(len(deviations) + len(products), *products.shape[1:])
+        terms[: len(deviations)], terms[len(deviations) :] = deviations, products  # on several threads, as `cat` is not
+        return terms
 
     @cached_property
     def term_count(self) -> int:

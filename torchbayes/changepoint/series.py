@@ -12,12 +12,18 @@ from torchbayes.core.table import as_table, is_frame
 
 
 def as_series(X: Any, device: torch.device) -> Tensor:
-    """float64 (..., N, d), with NaN where a value is missing; a one-dimensional X is one channel."""
-    table = as_table(X) if is_frame(X) else None
-    values = table.numbers() if table else as_numbers(X, "X")
+    """float64 (..., N, d), with NaN where a value is missing; a one-dimensional X is one channel, and dates are none."""
+    names = None
+    if is_frame(X):
+        table = as_table(X)
+        channels = [index for index in range(table.width) if index not in table.dates]
+        if not channels:
+            raise InputError("X has only dates, and no column of numbers to search.")
+        X, names = table.numbers(channels), [(table.names or [])[index] for index in channels]
+    values = as_numbers(X, "X")
     if values.ndim == 0 or values.numel() == 0:
         raise InputError(f"X is empty or a single number: its shape is {tuple(values.shape)}.")
-    require_finite(values, "X", table.names if table else None, or_nan=True)
+    require_finite(values, "X", names, or_nan=True)
     values = values[:, None] if values.ndim == 1 else values
     return values.detach().to(device, torch.float64, copy=True)
 

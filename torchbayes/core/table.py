@@ -26,6 +26,7 @@ class Table:
     cells: Tensor | SparseRows | list[Column]  # (rows, width), or `width` columns of (rows,)
     names: list[str] | None = None
     title: str = "X"
+    dates: tuple[int, ...] = ()  # the columns of a frame that were dates, and now count days
 
     @property
     def rows(self) -> int:
@@ -186,4 +187,5 @@ def _from_frame(values: Any, title: str) -> Table:
             columns.append(code_objects(array))
         else:
             columns.append(as_numbers(array, title) if numeric else _from_objects(array, title))
-    return Table(columns, names, title)
+    dates = (index for index, dtype in enumerate(frame.schema.dtypes()) if dtype in (narwhals.Date, narwhals.Datetime))
+    return Table(columns, names, title, tuple(dates))

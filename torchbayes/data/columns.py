@@ -49,7 +49,7 @@ def typed(cells: "pd.Series[Any]", file: str, file_marks: set[str], reading: Rea
     """Numbers, dates or text. `cells` is named for its column, and indexed by its place in the file."""
 
     def fault(where: "pd.Series[bool]", what: str) -> InputError:
-        line = where.idxmax()
+        line: Any = where.idxmax()
         return InputError(f'{file}, {cells.index.name} {line}, column "{cells.name}": "{str(cells[line])[:60]}" {what}')
 
     extra, as_text = as_names(reading.missing), folded(cells.name) in map(folded, as_names(reading.categories))
@@ -61,7 +61,7 @@ def typed(cells: "pd.Series[Any]", file: str, file_marks: set[str], reading: Rea
             return numbers.map(lambda value: f"{value:.15g}", na_action="ignore").astype(str)
     elif len(cells) > MANY_ROWS and (distinct := _repeated_labels(cells, extra)) is not None:
         return distinct
-    elif extra or as_text or "," in file_marks or (numbers := _plain_numbers(cells)) is None:
+    elif extra or as_text or "," in file_marks or (parsed := _plain_numbers(cells)) is None:
         text = cells.str.strip()
         missing = text.isin(ALWAYS_MISSING + extra) | text.isna()
         filled = _without_unit(text[~(missing | text.str.lower().isin(MISSING_NUMBERS))])
@@ -87,6 +87,8 @@ def typed(cells: "pd.Series[Any]", file: str, file_marks: set[str], reading: Rea
         plain = filled.str.replace(f"[{_SPACES}{',' if '.' in marks else '.'}]", "", regex=True).str.replace(",", ".")
         whole = len(plain) == len(cells) and plain.str.fullmatch(r"[+-]?\d{1,18}").all()
         numbers = plain.str.removeprefix("+").astype(np.int64 if whole else np.float64).reindex(cells.index)
+    else:
+        numbers = parsed
     if numbers.dtype.kind == "f":
         numbers = numbers.astype(np.float64)
         if np.isinf(numbers).any():

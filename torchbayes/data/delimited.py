@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -117,7 +118,7 @@ def _delimiter(text: str) -> tuple[str, int]:
     best, best_share = (",", 1), 0.5
     for delimiter in DELIMITERS:
         sample = [" ".join(line.split()) for line in lines] if delimiter == " " else lines
-        quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+        quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
         try:
             widths = [
                 len(row)

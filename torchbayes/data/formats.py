@@ -85,7 +85,7 @@ def read_json_lines(file: Path, reading: Reading) -> pd.DataFrame:
 def read_arff(file: Path, reading: Reading) -> pd.DataFrame:
     """Weka's format, dense or sparse. SciPy's reader takes neither text attributes nor sparse rows."""
     attributes: list[tuple[str, str]] = []
-    rows = {}
+    rows: dict[int, list[str]] = {}
     for line, content in enumerate(map(str.strip, read_text(file).split("\n")), 1):
         if declared := re.match(r"""(?i)@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(?:\{([^,}]*))?""", content):
             attributes.append((declared[1].strip("'\""), "0" if declared[2] is None else declared[2].strip(" '\"")))

@@ -7,6 +7,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from torchbayes.core.errors import InputError
+from torchbayes.core.settings import listing
 from torchbayes.data.source import DataSource
 
 TIME_NAMES = {"date", "datetime", "day", "index", "month", "t", "time", "times", "timestamp", "week", "year"}
@@ -31,8 +32,13 @@ def read_series(data: DataSource) -> Series:
     table = data.typed(cells, [time] if time else [])
     time = time or _time_column(table)
     channels = table if time is None else table.drop(columns=time)
+    words = [name for name in channels.columns if channels[name].dtype.kind not in "iuf"]
+    remarks = [name for name in words if not channels[name].astype(str).str.match(r"[-+.]?\d").any()]
+    if remarks and data.columns is None:
+        channels = channels.drop(columns=remarks)
+        notes.append(f"Left out the text in {listing(remarks)}.")
     if channels.empty:
-        raise InputError(f'{data.file} has no column of numbers besides the time, "{time}".')
+        raise InputError(f"{data.file} has no column of numbers to search.")
     data.require_numbers(channels, or_missing=True, advice="Correct it, or list the column in data.ignore.")
     if time is None:
         return Series(channels, None, None, notes)

@@ -118,7 +118,7 @@ class DataSource(Reading):
         notes, marks = cells.attrs.get("notes", []), _split_marks(cells)
         ignored = {self.column(cells, "data.ignore", name) for name in as_names(self.ignore)}
         candidates = [name for name in cells.columns if name not in ignored and (marks is None or name != marks.name)]
-        target = self.column(cells, "data.target", (candidates or [-1])[-1] if self.target is None else self.target)
+        target = self.column(cells, "data.target", (candidates or ["-1"])[-1] if self.target is None else self.target)
         table = self.typed(cells, [target])
         table = table if marks is None else table.drop(columns=marks.name, errors="ignore")
         if table.shape[1] < 2:

@@ -11,7 +11,7 @@ from torchbayes.naive_bayes.words import words
 
 KINDS = ("auto", "categorical", "bernoulli", "multinomial", "gaussian", "binned", "text", "ignored")
 SAMPLE = 200
-# A column is free text if its cells have this many words on average, and half of them differ or they are long.
+# A column is free text if its cells average many words; or a few, and half of them differ or it is the only column.
 FEW_WORDS, MANY_WORDS = 3, 8
 
 Likelihood = str | Mapping[str, str] | Mapping[int, str] | Mapping[str | int, str]
@@ -45,13 +45,14 @@ def declared_kinds(likelihood: Likelihood, table: Table) -> list[str]:
     if isinstance(table.cells, list):
         for index, cells in enumerate(table.cells):
             if isinstance(cells, Coded) and kinds[index] in ("auto", "multinomial"):
-                kinds[index] = _kind_of_coded(cells, table.rows) if kinds[index] == "auto" else "text"
+                kinds[index] = _kind_of_coded(cells, table) if kinds[index] == "auto" else "text"
     return kinds
 
 
-def _kind_of_coded(column: Coded, rows: int) -> str:
+def _kind_of_coded(column: Coded, table: Table) -> str:
     texts = [level for level in column.levels[:SAMPLE] if isinstance(level, str)]
     if not texts:
         return "auto" if column.levels == [None] else "categorical"  # numbers that a frame marks as categories
     length = sum(word.isalpha() for text in texts for word in words(text[:1000])) / len(texts)
-    return "text" if length >= MANY_WORDS or (length >= FEW_WORDS and len(column.levels) > rows / 2) else "auto"
+    varied = table.width == 1 or len(column.levels) > table.rows / 2
+    return "text" if length >= MANY_WORDS or (length >= FEW_WORDS and varied) else "auto"

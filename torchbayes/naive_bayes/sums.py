@@ -25,8 +25,8 @@ def slot_sums(by_slot: Tensor, terms: int) -> Callable[[Tensor], Tensor]:
     halves, classes = torch.cat([coarse, by_slot - coarse], dim=1).float(), by_slot.shape[1]
 
     def sums(slots: Tensor) -> Tensor:
-        both = embedding_bag(slots, halves, mode="sum").double()
-        return both[:, :classes] + both[:, classes:]
+        both = embedding_bag(slots, halves, mode="sum")
+        return both[:, :classes].double().add_(both[:, classes:])
 
     return sums
 

@@ -40,8 +40,8 @@ def run(data: DataSource, model: Builder[Booster]) -> Result:
         "alphas": booster.alphas,
         "margin_errors": margin_errors,
         "feature_importances": importances,
-        "heaviest_rows": heaviest.iloc[:, 0].tolist(),
     }
+    result.csv_files["heaviest_rows.csv"] = heaviest
     ranked = sorted(importances, key=lambda name: -importances[name])[:MOST_DRAWN]
     figure, (axes,) = panels(height=1.2 + 0.24 * len(ranked))
     bars(axes, ranked, [importances[name] for name in ranked], "{:.0%}")

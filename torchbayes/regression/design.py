@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
@@ -13,7 +14,7 @@ from torchbayes.core.encoder import Encoder
 from torchbayes.core.errors import InputError, warn
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table
-from torchbayes.regression.bases import MOST_FUNCTIONS, Basis
+from torchbayes.regression.bases import MOST_FUNCTIONS, Basis, RBFBasis
 
 # A row extrapolates if it lies beyond the training range by more than this share of it.
 LEEWAY = 0.05
@@ -125,7 +126,10 @@ class Design(Stateful):
 
     def forward(self, table: Table) -> Tensor:
         if isinstance(self.basis, Basis):
-            design = self.basis(self.scaled(table))
+            scaled, names = self.scaled(table), self.encoder.names
+            if names and isinstance(self.basis, RBFBasis):  # its centres must not depend on the columns' order
+                scaled = scaled[:, np.argsort([names[column].casefold() for column in self.encoder.numeric]).tolist()]
+            design = self.basis(scaled)
         else:
             numbers = self.encoder.numbers(table)
             dtype = next(self.basis.parameters(), numbers).dtype
