@@ -12,7 +12,7 @@ from torchbayes.core.table import as_table, is_frame
 
 
 def as_series(X: Any, device: torch.device) -> Tensor:
-    """float64 (..., N, d), with NaN where a value is missing; a one-dimensional X is one channel, and dates are none."""
+    """float64 (..., N, d), NaN where a value is missing. A one-dimensional X is one channel; dates are none."""
     names = None
     if is_frame(X):
         table = as_table(X)
