@@ -20,7 +20,7 @@ from sklearn.svm import SVC
 import torchbayes as tb
 from benchmarks.harness import SHARED, isolated, main, peak_megabytes, report, report_speed, timed
 
-MAGIC_ROUNDS = 400
+MAGIC_ROUNDS = 450
 
 
 def _hastie(rows: int, seed: int, noise: int = 10) -> tuple[Any, Any]:

@@ -35,10 +35,13 @@ def _promising_intervals(cost: Cost, min_size: int) -> Iterator[tuple[int, Tenso
     rows = cost.values[:, : cost.rows - cost.rows % cell].unflatten(1, (-1, cell))
     anchors = rows[..., 0].contiguous()
     sums = cost.terms(anchors - anchors)
-    for row in range(1, cell) if cell < 64 else ():
-        sums += cost.terms(rows[..., row] - anchors)
-    if cell >= 64:
-        sums = cost.terms(rows - anchors[..., None]).sum(-1)
+    # The terms of all rows at once would be large, so the shorter of the two dimensions is looped over.
+    if cell <= anchors.shape[1]:
+        for row in range(1, cell):
+            sums += cost.terms(rows[..., row] - anchors)
+    else:
+        for index in range(anchors.shape[1]):
+            sums[:, index] = cost.terms(rows[:, index] - anchors[:, index, None]).sum(-1)
     while anchors.shape[1] >= 4:
         count = anchors.new_tensor(cell)
         pairs = _joined(cost, count, sums, anchors, 1)
