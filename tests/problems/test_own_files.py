@@ -155,9 +155,9 @@ def test_regress_reads_dates_and_categories_and_ignores_units(command):
     sales = 0.5 * days + 10 * (shop == "south") + draw.normal(size=200)
     dates = pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")
     table = pd.DataFrame({"name": [f"sale {n}" for n in days], "date": dates, "shop": shop, "sales": sales})
-    table.to_csv("a.csv", index=False)
+    table.assign(blank=None).to_csv("a.csv", index=False)
     table.assign(date=dates.strftime("%d/%m/%Y"), sales=1e6 * sales + 1e9).to_csv("b.csv", index=False)
-    plain, other = (command.results("problem=regress", f"data.path={name}.csv") for name in "ab")
+    plain, other = (command.results("problem=regress", f"data.path={name}.csv", "data.target=sales") for name in "ab")
     assert plain["basis"] == other["basis"] == plain["candidates"][0]["basis"] == "LinearBasis()"
     assert other["test_rmse"] == pytest.approx(1e6 * plain["test_rmse"])
     terms = {name: term["value"] for name, term in plain["coefficients"].items()}
