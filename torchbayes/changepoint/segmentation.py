@@ -10,8 +10,7 @@ from torchbayes.changepoint.costs import Cost
 from torchbayes.changepoint.hypotheses import Splitter, hypothesis_score, with_ends
 from torchbayes.changepoint.lines import Lines, fit_lines
 from torchbayes.changepoint.series import Observed
-from torchbayes.core.errors import InputError
-from torchbayes.core.settings import positive_number
+from torchbayes.core.settings import fraction
 
 
 class Segmentation:
@@ -42,8 +41,7 @@ class Segmentation:
 
     def credible_intervals(self, level: float) -> list[tuple[int, int]]:
         """For each change, given its two neighbours: the span of the likeliest rows that hold this much probability."""
-        if positive_number("level", level) >= 1:
-            raise InputError(f"level must be below 1, not {level}.")
+        level = fraction("level", level)
         ends = self._positions.repeat(2, 1)
         for which, rows, chances in self._conditionals():
             ranked, order = chances.sort(1, descending=True)

@@ -54,6 +54,14 @@ def positive_number(name: str, value: object, *, or_zero: bool = False, other: s
     raise InputError(f"{name} must be {wanted}{other and ' or ' + other}, not {value!r}.")
 
 
+def fraction(name: str, value: object) -> float:
+    """A number above 0 and below 1."""
+    share = positive_number(name, value)
+    if share >= 1:
+        raise InputError(f"{name} must be below 1, not {share:g}.")
+    return share
+
+
 def number_or(words: Collection[str], name: str, value: object, *, or_zero: bool = False) -> float | None:
     """A positive number, or None for one of the words that leave the choice to the data."""
     if isinstance(value, str) and value in words:

@@ -1,5 +1,6 @@
 """Cells of text -> typed columns."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -93,9 +94,20 @@ def typed(cells: "pd.Series[Any]", file: str, file_marks: set[str], reading: Rea
         numbers = numbers.astype(np.float64)
         if np.isinf(numbers).any():
             raise fault(numbers.abs() == np.inf, "is infinite. Correct it, or add it to data.missing.")
-        if (numbers.iloc[:100] % 1 == 0).all() and ((numbers.round() == numbers) & (numbers.abs() < 2**53)).all():
-            return numbers.astype(np.int64)  # 3.0 is the same label as 3
-    return numbers
+    return whole_if_possible(numbers)
+
+
+def whole_if_possible(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Integers, if every cell is a whole float: 3.0 is the same label as 3."""
+    may_be_whole = column.dtype.kind == "f" and (column.iloc[:100] % 1 == 0).all()
+    if may_be_whole and ((column.round() == column) & (column.abs() < 2**53)).all():
+        return column.astype(np.int64)
+    return column
+
+
+def respelled(cells: "pd.Series[Any]", labels: Iterable[Any]) -> "pd.Series[Any]":
+    """Each cell as the label that differs from it only in case or spaces; missing if there is none."""
+    return cells.map(folded, na_action="ignore").map({folded(label): label for label in labels})
 
 
 def _repeated_labels(cells: "pd.Series[str]", extra: list[str]) -> "pd.Series[str] | None":

@@ -10,8 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from torchbayes.core.errors import InputError
-from torchbayes.core.settings import listing, one_of, positive_number, suggestion
+from torchbayes.core.settings import fraction, listing, one_of, suggestion
 from torchbayes.data.bundled import SPLITS, bundled_path
+from torchbayes.data.columns import respelled, whole_if_possible
 from torchbayes.data.files import existing_file
 from torchbayes.data.options import Reading, as_names, folded
 from torchbayes.data.tables import read_cells, typed_table
@@ -30,12 +31,8 @@ class Examples:
         return len(self.y)
 
     def take(self, rows: NDArray[Any]) -> "Examples":
-        y = self.y.iloc[rows]
         # A gap elsewhere in the column must not turn the label 1 into 1.0.
-        return Examples(
-            self.X.iloc[rows],
-            y.astype(np.int64) if y.dtype.kind == "f" and ((y % 1 == 0) & (y.abs() < 2**53)).all() else y,
-        )
+        return Examples(self.X.iloc[rows], whole_if_possible(self.y.iloc[rows]))
 
 
 @dataclass(frozen=True)
@@ -130,10 +127,10 @@ class DataSource(Reading):
             table, how = pd.concat([table, tested]), f"from {Path(str(self.test_path)).name}"
         examples = Examples(table.drop(columns=target), table[target])
         labelled = examples.y.notna().to_numpy()
-        if marks is not None and (one_of("data.split", self.split, ["auto", "random"]) == "auto" or self.test_path):
+        follows_marks = one_of("data.split", self.split, ["auto", "random"]) == "auto" or self.test_path
+        if marks is not None and follows_marks:
             train, test = (np.flatnonzero((marks == half) & labelled) for half in ("train", "test"))
         else:
-            one_of("data.split", self.split, ["auto", "random"])
             train, test = self._draw(np.flatnonzero(labelled), examples.y if stratify else None)
             how = f"at random (seed {self.seed})"
         if not len(test) and stratify and len(train) > 10:
@@ -162,8 +159,7 @@ class DataSource(Reading):
         table = source.typed(cells.set_axis(first.columns, axis=1), [])
         source.require_numbers(table.drop(columns=texts), or_missing=True)
         for name in texts:
-            spellings = {folded(label): label for label in first[name].dropna().unique()}
-            table[name] = table[name].map(folded, na_action="ignore").map(spellings).fillna(table[name])
+            table[name] = respelled(table[name], first[name].dropna().unique()).fillna(table[name])
         return table
 
     def _draw(
@@ -173,11 +169,7 @@ class DataSource(Reading):
         if self.path is None and self.test_fraction is None and self.bundled in SPLITS:
             train, test = SPLITS[self.bundled]
             return np.sort(rows[:train]), np.sort(rows[train:][:test])
-        share = (
-            TEST_FRACTION if self.test_fraction is None else positive_number("data.test_fraction", self.test_fraction)
-        )
-        if share >= 1:
-            raise InputError(f"data.test_fraction must be below 1, not {share:g}.")
+        share = TEST_FRACTION if self.test_fraction is None else fraction("data.test_fraction", self.test_fraction)
         groups = pd.Series(0 if strata is None else pd.factorize(strata)[0][rows], index=rows)
         # Counted so that the first row of every class is a training row.
         rank = groups.groupby(groups).cumcount().to_numpy()

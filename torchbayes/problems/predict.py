@@ -11,6 +11,7 @@ from torchbayes.boosting import Booster, StumpLearner
 from torchbayes.changepoint import ChangepointScorer
 from torchbayes.core.errors import InputError, NotFittedError
 from torchbayes.core.settings import listing, suggestion
+from torchbayes.data.columns import respelled
 from torchbayes.data.dates import require_clear_dates
 from torchbayes.data.options import as_names, folded
 from torchbayes.data.source import DataSource
@@ -96,7 +97,7 @@ def _inputs(
             require_clear_dates(X[name], data.file)
             data.require_numbers(X[[name]], or_missing=True)
         elif levels and name in texts:
-            spelled = X[name].map(folded, na_action="ignore").map({folded(level): level for level in levels})
+            spelled = respelled(X[name], levels)
             if unseen := X[name][spelled.isna() & X[name].notna()].unique().tolist():
                 notes.append(
                     f'Column "{name}" has values that training never saw, which count as missing: {listing(unseen, 5)}.'

@@ -9,7 +9,7 @@ from torch.distributions import Normal
 
 from torchbayes.core.arrays import as_numbers, as_row_weights, require_same_rows
 from torchbayes.core.errors import InputError, warn
-from torchbayes.core.settings import number_or, one_of, positive_number, whole_number
+from torchbayes.core.settings import fraction, number_or, one_of, whole_number
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table, as_table
 from torchbayes.regression.bases import Basis, LinearBasis
@@ -160,8 +160,7 @@ class BasisRegression(Stateful):
 
     def interval(self, x: Any, level: float = 0.95, *, noise: bool = True) -> tuple[Tensor, Tensor]:
         """The lower and upper ends of the central interval of `predictive`, each (n,)."""
-        if positive_number("level", level) >= 1:
-            raise InputError(f"level must be below 1, not {level}.")
+        level = fraction("level", level)
         predictive = self.predictive(x, noise=noise)
         half = predictive.stddev * torch.special.ndtri(self.weights.new_tensor((1 + level) / 2))
         return predictive.mean - half, predictive.mean + half
