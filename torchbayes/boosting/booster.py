@@ -1,7 +1,8 @@
 """The Booster module."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -12,19 +13,24 @@ from torch.nn.functional import logsigmoid
 from torchbayes.boosting.chain import Chain
 from torchbayes.boosting.early_stopping import EarlyStopping
 from torchbayes.boosting.learner import Learner
+from torchbayes.boosting.loop import boost
 from torchbayes.boosting.losses import Differentiated, LossFunction, as_loss
 from torchbayes.boosting.rows import ClassWeight, Labelled, signs
 from torchbayes.boosting.stump import StumpLearner
-from torchbayes.core.arrays import as_row_weights, as_vector
+from torchbayes.core.arrays import as_vector
+from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.chunks import row_chunks
-from torchbayes.core.encoder import Encoder
-from torchbayes.core.errors import InputError, warn
-from torchbayes.core.labels import as_labels, known_labels, require_two_classes
+from torchbayes.core.encoder import Encoder, levels_of
+from torchbayes.core.errors import InputError
+from torchbayes.core.labels import as_labels, known_labels, require_few_classes, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array, ordered
-from torchbayes.core.progress import tracked
+from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.settings import one_of, positive_number, whole_number
 from torchbayes.core.state import Stateful
-from torchbayes.core.table import Table
+from torchbayes.core.table import Table, as_table
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 MOST_CLASSES = 200
 HELD_OUT_SHARE = 0.1
@@ -99,6 +105,7 @@ class Booster(Stateful):
     @property
     def alphas(self) -> Tensor:
         """(rounds,)."""
+        self._require_fit(self._classes)
         return self._shaped(self._alphas)
 
     @property
@@ -107,20 +114,37 @@ class Booster(Stateful):
         return self._thetas[:, 0] if len(self.classes) == 2 else self._thetas
 
     @torch.no_grad()
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, held_out: tuple[Any, Any] | None = None) -> Self:
-        """Boost on rows X (n, d) with labels y (n,). For `patience`, `held_out` is (X, y), or a tenth of the rows."""
-        with self._all_or_nothing():
-            table = self._encoder.table(X, or_nan=self._takes_any_column, learn=True)
-            self._classes = ordered(as_labels(y, table.rows).levels)
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        held_out: tuple[Any, Any] | None = None,
+        group: "ProcessGroup | None" = None,
+    ) -> Self:
+        """Boost on rows X (n, d) with labels y (n,). For `patience`, `held_out` is (X, y), or a tenth of the rows.
+
+        Without y, X is a DataLoader or any iterable of (X, y) or (X, y, sample_weight), whose rows are all kept in
+        memory. With stumps and a torch.distributed `group`, each rank passes its own rows, and all get one model.
+        """
+        ranks = Ranks(group)
+        with self._all_or_nothing(), ranks.in_step():
+            ranks.require_same((repr(self), self.seed, held_out is None), "the model's settings")
+            if not (ranks.alone or self._takes_any_column):
+                raise InputError(f"Only StumpLearner can be shared among ranks, not {type(self.learner).__name__}.")
+            batches = Batches(X, y, sample_weight, ranks)
+            rows = batches.whole()
+            labels = as_labels(rows.y, rows.table.rows).levels if rows.table.rows else []
+            levels, classes = zip(*ranks.gather((levels_of(rows.table), labels)), strict=True)
+            self._encoder.learn(batches.head.table, levels)
+            self._classes = ordered(label for own in classes for label in own)
             require_two_classes(self._classes)
-            if len(self._classes) > MOST_CLASSES:
-                raise InputError(
-                    f"y has {len(self._classes):,} different labels, and the most is "
-                    f"{MOST_CLASSES}. Is it a number to predict?"
-                )
+            require_few_classes(self._classes, MOST_CLASSES)
+            self._encoder.require_known_levels(rows.table)
             chains = 1 if len(self._classes) == 2 else len(self._classes)
             self._alphas, self._thetas = self._alphas.new_empty(0, chains), self._alphas.new_empty(0, chains, 0)
-            self._boost(table, y, sample_weight, held_out, self.rounds)
+            self._boost(rows, held_out, self.rounds, ranks)
         return self
 
     @torch.no_grad()
@@ -129,7 +153,7 @@ class Booster(Stateful):
     ) -> Self:
         """Add so many rounds to a fitted model, on the same rows or on others."""
         with self._all_or_nothing():
-            self._boost(self._table(X), y, sample_weight, held_out, whole_number("rounds", rounds, 1))
+            self._boost(Batch.of(self._table(X), y, sample_weight), held_out, whole_number("rounds", rounds, 1), ALONE)
         return self
 
     def forward(self, X: Any) -> Tensor:
@@ -181,9 +205,7 @@ class Booster(Stateful):
 
     def row_weights(self, X: Any, y: Any) -> Tensor:
         """The weight that a further round would give each row: (n,), summing to 1. The heaviest may be mislabelled."""
-        table = self._table(X)
-        margins = signs(self._labels(y, table), len(self._classes)).T * self._total(self._matrix(table))
-        return as_loss(self.loss).log_slope(margins).nan_to_num().logsumexp(1).softmax(0)
+        return self._log_row_weights(X, y).softmax(0)
 
     def feature_importances(self, X: Any) -> Tensor:
         """How far the votes move when one column of X is shuffled, as shares that sum to 1: (features,)."""
@@ -203,59 +225,50 @@ class Booster(Stateful):
         )
         return moves / moves.sum().clamp_min(1e-300)
 
-    def _boost(self, table: Table, y: Any, sample_weight: Any, held_out: tuple[Any, Any] | None, rounds: int) -> None:
-        train, held = self._training_rows(table, y, sample_weight, held_out)
+    def _log_row_weights(self, X: Any, y: Any) -> Tensor:
+        """Before they are scaled to sum to 1, so that those of several batches can be compared: (n,)."""
+        table = self._table(X)
+        margins = signs(self._labels(y, table), len(self._classes)).T * self._total(self._matrix(table))
+        return as_loss(self.loss).log_slope(margins).nan_to_num().logsumexp(1)
+
+    def _boost(self, rows: Batch, held_out: tuple[Any, Any] | None, rounds: int, ranks: Ranks) -> None:
+        train, held = self._training_rows(rows, held_out, ranks)
         loss, classes = as_loss(self.loss), len(self._classes)
-        X = train.X.T.contiguous().T  # learners read it column by column
-        levels = [[len(levels) for levels in self._encoder.levels]] if self._takes_any_column else []
+        train = replace(train, X=train.X.T.contiguous().T)  # learners read it column by column
+        for_stumps = ([len(levels) for levels in self._encoder.levels], ranks) if self._takes_any_column else ()
         chains = [
-            Chain(self.learner, self.learner.prepare(X, wanted, *levels), loss, X, wanted, train.counts, votes)
-            for wanted, votes in zip(signs(train.labels, classes), self._total(X).T, strict=True)
+            Chain(self.learner, self.learner.prepare(train.X, wanted, *for_stumps), loss, train, wanted, votes, ranks)
+            for wanted, votes in zip(signs(train.labels, classes), self._total(train.X).T, strict=True)
         ]
-        watch = (
-            None
-            if held is None
-            else EarlyStopping(held, signs(held.labels, classes), self._total(held.X).T, loss, self.patience or 0)
-        )
-        alphas, thetas, self.stop_reason = list[list[float]](), list[Tensor](), None
-        for _ in tracked(range(rounds), "Boosting" if self.progress else None):
-            steps = [chain.step(self.shrinkage) for chain in chains]
-            if not (taken := [step for step in steps if step]):
-                break
-            alphas.append([step[0] if step else 0.0 for step in steps])
-            thetas.append(torch.stack([(step or taken[0])[1] for step in steps]).to(X))
-            if watch and watch.stalled(
-                X.new_tensor(alphas[-1])[:, None] * self.learner.votes(watch.rows.X, thetas[-1])
-            ):
-                self.stop_reason = f"the held-out loss has not fallen for {self.patience} rounds"
-                break
-        kept = watch.best_round if watch else len(alphas)
-        if kept:
-            self._alphas = torch.cat([self._alphas, X.new_tensor(alphas[:kept])])
-            self._thetas = torch.stack([*self._thetas, *thetas[:kept]])
-        if all(chain.stop_reason for chain in chains):
-            self.stop_reason = "; and ".join(dict.fromkeys(str(chain.stop_reason) for chain in chains))
-            warn(f"Boosting stopped after {len(alphas)} of {rounds} rounds: {self.stop_reason}.")
+        watch = None
+        if held and self.patience:
+            watch = EarlyStopping(held, signs(held.labels, classes), self._total(held.X).T, loss, self.patience, ranks)
+        added = boost(chains, watch, rounds, self.shrinkage, "Boosting" if self.progress else None)
+        self.stop_reason = added.stop_reason
+        if added.alphas:
+            self._alphas = torch.cat([self._alphas, self._alphas.new_tensor(added.alphas)])
+            self._thetas = torch.stack([*self._thetas, *added.thetas])
 
     def _training_rows(
-        self, table: Table, y: Any, sample_weight: Any, held_out: tuple[Any, Any] | None
+        self, given: Batch, held_out: tuple[Any, Any] | None, ranks: Ranks
     ) -> tuple[Labelled, Labelled | None]:
-        counts = as_row_weights(sample_weight, table.rows)
-        rows = Labelled(self._matrix(table), self._labels(y, table), None if counts is None else counts.to(self.device))
-        rows = rows.weighted_by_class(self.class_weight, self._classes)
-        rows = rows if rows.counts is None else rows.take(rows.counts > 0)
-        if not len(rows.labels) or rows.labels.min() == rows.labels.max():
-            raise InputError("The rows that have any weight are of only one class. A classifier needs at least two.")
-        if all(torch.allclose(part, rows.X[0], 0, 0, equal_nan=True) for part in rows.X.split(1024)):
-            raise InputError("X is constant: every row is the same, so no learner can tell the classes apart.")
-        if held_out is None:
-            return (rows, None) if self.patience is None else rows.split(HELD_OUT_SHARE, self.seed)
-        if self.patience is None:
+        if held_out is not None and self.patience is None:
             raise InputError("held_out is for early stopping. Give the Booster a patience as well.")
-        table = self._table(held_out[0])
-        return rows, Labelled(self._matrix(table), self._labels(held_out[1], table), None).weighted_by_class(
-            self.class_weight, self._classes
-        )
+        rows = self._labelled(given)
+        held = None if held_out is None else self._labelled(Batch.of(self._table(held_out[0]), held_out[1]))
+        ranks.gather(None)  # each rank's own rows have passed their checks
+        rows = rows.weighted_by_class(self.class_weight, self._classes, ranks)
+        rows = rows if rows.counts is None else rows.take(rows.counts > 0)
+        rows.require_contrast(ranks)
+        if held is None and self.patience is not None:
+            return rows.split(len(self._classes), HELD_OUT_SHARE, self.seed, ranks)
+        return rows, held and held.weighted_by_class(self.class_weight, self._classes, ranks)
+
+    def _labelled(self, rows: Batch) -> Labelled:
+        table = self._table(rows.table)
+        counts = None if rows.weights is None else rows.weights.to(self.device)
+        labels = self._labels(rows.y, table) if table.rows else self._alphas.new_zeros(0, dtype=torch.int64)
+        return Labelled(self._matrix(table), labels, counts)
 
     @property
     def _takes_any_column(self) -> bool:
@@ -268,7 +281,7 @@ class Booster(Stateful):
 
     def _table(self, X: Any) -> Table:
         self._require_fit(self._classes)
-        return self._encoder.table(X, or_nan=self._takes_any_column)
+        return self._encoder.checked(as_table(X), or_nan=self._takes_any_column)
 
     def _labels(self, y: Any, table: Table) -> Tensor:
         return known_labels(y, table.rows, self._classes).to(self.device)
@@ -285,7 +298,10 @@ class Booster(Stateful):
     def _total(self, X: Tensor) -> Tensor:
         """(n, d) -> (n, chains). A learner that was chosen several times votes once."""
         if not len(self._alphas):
-            return X.new_zeros(len(X), self._alphas.shape[1])
+            return X.new_zeros(X.shape[0], self._alphas.shape[1])
+        if torch.compiler.is_compiling():
+            votes = self.learner.votes(X, self._thetas.flatten(0, 1)).unflatten(0, self._alphas.shape)
+            return (self._alphas[..., None] * votes).sum(0).T
         thetas, which = self._thetas.flatten(0, 1).unique(dim=0, return_inverse=True)
         alphas = X.new_zeros(len(thetas), self._alphas.shape[1]).scatter_add_(
             0, which.view_as(self._alphas), self._alphas
@@ -301,7 +317,7 @@ class Booster(Stateful):
             yield chunk, (self._alphas[..., None] * votes.unflatten(0, self._alphas.shape)).cumsum(0).mT
 
     def _shaped(self, by_chain: Tensor) -> Tensor:
-        return by_chain[..., 0] if len(self.classes) == 2 else by_chain
+        return by_chain[..., 0] if len(self._classes) == 2 else by_chain
 
 
 def _margins(votes: Tensor, totals: Tensor, labels: Tensor) -> Tensor:

@@ -4,13 +4,15 @@ from torch import Tensor
 
 from torchbayes.boosting.losses import Loss
 from torchbayes.boosting.rows import Labelled
+from torchbayes.core.ranks import Ranks
 
 
 class EarlyStopping:
     """`signs` and `votes` are (chains, held-out rows)."""
 
-    def __init__(self, rows: Labelled, signs: Tensor, votes: Tensor, loss: Loss, patience: int) -> None:
+    def __init__(self, rows: Labelled, signs: Tensor, votes: Tensor, loss: Loss, patience: int, ranks: Ranks) -> None:
         self.rows, self.signs, self.votes, self.loss, self.patience = rows, signs, votes, loss, patience
+        self.ranks = ranks
         self.round = self.best_round = 0
         self.least = self._loss()
 
@@ -22,4 +24,5 @@ class EarlyStopping:
         return self.round - self.best_round >= self.patience
 
     def _loss(self) -> float:
-        return float((self.loss(self.signs * self.votes) * (1 if self.rows.counts is None else self.rows.counts)).sum())
+        losses = self.loss(self.signs * self.votes) * (1 if self.rows.counts is None else self.rows.counts)
+        return float(self.ranks.sum(losses.sum()))

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from torchbayes.core.devices import can_peek
 from torchbayes.core.errors import InputError
+from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.settings import one_of
 
 LossFunction = Callable[[Tensor], Tensor]
-# Beyond this margin, float64 cannot tell the logistic loss from the exponential.
+# Beyond this margin, float64 cannot tell the logistic loss from the exponential, so a shift only scales it.
 ALIKE_FROM = 40.0
 CHECKED_MARGINS = (-10, 10, 401)
 
@@ -26,8 +28,8 @@ class Loss(ABC):
         """log -Loss'(z), elementwise."""
 
     @abstractmethod
-    def derivatives(self, margins: Tensor) -> tuple[Tensor, Tensor]:
-        """-Loss'(z) and Loss''(z), both times one factor that keeps them in range at any margin: (n,), (n,)."""
+    def derivatives(self, margins: Tensor, ranks: Ranks = ALONE) -> tuple[Tensor, Tensor]:
+        """-Loss'(z) and Loss''(z): (n,), (n,). One factor, the same on all ranks, keeps them in range at any margin."""
 
 
 class Exponential(Loss):
@@ -37,22 +39,23 @@ class Exponential(Loss):
     def log_slope(self, margins: Tensor) -> Tensor:
         return -margins
 
-    def derivatives(self, margins: Tensor) -> tuple[Tensor, Tensor]:
-        slopes = (margins.min() - margins).exp_()
+    def derivatives(self, margins: Tensor, ranks: Ranks = ALONE) -> tuple[Tensor, Tensor]:
+        slopes = (ranks.least(margins) - margins).exp_()
         return slopes, slopes
 
 
-class Logistic(Exponential):
+class Logistic(Loss):
     def __call__(self, margins: Tensor) -> Tensor:
         return -logsigmoid(margins)
 
     def log_slope(self, margins: Tensor) -> Tensor:
         return logsigmoid(-margins)
 
-    def derivatives(self, margins: Tensor) -> tuple[Tensor, Tensor]:
-        if margins[0] > ALIKE_FROM and margins.min() > ALIKE_FROM:
-            return super().derivatives(margins)
-        slopes = margins.neg().sigmoid_()
+    def derivatives(self, margins: Tensor, ranks: Ranks = ALONE) -> tuple[Tensor, Tensor]:
+        slopes = margins.neg()
+        if not (ranks.alone and can_peek(margins) and margins[0] <= ALIKE_FROM):
+            slopes += (ranks.least(margins) - ALIKE_FROM).clamp_min(0)
+        slopes.sigmoid_()
         return slopes, slopes.addcmul(slopes, slopes, value=-1)
 
 
@@ -70,7 +73,7 @@ class Differentiated(Loss):
 
     @torch.inference_mode(False)
     @torch.enable_grad()
-    def derivatives(self, margins: Tensor) -> tuple[Tensor, Tensor]:
+    def derivatives(self, margins: Tensor, ranks: Ranks = ALONE) -> tuple[Tensor, Tensor]:
         margins = margins.detach().clone().requires_grad_()
         values = self.function(margins)
         if not isinstance(values, Tensor) or values.shape != margins.shape or not values.requires_grad:

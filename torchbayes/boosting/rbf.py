@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.boosting.learner import Picker
+from torchbayes.core.devices import can_peek
 from torchbayes.core.settings import number_or, whole_number
 
 # Up to this many rows every centre is tried each round, from a kernel matrix of 32 MB for each width.
@@ -49,7 +50,7 @@ class RBFLearner:
         votes = self.votes(X, thetas)
         if len(betas) > 1:  # a wide RBF has the larger edge merely by reaching more rows
             votes /= votes.norm(dim=1, keepdim=True)
-        return lambda weights: thetas[(votes @ (weights * y)).argmax()]
+        return lambda weights: thetas[(votes @ (weights * y)).argmax(0, keepdim=True)][0]
 
     def votes(self, X: Tensor, thetas: Tensor) -> Tensor:
         centres, betas = thetas[:, 2:].chunk(2, dim=1)
@@ -82,14 +83,12 @@ class _Pool:
             self._draw(weights)
         self.round += 1
         edges = self.kernel @ (weights * self.y)[self.sample].float() / self.norms
-        theta = self.thetas[edges.abs().argmax()].clone()
+        best = edges.abs().argmax(0, keepdim=True)
+        theta, edge = self.thetas[best][0], edges[best][0]
         # The sign comes from all rows, so that a sample's noise cannot leave the learner without an edge.
-        exact = len(self.y) <= POOL_ROWS and edges.abs().max() > 1e-4
-        theta[1] = (
-            edges[edges.abs().argmax()].sign()
-            if exact
-            else (RBFLearner().votes(self.X, theta[None])[0] @ (weights * self.y)).sign()
-        )
+        if not (len(self.y) <= POOL_ROWS and can_peek(edge) and edge.abs() > 1e-4):
+            edge = RBFLearner().votes(self.X, theta[None])[0] @ (weights * self.y)
+        theta[1] = edge.sign()
         return theta
 
     def _draw(self, weights: Tensor) -> None:

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torchbayes.core.devices import can_peek, may_have_gaps
+from torchbayes.core.errors import require_in_graph
+
 # The least variance of a segment, in squares of the channel's typical step from row to row.
 LEAST_VARIANCE = 1e-12
 # A channel is redundant if the earlier ones explain all but this share of its steps' variance.
@@ -34,7 +37,7 @@ def as_channels(series: Tensor, *, drop_collinear: bool, keep_all: bool = False)
     steps = values.diff() if values.shape[-1] > 1 else torch.zeros_like(values)
     stride = values.shape[-1] // SAMPLE_ROWS | 1  # odd, so that it keeps in step with few cycles
     units = _median_size(steps[..., ::stride])
-    if units.isnan().any():
+    if may_have_gaps(units):
         units = units.where(~units.isnan(), _median_size(steps))
     informative = ~units.isnan()
     units = units.nan_to_num(1.0)
@@ -44,7 +47,10 @@ def as_channels(series: Tensor, *, drop_collinear: bool, keep_all: bool = False)
     resolution = _resolution(values[..., ::stride], steps).where(informative, 1.0)
     floors = ((resolution / units).square() / (2 * math.pi)).clamp_min(LEAST_VARIANCE)
     parts = [(values - values[..., :1]).div_(units[..., None]), values[..., 0], units, floors]
-    if not keep_all and not informative.all():
+    if torch.compiler.is_compiling():
+        message = "A compiled or exported ChangepointScorer takes no channel that is constant or follows from others."
+        require_in_graph(informative | (len(values) == 1), message)
+    elif not keep_all and not informative.all():
         by_series = informative.reshape(len(values), -1)
         if (by_series != by_series[:, :1]).any():
             raise UnevenBatchError
@@ -60,7 +66,7 @@ def _resolution(sample: Tensor, steps: Tensor) -> Tensor:
     """The least gap between a channel's values if some are tied, else 0: (d, ..., n) -> (d, ...)."""
     gaps = sample.sort(-1).values.diff()
     tied = (gaps == 0).any(-1)
-    if not tied.any():
+    if can_peek(tied) and not tied.any():
         return tied.double()
     gaps = torch.cat([gaps, steps.abs()], dim=-1)  # the steps show a level that the sample missed
     return gaps.masked_fill_(gaps == 0, torch.inf).amin(-1).nan_to_num(posinf=0.0) * tied

@@ -8,14 +8,12 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from torchbayes.changepoint.channels import LEAST_VARIANCE, Channels
-from torchbayes.evidence import bic
 
 # Elimination leaves about this share of a variance as rounding error.
 ROUNDING = 1e-14
@@ -28,6 +26,7 @@ class Cost(ABC):
     baseline: Tensor  # (...)
     price: float
     parameters: int  # of one segment
+    term_count: int  # how many sums a segment has
     # The most that cutting a segment in two can lower its score. Pruning needs it finite.
     slack = 0.0
 
@@ -53,10 +52,6 @@ class Cost(ABC):
         terms = products.new_empty(len(deviations) + len(products), *products.shape[1:])
         terms[: len(deviations)], terms[len(deviations) :] = deviations, products  # on several threads, as `cat` is not
         return terms
-
-    @cached_property
-    def term_count(self) -> int:
-        return len(self.terms(self.values[..., :0]))
 
     def moved(self, count: Tensor, sums: Tensor, by: Tensor) -> Tensor:
         """The same sums about an anchor that is lower by `by` (d, ...)."""
@@ -91,12 +86,12 @@ class GaussianCost(Cost):
     def __init__(self, channels: Channels, penalty: float, parameters: int) -> None:
         self.values, self.floors, self.parameters = channels.values, channels.floors, parameters
         self.constant = -self.rows * (channels.units * math.sqrt(2 * math.pi)).log().sum(0)
-        self.penalty = penalty
+        self.penalty, self.term_count = penalty, len(self.terms(self.values[..., :0]))
         self.price = penalty * (parameters + 1) / 2 * math.log(self.rows)
 
     @property
     def baseline(self) -> Tensor:  # type: ignore[override]
-        return bic(self.constant, self.penalty * self.parameters, self.rows)
+        return self.constant - self.penalty * self.parameters / 2 * math.log(self.rows)
 
 
 class FullCost(GaussianCost):

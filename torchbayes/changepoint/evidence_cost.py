@@ -25,7 +25,7 @@ class EvidenceCost(Cost):
 
     def __init__(self, gaussian: GaussianCost) -> None:
         self.gaussian, self.values, self.parameters = gaussian, gaussian.values, gaussian.parameters
-        self.baseline = gaussian.constant
+        self.baseline, self.term_count = gaussian.constant, gaussian.term_count
         self.price = gaussian.penalty * math.log(self.rows)
         variance, self.centre = torch.var_mean(self.values, dim=-1, correction=0)
         self.kappa = 1 / (MEAN_BREADTH * variance.amax(0).clamp_min(NOISE_VARIANCE))

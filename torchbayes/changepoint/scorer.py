@@ -1,9 +1,10 @@
 """The ChangepointScorer module."""
 
+import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import pairwise
-from typing import Any
+from itertools import chain, pairwise
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -20,8 +21,12 @@ from torchbayes.changepoint.segmentation import Segmentation
 from torchbayes.changepoint.series import Observed, as_series, has_gaps
 from torchbayes.changepoint.window import window_search
 from torchbayes.core.errors import InputError
+from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import one_of, positive_number, whole_number
 from torchbayes.core.state import Stateful
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 METHODS = ("exact", "binary", "window")
 # A full covariance has a sum for each pair of channels, in every pair of start and stop.
@@ -96,7 +101,13 @@ class ChangepointScorer(Stateful):
         return self._batched(score, X)
 
     def segment(
-        self, X: Any, method: str = "exact", n_changepoints: int | None = None, *, window: int | None = None
+        self,
+        X: Any,
+        method: str = "exact",
+        n_changepoints: int | None = None,
+        *,
+        window: int | None = None,
+        group: "ProcessGroup | None" = None,
     ) -> Any:
         """A series' `Segmentation`; for a batch (B, N, d), a list of them.
 
@@ -105,29 +116,38 @@ class ChangepointScorer(Stateful):
                 slides a growing window.
             n_changepoints: find exactly this many changes.
             window: the window's first width in rows, for "window". None is four times `min_size`.
+            group: of torch.distributed. Every rank passes the same batch, searches its share, and gets all results.
         """
         one_of("method", method, METHODS)
         changes = None if n_changepoints is None else whole_number("n_changepoints", n_changepoints, 0)
 
-        def search(series: Tensor) -> Any:
-            if series.ndim > 2:
-                return [search(one) for one in series]
-            observed = Observed.of(series)
-            cost, min_size = self._cost(observed, segments=2 if changes is None else changes + 1)
+        def search(cost: Cost, min_size: int) -> list[int]:
             if method == "exact":
-                return Segmentation(
-                    observed, cost, min_size, exact_search(cost, min_size, changes, self._label("Searching"))
-                )
+                return exact_search(cost, min_size, changes, self._label("Searching"))
             if method == "binary":
                 found = binary_search(cost, min_size)
             else:
                 width = 4 * min_size if window is None else whole_number("window", window, 2 * min_size)
                 found = torch.tensor(window_search(cost, min_size, width), dtype=torch.int64, device=self.device)
-            if changes is not None:
-                found = with_count(Splitter(cost, min_size), found, changes)
-            return Segmentation(observed, cost, min_size, found)
+            return (found if changes is None else with_count(Splitter(cost, min_size), found, changes)).tolist()
 
-        return search(as_series(X, self.device))
+        ranks = Ranks(group)
+        with ranks.in_step():
+            batch = as_series(X, self.device)
+            if not ranks.alone:
+                checksum = zlib.crc32(batch.nan_to_num(0).contiguous().cpu().numpy().data)
+                ranks.require_same(
+                    (repr(self), method, changes, window, batch.shape, checksum), "the batch or the settings"
+                )
+            observed = [Observed.of(series) for series in batch.reshape(-1, *batch.shape[-2:])]
+            costs = [self._cost(one, segments=2 if changes is None else changes + 1) for one in observed]
+            by_rank = ranks.gather([search(*cost) for cost in costs[ranks.share(len(costs))]])
+        results: list[Any] = [
+            Segmentation(one, *cost, found) for one, cost, found in zip(observed, costs, chain(*by_rank), strict=True)
+        ]
+        for size in reversed(batch.shape[:-2]):
+            results = [results[start : start + size] for start in range(0, len(results), size)]
+        return results[0]
 
     def scores_by_count(self, X: Any, most: int) -> Tensor:
         """The best score with 0, 1, ... `most` changes: (..., N, d) -> (..., most + 1). It costs `most` N^2."""

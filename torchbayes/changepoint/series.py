@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.arrays import as_numbers, require_finite
-from torchbayes.core.errors import InputError
+from torchbayes.core.errors import InputError, require_in_graph
 from torchbayes.core.table import as_table, is_frame
 
 
@@ -29,6 +29,9 @@ def as_series(X: Any, device: torch.device) -> Tensor:
 
 
 def has_gaps(series: Tensor) -> bool:
+    if torch.compiler.is_compiling():
+        require_in_graph(~series.isnan(), "A compiled or exported ChangepointScorer takes no missing values.")
+        return False
     return bool(series.sum().isnan())
 
 

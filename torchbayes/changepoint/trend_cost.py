@@ -20,7 +20,7 @@ class TrendCost(Cost):
     def __init__(self, channels: Channels, time: Tensor, floors: Tensor, worth: Tensor, known: Tensor) -> None:
         width = len(channels.values)
         self.values, self.floors, self.worth = torch.cat([time[None], channels.values]), floors, worth
-        self.parameters = 3 * width
+        self.parameters, self.term_count = 3 * width, 3 * width + 2
         self.slope_price = math.log(self.rows) / 2
         self.known = known
         free = 2 * width - int(known.sum())

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbayes.core.errors import InputError
+from torchbayes.core.errors import InputError, require_in_graph
 
 
 def is_scipy_sparse(values: object) -> bool:
@@ -80,6 +80,10 @@ def place(name: str, index: Sequence[int], columns: Sequence[str] | None = None)
 
 
 def require_finite(values: Tensor, name: str, columns: Sequence[str] | None = None, *, or_nan: bool = False) -> None:
+    if torch.compiler.is_compiling():
+        what = "an infinite" if or_nan else "a NaN or infinite"
+        require_in_graph(~values.isinf() if or_nan else values.isfinite(), f"The input holds {what} value.")
+        return
     # One sum is finite only if every term is, and costs far less than a mask.
     if not values.is_floating_point() or values.detach().sum().isfinite():
         return
@@ -106,7 +110,7 @@ def as_vector(values: Any, name: str) -> Tensor:
     return vector
 
 
-def as_row_weights(sample_weight: Any, rows: int) -> Tensor | None:
+def as_row_weights(sample_weight: Any, rows: int, *, or_all_zero: bool = False) -> Tensor | None:
     """How many times each row counts: (rows,) float64, or None for once each."""
     if sample_weight is None:
         return None
@@ -114,6 +118,6 @@ def as_row_weights(sample_weight: Any, rows: int) -> Tensor | None:
     require_same_rows(rows, len(weights), ("X", "sample_weight"))
     if (weights < 0).any():
         raise InputError(f"sample_weight, row {int((weights < 0).nonzero()[0])}: the weight is negative.")
-    if not weights.any():
+    if not (or_all_zero or weights.any()):
         raise InputError("sample_weight is 0 in every row, so there is nothing to fit.")
     return weights

@@ -18,6 +18,8 @@ def chunk_rows(width: int, device: torch.device, least: int = 1) -> int:
 
 
 def row_chunks(rows: int, width: int, device: torch.device, least: int = 1) -> Iterator[slice]:
+    if torch.compiler.is_compiling():  # a graph has no loops
+        return iter([slice(0, rows)])
     step = chunk_rows(width, device, least)
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 

@@ -1,16 +1,22 @@
-"""Choosing a device by name."""
+"""Choosing a device by name, and what is cheap on one."""
 
 import re
 
 import torch
+from torch import Tensor
 
 from torchbayes.core.errors import InputError
+
+WITHOUT_FLOAT64 = ("mps",)
+# Where reading a number costs nothing. Elsewhere the host must first wait for all the work that it has queued.
+HOSTS = ("cpu",)
 
 
 def choose_device(name: str) -> torch.device:
     """ "auto" is the first CUDA device if there is one, else the CPU."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    require_float64(str(name).partition(":")[0])
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d?))?", str(name)):
         raise InputError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not "{name}".')
     device, count = torch.device(name), torch.cuda.device_count()
@@ -21,3 +27,20 @@ def choose_device(name: str) -> torch.device:
             cause = f"PyTorch finds {count or 'no'} CUDA GPU{'s' * (count != 1)} here"
         raise InputError(f"device={name} cannot be used: {cause}. Use device=cpu or device=auto.")
     return device
+
+
+def require_float64(kind: str) -> None:
+    if kind in WITHOUT_FLOAT64:
+        raise InputError(
+            f'The device "{kind}" has no float64, which exact counts and evidence need. Use the CPU or a CUDA GPU.'
+        )
+
+
+def can_peek(values: Tensor) -> bool:
+    """Whether a shortcut may be chosen by looking at the values: not on a GPU, nor while a graph is traced."""
+    return values.device.type in HOSTS and not torch.compiler.is_compiling()
+
+
+def may_have_gaps(values: Tensor) -> bool:
+    """False only if it was cheap to see that there is no NaN."""
+    return not can_peek(values) or bool(values.detach().sum().isnan())

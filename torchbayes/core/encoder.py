@@ -1,19 +1,38 @@
 """A table's columns as numbers and as codes of categories, for the models that compute with them."""
 
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from torchbayes.core.arrays import require_finite
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded, Level, ordered
-from torchbayes.core.sparse import SparseRows
 from torchbayes.core.state import Stateful
-from torchbayes.core.table import Table, as_table
+from torchbayes.core.table import Table
 
 MOST_LEVELS = 255
+
+Levels = dict[int, list[Level]]  # of each column of categories, by its position
+
+
+def levels_of(table: Table) -> Levels:
+    cells = table.cells if isinstance(table.cells, list) else []
+    found = {index: ordered(column.levels) for index, column in enumerate(cells) if isinstance(column, Coded)}
+    for index, levels in found.items():
+        if levels and isinstance(levels[-1], str) and not isinstance(levels[0], str):
+            table.numbers([index])  # text among numbers is a mistake, which this names
+        _require_few_levels(table, index, len(levels))
+    return found
+
+
+def _require_few_levels(table: Table, column: int, levels: int) -> None:
+    if levels > MOST_LEVELS:
+        raise InputError(
+            f"{table.place(column)} has {levels:,} different values, and a column of categories may have "
+            f"{MOST_LEVELS}. If it names the rows, leave it out."
+        )
 
 
 class Encoder(Stateful):
@@ -41,29 +60,20 @@ class Encoder(Stateful):
         levels = dict(zip(self.categorical, self.levels, strict=True))
         return {self.names[index] if self.names else str(index): levels.get(index) for index in range(self.width)}
 
-    def learn(self, table: Table) -> None:
-        cells = table.cells if isinstance(table.cells, list) else []
-        coded = {index: column for index, column in enumerate(cells) if isinstance(column, Coded)}
-        self.names, self.categorical = table.names, list(coded)
-        self.numeric = [index for index in range(table.width) if index not in coded]
-        self.levels = [ordered(column.levels) for column in coded.values()]
-        for index, levels in zip(self.categorical, self.levels, strict=True):
-            if levels and isinstance(levels[-1], str) and not isinstance(levels[0], str):
-                table.numbers([index])  # text among numbers is a mistake, which this names
-            if len(levels) > MOST_LEVELS:
-                raise InputError(
-                    f"{table.place(index)} has {len(levels):,} different values, and a column of categories may have "
-                    f"{MOST_LEVELS}. If it names the rows, leave it out."
-                )
+    def learn(self, head: Table, found: Iterable[Levels]) -> None:
+        """Take the columns of `head`, with the `levels_of` each part of the rows."""
+        every: dict[int, set[Level]] = {}
+        for part in found:
+            for index, levels in part.items():
+                every.setdefault(index, set()).update(levels)
+                _require_few_levels(head, index, len(every[index]))
+        self.names, self.categorical = head.names, sorted(every)
+        self.numeric = [index for index in range(head.width) if index not in every]
+        self.levels = [ordered(every[index]) for index in self.categorical]
 
-    def table(self, X: object, *, or_nan: bool = False, learn: bool = False) -> Table:
-        """X with the columns that were learnt, and with finite numbers."""
-        table = as_table(X, self.title)
-        if isinstance(table.cells, SparseRows):
-            table = Table(table.numbers(), title=self.title)
-        if learn:
-            self.learn(table)
-        table = table.like(self.names, self.width)
+    def checked(self, table: Table, *, or_nan: bool = False) -> Table:
+        """With the columns that were learnt, and with finite numbers."""
+        table = table.dense().like(self.names, self.width)
         if isinstance(table.cells, Tensor):
             require_finite(table.cells, self.title, or_nan=or_nan)
         else:
@@ -73,6 +83,15 @@ class Encoder(Stateful):
                 require_finite(values, table.place(index), or_nan=or_nan)
         return table
 
+    def require_known_levels(self, table: Table) -> None:
+        """For rows to train on, where a level that is not known would silently count as missing."""
+        for column, levels in zip(self.categorical, self.levels, strict=True):
+            if new := ordered(set(table.coded(column).levels) - set(levels)):
+                raise InputError(
+                    f'{table.place(column)}: the level "{new[0]}" is new. The first rows must hold every level, and '
+                    "a column cannot be numbers in some rows and text in others."
+                )
+
     def numbers(self, table: Table) -> Tensor:
         """(n, numeric columns) float64, on our device."""
         if not self.numeric:
@@ -81,10 +100,7 @@ class Encoder(Stateful):
 
     def codes(self, table: Table) -> Tensor:
         """(n, categorical columns), with -1 for a missing cell or a level that was never seen."""
-        codes = [
-            table.coded(i).positions_in(levels).to(self.device)
-            for i, levels in zip(self.categorical, self.levels, strict=True)
-        ]
+        codes = [self._codes(table, *pair) for pair in zip(self.categorical, self.levels, strict=True)]
         return torch.stack(codes, dim=1) if codes else torch.empty(table.rows, 0, dtype=torch.int64, device=self.device)
 
     def level_names(self, skip: int = 0) -> list[str]:
@@ -96,8 +112,15 @@ class Encoder(Stateful):
 
     def indicators(self, table: Table, skip: int = 0) -> Tensor:
         """A column of 0 and 1 for each level but the first `skip` of each column: (n, levels)."""
-        sizes = np.array([max(len(levels) - skip, 0) for levels in self.levels], dtype=int)
-        owners = np.repeat(np.arange(len(sizes)), sizes)
-        wanted = np.arange(len(owners)) - (sizes.cumsum() - sizes)[owners] + skip
+        sizes = [max(len(levels) - skip, 0) for levels in self.levels]
+        owners = [column for column, size in enumerate(sizes) for _ in range(size)]
+        wanted = [skip + level for size in sizes for level in range(size)]
         codes = self.codes(table)
         return (codes[:, codes.new_tensor(owners)] == codes.new_tensor(wanted)).double()
+
+    def _codes(self, table: Table, column: int, levels: list[Level]) -> Tensor:
+        if not torch.compiler.is_compiling():
+            return table.coded(column).positions_in(levels).to(self.device)
+        cells = table.numbers([column]).to(self.device, torch.float64)
+        keys = cells.new_tensor([torch.inf, *(torch.inf if isinstance(level, str) else level for level in levels)])
+        return (cells == keys).long().argmax(1) - 1

@@ -37,6 +37,13 @@ def known_labels(y: Any, rows: int, classes: Sequence[Level]) -> Tensor:
     return codes
 
 
+def require_few_classes(classes: Sequence[Level], most: int) -> None:
+    if len(classes) > most:
+        raise InputError(
+            f"y has {len(classes):,} different labels, and the most is {most:,}. Is it a number to predict?"
+        )
+
+
 def require_two_classes(classes: Sequence[Level]) -> None:
     if len(classes) < 2:
         raise InputError(f"y has only one class, {listing(classes)}. A classifier needs at least two.")

@@ -1,5 +1,6 @@
 """Values of any type <-> small whole codes."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -38,6 +39,18 @@ def positions(levels: Iterable[Level | None], known: Sequence[Level], device: to
     return torch.tensor([index.get(level, -1) for level in levels], dtype=torch.int64, device=device)
 
 
+def as_keys(levels: Iterable[Level]) -> list[float]:
+    """The number that stands for each level in a numeric input. No cell equals the key of a word, which is inf."""
+
+    def key(level: Level) -> float:
+        try:
+            return float(level) if not isinstance(level, str) or f"{float(level):.15g}" == level else math.inf
+        except ValueError:
+            return math.inf
+
+    return [number if math.isfinite(number := key(level)) else math.inf for level in levels]
+
+
 def as_level(cell: Any) -> Level | None:
     if isinstance(cell, np.number | np.bool_ | np.str_ | Tensor):
         cell = cell.item()
@@ -55,6 +68,8 @@ def code_objects(cells: NDArray[Any] | list[Any]) -> Coded:
 
 def code_numbers(column: Tensor) -> Coded:
     """(n,) -> only levels that occur."""
+    if not len(column):
+        return Coded([], column.long())
     if column.is_floating_point():
         missing = column.isnan()
         values, codes = column.masked_fill(missing, torch.inf).unique(return_inverse=True)

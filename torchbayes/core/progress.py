@@ -1,5 +1,6 @@
 """A progress bar for work that turns out to be long."""
 
+import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,8 @@ PATIENCE_SECONDS = 2.0
 
 def tracked(steps: Sequence[Step], label: str | None) -> Iterator[Step]:
     """The steps. After two seconds a bar appears, if there is a label and stderr is a terminal."""
-    shown_from = time.monotonic() + PATIENCE_SECONDS if label and sys.stderr and sys.stderr.isatty() else None
+    watched = label and sys.stderr and sys.stderr.isatty() and os.environ.get("RANK", "0") == "0"
+    shown_from = time.monotonic() + PATIENCE_SECONDS if watched else None
     for done, step in enumerate(steps):
         if shown_from is not None and time.monotonic() >= shown_from:
             from rich.console import Console

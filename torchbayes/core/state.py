@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
+from torchbayes.core.devices import require_float64
 from torchbayes.core.errors import NotFittedError
 
 
@@ -39,13 +40,16 @@ class Stateful(nn.Module):
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
         """Put back all learnt state, the children's too, if the block raises."""
-        before = [(module, dict(vars(module)), dict(module._buffers)) for module in self.modules()]
+        before = [
+            (module, dict(vars(module)), dict(module._buffers), dict(module._modules)) for module in self.modules()
+        ]
         try:
             yield
         except BaseException:
-            for module, attributes, buffers in before:
+            for module, attributes, buffers, children in before:
                 vars(module).update(attributes)
                 module._buffers.update(buffers)
+                module._modules.update(children)
             raise
 
     def get_extra_state(self) -> Tensor:
@@ -71,6 +75,7 @@ class Stateful(nn.Module):
             moved = fn(tensor)
             return moved if moved.dtype == tensor.dtype else tensor.to(moved.device)
 
+        require_float64(fn(self._placement).device.type)
         if recurse:
             for child in self.children():
                 child._apply(fn)

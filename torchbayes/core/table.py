@@ -27,6 +27,7 @@ class Table:
     names: list[str] | None = None
     title: str = "X"
     dates: tuple[int, ...] = ()  # the columns of a frame that were dates, and now count days
+    row_shape: tuple[int, ...] = ()  # if each row was an image or a sequence, before it was flattened
 
     @property
     def rows(self) -> int:
@@ -51,6 +52,23 @@ class Table:
         if isinstance(self.cells, list):
             return replace(self, cells=[taken(column) for column in self.cells])
         return replace(self, cells=cast(Tensor, taken(self.numbers())))
+
+    def head(self, rows: int) -> "Table":
+        """A copy of the first rows, on the CPU."""
+
+        def copied(values: Tensor) -> Tensor:
+            return values.detach().to("cpu", copy=True)
+
+        if isinstance(self.cells, SparseRows):
+            part = self.cells.part(slice(0, rows), torch.device("cpu"))
+            return replace(self, cells=replace(part, columns=copied(part.columns), values=copied(part.values)))
+        cells = self.take(slice(0, rows)).cells
+        if isinstance(cells, list):
+            return replace(self, cells=[copied(column) if isinstance(column, Tensor) else column for column in cells])
+        return replace(self, cells=copied(cast(Tensor, cells)))
+
+    def dense(self) -> "Table":
+        return replace(self, cells=self.cells.dense()) if isinstance(self.cells, SparseRows) else self
 
     def text_as_missing(self) -> "Table":
         if not isinstance(self.cells, list):
@@ -124,6 +142,8 @@ def is_frame(values: object) -> bool:
 
 def as_table(values: Any, title: str = "X") -> Table:
     """Any table with at least one cell. A one-dimensional input is one column."""
+    if isinstance(values, Table):
+        return values
     if is_frame(values):
         return _from_frame(values, title)
     if len(getattr(values, "shape", ())) == 2 and (
@@ -147,7 +167,7 @@ def as_table(values: Any, title: str = "X") -> Table:
 
 
 def _require_cells(shape: Sequence[int], title: str) -> None:
-    if 0 in shape:
+    if not torch.compiler.is_compiling() and 0 in shape:
         raise InputError(f"{title} is empty: it has no {'columns' if shape[0] else 'rows'}.")
 
 

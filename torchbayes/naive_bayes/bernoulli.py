@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.chunks import row_chunks
-from torchbayes.core.errors import InputError
+from torchbayes.core.devices import can_peek
+from torchbayes.core.errors import InputError, require_in_graph
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import dirichlet_log_evidence
@@ -35,7 +36,7 @@ class BernoulliFeatures(Features):
         self.counts = counts.T.reshape(len(self.columns), 2, rows.classes)
 
     def shares(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
-        states = self._states(table, table.numbers(self.columns), slice(0, table.rows))
+        states = self._states(table, table.numbers(self.columns), slice(0, None))
         return self._by_state(prior, used).where(states[..., None], 0.0).sum(2)
 
     def linear_form(self, prior: Prior, used: Tensor) -> tuple[Tensor, Tensor]:
@@ -74,7 +75,9 @@ class BernoulliFeatures(Features):
 
     def _by_state(self, prior: Prior, used: Tensor) -> Tensor:
         """Log probabilities: (columns, 2, classes)."""
-        counts = self.counts if used.all() else self.counts.where(used[:, None, None], self._counts(pooled=True))
+        counts = self.counts
+        if not (can_peek(used) and used.all()):
+            counts = counts.where(used[:, None, None], self._counts(pooled=True))
         smoothed = counts + counts.new_tensor([prior.pseudo_count(part) for part in _pair(prior)])[:, None]
         return log_shares(smoothed, smoothed[:, :1] + smoothed[:, 1:], 2)
 
@@ -83,7 +86,9 @@ class BernoulliFeatures(Features):
         cells = values[chunk].to(self.device, torch.float64)
         absent, present = (cells == 0) | (cells == -1), cells == 1
         other = ~(absent | present | cells.isnan())
-        if self.strict and other.any():
+        if self.strict and torch.compiler.is_compiling():
+            require_in_graph(~other, "A Bernoulli feature must be 0, -1 or 1.")
+        elif self.strict and other.any():
             row, index = other.nonzero()[0].tolist()
             raise InputError(
                 f"{table.place(self.columns[index], chunk.start + row)}: {cells[row, index]:g} is not 0, -1 "

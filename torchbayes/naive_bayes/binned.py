@@ -36,7 +36,14 @@ class BinnedFeatures(CategoricalFeatures):
         super().__init__(edges=torch.float64)
 
     def _slots(self, table: Table) -> Slots:
-        values = table.numbers(self.columns).detach().to(self.device, torch.float64).T.contiguous()
-        codes = torch.searchsorted(self.edges, values).add_(1).masked_fill_(values.isnan(), 0)
         levels = [[None, *bins] for bins in self.levels]
-        return Slots(levels, codes.T, torch.tensor(starts(levels)[:-1], device=self.device))
+        return Slots(levels, self._bins(table), torch.tensor(starts(levels)[:-1], device=self.device) + 1)
+
+    def _our_slots(self, table: Table) -> Tensor:
+        bins, first = self._bins(table), starts(self.levels)
+        return (bins + bins.new_tensor(first[:-1])).masked_fill(bins < 0, first[-1])
+
+    def _bins(self, table: Table) -> Tensor:
+        """(n, columns), with -1 for a missing cell."""
+        values = table.numbers(self.columns).detach().to(self.device, torch.float64).T.contiguous()
+        return torch.searchsorted(self.edges, values).masked_fill_(values.isnan(), -1).T

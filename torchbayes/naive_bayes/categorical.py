@@ -7,12 +7,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.core.chunks import large_empty, row_chunks
+from torchbayes.core.devices import can_peek
 from torchbayes.core.levels import Level, ordered
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import log_rising_factorial
 from torchbayes.naive_bayes.features import Features, Rows, log_shares
 from torchbayes.naive_bayes.prior import Prior
-from torchbayes.naive_bayes.slots import Levels, Slots, as_slots, slots_among, starts
+from torchbayes.naive_bayes.slots import Levels, Lookup, Slots, as_slots, slots_among, starts
 from torchbayes.naive_bayes.sums import slot_sums
 
 
@@ -20,10 +21,15 @@ class CategoricalFeatures(Features):
     """`counts` is (slots, classes): the first column's levels, then the second's, and so on."""
 
     _described_by: ClassVar[tuple[str, ...]] = ("columns", "levels")
+    _lookup: Lookup  # only in a group that predicts
 
     def __init__(self, **buffers: torch.dtype) -> None:
         super().__init__(**buffers)
         self.levels: list[list[Level]] = []
+
+    @classmethod
+    def of_levels(cls, counts: Tensor, columns: list[int], levels: list[list[Level]]) -> Self:
+        return cls.holding(counts, columns=columns, levels=levels, _lookup=Lookup.of(levels, counts.device))
 
     def count(self, rows: Rows) -> None:
         self._count_slots(self._slots(rows.table), rows)
@@ -39,8 +45,7 @@ class CategoricalFeatures(Features):
         return self.counts[first : first + len(self.levels[index])]
 
     def shares(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
-        slots = self._slots(table)
-        return self._by_slot(slots.levels, prior, used)[slots[:]]
+        return self._by_our_slot(prior, used)[self._our_slots(table)]
 
     def log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
         slots = self._slots(table)
@@ -68,13 +73,23 @@ class CategoricalFeatures(Features):
     def _slots(self, table: Table) -> Slots:
         return as_slots(table, self.columns, self.device)
 
+    def _our_slots(self, table: Table) -> Tensor:
+        """Each cell's slot among our levels, or one past the last: (n, columns)."""
+        if torch.compiler.is_compiling():
+            return self._lookup.slots(table.numbers(self.columns))
+        slots = self._slots(table)
+        return slots_among(self.levels, slots.levels, self.device)[slots[:]]
+
     def _count_slots(self, slots: Slots, rows: Rows) -> None:
         width, cells = len(self.columns), slots.size * rows.classes
         counts = self.counts.new_zeros(cells)
         for chunk in row_chunks(rows.table.rows, width, self.device, least=cells // width + 1):
             pairs = slots[chunk].add_(rows.labels[chunk, None], alpha=slots.size)
             weights = None if rows.weights is None else rows.weights[chunk].repeat_interleave(width)
-            counts += pairs.flatten().bincount(weights, minlength=cells)
+            if can_peek(pairs):  # `bincount` is the quicker, but reads the largest index first
+                counts += pairs.flatten().bincount(weights, minlength=cells)
+            else:
+                counts.index_add_(0, pairs.flatten(), counts.new_ones(pairs.numel()) if weights is None else weights)
         self._keep(counts.view(rows.classes, slots.size).T, slots.levels)
 
     def _keep(self, counts: Tensor, levels: Levels) -> None:
@@ -85,6 +100,10 @@ class CategoricalFeatures(Features):
 
     def _by_slot(self, levels: Levels, prior: Prior, used: Tensor) -> Tensor:
         """Log probabilities of the slots of these levels: (their slots, classes)."""
+        return self._by_our_slot(prior, used)[slots_among(self.levels, levels, self.device)]
+
+    def _by_our_slot(self, prior: Prior, used: Tensor) -> Tensor:
+        """(slots + 1, classes). The last row, of zeros, sums out a missing cell and a level that training never saw."""
         owners = self._owners()
 
         def estimated(counts: Tensor) -> Tensor:
@@ -92,15 +111,14 @@ class CategoricalFeatures(Features):
             return log_shares(smoothed, self._by_column(smoothed)[owners], self._sizes()[owners, None])
 
         ours = estimated(self.counts).where(used[owners, None], estimated(self._counts(pooled=True)))
-        # The extra row of zeros sums out a missing cell, and a level that training never saw.
-        return pad(ours, (0, 0, 0, 1))[slots_among(self.levels, levels, self.device)]
+        return pad(ours, (0, 0, 0, 1))
 
     def _sizes(self) -> Tensor:
         return torch.tensor([len(levels) for levels in self.levels], device=self.device)
 
     def _owners(self) -> Tensor:
         """The column of each slot: (slots,)."""
-        return torch.repeat_interleave(self._sizes())
+        return torch.repeat_interleave(self._sizes(), output_size=sum(map(len, self.levels)))
 
     def _by_column(self, by_slot: Tensor) -> Tensor:
         """Sum over each column's levels: (slots, classes) -> (columns, classes)."""

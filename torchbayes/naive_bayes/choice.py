@@ -40,7 +40,7 @@ def choose(statistics: Statistics, tree: bool) -> tuple[list[str], dict[str, Fea
         columns, levels = [tally.columns[i] for i in indices], [tally.levels[i] for i in indices]
         if kind == "categorical":
             build = TreeFeatures if tree else CategoricalFeatures
-            groups[kind] = build.holding(torch.cat([counts[i] for i in indices]), columns=columns, levels=levels)
+            groups[kind] = build.of_levels(torch.cat([counts[i] for i in indices]), columns, levels)
         elif kind == "binned":
             edges, binned = zip(*(cut(counts[i].new_tensor(tally.levels[i]), counts[i]) for i in indices), strict=True)
             padded = pad(pad_sequence(list(edges), batch_first=True, padding_value=torch.inf), (0, 1), value=torch.inf)
@@ -74,15 +74,9 @@ def _kind(statistics: Statistics, index: int, counts: Tensor, moment: int, tree:
     values, gaussian = counts.new_tensor(levels), statistics.moments.only([moment])
     if whole and rows >= IDENTIFIER_ROWS and (len(levels) > 0.9 * rows or not exact):
         named = statistics.names and IDENTIFIER_NAME.search(statistics.names[tally.columns[index]])
-        even = (
-            abs(
-                float(values.square() @ counts.sum(1) / counts.sum() - (values @ counts.sum(1) / counts.sum()) ** 2)
-                * 12
-                / span**2
-                - 1
-            )
-            < 0.25
-        )
+        shares = counts.sum(1) / counts.sum()
+        variance = float((values - values @ shares).square() @ shares)
+        even = abs(12 * variance - span**2) < 0.25 * span**2
         if named or (even and 0.98 * (rows - 1) <= span <= 2 * rows and (len(levels) == rows or not exact)):
             return "ignored"
     edges, binned = cut(values, counts)

@@ -1,7 +1,5 @@
 """Log odds, taken apart by feature."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
@@ -9,21 +7,24 @@ from torchbayes.core.chunks import row_chunks
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
 from torchbayes.naive_bayes.bernoulli import BernoulliFeatures
-from torchbayes.naive_bayes.features import Features
 from torchbayes.naive_bayes.multinomial import MultinomialFeatures
-from torchbayes.naive_bayes.prior import Prior
+from torchbayes.naive_bayes.predictor import Factor, Predictor
 
 
-class Factor(NamedTuple):
-    """A group of columns, as prediction uses it."""
+def log_odds_shares(predictor: Predictor, table: Table, label: Tensor | None, against: Tensor | None) -> Tensor:
+    """Of one class (1,) against another (1,): (n, features + 1), with the classes' own odds last.
 
-    group: Features
-    prior: Prior
-    used: Tensor  # (columns,) bool
+    None is each row's likeliest class that is not the other.
+    """
+    joint = predictor.possible_joint(table).nan_to_num(neginf=-1e300)
 
+    def likeliest(but: Tensor | None) -> Tensor:
+        return (joint if but is None else joint.scatter(1, but.expand(table.rows)[:, None], -torch.inf)).argmax(1)
 
-def log_odds_shares(table: Table, factors: list[Factor], class_shares: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    """Of class `first` (n,) against class `second` (n,): (n, features + 1), with the classes' own odds last."""
+    first = likeliest(against) if label is None else label.expand(table.rows)
+    second = likeliest(first) if against is None else against.expand(table.rows)
+    predictor = predictor.never_zero()
+    factors, class_shares = list(predictor.factors.values()), predictor.log_class_shares()
     if isinstance(table.cells, SparseRows):
         return _sparse_shares(
             table.cells.part(slice(0, table.rows), first.device), factors[0], class_shares, first, second

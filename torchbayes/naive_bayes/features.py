@@ -68,6 +68,10 @@ class Features(Stateful, ABC):
         chunks = row_chunks(table.rows, len(self.columns) * self.counts.shape[-1] // 4, self.device, least=1024)
         return torch.cat([self.shares(table.take(chunk), prior, used).sum(1) for chunk in chunks])
 
+    def traceable_log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+        """The same for a numeric matrix, with no step that depends on its values or its number of rows."""
+        return self.shares(table, prior, used).sum(1)
+
     @abstractmethod
     def log_evidence(self, prior: Prior, *, pooled: bool = False) -> Tensor:
         """Each column's evidence given the labels or, if pooled, regardless of them: (columns,)."""

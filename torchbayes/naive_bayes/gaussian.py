@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.chunks import large_empty, row_chunks
+from torchbayes.core.devices import can_peek, may_have_gaps
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import wishart_log_normaliser
 from torchbayes.naive_bayes.features import Features, Rows
@@ -34,11 +35,11 @@ class GaussianFeatures(Features):
     def count(self, rows: Rows) -> None:
         values, width = rows.table.numbers(self.columns).detach(), len(self.columns)
         self.counts = self.means = self.scatter = self.counts.new_zeros(width, rows.classes)
-        gaps = values.sum().isnan()
+        gaps = bool(values.sum().isnan())
         for chunk in row_chunks(len(values), width // 2, self.device, least=4 * rows.classes):
             cells, labels = values[chunk].to(self.device, torch.float64), rows.labels[chunk]
             weights = None if rows.weights is None else rows.weights[chunk, None]
-            if gaps and cells.sum().isnan():
+            if gaps and may_have_gaps(cells):
                 weights, cells = (
                     ~cells.isnan() * (cells.new_ones(()) if weights is None else weights),
                     cells.nan_to_num(0),
@@ -50,8 +51,8 @@ class GaussianFeatures(Features):
 
             counts = (
                 labels.bincount(minlength=rows.classes).double()[:, None]
-                if weights is None
-                else sums(cells.new_ones(1, 1))
+                if weights is None and can_peek(labels)
+                else sums(cells.new_ones(len(cells), 1))
             )
             means = sums(cells) / counts.clamp_min(1e-300)
             self._combine(counts.T, means.T, sums(means.index_select(0, labels).sub_(cells).square_()).T)

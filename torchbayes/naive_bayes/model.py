@@ -1,9 +1,10 @@
 """The NaiveBayes module."""
 
 import copy
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Callable
+from contextlib import suppress
+from functools import reduce
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -11,10 +12,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.distributions import Dirichlet
 
+from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.chunks import row_chunks
-from torchbayes.core.errors import InputError, warn
+from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, known_labels, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array
+from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.settings import one_of
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.state import Stateful
@@ -22,24 +25,17 @@ from torchbayes.core.table import Table, as_table
 from torchbayes.evidence import bic, dirichlet_log_evidence
 from torchbayes.naive_bayes.bernoulli import BernoulliFeatures
 from torchbayes.naive_bayes.categorical import CategoricalFeatures
-from torchbayes.naive_bayes.choice import choose
-from torchbayes.naive_bayes.explanation import Factor, log_odds_shares
-from torchbayes.naive_bayes.features import Features
+from torchbayes.naive_bayes.explanation import log_odds_shares
 from torchbayes.naive_bayes.kinds import Likelihood, checked_likelihood, column_position, declared_kinds
+from torchbayes.naive_bayes.predictor import Factor, Predictor
 from torchbayes.naive_bayes.prior import Prior
 from torchbayes.naive_bayes.statistics import Statistics
 from torchbayes.naive_bayes.tree import TreeFeatures
 
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+
 STRUCTURES = ("independent", "tree")
-
-
-@dataclass(frozen=True)
-class _Choices:
-    """What follows from the counts and the settings. It is worked out when first needed, and never saved."""
-
-    made_from: tuple[Tensor, Tensor, str]
-    kinds: list[str]
-    factors: dict[str, Factor]
 
 
 class NaiveBayes(Stateful):
@@ -70,7 +66,8 @@ class NaiveBayes(Stateful):
         self.structure = one_of("structure", structure, STRUCTURES)
         self._class_prior()
         self._statistics = Statistics()
-        self._cached: _Choices | None = None
+        self._made: Predictor | None = None
+        self.register_load_state_dict_post_hook(NaiveBayes._renew)  # type: ignore[no-untyped-call]
 
     def extra_repr(self) -> str:
         settings = ("likelihood", "prior", "class_prior", "estimate", "structure")
@@ -92,42 +89,44 @@ class NaiveBayes(Stateful):
     @property
     def kinds(self) -> list[str]:
         """The likelihood of each column."""
-        return list(self._choices().kinds)
+        return list(self._predictor().kinds)
 
     @property
     def concentrations(self) -> dict[str, float]:
         """The Dirichlet concentration of each kind of column that has one."""
-        factors = self._choices().factors.items()
+        factors = self._predictor().factors.items()
         return {kind.split()[-1]: factor.prior.level for kind, factor in factors if not kind.endswith("gaussian")}
 
     @property
     def parents(self) -> dict[str | int, str | int]:
         """Under structure="tree", the column that each depends on, by name or else by position."""
-        tree = getattr(self._choices().factors.get("categorical"), "group", None)
+        tree = getattr(self._predictor().factors.get("categorical"), "group", None)
         if not isinstance(tree, TreeFeatures):
             return {}
         names = self._statistics.names or range(len(self.selected))
         return {names[tree.columns[child]]: names[tree.columns[link.parent]] for child, link in tree.links.items()}
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Count the rows of X (n, features) by their labels y (n,), forgetting any earlier fit."""
-        batch = self._count(as_table(X), y, sample_weight)
-        require_two_classes(batch.classes)
-        return self._take(batch)
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, group: "ProcessGroup | None" = None) -> Self:
+        """Count the rows of X (n, features) by their labels y (n,), forgetting any earlier fit.
+
+        Without y, X is a DataLoader or any iterable of (X, y) or (X, y, sample_weight), and is read once.
+        With a torch.distributed `group`, each rank passes its own rows, and all get the model of all rows.
+        """
+        statistics = self._count(X, y, sample_weight, Ranks(group))
+        require_two_classes(statistics.classes)
+        return self._take(statistics)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to the counts. They may bring new levels and classes, or hold only one class."""
         if not self._statistics.declared:
-            return self._take(self._count(as_table(X), y, sample_weight))
-        return self._add(self._count(self._table(X), y, sample_weight, self._statistics.declared))
+            return self._take(self._count(X, y, sample_weight))
+        return self._take(self._count(self._table(X), y, sample_weight, declared=self._statistics.declared), add=True)
 
     def merge(self, other: "NaiveBayes") -> Self:
         """Add the counts of a model that was fitted on other rows of the same columns."""
         if not isinstance(other, NaiveBayes):
             raise InputError(f"merge takes another NaiveBayes, not {type(other).__name__}.")
-        if self._statistics.declared:
-            return self._add(other._counted())
-        return self._take(copy.deepcopy(other._counted()).to(self.device))
+        return self._take(copy.deepcopy(other._counted()).to(self.device), add=bool(self._statistics.declared))
 
     def forward(self, X: Any) -> Tensor:
         """log P(y | x): (n, features) -> (n, classes)."""
@@ -139,7 +138,7 @@ class NaiveBayes(Stateful):
 
     def predict(self, X: Any) -> Tensor | NDArray[np.str_]:
         """The most probable label: (n, features) -> (n,)."""
-        return decode(self._statistics.classes, self._possible_joint(self._table(X)).argmax(1))
+        return decode(self._statistics.classes, self._predictor().possible_joint(self._table(X)).argmax(1))
 
     def explain(self, X: Any, label: Level | None = None, against: Level | None = None) -> Tensor:
         """Each feature's share of log P(label | x) / P(against | x), then the prior's: (n, features + 1).
@@ -150,26 +149,16 @@ class NaiveBayes(Stateful):
         """
         table, classes = self._table(X), self._statistics.classes
         require_two_classes(classes)
-        joint = self._possible_joint(table).nan_to_num(neginf=-1e300)
         if label is None and against is None and len(classes) == 2:
             label = classes[1]
-        first, second = (
-            None if one is None else known_labels([one], 1, classes).to(self.device).expand(table.rows)
-            for one in (label, against)
-        )
-        if first is None:
-            first = (joint if second is None else joint.scatter(1, second[:, None], -torch.inf)).argmax(1)
-        if second is None:
-            second = joint.scatter(1, first[:, None], -torch.inf).argmax(1)
-        return log_odds_shares(
-            table, list(self._factors(never_zero=True)), self._log_class_shares(never_zero=True), first, second
-        )
+        pair = (None if one is None else known_labels([one], 1, classes).to(self.device) for one in (label, against))
+        return log_odds_shares(self._predictor(), table, *pair)
 
     def log_likelihood(self, X: Any, y: Any) -> Tensor:
         """Sum of log P(x, y) over the rows; -inf if one is impossible, as one of an unseen class is."""
         table = self._table(X)
         labels = as_labels(y, table.rows).positions_in(self._statistics.classes).to(self.device)
-        joint = self._log_joint(table)
+        joint = self._predictor().log_joint(table)
         return joint.gather(1, labels.clamp_min(0)[:, None])[:, 0].masked_fill(labels < 0, -torch.inf).sum()
 
     def log_evidence(self) -> Tensor:
@@ -234,26 +223,35 @@ class NaiveBayes(Stateful):
         self._require_fit(self._statistics.declared)
         return self._statistics
 
-    def _count(self, table: Table, y: Any, sample_weight: Any, declared: list[str] | None = None) -> Statistics:
-        declared = declared or declared_kinds(self.likelihood, table)
-        tree = self.structure == "tree"
-        if tree and not isinstance(self.prior, list | tuple) and not isinstance(table.cells, SparseRows):
-            # Only a tally has pairs of levels.
-            declared = ["categorical" if kind == "bernoulli" else kind for kind in declared]
-        with self.device:
-            batch = Statistics()
-        batch.count(table, y, sample_weight, declared, tree)
-        return batch
+    def _count(
+        self, X: Any, y: Any, sample_weight: Any, ranks: Ranks = ALONE, declared: list[str] | None = None
+    ) -> Statistics:
+        """Of every batch on every rank."""
 
-    def _take(self, statistics: Statistics) -> Self:
-        self._statistics = statistics
-        self.selected = torch.ones(len(statistics.declared), dtype=torch.bool, device=self.device)
-        return self
+        def count(batch: Batch) -> Statistics:
+            with self.device:
+                statistics = Statistics()
+            statistics.count(batch, kinds, tree)
+            return statistics
 
-    def _add(self, statistics: Statistics) -> Self:
+        with ranks.in_step():
+            ranks.require_same(repr(self), "the model's settings")
+            batches, tree = Batches(X, y, sample_weight, ranks), self.structure == "tree"
+            kinds = declared or declared_kinds(self.likelihood, batches.head.table)
+            sparse = isinstance(batches.head.table.cells, SparseRows)
+            if tree and not isinstance(self.prior, list | tuple) and not sparse:  # only a tally has pairs of levels
+                kinds = ["categorical" if kind == "bernoulli" else kind for kind in kinds]
+            counted = batches.map(count)
+            own = (first := next(counted, None)) and reduce(Statistics.add, counted, first)
+            if own and ranks.alone:
+                return own
+            return reduce(Statistics.add, [each.to(self.device) for each in ranks.gather(own and own.cpu()) if each])
+
+    def _take(self, statistics: Statistics, *, add: bool = False) -> Self:
         with self._all_or_nothing():
-            self._statistics.add(statistics)
-        return self._take(self._statistics)
+            self._statistics = self._statistics.add(statistics) if add else statistics
+            self.selected = torch.ones(len(statistics.declared), dtype=torch.bool, device=self.device)
+        return self
 
     def _table(self, X: Any) -> Table:
         counted = self._counted()
@@ -263,63 +261,43 @@ class NaiveBayes(Stateful):
         shared = Prior.of(self.prior, self.estimate)
         return shared if self.class_prior is None else Prior.of(self.class_prior, self.estimate, "class_prior")
 
-    def _choices(self) -> _Choices:
-        # Buffers are replaced and never changed, so their identity tells whether anything is new.
-        counts, settings = self.class_counts, f"{self.prior}{self.estimate}{self.structure}"
-        known = self._cached and self._cached.made_from
-        if self._cached and known and known[0] is counts and known[1] is self.selected and known[2] == settings:
-            return self._cached
-        tree = self.structure == "tree"
-        if tree and not self._statistics.has_pairs:
-            raise InputError('These counts were taken without structure="tree". Fit again with it.')
-        kinds, groups = choose(self._statistics, tree)
-        given, factors = Prior.of(self.prior, self.estimate), {}
-        for kind, group in groups.items():
-            used = self.selected if len(group.columns) == len(kinds) else self.selected[group.columns]
-            if isinstance(group, TreeFeatures):
-                group.links = {}
-                group.grow(self._statistics.pairs, used.tolist(), self._tuned(given, group))
-            factors[kind] = Factor(group, self._tuned(given, group), used)
-        self._cached = _Choices((counts, self.selected, settings), kinds, factors)
-        return self._cached
+    def _predictor(self) -> Predictor:
+        if self._made is None:
+            counted, tree = self._counted(), self.structure == "tree"
+            if tree and not counted.has_pairs:
+                raise InputError('These counts were taken without structure="tree". Fit again with it.')
+            priors = Prior.of(self.prior, self.estimate), self._class_prior()
+            self._made = Predictor.of(counted, self.selected, *priors, tune=self.prior == "evidence", tree=tree)
+        return self._made
 
-    def _tuned(self, prior: Prior, group: Features) -> Prior:
-        vectors = group.count_vectors() if self.prior == "evidence" else None
-        return prior if vectors is None else prior.tuned(*vectors)
+    def _renew(self, *_: object) -> None:
+        """Follow a change of the counts or the settings. Settings that do not go together are refused when used."""
+        self._made = None
+        if self._statistics.declared and self.device.type != "meta":
+            with suppress(InputError):
+                self._predictor()
 
-    def _factors(self, never_zero: bool = False) -> Iterator[Factor]:
-        for factor in self._choices().factors.values():
-            yield factor._replace(prior=replace(factor.prior, never_zero=never_zero))
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        # `selected` is set after every change of the counts.
+        if name in ("prior", "class_prior", "estimate", "structure", "selected") and hasattr(self, "_made"):
+            self._renew()
 
-    def _log_class_shares(self, never_zero: bool) -> Tensor:
-        smoothed = self.class_counts + replace(self._class_prior(), never_zero=never_zero).pseudo_count()
-        return (smoothed / smoothed.sum()).log()
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        before = self.device
+        super()._apply(fn, recurse)
+        if self.device != before:
+            self._renew()
+        return self
 
-    def _log_joint(self, table: Table, never_zero: bool = False) -> Tensor:
-        """log P(x, y): (n, classes)."""
-        joint = self._log_class_shares(never_zero)
-        for group, prior, used in self._factors(never_zero):
-            joint = group.log_likelihood(table, prior, used).add_(joint)
-        return joint if joint.ndim == 2 else joint.repeat(table.rows, 1)
+    def _factors(self) -> list[Factor]:
+        return list(self._predictor().factors.values())
 
     def _normalised(self, X: Any, softmax: Callable[[Tensor, int], Tensor]) -> Tensor:
-        joint = self._possible_joint(self._table(X))
-        if joint.requires_grad:
+        joint = self._predictor().possible_joint(self._table(X))
+        if joint.requires_grad or torch.compiler.is_compiling():
             return softmax(joint, 1)
-        for chunk in row_chunks(
-            len(joint), joint.shape[1], self.device
-        ):  # in place: fresh memory costs as much as the softmax
+        # In place, since fresh memory costs as much as the softmax.
+        for chunk in row_chunks(len(joint), joint.shape[1], self.device):
             joint[chunk] = softmax(joint[chunk], 1)
         return joint
-
-    def _possible_joint(self, table: Table) -> Tensor:
-        """The same, where a row that is impossible under every class gets the limit of a vanishing prior."""
-        joint = self._log_joint(table)
-        if joint.sum().isfinite() or not (impossible := joint.amax(1).isinf()).any():
-            return joint
-        warn(
-            f"{int(impossible.sum())} of {table.rows} rows (the first is row {int(impossible.nonzero()[0])}) are "
-            f'impossible under every class with estimate="{self.estimate}". They get the answer that a vanishing '
-            'prior tends to; estimate="predictive" avoids this.'
-        )
-        return self._log_joint(table, never_zero=True).where(impossible[:, None], joint)

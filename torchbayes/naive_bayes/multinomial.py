@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from torchbayes.core.errors import InputError
+from torchbayes.core.devices import can_peek
+from torchbayes.core.errors import InputError, require_in_graph
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import dirichlet_log_evidence
@@ -25,16 +26,23 @@ class MultinomialFeatures(Features):
     def linear_form(self, prior: Prior, used: Tensor) -> tuple[Tensor, Tensor]:
         """The log-likelihood of an empty row (classes,), and what each word adds (columns, classes)."""
         smoothed = self.counts + prior.pseudo_count()
-        if used.all():
+        if can_peek(used) and used.all():
             return torch.zeros_like(smoothed[0]), log_shares(smoothed, smoothed.sum(0), len(used))
         # The words that are used share out, class by class, what the others leave.
         pooled = self._counts(pooled=True) + prior.pseudo_count()
         pooled = log_shares(pooled, pooled.sum(), len(used))
-        own = log_shares(smoothed, smoothed[used].sum(0), int(used.sum())) + pooled[used].logsumexp(0)
+        left = pooled.masked_fill(~used[:, None], -torch.inf).logsumexp(0)
+        own = log_shares(smoothed, (smoothed * used[:, None]).sum(0), used.sum()) + left
         return torch.zeros_like(smoothed[0]), own.where(used[:, None], pooled)
 
     def log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
         return sparse_product(self._sparse(table), self.linear_form(prior, used)[1])
+
+    def traceable_log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+        counts, weights = table.numbers(self.columns).to(self.counts).nan_to_num(0), self.linear_form(prior, used)[1]
+        require_in_graph(counts >= 0, "A count cannot be negative.")
+        impossible = weights.isinf()
+        return (counts @ weights.masked_fill(impossible, 0)).masked_fill(counts @ impossible.double() > 0, -torch.inf)
 
     def log_evidence(self, prior: Prior, *, pooled: bool = False) -> Tensor:
         """Of each word against all the others together."""

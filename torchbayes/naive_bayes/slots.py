@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.chunks import row_chunks
-from torchbayes.core.levels import Coded, Level
+from torchbayes.core.levels import Coded, Level, as_keys
 from torchbayes.core.table import Table
 
 Levels = Sequence[Sequence[Level | None]]
@@ -30,6 +30,33 @@ class Slots:
     def __getitem__(self, rows: slice) -> Tensor:
         """(rows, columns) int64, in new memory on the model's device."""
         return self.codes[rows].to(self.shifts.device, torch.int64) + self.shifts
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Finds the slots of numbers by tensor operations alone, as a traced graph must."""
+
+    numbers: Tensor  # (k,) that are a level of any column, rising; the last is inf
+    pairs: Tensor  # (slots + 1,) column * k + position among `numbers`, rising
+    order: Tensor  # (slots + 1,) the slot of each pair
+
+    @classmethod
+    def of(cls, levels: Sequence[Sequence[Level]], device: torch.device) -> "Lookup":
+        keys = [key for column in levels for key in as_keys(column)]
+        numbers, positions = torch.tensor([*keys, torch.inf], dtype=torch.float64, device=device).unique(
+            return_inverse=True
+        )
+        owners = torch.repeat_interleave(torch.tensor([*map(len, levels), 1], device=device))
+        return cls(numbers, *(owners * len(numbers) + positions).sort())
+
+    def slots(self, cells: Tensor) -> Tensor:
+        """One past the last for a cell that is missing or no level: (n, columns) -> (n, columns)."""
+        cells = cells.detach().to(self.numbers).contiguous()
+        positions = torch.searchsorted(self.numbers, cells.nan_to_num(0))
+        pairs = torch.arange(cells.shape[1], device=cells.device) * len(self.numbers) + positions
+        found = torch.searchsorted(self.pairs, pairs)
+        known = (self.numbers[positions] == cells) & (self.pairs[found] == pairs)
+        return self.order[found].where(known, len(self.order) - 1)
 
 
 def starts(levels: Sequence[Sequence[object]]) -> list[int]:

@@ -2,14 +2,13 @@
 
 import copy
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchbayes.core.arrays import as_row_weights
+from torchbayes.core.batches import Batch
 from torchbayes.core.errors import InputError
-from torchbayes.core.labels import as_labels
+from torchbayes.core.labels import as_labels, require_few_classes
 from torchbayes.core.levels import Level, ordered, positions
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.state import Stateful
@@ -49,18 +48,14 @@ class Statistics(Stateful):
         """A checked table, which is sparse only if all its columns can be."""
         table.require_no_infinity()
         if isinstance(table.cells, SparseRows) and set(self.declared) not in ({"multinomial"}, {"bernoulli"}):
-            return Table(table.numbers(), table.names, table.title)
+            return table.dense()
         return table
 
-    def count(self, table: Table, y: Any, sample_weight: Any, declared: list[str], with_pairs: bool) -> None:
-        labels, weights = as_labels(y, table.rows), as_row_weights(sample_weight, table.rows)
+    def count(self, batch: Batch, declared: list[str], with_pairs: bool) -> None:
+        table, labels, weights = batch.table, as_labels(batch.y, batch.table.rows), batch.weights
         self.classes, self.names, self.declared = ordered(labels.levels), table.names, declared
         self.rows, self.has_pairs = table.rows if weights is None else int(weights.count_nonzero()), with_pairs
-        if len(self.classes) > MOST_CLASSES:
-            raise InputError(
-                f"y has {len(self.classes):,} different labels; the most is "
-                f"{MOST_CLASSES:,}. Is it a number to predict?"
-            )
+        require_few_classes(self.classes, MOST_CLASSES)
         table = self.prepared(table)
         weights = None if weights is None else weights.to(self.device)
         rows = Rows(table, labels.positions_in(self.classes).to(self.device), weights, len(self.classes))
@@ -86,13 +81,14 @@ class Statistics(Stateful):
         if with_pairs and self.tally.columns:
             self.pairs.count(rows, self.tally)
 
-    def add(self, other: "Statistics") -> None:
+    def add(self, other: "Statistics") -> "Statistics":
         if len(other.declared) != len(self.declared) or (self.names and other.names not in (None, self.names)):
             raise InputError("The two models were fitted on different columns, or in a different order.")
         if other.declared != self.declared or other.has_pairs != self.has_pairs:
             raise InputError("The two models keep different counts. Give both the same `likelihood` and `structure`.")
         other = copy.deepcopy(other).to(self.device)
         classes = ordered(self.classes + other.classes)
+        require_few_classes(classes, MOST_CLASSES)
         ours, theirs = (positions(side.classes, classes, self.device) for side in (self, other))
         for group, other_group in zip(self.groups(), other.groups(), strict=True):
             group.widen(ours, len(classes))
@@ -103,3 +99,4 @@ class Statistics(Stateful):
         counts = self.class_counts.new_zeros(len(classes)).index_add(0, ours, self.class_counts)
         self.class_counts = counts.index_add(0, theirs, other.class_counts)
         self.classes, self.rows = classes, self.rows + other.rows
+        return self

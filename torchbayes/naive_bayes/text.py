@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchbayes.core.errors import InputError
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
 from torchbayes.naive_bayes.categorical import CategoricalFeatures
@@ -33,6 +34,9 @@ class TextFeatures(CategoricalFeatures):
 
     def log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
         return self.shares(table, prior, used).sum(1)
+
+    def traceable_log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+        raise InputError("A model with a column of free text cannot be compiled or exported: a tensor holds no text.")
 
     def _documents(self, table: Table) -> tuple[Levels, list[SparseRows]]:
         """For each column, the words in this table, and which of them each row has."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot, pad
 
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import dirichlet_log_evidence, log_rising_factorial
@@ -13,7 +12,7 @@ from torchbayes.naive_bayes.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.features import Features, log_shares
 from torchbayes.naive_bayes.pairs import PairCounts
 from torchbayes.naive_bayes.prior import Prior
-from torchbayes.naive_bayes.slots import slots_among, starts
+from torchbayes.naive_bayes.slots import starts
 
 
 def dependence_factors(pairs: Tensor, sizes: Tensor, level: float) -> Tensor:
@@ -78,10 +77,8 @@ class TreeFeatures(CategoricalFeatures):
 
     def shares(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
         """Each column's probability given the class and the columns before it, the missing ones summed out."""
-        slots = self._slots(table)
-        ours = slots_among(self.levels, slots.levels, self.device)[slots[:]]
-        by_slot = self._by_slot(self.levels, prior, used)
-        shares = pad(by_slot, (0, 0, 0, 1))[ours]
+        ours, by_slot = self._our_slots(table), self._by_our_slot(prior, used)
+        shares, by_slot = by_slot[ours], by_slot[:-1]
         codes = (ours - ours.new_tensor(starts(self.levels)[:-1])).masked_fill_(ours == len(by_slot), -1)
         tables = {}
         for child, link in self.links.items():
@@ -89,8 +86,10 @@ class TreeFeatures(CategoricalFeatures):
             tables[child] = log_shares(smoothed, smoothed.sum(1, keepdim=True), smoothed.shape[1])
             shares[:, child] = tables[child][codes[:, link.parent], codes[:, child]]
         shares.masked_fill_(codes[..., None] < 0, 0)
-        gaps = (codes[:, sorted({link.parent for link in self.links.values()})] < 0).any(1).nonzero()[:, 0]
-        if len(gaps):
+        gaps: Tensor | slice = slice(None)  # a graph takes the long way for every row
+        if not torch.compiler.is_compiling():
+            gaps = (codes[:, sorted({link.parent for link in self.links.values()})] < 0).any(1).nonzero()[:, 0]
+        if isinstance(gaps, slice) or len(gaps):
             marginals = by_slot.exp().split([len(levels) for levels in self.levels])
             for column, share in self._filtered(codes[gaps], marginals, tables).items():
                 shares[gaps, column] = share
@@ -123,7 +122,9 @@ class TreeFeatures(CategoricalFeatures):
         children: dict[int, list[int]] = {}
         for child, link in self.links.items():
             children.setdefault(link.parent, []).append(child)
-        shares, beliefs, likelihoods = (dict[int, Tensor]() for _ in range(3))
+        shares: dict[int, Tensor] = {}
+        beliefs: dict[int, Tensor] = {}
+        likelihoods: dict[int, Tensor] = {}
         walk = [(root, True) for root in children if root not in self.links]
         while walk:
             column, going_down = walk.pop()
@@ -135,7 +136,9 @@ class TreeFeatures(CategoricalFeatures):
                     else torch.einsum("npc,pkc->nkc", beliefs[parent], tables[column].exp())
                 )
                 code = codes[:, column]
-                seen = (one_hot(code.clamp_min(0), before.shape[-2]).bool() | (code < 0)[:, None])[..., None]
+                seen = ((code[:, None] == torch.arange(before.shape[-2], device=self.device)) | (code < 0)[:, None])[
+                    ..., None
+                ]
                 likelihoods[column] = seen.double().expand(-1, -1, before.shape[-1])
                 shares[column] = (before * seen).sum(1).log().where(code[:, None] >= 0, 0.0)
                 beliefs[column] = _normalised(before * seen)

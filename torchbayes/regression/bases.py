@@ -2,12 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from functools import lru_cache
-from itertools import combinations_with_replacement
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from torchbayes.core.settings import positive_number, whole_number
@@ -29,6 +25,9 @@ class Basis(nn.Module, ABC):
     def by_function(self, columns: Tensor) -> Tensor:
         """(d, n) -> (functions, n), which is the layout that a QR factorisation works in."""
 
+    def prepare(self, inputs: int) -> None:
+        """Work out for so many input columns whatever a traced `forward` could not."""
+
     def forward(self, x: Tensor) -> Tensor:
         """(n,) or (n, d) -> (n, functions)."""
         return self.by_function((x[:, None] if x.ndim == 1 else x).T.contiguous()).T
@@ -47,9 +46,12 @@ class PolynomialBasis(Basis):
     def count(self, inputs: int) -> int:
         return math.comb(inputs + self.order, inputs)
 
-    def factors(self, inputs: int) -> NDArray[np.int64]:
+    def factors(self, inputs: int) -> list[tuple[int, ...]]:
         """Each function as `order` factors, 0 for the constant and i for input i - 1: (functions, order)."""
-        return _factors(inputs, self.order)
+        terms: list[tuple[int, ...]] = [()]
+        for _ in range(self.order):  # not by itertools, which torch.compile cannot follow
+            terms = [(*term, factor) for term in terms for factor in range(term[-1] if term else 0, inputs + 1)]
+        return terms
 
     def by_function(self, columns: Tensor) -> Tensor:
         padded = torch.cat([columns.new_ones(1, columns.shape[1]), columns])
@@ -57,15 +59,10 @@ class PolynomialBasis(Basis):
             return padded
         if len(columns) == 1:
             return torch.cat([padded[:1], columns.expand(self.order, -1)]).cumprod(0)
-        products = padded[:1].expand(self.count(len(columns)), -1)
-        for factor in self.factors(len(columns)).T.tolist():
-            products = products * padded[factor]
+        products = padded[:1]
+        for factor in zip(*self.factors(len(columns)), strict=True):
+            products = products * padded[list(factor)]
         return products
-
-
-@lru_cache(maxsize=8)
-def _factors(inputs: int, order: int) -> NDArray[np.int64]:
-    return np.array(list(combinations_with_replacement(range(inputs + 1), order)), dtype=np.int64)
 
 
 class LinearBasis(PolynomialBasis):
@@ -89,12 +86,19 @@ class RBFBasis(Basis):
         super().__init__()
         self.size = whole_number("size", size, 2, MOST_FUNCTIONS - 1)
         self.width = positive_number("width", width)
+        self._centres: dict[int, Tensor] = {}
 
     def extra_repr(self) -> str:
         return f"size={self.size}, width={self.width:g}"
 
     def count(self, inputs: int) -> int:
         return self.size + 1 if inputs else 1
+
+    def prepare(self, inputs: int) -> None:
+        if inputs > 1 and inputs not in self._centres:
+            with torch.device("cpu"):  # the first point is a corner, and is passed over
+                points = torch.quasirandom.SobolEngine(inputs).fast_forward(1).draw(self.size, dtype=torch.float64)
+            self._centres[inputs] = 2 * points - 1
 
     def by_function(self, columns: Tensor) -> Tensor:
         inputs, one = len(columns), columns.new_ones(1, columns.shape[1])
@@ -104,15 +108,10 @@ class RBFBasis(Basis):
             centres = torch.linspace(-1, 1, self.size, dtype=columns.dtype, device=columns.device)[:, None]
             squares, spacing = (columns - centres).square_(), 2 / (self.size - 1)
         else:
-            centres = columns.new_tensor(_sobol(inputs, self.size))
+            self.prepare(inputs)
+            centres = self._centres[inputs].to(columns)
             squares = torch.addmm(
                 columns.square().sum(0) + centres.square().sum(1, keepdim=True), centres, columns, alpha=-2
             )
             spacing = 2 * self.size ** (-1 / inputs)
         return torch.cat([one, squares.mul_(-0.5 / (self.width * spacing) ** 2).clamp_min_(-FARTHEST).exp_()])
-
-
-@lru_cache(maxsize=8)
-def _sobol(inputs: int, size: int) -> NDArray[np.float64]:
-    with torch.device("cpu"):  # the first point is a corner, and is passed over
-        return 2 * torch.quasirandom.SobolEngine(inputs).fast_forward(1).draw(size, dtype=torch.float64).numpy() - 1

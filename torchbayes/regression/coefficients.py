@@ -26,7 +26,7 @@ def to_own_units(design: Design) -> tuple[list[str], Tensor]:
     encoder, (low, high) = design.encoder, design.mapped
     slopes = (2 / (high - low)).where(high > low, 0.0)
     offsets = (-slopes * (high + low) / 2).tolist()
-    terms = [tuple(factor - 1 for factor in row if factor) for row in design.basis.factors(len(low)).tolist()]
+    terms = [tuple(factor - 1 for factor in row if factor) for row in design.basis.factors(len(low))]
     position = {term: index for index, term in enumerate(terms)}
     levels = encoder.level_names(design.skipped_levels)
     # Each function is an earlier one times (slope x + offset), so its expansion follows from that one's.

@@ -1,19 +1,23 @@
 """A user's inputs -> the design matrix Phi, a chunk of rows at a time."""
 
+import hashlib
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from torchbayes.core.arrays import as_numbers, require_finite
+from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.chunks import chunk_rows, row_chunks
-from torchbayes.core.encoder import Encoder
+from torchbayes.core.devices import can_peek
+from torchbayes.core.encoder import Encoder, levels_of
 from torchbayes.core.errors import InputError, warn
+from torchbayes.core.ranks import Ranks
 from torchbayes.core.state import Stateful
-from torchbayes.core.table import Table
+from torchbayes.core.table import Table, as_table
 from torchbayes.regression.bases import MOST_FUNCTIONS, Basis, RBFBasis
 
 # A row extrapolates if it lies beyond the training range by more than this share of it.
@@ -33,22 +37,49 @@ class Design(Stateful):
         self.basis, self.encoder, self.skipped_levels = basis, Encoder("x"), skipped_levels
         self.row_shape: list[int] = []  # where rows are images or sequences, for a user's module
 
-    def table(self, x: Any, *, learn: bool = False) -> Table:
-        shaped = getattr(x, "ndim", 0) > 2 and not isinstance(self.basis, Basis)
-        if learn:
-            self.row_shape = list(x.shape[1:]) if shaped else []
-        return self.encoder.table(as_numbers(x, "x").flatten(1) if shaped else x, learn=learn)
+    def _load_from_state_dict(self, *args: Any, **kw: Any) -> None:
+        super()._load_from_state_dict(*args, **kw)
+        if isinstance(self.basis, Basis):
+            self.basis.prepare(self.mapped.shape[-1])
 
-    def range_of(self, table: Table, weights: Tensor | None) -> Tensor:
-        """Of the rows that count: (2, d)."""
-        ends = []
-        for chunk in row_chunks(table.rows, table.width, self.device):
-            numbers = self.encoder.numbers(table.take(chunk)).detach()
-            numbers = numbers if weights is None else numbers[weights[chunk].to(self.device) > 0]
-            ends += [numbers.amin(0), numbers.amax(0)] if len(numbers) else []
-        return torch.stack([torch.stack(ends).amin(0), torch.stack(ends).amax(0)])
+    def unchecked(self, x: Any) -> Table:
+        if isinstance(x, Table) or getattr(x, "ndim", 0) <= 2 or isinstance(self.basis, Basis):
+            return as_table(x, "x")
+        return Table(as_numbers(x, "x").flatten(1), title="x", row_shape=tuple(x.shape[1:]))
 
-    def start(self, seen: Tensor, input_range: Any, rows: int) -> None:
+    def table(self, x: Any) -> Table:
+        return self.encoder.checked(self.unchecked(x))
+
+    def learn(self, batches: Batches, ranks: Ranks, input_range: Any) -> None:
+        """One pass, in which all ranks agree on the levels and the range of each column."""
+        own = list(batches.map(lambda batch: (levels_of(batch.table), _range_of(batch), batch.table.rows), again=True))
+        levels, ranges, rows = zip(*chain.from_iterable(ranks.gather(own)), strict=True)
+        head, ends = batches.head.table, torch.stack(ranges).to(self.device)
+        self.encoder.learn(head, levels)
+        self.row_shape = list(head.row_shape)
+        self._start(
+            torch.stack([ends[:, 0].amin(0), ends[:, 1].amax(0)])[:, self.encoder.numeric], input_range, sum(rows)
+        )
+
+    def follow(self, batch: Batch, *, fixed_range: bool) -> None:
+        """Take in the range of further rows."""
+        seen = _range_of(batch).to(self.device)[:, self.encoder.numeric]
+        outside = ((seen[0] < self.seen[0]) | (seen[1] > self.seen[1])).any()
+        if outside and isinstance(self.basis, Basis) and not fixed_range:
+            warn(
+                "These rows lie outside the range of the earlier ones, whose map to [-1, 1] is kept. So the "
+                "model differs from one fit of all rows; give input_range to avoid that."
+            )
+        self._extend(seen)
+
+    def fingerprint(self) -> str:
+        """The same for two bases only if they make the same functions."""
+        digest = hashlib.sha256(f"{self.basis!r}{self.skipped_levels}".encode())
+        for tensor in self.basis.state_dict().values():
+            digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes())
+        return digest.hexdigest()
+
+    def _start(self, seen: Tensor, input_range: Any, rows: int) -> None:
         """Fix the map to [-1, 1], and refuse what cannot be fitted, before any of it is built."""
         self.seen = self.mapped = seen
         if input_range is not None:
@@ -69,14 +100,12 @@ class Design(Stateful):
         if isinstance(self.basis, Basis):
             self._require_room(self.basis.count(seen.shape[1]) + len(self.encoder.level_names()))
 
-    def extend(self, seen: Tensor) -> None:
+    def _extend(self, seen: Tensor) -> None:
         self.seen = torch.stack([self.seen[0].minimum(seen[0]), self.seen[1].maximum(seen[1])])
 
     def join(self, other: "Design") -> None:
         """Take in another's training range, if both make the same Phi of the same row."""
-        ours, theirs = self.basis.state_dict(), other.basis.state_dict()
-        alike = repr(self.basis) == repr(other.basis) and self.skipped_levels == other.skipped_levels
-        if not (alike and all(torch.equal(ours[name].cpu(), theirs[name].cpu()) for name in ours)):
+        if self.fingerprint() != other.fingerprint():
             raise InputError("The two models have different bases.")
         if not self.encoder.width:
             self.load_state_dict(other.state_dict())
@@ -87,37 +116,42 @@ class Design(Stateful):
                 "The two models map different ranges of x to [-1, 1], so their basis functions differ. "
                 "Give both the same input_range."
             )
-        self.extend(other.seen.to(self.seen))
+        self._extend(other.seen.to(self.seen))
 
     def warn_of_extrapolation(self, table: Table) -> None:
         low, high = self.seen
-        beyond = 0
-        for chunk in row_chunks(table.rows, table.width, self.device):
-            numbers = self.encoder.numbers(table.take(chunk))
-            outside = (numbers - (low + high) / 2).abs() > (0.5 + LEEWAY) * (high - low)
-            if outside.any() and not beyond:
-                row, index = outside.nonzero()[0].tolist()
-                first = (
-                    f"{table.place(self.encoder.numeric[index], chunk.start + row)}: {numbers[row, index]:g} "
-                    f"is outside {low[index]:g} to {high[index]:g}"
-                )
-            beyond += int(outside.any(1).sum())
-        if beyond:
+
+        def outside(rows: slice) -> Tensor:
+            return (self.encoder.numbers(table.take(rows)) - (low + high) / 2).abs() > (0.5 + LEEWAY) * (high - low)
+
+        beyond = torch.cat([outside(chunk).any(1) for chunk in row_chunks(table.rows, table.width, self.device)])
+        if beyond.any():
+            row = int(beyond.nonzero()[0])
+            index = int(outside(slice(row, row + 1))[0].nonzero()[0])
+            value = self.encoder.numbers(table.take(slice(row, row + 1)))[0, index]
             warn(
-                f"Extrapolating for {beyond:,} of {table.rows:,} rows, where the error bars "
-                f"hold only if the basis does. {first}."
+                f"Extrapolating for {int(beyond.sum()):,} of {table.rows:,} rows, where the error bars "
+                f"hold only if the basis does. {table.place(self.encoder.numeric[index], row)}: {value:g} "
+                f"is outside {low[index]:g} to {high[index]:g}."
             )
 
     def chunks(self, table: Table) -> Iterator[tuple[slice, Tensor]]:
         """Rows of Phi: (rows, functions). The first chunk tells how wide they are."""
-        start, size = 0, FIRST_ROWS
+        if torch.compiler.is_compiling():
+            yield slice(0, None), self(table)
+            return
+        start, size, sums = 0, FIRST_ROWS, list[Tensor]()
         while start < table.rows:
             chunk = slice(start, min(start + size, table.rows))
             design = self(table.take(chunk))
             self._require_room(design.shape[1])
-            require_finite(design, f"The basis of x from row {start} on")
+            sums.append(design.detach().sum())
+            if can_peek(design):
+                require_finite(design, f"The basis of x from row {start} on")
             yield chunk, design
             start, size = chunk.stop, chunk_rows(design.shape[1], self.device, least=8 * design.shape[1])
+        if not torch.stack(sums).isfinite().all():  # a GPU is asked once, and not for each chunk
+            raise InputError("The basis of x holds a value that is NaN or infinite.")
 
     def scaled(self, table: Table) -> Tensor:
         """The numeric columns, mapped to [-1, 1]; one that was constant is 0: (n, d)."""
@@ -128,7 +162,8 @@ class Design(Stateful):
         if isinstance(self.basis, Basis):
             scaled, names = self.scaled(table), self.encoder.names
             if names and isinstance(self.basis, RBFBasis):  # its centres must not depend on the columns' order
-                scaled = scaled[:, np.argsort([names[column].casefold() for column in self.encoder.numeric]).tolist()]
+                folded = sorted((names[column].casefold(), index) for index, column in enumerate(self.encoder.numeric))
+                scaled = scaled[:, [index for _, index in folded]]
             design = self.basis(scaled)
         else:
             numbers = self.encoder.numbers(table)
@@ -146,3 +181,27 @@ class Design(Stateful):
                 f"would have {functions:,} functions, "
                 f"and the most is {MOST_FUNCTIONS:,}. Use a smaller basis, or fewer columns."
             )
+
+
+def _range_of(batch: Batch) -> Tensor:
+    """Each column's least and greatest number in the rows that count, on the CPU: (2, width).
+
+    Text has (inf, -inf), and so has a column that is empty here, since it may be text in other rows.
+    """
+    table = batch.table.dense()
+    if isinstance(table.cells, Tensor):
+        require_finite(table.cells, table.title)
+    else:
+        for index in range(table.width):
+            if isinstance(column := table.column(index), Tensor) and not column.isnan().all():
+                require_finite(column, table.place(index))
+    table, ends = table.text_as_missing(), []
+    for chunk in row_chunks(table.rows, table.width, table.take(slice(1)).numbers().device):
+        lows = highs = table.take(chunk).numbers().detach().double()
+        if batch.weights is not None:
+            unused = batch.weights[chunk, None].to(lows.device) == 0
+            lows, highs = lows.masked_fill(unused, torch.inf), highs.masked_fill(unused, -torch.inf)
+        ends.append(torch.stack([lows.amin(0), highs.amax(0)]))
+    lows, highs = torch.stack(ends).cpu().unbind(1)
+    low, high = lows.amin(0), highs.amax(0)
+    return torch.stack([low.masked_fill(low.isnan(), torch.inf), high.masked_fill(high.isnan(), -torch.inf)])

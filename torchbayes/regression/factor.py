@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchbayes.core.ranks import Ranks
 from torchbayes.core.state import Stateful
 
 
@@ -50,6 +51,31 @@ class Factor(Stateful):
         rows = other.rows.to(self.rows)
         self._absorb(other.triangle.T.to(self.triangle))
         self.rows = self.rows + rows
+
+    def reduce(self, ranks: Ranks) -> None:
+        """Take in the other ranks' rows, in one order, so that every rank gets the same digits."""
+        if ranks.alone:
+            return
+        parts = ranks.gather((self.triangle.cpu(), float(self.rows)))
+        self.triangle, self.rows = self.triangle.new_empty(0), self.rows.new_tensor(sum(rows for _, rows in parts))
+        for triangle, rows in parts:
+            if rows:
+                self._absorb(triangle.T.to(self.device))
+
+    def evidence_slope(self, root: Tensor, weights: Tensor, noise: Tensor) -> Tensor | float:
+        """Zero, with the gradient of the log evidence: (..., T).
+
+        `root` (..., T, functions, k) and `weights` (..., T, functions) are the posterior's. The evidence is linear in
+        the Gram matrix to first order, with these slopes.
+        """
+        if self.gram is None:
+            return 0.0
+        functions = self.functions
+        own, mixed, squares = self.gram[:functions, :functions], self.gram[functions:, :functions], self.gram.diagonal()
+        occam = (root * (own @ root)).sum((-1, -2))
+        misfit = squares[functions:] + (weights * (weights @ own - 2 * mixed)).sum(-1)
+        carrier = -(occam + misfit / noise) / 2
+        return carrier - carrier.detach()
 
     def _absorb(self, columns: Tensor) -> None:
         stacked = torch.cat([self.triangle.T, columns], dim=1) if self.triangle.numel() else columns

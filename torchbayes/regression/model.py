@@ -1,18 +1,22 @@
 """The BasisRegression module."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.distributions import Normal
 
-from torchbayes.core.arrays import as_numbers, as_row_weights, require_same_rows
-from torchbayes.core.errors import InputError, warn
+from torchbayes.core.arrays import as_numbers
+from torchbayes.core.batches import Batch, Batches
+from torchbayes.core.devices import can_peek
+from torchbayes.core.errors import InputError
+from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import fraction, number_or, one_of, whole_number
 from torchbayes.core.state import Stateful
-from torchbayes.core.table import Table, as_table
-from torchbayes.regression.bases import Basis, LinearBasis
+from torchbayes.core.table import Table
+from torchbayes.regression.bases import LinearBasis
 from torchbayes.regression.coefficients import Coefficients, to_own_units
 from torchbayes.regression.design import Design
 from torchbayes.regression.factor import Factor
@@ -21,8 +25,9 @@ from torchbayes.regression.spectrum import EPSILON, Spectrum
 from torchbayes.regression.tuning import tune
 from torchbayes.regression.varying import VaryingNoise
 
-# Past this condition number, float64 leaves few digits of the least-squares weights.
-TRUSTED_CONDITION = 1e12
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+
 NOISE_ROUNDS = 30
 
 
@@ -71,22 +76,40 @@ class BasisRegression(Stateful):
         self._cached: tuple[Tensor, Spectrum] | None = None
 
     def __repr__(self) -> str:
-        return f"BasisRegression({self.basis}, " + ", ".join(f"{k}={v!r}" for k, v in self._settings.items()) + ")"
+        settings = self._settings | ({} if self.input_range is None else {"input_range": self.input_range})
+        return f"BasisRegression({self.basis}, " + ", ".join(f"{k}={v!r}" for k, v in settings.items()) + ")"
 
     @property
     def basis(self) -> nn.Module:
         return self._design.basis
 
-    def fit(self, x: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit inputs x (n,) or (n, d) to targets y (n,) or (n, T). A weight of 2 is the row twice."""
-        with self._all_or_nothing():
-            table = self._design.table(x, learn=True)
-            targets, shape, weights, rows = self._rows(table, y, sample_weight)
-            self._design.start(self._design.range_of(table, weights), self.input_range, table.rows)
-            self._factor.clear(shape)
-            self._factor.take(self._design.chunks(table), targets, weights, rows)
+    def fit(self, x: Any, y: Any = None, sample_weight: Any = None, *, group: "ProcessGroup | None" = None) -> Self:
+        """Fit inputs x (n,) or (n, d) to targets y (n,) or (n, T). A weight of 2 is the row twice.
+
+        Without y, x is a DataLoader or any iterable of (x, y) or (x, y, sample_weight). It is read twice: first for
+        the ranges and levels. With a torch.distributed `group`, each rank passes its own rows, and all get the
+        model of all rows.
+        """
+        ranks = Ranks(group)
+        with self._all_or_nothing(), ranks.in_step():
+            if not ranks.alone:
+                self._require_one_pass()
+                settings = repr(self), self._design.fingerprint()
+                ranks.require_same(settings, "the model's settings or the parameters of its basis")
+            batches = Batches(x, y, sample_weight, ranks, self._design.unchecked)
             if self._varying is not None:
-                self._alternate(self._varying, table, targets, weights, rows)
+                whole = batches.whole()
+                batches = Batches(whole.table, whole.y, whole.weights)
+            self._design.learn(batches, ranks, self.input_range)
+            targets = batches.head.y.width
+            if targets > 1 and (self._ard or self._varying is not None):
+                raise InputError('alpha="ard" and noise_variance="varying" take one target. Fit a model for each.')
+            self._factor.clear([targets] if targets > 1 else [])
+            for _ in batches.map(self._take):
+                pass
+            self._factor.reduce(ranks)
+            if self._varying is not None:
+                self._alternate(self._varying, batches.head)
             self._solve()
         return self
 
@@ -96,29 +119,9 @@ class BasisRegression(Stateful):
         if not self.weights.numel():
             return self.fit(x, y, sample_weight)
         with self._all_or_nothing():
-            table, design = self._design.table(x), self._design
-            targets, shape, weights, rows = self._rows(table, y, sample_weight)
-            if shape != self._factor.target_shape:
-                raise InputError(
-                    f"y has rows of shape {tuple(shape)}, but earlier ones had {tuple(self._factor.target_shape)}."
-                )
-            for column, levels in zip(design.encoder.categorical, design.encoder.levels, strict=True):
-                if new := set(table.coded(column).levels) - {None, *levels}:
-                    raise InputError(
-                        f'{table.place(column)}: the level "{new.pop()}" is new. The first rows must hold every level.'
-                    )
-            seen = design.range_of(table, weights)
-            if (
-                isinstance(self.basis, Basis)
-                and self.input_range is None
-                and ((seen[0] < design.seen[0]) | (seen[1] > design.seen[1])).any()
-            ):
-                warn(
-                    "These rows lie outside the range of the earlier ones, whose map to [-1, 1] is kept. So the "
-                    "model differs from one fit of all rows; give input_range to avoid that."
-                )
-            design.extend(seen)
-            self._factor.take(design.chunks(table), targets, weights, rows)
+            batch = Batch.of(self._design.table(x), y, sample_weight)
+            self._take(batch)
+            self._design.follow(batch, fixed_range=self.input_range is not None)
             self._solve()
         return self
 
@@ -201,16 +204,9 @@ class BasisRegression(Stateful):
         """
         spectrum, ridge, noise = self._spectrum(), self._ridge(alpha), self.noise_variance.reshape(-1)
         evidence = spectrum.log_evidence(ridge, noise) + (0 if self._varying is None else self._varying.log_jacobian)
-        if (gram := self._factor.gram) is not None:
-            # The evidence is linear in the Gram matrix to first order, with these slopes.
-            functions, root = self._factor.functions, spectrum.root(ridge.detach())
-            weights = spectrum.weights(ridge.detach())
-            occam = (root * (gram[:functions, :functions] @ root)).sum((-1, -2))
-            misfit = gram.diagonal()[functions:] + (
-                weights * (weights @ gram[:functions, :functions] - 2 * gram[functions:, :functions])
-            ).sum(-1)
-            carrier = -(occam + misfit / noise) / 2
-            evidence = evidence + (carrier - carrier.detach())
+        if self._factor.gram is not None:
+            posterior = spectrum.root(ridge.detach()), spectrum.weights(ridge.detach())
+            evidence = evidence + self._factor.evidence_slope(*posterior, noise)
         return self._shaped(evidence)
 
     def predict_at(self, x: Any, alpha: Any) -> Tensor:
@@ -223,35 +219,39 @@ class BasisRegression(Stateful):
     @torch.no_grad()
     def loo_rmse(self, x: Any, y: Any, alpha: Any = None, *, sample_weight: Any = None) -> Tensor:
         """Leave-one-out error of the training rows, for the fitted alpha or for alphas (...) -> (...)."""
-        spectrum, ridge = self._spectrum(), self._ridge(alpha)
-        table = self._design.table(x)
-        targets, shape, counts, rows = self._rows(table, y, sample_weight)
-        weights = self._precisions(table, counts)
-        total, squares = torch.zeros_like(ridge), ridge.new_zeros(())
-        if shape == self._factor.target_shape:
-            for chunk, residuals, leverage in self._residuals(table, targets, spectrum, ridge):
-                weight, count = (1 if each is None else each[chunk].to(ridge) for each in (weights, counts))
-                free = leverage.mul_(-weight).add_(1)
-                # A row that the fit must pass through says nothing of how well it would be predicted.
-                errors = residuals.div_(free).square_().mul_(count)
-                total += (errors if free.min() > 1e3 * EPSILON else errors.where(free > 1e3 * EPSILON, torch.inf)).sum(
-                    -1
-                )
-                squares += (targets[chunk].to(ridge).square().sum(1) * weight).sum()
+        self._require_fit(self.weights.numel())
+        ridge = self._ridge(alpha)
+        batch = Batch.of(self._design.table(x), y, sample_weight)
+        weights, targets = self._precisions(batch), self._targets(batch).to(ridge)
+        squares = targets.square().sum(1) * (1 if weights is None else weights.to(ridge))
         fitted = self._factor.triangle[:, self._factor.functions :].square().sum()
-        if abs(rows / self._factor.rows - 1) > 1e-9 or not squares.isclose(fitted, 1e-6, 0):
+        if abs(batch.count / self._factor.rows - 1) > 1e-9 or not squares.sum().isclose(fitted, 1e-6, 0):
             raise InputError("loo_rmse needs the x, y and sample_weight that the model was fitted on.")
-        return self._shaped((total / rows).sqrt())
+        return self._shaped((self._left_out_squares(batch, ridge) / batch.count).sqrt())
 
-    def _rows(self, table: Table, y: Any, sample_weight: Any) -> tuple[Tensor, list[int], Tensor | None, float]:
-        """The targets (n, T), the shape of one row of y, the weights (n,) and their sum."""
-        targets = as_table(y, "y").finite_numbers()
-        require_same_rows(table.rows, len(targets), ("x", "y"))
-        if targets.shape[1] > 1 and (self._ard or self._varying is not None):
-            raise InputError('alpha="ard" and noise_variance="varying" take one target. Fit a model for each.')
-        weights = as_row_weights(sample_weight, table.rows)
-        shape = [] if targets.shape[1] == 1 else [targets.shape[1]]
-        return targets, shape, weights, float(table.rows if weights is None else weights.sum())
+    def _left_out_squares(self, batch: Batch, ridge: Tensor) -> Tensor:
+        """The sum of some training rows' squared errors, each under the fit without it: (..., T)."""
+        weights, total = self._precisions(batch), torch.zeros_like(ridge)
+        for chunk, residuals, leverage in self._residuals(batch, ridge):
+            weight, count = (1 if each is None else each[chunk].to(ridge) for each in (weights, batch.weights))
+            free = leverage.mul_(-weight).add_(1)
+            errors = residuals.div_(free).square_().mul_(count)
+            # A row that the fit must pass through says nothing of how well it would be predicted.
+            if not (can_peek(free) and free.min() > 1e3 * EPSILON):
+                errors = errors.where(free > 1e3 * EPSILON, torch.inf)
+            total += errors.sum(-1)
+        return total
+
+    def _take(self, batch: Batch) -> None:
+        table = self._design.table(batch.table)
+        self._design.encoder.require_known_levels(table)
+        self._factor.take(self._design.chunks(table), self._targets(batch), batch.weights, batch.count)
+
+    def _targets(self, batch: Batch) -> Tensor:
+        """(n, T)."""
+        if batch.y.width != (fitted := (self._factor.target_shape or [1])[0]):
+            raise InputError(f"y has {batch.y.width} columns, but the model was fitted on {fitted}.")
+        return batch.y.finite_numbers()
 
     def _solve(self) -> None:
         factor, self._cached = self._factor, None
@@ -266,49 +266,39 @@ class BasisRegression(Stateful):
                 tune(spectrum, self._given_alpha, self._given_noise)
             ).unbind()
         self.weights = self._shaped(spectrum.weights(self._ridge(None)).T).contiguous()
-        if self._given_alpha == 0 and (spectrum.singular * TRUSTED_CONDITION < spectrum.singular[:1]).any():
-            rank = int(spectrum.determined.sum()) + self._flat
-            fault = (
-                f": the {len(self.weights)} basis functions have rank {rank} on these rows, and "
-                "the weights given are those of least norm"
-                if rank < len(self.weights)
-                else " in float64: the basis has a condition number of "
-                f"{spectrum.singular[0] / spectrum.singular[-1]:.1e}, so the weights have few correct digits"
-            )
-            warn(f'Maximum likelihood has no unique answer{fault}. Use fewer functions, or alpha="evidence".')
+        if self._given_alpha == 0:
+            spectrum.warn_if_singular(self._flat)
 
-    def _alternate(
-        self, varying: VaryingNoise, table: Table, targets: Tensor, counts: Tensor | None, rows: float
-    ) -> None:
+    def _alternate(self, varying: VaryingNoise, batch: Batch) -> None:
         """Fit the curve with each row weighted by its precision, then the noise to the residuals, in turn."""
-        scaled, shape = self._scaled(table).detach(), self._factor.target_shape
+        batch = replace(batch, table=self._design.table(batch.table))
+        scaled, targets = self._scaled(batch.table).detach(), self._targets(batch)
         varying.reset(scaled)
         for count in range(NOISE_ROUNDS):
             self._solve()
             with torch.no_grad():
-                parts = self._residuals(table, targets, self._spectrum(), self._ridge(None))
-                residuals, leverage = (torch.cat(part, dim=1)[0] for part in list(zip(*parts, strict=True))[1:])
+                _, *parts = zip(*self._residuals(batch, self._ridge(None)), strict=True)
+                residuals, leverage = (torch.cat(part, dim=1)[0] for part in parts)
                 # Expected squares hold the curve's own doubt; the start leaves it out, as it reflects constant noise.
                 squares = residuals.square() / self.noise_variance + (leverage if count >= 3 else 0)
-                settled = varying.update(scaled, squares, counts, first=count < 3)
-            self._factor.clear(shape)
-            self._factor.take(self._design.chunks(table), targets, self._precisions(table, counts), rows)
+                settled = varying.update(scaled, squares, batch.weights, first=count < 3)
+            self._factor.clear([])
+            self._factor.take(self._design.chunks(batch.table), targets, self._precisions(batch), batch.count)
             if settled:
                 break
 
-    def _residuals(
-        self, table: Table, targets: Tensor, spectrum: Spectrum, ridge: Tensor
-    ) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    def _residuals(self, batch: Batch, ridge: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
         """A chunk of rows at a time, their residuals and leverages: (..., T, rows) each."""
+        spectrum, targets = self._spectrum(), self._targets(batch)
         weights = spectrum.weights(ridge)
-        for chunk, design in self._design.chunks(table):
+        for chunk, design in self._design.chunks(batch.table):
             yield chunk, (weights @ design.T).sub_(targets[chunk].T.to(design)), spectrum.leverage(design, ridge)
 
-    def _precisions(self, table: Table, counts: Tensor | None) -> Tensor | None:
+    def _precisions(self, batch: Batch) -> Tensor | None:
         if self._varying is None:
-            return counts
-        precisions = (-self._varying(self._scaled(table).detach())).exp()
-        return precisions if counts is None else precisions * counts.to(precisions)
+            return batch.weights
+        precisions = (-self._varying(self._scaled(batch.table).detach())).exp()
+        return precisions if batch.weights is None else precisions * batch.weights.to(precisions)
 
     def _scaled(self, table: Table) -> Tensor:
         """What the noise may depend on: (n, k) in [-1, 1]."""
@@ -349,9 +339,13 @@ class BasisRegression(Stateful):
     def _new_rows(self, x: Any) -> Table:
         self._require_fit(self.weights.numel())
         table = self._design.table(x)
-        self._design.warn_of_extrapolation(table)
+        if not torch.compiler.is_compiling():
+            self._design.warn_of_extrapolation(table)
         return table
 
     def _require_one_pass(self) -> None:
         if self._varying is not None:
-            raise InputError('noise_variance="varying" needs all rows at once, so it has no partial_fit or merge.')
+            raise InputError(
+                'noise_variance="varying" needs all rows at once, so it has no partial_fit or '
+                "merge, and cannot be shared among ranks."
+            )

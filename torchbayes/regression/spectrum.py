@@ -6,7 +6,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from torchbayes.core.errors import warn
+
 EPSILON = torch.finfo(torch.float64).eps
+# Past this condition number, float64 leaves few digits of the least-squares weights.
+TRUSTED_CONDITION = 1e12
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,20 @@ class Spectrum:
     def determined(self) -> Tensor:
         """The axes that stand above rounding error: (p,) bool."""
         return self.singular > EPSILON * len(self.singular) * self.singular[:1]
+
+    def warn_if_singular(self, flat: bool) -> None:
+        """For maximum likelihood, which no prior steadies."""
+        if not (self.singular * TRUSTED_CONDITION < self.singular[:1]).any():
+            return
+        rank, functions = int(self.determined.sum()) + flat, len(self.axes)
+        fault = (
+            f": the {functions} basis functions have rank {rank} on these rows, and "
+            "the weights given are those of least norm"
+            if rank < functions
+            else " in float64: the basis has a condition number of "
+            f"{self.singular[0] / self.singular[-1]:.1e}, so the weights have few correct digits"
+        )
+        warn(f'Maximum likelihood has no unique answer{fault}. Use fewer functions, or alpha="evidence".')
 
     def inverse(self, ridge: Tensor) -> Tensor:
         """1 / (s^2 + ridge): (..., T, p). With no ridge, undetermined axes get 0: the least-norm answer."""
