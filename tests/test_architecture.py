@@ -13,7 +13,7 @@ LAYERS = [
     {"core"},
     {"evidence"},
     MODELS,
-    {"speech", "storage"},
+    {"speech", "storage", "sklearn"},
     {"plots"},
     {"report"},
     {"problems"},

@@ -119,5 +119,5 @@ def as_row_weights(sample_weight: Any, rows: int, *, or_all_zero: bool = False) 
     if (weights < 0).any():
         raise InputError(f"sample_weight, row {int((weights < 0).nonzero()[0])}: the weight is negative.")
     if not (or_all_zero or weights.any()):
-        raise InputError("sample_weight is 0 in every row, so there is nothing to fit.")
+        raise InputError("sample_weight is zero in every row, so there is nothing to fit.")
     return weights

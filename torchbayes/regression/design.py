@@ -95,7 +95,7 @@ class Design(Stateful):
                 )
             self.mapped = given.expand_as(seen).clone()
         if torch.equal(self.mapped[0], self.mapped[1]) and not any(len(levels) > 1 for levels in self.encoder.levels):
-            what = "has only one row" if rows == 1 else "is constant"
+            what = "has only one row (one sample)" if rows == 1 else "is constant"
             raise InputError(f"x {what}, so there is no curve to fit. It needs at least two different values.")
         if isinstance(self.basis, Basis):
             self._require_room(self.basis.count(seen.shape[1]) + len(self.encoder.level_names()))

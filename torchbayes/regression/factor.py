@@ -62,7 +62,7 @@ class Factor(Stateful):
             if rows:
                 self._absorb(triangle.T.to(self.device))
 
-    def evidence_slope(self, root: Tensor, weights: Tensor, noise: Tensor) -> Tensor | float:
+    def gradient_carrier(self, root: Tensor, weights: Tensor, noise: Tensor) -> Tensor | float:
         """Zero, with the gradient of the log evidence: (..., T).
 
         `root` (..., T, functions, k) and `weights` (..., T, functions) are the posterior's. The evidence is linear in

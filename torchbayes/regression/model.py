@@ -206,7 +206,7 @@ class BasisRegression(Stateful):
         evidence = spectrum.log_evidence(ridge, noise) + (0 if self._varying is None else self._varying.log_jacobian)
         if self._factor.gram is not None:
             posterior = spectrum.root(ridge.detach()), spectrum.weights(ridge.detach())
-            evidence = evidence + self._factor.evidence_slope(*posterior, noise)
+            evidence = evidence + self._factor.gradient_carrier(*posterior, noise)
         return self._shaped(evidence)
 
     def predict_at(self, x: Any, alpha: Any) -> Tensor:

@@ -35,6 +35,8 @@ class Spectrum:
         first = int(flat)  # below the constant's row, the factor is that of the centred data
         scales = torch.ones_like(triangle[0, first:functions]) if scales is None else scales[first:]
         left, singular, right = torch.linalg.svd(triangle[first:functions, first:functions] * scales)
+        # What is left of an axis that the rows never touched is rounding error, which a tiny ridge would blow up.
+        singular = singular * (singular > EPSILON * len(singular) * singular[:1])
         axes, means = scales[:, None] * right.mT, torch.zeros_like(triangle[:functions, functions:].T)
         if flat:
             averages = triangle[0] / triangle[0, 0]
@@ -53,7 +55,7 @@ class Spectrum:
     @property
     def determined(self) -> Tensor:
         """The axes that stand above rounding error: (p,) bool."""
-        return self.singular > EPSILON * len(self.singular) * self.singular[:1]
+        return self.singular > 0
 
     def warn_if_singular(self, flat: bool) -> None:
         """For maximum likelihood, which no prior steadies."""
@@ -94,6 +96,12 @@ class Spectrum:
         inverse = self.inverse(ridge)
         kept = (ridge[..., None] * inverse).where(inverse > 0, 1.0)
         return self.unexplained + (kept * self.projection.square()).sum(-1)
+
+    def evidence_slope(self, ridge: Tensor, noise_variance: Tensor) -> Tensor:
+        """Of the log evidence against the log ridge, at a fixed noise variance: (..., T)."""
+        inverse = self.inverse(ridge)
+        surprise = ridge[..., None] * inverse * self.projection.square() / noise_variance[..., None]
+        return (self.singular.square() * inverse * (1 - surprise)).sum(-1) / 2
 
     def log_evidence(self, ridge: Tensor, noise_variance: Tensor) -> Tensor:
         """(..., T); -inf with no ridge, where the prior is improper."""

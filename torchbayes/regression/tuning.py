@@ -1,5 +1,7 @@
 """Alpha and the noise variance that maximise the evidence."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -8,7 +10,8 @@ from torchbayes.regression.spectrum import Spectrum
 
 # The evidence bends over no less than a unit of log ridge, so a grid this fine sees every mode.
 GRID_STEP = 0.1
-PRECISION = 1e-8
+PRECISION = 1e-4
+NEWTON_STEPS, SPAN, LONGEST_STEP = 3, 1e-4, 0.01  # in log ridge
 # The ridge is sought between these multiples of the largest squared singular value.
 RIDGE_RANGE = (1e-28, 1e12)
 
@@ -41,5 +44,21 @@ def _tune(spectrum: Spectrum, alpha: float | None, noise: float | None) -> Tenso
     def evidence(ridges: Tensor) -> Tensor:
         return spectrum.log_evidence(ridges[:, None], noise_at(ridges[:, None]))[:, 0]
 
-    ridge = maximise(evidence, low, high, least_noise.device, step=GRID_STEP, precision=PRECISION)[None]
+    def slope(ridges: Tensor) -> Tensor:
+        variance = noise_at(ridges[:, None])
+        # If alpha is fixed, the noise moves with the ridge. Otherwise it is fixed, or at its own optimum.
+        by_noise = (spectrum.misfit(ridges[:, None]) / variance - spectrum.freedom) / 2 if alpha else 0
+        return (spectrum.evidence_slope(ridges[:, None], variance) + by_noise)[:, 0]
+
+    ridge = _polished(maximise(evidence, low, high, least_noise.device, step=GRID_STEP, precision=PRECISION), slope)
     return torch.cat([ridge / noise_at(ridge) if alpha is None else given([alpha]), noise_at(ridge)])
+
+
+def _polished(ridge: Tensor, slope: Callable[[Tensor], Tensor]) -> Tensor:
+    """() -> (1,). Heights fix a peak to only half the digits, and the root of the slope fixes it to all."""
+    around = ridge.new_tensor([-SPAN, 0, SPAN]).exp()
+    for _ in range(NEWTON_STEPS):
+        below, here, above = slope(ridge * around)
+        step = 2 * SPAN * here / (below - above)
+        ridge = ridge * step.where((below > above) & (step.abs() < LONGEST_STEP), 0.0).exp()
+    return ridge[None]

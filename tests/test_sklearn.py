@@ -1,0 +1,89 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_diabetes, load_iris
+from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import torchbayes as tb
+from tests.checks import assert_close
+from torchbayes.sklearn import BasisRegressor, BoostingClassifier, NaiveBayesClassifier
+
+pytestmark = pytest.mark.filterwarnings("ignore::torchbayes.ModelWarning")
+IRIS, DIABETES = load_iris(return_X_y=True), load_diabetes(return_X_y=True)
+
+
+@parametrize_with_checks([NaiveBayesClassifier(), BoostingClassifier(rounds=30), BasisRegressor()])
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "data", "least"),
+    [
+        (NaiveBayesClassifier(), IRIS, 0.9),
+        (BoostingClassifier(rounds=20), IRIS, 0.9),
+        (BasisRegressor(), DIABETES, 0.45),
+    ],
+)
+def test_cross_validation_in_two_processes_is_that_of_one(estimator, data, least):
+    pipeline = make_pipeline(StandardScaler(), estimator)
+    scores = cross_val_score(pipeline, *data, n_jobs=2, error_score="raise")
+    assert_close(scores, cross_val_score(pipeline, *data))
+    assert scores.mean() > least
+
+
+def test_a_grid_search_can_choose_a_basis_or_a_learner():
+    x = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    bases, learners = [tb.LinearBasis(), tb.PolynomialBasis(2)], [tb.StumpLearner(), tb.RBFLearner()]
+    curve = GridSearchCV(BasisRegressor(), {"basis": bases}, cv=3).fit(x, x.prod(1))
+    votes = GridSearchCV(BoostingClassifier(rounds=20), {"learner": learners}, cv=3).fit(x, x.prod(1) > 0)
+    assert (curve.best_params_["basis"], votes.best_params_["learner"]) == (bases[1], learners[1])
+
+
+def test_word_counts_give_the_probabilities_of_multinomial_nb():
+    texts, labels = ["win cash now", "lunch at noon", "cash prize", "see you at lunch"], ["spam", "ham"] * 2
+    ours, theirs = (
+        make_pipeline(CountVectorizer(), model).fit(texts, labels)
+        for model in (NaiveBayesClassifier(), MultinomialNB())
+    )
+    assert_close(ours.predict_proba(["cash at noon"]), theirs.predict_proba(["cash at noon"]))
+
+
+def test_a_frame_needs_no_encoding_and_gives_the_modules_answer(device):
+    frame = pd.DataFrame({"colour": ["red", "blue", None, "red"] * 9, "size": [1.5, np.nan, 3.1, 0.2] * 9})
+    y = ["a", "b", "b", "a"] * 9
+    fitted = NaiveBayesClassifier(device=str(device)).fit(frame, y)
+    assert list(fitted.feature_names_in_) == ["colour", "size"]
+    assert_close(fitted.predict_proba(frame), tb.NaiveBayes().fit(frame, y).predict_proba(frame))
+    assert list(fitted.predict(frame)) == y
+
+
+def test_a_class_that_is_announced_has_a_column_before_it_has_a_row():
+    X, y = IRIS
+    early = NaiveBayesClassifier("gaussian").partial_fit(X[50:], y[50:], classes=[0, 1, 2])
+    assert early.predict_proba(X)[:, 0].max() == 0
+    whole = NaiveBayesClassifier("gaussian").fit(X, y)
+    assert_close(early.partial_fit(X[:50], y[:50]).predict_proba(X), whole.predict_proba(X))
+
+
+def test_error_bars_are_the_modules():
+    mean, spread = BasisRegressor().fit(*DIABETES).predict(DIABETES[0], return_std=True)
+    predictive = tb.BasisRegression().fit(*DIABETES).predictive(DIABETES[0])
+    assert_close([mean, spread], [predictive.mean, predictive.stddev])
+
+
+def test_a_failed_fit_changes_nothing():
+    X, y = IRIS
+    fresh, fitted = NaiveBayesClassifier(), NaiveBayesClassifier().fit(X, y)
+    for estimator in (fresh, fitted):
+        with pytest.raises(tb.InputError, match="one class"):
+            estimator.fit(X[:50, :2], y[:50])
+    assert (fitted.n_features_in_, fitted.classes_.tolist()) == (4, [0, 1, 2])
+    with pytest.raises(NotFittedError):
+        fresh.predict(X)
