@@ -34,7 +34,11 @@ def timed(work: Callable[[], Answer], repeats: int = 5) -> tuple[float, Answer]:
 
 
 def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return megabytes(resource.getrusage(resource.RUSAGE_SELF))
+
+
+def megabytes(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 def isolated(work: Callable[..., Answer], *arguments: Any) -> Answer:

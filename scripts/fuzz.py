@@ -13,12 +13,16 @@ import traceback
 import warnings
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.io
 
 import torchbayes as tb
-from torchbayes.data import large
+from torchbayes.core.ranks import ALONE
+from torchbayes.data import tables as reader
+from torchbayes.data.source import DataSource
+from torchbayes.data.stream import open_split
 
 TOKENS = [
     *(bytes([byte]) for byte in b",;\t|\"' \n\r#.-$%e09\0\xff"),
@@ -60,6 +64,10 @@ def damaged(content: bytes, chance: random.Random) -> bytes:
     return content[: chance.randrange(len(content) + 1)] if chance.random() < 0.1 else content
 
 
+def streamed(file: Path) -> None:
+    list(open_split(DataSource(path=str(file), stream=True, chunk_megabytes=2e-4), ALONE, stratify=True).parts(""))
+
+
 def main(target: str, seconds: float) -> None:
     warnings.simplefilter("ignore")
     chance, outcomes, end = random.Random(0), Counter[str](), time.monotonic() + seconds
@@ -69,9 +77,11 @@ def main(target: str, seconds: float) -> None:
         while time.monotonic() < end:
             name, content = chance.choice(samples)
             Path(folder, name).write_bytes(content := damaged(content, chance))
-            large.LARGE = chance.choice([300, 10**6])  # so that small files take the large ones' path too
+            # So that small files take the large ones' paths too.
+            reader.TOP_BYTES = chance.choice([300, 10**6])  # type: ignore[attr-defined]
+            read: Any = chance.choice([tb.data.read_table, streamed]) if target == "tables" else tb.load
             try:
-                (tb.data.read_table if target == "tables" else tb.load)(Path(folder, name))
+                read(Path(folder, name))
                 outcomes["read"] += 1
             except tb.InputError:
                 outcomes["refused"] += 1

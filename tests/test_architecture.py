@@ -17,7 +17,7 @@ LAYERS = [
     {"plots"},
     {"report"},
     {"problems"},
-    {"arguments"},
+    {"arguments", "launch"},
     {"cli"},
 ]
 ALLOWED = {name: set().union(*LAYERS[:depth]) for depth, layer in enumerate(LAYERS) for name in layer}

@@ -1,5 +1,7 @@
 """A fit from batches is the fit of all their rows."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -43,7 +45,7 @@ def test_a_data_loader_gives_the_model_of_its_rows(build):
 @given(cuts=st.lists(st.integers(0, 300), max_size=6))
 def test_frames_from_a_generator_may_be_cut_anywhere(name, cuts, device):
     bounds = [0, *sorted(cuts), 300]
-    parts = ((FRAME[start:stop], Y[start:stop]) for start, stop in zip(bounds, bounds[1:], strict=False))
+    parts = ((FRAME[start:stop], Y[start:stop]) for start, stop in itertools.pairwise(bounds))
     assert_close(MODELS[name]().to(device).fit(parts)(FRAME), MODELS[name]().fit(FRAME, Y)(FRAME), atol=1e-9)
 
 

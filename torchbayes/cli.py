@@ -7,12 +7,12 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 from unittest import mock
 
 import hydra
-import torch
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, InstantiationException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
@@ -20,14 +20,16 @@ from hydra.utils import get_object, instantiate
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from torchbayes import launch
 from torchbayes.arguments import for_hydra
-from torchbayes.core.devices import choose_device
 from torchbayes.core.errors import InputError, ModelWarning
+from torchbayes.core.ranks import LostRankError
 from torchbayes.core.settings import listing, suggestion, whole_number
 from torchbayes.problems.builder import Builder
 
 if TYPE_CHECKING:
     from torchbayes.data.source import DataSource
+    from torchbayes.problems.workspace import Workspace
     from torchbayes.report.result import Result
 
 PACKAGE = Path(__file__).resolve().parent
@@ -46,6 +48,9 @@ def _plain_errors() -> Iterator[None]:
             raise
         print(f"error: {_explained(error)}", file=sys.stderr)
         sys.exit(2)
+    except LostRankError as error:
+        print(f"error: {error} Nothing was written.", file=sys.stderr)
+        sys.exit(1)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)
@@ -57,25 +62,29 @@ def main() -> None:
     # Hydra reads both from the process; the variable makes it raise errors rather than print them.
     with mock.patch.object(sys, "argv", arguments), mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
         hydra.main(str(CONF), "config", version_base="1.3")(_run)()
+    launch.leave()
 
 
 def _run(config: DictConfig) -> None:
     # Imported late, so that --help and a mistyped option do not wait for matplotlib and pandas.
     from torchbayes.problems.studies import together
+    from torchbayes.problems.workspace import Workspace
     from torchbayes.report.folder import write_folder
     from torchbayes.report.formats import result_files
     from torchbayes.report.terminal import print_summary
 
     with _plain_errors():  # here too, or Hydra adds a line of its own
-        device = choose_device(config.device)
+        ranks, device = launch.join(config.device)
         whole_number("seed", config.seed, 0, 2**63 - 1)
-        jobs = dict(config.studies) if "studies" in config else {"": config}
-        sources = {name: _source(job.data) for name, job in jobs.items()}
-        results = {name: _solve(job, sources[name], device) for name, job in jobs.items()}
-        result = together(results) if "studies" in config else results[""]
-
         runtime = HydraConfig.get()
         folder = Path(runtime.runtime.output_dir if runtime.mode == RunMode.MULTIRUN else str(config.out))
+        jobs = dict(config.studies) if "studies" in config else {"": config}
+        sources = {name: _source(job.data) for name, job in jobs.items()}
+        with ranks.in_step():  # rank 0 writes nothing unless every rank comes to the end
+            results = {name: _solve(job, sources[name], Workspace(device, ranks, folder)) for name, job in jobs.items()}
+        if ranks.index:
+            return
+        result = together(results) if "studies" in config else results[""]
         files = result_files(result) | {"settings.yaml": OmegaConf.to_yaml(config).encode()}
         inputs = [
             config.get("model_path"),
@@ -93,18 +102,22 @@ def _source(config: DictConfig) -> "DataSource":
     return build(**settings)
 
 
-def _solve(job: DictConfig, source: "DataSource", device: torch.device) -> "Result":
+def _solve(job: DictConfig, source: "DataSource", workspace: "Workspace") -> "Result":
+    from torchbayes.report.result import Result, warning_notes
+
     problem = instantiate(job.problem, _partial_=True, _convert_="all")
     _require_known("problem", problem.func, problem.keywords)
-    given: dict[str, Any] = {"device": device}
+    offered: dict[str, Any] = {"data": source, "device": workspace.device, "workspace": workspace}
     if "model" in job:
         model = instantiate(job.model, _partial_=True, _convert_="all")
         _require_known("model", model.func, model.keywords)
-        given = {"model": Builder(model.func, {key: v for key, v in model.keywords.items() if v is not None}, device)}
-        given["model"]()  # a bad setting is refused before a large file is read
+        settings = {key: value for key, value in model.keywords.items() if value is not None}
+        offered["model"] = Builder(model.func, settings, workspace.device)
+        offered["model"]()  # a bad setting is refused before a large file is read
+    given = {name: value for name, value in offered.items() if name in inspect.signature(problem.func).parameters}
     with warnings.catch_warnings(record=True, action="always", category=ModelWarning) as caught:
-        result = problem(data=source, **given)
-    result.notes += dict.fromkeys(f"Warning: {warning.message}" for warning in caught)
+        result = problem(**given) if "workspace" in given or workspace.ranks.index == 0 else Result("", "")
+    result.notes += warning_notes(chain(*workspace.ranks.gather([str(warning.message) for warning in caught])))
     return result
 
 

@@ -1,5 +1,5 @@
 defaults:
-  - file
+  - rows
   - _self_
 
 target: null         # the column to predict, by name or position; null is the last

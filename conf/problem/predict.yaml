@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - /data: file
+  - /data: rows
   - _self_
 
 model_path: null  # the model.safetensors of an earlier run

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest, chisquare
 
-from torchbayes.core.shuffle import held_out, shuffled
+from torchbayes.core.shuffle import held_out, places_in_class, shuffled
 
 
 @given(st.integers(1, 3_000), st.integers(0, 2**63 - 1))
@@ -17,7 +17,7 @@ def test_every_pair_of_places_is_as_likely_as_any_other():
 
 
 def test_rows_of_any_period_are_held_out_independently():
-    held = held_out(np.zeros(2**18, int), np.zeros(1, int), np.array([2**18]), 0.25, 0)
+    held = held_out(np.arange(2**18), np.full(2**18, 2**18), 0.25, 0)
     for lag in (1, 2, 3, 7, 256, 2**16):
         both = (held[lag:] & held[:-lag]).sum()
         assert binomtest(int(both), len(held) - lag, 1 / 16).pvalue > 1e-4, lag
@@ -26,10 +26,10 @@ def test_rows_of_any_period_are_held_out_independently():
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=200), st.floats(0.01, 0.99), st.integers(0, 200))
 def test_each_class_gives_its_share_however_the_rows_are_cut(labels, share, cut):
     classes = np.array(labels)
-    totals, first = np.bincount(classes, minlength=4), np.bincount(classes[:cut], minlength=4)
-    whole = held_out(classes, 0 * totals, totals, share, 1)
-    parts = held_out(classes[:cut], 0 * totals, totals, share, 1), held_out(classes[cut:], first, totals, share, 1)
-    assert np.array_equal(np.concatenate(parts), whole)
+    totals, places = np.bincount(classes, minlength=4), places_in_class(classes)
+    assert places.tolist() == [labels[:row].count(label) for row, label in enumerate(labels)]
+    whole = held_out(places, totals[classes], share, 1)
+    assert np.array_equal(held_out(places[cut:], totals[classes][cut:], share, 1), whole[cut:])
     held = np.bincount(classes[whole], minlength=4)
     assert (np.abs(held - share * totals) < 1).all()
     assert (held < totals.clip(1)).all()

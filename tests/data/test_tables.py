@@ -8,6 +8,7 @@ import scipy.io
 from torchbayes import InputError
 from torchbayes.data import bundled_path, read_table
 from torchbayes.data.source import DataSource
+from torchbayes.data.split import read_split
 
 CLEAN = "size,café,kind\n1.5,2,None\n-0.25,,Some\n3.125,7,None\n"
 EXPECTED = {"size": [1.5, -0.25, 3.125], "café": [2, np.nan, 7], "kind": ["None", "Some", "None"]}
@@ -108,7 +109,7 @@ def test_matlab_files(tmp_path):
 
 def test_a_stratified_split_keeps_every_class_in_training():
     for seed in range(4):
-        split = DataSource(bundled="nursery", test_fraction=0.5, seed=seed).examples(stratify=True)
+        split = read_split(DataSource(bundled="nursery", test_fraction=0.5, seed=seed), stratify=True)
         assert (split.train.y == "recommend").sum() == 1
         assert len(split.train.y.index.union(split.test.y.index)) == len(split.train) + len(split.test) == 12960
 

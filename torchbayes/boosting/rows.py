@@ -12,7 +12,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Level
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import listing, positive_number
-from torchbayes.core.shuffle import held_out, held_out_counts
+from torchbayes.core.shuffle import held_out, held_out_counts, places_in_class
 
 ClassWeight = str | Mapping[Level, float] | None
 
@@ -33,7 +33,8 @@ class Labelled:
         totals = by_rank.sum(0)
         if not held_out_counts(totals, share).any():
             raise InputError(f"{totals.sum()} rows are too few to hold out {share:.0%} of them for early stopping.")
-        held = from_array(held_out(labels, by_rank[: ranks.index].sum(0), totals, share, seed)).to(self.labels.device)
+        places = places_in_class(labels) + by_rank[: ranks.index].sum(0)[labels]
+        held = from_array(held_out(places, totals[labels], share, seed)).to(self.labels.device)
         return self.take(~held), self.take(held)
 
     def require_contrast(self, ranks: Ranks) -> None:

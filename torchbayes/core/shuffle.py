@@ -30,17 +30,23 @@ def shuffled(positions: Whole, totals: Whole | int, seed: int) -> Whole:
     return places.astype(np.int64)
 
 
-def held_out(classes: Whole, earlier: Whole, totals: Whole, share: float, seed: int) -> NDArray[np.bool_]:
-    """Whether each of these rows is in a random `share` of its class, which leaves every class a row: (n,).
+def places_in_class(classes: Whole) -> Whole:
+    """How many earlier rows have each row's class, which is a code from 0: (n,) -> (n,)."""
+    order, counts = (
+        classes.astype(np.min_scalar_type(classes.max(initial=0))).argsort(kind="stable"),
+        np.bincount(classes),
+    )
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order)) - np.repeat(counts.cumsum() - counts, counts)
+    return places
 
-    The rows are a run of a longer sequence. `classes` (n,) are their codes; `earlier` and `totals` (classes,) count
-    each class's rows before the run and in all. How the sequence is cut into runs changes nothing.
+
+def held_out(places: Whole, totals: Whole, share: float, seed: int) -> NDArray[np.bool_]:
+    """Whether each row is in a random `share` of its class, from its place in the class and the class's size: (n,).
+
+    Every class keeps a row. Which other rows are asked about changes nothing.
     """
-    order = classes.argsort(kind="stable")
-    counts = np.bincount(classes, minlength=len(totals))
-    positions = np.empty_like(order)
-    positions[order] = np.arange(len(order)) + np.repeat(earlier - (counts.cumsum() - counts), counts)
-    return shuffled(positions, totals[classes], seed) < held_out_counts(totals, share)[classes]
+    return shuffled(places, totals, seed) < held_out_counts(totals, share)
 
 
 def held_out_counts(totals: Whole, share: float) -> Whole:

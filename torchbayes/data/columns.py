@@ -1,6 +1,7 @@
 """Cells of text -> typed columns."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torchbayes.core.errors import InputError
-from torchbayes.data.dates import as_dates
+from torchbayes.data.dates import Fault, as_dates, looks_like_dates
+from torchbayes.data.files import place
 from torchbayes.data.options import Reading, as_names, folded
 
+NUMBER, DATE, TEXT = "number", "date", "text"
+ADVICE = "Correct it, add it to data.missing, or list the column in data.categories."
 ALWAYS_MISSING = ["", "?", "#N/A", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>"]
 # These are missing among numbers, but may be real categories in a column of text.
 MISSING_NUMBERS = ["na", "none", "-", "\N{EN DASH}", "\N{EM DASH}", "."]
@@ -46,55 +50,90 @@ def decimal_marks(table: pd.DataFrame, reading: Reading) -> set[str]:
     return certain or ({".", ","} if table.attrs.get("delimiter") == ";" else set())
 
 
-def typed(cells: "pd.Series[Any]", file: str, file_marks: set[str], reading: Reading) -> "pd.Series[Any]":
-    """Numbers, dates or text. `cells` is named for its column, and indexed by its place in the file."""
+def typed(
+    cells: "pd.Series[Any]", file: Path, file_marks: set[str], reading: Reading, expected: str | None = None
+) -> "pd.Series[Any]":
+    """Numbers, dates or text. `cells` is named for its column, and indexed by its place in the file.
+
+    If the rows above have shown the column to be of one kind, a cell of another is an error.
+    """
 
     def fault(where: "pd.Series[bool]", what: str) -> InputError:
-        line: Any = where.idxmax()
-        return InputError(f'{file}, {cells.index.name} {line}, column "{cells.name}": "{str(cells[line])[:60]}" {what}')
+        row = int(where.reindex(cells.index, fill_value=False).to_numpy().argmax())
+        return InputError(
+            f'{place(file, cells.index, row)}, column "{cells.name}": "{str(cells.iloc[row])[:60]}" {what}'
+        )
 
     extra, as_text = as_names(reading.missing), folded(cells.name) in map(folded, as_names(reading.categories))
+    column: pd.Series[Any] | None = None
     if cells.dtype.kind == "M":
-        return cells.dt.tz_localize(None)
+        column = cells.dt.tz_localize(None)
+    elif cells.dtype.kind in "biuf":
+        column = plain_texts(cells, reading) if as_text else _without(cells, extra)
+    elif len(cells) > MANY_ROWS and expected is None:
+        column = _repeated_labels(cells, extra)
+    if column is None and not (extra or as_text or "," in file_marks or expected == DATE):
+        column = _plain_numbers(cells)
+    if column is None:
+        column = _parsed(plain_texts(cells, reading), file_marks, reading, TEXT if as_text else expected, fault)
+    if expected and kind_of(column) not in (expected, None):
+        raise fault(column.notna(), f"is no {expected} like those above it. {ADVICE}")
+    if column.dtype.kind == "f":
+        column = column.astype(np.float64)
+        if np.isinf(column).any():
+            raise fault(column.abs() == np.inf, "is infinite. Correct it, or add it to data.missing.")
+    return whole_if_possible(column)
+
+
+def kind_of(column: "pd.Series[Any]") -> str | None:
+    """Of a typed column; None if it is empty."""
+    if not (column.iloc[:1].notna().any() or column.notna().any()):
+        return None
+    return NUMBER if column.dtype.kind in "iuf" else DATE if column.dtype.kind == "M" else TEXT
+
+
+def plain_texts(cells: "pd.Series[Any]", reading: Reading) -> "pd.Series[str]":
+    """Without the spaces round them, and with a gap for each spelling of a missing cell."""
+    extra = as_names(reading.missing)
     if cells.dtype.kind in "biuf":
-        numbers = cells.mask(cells.isin(pd.to_numeric(pd.Series(extra), errors="coerce"))) if extra else cells
-        if as_text:
-            return numbers.map(lambda value: f"{value:.15g}", na_action="ignore").astype(str)
-    elif len(cells) > MANY_ROWS and (distinct := _repeated_labels(cells, extra)) is not None:
-        return distinct
-    elif extra or as_text or "," in file_marks or (parsed := _plain_numbers(cells)) is None:
-        text = cells.str.strip()
-        missing = text.isin(ALWAYS_MISSING + extra) | text.isna()
-        filled = _without_unit(text[~(missing | text.str.lower().isin(MISSING_NUMBERS))])
-        numeric = looks_numeric(filled) & (not as_text)
-        if filled.empty and not text[~missing].str.lower().eq("none").any():
-            return pd.Series(np.nan, cells.index, name=cells.name)
-        if filled.empty or not numeric.all():
-            if not as_text and (dates := as_dates(filled, reading.dayfirst, fault)) is not None:
-                return dates.reindex(cells.index)
-            rare = len(filled) >= 8 and (~numeric).sum() <= max(1, len(filled) // 200)
-            if numeric.mean() > 0.5 and (rare or filled[numeric].nunique() > FEW_LEVELS):
-                raise fault(
-                    ~numeric,
-                    "is not a number. Correct it, add it to data.missing, or list the column in data.categories.",
-                )
-            return _labels(text.mask(missing))
-        marks = {mark for mark, style in STYLES.items() if filled.str.fullmatch(style).all()}
-        if reading.decimal or (len(marks) == 2 and len(file_marks) == 1):
-            marks &= file_marks
-        doubtful = filled.str.contains("[,.]" if "," in file_marks else ",")
-        if not marks or (len(marks) == 2 and doubtful.any()):
-            raise fault(doubtful, "may hold a decimal mark or a thousands separator. Set data.decimal=point or comma.")
-        plain = filled.str.replace(f"[{_SPACES}{',' if '.' in marks else '.'}]", "", regex=True).str.replace(",", ".")
-        whole = len(plain) == len(cells) and plain.str.fullmatch(r"[+-]?\d{1,18}").all()
-        numbers = plain.str.removeprefix("+").astype(np.int64 if whole else np.float64).reindex(cells.index)
-    else:
-        numbers = parsed
-    if numbers.dtype.kind == "f":
-        numbers = numbers.astype(np.float64)
-        if np.isinf(numbers).any():
-            raise fault(numbers.abs() == np.inf, "is infinite. Correct it, or add it to data.missing.")
-    return whole_if_possible(numbers)
+        return _without(cells, extra).map(lambda value: f"{value:.15g}", na_action="ignore").astype(str)
+    text = cells.astype(str).str.strip()
+    missing = text.isin(ALWAYS_MISSING + extra)
+    return text.mask(missing) if missing.any() else text
+
+
+def _without(numbers: "pd.Series[Any]", missing: list[str]) -> "pd.Series[Any]":
+    return numbers.mask(numbers.isin(pd.to_numeric(pd.Series(missing), errors="coerce"))) if missing else numbers
+
+
+def _parsed(
+    text: "pd.Series[str]", file_marks: set[str], reading: Reading, expected: str | None, fault: Fault
+) -> "pd.Series[Any]":
+    """Numbers or dates in any of their spellings, or else labels."""
+    filled = _without_unit(text[text.notna() & ~text.str.lower().isin(MISSING_NUMBERS)])
+    if filled.empty and (expected in (NUMBER, DATE) or not text.str.lower().eq("none").any()):
+        return pd.Series(np.nan, text.index, name=text.name)
+    if filled.empty or expected == TEXT:
+        return _labels(text)
+    numeric = looks_numeric(filled)
+    if not numeric.all():
+        if expected != NUMBER and (dates := as_dates(filled, reading.dayfirst, fault)) is not None:
+            return dates.reindex(text.index)
+        if expected == DATE:
+            raise fault(~looks_like_dates(filled), f"is no date like those above it. {ADVICE}")
+        rare = len(filled) >= 8 and (~numeric).sum() <= max(1, len(filled) // 200)
+        if expected == NUMBER or (numeric.mean() > 0.5 and (rare or filled[numeric].nunique() > FEW_LEVELS)):
+            raise fault(~numeric, f"is not a number. {ADVICE}")
+        return _labels(text)
+    marks = {mark for mark, style in STYLES.items() if filled.str.fullmatch(style).all()}
+    if reading.decimal or (len(marks) == 2 and len(file_marks) == 1):
+        marks &= file_marks
+    doubtful = filled.str.contains("[,.]" if "," in file_marks else ",")
+    if not marks or (len(marks) == 2 and doubtful.any()):
+        raise fault(doubtful, "may hold a decimal mark or a thousands separator. Set data.decimal=point or comma.")
+    plain = filled.str.replace(f"[{_SPACES}{',' if '.' in marks else '.'}]", "", regex=True).str.replace(",", ".")
+    whole = len(plain) == len(text) and plain.str.fullmatch(r"[+-]?\d{1,18}").all()
+    return plain.str.removeprefix("+").astype(np.int64 if whole else np.float64).reindex(text.index)
 
 
 def whole_if_possible(column: "pd.Series[Any]") -> "pd.Series[Any]":
@@ -107,7 +146,8 @@ def whole_if_possible(column: "pd.Series[Any]") -> "pd.Series[Any]":
 
 def respelled(cells: "pd.Series[Any]", labels: Iterable[Any]) -> "pd.Series[Any]":
     """Each cell as the label that differs from it only in case or spaces; missing if there is none."""
-    return cells.map(folded, na_action="ignore").map({folded(label): label for label in labels})
+    known = {folded(label): label for label in labels}
+    return cells.map({cell: known.get(folded(cell)) for cell in cells.dropna().unique()}).astype(str)
 
 
 def _repeated_labels(cells: "pd.Series[str]", extra: list[str]) -> "pd.Series[str] | None":
@@ -146,15 +186,21 @@ def _without_unit(cells: "pd.Series[str]") -> "pd.Series[str]":
     return cells
 
 
-def _labels(cells: "pd.Series[str]") -> "pd.Series[str]":
-    """One spelling, the commonest, for labels that differ only in case or spaces. NA is missing unless among codes."""
-    counts = cells.value_counts()
+def spellings(counts: "pd.Series[int]") -> dict[str, str | None]:
+    """For labels that differ only in case or spaces, the commonest. NA is missing unless among codes.
+
+    With very many labels, there are none to merge, and this is empty.
+    """
     if len(counts) > MOST_LABELS:
-        return cells
-    spellings: dict[str, str] = {}
+        return {}
+    best: dict[str, str] = {}
     for label in counts.sort_index().sort_values(ascending=False, kind="stable").index:
-        spellings.setdefault(folded(label), " ".join(label.split()) if len(label) < 100 else label)
-    others = [label for key, label in spellings.items() if key != "na"]
-    if not all(label.isupper() and 2 <= len(label) <= 5 for label in others):
-        spellings.pop("na", None)
-    return cells.map({label: spellings.get(folded(label)) for label in counts.index}).astype(str)
+        best.setdefault(folded(label), " ".join(label.split()) if len(label) < 100 else label)
+    if not all(label.isupper() and 2 <= len(label) <= 5 for key, label in best.items() if key != "na"):
+        best.pop("na", None)
+    return {label: best.get(folded(label)) for label in counts.index}
+
+
+def _labels(cells: "pd.Series[str]") -> "pd.Series[str]":
+    spelled = spellings(cells.value_counts())
+    return cells.map(spelled).astype(str) if spelled else cells

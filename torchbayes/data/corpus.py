@@ -18,13 +18,21 @@ MOST_BYTES = 100_000_000
 RAW_MAIL = re.compile(rb"From \S+ +\w{3} \w{3} |(?i:return-path|received|delivered-to|message-id|mime-version): ")
 
 
-def read_corpus(folder: Path) -> pd.DataFrame:
-    """The columns "text" and "class", indexed by each file's path in the folder. Hidden files are passed over."""
+def document_names(folder: Path) -> list[Path]:
+    """Paths within the folder. Hidden files are passed over."""
     inside = sorted(file.relative_to(folder) for file in folder.glob("*/**/*") if file.suffix.lower() in SUFFIXES)
     names = [name for name in inside if not any(part.startswith((".", "__MACOSX")) for part in name.parts)]
-    names = [name for name in names if (folder / name).is_file()]
+    return [name for name in names if (folder / name).is_file()]
+
+
+def read_corpus(folder: Path) -> pd.DataFrame:
+    """The columns "text" and "class", indexed by each file's path in the folder."""
+    names = document_names(folder)
     if not names:
-        raise InputError(f"{folder} is a folder, so it should hold a subfolder of .txt or .eml files for each class.")
+        raise InputError(
+            f"{folder} is a folder, so it should hold Parquet or CSV shards, or a "
+            "subfolder of .txt or .eml files for each class."
+        )
     table = {"text": [_document(folder / name) for name in names], "class": [name.parts[0] for name in names]}
     return pd.DataFrame(table, index=pd.Index([name.as_posix() for name in names], name="file"))
 

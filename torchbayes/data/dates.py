@@ -15,9 +15,10 @@ UNMISTAKABLE = rf"(?:\d{{4}}[/.]\d\d?[/.]\d\d?|(?:\d\d?[ -])?{MONTH}[ -]\d{{4}}|
 DAY_AND_MONTH = r"(\d\d?)[/.-](\d\d?)[/.-](?:\d{4}|\d\d)" + TIME
 
 
-def as_dates(
-    cells: "pd.Series[str]", dayfirst: bool | None, fault: Callable[["pd.Series[bool]", str], Exception]
-) -> "pd.Series[pd.Timestamp] | None":
+Fault = Callable[["pd.Series[bool]", str], Exception]  # names the first of the marked cells, and what is wrong
+
+
+def as_dates(cells: "pd.Series[str]", dayfirst: bool | None, fault: Fault) -> "pd.Series[pd.Timestamp] | None":
     """None if the cells are not dates, or if nothing tells their days from their months."""
     if _all_match(cells, ISO):
         dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce").dt.tz_localize(None)
@@ -25,10 +26,10 @@ def as_dates(
         dates = pd.to_datetime(cells, format="mixed", errors="coerce")
     elif could_be_dates(cells):
         parts = cells.str.extract(DAY_AND_MONTH).astype(int)
-        first, second = parts.max() > 12
-        if not (first or second) and dayfirst is None and not parts[0].equals(parts[1]):
+        dayfirst = day_comes_first(cells) if dayfirst is None else dayfirst
+        if dayfirst is None and not parts[0].equals(parts[1]):
             return None
-        dayfirst = bool(first) if dayfirst is None else dayfirst
+        dayfirst = bool(dayfirst)
         dates = pd.to_datetime(cells, format="mixed", dayfirst=dayfirst, errors="coerce").mask(
             parts[int(dayfirst)] > 12
         )
@@ -37,6 +38,16 @@ def as_dates(
     if dates.isna().any() and dates.notna().mean() > 0.5:
         raise fault(dates.isna(), "is no date like the others. Correct it, or list the column in data.categories.")
     return None if dates.isna().any() else dates
+
+
+def day_comes_first(cells: "pd.Series[str]") -> bool | None:
+    """None if no cell shows it."""
+    first, second = cells.str.extract(f"^{DAY_AND_MONTH}$").astype(float).max() > 12
+    return bool(first) if first or second else None
+
+
+def looks_like_dates(cells: "pd.Series[str]") -> "pd.Series[bool]":
+    return cells.str.fullmatch(f"(?:{ISO}|{UNMISTAKABLE}|{DAY_AND_MONTH})")
 
 
 def could_be_dates(cells: "pd.Series[str]") -> bool:

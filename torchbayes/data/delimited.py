@@ -28,63 +28,78 @@ def read_grid(file: Path, text: str) -> pd.DataFrame:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
     delimiter, width = _delimiter(text[:SAMPLE_CHARACTERS])
     require_shape(file, text.count("\n"), width)
-    if delimiter == " ":
-        text = re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text).replace("\t", " ")
     grid = as_grid(file, _rows(file, text, delimiter, width), width)
     grid.attrs["delimiter"] = delimiter
     return grid
 
 
+def read_rows(file: Path, text: str, delimiter: str, width: int, needed: int, first_line: int) -> pd.DataFrame:
+    """Rows from the middle of a file, each of which must have the `needed` cells."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
+    rows = _filled(_rows(file, text, delimiter, width, first_line), width)
+    return _grid([_of_width(file, row, width, needed) for row in rows], width)
+
+
 def as_grid(file: Path, rows: Iterable[Row], width: int) -> pd.DataFrame:
-    kept = list(_table_rows(file, rows, width))
-    if not kept:
+    filled = _filled(rows, width)
+    if not (head := _below_title(list(islice(filled, SAMPLE_ROWS)))):
         raise InputError(f"{file} is empty.")
-    return pd.DataFrame([row for _, row in kept], index=pd.Index([line for line, _ in kept], name="line"), dtype=str)
+    line, first = head[0]
+    if len(first) < width:  # R writes no name above its row names; some tools, no trailing separator
+        first = ["", *first] if len(head) > 1 and all(other[-1] for _, other in head[1:]) else [*first, ""]
+    needed = max(i for i, cell in enumerate(first) if cell) + 1
+    return _grid([_of_width(file, row, width, needed) for row in chain([(line, first)], head[1:], filled)], width)
 
 
-def _table_rows(file: Path, rows: Iterable[Row], width: int) -> Iterator[Row]:
-    filled = ((line, row) for line, raw in rows if any(row := [cell.strip() for cell in raw]))
-    head = list(islice(filled, SAMPLE_ROWS))
-    # Above the table, a line that fills one cell, or is too short for a header, is a title.
-    usual = Counter(max(i for i, cell in enumerate(row) if cell) + 1 for _, row in head).most_common(1)
-    while (
-        len(head) > 1
-        and usual[0][0] > 1
-        and head[0][1][0]
-        and (not any(head[0][1][1:]) or len(head[0][1]) < usual[0][0] - 1)
-    ):
-        head.pop(0)
-    needed = width
-    for index, (line, row) in enumerate(chain(head, filled)):
+def _grid(rows: list[Row], width: int) -> pd.DataFrame:
+    lines = pd.Index([line for line, _ in rows], dtype="int64", name="line")
+    return pd.DataFrame([row for _, row in rows], lines, range(width), dtype=str)
+
+
+def _filled(rows: Iterable[Row], width: int) -> Iterator[Row]:
+    """Stripped, and without blank rows and comments."""
+    for line, raw in rows:
+        row = [cell.strip() for cell in raw]
         alone = not any(row[1:])
-        if (row[0].startswith("#") and row[0] != "#N/A" and (alone or len(row) != width)) or (
-            alone and row[0].startswith("```")
-        ):
+        if not any(row) or (alone and row[0].startswith("```")):
             continue
-        if index == 0 and len(row) < width:  # R writes no name above its row names; some tools, no trailing separator
-            row = ["", *row] if len(head) > 1 and all(other[-1] for _, other in head[1:]) else [*row, ""]
-        if index == 0:
-            needed = max(i for i, cell in enumerate(row) if cell) + 1
-        if len(row) < needed or any(row[width:]):
-            raise InputError(f"{file}, line {line}: {len(row)} cells, where the other rows have {width}.")
-        yield line, row[:width] + [""] * (width - len(row))
+        if not (row[0].startswith("#") and row[0] != "#N/A" and (alone or len(row) != width)):
+            yield line, row
 
 
-def _rows(file: Path, text: str, delimiter: str, width: int) -> Iterator[Row]:
+def _below_title(head: list[Row]) -> list[Row]:
+    """Above the table, a line that fills one cell, or is too short for a header, is a title."""
+    for usual, _ in Counter(max(i for i, cell in enumerate(row) if cell) + 1 for _, row in head).most_common(1):
+        while len(head) > 1 and usual > 1 and (top := head[0][1])[0] and (not any(top[1:]) or len(top) < usual - 1):
+            head.pop(0)
+    return head
+
+
+def _of_width(file: Path, numbered: Row, width: int, needed: int) -> Row:
+    line, row = numbered
+    if len(row) < needed or any(row[width:]):
+        raise InputError(f"{file}, line {line}: {len(row)} cells, where the other rows have {width}.")
+    return line, row[:width] + [""] * (width - len(row))
+
+
+def _rows(file: Path, text: str, delimiter: str, width: int, first_line: int = 1) -> Iterator[Row]:
+    if delimiter == " ":
+        text = re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text).replace("\t", " ")
     if delimiter == "\t" and '"' in text and _one_row_a_line(text, width):
-        for line, content in enumerate(text.split("\n"), 1):
+        for line, content in enumerate(text.split("\n"), first_line):
             yield line, [_unquoted(cell) for cell in content.split("\t")]
         return
-    reader, last = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 0
+    reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), first_line
     try:
         for row in reader:
-            if reader.line_num > last + 1 and any(_is_glued(cell, delimiter, width) for cell in row):
-                raise InputError(f"{file}, line {last + 1}: a double quote opens here and runs on into the next rows.")
-            yield last + 1, row
-            last = reader.line_num
+            following = first_line + reader.line_num
+            if following > line + 1 and any(_is_glued(cell, delimiter, width) for cell in row):
+                raise InputError(f"{file}, line {line}: a double quote opens here and runs on into the next rows.")
+            yield line, row
+            line = following
     except csv.Error as error:
         raise InputError(
-            f"{file}, line {last + 1}: a cell of more than {LONGEST_CELL:,} characters, or a stray double quote."
+            f"{file}, line {line}: a cell of more than {LONGEST_CELL:,} characters, or a stray double quote."
         ) from error
 
 

@@ -1,7 +1,11 @@
-"""Finding a user's file."""
+"""Finding a user's files, and naming places in them."""
 
 import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import suggestion
@@ -21,3 +25,36 @@ def existing_file(path: PathLike, *, or_folder: bool = False) -> Path:
     if not os.access(file, os.R_OK):
         raise InputError(f"{file}: no permission to read it.")
     return file
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """At any depth, with part-2 before part-10. Names that begin with . or _ are other programs' notes."""
+
+    def order(file: Path) -> list[str]:
+        return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in file.parts] + [str(file)]
+
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return sorted((f for f in files if not any(part[0] in "._" for part in f.relative_to(folder).parts)), key=order)
+
+
+def format_of(file: Path) -> str:
+    """The suffix in lower case, under any .gz."""
+    return Path(file.name.lower().removesuffix(".gz")).suffix
+
+
+def place(path: Path, index: Any, row: int) -> str:
+    """Where a table's row is. The index of a folder's rows has the file as well as the line."""
+    *inside, number = index[row] if index.nlevels > 1 else [index[row]]
+    return f"{path.joinpath(*inside)}, {index.names[-1]} {number}"
+
+
+@contextmanager
+def parsing(file: Path) -> Iterator[None]:
+    """Each parser has many ways to refuse a damaged file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(f"{file} cannot be read as {format_of(file) or 'text'}: {cause}") from error

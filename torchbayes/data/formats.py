@@ -11,6 +11,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
 
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
@@ -55,17 +58,35 @@ def _as_text(cell: Any) -> str:
 
 
 def read_parquet(file: Path, reading: Reading) -> pd.DataFrame:
-    import pyarrow.parquet
-
+    require_bytes(file, parquet_bytes(file))
     with pyarrow.parquet.ParquetFile(file) as source:
-        metadata = source.metadata
-        require_shape(file, metadata.num_rows, metadata.num_columns)
-        require_bytes(file, sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups)))
-        table = source.read().to_pandas(ignore_metadata=True, date_as_object=False)
-    table = table.loc[:, ~table.columns.str.fullmatch(r"__index_level_\d+__")]
-    return table.apply(
-        lambda column: column if column.dtype.kind in "iufM" else column.astype(object).map(_as_text).astype(str)
-    ).rename_axis("row")
+        require_shape(file, source.metadata.num_rows, source.metadata.num_columns)
+        return arrow_cells(source.read()).rename_axis("row")
+
+
+def parquet_bytes(file: Path) -> int:
+    """About how much memory its rows take."""
+    metadata = pyarrow.parquet.read_metadata(file)
+    stored = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
+    return max(stored, 8 * metadata.num_rows * metadata.num_columns, 1)
+
+
+def arrow_cells(table: Any) -> pd.DataFrame:
+    """Numbers and times as they are, and all else as text."""
+
+    def cells(column: Any) -> "pd.Series[Any]":
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if pa.types.is_boolean(column.type):
+            column = pc.if_else(column, "True", "False")
+        values = column.to_pandas(date_as_object=False)
+        if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+            return values.fillna("")
+        return values if values.dtype.kind in "iufM" else values.astype(object).map(_as_text).astype(str)
+
+    kept = [index for index, name in enumerate(table.column_names) if not re.fullmatch(r"__index_level_\d+__", name)]
+    frame = pd.DataFrame({index: cells(table.column(index)) for index in kept}, copy=False)
+    return frame.set_axis([table.column_names[index] for index in kept], axis=1)
 
 
 def read_json_lines(file: Path, reading: Reading) -> pd.DataFrame:

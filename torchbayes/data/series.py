@@ -29,7 +29,7 @@ def read_series(data: DataSource) -> Series:
     cells = data.cells()
     notes = list(cells.attrs.get("notes", []))
     time = None if data.time is None else data.column(cells, "data.time", data.time)
-    table = data.typed(cells, [time] if time else [])
+    table = data.typed(cells, data.kept(cells, [time] if time else []))
     time = time or _time_column(table)
     channels = table if time is None else table.drop(columns=time)
     words = [name for name in channels.columns if channels[name].dtype.kind not in "iuf"]

@@ -26,16 +26,14 @@ def regression_fit(axes: Axes, model: BasisRegression, rows: Mapping[str, tuple[
     rows = {name: (as_table(inputs).numbers(), targets) for name, (inputs, targets) in rows.items()}
     x, y = (np.concatenate([host(pair[part]).ravel() for pair in rows.values()]) for part in (0, 1))
     grid = np.linspace(x.min(), x.max(), 400)
-    predictive = model.predictive(grid)
-    mean, half = host(predictive.mean), 1.96 * host(predictive.stddev)
     if band:
-        axes.fill_between(grid, mean - half, mean + half, color=BLUE, alpha=0.15, linewidth=0, label="95% band")
-        low, high = map(host, model.interval(grid, noise=False))
-        axes.fill_between(grid, low, high, color=BLUE, alpha=0.25, linewidth=0)
+        for noise, alpha, label in ((True, 0.15, "95% band"), (False, 0.25, "")):
+            low, high = map(host, model.interval(grid, noise=noise))
+            axes.fill_between(grid, low, high, color=BLUE, alpha=alpha, linewidth=0, label=label)
     styles = ({"color": GREY}, {"facecolors": "none", "edgecolors": ORANGE})
     for (name, (inputs, targets)), style in zip(rows.items(), styles, strict=False):
         points(axes, host(inputs).ravel(), targets, name, **style)
-    axes.plot(grid, mean, color=BLUE)
+    axes.plot(grid, host(model(grid)), color=BLUE)
     room = 0.3 * (np.ptp(y) or 1)  # a wild fit leaves the frame rather than flatten the data
     axes.set_ylim(y.min() - room, y.max() + room)
 

@@ -1,15 +1,22 @@
 """How a classifier did on the test rows: the part of the report that `classify` and `boost` share."""
 
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from torchbayes.boosting import Booster
-from torchbayes.data.source import Split
+from torchbayes.core.levels import ordered
+from torchbayes.data.split import TRAIN, Examples, Split
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.plots.canvas import GREY, name_axes, panels
 from torchbayes.plots.charts import confusion_matrix, lines
-from torchbayes.problems.scoring import accuracy, predicted_labels, prediction_table
+from torchbayes.problems.scoring import label_columns, prediction_table
+from torchbayes.problems.workspace import Workspace
 from torchbayes.report.result import Grid, Picture, Result
+from torchbayes.report.tables import LongCsv
 
 MOST_DRAWN, MOST_LISTED = 15, 100
 CALIBRATION_BINS = 10
@@ -17,14 +24,43 @@ CALIBRATION_BINS = 10
 LEAST_PROBABILITY = 1e-15
 
 
-def assessed(title: str, model: NaiveBayes | Booster, split: Split) -> Result:
-    train, test = split.train, split.test
-    known, chances = model.classes.tolist(), model.predict_proba(test.X).cpu().numpy()
-    predicted, actual = predicted_labels(model, test), test.y.to_numpy()
-    classes = pd.Index(known).append(pd.Index(test.y[~test.y.isin(known)].unique()))
-    truth, guess = classes.get_indexer(actual), classes.get_indexer(predicted)
-    confusion = np.bincount(truth * len(classes) + guess, minlength=len(classes) ** 2).reshape(len(classes), -1)
-    of_truth = np.where(truth < len(known), chances[np.arange(len(truth)), truth.clip(max=len(known) - 1)], 0)
+@dataclass
+class _Tally:
+    """Sums over rows, which add up over chunks and ranks."""
+
+    trained: Counter[Any] = field(default_factory=Counter)  # rows of each label
+    answers: Counter[Any] = field(default_factory=Counter)  # test rows of each (label, position of the class guessed)
+    sums: Counter[str] = field(default_factory=Counter)
+
+
+def _tally(model: NaiveBayes | Booster, split: Split, predictions: LongCsv) -> _Tally:
+    known, own = pd.Index(model.classes.tolist()), _Tally()
+    for part, rows in split.parts("Testing"):
+        chances, truth = model.predict_proba(rows.X).cpu().numpy(), known.get_indexer(pd.Index(rows.y))
+        guess = chances.argmax(1)
+        if part == TRAIN:
+            own.trained.update(rows.y.value_counts().to_dict())
+            own.sums["right in training"] += int((truth == guess).sum())
+            continue
+        own.answers.update(rows.y.groupby([rows.y.to_numpy(), guess], sort=False).size().to_dict())
+        of_truth = np.where(truth < 0, 0, chances[np.arange(len(truth)), truth])
+        own.sums.update({"log loss": -np.log(of_truth.clip(LEAST_PROBABILITY)).sum(), "claimed": chances.max(1).sum()})
+        predictions.add(prediction_table(rows, label_columns(known.tolist(), chances)))
+    total = _Tally()
+    for each in split.ranks.gather(own):
+        for name, counter in vars(total).items():
+            counter.update(getattr(each, name))
+    return total
+
+
+def assessed(title: str, model: NaiveBayes | Booster, split: Split, workspace: Workspace) -> Result:
+    predictions, known, tested = workspace.long_csv(), model.classes.tolist(), split.counts.test
+    tally = _tally(model, split, predictions)
+    actual, guesses = zip(*tally.answers, strict=True)
+    classes = pd.Index([*known, *ordered(set(actual) - set(known))])
+    confusion = np.zeros((len(classes), len(classes)), int)
+    confusion[classes.get_indexer(pd.Index(actual)), guesses] = list(tally.answers.values())
+    shares = np.array([tally.trained[label] for label in classes]) / split.counts.train
     by_class = {
         label: {"rows": int(rows), "precision": hits / said if said else None, "recall": hits / rows if rows else None}
         for label, hits, said, rows in zip(
@@ -32,13 +68,13 @@ def assessed(title: str, model: NaiveBayes | Booster, split: Split) -> Result:
         )
     }
     numbers = {
-        "test_accuracy": (truth == guess).mean(),
-        "train_accuracy": accuracy(model, train),
-        "majority_accuracy": (test.y == train.y.mode()[0]).mean(),
-        "test_log_loss": -np.log(of_truth.clip(LEAST_PROBABILITY)).mean(),
+        "test_accuracy": confusion.trace() / tested,
+        "train_accuracy": tally.sums["right in training"] / split.counts.train,
+        "majority_accuracy": confusion[shares.argmax()].sum() / tested,
+        "test_log_loss": tally.sums["log loss"] / tested,
     }
-    baseline_loss = -np.log(test.y.map(train.y.value_counts(normalize=True)).fillna(LEAST_PROBABILITY)).mean()
-    calibration = _calibration(chances.max(1), truth == guess)
+    baseline_loss = -np.log(shares.clip(LEAST_PROBABILITY)) @ confusion.sum(1) / tested
+    calibration = _calibration(model, split.test)
 
     figure, (left, right) = panels(2, height=4.0)
     drawn = np.sort(np.argsort(-confusion.sum(1), kind="stable")[:MOST_DRAWN])
@@ -50,7 +86,8 @@ def assessed(title: str, model: NaiveBayes | Booster, split: Split) -> Result:
     some = f" for the {MOST_DRAWN} commonest classes" if len(classes) > MOST_DRAWN else ""
     return Result(
         title,
-        f'The model gets "{train.y.name}" right in {numbers["test_accuracy"]:.1%} of the test rows; always answering '
+        f'The model gets "{split.train.y.name}" right in '
+        f"{numbers['test_accuracy']:.1%} of the test rows; always answering "
         f"the commonest class gets {numbers['majority_accuracy']:.1%}.",
         split.numbers()
         | numbers
@@ -63,7 +100,7 @@ def assessed(title: str, model: NaiveBayes | Booster, split: Split) -> Result:
         [
             f"The test log loss is {numbers['test_log_loss']:.3g}, against "
             f"{baseline_loss:.3g} for the classes' shares alone. "
-            f"On average the model claims {chances.max(1).mean():.1%} for its predictions.",
+            f"On average the model claims {tally.sums['claimed'] / tested:.1%} for its predictions.",
             Picture(
                 "assessment",
                 f"The test rows' confusion matrix{some}, and the calibration of the probabilities.",
@@ -76,18 +113,14 @@ def assessed(title: str, model: NaiveBayes | Booster, split: Split) -> Result:
             ),
         ],
         [split.account],
-        {
-            "predictions.csv": prediction_table(
-                test,
-                {"predicted": predicted}
-                | {f"P({label})": chance for label, chance in zip(known, chances.T, strict=True)},
-            )
-        },
+        {"predictions.csv": predictions.collect()},
         model=model,
     )
 
 
-def _calibration(claimed: np.ndarray, right: np.ndarray) -> dict[str, list[float]]:
+def _calibration(model: NaiveBayes | Booster, test: Examples) -> dict[str, list[float]]:
     """In groups of equally many rows, from the least sure to the surest."""
+    chances = model.predict_proba(test.X).cpu().numpy()
+    claimed, right = chances.max(1), pd.Index(model.classes.tolist()).get_indexer(pd.Index(test.y)) == chances.argmax(1)
     groups = np.array_split(claimed.argsort(kind="stable"), min(CALIBRATION_BINS, len(claimed) // 10 + 1))
     return {"claimed": [claimed[rows].mean() for rows in groups], "right": [right[rows].mean() for rows in groups]}

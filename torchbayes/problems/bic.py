@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from torchbayes.core.settings import listing, positive_number, whole_number
 from torchbayes.data.source import DataSource
+from torchbayes.data.split import read_split
 from torchbayes.evidence import laplace
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.plots.canvas import GREY, name_axes, panels
@@ -18,7 +19,7 @@ from torchbayes.report.result import Grid, Picture, Result
 
 
 def run(data: DataSource, model: Callable[..., NaiveBayes], features: int, smallest: int, sizes: int) -> Result:
-    split = data.examples()
+    split = read_split(data)
     X = pd.concat([split.train.X, split.test.X]).iloc[:, : whole_number("problem.features", features, 1)]
     y = pd.concat([split.train.y, split.test.y])
     order = np.random.default_rng(data.seed).permutation(len(y))
@@ -43,7 +44,7 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], features: int, small
         f"From {counts[0]:,} to {counts[-1]:,} rows, Laplace's error goes from {laplace_gap[0]:.2g} to "
         f"{laplace_gap[-1]:.2g} nats, and BIC's from {bic_gap[0]:.2g} to {bic_gap[-1]:.2g}.",
         {
-            "rows_read": split.rows_read,
+            "rows_read": split.counts.read,
             "rows": counts,
             "log_evidence": exact,
             "laplace": by_laplace,
@@ -65,7 +66,7 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], features: int, small
                 list(zip(counts, exact, by_laplace, by_bic, strict=True)),
             ),
         ],
-        [f"Read {split.rows_read:,} rows, and took ever more of them in a random order (seed {data.seed})."],
+        [f"Read {split.counts.read:,} rows, and took ever more of them in a random order (seed {data.seed})."],
     )
 
 

@@ -1,38 +1,45 @@
 """problem=boost: boosting on a user's table."""
 
+from itertools import chain
+
+import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from torchbayes.boosting import Booster, RBFLearner, StumpLearner
 from torchbayes.core.errors import InputError
-from torchbayes.data.source import DataSource, Examples, Split
+from torchbayes.data.source import DataSource
+from torchbayes.data.split import TRAIN, Examples, Split
+from torchbayes.data.stream import open_split
 from torchbayes.plots.canvas import BLUE, GREY, host, name_axes, panels
 from torchbayes.plots.charts import bars, lines
 from torchbayes.plots.fits import decision_boundary, points
 from torchbayes.problems.assessment import assessed
 from torchbayes.problems.builder import Builder
-from torchbayes.problems.encoding import usable
-from torchbayes.problems.scoring import predicted_labels
+from torchbayes.problems.encoding import complete, usable
+from torchbayes.problems.scoring import predicted_labels, prediction_table
+from torchbayes.problems.workspace import Workspace
 from torchbayes.report.result import Grid, Picture, Result, counted
 
 RHO = (0.01, 0.05, 0.1)
+WEIGHT = "weight over the mean"
 HEAVIEST, MOST_DRAWN = 10, 25
 
 
-def run(data: DataSource, model: Builder[Booster]) -> Result:
-    split = usable(data, data.examples(stratify=True), or_missing=True)
-    booster = model()
-    if not isinstance(booster.learner, StumpLearner):
-        try:
-            usable(data, split)
-        except InputError as error:
-            raise InputError(f"{error} Or set model.learner=stump, which takes missing cells.") from error
+def run(data: DataSource, model: Builder[Booster], workspace: Workspace) -> Result:
+    booster, ranks = model(), workspace.ranks
+    stumps = isinstance(booster.learner, StumpLearner)
+    if not (stumps or ranks.alone):
+        raise InputError("Only stumps can be shared among ranks. Set model.learner=stump.")
+    split = usable(data, open_split(data, ranks, stratify=True))
+    if not stumps:
+        split = complete(data, split, advice=" Or set model.learner=stump, which takes missing cells.")
     train = split.train
-    booster.fit(train.X, train.y)
-    result = assessed(f"Boosting on {data.file.name}", booster, split)
+    booster.fit(split.batches(), group=ranks.group)
+    result = assessed(f"Boosting on {data.file.name}", booster, split, workspace)
     errors, curves = learning_curves(booster, split)
     importances = dict(zip(train.X.columns, booster.feature_importances(train.X).tolist(), strict=True))
-    heaviest = _heaviest(booster, train)
+    heaviest = _heaviest(booster, split)
     margin_errors, margins = _margins(booster, train)
     result.numbers |= errors | {
         "rounds": len(booster.alphas),
@@ -105,12 +112,15 @@ def _margins(booster: Booster, train: Examples) -> tuple[dict[float, list[float]
     )
 
 
-def _heaviest(booster: Booster, train: Examples) -> pd.DataFrame:
-    weights, rows = booster.row_weights(train.X, train.y).topk(min(HEAVIEST, len(train)))
-    heaviest = train.take(rows.cpu().numpy())
-    table = {
-        str(train.y.index.name): heaviest.y.index,
-        "label": heaviest.y.to_numpy(),
-        "predicted": predicted_labels(booster, heaviest),
-    }
-    return pd.DataFrame(table | {"weight over the mean": host(weights) * len(train)})
+def _heaviest(booster: Booster, split: Split) -> pd.DataFrame:
+    own = []
+    for rows in (rows for part, rows in split.parts("Weighing the rows") if part == TRAIN):
+        logs = booster._log_row_weights(rows.X, rows.y)
+        largest = logs.argsort(descending=True, stable=True)[:HEAVIEST]
+        heaviest = rows.take(largest.cpu().numpy())
+        table = prediction_table(heaviest, {"predicted": predicted_labels(booster, heaviest), WEIGHT: logs[largest]})
+        own.append((table, float(logs.logsumexp(0))))
+    tables, totals = zip(*chain.from_iterable(split.ranks.gather(own)), strict=True)
+    table = pd.concat(tables).sort_values(WEIGHT, ascending=False, kind="stable").head(HEAVIEST)
+    table[WEIGHT] = np.exp(table[WEIGHT] - np.logaddexp.reduce(totals)) * split.counts.train
+    return table.rename(columns={"actual": "label"})

@@ -1,34 +1,40 @@
 """problem=classify: naive Bayes on a user's table or folder of texts."""
 
-from collections.abc import Callable
+import math
 
 from torchbayes.core.errors import warn
 from torchbayes.core.settings import listing
+from torchbayes.core.table import as_table
 from torchbayes.data.dates import require_clear_dates
 from torchbayes.data.source import DataSource
+from torchbayes.data.split import Split
+from torchbayes.data.stream import open_split
 from torchbayes.naive_bayes import NaiveBayes
+from torchbayes.naive_bayes.kinds import Likelihood, declared_kinds
 from torchbayes.plots.canvas import name_axes, panels
 from torchbayes.plots.charts import bars
 from torchbayes.problems.assessment import assessed
+from torchbayes.problems.builder import Builder
 from torchbayes.problems.duplicates import near_duplicates
+from torchbayes.problems.workspace import Workspace
 from torchbayes.report.result import Grid, Picture, Result
 
 MOST_DRAWN, MOST_LISTED = 25, 200
 WORDS, CLASSES = 15, 20
 
 
-def run(data: DataSource, model: Callable[..., NaiveBayes], select_features: bool) -> Result:
-    split = data.examples(stratify=True)
+def run(data: DataSource, model: Builder[NaiveBayes], workspace: Workspace, select_features: bool) -> Result:
+    split = open_split(data, workspace.ranks, stratify=True)
     for _, column in split.train.X.items():
         require_clear_dates(column, data.file)
-    fitted = model().fit(split.train.X, split.train.y)
+    fitted = model(likelihood=_bounded(model().likelihood, split)).fit(split.batches(), group=workspace.ranks.group)
     if select_features:
         fitted.select_features()
     names = list(split.train.X.columns)
     kinds, parents = dict(zip(names, fitted.kinds, strict=True)), fitted.parents
     factors = dict(zip(names, fitted.log_bayes_factors().tolist(), strict=True))
     used = dict(zip(names, fitted.selected.tolist(), strict=True))
-    result = assessed(f"Naive Bayes on {data.file.name}", fitted, split)
+    result = assessed(f"Naive Bayes on {data.file.name}", fitted, split, workspace)
     result.numbers |= {
         "log_evidence": fitted.log_evidence(),
         "bic": fitted.bic(),
@@ -90,6 +96,18 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], select_features: boo
             "for categories, set model.structure=tree."
         )
     return result
+
+
+def _bounded(likelihood: Likelihood, split: Split) -> Likelihood:
+    """In a stream, a column of texts too many to count is either free text or ignored: its levels would fill memory."""
+    X = split.train.X
+    endless = [
+        name for name in X.columns if X[name].dtype.kind not in "iufM" and split.distinct_values(name) == math.inf
+    ]
+    if not endless:
+        return likelihood
+    kinds = dict(zip(X.columns, declared_kinds(likelihood, as_table(X)), strict=True))
+    return kinds | {name: "ignored" for name in endless if kinds[name] == "auto"}
 
 
 def _strongest_words(fitted: NaiveBayes, column: str) -> dict[object, list[str]]:

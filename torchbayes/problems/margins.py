@@ -12,12 +12,13 @@ from torchbayes.boosting import Booster, LinearSVMLearner, RBFLearner
 from torchbayes.core.arrays import as_vector
 from torchbayes.core.errors import InputError, ModelWarning
 from torchbayes.core.settings import whole_number
-from torchbayes.data.source import DataSource, Examples
+from torchbayes.data.source import DataSource
+from torchbayes.data.split import Examples, read_split
 from torchbayes.plots.canvas import BLUE, ORANGE, name_axes, panels
 from torchbayes.plots.charts import lines
 from torchbayes.plots.fits import decision_boundary, points
 from torchbayes.problems.boost import boundary, learning_curves
-from torchbayes.problems.encoding import usable
+from torchbayes.problems.encoding import complete, usable
 from torchbayes.report.result import Picture, Result
 
 Finding = tuple[dict[str, Any], str, Picture]
@@ -32,7 +33,7 @@ def run(
     outliers: int,
     points: int,
 ) -> Result:
-    split = usable(data, data.examples())
+    split = complete(data, usable(data, read_split(data)))
     train = split.train
     if train.y.nunique() != 2 or train.X.select_dtypes("number").shape != train.X.shape:
         raise InputError(f"This study takes columns of numbers and two classes. For {data.file}, use problem=boost.")

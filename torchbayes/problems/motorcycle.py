@@ -10,11 +10,12 @@ from torch import Tensor, nn
 from torchbayes.core.arrays import as_vector
 from torchbayes.core.errors import InputError, ModelWarning
 from torchbayes.core.settings import positive_number, whole_number
-from torchbayes.data.source import DataSource, Split
+from torchbayes.data.source import DataSource
+from torchbayes.data.split import Split, read_split
 from torchbayes.plots.canvas import host, name_axes, panels
 from torchbayes.plots.charts import lines, marks
 from torchbayes.plots.fits import regression_fit
-from torchbayes.problems.regress import numeric_split
+from torchbayes.problems.encoding import complete, usable
 from torchbayes.problems.scoring import rmse
 from torchbayes.regression import BasisRegression, PolynomialBasis, RBFBasis, compare_bases
 from torchbayes.report.result import Grid, Picture, Result
@@ -38,7 +39,7 @@ def run(
     log10_alphas: Sequence[float],
     alphas: int,
 ) -> Result:
-    split = numeric_split(data)
+    split = complete(data, usable(data, read_split(data)), numeric_target=True)
     if split.train.X.shape[1] != 1:
         raise InputError(
             f"This study takes one input column, but {data.file} has {split.train.X.shape[1]}. Use problem=regress."

@@ -10,7 +10,8 @@ import pandas as pd
 
 from torchbayes.core.errors import ModelWarning
 from torchbayes.core.settings import whole_number
-from torchbayes.data.source import DataSource, Examples, Split
+from torchbayes.data.source import DataSource
+from torchbayes.data.split import Examples, Split, read_split
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.naive_bayes.model import STRUCTURES
 from torchbayes.plots.canvas import name_axes, panels
@@ -23,7 +24,7 @@ ESTIMATES = {"ml": "ML", "map": "MAP", "predictive": "posterior predictive"}
 
 def run(data: DataSource, model: Callable[..., NaiveBayes], repeats: int, halves: int) -> Result:
     repeats, halves = whole_number("problem.repeats", repeats, 1), whole_number("problem.halves", halves, 1)
-    split = data.examples()
+    split = read_split(data)
     fits = {name: model(estimate=name).fit(split.train.X, split.train.y) for name in ESTIMATES}
     scores = {
         name: {

@@ -1,120 +1,134 @@
 """problem=predict: a saved model on a new file."""
 
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import reduce
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
+from torch.distributions import Normal
 
-from torchbayes.boosting import Booster, StumpLearner
+from torchbayes.boosting import Booster
 from torchbayes.changepoint import ChangepointScorer
 from torchbayes.core.errors import InputError, NotFittedError
-from torchbayes.core.settings import listing, suggestion
-from torchbayes.data.columns import respelled
-from torchbayes.data.dates import require_clear_dates
-from torchbayes.data.options import as_names, folded
+from torchbayes.core.settings import listing
+from torchbayes.data.files import place
+from torchbayes.data.model_inputs import ModelInputs
+from torchbayes.data.pieces import Pieces
 from torchbayes.data.source import DataSource
-from torchbayes.data.tables import typed_table
 from torchbayes.naive_bayes import NaiveBayes
+from torchbayes.problems.scoring import interval_columns, label_columns
+from torchbayes.problems.workspace import Workspace
 from torchbayes.regression import BasisRegression
 from torchbayes.report.result import Grid, Result, counted
+from torchbayes.report.tables import LongCsv
 from torchbayes.storage import load
 
+NAMED_LABELS = 5
 SHOWN_ROWS, SHOWN_COLUMNS = 15, 5
 
 Predictor = NaiveBayes | Booster | BasisRegression
 
 
-def run(data: DataSource, device: torch.device, model_path: str | None) -> Result:
-    if model_path is None:
-        raise InputError("problem=predict needs a saved model. Name it with model_path=FILE.")
-    model = load(str(model_path)).to(device)
-    if isinstance(model, ChangepointScorer):
-        raise InputError(f"{model_path} is a ChangepointScorer, which has nothing to predict. Use problem=segment.")
-    try:
-        columns = model._columns()
-    except NotFittedError as error:
-        raise InputError(f"{model_path} was saved before it was fitted.") from error
-    cells = data.cells(verbatim=True)
-    X, notes = _inputs(data, cells, columns)
-    takes_gaps = isinstance(model, NaiveBayes) or (
-        isinstance(model, Booster) and isinstance(model.learner, StumpLearner)
-    )
-    complete = X[[name for name, levels in columns.items() if levels is None and not takes_gaps]].notna().all(axis=1)
-    if not complete.any():
+@dataclass
+class _Tally:
+    """Of one rank's rows, or of all."""
+
+    read: int = 0
+    predicted: int = 0
+    first_gap: str = ""  # the place of the first row that got no prediction
+    answers: Counter[Any] = field(default_factory=Counter)
+    unseen: dict[str, list[str]] = field(default_factory=dict)  # a few of each column's new labels
+    notes: list[str] = field(default_factory=list)
+    shown: pd.DataFrame | None = None
+
+    def add(self, other: "_Tally") -> "_Tally":
+        self.read, self.predicted = self.read + other.read, self.predicted + other.predicted
+        self.first_gap, self.notes = self.first_gap or other.first_gap, self.notes + other.notes
+        self.answers.update(other.answers)
+        for name, labels in other.unseen.items():
+            self.unseen[name] = list(dict.fromkeys(self.unseen.get(name, []) + labels))[: NAMED_LABELS + 1]
+        if self.shown is None or len(self.shown) < SHOWN_ROWS:
+            self.shown = other.shown if self.shown is None else pd.concat([self.shown, other.shown]).head(SHOWN_ROWS)
+        return self
+
+
+def run(data: DataSource, workspace: Workspace, model_path: str | None) -> Result:
+    model, ranks = _loaded(model_path).to(workspace.device), workspace.ranks
+    if data.is_streamed:
+        pieces = Pieces(data.file, data, data.chunk_bytes, ranks)
+        inputs = ModelInputs(data, pieces.head, model._columns())
+        chunks: Iterable[pd.DataFrame] = (cells for _, cells in pieces.read("Predicting"))
+    else:
+        whole = data.cells(verbatim=True)
+        inputs, chunks = ModelInputs(data, whole, model._columns()), [whole.iloc[ranks.share(len(whole))]]
+    predictions = workspace.long_csv()
+    own = reduce(_Tally.add, (_predict(model, inputs, cells, predictions) for cells in chunks if len(cells)), _Tally())
+    tally = reduce(_Tally.add, ranks.gather(own))
+    if not tally.predicted or tally.shown is None:
         raise InputError(f"Every row of {data.file} lacks a number that the model needs.")
-    if not complete.all():
-        notes.append(
-            f"No prediction for {counted(int((~complete).sum()), 'row')} with a missing number; the "
-            f"first is {X.index.name} {complete.idxmin()}."
+    notes = [f"Read {counted(tally.read, 'row')}.", *dict.fromkeys(tally.notes)]
+    for name, labels in tally.unseen.items():
+        named = listing(labels[:NAMED_LABELS]) + " and more" * (len(labels) > NAMED_LABELS)
+        notes.append(f'Column "{name}" has values that training never saw, which count as missing: {named}.')
+    if tally.first_gap:
+        gaps = counted(tally.read - tally.predicted, "row")
+        notes.append(f"No prediction for {gaps} with a missing number; the first is {tally.first_gap}.")
+    numbers: dict[str, Any] = {"rows_read": tally.read, "rows_predicted": tally.predicted}
+    if not isinstance(model, BasisRegression):
+        numbers["predicted_counts"] = dict(tally.answers.most_common())
+    return Result(
+        f"Predictions for {data.file.name}",
+        f"Predicted {tally.predicted:,} of {counted(tally.read, 'row')} with a "
+        f"{type(model).__name__}; they are in predictions.csv.",
+        numbers,
+        [Grid("The first rows and columns", list(tally.shown.columns), list(tally.shown.itertuples(index=False)))],
+        notes,
+        {"predictions.csv": predictions.collect()},
+    )
+
+
+def _loaded(path: str | None) -> Predictor:
+    if path is None:
+        raise InputError("problem=predict needs a saved model. Name it with model_path=FILE.")
+    model = load(str(path))
+    if isinstance(model, ChangepointScorer):
+        raise InputError(f"{path} is a ChangepointScorer, which has nothing to predict. Use problem=segment.")
+    try:
+        model._columns()
+    except NotFittedError as error:
+        raise InputError(f"{path} was saved before it was fitted.") from error
+    return model
+
+
+def _predict(model: Predictor, inputs: ModelInputs, cells: pd.DataFrame, predictions: LongCsv) -> _Tally:
+    X, unseen = inputs.of(cells)
+    takes_gaps = isinstance(model, NaiveBayes) or (isinstance(model, Booster) and model._takes_any_column)
+    complete = X[[] if takes_gaps else inputs.numeric].notna().all(axis=1).to_numpy()
+    rows = X if complete.all() else X[complete]
+    if isinstance(model, BasisRegression):
+        nothing = model.weights.new_empty(0, *model.weights.shape[1:])
+        columns = interval_columns(model.predictive(rows) if len(rows) else Normal(nothing, nothing))
+    else:
+        classes = model.classes.tolist()
+        columns = label_columns(
+            classes, model.predict_proba(rows).cpu().numpy() if len(rows) else np.empty((0, len(classes)))
         )
-    added = pd.DataFrame(_predictions(model, X[complete]), index=X.index[complete], dtype=object).reindex(X.index)
+    added = pd.DataFrame(columns, index=np.flatnonzero(complete)).reindex(range(len(X))).set_axis(cells.index)
     suffix = ""
     while not set(cells.columns).isdisjoint(added.columns + suffix):
         suffix += "_new"
-    table = pd.concat([cells, added.add_suffix(suffix)], axis=1)
+    predictions.add(pd.concat([cells, added.add_suffix(suffix)], axis=1))
     shown = pd.concat([cells.iloc[:SHOWN_ROWS, :SHOWN_COLUMNS], added.iloc[:SHOWN_ROWS, :SHOWN_COLUMNS]], axis=1)
-    numbers: dict[str, Any] = {"rows_read": len(cells), "rows_predicted": int(complete.sum())}
-    if not isinstance(model, BasisRegression):
-        numbers["predicted_counts"] = added.predicted.value_counts().to_dict()
-    return Result(
-        f"Predictions for {data.file.name}",
-        f"Predicted {complete.sum():,} of {counted(len(cells), 'row')} with a "
-        f"{type(model).__name__}; they are in predictions.csv.",
-        numbers,
-        [Grid("The first rows and columns", list(shown.columns), list(shown.itertuples(index=False)))],
-        [f"Read {counted(len(cells), 'row')}.", *cells.attrs.get("notes", []), *notes],
-        {"predictions.csv": table},
+    return _Tally(
+        len(cells),
+        len(rows),
+        "" if complete.all() else place(Path(), cells.index, int(complete.argmin())).removeprefix("., "),
+        Counter({} if isinstance(model, BasisRegression) else added.predicted.value_counts().to_dict()),
+        unseen,
+        cells.attrs.get("notes", []),
+        shown.astype(object).where(shown.notna(), None),
     )
-
-
-def _inputs(
-    data: DataSource, cells: pd.DataFrame, columns: dict[str, list[Any] | None]
-) -> tuple[pd.DataFrame, list[str]]:
-    """The model's columns under its own names, typed and spelled as it learnt them."""
-    present = {folded(name): name for name in cells.columns}
-    found = {name: name if name in cells.columns else present.get(folded(name)) for name in columns}
-    if list(columns) == [str(position) for position in range(cells.shape[1])]:  # fitted on columns without names
-        found = dict(zip(columns, cells.columns, strict=True))
-    if absent := [name for name, source in found.items() if source is None and columns[name] != [None]]:
-        raise InputError(
-            f"{data.file} lacks columns that the model needs: {listing(absent)}.{suggestion(absent[0], cells.columns)}"
-        )
-    sources = {name: source for name, source in found.items() if source is not None and columns[name] != [None]}
-    texts = [
-        name
-        for name, levels in columns.items()
-        if levels is not None and all(isinstance(level, str) for level in levels)
-    ]
-    reading = replace(data, categories=[*texts, *as_names(data.categories)])
-    X = typed_table(cells[list(sources.values())].set_axis(list(sources), axis=1), data.file, reading).reindex(
-        columns=list(columns)
-    )
-    notes = []
-    for name, levels in columns.items():
-        if levels is None:
-            require_clear_dates(X[name], data.file)
-            data.require_numbers(X[[name]], or_missing=True)
-        elif levels and name in texts:
-            spelled = respelled(X[name], levels)
-            if unseen := X[name][spelled.isna() & X[name].notna()].unique().tolist():
-                notes.append(
-                    f'Column "{name}" has values that training never saw, which count as missing: {listing(unseen, 5)}.'
-                )
-            X[name] = spelled.astype(object)
-    return X, notes
-
-
-def _predictions(model: Predictor, X: pd.DataFrame) -> dict[str, Any]:
-    if isinstance(model, BasisRegression):
-        low, high = (end.cpu().numpy().reshape(len(X), -1) for end in model.interval(X))
-        parts = {"predicted": (low + high) / 2, "lower_95": low, "upper_95": high}
-        return {
-            name + f"_{target}" * (low.shape[1] > 1): values[:, target]
-            for target in range(low.shape[1])
-            for name, values in parts.items()
-        }
-    classes, chances = model.classes.tolist(), model.predict_proba(X).cpu().numpy()
-    by_class = {f"P({label})": chance for label, chance in zip(classes, chances.T, strict=True)}
-    return {"predicted": np.array(classes, dtype=object)[chances.argmax(1)], **by_class}

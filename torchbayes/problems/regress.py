@@ -1,22 +1,29 @@
 """problem=regress: basis regression on a user's table."""
 
+import math
 import warnings
+from collections import Counter
 from typing import Any
 
 import numpy as np
 import torch
 from pandas.api.types import is_numeric_dtype
+from torch.distributions import Normal
 
 from torchbayes.core.errors import ModelWarning
-from torchbayes.data.source import DataSource, Split
+from torchbayes.data.source import DataSource
+from torchbayes.data.split import TEST, TRAIN, Examples, Split
+from torchbayes.data.stream import open_split
 from torchbayes.plots.canvas import BLUE, GREY, ORANGE, name_axes, panels
 from torchbayes.plots.charts import lines, marks
 from torchbayes.plots.fits import points, regression_fit
 from torchbayes.problems.builder import Builder
-from torchbayes.problems.encoding import usable
-from torchbayes.problems.scoring import prediction_table, rmse
+from torchbayes.problems.encoding import complete, usable
+from torchbayes.problems.scoring import SPREADS_95, interval_columns, prediction_table
+from torchbayes.problems.workspace import Workspace
 from torchbayes.regression import BasisRegression, PolynomialBasis, compare_bases
 from torchbayes.report.result import Grid, Picture, Result
+from torchbayes.report.tables import LongCsv
 
 # Bases are compared on at most this many training rows; the best is then fitted on all.
 COMPARED_ROWS = 30_000
@@ -33,50 +40,33 @@ MEASURES = {
 }
 
 
-def run(data: DataSource, model: Builder[BasisRegression]) -> Result:
-    split = numeric_split(data)
-    train, test = split.train, split.test
-    candidates = [] if "basis" in model.settings else _candidates(model, split, data.seed)
-    fitted = (model(basis=candidates[0]["basis"]) if candidates else model()).fit(train.X, train.y)
-    predictive = fitted.predictive(test.X)
-    mean, spread = predictive.mean, predictive.stddev
-    actual = mean.new_tensor(test.y.to_numpy(float))
-    scores = (actual - mean) / spread
-    coverage = {
-        level: float((scores.abs() <= torch.special.ndtri(mean.new_tensor(0.5 + level / 2))).double().mean())
-        for level in LEVELS
-    }
-    numbers = {
-        "test_rmse": float(rmse(mean, test)),
-        "train_rmse": float(rmse(fitted(train.X), train)),
-        "loo_rmse": float(fitted.loo_rmse(train.X, train.y)),
-        "mean_rmse": float(rmse(mean.new_tensor(train.y.mean()), test)),
-        "test_log_density": float(predictive.log_prob(actual).mean()),
-        "noise_variance": float(fitted.noise_variance),
-        "log_evidence": float(fitted.log_evidence()),
-    }
+def run(data: DataSource, model: Builder[BasisRegression], workspace: Workspace) -> Result:
+    ranks, predictions = workspace.ranks, workspace.long_csv()
+    split = complete(data, usable(data, open_split(data, ranks)), numeric_target=True)
+    compares = "basis" not in model.settings and ranks.index == 0
+    candidates = ranks.gather(_candidates(model, split, data.seed) if compares else [])[0]
+    fitted = (model(basis=candidates[0]["basis"]) if candidates else model()).fit(split.batches(), group=ranks.group)
+    numbers, coverage = _measured(fitted, split, predictions)
+    with warnings.catch_warnings(action="ignore", category=ModelWarning):  # measuring has said it
+        predictive = fitted.predictive(split.test.X)
+        pictures = [_fit(fitted, split, predictive.mean), _checks(predictive, split.test, coverage)]
     chosen = f"The evidence chose {fitted.basis} from {len(candidates)} bases. It" if candidates else f"{fitted.basis}"
-    half = 1.959963984540054 * spread
     result = Result(
         f"Regression on {data.file.name}",
-        f'{chosen} predicts "{train.y.name}" in the test rows with an RMSE of {numbers["test_rmse"]:.4g}, where the '
+        f'{chosen} predicts "{split.train.y.name}" in the test rows with an RMSE of '
+        f"{numbers['test_rmse']:.4g}, where the "
         f"training mean gives {numbers['mean_rmse']:.4g}. Its 95% intervals hold {coverage[0.95]:.1%} of them.",
         split.numbers()
         | numbers
         | {"basis": str(fitted.basis), "alpha": fitted.alpha, "weights": fitted.weights, "coverage": coverage},
         [
-            _fit(fitted, split, mean),
-            _checks(mean, scores, coverage),
+            *pictures,
             Grid("The fit in numbers", ["", "value"], [[MEASURES[key], value] for key, value in numbers.items()]),
         ],
         [split.account],
-        {
-            "predictions.csv": prediction_table(
-                test, {"predicted": mean, "lower_95": mean - half, "upper_95": mean + half}
-            )
-        },
+        {"predictions.csv": predictions.collect()},
+        model=fitted,
     )
-    result.model = fitted
     if fitted.alpha.ndim:
         result.body.append(
             f"Relevance determination kept {int(fitted.alpha.isfinite().sum())} of {len(fitted.alpha)} functions."
@@ -109,11 +99,37 @@ def run(data: DataSource, model: Builder[BasisRegression]) -> Result:
     return result
 
 
-def numeric_split(data: DataSource) -> Split:
-    split = usable(data, data.examples())
-    for rows in (split.train, split.test):
-        data.require_numbers(rows.y.to_frame())
-    return split
+def _measured(
+    fitted: BasisRegression, split: Split, predictions: LongCsv
+) -> tuple[dict[str, float], dict[float, float]]:
+    """The fit in numbers, and the share of the test rows inside the interval of each level."""
+    origin = float(split.train.y.mean())  # near enough to the mean that sums about it lose no digits
+    own = Counter[Any]()
+    for part, rows in split.parts("Testing"):
+        actual = fitted.weights.new_tensor(rows.y.to_numpy(float))
+        if part == TRAIN:
+            terms = {"left out": fitted._left_out_squares(rows.X, actual), "errors": (fitted(rows.X) - actual).square()}
+        else:
+            predictive = fitted.predictive(rows.X)
+            tails = (2 * predictive.cdf(actual) - 1).abs()
+            terms = {"errors": (predictive.mean - actual).square(), "density": predictive.log_prob(actual)}
+            terms |= {str(level): tails <= level for level in LEVELS}
+            predictions.add(prediction_table(rows, interval_columns(predictive)))
+        terms |= {"y": actual - origin, "squares": (actual - origin).square()}
+        own.update({(part, name): float(values.sum()) for name, values in terms.items()})
+    every, counts = split.ranks.gather(own), {TRAIN: split.counts.train, TEST: split.counts.test}
+    mean = {key: sum(each[key] for each in every) / counts[key[0]] for key in set().union(*every)}
+    shift = mean[TRAIN, "y"]
+    numbers = {
+        "test_rmse": math.sqrt(mean[TEST, "errors"]),
+        "train_rmse": math.sqrt(mean[TRAIN, "errors"]),
+        "loo_rmse": math.sqrt(mean[TRAIN, "left out"]),
+        "mean_rmse": math.sqrt(max(mean[TEST, "squares"] - shift * (2 * mean[TEST, "y"] - shift), 0)),
+        "test_log_density": mean[TEST, "density"],
+        "noise_variance": float(fitted.noise_variance),
+        "log_evidence": float(fitted.log_evidence()),
+    }
+    return numbers, {level: mean[TEST, str(level)] for level in LEVELS}
 
 
 def _candidates(model: Builder[BasisRegression], split: Split, seed: int) -> list[dict[str, Any]]:
@@ -133,8 +149,7 @@ def _fit(fitted: BasisRegression, split: Split, mean: torch.Tensor) -> Picture:
     figure, (axes,) = panels(height=4.2)
     first = train.X.iloc[:, 0]
     if train.X.shape[1] == 1 and (is_numeric_dtype(first) or first.dtype.kind == "M"):
-        with warnings.catch_warnings(action="ignore", category=ModelWarning):  # the test rows have said it
-            regression_fit(axes, fitted, {"training": (train.X, train.y), "test": (test.X, test.y)}, band=True)
+        regression_fit(axes, fitted, {"training": (train.X, train.y), "test": (test.X, test.y)}, band=True)
         if first.dtype.kind == "M":
             axes.xaxis_date()  # matplotlib, too, counts days from 1970
         name_axes(axes, first.name, train.y.name)
@@ -149,10 +164,12 @@ def _fit(fitted: BasisRegression, split: Split, mean: torch.Tensor) -> Picture:
     return Picture("fit", "The test rows against their predictions.", figure)
 
 
-def _checks(mean: torch.Tensor, scores: torch.Tensor, coverage: dict[float, float]) -> Picture:
+def _checks(predictive: Normal, test: Examples, coverage: dict[float, float]) -> Picture:
+    mean = predictive.mean
+    scores = (mean.new_tensor(test.y.to_numpy(float)) - mean) / predictive.stddev
     figure, (left, right) = panels(2)
     points(left, mean, scores, color=BLUE)
-    for height in (-1.96, 1.96):
+    for height in (-SPREADS_95, SPREADS_95):
         left.axhline(height, color=ORANGE, linewidth=1, linestyle="--")
     name_axes(left, "predicted", "residual over its error bar")
     right.plot([0.4, 1], [0.4, 1], color=GREY, linewidth=1, linestyle="--", label="honest")

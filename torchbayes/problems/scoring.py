@@ -1,15 +1,19 @@
 """How well predictions match held-out rows."""
 
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.distributions import Normal
 
 from torchbayes.boosting import Booster
-from torchbayes.data.source import Examples
+from torchbayes.data.split import Examples
 from torchbayes.naive_bayes import NaiveBayes
+
+SPREADS_95 = NormalDist().inv_cdf(0.975)
 
 
 def predicted_labels(model: NaiveBayes | Booster, rows: Examples) -> NDArray[Any]:
@@ -26,7 +30,21 @@ def rmse(predictions: Tensor, rows: Examples) -> Tensor:
     return (predictions - predictions.new_tensor(rows.y.to_numpy(np.float64))).square().mean(-1).sqrt()
 
 
+def label_columns(classes: list[Any], chances: NDArray[np.float64]) -> dict[str, Any]:
+    """The likeliest label and each class's probability, from those (n, classes)."""
+    by_class = {f"P({label})": chance for label, chance in zip(classes, chances.T, strict=True)}
+    return {"predicted": pd.array(classes).take(chances.argmax(1)), **by_class}
+
+
+def interval_columns(predictive: Normal) -> dict[str, Any]:
+    """The mean and its 95% interval; with several targets, for each."""
+    mean, spread = (np.atleast_2d(part.cpu().numpy().T).T for part in (predictive.mean, predictive.stddev))
+    parts = {"predicted": mean, "lower_95": mean - SPREADS_95 * spread, "upper_95": mean + SPREADS_95 * spread}
+    several = mean.shape[1] > 1
+    return {name + f"_{i}" * several: values[:, i] for i in range(mean.shape[1]) for name, values in parts.items()}
+
+
 def prediction_table(rows: Examples, columns: dict[str, Any]) -> pd.DataFrame:
     """Each row's place in the file and its true value, then these columns."""
     values = {name: v.cpu().numpy() if isinstance(v, Tensor) else v for name, v in columns.items()}
-    return pd.DataFrame({str(rows.y.index.name): rows.y.index, "actual": rows.y.to_numpy(), **values})
+    return rows.y.index.to_frame(index=False).assign(actual=rows.y.array).join(pd.DataFrame(values))

@@ -11,6 +11,7 @@ import torch
 from torchbayes.changepoint import ChangepointScorer, Segmentation, covering, f1_score, find_changepoints
 from torchbayes.changepoint.scorer import METHODS
 from torchbayes.core.arrays import as_vector
+from torchbayes.core.errors import InputError
 from torchbayes.core.settings import one_of, positive_number
 from torchbayes.data.audio import is_audio, read_audio
 from torchbayes.data.series import Series, read_series
@@ -19,6 +20,8 @@ from torchbayes.plots.canvas import name_axes, panels
 from torchbayes.plots.charts import lines, marks
 from torchbayes.plots.series import label_rows, recording, segmented_series, speaker_bands
 from torchbayes.problems.builder import Builder
+from torchbayes.problems.many_series import segment_each
+from torchbayes.problems.workspace import Workspace
 from torchbayes.report.result import Grid, Picture, Result, counted
 from torchbayes.speech import Turn, cepstra
 from torchbayes.speech.labels import audacity_labels, rttm
@@ -35,6 +38,7 @@ Search = Callable[[Any], Segmentation]
 def run(
     data: DataSource,
     model: Builder[ChangepointScorer],
+    workspace: Workspace,
     method: str,
     n_changepoints: int | None,
     window: int | None,
@@ -42,6 +46,20 @@ def run(
     margin: float | None,
 ) -> Result:
     one_of("problem.method", method, ["auto", *METHODS])
+    if data.file.is_dir():
+        if truth is not None:
+            raise InputError(f"problem.truth is for one series, and {data.file} is a folder of them.")
+        each = partial(
+            run,
+            model=model,
+            workspace=workspace,
+            method=method,
+            n_changepoints=n_changepoints,
+            window=window,
+            truth=None,
+            margin=None,
+        )
+        return segment_each(data, each, workspace.ranks)
     if method == "auto" and (model.settings or n_changepoints is not None or window is not None):
         method = "exact" if window is None else "window"
     search = (

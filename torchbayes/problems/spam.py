@@ -7,6 +7,7 @@ from torch.distributions import Beta
 
 from torchbayes.core.errors import InputError
 from torchbayes.data.source import DataSource
+from torchbayes.data.split import read_split
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.plots.canvas import name_axes, panels
 from torchbayes.plots.charts import bars, lines
@@ -20,7 +21,7 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], r_plus: float, r_min
     for name, exponent in (("r_plus", r_plus), ("r_minus", r_minus)):
         if not isinstance(exponent, int | float) or not exponent > -1:
             raise InputError(f"problem.{name} must be a number above -1, not {exponent!r}.")
-    split = data.examples()
+    split = read_split(data)
     fitted = model(prior=(r_minus + 1, r_plus + 1)).fit(split.train.X, split.train.y)
     factors = dict(zip(split.train.X.columns, fitted.log_bayes_factors().tolist(), strict=True))
     ranked = sorted(factors, key=lambda word: -factors[word])

@@ -220,17 +220,17 @@ class BasisRegression(Stateful):
     def loo_rmse(self, x: Any, y: Any, alpha: Any = None, *, sample_weight: Any = None) -> Tensor:
         """Leave-one-out error of the training rows, for the fitted alpha or for alphas (...) -> (...)."""
         self._require_fit(self.weights.numel())
-        ridge = self._ridge(alpha)
         batch = Batch.of(self._design.table(x), y, sample_weight)
-        weights, targets = self._precisions(batch), self._targets(batch).to(ridge)
-        squares = targets.square().sum(1) * (1 if weights is None else weights.to(ridge))
+        weights, targets = self._precisions(batch), self._targets(batch).to(self.weights)
+        squares = targets.square().sum(1) * (1 if weights is None else weights.to(targets))
         fitted = self._factor.triangle[:, self._factor.functions :].square().sum()
         if abs(batch.count / self._factor.rows - 1) > 1e-9 or not squares.sum().isclose(fitted, 1e-6, 0):
             raise InputError("loo_rmse needs the x, y and sample_weight that the model was fitted on.")
-        return self._shaped((self._left_out_squares(batch, ridge) / batch.count).sqrt())
+        return self._shaped((self._left_out_squares(batch.table, batch.y, alpha, batch.weights) / batch.count).sqrt())
 
-    def _left_out_squares(self, batch: Batch, ridge: Tensor) -> Tensor:
+    def _left_out_squares(self, x: Any, y: Any, alpha: Any = None, sample_weight: Any = None) -> Tensor:
         """The sum of some training rows' squared errors, each under the fit without it: (..., T)."""
+        batch, ridge = Batch.of(self._design.table(x), y, sample_weight), self._ridge(alpha)
         weights, total = self._precisions(batch), torch.zeros_like(ridge)
         for chunk, residuals, leverage in self._residuals(batch, ridge):
             weight, count = (1 if each is None else each[chunk].to(ridge) for each in (weights, batch.weights))

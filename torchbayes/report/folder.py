@@ -1,5 +1,6 @@
 """Writing a run's files, so that a failed write leaves the earlier ones whole."""
 
+import shutil
 import signal
 import tempfile
 import threading
@@ -8,12 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from torchbayes.core.errors import InputError
+from torchbayes.report.tables import LongCsv
 
 # Lists what a run wrote, so that the next one can remove those files and no others.
 MANIFEST = ".torchbayes-files"
 
 
-def write_folder(folder: Path, files: Mapping[str, bytes], inputs: Iterable[Path] = ()) -> None:
+def write_folder(folder: Path, files: Mapping[str, bytes | LongCsv], inputs: Iterable[Path] = ()) -> None:
     """Replace the earlier run's files by these. Nothing moves until all of them are on the disk."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -26,7 +28,7 @@ def write_folder(folder: Path, files: Mapping[str, bytes], inputs: Iterable[Path
         with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as staging:
             for index, (name, content) in enumerate(contents.items()):
                 (folder / name).parent.mkdir(exist_ok=True)
-                Path(staging, str(index)).write_bytes(content)
+                _write(Path(staging, str(index)), content)
             with _uninterrupted():
                 for index, name in enumerate(contents):
                     Path(staging, str(index)).replace(folder / name)
@@ -36,20 +38,31 @@ def write_folder(folder: Path, files: Mapping[str, bytes], inputs: Iterable[Path
         raise InputError(f"Cannot write to {folder}: {error.strerror or error}. Choose another out=DIR.") from error
 
 
+def _write(file: Path, content: bytes | LongCsv) -> None:
+    if isinstance(content, bytes):
+        file.write_bytes(content)
+        return
+    with content.rows, file.open("wb") as stream:
+        stream.write(content.header)
+        shutil.copyfileobj(content.rows, stream)
+
+
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C back until the block ends, so that it cannot leave half of each run."""
+    """Hold Ctrl-C, and a launcher's request to stop, back until the block ends, or half of each run might stay."""
     if threading.current_thread() is not threading.main_thread():  # no signal reaches another thread
         yield
         return
-    pressed: list[int] = []
-    before = signal.signal(signal.SIGINT, lambda number, frame: pressed.append(number))
+    held: list[int] = []
+    stops = (signal.SIGINT, signal.SIGTERM)
+    before = [signal.signal(stop, lambda number, frame: held.append(number)) for stop in stops]
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, before)
-    if pressed:
-        raise KeyboardInterrupt
+        for stop, handler in zip(stops, before, strict=True):
+            signal.signal(stop, handler)
+    if held:
+        signal.raise_signal(held[0])
 
 
 def _earlier_files(folder: Path) -> set[Path]:

@@ -3,29 +3,27 @@
 import io
 import json
 import math
-import re
 import warnings
 from typing import Any
 
-import pandas as pd
 from matplotlib.figure import Figure
-from pandas.api.types import is_numeric_dtype
 
 from torchbayes.report.page import render_page
 from torchbayes.report.result import Picture, Result
+from torchbayes.report.tables import LongCsv, csv_bytes
 from torchbayes.storage.files import model_bytes
 
-# What a spreadsheet would run as a formula: these first characters, unless the cell is a plain number.
-FORMULA = re.compile(r"(?![+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?\Z)(\s*[=+\-@]|[\t\r])")
 
-
-def result_files(result: Result) -> dict[str, bytes]:
+def result_files(result: Result) -> dict[str, bytes | LongCsv]:
     """Each file's contents under its path in the output folder."""
     images: dict[str, bytes] = {}
-    files: dict[str, bytes] = {}
+    files: dict[str, bytes | LongCsv] = {}
     for prefix, section in result.sections():
         images |= {prefix + item.name: _png(item.figure) for item in section.body if isinstance(item, Picture)}
-        files |= {prefix + name: _csv(table) for name, table in section.csv_files.items()}
+        files |= {
+            prefix + name: table if isinstance(table, LongCsv) else csv_bytes(table)
+            for name, table in section.csv_files.items()
+        }
         files |= {prefix + name: text.encode() for name, text in section.text_files.items()}
     if result.model is not None:
         files["model.safetensors"] = model_bytes(result.model)
@@ -54,11 +52,3 @@ def _png(figure: Figure) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing from font")  # the page's tables still show it
         figure.savefig(buffer, format="png", dpi=120)
     return buffer.getvalue()
-
-
-def _csv(table: pd.DataFrame) -> bytes:
-    def inert(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
-
-    safe = table.apply(lambda column: column if is_numeric_dtype(column) else column.map(inert))
-    return safe.rename(columns=inert).to_csv(index=False, lineterminator="\r\n").encode()

@@ -1,13 +1,15 @@
 """What a problem hands back."""
 
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
+from torchbayes.report.tables import LongCsv
 from torchbayes.storage.settings import Model
 
 
@@ -34,7 +36,7 @@ class Result:
     numbers: dict[str, Any] = field(default_factory=dict)
     body: list[str | Picture | Grid] = field(default_factory=list)  # in reading order; text is a paragraph
     notes: list[str] = field(default_factory=list)  # what became of the rows, and warnings
-    csv_files: dict[str, pd.DataFrame] = field(default_factory=dict)
+    csv_files: dict[str, pd.DataFrame | LongCsv] = field(default_factory=dict)
     text_files: dict[str, str] = field(default_factory=dict)
     model: Model | None = None  # to save beside the report
     parts: dict[str, "Result"] = field(default_factory=dict)
@@ -56,6 +58,17 @@ def shown(value: Any) -> str:
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{value:,.1f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
     return "" if value is None else str(value)
+
+
+def warning_notes(messages: Iterable[str]) -> list[str]:
+    """One note for the warnings that differ only in their numbers and names, as those of a file's chunks do."""
+    alike: dict[str, list[str]] = {}
+    for message in dict.fromkeys(messages):
+        alike.setdefault(re.sub(r'"[^"]*"|-?\d[\d.,]*(e[+-]\d+)?', "", message), []).append(message)
+    return [
+        f"Warning: {first}" + (f" ({counted(len(others), 'more warning')} like it.)" if others else "")
+        for first, *others in alike.values()
+    ]
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,0 +1,80 @@
+"""CSV files in which users' text stays text, of any length."""
+
+import io
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from torchbayes.core.errors import InputError
+from torchbayes.core.ranks import Ranks
+
+# What a spreadsheet would run as a formula: these first characters, unless the cell is a plain number.
+FORMULA = r"^([\s\v\pZ]*[=+\-@]|[\t\r])"
+NUMBER = r"^[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?$"
+SENT_BYTES = 1 << 23
+
+
+def csv_bytes(table: pd.DataFrame) -> bytes:
+    return _header(table) + _rows(table)
+
+
+class LongCsv:
+    """Rows wait in a file without a name, which the system removes however the run ends."""
+
+    def __init__(self, folder: Path | None, ranks: Ranks) -> None:
+        self._ranks, self.header = ranks, b""
+        self.rows: IO[bytes] = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - closed once it is copied
+
+    def add(self, table: pd.DataFrame) -> None:
+        self.header = self.header or _header(table)
+        self._write(_rows(table))
+
+    def collect(self) -> "LongCsv":
+        """Put the other ranks' rows after rank 0's. They travel over the network, so no disk need be shared."""
+        headers, sizes = zip(*self._ranks.gather((self.header, self.rows.tell())), strict=True)
+        self.header = max(headers)
+        if self._ranks.index:
+            self.rows.seek(0)
+        for sender, size in list(enumerate(sizes))[1:]:
+            for _ in range(0, size, SENT_BYTES):
+                sent = self._ranks.gather(self.rows.read(SENT_BYTES) if sender == self._ranks.index else b"")
+                if self._ranks.index == 0:
+                    self._write(sent[sender])
+        self.rows.seek(0)
+        return self
+
+    def _write(self, content: bytes) -> None:
+        try:
+            self.rows.write(content)
+            self.rows.flush()
+        except OSError as error:
+            raise InputError(f"Cannot write the predictions: {error.strerror}. Choose another out=DIR.") from error
+
+
+def _header(table: pd.DataFrame) -> bytes:
+    return _rows(pd.DataFrame([[str(name) for name in table.columns]], dtype=str))
+
+
+def _rows(table: pd.DataFrame) -> bytes:
+    texts = pa.table({str(index): _texts(table.iloc[:, index]) for index in range(table.shape[1])})
+    with suppress(pa.ArrowInvalid):  # Arrow is many times quicker, but can quote only every text or none
+        sink = io.BytesIO()
+        pyarrow.csv.write_csv(texts, sink, pyarrow.csv.WriteOptions(include_header=False, quoting_style="none"))
+        return sink.getvalue().replace(b"\n", b"\r\n")
+    return texts.to_pandas().to_csv(index=False, header=False, lineterminator="\r\n").encode()
+
+
+def _texts(column: "pd.Series[Any]") -> Any:
+    if column.dtype.kind in "iuf":
+        return pa.array(column).cast(pa.large_string())
+    text = pa.array(column.astype(str), pa.large_string())
+    if not pc.any(risky := pc.match_substring_regex(text, FORMULA)).as_py():
+        return text
+    risky = pc.and_not(risky, pc.match_substring_regex(text, NUMBER))
+    return pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
