@@ -81,13 +81,19 @@ def large_file(device: torch.device) -> None:
 
 
 def importing(device: torch.device) -> None:
-    program = (
-        "import time; a = time.time(); import torch; b = time.time(); import torchbayes; print(b - a, time.time() - b)"
-    )
-    runs = [subprocess.check_output([sys.executable, "-c", program], cwd=ROOT).split() for _ in range(9)]
-    theirs, ours = (statistics.median(map(float, seconds)) for seconds in zip(*runs, strict=True))
-    measured = f"adds {ours / theirs:.1%} ({1000 * ours:.0f} ms to {1000 * theirs:,.0f} ms)"
-    report("`import torchbayes` after `import torch`", measured, "under 10%", ours < theirs / 10)
+    with tempfile.TemporaryDirectory() as cache:  # of bytecode, which an installed package has
+        environment = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        for statement in ("import torchbayes", "from torchbayes import *"):
+            program = (
+                f"from time import time\na = time()\nimport torch\nb = time()\n{statement}\nprint(b - a, time() - b)"
+            )
+            runs = [
+                subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, env=environment).split()
+                for _ in range(7)
+            ]
+            theirs, ours = (statistics.median(map(float, seconds)) for seconds in zip(*runs, strict=True))
+            measured = f"adds {ours / theirs:.1%} ({1000 * ours:.0f} ms to {1000 * theirs:,.0f} ms)"
+            report(f"`{statement}` after `import torch`", measured, "under 10%", ours < theirs / 10)
 
 
 if __name__ == "__main__":

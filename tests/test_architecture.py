@@ -53,7 +53,7 @@ def test_importing_the_package_is_light_and_sets_no_global_state():
 import sys, torch
 def state(): return torch.get_default_dtype(), torch.get_num_threads(), torch.get_rng_state().tolist()
 before = state()
-import torchbayes
+from torchbayes import *
 print(state() == before, *{"hydra", "matplotlib", "pandas", "sklearn", "scipy"} & set(sys.modules))
 """
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=PACKAGE.parent, text=True)

@@ -1,13 +1,32 @@
 """Bayesian model selection in closed form, on PyTorch."""
 
-from torchbayes import data, evidence, speech
-from torchbayes.boosting import Booster, Learner, LinearSVMLearner, RBFLearner, StumpLearner
-from torchbayes.changepoint import ChangepointScorer, OnlineDetector, Segmentation, find_changepoints
+from typing import TYPE_CHECKING
+
 from torchbayes.core.errors import InputError, ModelWarning, NotFittedError
-from torchbayes.naive_bayes import NaiveBayes
-from torchbayes.regression import BasisRegression, LinearBasis, PolynomialBasis, RBFBasis, compare_bases
-from torchbayes.speech import find_speaker_changes
-from torchbayes.storage import load, save
+from torchbayes.core.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from torchbayes import data, evidence, speech
+    from torchbayes.boosting import Booster, Learner, LinearSVMLearner, RBFLearner, StumpLearner
+    from torchbayes.changepoint import ChangepointScorer, OnlineDetector, Segmentation, find_changepoints
+    from torchbayes.naive_bayes import NaiveBayes
+    from torchbayes.regression import BasisRegression, LinearBasis, PolynomialBasis, RBFBasis, compare_bases
+    from torchbayes.speech import find_speaker_changes
+    from torchbayes.storage import load, save
+else:  # a program waits only for the models that it uses
+    __getattr__, __dir__ = on_first_use(
+        __name__,
+        {
+            "boosting": ["Booster", "Learner", "LinearSVMLearner", "RBFLearner", "StumpLearner"],
+            "changepoint": ["ChangepointScorer", "OnlineDetector", "Segmentation", "find_changepoints"],
+            "data": [],
+            "evidence": [],
+            "naive_bayes": ["NaiveBayes"],
+            "regression": ["BasisRegression", "LinearBasis", "PolynomialBasis", "RBFBasis", "compare_bases"],
+            "speech": ["find_speaker_changes"],
+            "storage": ["load", "save"],
+        },
+    )
 
 __all__ = [
     "BasisRegression",

@@ -75,6 +75,22 @@ def test_a_stream_gives_the_run_in_memory(command, files, problem):
     assert Path("chunks/report.html").read_text("utf-8") == Path("all/report.html").read_text("utf-8")
 
 
+def test_extrapolation_is_told_once_and_by_the_files_line(command, files):
+    command.run(*PROBLEMS["regress"], "data.path=table.csv", "out=fit")
+    FRAME.assign(size=np.where(FRAME.index % 400 == 399, 50, 0)).to_csv("new.csv", index=False)
+    command.capsys.readouterr()
+    command.run(
+        "problem=predict",
+        "model_path=fit/model.safetensors",
+        "data.path=new.csv",
+        "data.stream=true",
+        "data.chunk_megabytes=0.002",
+    )
+    (warning,) = (line for line in command.capsys.readouterr().out.splitlines() if "Warning" in line)
+    assert 'new.csv, line 401, column "size": 50 is outside' in warning
+    assert "of 900 rows" in warning
+
+
 def test_a_column_of_too_many_texts_to_count_is_ignored(command, monkeypatch):
     monkeypatch.setattr(survey, "MOST_COUNTED", 100)
     FRAME.assign(user=[f"u{row % 200}" for row in range(900)], grade=Y).to_csv("table.csv", index=False)

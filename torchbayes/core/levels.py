@@ -52,6 +52,8 @@ def as_keys(levels: Iterable[Level]) -> list[float]:
 
 
 def as_level(cell: Any) -> Level | None:
+    if type(cell) is str:
+        return cell
     if isinstance(cell, np.number | np.bool_ | np.str_ | Tensor):
         cell = cell.item()
     if cell is None or type(cell).__name__ == "NAType" or cell != cell:

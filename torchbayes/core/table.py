@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchbayes.core.arrays import as_array, as_numbers, from_array, is_scipy_sparse, require_finite
 from torchbayes.core.errors import InputError
-from torchbayes.core.levels import Coded, code_numbers, code_objects
+from torchbayes.core.levels import Coded, as_level, code_numbers, code_objects
 from torchbayes.core.settings import listing
 from torchbayes.core.sparse import SparseRows
 
@@ -178,9 +178,11 @@ def _from_objects(cells: Any, title: str) -> Column:
         coded = code_objects(cells.astype(str) if cells.dtype.kind == "S" else cells)
     except TypeError as error:
         raise InputError(f"{title} has a cell that is neither a number nor text ({error}).") from error
-    if any(isinstance(level, str) for level in coded.levels):
-        return coded
-    return _as_numbers(coded)
+    return _text_or_numbers(coded)
+
+
+def _text_or_numbers(column: Coded) -> Column:
+    return column if any(isinstance(level, str) for level in column.levels) else _as_numbers(column)
 
 
 def _as_numbers(column: Coded) -> Tensor:
@@ -201,6 +203,10 @@ def _from_frame(values: Any, title: str) -> Table:
     _require_cells(frame.shape, title)
     columns: list[Column] = []
     for series in frame.iter_columns():
+        if series.dtype == narwhals.String and frame.implementation.is_pandas() and series.to_native().dtype != object:
+            codes, labels = series.to_native().factorize(use_na_sentinel=False)  # with no Python object for each cell
+            columns.append(_text_or_numbers(Coded(list(map(as_level, labels.to_numpy())), from_array(codes))))
+            continue
         array = (series.cast(narwhals.Datetime) if series.dtype == narwhals.Date else series).to_numpy()
         numeric = array.dtype.kind in "biufc"
         if series.dtype in (narwhals.Categorical, narwhals.Enum):

@@ -1,19 +1,16 @@
 """Files -> tables and sound."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from torchbayes.core.lazy import on_first_use
 
 if TYPE_CHECKING:
     from torchbayes.data.audio import read_audio
     from torchbayes.data.bundled import bundled_path
     from torchbayes.data.tables import read_table
+else:  # so that using a model never waits for pandas
+    __getattr__, __dir__ = on_first_use(
+        __name__, {"audio": ["read_audio"], "bundled": ["bundled_path"], "tables": ["read_table"]}
+    )
 
 __all__ = ["bundled_path", "read_audio", "read_table"]
-_MODULES = {"bundled_path": "bundled", "read_audio": "audio", "read_table": "tables"}
-
-
-def __getattr__(name: str) -> Any:
-    # Loaded on first use, so that `import torchbayes` does not wait for pandas.
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

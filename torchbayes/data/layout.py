@@ -103,7 +103,8 @@ class Layout:
         quoted = raw.find(b'"', offset) >= 0
         if self.delimiter == " " or raw.find(b"\0") >= 0 or raw[-1:] == b"\x1a":
             return None
-        if quoted and (self.delimiter == "\t" or raw.find(f'{self.delimiter} "'.encode(), offset) >= 0):
+        spaced = quoted and raw.find(b" ", offset) >= 0 and raw.find(f'{self.delimiter} "'.encode(), offset) >= 0
+        if spaced or (quoted and self.delimiter == "\t"):
             return None
         body = memoryview(raw)[offset:]
         texts = {str(position): pa.large_string() for position in range(self.width)}

@@ -20,6 +20,7 @@ from torchbayes.data.model_inputs import ModelInputs
 from torchbayes.data.pieces import Pieces
 from torchbayes.data.source import DataSource
 from torchbayes.naive_bayes import NaiveBayes
+from torchbayes.problems.extrapolation import Extrapolation
 from torchbayes.problems.scoring import interval_columns, label_columns
 from torchbayes.problems.workspace import Workspace
 from torchbayes.regression import BasisRegression
@@ -65,9 +66,14 @@ def run(data: DataSource, workspace: Workspace, model_path: str | None) -> Resul
     else:
         whole = data.cells(verbatim=True)
         inputs, chunks = ModelInputs(data, whole, model._columns()), [whole.iloc[ranks.share(len(whole))]]
-    predictions = workspace.long_csv()
-    own = reduce(_Tally.add, (_predict(model, inputs, cells, predictions) for cells in chunks if len(cells)), _Tally())
+    predictions, extrapolation = workspace.long_csv(), Extrapolation(data.file)
+    own = reduce(
+        _Tally.add,
+        (_predict(model, inputs, cells, predictions, extrapolation) for cells in chunks if len(cells)),
+        _Tally(),
+    )
     tally = reduce(_Tally.add, ranks.gather(own))
+    extrapolation.warn(ranks)
     if not tally.predicted or tally.shown is None:
         raise InputError(f"Every row of {data.file} lacks a number that the model needs.")
     notes = [f"Read {counted(tally.read, 'row')}.", *dict.fromkeys(tally.notes)]
@@ -104,14 +110,16 @@ def _loaded(path: str | None) -> Predictor:
     return model
 
 
-def _predict(model: Predictor, inputs: ModelInputs, cells: pd.DataFrame, predictions: LongCsv) -> _Tally:
+def _predict(
+    model: Predictor, inputs: ModelInputs, cells: pd.DataFrame, predictions: LongCsv, extrapolation: Extrapolation
+) -> _Tally:
     X, unseen = inputs.of(cells)
     takes_gaps = isinstance(model, NaiveBayes) or (isinstance(model, Booster) and model._takes_any_column)
     complete = X[[] if takes_gaps else inputs.numeric].notna().all(axis=1).to_numpy()
     rows = X if complete.all() else X[complete]
     if isinstance(model, BasisRegression):
         nothing = model.weights.new_empty(0, *model.weights.shape[1:])
-        columns = interval_columns(model.predictive(rows) if len(rows) else Normal(nothing, nothing))
+        columns = interval_columns(extrapolation.predictive(model, rows) if len(rows) else Normal(nothing, nothing))
     else:
         classes = model.classes.tolist()
         columns = label_columns(

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from torchbayes.plots.charts import lines, marks
 from torchbayes.plots.fits import points, regression_fit
 from torchbayes.problems.builder import Builder
 from torchbayes.problems.encoding import complete, usable
+from torchbayes.problems.extrapolation import Extrapolation
 from torchbayes.problems.scoring import SPREADS_95, interval_columns, prediction_table
 from torchbayes.problems.workspace import Workspace
 from torchbayes.regression import BasisRegression, PolynomialBasis, compare_bases
@@ -46,8 +48,10 @@ def run(data: DataSource, model: Builder[BasisRegression], workspace: Workspace)
     compares = "basis" not in model.settings and ranks.index == 0
     candidates = ranks.gather(_candidates(model, split, data.seed) if compares else [])[0]
     fitted = (model(basis=candidates[0]["basis"]) if candidates else model()).fit(split.batches(), group=ranks.group)
-    numbers, coverage = _measured(fitted, split, predictions)
-    with warnings.catch_warnings(action="ignore", category=ModelWarning):  # measuring has said it
+    extrapolation = Extrapolation(data.file if data.test_path is None else Path(str(data.test_path)))
+    numbers, coverage = _measured(fitted, split, predictions, extrapolation)
+    extrapolation.warn(ranks)
+    with warnings.catch_warnings(action="ignore", category=ModelWarning):  # of extrapolation, which has been told
         predictive = fitted.predictive(split.test.X)
         pictures = [_fit(fitted, split, predictive.mean), _checks(predictive, split.test, coverage)]
     chosen = f"The evidence chose {fitted.basis} from {len(candidates)} bases. It" if candidates else f"{fitted.basis}"
@@ -100,7 +104,7 @@ def run(data: DataSource, model: Builder[BasisRegression], workspace: Workspace)
 
 
 def _measured(
-    fitted: BasisRegression, split: Split, predictions: LongCsv
+    fitted: BasisRegression, split: Split, predictions: LongCsv, extrapolation: Extrapolation
 ) -> tuple[dict[str, float], dict[float, float]]:
     """The fit in numbers, and the share of the test rows inside the interval of each level."""
     origin = float(split.train.y.mean())  # near enough to the mean that sums about it lose no digits
@@ -110,7 +114,7 @@ def _measured(
         if part == TRAIN:
             terms = {"left out": fitted._left_out_squares(rows.X, actual), "errors": (fitted(rows.X) - actual).square()}
         else:
-            predictive = fitted.predictive(rows.X)
+            predictive = extrapolation.predictive(fitted, rows.X)
             tails = (2 * predictive.cdf(actual) - 1).abs()
             terms = {"errors": (predictive.mean - actual).square(), "density": predictive.log_prob(actual)}
             terms |= {str(level): tails <= level for level in LEVELS}

@@ -118,22 +118,23 @@ class Design(Stateful):
             )
         self._extend(other.seen.to(self.seen))
 
-    def warn_of_extrapolation(self, table: Table) -> None:
+    def outside(self, table: Table) -> Tensor:
+        """The cells of the numeric columns that lie well beyond the training range: (n, d) bool."""
         low, high = self.seen
+        parts = (self.encoder.numbers(table.take(chunk)) for chunk in row_chunks(table.rows, table.width, self.device))
+        return torch.cat([(part - (low + high) / 2).abs() > (0.5 + LEEWAY) * (high - low) for part in parts])
 
-        def outside(rows: slice) -> Tensor:
-            return (self.encoder.numbers(table.take(rows)) - (low + high) / 2).abs() > (0.5 + LEEWAY) * (high - low)
+    def first_outside(self, table: Table, outside: Tensor) -> tuple[int, int, str]:
+        """The first such cell's row and column, and what is wrong with it."""
+        row, index = divmod(int(outside.flatten().byte().argmax()), outside.shape[1])
+        value, (low, high) = self.encoder.numbers(table.take(slice(row, row + 1)))[0, index], self.seen[:, index]
+        return row, self.encoder.numeric[index], f"{value:g} is outside {low:g} to {high:g}"
 
-        beyond = torch.cat([outside(chunk).any(1) for chunk in row_chunks(table.rows, table.width, self.device)])
-        if beyond.any():
-            row = int(beyond.nonzero()[0])
-            index = int(outside(slice(row, row + 1))[0].nonzero()[0])
-            value = self.encoder.numbers(table.take(slice(row, row + 1)))[0, index]
-            warn(
-                f"Extrapolating for {int(beyond.sum()):,} of {table.rows:,} rows, where the error bars "
-                f"hold only if the basis does. {table.place(self.encoder.numeric[index], row)}: {value:g} "
-                f"is outside {low[index]:g} to {high[index]:g}."
-            )
+    def warn_of_extrapolation(self, table: Table) -> None:
+        outside = self.outside(table)
+        if beyond := int(outside.any(1).sum()):
+            row, column, fault = self.first_outside(table, outside)
+            warn(extrapolating(beyond, table.rows, f"{table.place(column, row)}: {fault}"))
 
     def chunks(self, table: Table) -> Iterator[tuple[slice, Tensor]]:
         """Rows of Phi: (rows, functions). The first chunk tells how wide they are."""
@@ -181,6 +182,10 @@ class Design(Stateful):
                 f"would have {functions:,} functions, "
                 f"and the most is {MOST_FUNCTIONS:,}. Use a smaller basis, or fewer columns."
             )
+
+
+def extrapolating(beyond: int, rows: int, first: str) -> str:
+    return f"Extrapolating for {beyond:,} of {rows:,} rows, where the error bars hold only if the basis does. {first}."
 
 
 def _range_of(batch: Batch) -> Tensor:

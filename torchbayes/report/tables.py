@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +18,7 @@ from torchbayes.core.ranks import Ranks
 # What a spreadsheet would run as a formula: these first characters, unless the cell is a plain number.
 FORMULA = r"^([\s\v\pZ]*[=+\-@]|[\t\r])"
 NUMBER = r"^[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?$"
+HARMLESS_START = np.array([bytes([first]).isalnum() for first in range(256)])
 SENT_BYTES = 1 << 23
 
 
@@ -74,7 +76,15 @@ def _texts(column: "pd.Series[Any]") -> Any:
     if column.dtype.kind in "iuf":
         return pa.array(column).cast(pa.large_string())
     text = pa.array(column.astype(str), pa.large_string())
-    if not pc.any(risky := pc.match_substring_regex(text, FORMULA)).as_py():
+    text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+    # Patterns are slow, so they are tried only on the cells whose first byte leaves a doubt.
+    _, offsets, data = text.buffers()
+    if data is None or not data.size:
         return text
-    risky = pc.and_not(risky, pc.match_substring_regex(text, NUMBER))
-    return pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+    starts = np.frombuffer(offsets, np.int64)[text.offset :][: len(text)]
+    rows = np.flatnonzero(~HARMLESS_START[np.frombuffer(data, np.uint8).take(starts, mode="clip")])
+    for pattern, wanted in ((NUMBER, False), (FORMULA, True)):
+        rows = rows[np.asarray(pc.match_substring_regex(text.take(rows), pattern).fill_null(False)) == wanted]
+    if not len(rows):
+        return text
+    return pc.if_else(np.bincount(rows, minlength=len(text)) > 0, pc.utf8_replace_slice(text, 0, 0, "'"), text)

@@ -1,0 +1,36 @@
+"""One warning for all the rows of a file that lie beyond a regression's training range."""
+
+import warnings
+from pathlib import Path
+
+import pandas as pd
+from torch.distributions import Normal
+
+from torchbayes.core.errors import warn
+from torchbayes.core.ranks import Ranks
+from torchbayes.data.files import place
+from torchbayes.regression import BasisRegression
+from torchbayes.regression.design import extrapolating
+
+
+class Extrapolation:
+    """The model itself would warn of each chunk, and count rows from the chunk's start."""
+
+    def __init__(self, file: Path) -> None:
+        self.file, self.rows, self.beyond, self.first = file, 0, 0, ""
+
+    def predictive(self, model: BasisRegression, X: pd.DataFrame) -> Normal:
+        table = model._design.table(X)
+        outside = model._design.outside(table)
+        self.rows, self.beyond = self.rows + len(X), self.beyond + int(outside.any(1).sum())
+        if self.beyond and not self.first:
+            row, column, fault = model._design.first_outside(table, outside)
+            self.first = f'{place(self.file, X.index, row)}, column "{model._design.encoder.name(column)}": {fault}'
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Extrapolating")
+            return model.predictive(table)
+
+    def warn(self, ranks: Ranks) -> None:
+        rows, beyond, firsts = zip(*ranks.gather((self.rows, self.beyond, self.first)), strict=True)
+        if any(beyond):
+            warn(extrapolating(sum(beyond), sum(rows), next(filter(None, firsts))))
