@@ -22,7 +22,7 @@ hydra:
 
       On your own file:
         problem=classify       naive Bayes on a table
-        problem=segment        changepoints in a series or a recording
+        problem=segment        changepoints in a series, a recording or a folder of them
         problem=boost          boosting on a table
         problem=regress        a curve with error bars
         problem=predict        a saved model on a new file
@@ -46,6 +46,7 @@ hydra:
         torchbayes problem=regress data.path=crash.csv data.target=accel out=crash
         torchbayes problem=predict model_path=crash/model.safetensors data.path=new.xlsx
         torchbayes -m problem=boost data.path=points.csv model.rounds=10,100,1000
+        torchrun --nproc-per-node 4 -m torchbayes problem=classify data.path=shards/
 
       Every problem takes device=auto|cpu|cuda[:N], seed=N and out=DIR.
       To list one problem's settings: torchbayes problem=boost --cfg job

@@ -19,6 +19,7 @@ LAYERS = [
     {"problems"},
     {"arguments", "launch"},
     {"cli"},
+    {"__main__"},
 ]
 ALLOWED = {name: set().union(*LAYERS[:depth]) for depth, layer in enumerate(LAYERS) for name in layer}
 ALLOWED["data"] = {"core"}
