@@ -71,10 +71,13 @@ def test_a_full_disk_leaves_the_earlier_files(tmp_path, monkeypatch):
     assert visible(tmp_path) == {"a": b"old", "b": b"old"}
 
 
-def test_ctrl_c_never_leaves_half_of_each_run(tmp_path, monkeypatch):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_being_stopped_never_leaves_half_of_each_run(stop, tmp_path, monkeypatch, request):
+    before = signal.signal(stop, signal.default_int_handler)  # a job in the background ignores Ctrl-C
+    request.addfinalizer(lambda: signal.signal(stop, before))
     write_folder(tmp_path, {"a": b"old", "b": b"old"})
     replace = Path.replace
-    monkeypatch.setattr(Path, "replace", lambda *paths: (signal.raise_signal(signal.SIGINT), replace(*paths)))
+    monkeypatch.setattr(Path, "replace", lambda *paths: (signal.raise_signal(stop), replace(*paths)))
     with pytest.raises(KeyboardInterrupt):
         write_folder(tmp_path, {"a": b"new", "b": b"new"})
     assert visible(tmp_path) == {"a": b"new", "b": b"new"}

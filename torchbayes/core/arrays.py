@@ -60,6 +60,8 @@ def as_numbers(values: Any, name: str) -> Tensor:
         values = from_array(array if array.dtype.kind in "biufc" else _parsed(array, name))
     if values.is_complex():
         raise InputError(f"{name} holds complex numbers. Pass the real and imaginary parts as columns.")
+    if torch.compiler.is_compiling():  # or the graph would hold only for the example's strides
+        return values.clone(memory_format=torch.contiguous_format)
     return values if values.layout == torch.strided else values.to_dense()
 
 

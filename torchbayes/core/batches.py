@@ -80,7 +80,7 @@ class Batches:
         for batch in self._unread if self._rows is None else self._reread():
             if keep:
                 self._kept = self._kept or tempfile.TemporaryFile()  # noqa: SIM115 - `_reread` closes it
-                pickle.dump(batch, self._kept)
+                pickle.dump(_together([batch]), self._kept)  # a view would take all that it is a view of
             try:
                 value = function(batch if batch is self.head else batch.like(self.head))
             except InputError as error:

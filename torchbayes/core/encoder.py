@@ -75,7 +75,7 @@ class Encoder(Stateful):
         """With the columns that were learnt, and with finite numbers."""
         table = table.dense().like(self.names, self.width)
         if isinstance(table.cells, Tensor):
-            require_finite(table.cells, self.title, or_nan=or_nan)
+            require_finite(table.cells, self.title, table.names, or_nan=or_nan)
         else:
             for index in self.numeric:
                 column = table.column(index)

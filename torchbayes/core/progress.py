@@ -3,14 +3,14 @@
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import TypeVar
 
 Step = TypeVar("Step")
 PATIENCE_SECONDS = 2.0
 
 
-def tracked(steps: Sequence[Step], label: str | None) -> Iterator[Step]:
+def tracked(steps: Sequence[Step], label: str | None) -> Generator[Step, None, None]:
     """The steps. After two seconds a bar appears, if there is a label and stderr is a terminal."""
     watched = label and sys.stderr and sys.stderr.isatty() and os.environ.get("RANK", "0") == "0"
     shown_from = time.monotonic() + PATIENCE_SECONDS if watched else None

@@ -126,7 +126,7 @@ class Table:
 
     def like(self, names: list[str] | None, width: int) -> "Table":
         """The columns that a model was fitted on: by name if both sides have names, else by position."""
-        if names and self.names:
+        if names and self.names and names != self.names:
             position = {name: index for index, name in enumerate(self.names)}
             if absent := [name for name in names if name not in position]:
                 raise InputError(f"{self.title} lacks columns that the model was fitted on: {listing(absent)}.")
@@ -201,6 +201,9 @@ def _from_frame(values: Any, title: str) -> Table:
     except TypeError as error:
         raise InputError(f"{title} is a {type(values).__name__}, not a data frame held in memory.") from error
     _require_cells(frame.shape, title)
+    types = set(values.dtypes) if frame.implementation.is_pandas() else set()
+    if len(types) == 1 and isinstance(only := types.pop(), np.dtype) and only.kind in "biuf":
+        return Table(as_numbers(values.to_numpy(), title), names, title)
     columns: list[Column] = []
     for series in frame.iter_columns():
         if series.dtype == narwhals.String and frame.implementation.is_pandas() and series.to_native().dtype != object:

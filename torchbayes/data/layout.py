@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from mmap import mmap
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -50,10 +51,14 @@ class Layout:
         kept, names = below_header(grid, reading.header)
         if kept.empty:
             raise InputError(f"{file} has a header but no rows.")
-        numeric = []
+        numeric: list[Any] = []
         if not (reading.missing or reading.categories or "," in decimal_marks(kept, reading)):
-            filled = {position: kept[position][~kept[position].isin(ALWAYS_MISSING)] for position in kept.columns}
-            numeric = [int(i) for i, cells in filled.items() if len(cells) and cells.str.fullmatch(PLAIN_NUMBER).all()]
+            cells = pd.Series(kept.to_numpy().ravel(), dtype=str)
+            gaps, plain = (
+                each.to_numpy().reshape(kept.shape)
+                for each in (cells.isin(ALWAYS_MISSING), cells.str.fullmatch(PLAIN_NUMBER))
+            )
+            numeric = kept.columns[np.flatnonzero(plain.any(0) & (gaps | plain).all(0))].tolist()
         first_line = int(kept.index[0])
         return cls(
             file,
@@ -128,9 +133,11 @@ class Layout:
             return None
         grid = table.to_pandas(split_blocks=True).set_axis(range(self.width), axis=1)
         grid.index = (lines + first_line).rename("line")
-        suspect = grid[_blank(grid[0]) | (grid[0].dtype.kind != "f" and grid[0].str.startswith("#"))]
-        skipped = suspect.index[suspect.iloc[:, 1:].apply(_blank).all(axis=1)] if len(suspect) else []
-        return grid.drop(index=skipped) if len(skipped) else grid
+        skipped = np.flatnonzero(_blank(grid[0]) | (grid[0].dtype.kind != "f" and grid[0].str.startswith("#")))
+        for column in range(1, self.width):
+            if not len(skipped := skipped[_blank(grid[column].iloc[skipped])]):
+                break
+        return grid.drop(index=grid.index[skipped]) if len(skipped) else grid
 
 
 def _first_lines(body: memoryview, end: bytes, rows: int) -> "pd.Index[int] | None":

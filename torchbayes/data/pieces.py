@@ -20,8 +20,10 @@ from torchbayes.data.layout import TOP_BYTES, Layout
 from torchbayes.data.options import Reading, require_shape
 from torchbayes.data.records import blocks, count_lines, is_seekable
 from torchbayes.data.shards import as_shard, shard_files
-from torchbayes.data.tables import stacked
+from torchbayes.data.tables import stacked, streamed_bytes
 
+INDEXING = "Finding the rows"
+MOST_PIECE_ROWS = 500_000  # each row costs some memory, however short it is
 HEAD_ROWS, HEAD_CELLS, HEAD_BYTES = 20_000, 2_000_000, 16_000_000
 
 
@@ -44,16 +46,19 @@ class Shard(Protocol):
 
 
 class DelimitedShard:
-    def __init__(self, file: Path, reading: Reading, size: int) -> None:
-        self.file, self.step, self.pieces = file, size, list[Piece]()
+    def __init__(self, file: Path, reading: Reading, size: int, label: str | None) -> None:
+        self.file, self.pieces = file, list[Piece]()
         top = b"".join(islice(blocks(file, TOP_BYTES), 2))
         self.layout = layout = Layout.of(file, top, reading)
+        self.step = size = min(size, MOST_PIECE_ROWS * len(top) // count_lines(top, layout.line_end))
         start, line = 0, layout.first_line
-        for number, block in enumerate(blocks(file, size)):
-            if body := block[max(layout.offset - start, 0) :]:
-                self.pieces.append(Piece(number, start + len(block) - len(body), len(body), line))
-                line += count_lines(body, layout.line_end)
-            start += len(block)
+        with closing(tracked(range((streamed_bytes(file) or 0) // size), label)) as ticks:
+            for number, block in enumerate(blocks(file, size)):
+                if body := block[max(layout.offset - start, 0) :]:
+                    self.pieces.append(Piece(number, start + len(block) - len(body), len(body), line))
+                    line += count_lines(body, layout.line_end)
+                start += len(block)
+                next(ticks, None)
         self.rows, self.size = line, start
 
     def read(self, pieces: Sequence[Piece], numbers: Collection[str]) -> Iterator[pd.DataFrame]:
@@ -74,13 +79,13 @@ class DelimitedShard:
 
 
 class ParquetShard:
-    def __init__(self, file: Path, reading: Reading, size: int) -> None:
+    def __init__(self, file: Path, size: int) -> None:
         metadata = pyarrow.parquet.read_metadata(file)
         require_shape(file, 1, metadata.num_columns)
         groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         self.file, self.rows = file, metadata.num_rows
         self.size = parquet_bytes(file)
-        self.step = max(size * self.rows // self.size, 1)
+        self.step = max(min(size * self.rows // self.size, MOST_PIECE_ROWS), 1)
         firsts = accumulate((group.num_rows for group in groups), initial=0)
         self.pieces = [
             Piece(index, start, min(self.step, group.num_rows - start), first + start)
@@ -109,9 +114,11 @@ class Pieces:
 
         def index(file: Path) -> Shard:
             with parsing(file):
-                return (ParquetShard if format_of(file) == ".parquet" else DelimitedShard)(file, reading, size)
+                if format_of(file) == ".parquet":
+                    return ParquetShard(file, size)
+                return DelimitedShard(file, reading, size, INDEXING if len(files) == 1 else None)
 
-        own = [index(file) for file in tracked(files[ranks.share(len(files))], "Finding the rows")]
+        own = [index(file) for file in tracked(files[ranks.share(len(files))], INDEXING)]
         shards = list(chain.from_iterable(ranks.gather(own)))
         *offsets, self.rows = accumulate((shard.rows for shard in shards), initial=0)
         self.size = sum(shard.size for shard in shards)

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from torchbayes.data.columns import DATE, TEXT, decimal_marks, kind_of, plain_texts, typed
+from torchbayes.data.columns import DATE, NUMBER, TEXT, decimal_marks, kind_of, plain_texts, typed
 from torchbayes.data.dates import day_comes_first
 from torchbayes.data.options import Reading
 
@@ -39,7 +40,15 @@ class Schema:
         return [name for name, own in self.kinds.items() if own == kind]
 
     def typed(self, cells: pd.DataFrame) -> pd.DataFrame:
-        return pd.DataFrame({name: self._column(cells[name], name) for name in self.kinds}, copy=False)
+        # Numbers that are parsed already are checked as one matrix, since pandas takes its time over each column.
+        parsed = set() if self.reading.missing else set(cells.columns[cells.dtypes == np.float64])
+        plain = [name for name in self.of_kind(NUMBER) if name in parsed]
+        if np.isinf(matrix := cells[plain].to_numpy(np.float64)).any():
+            plain, matrix = [], matrix[:, :0]
+        done = set(plain)
+        others = {name: self._column(cells[name], name) for name in self.kinds if name not in done}
+        parts = pd.DataFrame(matrix, cells.index, plain, copy=False), pd.DataFrame(others, cells.index, copy=False)
+        return pd.concat(parts, axis=1)[list(self.kinds)]
 
     def _column(self, cells: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
         if (kind := self.kinds[name]) == TEXT:

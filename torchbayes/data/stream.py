@@ -33,7 +33,7 @@ def open_split(data: DataSource, ranks: Ranks, *, stratify: bool = False) -> Spl
     train, test = (stream.sample(surveys, part) for part in (TRAIN, TEST))
     if len(train) + len(test) < counts.train + counts.test:
         account.append(
-            f"The rows were streamed, and the curves and plots are of a sample of {len(train) + len(test):,}."
+            f"The rows were streamed, and curves and scatter plots are of a sample of {len(train) + len(test):,}."
         )
     return Split(train, test, counts, " ".join(account), ranks, stream.parts, stream.distinct)
 

@@ -13,7 +13,7 @@ from torchbayes.data.split import TRAIN, Examples, Split
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.plots.canvas import GREY, name_axes, panels
 from torchbayes.plots.charts import confusion_matrix, lines
-from torchbayes.problems.scoring import label_columns, prediction_table
+from torchbayes.problems.scoring import label_columns, prediction_table, steps
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.result import Grid, Picture, Result
 from torchbayes.report.tables import LongCsv
@@ -35,7 +35,8 @@ class _Tally:
 
 def _tally(model: NaiveBayes | Booster, split: Split, predictions: LongCsv) -> _Tally:
     known, own = pd.Index(model.classes.tolist()), _Tally()
-    for part, rows in split.parts("Testing"):
+    runs = ((part, rows.take(run)) for part, rows in split.parts("Testing") for run in steps(len(rows), len(known)))
+    for part, rows in runs:
         chances, truth = model.predict_proba(rows.X).cpu().numpy(), known.get_indexer(pd.Index(rows.y))
         guess = chances.argmax(1)
         if part == TRAIN:

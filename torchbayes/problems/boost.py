@@ -114,7 +114,8 @@ def _margins(booster: Booster, train: Examples) -> tuple[dict[float, list[float]
 
 def _heaviest(booster: Booster, split: Split) -> pd.DataFrame:
     own = []
-    for rows in (rows for part, rows in split.parts("Weighing the rows") if part == TRAIN):
+    trained = (rows for part, rows in split.parts("Weighing the rows") if part == TRAIN)
+    for rows in trained:
         logs = booster._log_row_weights(rows.X, rows.y)
         largest = logs.argsort(descending=True, stable=True)[:HEAVIEST]
         heaviest = rows.take(largest.cpu().numpy())

@@ -21,7 +21,7 @@ from torchbayes.data.pieces import Pieces
 from torchbayes.data.source import DataSource
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.problems.extrapolation import Extrapolation
-from torchbayes.problems.scoring import interval_columns, label_columns
+from torchbayes.problems.scoring import interval_columns, label_columns, steps
 from torchbayes.problems.workspace import Workspace
 from torchbayes.regression import BasisRegression
 from torchbayes.report.result import Grid, Result, counted
@@ -67,11 +67,9 @@ def run(data: DataSource, workspace: Workspace, model_path: str | None) -> Resul
         whole = data.cells(verbatim=True)
         inputs, chunks = ModelInputs(data, whole, model._columns()), [whole.iloc[ranks.share(len(whole))]]
     predictions, extrapolation = workspace.long_csv(), Extrapolation(data.file)
-    own = reduce(
-        _Tally.add,
-        (_predict(model, inputs, cells, predictions, extrapolation) for cells in chunks if len(cells)),
-        _Tally(),
-    )
+    outputs = 3 if isinstance(model, BasisRegression) else len(model.classes)
+    runs = (cells.iloc[run] for cells in chunks for run in steps(len(cells), outputs))
+    own = reduce(_Tally.add, (_predict(model, inputs, cells, predictions, extrapolation) for cells in runs), _Tally())
     tally = reduce(_Tally.add, ranks.gather(own))
     extrapolation.warn(ranks)
     if not tally.predicted or tally.shown is None:

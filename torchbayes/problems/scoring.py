@@ -13,7 +13,14 @@ from torchbayes.boosting import Booster
 from torchbayes.data.split import Examples
 from torchbayes.naive_bayes import NaiveBayes
 
+MOST_CELLS = 1_000_000  # of the output, in memory at once
 SPREADS_95 = NormalDist().inv_cdf(0.975)
+
+
+def steps(rows: int, outputs: int) -> list[slice]:
+    """Runs of rows that are few enough to have so many outputs each."""
+    step = max(MOST_CELLS // outputs, 1)
+    return [slice(start, start + step) for start in range(0, rows, step)]
 
 
 def predicted_labels(model: NaiveBayes | Booster, rows: Examples) -> NDArray[Any]:

@@ -194,9 +194,9 @@ def _range_of(batch: Batch) -> Tensor:
     Text has (inf, -inf), and so has a column that is empty here, since it may be text in other rows.
     """
     table = batch.table.dense()
-    if isinstance(table.cells, Tensor):
+    if isinstance(table.cells, Tensor) and not table.names:
         require_finite(table.cells, table.title)
-    else:
+    elif not (isinstance(table.cells, Tensor) and table.cells.detach().sum().isfinite()):
         for index in range(table.width):
             if isinstance(column := table.column(index), Tensor) and not column.isnan().all():
                 require_finite(column, table.place(index))
