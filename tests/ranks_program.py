@@ -20,6 +20,11 @@ WIDE_Y = np.nansum(WIDE[:, :5] ** 2, 1) + random.normal(size=len(WIDE)) > 4.5
 SERIES = random.normal(size=(5, 200, 1)) + 4 * (np.arange(200) > 30 * np.arange(1, 6)[:, None])[..., None]
 WORDS = np.array([f"the {a} and the {b}" for a, b in random.choice(list("abcdefghijklmnopqrstuvwxyz"), (500, 2))])
 
+
+def squared_hinge(margin):
+    return (1 - margin).relu() ** 2
+
+
 JOBS = {name: (build, FRAME, Y, None) for name, build in MODELS.items()} | {
     "weighted": (tb.NaiveBayes, FRAME, Y, np.arange(3_000) % 3),
     "text": (tb.NaiveBayes, WORDS, Y[::6], None),
@@ -27,6 +32,8 @@ JOBS = {name: (build, FRAME, Y, None) for name, build in MODELS.items()} | {
     "wide": (lambda: tb.Booster(rounds=25), WIDE, WIDE_Y, None),
     "adaboost": (lambda: tb.Booster(tb.StumpLearner(None, True), "exponential", 15), FRAME, Y > 0, None),
     "patient": (lambda: tb.Booster(rounds=60, patience=3, class_weight="balanced"), FRAME, Y > 1, None),
+    "own loss": (lambda: tb.Booster(loss=squared_hinge, rounds=5), FRAME, Y > 0, None),
+    "ard": (lambda: tb.BasisRegression(alpha="ard"), FRAME, Y, None),
     "separable": (lambda: tb.Booster(tb.StumpLearner(None), rounds=1), FRAME, FRAME["size"] > 0, None),
 }
 
@@ -65,4 +72,6 @@ def main(rank, ranks, folder):
 
 
 if __name__ == "__main__":
+    from tests.ranks_program import main  # so that a pickled loss names this module, not __main__
+
     main(int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3]))

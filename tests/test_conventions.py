@@ -87,6 +87,19 @@ def test_a_parents_half_loses_no_precision(build):
     assert torch.equal(nn.Sequential(model).half()(X), before)
 
 
+@pytest.mark.parametrize(
+    ("model", "shown"),
+    [
+        (tb.NaiveBayes(prior="evidence"), "prior='evidence'"),
+        (tb.ChangepointScorer(penalty=2), "penalty=2.0"),
+        (tb.Booster(tb.RBFLearner(beta=4), loss="exponential"), "RBFLearner(beta=4, seed=0), loss='exponential'"),
+        (tb.BasisRegression(tb.RBFBasis(7), input_range=(0, 1)), "input_range=(0, 1)"),
+    ],
+)
+def test_repr_shows_the_settings(model, shown):
+    assert shown in repr(nn.Sequential(model))
+
+
 def test_use_before_fit_says_so(build):
     with pytest.raises(tb.NotFittedError, match="fit"):
         build()(X)

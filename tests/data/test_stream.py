@@ -104,6 +104,8 @@ def test_a_folder_of_shards_is_the_table_in_the_order_of_their_numbers(suffix, t
         part = part.iloc[:, ::-1] if start else part
         part.to_csv(file, index=False) if suffix == "csv" else part.to_parquet(file, row_group_size=16)
     (folder / "_SUCCESS").touch()
+    empty = folder / "year=2023" / f"part-0.{suffix}"
+    TABLE[:0].to_csv(empty, index=False) if suffix == "csv" else TABLE[:0].to_parquet(empty)
     table.to_csv(tmp_path / "t.csv", index=False)
     pd.testing.assert_frame_equal(read_table(folder), read_table(tmp_path / "t.csv"))
     streamed = opened(folder, target="label", chunk_megabytes=7e-4)

@@ -63,6 +63,15 @@ def test_columns_ignore_and_a_test_file(command, sales):
     assert list(one["likelihoods"]) == ["net size [m]", "town"]
 
 
+@pytest.mark.parametrize("stream", ["true", "false"])
+def test_a_gap_in_the_test_file_is_placed_in_that_file(command, sales, stream):
+    Path("test.csv").write_text("ref,net size [m],town,sold\na,1,Oslo,1\nb,,Oslo,0\n")
+    message = command.error(
+        "problem=regress", "data.path=sales.csv", "data.test_path=test.csv", f"data.stream={stream}"
+    )
+    assert 'test.csv, line 3, column "net size [m]": the value is missing' in message
+
+
 def test_newest_first_gives_the_same_changes(command):
     table = pd.DataFrame(
         {

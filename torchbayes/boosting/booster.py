@@ -93,8 +93,13 @@ class Booster(Stateful):
         self._encoder = Encoder("X")
 
     def __repr__(self) -> str:
-        settings = ("loss", "rounds", "shrinkage", "class_weight", "patience")
-        return f"Booster({self.learner!r}, " + ", ".join(f"{name}={getattr(self, name)!r}" for name in settings) + ")"
+        # A function's own repr holds its address, which would differ from rank to rank.
+        loss = (
+            repr(self.loss) if isinstance(self.loss, str) else getattr(self.loss, "__name__", type(self.loss).__name__)
+        )
+        settings = ("rounds", "shrinkage", "class_weight", "patience", "seed")
+        others = ", ".join(f"{name}={getattr(self, name)!r}" for name in settings)
+        return f"Booster({self.learner!r}, loss={loss}, {others})"
 
     @property
     def classes(self) -> Tensor | NDArray[np.str_]:
@@ -130,7 +135,7 @@ class Booster(Stateful):
         """
         ranks = Ranks(group)
         with self._all_or_nothing(), ranks.in_step():
-            ranks.require_same((repr(self), self.seed, held_out is None), "the model's settings")
+            ranks.require_same((repr(self), held_out is None), "the model's settings")
             if not (ranks.alone or self._takes_any_column):
                 raise InputError(f"Only StumpLearner can be shared among ranks, not {type(self.learner).__name__}.")
             batches = Batches(X, y, sample_weight, ranks)

@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 
 from torchbayes.core.errors import InputError
+from torchbayes.data.files import NoRowsError
 from torchbayes.data.options import LONGEST_CELL, MOST_COLUMNS, require_shape
 
 # In order of trust: a file that splits evenly on both semicolons and commas has decimal commas.
@@ -43,7 +44,7 @@ def read_rows(file: Path, text: str, delimiter: str, width: int, needed: int, fi
 def as_grid(file: Path, rows: Iterable[Row], width: int) -> pd.DataFrame:
     filled = _filled(rows, width)
     if not (head := _below_title(list(islice(filled, SAMPLE_ROWS)))):
-        raise InputError(f"{file} is empty.")
+        raise NoRowsError(f"{file} is empty.")
     line, first = head[0]
     if len(first) < width:  # R writes no name above its row names; some tools, no trailing separator
         first = ["", *first] if len(head) > 1 and all(other[-1] for _, other in head[1:]) else [*first, ""]

@@ -13,6 +13,10 @@ from torchbayes.core.settings import suggestion
 PathLike = str | os.PathLike[str]
 
 
+class NoRowsError(InputError):
+    """A file is empty, or has only a header. Among shards that is no fault."""
+
+
 def existing_file(path: PathLike, *, or_folder: bool = False) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Expected the path of a file, not {type(path).__name__}.")

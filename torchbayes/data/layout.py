@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 from mmap import mmap
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ import pyarrow.csv
 from torchbayes.core.errors import InputError
 from torchbayes.data.columns import ALWAYS_MISSING, decimal_marks
 from torchbayes.data.delimited import read_grid, read_rows
+from torchbayes.data.files import NoRowsError
 from torchbayes.data.header import below_header, without_totals
 from torchbayes.data.options import LONGEST_CELL, Reading
 from torchbayes.data.records import count_lines, line_end, line_ends
@@ -50,7 +52,7 @@ class Layout:
         grid = read_grid(file, as_text(file, top))
         kept, names = below_header(grid, reading.header)
         if kept.empty:
-            raise InputError(f"{file} has a header but no rows.")
+            raise NoRowsError(f"{file} has a header but no rows.")
         numeric: list[Any] = []
         if not (reading.missing or reading.categories or "," in decimal_marks(kept, reading)):
             cells = pd.Series(kept.to_numpy().ravel(), dtype=str)
@@ -114,25 +116,26 @@ class Layout:
         body = memoryview(raw)[offset:]
         texts = {str(position): pa.large_string() for position in range(self.width)}
         numbers = {str(position): pa.float64() for position in self.numeric if position in numeric}
-        for types in [texts | numbers, texts][not numbers :]:
-            try:
+        lines = count_lines(body, end := end or self.line_end)
+        # Allowing for cells of several lines halves the speed, so it is tried second.
+        for types, joined in product([texts | numbers, texts][not numbers :], [False, True][: 1 + quoted]):
+            with suppress(pa.ArrowException):
                 table = pyarrow.csv.read_csv(
                     pa.BufferReader(pa.py_buffer(body)),
                     pyarrow.csv.ReadOptions(column_names=list(texts), block_size=2 * LONGEST_CELL),
                     pyarrow.csv.ParseOptions(
-                        delimiter=self.delimiter, newlines_in_values=quoted, ignore_empty_lines=False
+                        delimiter=self.delimiter, newlines_in_values=joined, ignore_empty_lines=False
                     ),
                     pyarrow.csv.ConvertOptions(column_types=types, null_values=ALWAYS_MISSING),
                 )
-                break
-            except pa.ArrowException:
-                continue
+                if len(table) == lines or joined or not quoted:
+                    break
         else:
             return None
-        if (lines := _first_lines(body, end or self.line_end, len(table))) is None:
+        if (starts := _first_lines(body, end, lines, len(table))) is None:
             return None
         grid = table.to_pandas(split_blocks=True).set_axis(range(self.width), axis=1)
-        grid.index = (lines + first_line).rename("line")
+        grid.index = (starts + first_line).rename("line")
         skipped = np.flatnonzero(_blank(grid[0]) | (grid[0].dtype.kind != "f" and grid[0].str.startswith("#")))
         for column in range(1, self.width):
             if not len(skipped := skipped[_blank(grid[column].iloc[skipped])]):
@@ -140,9 +143,9 @@ class Layout:
         return grid.drop(index=grid.index[skipped]) if len(skipped) else grid
 
 
-def _first_lines(body: memoryview, end: bytes, rows: int) -> "pd.Index[int] | None":
+def _first_lines(body: memoryview, end: bytes, lines: int, rows: int) -> "pd.Index[int] | None":
     """The line on which each row begins, from 0; None if that cannot be told, or a quote is never closed."""
-    if (lines := count_lines(body, end)) == rows:
+    if lines == rows:
         return pd.RangeIndex(rows)
     of_rows = line_ends(body, end)[1]
     starts = np.r_[0, np.flatnonzero(of_rows) + 1]

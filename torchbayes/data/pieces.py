@@ -1,7 +1,7 @@
 """A file or a folder of shards as pieces that are read one at a time, each rank taking its own run of them."""
 
 from collections.abc import Collection, Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import accumulate, chain, groupby, islice
 from pathlib import Path
@@ -13,7 +13,7 @@ import pyarrow.parquet
 from torchbayes.core.errors import InputError
 from torchbayes.core.progress import tracked
 from torchbayes.core.ranks import Ranks
-from torchbayes.data.files import format_of, parsing
+from torchbayes.data.files import NoRowsError, format_of, parsing
 from torchbayes.data.formats import arrow_cells, parquet_bytes
 from torchbayes.data.header import distinct_names
 from torchbayes.data.layout import TOP_BYTES, Layout
@@ -112,13 +112,13 @@ class Pieces:
         self.path, self.ranks = path, ranks
         files = shard_files(path) if path.is_dir() else [path]
 
-        def index(file: Path) -> Shard:
-            with parsing(file):
+        own: list[Shard] = []
+        for file in tracked(files[ranks.share(len(files))], INDEXING):
+            with parsing(file), suppress(*[NoRowsError] * path.is_dir()):
                 if format_of(file) == ".parquet":
-                    return ParquetShard(file, size)
-                return DelimitedShard(file, reading, size, INDEXING if len(files) == 1 else None)
-
-        own = [index(file) for file in tracked(files[ranks.share(len(files))], INDEXING)]
+                    own.append(ParquetShard(file, size))
+                else:
+                    own.append(DelimitedShard(file, reading, size, INDEXING if len(files) == 1 else None))
         shards = list(chain.from_iterable(ranks.gather(own)))
         *offsets, self.rows = accumulate((shard.rows for shard in shards), initial=0)
         self.size = sum(shard.size for shard in shards)

@@ -42,6 +42,11 @@ class DataSource(Reading):
             raise InputError("This problem runs on a file of yours. Name it with data.path=FILE.")
         return bundled_path(self.bundled)
 
+    @property
+    def tested(self) -> "DataSource":
+        """Where the test rows are."""
+        return self if self.test_path is None else replace(self, path=self.test_path)
+
     def cells(self, *, verbatim: bool = False) -> pd.DataFrame:
         return read_cells(self.file, self, verbatim=verbatim)
 
@@ -49,7 +54,7 @@ class DataSource(Reading):
     def is_streamed(self) -> bool:
         if not isinstance(self.stream, bool | None):
             raise InputError(f"data.stream must be true, false or null, not {self.stream!r}.")
-        paths = [self.file, *([] if self.test_path is None else [replace(self, path=self.test_path).file])]
+        paths = list(dict.fromkeys([self.file, self.tested.file]))
         sizes = [streamed_bytes(path) for path in paths]
         if self.stream and None in sizes:
             raise InputError(f"{paths[sizes.index(None)]} cannot be streamed: only delimited text and Parquet can.")
@@ -74,9 +79,8 @@ class DataSource(Reading):
 
     def kept(self, cells: pd.DataFrame, always: list[str]) -> list[str]:
         """The columns that the settings keep, and those of `always`. A fault in any other does not matter."""
-        kept = (set(cells.columns) if self.columns is None else self.named(cells, "columns")) - self.named(
-            cells, "ignore"
-        )
+        kept = set(cells.columns) if self.columns is None else self.named(cells, "columns")
+        kept -= self.named(cells, "ignore")
         return [name for name in cells.columns if name in kept or name in always]
 
     def roles(self, cells: pd.DataFrame, marks: str | None) -> tuple[str, list[str]]:

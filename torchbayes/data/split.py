@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -54,7 +53,7 @@ class Counts:
                 f"({self.labelled}) to train on some and test on others."
             )
         how = f'by the column "{marks}"' if data.follows(marks) else f"at random (seed {data.seed})"
-        how = how if data.test_path is None else f"from {Path(str(data.test_path)).name}"
+        how = how if data.test_path is None else f"from {data.tested.file.name}"
         account = f"Read {self.read:,} rows: {self.train:,} to train on and {self.test:,} to test on, {how}."
         if self.labelled < self.read:
             account += f' Left out {self.read - self.labelled:,} with no value of "{target}".'
@@ -87,11 +86,15 @@ class Split:
     def batches(self) -> "TrainingBatches":
         return TrainingBatches(self)
 
-    def changed(self, change: Callable[[Examples], Examples], note: str = "") -> "Split":
+    def changed(self, change: Callable[[str, Examples], Examples], note: str = "") -> "Split":
         """With a change or a check applied to all rows."""
-        stream = self.stream and (lambda label: ((part, change(rows)) for part, rows in self.parts(label)))
+        stream = self.stream and (lambda label: ((part, change(part, rows)) for part, rows in self.parts(label)))
         return replace(
-            self, train=change(self.train), test=change(self.test), stream=stream, account=self.account + note
+            self,
+            train=change(TRAIN, self.train),
+            test=change(TEST, self.test),
+            stream=stream,
+            account=self.account + note,
         )
 
     def distinct_values(self, column: str) -> float:
@@ -158,7 +161,7 @@ def read_split(data: DataSource, *, stratify: bool = False, ranks: Ranks = ALONE
 def _second_file(data: DataSource, first: pd.DataFrame) -> pd.DataFrame:
     """The test file, with the first one's columns, types and spellings."""
     texts = [name for name in first.columns if first[name].dtype.kind not in "iufM"]
-    source = replace(data, path=data.test_path, categories=texts)
+    source = replace(data.tested, categories=texts)
     table = source.typed(source.matching(source.cells(), list(first.columns)), list(first.columns))
     source.require_numbers(table.drop(columns=texts), or_missing=True)
     for name in texts:

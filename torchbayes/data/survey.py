@@ -67,7 +67,7 @@ class Reader:
 
     def __init__(self, data: DataSource, ranks: Ranks, stratify: bool) -> None:
         self.data, self.ranks, self.stratify = data, ranks, stratify
-        self.sources = [data] if data.test_path is None else [data, replace(data, path=data.test_path)]
+        self.sources = [data] if data.test_path is None else [data, data.tested]
         self.files = [Pieces(source.file, data, data.chunk_bytes, ranks) for source in self.sources]
         self._plan(marks_column(self.files[0].head, both=False))
 

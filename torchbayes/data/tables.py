@@ -12,7 +12,7 @@ from torchbayes.data import formats
 from torchbayes.data.columns import decimal_marks, typed
 from torchbayes.data.corpus import read_corpus
 from torchbayes.data.delimited import read_grid
-from torchbayes.data.files import PathLike, existing_file, format_of, parsing
+from torchbayes.data.files import NoRowsError, PathLike, existing_file, format_of, parsing
 from torchbayes.data.header import below_header, distinct_names
 from torchbayes.data.layout import TOP_BYTES, Layout
 from torchbayes.data.matlab import read_matlab
@@ -71,10 +71,18 @@ def read_cells(file: Path, reading: Reading, *, verbatim: bool = False) -> pd.Da
     """
     if file.is_dir() and (files := shard_files(file)):
         return _shards(file, files, reading)
-    table = _cells(file, reading, verbatim)
+    with parsing(file):
+        if file.is_dir():
+            table = read_corpus(file)
+        elif format_of(file) in NAMED:
+            table = NAMED[format_of(file)](file, reading)
+        elif format_of(file) in WORKBOOKS:
+            table = _named(*below_header(formats.read_workbook(file, reading), reading.header))
+        else:
+            table = _delimited(file, reading, verbatim)
     if table.empty:
-        raise InputError(f"{file} has a header but no rows." if table.shape[1] else f"{file} is empty.")
-    return table
+        raise NoRowsError(f"{file} has a header but no rows." if table.shape[1] else f"{file} is empty.")
+    return table.set_axis(distinct_names(table.columns), axis=1)
 
 
 def typed_table(cells: pd.DataFrame, file: Path, reading: Reading) -> pd.DataFrame:
@@ -96,7 +104,7 @@ def stacked(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
 def streamed_bytes(path: Path) -> int | None:
     """About how large the table is, or None if it can only be read whole."""
     if path.is_dir():
-        return sum(streamed_bytes(file) or 0 for file in shard_files(path)) or None
+        return sum(streamed_bytes(file) or 0 for file in files) if (files := shard_files(path)) else None
     if format_of(path) == ".parquet":
         with parsing(path):
             return formats.parquet_bytes(path)
@@ -105,27 +113,16 @@ def streamed_bytes(path: Path) -> int | None:
     return path.stat().st_size * (1 if is_seekable(path) else USUAL_COMPRESSION)
 
 
-def _cells(file: Path, reading: Reading, verbatim: bool) -> pd.DataFrame:
-    with parsing(file):
-        if file.is_dir():
-            table = read_corpus(file)
-        elif format_of(file) in NAMED:
-            table = NAMED[format_of(file)](file, reading)
-        elif format_of(file) in WORKBOOKS:
-            table = _named(*below_header(formats.read_workbook(file, reading), reading.header))
-        else:
-            table = _delimited(file, reading, verbatim)
-    return table.set_axis(distinct_names(table.columns), axis=1)
-
-
 def _shards(folder: Path, files: list[Path], reading: Reading) -> pd.DataFrame:
     require_bytes(folder, streamed_bytes(folder) or 0)
     parts: list[pd.DataFrame] = []
     for file in files:
-        parts.append(as_shard(_cells(file, reading, True), folder, file, list(parts[0].columns) if parts else None))
-    if (table := stacked(parts)).empty:
+        with suppress(NoRowsError):
+            cells = read_cells(file, reading, verbatim=True)
+            parts.append(as_shard(cells, folder, file, list(parts[0].columns) if parts else None))
+    if not parts:
         raise InputError(f"{folder} has no rows.")
-    return table
+    return stacked(parts)
 
 
 def _delimited(file: Path, reading: Reading, verbatim: bool) -> pd.DataFrame:

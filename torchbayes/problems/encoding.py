@@ -9,7 +9,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
 from torchbayes.data.dates import require_clear_dates
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import Examples, Split
+from torchbayes.data.split import TEST, Examples, Split
 
 
 def usable(data: DataSource, split: Split) -> Split:
@@ -24,17 +24,18 @@ def usable(data: DataSource, split: Split) -> Split:
             f"{data.file} has no numbers or categories to predict from: {listing(dropped)} is free text or empty."
         )
     note = f" Left out {listing(dropped)}: empty, or texts that hardly repeat." if dropped else ""
-    return split.changed(lambda rows: Examples(rows.X.drop(columns=dropped), rows.y), note)
+    return split.changed(lambda _, rows: Examples(rows.X.drop(columns=dropped), rows.y), note)
 
 
 def complete(data: DataSource, split: Split, *, numeric_target: bool = False, advice: str = "") -> Split:
     """A missing number is an error, which names its place in the file."""
     texts = _texts(split.train.X)
 
-    def checked(rows: Examples) -> Examples:
-        data.require_numbers(rows.X.drop(columns=texts), advice="Correct it or drop the row." + advice)
+    def checked(part: str, rows: Examples) -> Examples:
+        source = data.tested if part == TEST else data
+        source.require_numbers(rows.X.drop(columns=texts), advice="Correct it or drop the row." + advice)
         if numeric_target:
-            data.require_numbers(rows.y.to_frame())
+            source.require_numbers(rows.y.to_frame())
         return rows
 
     return split.changed(checked)

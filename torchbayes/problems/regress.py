@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -48,7 +47,7 @@ def run(data: DataSource, model: Builder[BasisRegression], workspace: Workspace)
     compares = "basis" not in model.settings and ranks.index == 0
     candidates = ranks.gather(_candidates(model, split, data.seed) if compares else [])[0]
     fitted = (model(basis=candidates[0]["basis"]) if candidates else model()).fit(split.batches(), group=ranks.group)
-    extrapolation = Extrapolation(data.file if data.test_path is None else Path(str(data.test_path)))
+    extrapolation = Extrapolation(data.tested.file)
     numbers, coverage = _measured(fitted, split, predictions, extrapolation)
     extrapolation.warn(ranks)
     with warnings.catch_warnings(action="ignore", category=ModelWarning):  # of extrapolation, which has been told
@@ -58,8 +57,8 @@ def run(data: DataSource, model: Builder[BasisRegression], workspace: Workspace)
     result = Result(
         f"Regression on {data.file.name}",
         f'{chosen} predicts "{split.train.y.name}" in the test rows with an RMSE of '
-        f"{numbers['test_rmse']:.4g}, where the "
-        f"training mean gives {numbers['mean_rmse']:.4g}. Its 95% intervals hold {coverage[0.95]:.1%} of them.",
+        f"{numbers['test_rmse']:.4g}, where the training mean gives {numbers['mean_rmse']:.4g}. "
+        f"Its 95% intervals hold {coverage[0.95]:.1%} of them.",
         split.numbers()
         | numbers
         | {"basis": str(fitted.basis), "alpha": fitted.alpha, "weights": fitted.weights, "coverage": coverage},
