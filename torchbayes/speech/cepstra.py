@@ -58,13 +58,14 @@ def cepstra(
         _mel_filters(points, rate, bands, highest, sound.device),
         _cosines(bands, coefficients, sound.device),
     )
-    values = []
+    # Filled in place: small results left between the large temporaries would keep their memory from being reused.
+    values = cosines.new_empty(len(frames), coefficients)
     for chunk in row_chunks(len(frames), points, sound.device):
         part = frames[chunk].double()
         spectrum = torch.fft.rfft((part[:, lag:] - PRE_EMPHASIS * part[:, :-lag]) * window, points)
         power = spectrum.real.square() + spectrum.imag.square()
-        values.append((power @ filters).clamp_min(LEAST_POWER).log() @ cosines)
-    return Cepstra(torch.cat(values), step / rate, size / rate)
+        values[chunk] = (power @ filters).clamp_min(LEAST_POWER).log() @ cosines
+    return Cepstra(values, step / rate, size / rate)
 
 
 def _mel_filters(points: int, rate: float, bands: int, highest: float, device: torch.device) -> Tensor:
