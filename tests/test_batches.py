@@ -49,6 +49,13 @@ def test_frames_from_a_generator_may_be_cut_anywhere(name, cuts, device):
     assert_close(MODELS[name]().to(device).fit(parts)(FRAME), MODELS[name]().fit(FRAME, Y)(FRAME), atol=1e-9)
 
 
+def test_no_tensor_is_made_on_the_default_device(build):
+    model = build()
+    with torch.device("meta"):
+        outputs = model.fit(iter([(FRAME[:9], Y[:9], np.ones(9)), (FRAME[9:], Y[9:])]))(FRAME)
+    assert_close(outputs, build().fit(FRAME, Y)(FRAME), atol=1e-9)
+
+
 def test_a_loader_may_reuse_its_memory(build):
     def refilled():
         rows, labels = np.empty((10, 2)), np.empty(10, int)

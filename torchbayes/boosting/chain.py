@@ -20,7 +20,7 @@ LEAST_EDGE = 1e-12
 class Chain:
     """For this rank's rows, their labels y (n,) of -1 and +1, and the votes so far (n,).
 
-    The host waits for the device once for each Newton step, and at no other time.
+    The loop makes the host wait for the device only once for each Newton step.
     """
 
     def __init__(
