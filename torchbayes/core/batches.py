@@ -158,14 +158,15 @@ def _cells(table: Table) -> int:
 
 def _common_head(first: Batch | None, ranks: Ranks) -> Batch:
     """The same rows, whatever the size of the batches and the number of ranks. Only a frame's cells matter here."""
-    rows = 1
-    if first and isinstance(first.table.cells, list):
-        rows = max(min(HEAD_ROWS, JOINED_CELLS // first.table.width), 1)
+
+    def wanted(batch: Batch) -> int:
+        return max(min(HEAD_ROWS, JOINED_CELLS // batch.table.width), 1)
+
+    rows = wanted(first) if first and isinstance(first.table.cells, list) else 1
     heads = [head for head in ranks.gather(first and first.head(rows)) if head]
     if not heads:
         raise InputError("The batches hold no rows, or none that has any weight.")
-    rows = max(min(HEAD_ROWS, JOINED_CELLS // heads[0].table.width), 1)
-    return _together([head.like(heads[0]) for head in heads]).head(rows)
+    return _together([head.like(heads[0]) for head in heads]).head(wanted(heads[0]))
 
 
 def _together(parts: Sequence[Batch]) -> Batch:

@@ -92,6 +92,11 @@ def kind_of(column: "pd.Series[Any]") -> str | None:
     return NUMBER if column.dtype.kind in "iuf" else DATE if column.dtype.kind == "M" else TEXT
 
 
+def text_columns(table: pd.DataFrame) -> list[str]:
+    """Of a typed table, those that are neither numbers nor dates."""
+    return [name for name in table.columns if table[name].dtype.kind not in "iufM"]
+
+
 def plain_texts(cells: "pd.Series[Any]", reading: Reading) -> "pd.Series[str]":
     """Without the spaces round them, and with a gap for each spelling of a missing cell."""
     extra = as_names(reading.missing)

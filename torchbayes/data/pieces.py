@@ -125,9 +125,8 @@ class Pieces:
         self._all = [
             (shard, piece, offset) for shard, offset in zip(shards, offsets, strict=True) for piece in shard.pieces
         ]
-        self.columns: list[str] | None = None
+        self.columns: list[str] | None = None  # the first shard's, once `_head` has read it
         self.head = self._head()
-        self.columns = list(self.head.columns)
 
     def read(self, label: str, numbers: Collection[str] = ()) -> Iterator[tuple[int, pd.DataFrame]]:
         """This rank's pieces. A row's number in its file, plus the offset that comes with it, is below `rows`."""

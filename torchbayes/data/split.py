@@ -12,7 +12,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.shuffle import held_out, places_in_class
 from torchbayes.data.bundled import SPLITS
-from torchbayes.data.columns import respelled, whole_if_possible
+from torchbayes.data.columns import respelled, text_columns, whole_if_possible
 from torchbayes.data.source import DataSource
 
 TRAIN, TEST = "train", "test"
@@ -160,7 +160,7 @@ def read_split(data: DataSource, *, stratify: bool = False, ranks: Ranks = ALONE
 
 def _second_file(data: DataSource, first: pd.DataFrame) -> pd.DataFrame:
     """The test file, with the first one's columns, types and spellings."""
-    texts = [name for name in first.columns if first[name].dtype.kind not in "iufM"]
+    texts = text_columns(first)
     source = replace(data.tested, categories=texts)
     table = source.typed(source.matching(source.cells(), list(first.columns)), list(first.columns))
     source.require_numbers(table.drop(columns=texts), or_missing=True)

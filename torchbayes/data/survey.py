@@ -100,7 +100,7 @@ class Reader:
         self.marks, (self.target, kept) = marks, self.data.roles(head, marks)
         self.schema = Schema.of(head[kept], self.data.file, self.data.reading_of(head))
         self._decimal_marks = [self.schema.marks, *(decimal_marks(other.head, self.data) for other in self.files[1:])]
-        if not self.stratify:
+        if not self.stratify and self.schema.kinds[self.target] == TEXT:  # this names the first word
             self.data.require_numbers(self.schema.typed(head)[[self.target]], or_missing=True)
 
     def _survey(self) -> Survey:

@@ -5,6 +5,7 @@ import math
 from torchbayes.core.errors import warn
 from torchbayes.core.settings import listing
 from torchbayes.core.table import as_table
+from torchbayes.data.columns import text_columns
 from torchbayes.data.dates import require_clear_dates
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Split
@@ -101,9 +102,7 @@ def run(data: DataSource, model: Builder[NaiveBayes], workspace: Workspace, sele
 def _bounded(likelihood: Likelihood, split: Split) -> Likelihood:
     """In a stream, a column of texts too many to count is either free text or ignored: its levels would fill memory."""
     X = split.train.X
-    endless = [
-        name for name in X.columns if X[name].dtype.kind not in "iufM" and split.distinct_values(name) == math.inf
-    ]
+    endless = [name for name in text_columns(X) if split.stream and split.distinct_values(name) == math.inf]
     if not endless:
         return likelihood
     kinds = dict(zip(X.columns, declared_kinds(likelihood, as_table(X)), strict=True))

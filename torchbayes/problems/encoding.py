@@ -2,11 +2,10 @@
 
 import math
 
-import pandas as pd
-
 from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
+from torchbayes.data.columns import text_columns
 from torchbayes.data.dates import require_clear_dates
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import TEST, Examples, Split
@@ -17,7 +16,7 @@ def usable(data: DataSource, split: Split) -> Split:
     X = split.train.X
     for name in X.columns:
         require_clear_dates(X[name], data.file)
-    most = {name: min(MOST_LEVELS, max(0.9 * split.counts.train, 10)) for name in _texts(X)}
+    most = {name: min(MOST_LEVELS, max(0.9 * split.counts.train, 10)) for name in text_columns(X)}
     dropped = [name for name in X.columns if not 0 < split.distinct_values(name) <= most.get(name, math.inf)]
     if len(dropped) == X.shape[1]:
         raise InputError(
@@ -29,7 +28,7 @@ def usable(data: DataSource, split: Split) -> Split:
 
 def complete(data: DataSource, split: Split, *, numeric_target: bool = False, advice: str = "") -> Split:
     """A missing number is an error, which names its place in the file."""
-    texts = _texts(split.train.X)
+    texts = text_columns(split.train.X)
 
     def checked(part: str, rows: Examples) -> Examples:
         source = data.tested if part == TEST else data
@@ -39,7 +38,3 @@ def complete(data: DataSource, split: Split, *, numeric_target: bool = False, ad
         return rows
 
     return split.changed(checked)
-
-
-def _texts(X: pd.DataFrame) -> list[str]:
-    return [name for name in X.columns if X[name].dtype.kind not in "iufM"]
