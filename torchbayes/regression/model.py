@@ -16,13 +16,13 @@ from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import fraction, number_or, one_of, whole_number
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table
+from torchbayes.evidence.ridge import tune
+from torchbayes.evidence.spectrum import EPSILON, Spectrum
 from torchbayes.regression.bases import LinearBasis
 from torchbayes.regression.coefficients import Coefficients, to_own_units
 from torchbayes.regression.design import Design
 from torchbayes.regression.factor import Factor
 from torchbayes.regression.relevance import relevances
-from torchbayes.regression.spectrum import EPSILON, Spectrum
-from torchbayes.regression.tuning import tune
 from torchbayes.regression.varying import VaryingNoise
 
 if TYPE_CHECKING:
@@ -193,7 +193,11 @@ class BasisRegression(Stateful):
         if self._given_alpha == 0 and self._given_noise is None:
             spectrum = self._spectrum()
             errors = (
-                errors * (spectrum.freedom / (spectrum.freedom - spectrum.determined.sum()).clamp_min(1e-300)).sqrt()
+                errors
+                * (
+                    spectrum.degrees_of_freedom
+                    / (spectrum.degrees_of_freedom - spectrum.determined.sum()).clamp_min(1e-300)
+                ).sqrt()
             )
         return Coefficients(names, conversion @ self.weights, errors)
 

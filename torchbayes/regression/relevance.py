@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from torchbayes.regression.spectrum import Spectrum
-from torchbayes.regression.tuning import tune
+from torchbayes.evidence.ridge import tune
+from torchbayes.evidence.spectrum import Spectrum
 
 MOST_UPDATES = 300
 SETTLED = 1e-6
@@ -25,17 +25,19 @@ def relevances(triangle: Tensor, rows: Tensor, flat: bool, noise: float | None) 
     spectrum = Spectrum.of(triangle, functions, rows, flat)
     start, variance = tune(spectrum, None, noise)[:, 0]
     kept = torch.arange(first, functions, device=triangle.device)
-    design, target, price = triangle[first:, :functions], triangle[first:, -1], math.log(max(len(kept), 1))
+    design, target, penalty = triangle[first:, :functions], triangle[first:, -1], math.log(max(len(kept), 1))
     alphas = start.expand(len(kept))
-    if 2 * len(kept) > spectrum.freedom:  # from so many, the climb would end at a fit through every row
+    if 2 * len(kept) > spectrum.degrees_of_freedom:  # from so many, the climb would end at a fit through every row
         kept = kept[
-            _forward_selection(design[:, kept], target, float(spectrum.freedom), price, float(spectrum.least_noise))
+            _forward_selection(
+                design[:, kept], target, float(spectrum.degrees_of_freedom), penalty, float(spectrum.least_noise)
+            )
         ]
         alphas = design[:, kept].square().sum(0) / target.square().sum() / 100
         variance = (
             variance
             if noise is not None
-            else (target.square().sum() / spectrum.freedom / 100).maximum(spectrum.least_noise[0])
+            else (target.square().sum() / spectrum.degrees_of_freedom / 100).maximum(spectrum.least_noise[0])
         )
     for update in range(1, MOST_UPDATES + functions):
         if not len(kept):
@@ -51,7 +53,7 @@ def relevances(triangle: Tensor, rows: Tensor, flat: bool, noise: float | None) 
         determined = (1 - spreads).clamp_min(0)
         if noise is None:
             residual = (target - scaled @ means * variance.sqrt()).square().sum()
-            variance = (residual / (spectrum.freedom - determined.sum()).clamp_min(1e-6)).maximum(
+            variance = (residual / (spectrum.degrees_of_freedom - determined.sum()).clamp_min(1e-6)).maximum(
                 spectrum.least_noise[0]
             )
         change = determined / means.square().clamp_min(1e-100)
@@ -60,27 +62,27 @@ def relevances(triangle: Tensor, rows: Tensor, flat: bool, noise: float | None) 
         if settled or update % UPDATES_BETWEEN_PRUNINGS == 0:
             ratios = (means.square() / (spreads * determined).clamp_min(1e-100)).clamp_min(1)
             gains = (ratios - 1 - ratios.log()) / 2
-            weak = int((gains < price).sum())
+            weak = int((gains < penalty).sum())
             if settled and not weak:
                 break
             # Of two functions that stand in for each other, each looks useless: so only the weakest go at once.
             stays[gains.argsort()[: (weak + 2) // 3]] = False
         kept, alphas = kept[stays], alphas[stays]
     if noise is None and not len(kept):
-        variance = (target.square().sum() / spectrum.freedom).maximum(spectrum.least_noise[0])
+        variance = (target.square().sum() / spectrum.degrees_of_freedom).maximum(spectrum.least_noise[0])
     every = torch.full_like(triangle[0, :functions], torch.inf).index_copy(0, kept, alphas)
     every[:first] = 0
     return every, variance
 
 
-def _forward_selection(design: Tensor, target: Tensor, rows: float, price: float, least_noise: float) -> list[int]:
-    """Add the column that explains most of what is left, while that pays its price."""
+def _forward_selection(design: Tensor, target: Tensor, rows: float, penalty: float, least_noise: float) -> list[int]:
+    """Add the column that explains most of what is left, while it gains more than the penalty."""
     chosen: list[int] = []
     least = 1e-12 * design.square().sum(0)
     while 2 * len(chosen) < rows and (left := float(target @ target)) > rows * least_noise:
         lengths = design.square().sum(0)
         explained, best = ((target @ design).square() / lengths).where(lengths > least, 0.0).max(0)
-        if float(explained) <= -left * math.expm1(-2 * price / rows):
+        if float(explained) <= -left * math.expm1(-2 * penalty / rows):
             break
         chosen.append(int(best))
         axis = design[:, best] / lengths[best].sqrt()

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.state import Stateful
+from torchbayes.evidence.ridge import tune
+from torchbayes.evidence.spectrum import Spectrum
 from torchbayes.regression.bases import Basis, LinearBasis, RBFBasis
 from torchbayes.regression.factor import Factor
-from torchbayes.regression.spectrum import Spectrum
-from torchbayes.regression.tuning import tune
 
 # A squared Gaussian residual over its variance is chi-square, with this variance.
 SCORE_VARIANCE = 2.0

@@ -26,7 +26,7 @@ class Spectrum:
     unexplained: Tensor  # (T,) the squared residual that no weights can remove
     means: Tensor  # (T, functions) the weights of a fit by a flat intercept alone, or zeros
     intercept_spread: Tensor  # () its posterior deviation in that fit, over the noise's; 0 if it is not flat
-    freedom: Tensor  # () rows, less one for a flat intercept
+    degrees_of_freedom: Tensor  # () rows, less one for a flat intercept
     least_noise: Tensor  # (T,) the variance of rounding error in the targets
 
     @classmethod
@@ -107,6 +107,6 @@ class Spectrum:
         """(..., T); -inf with no ridge, where the prior is improper."""
         proper = ridge > 0
         occam = torch.log1p(self.singular.square() / ridge.where(proper, 1.0)[..., None]).sum(-1)
-        fit = self.freedom * torch.log(2 * math.pi * noise_variance) + self.misfit(ridge) / noise_variance
+        fit = self.degrees_of_freedom * torch.log(2 * math.pi * noise_variance) + self.misfit(ridge) / noise_variance
         volume = self.intercept_spread.where(self.intercept_spread > 0, 1.0).log()
         return (volume - (occam + fit) / 2).where(proper, -torch.inf)

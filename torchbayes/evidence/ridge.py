@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.evidence.search import maximise
-from torchbayes.regression.spectrum import Spectrum
+from torchbayes.evidence.spectrum import Spectrum
 
 # The evidence bends over no less than a unit of log ridge, so a grid this fine sees every mode.
 GRID_STEP = 0.1
@@ -30,7 +30,7 @@ def _tune(spectrum: Spectrum, alpha: float | None, noise: float | None) -> Tenso
     def noise_at(ridge: Tensor) -> Tensor:
         if noise is not None:
             return given([noise])
-        return ridge / alpha if alpha else (spectrum.misfit(ridge) / spectrum.freedom).maximum(least_noise)
+        return ridge / alpha if alpha else (spectrum.misfit(ridge) / spectrum.degrees_of_freedom).maximum(least_noise)
 
     if alpha == 0:
         return torch.cat([given([0.0]), noise_at(given([0.0]))])
@@ -47,7 +47,7 @@ def _tune(spectrum: Spectrum, alpha: float | None, noise: float | None) -> Tenso
     def slope(ridges: Tensor) -> Tensor:
         variance = noise_at(ridges[:, None])
         # If alpha is fixed, the noise moves with the ridge. Otherwise it is fixed, or at its own optimum.
-        by_noise = (spectrum.misfit(ridges[:, None]) / variance - spectrum.freedom) / 2 if alpha else 0
+        by_noise = (spectrum.misfit(ridges[:, None]) / variance - spectrum.degrees_of_freedom) / 2 if alpha else 0
         return (spectrum.evidence_slope(ridges[:, None], variance) + by_noise)[:, 0]
 
     ridge = _polished(maximise(evidence, low, high, least_noise.device, step=GRID_STEP, precision=PRECISION), slope)
