@@ -110,12 +110,14 @@ class Encoder(Stateful):
             for level in levels[skip:]
         ]
 
-    def indicators(self, table: Table, skip: int = 0) -> Tensor:
+    def indicators(self, table: Table) -> Tensor:
+        return self.indicators_of(self.codes(table))
+
+    def indicators_of(self, codes: Tensor, skip: int = 0) -> Tensor:
         """A column of 0 and 1 for each level but the first `skip` of each column: (n, levels)."""
         sizes = [max(len(levels) - skip, 0) for levels in self.levels]
         owners = [column for column, size in enumerate(sizes) for _ in range(size)]
         wanted = [skip + level for size in sizes for level in range(size)]
-        codes = self.codes(table)
         return (codes[:, codes.new_tensor(owners)] == codes.new_tensor(wanted)).double()
 
     def _codes(self, table: Table, column: int, levels: list[Level]) -> Tensor:

@@ -10,7 +10,7 @@ from torchbayes.core.errors import warn
 from torchbayes.core.ranks import Ranks
 from torchbayes.data.files import place
 from torchbayes.regression import BasisRegression
-from torchbayes.regression.design import extrapolating
+from torchbayes.regression.bases.design import extrapolating
 
 
 class Extrapolation:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.errors import InputError
-from torchbayes.regression.bases import PolynomialBasis
-from torchbayes.regression.design import Design
+from torchbayes.regression.bases import Design, PolynomialBasis
+from torchbayes.regression.bases.fixed_designs import ScaledDesign
 
 
 class Coefficients(NamedTuple):
@@ -19,7 +19,7 @@ class Coefficients(NamedTuple):
 
 def to_own_units(design: Design) -> tuple[list[str], Tensor]:
     """The terms' names, and the matrix (functions, functions) that takes weights to their coefficients."""
-    if not isinstance(design.basis, PolynomialBasis):
+    if not (isinstance(design, ScaledDesign) and isinstance(design.basis, PolynomialBasis)):
         raise InputError(
             f"Only a linear or polynomial basis has coefficients in the inputs' units, not {design.basis}."
         )

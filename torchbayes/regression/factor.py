@@ -1,51 +1,49 @@
-"""The triangular factor of [Phi, Y]: all that regression keeps of its rows."""
+"""The solver for Gaussian noise that never squares the condition number: a QR of [Phi, Y], then an SVD."""
 
-from collections.abc import Iterable
+from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchbayes.core.arrays import as_numbers
+from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
-from torchbayes.core.state import Stateful
+from torchbayes.evidence.spectrum import Spectrum
+from torchbayes.regression.features import Features
+from torchbayes.regression.posterior import Posterior, Solver
+from torchbayes.regression.priors import Prior
 
 
-class Factor(Stateful):
+class Factor(Solver):
     """R with R'R = [Phi, Y]' W [Phi, Y]. It is square even with fewer rows than columns, so that axes which
     the data never touched keep their prior variance."""
 
-    _described_by = ("target_shape",)
-    triangle: Tensor  # (functions + targets, functions + targets)
-    rows: Tensor  # () counting their weights
+    triangle: Tensor  # (functions + T, functions + T)
 
-    def __init__(self) -> None:
-        super().__init__(triangle=torch.float64, rows=torch.float64)
-        self.target_shape: list[int] = []  # [] for one target, else [targets]
+    def __init__(self, prior: Prior) -> None:
+        super().__init__(prior, "triangle")
         # R'R again, with its graph. Its value is never used, since it squares the condition number; but it
         # has a gradient at any rank, which a QR or an SVD has not.
         self.gram: Tensor | None = None
+        self._cached: tuple[Tensor, Tensor | None, Spectrum] | None = None
 
     @property
     def functions(self) -> int:
-        return len(self.triangle) - (self.target_shape or [1])[0]
+        return len(self.triangle) - self.outputs
 
-    def clear(self, target_shape: list[int]) -> None:
-        self.triangle, self.rows = self.triangle.new_empty(0), self.triangle.new_zeros(())
-        self.target_shape, self.gram = target_shape, None
+    def clear(self) -> None:
+        self.triangle, self.rows, self.gram = self.triangle.new_empty(0), self.triangle.new_zeros(()), None
 
-    def take(
-        self, chunks: Iterable[tuple[slice, Tensor]], targets: Tensor, weights: Tensor | None, rows: float
-    ) -> None:
-        """Add chunks of Phi, with their `targets` (n, targets) and `weights` (n,), which count as so many rows."""
-        for chunk, design in chunks:
-            columns = torch.cat([design.T, targets[chunk].T.to(design)])
-            if weights is not None:
-                columns = columns * weights[chunk].to(design).sqrt()
-            if columns.requires_grad:
-                self.gram = columns @ columns.T + (0 if self.gram is None else self.gram)
-            self._absorb(columns.detach())
-        self.rows = self.rows + rows
+    def take(self, features: Features, responses: Tensor, precisions: Tensor | None, count: Tensor | float) -> None:
+        columns = torch.cat([features.dense.T, responses.T])
+        if precisions is not None:
+            columns = columns * precisions.sqrt()
+        if columns.requires_grad:
+            self.gram = columns @ columns.T + (0 if self.gram is None else self.gram)
+        self._absorb(columns.detach())
+        self.rows = self.rows + count
 
     def add(self, other: Self) -> None:
         rows = other.rows.to(self.rows)
@@ -53,7 +51,7 @@ class Factor(Stateful):
         self.rows = self.rows + rows
 
     def reduce(self, ranks: Ranks) -> None:
-        """Take in the other ranks' rows, in one order, so that every rank gets the same digits."""
+        """In one order, so that every rank gets the same digits."""
         if ranks.alone:
             return
         parts = ranks.gather((self.triangle.cpu(), float(self.rows)))
@@ -62,20 +60,28 @@ class Factor(Stateful):
             if rows:
                 self._absorb(triangle.T.to(self.device))
 
-    def gradient_carrier(self, root: Tensor, weights: Tensor, noise: Tensor) -> Tensor | float:
-        """Zero, with the gradient of the log evidence: (..., T).
+    def solve(self, noise: float | None) -> None:
+        self.prior.require_targets(self.outputs)
+        alpha, self.noise = self.prior.optimum(self.triangle, partial(self._spectrum, None), self.rows, noise)
+        self.alpha = self.shaped(alpha)
 
-        `root` (..., T, functions, k) and `weights` (..., T, functions) are the posterior's. The evidence is linear in
-        the Gram matrix to first order, with these slopes.
-        """
-        if self.gram is None:
-            return 0.0
-        functions = self.functions
-        own, mixed, squares = self.gram[:functions, :functions], self.gram[functions:, :functions], self.gram.diagonal()
-        occam = (root * (own @ root)).sum((-1, -2))
-        misfit = squares[functions:] + (weights * (weights @ own - 2 * mixed)).sum(-1)
-        carrier = -(occam + misfit / noise) / 2
-        return carrier - carrier.detach()
+    def posterior(self, alpha: Any = None) -> "SpectralPosterior":
+        """Where each weight has its own alpha, those are in the spectrum, and `alpha` multiplies them."""
+        scales = self.prior.scales(self.alpha)
+        if alpha is not None:
+            shared = as_numbers([alpha], "alpha")[0].to(self.noise)[..., None]
+            if not ((shared >= 0) & shared.isfinite()).all():
+                raise InputError("Every alpha must be a finite number of at least 0.")
+        else:
+            shared = self.alpha.reshape(-1) if scales is None else torch.ones_like(self.noise)
+        return SpectralPosterior(self._spectrum(scales), shared * self.noise, self.noise, self.gram)
+
+    def _spectrum(self, scales: Tensor | None) -> Spectrum:
+        scaled_by = None if scales is None else self.alpha
+        if self._cached is None or self._cached[0] is not self.triangle or self._cached[1] is not scaled_by:
+            spectrum = Spectrum.of(self.triangle, self.functions, self.rows, self.prior.flat, scales)
+            self._cached = self.triangle, scaled_by, spectrum
+        return self._cached[2]
 
     def _absorb(self, columns: Tensor) -> None:
         stacked = torch.cat([self.triangle.T, columns], dim=1) if self.triangle.numel() else columns
@@ -84,3 +90,31 @@ class Factor(Stateful):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"gram": None}  # type: ignore[no-untyped-call]
+
+
+class SpectralPosterior(Posterior):
+    """`ridge` (..., T) is alpha times the noise variance. `gram` carries the gradients, if there are any."""
+
+    def __init__(self, spectrum: Spectrum, ridge: Tensor, noise: Tensor, gram: Tensor | None) -> None:
+        self.spectrum, self.ridge, self.noise, self.gram = spectrum, ridge, noise, gram
+        self.weights = spectrum.weights(ridge).mT
+
+    def leverage(self, features: Features) -> Tensor:
+        return self.spectrum.leverage(features.dense, self.ridge).mT
+
+    def root(self) -> Tensor:
+        return self.spectrum.root(self.ridge) * self.noise.sqrt()[:, None, None]
+
+    def log_evidence(self) -> Tensor:
+        evidence = self.spectrum.log_evidence(self.ridge, self.noise)
+        return evidence if self.gram is None else evidence + self._gradient_carrier(self.gram)
+
+    def _gradient_carrier(self, gram: Tensor) -> Tensor:
+        """Zero, with the gradient of the log evidence, which is linear in the Gram matrix to first order: (..., T)."""
+        root, weights = self.spectrum.root(self.ridge.detach()), self.weights.detach().mT
+        functions = weights.shape[-1]
+        own, mixed, squares = gram[:functions, :functions], gram[functions:, :functions], gram.diagonal()[functions:]
+        occam = (root * (own @ root)).sum((-1, -2))
+        misfit = squares + (weights * (weights @ own - 2 * mixed)).sum(-1)
+        carrier = -(occam + misfit / self.noise) / 2
+        return carrier - carrier.detach()

@@ -19,8 +19,8 @@ from torchbayes.core.errors import InputError
 from torchbayes.storage.settings import MODELS, Model, built, described
 
 FORMAT = "torchbayes"
-# The names and meanings of the models' buffers are part of the format. To change one, raise this and migrate in `load`.
-VERSION = 1
+# The names and meanings of the models' buffers are part of the format. To change one, raise this and migrate the state.
+VERSION = 2
 
 
 def model_bytes(model: Model) -> bytes:

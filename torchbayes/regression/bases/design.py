@@ -1,13 +1,13 @@
 """A user's inputs -> the design matrix Phi, a chunk of rows at a time."""
 
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from torchbayes.core.arrays import as_numbers, require_finite
 from torchbayes.core.batches import Batch, Batches
@@ -18,34 +18,35 @@ from torchbayes.core.errors import InputError, warn
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table, as_table
-from torchbayes.regression.bases import MOST_FUNCTIONS, Basis, RBFBasis
+from torchbayes.regression.bases.fixed import MOST_FUNCTIONS
+from torchbayes.regression.features import Features
 
 # A row extrapolates if it lies beyond the training range by more than this share of it.
 LEEWAY = 0.05
 FIRST_ROWS = 1_024
 
 
-class Design(Stateful):
-    """The basis functions of the numeric columns, then an indicator for each level of the others."""
+class Design(Stateful, ABC):
+    """A basis, with what it has learnt of a table's columns."""
 
     _described_by = ("row_shape",)
     mapped: Tensor  # (2, d) the values that go to -1 and 1
     seen: Tensor  # (2, d) the least and greatest training values
 
-    def __init__(self, basis: nn.Module, skipped_levels: int) -> None:
+    def __init__(self, basis: nn.Module) -> None:
         super().__init__(mapped=torch.float64, seen=torch.float64)
-        self.basis, self.encoder, self.skipped_levels = basis, Encoder("x"), skipped_levels
+        self.basis, self.encoder = basis, Encoder("x")
         self.row_shape: list[int] = []  # where rows are images or sequences, for a user's module
 
-    def _load_from_state_dict(self, *args: Any, **kw: Any) -> None:
-        super()._load_from_state_dict(*args, **kw)
-        if isinstance(self.basis, Basis):
-            self.basis.prepare(self.mapped.shape[-1])
+    @abstractmethod
+    def features(self, numbers: Tensor, codes: Tensor) -> Features:
+        """Phi of the numeric columns (n, d) and the codes of the others (n, c). Its first function is 1."""
+
+    def forward(self, table: Table) -> Features:
+        return self.features(self.encoder.numbers(table), self.encoder.codes(table))
 
     def unchecked(self, x: Any) -> Table:
-        if isinstance(x, Table) or getattr(x, "ndim", 0) <= 2 or isinstance(self.basis, Basis):
-            return as_table(x, "x")
-        return Table(as_numbers(x, "x").flatten(1), title="x", row_shape=tuple(x.shape[1:]))
+        return as_table(x, "x")
 
     def table(self, x: Any) -> Table:
         return self.encoder.checked(self.unchecked(x))
@@ -63,18 +64,11 @@ class Design(Stateful):
 
     def follow(self, batch: Batch, *, fixed_range: bool) -> None:
         """Take in the range of further rows."""
-        seen = _range_of(batch).to(self.device)[:, self.encoder.numeric]
-        outside = ((seen[0] < self.seen[0]) | (seen[1] > self.seen[1])).any()
-        if outside and isinstance(self.basis, Basis) and not fixed_range:
-            warn(
-                "These rows lie outside the range of the earlier ones, whose map to [-1, 1] is kept. So the "
-                "model differs from one fit of all rows; give input_range to avoid that."
-            )
-        self._extend(seen)
+        self._extend(_range_of(batch).to(self.device)[:, self.encoder.numeric])
 
     def fingerprint(self) -> str:
         """The same for two bases only if they make the same functions."""
-        digest = hashlib.sha256(f"{self.basis!r}{self.skipped_levels}".encode())
+        digest = hashlib.sha256(f"{self.basis!r}{self.extra_repr()}".encode())
         for tensor in self.basis.state_dict().values():
             digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes())
         return digest.hexdigest()
@@ -97,8 +91,6 @@ class Design(Stateful):
         if torch.equal(self.mapped[0], self.mapped[1]) and not any(len(levels) > 1 for levels in self.encoder.levels):
             what = "has only one row (one sample)" if rows == 1 else "is constant"
             raise InputError(f"x {what}, so there is no curve to fit. It needs at least two different values.")
-        if isinstance(self.basis, Basis):
-            self._require_room(self.basis.count(seen.shape[1]) + len(self.encoder.level_names()))
 
     def _extend(self, seen: Tensor) -> None:
         self.seen = torch.stack([self.seen[0].minimum(seen[0]), self.seen[1].maximum(seen[1])])
@@ -111,11 +103,6 @@ class Design(Stateful):
             self.load_state_dict(other.state_dict())
         if not torch.equal(self.encoder.get_extra_state(), other.encoder.get_extra_state()):
             raise InputError("The two models were fitted on different columns, or on different levels of one.")
-        if isinstance(self.basis, Basis) and not torch.equal(self.mapped, other.mapped.to(self.mapped)):
-            raise InputError(
-                "The two models map different ranges of x to [-1, 1], so their basis functions differ. "
-                "Give both the same input_range."
-            )
         self._extend(other.seen.to(self.seen))
 
     def outside(self, table: Table) -> Tensor:
@@ -136,44 +123,35 @@ class Design(Stateful):
             row, column, fault = self.first_outside(table, outside)
             warn(extrapolating(beyond, table.rows, f"{table.place(column, row)}: {fault}"))
 
-    def chunks(self, table: Table) -> Iterator[tuple[slice, Tensor]]:
-        """Rows of Phi: (rows, functions). The first chunk tells how wide they are."""
+    def chunks(self, table: Table) -> Iterator[tuple[slice, Table, Features]]:
+        """Runs of rows, each with its part of the table and of Phi. The first chunk tells how wide they are."""
         if torch.compiler.is_compiling():
-            yield slice(0, None), self(table)
+            yield slice(0, None), table, self(table)
             return
         start, size, sums = 0, FIRST_ROWS, list[Tensor]()
         while start < table.rows:
             chunk = slice(start, min(start + size, table.rows))
-            design = self(table.take(chunk))
+            part = table.take(chunk)
+            features = self(part)
+            design = features.dense
             self._require_room(design.shape[1])
             sums.append(design.detach().sum())
             if can_peek(design):
                 require_finite(design, f"The basis of x from row {start} on")
-            yield chunk, design
+            yield chunk, part, features
             start, size = chunk.stop, chunk_rows(design.shape[1], self.device, least=8 * design.shape[1])
         if not torch.stack(sums).isfinite().all():  # a GPU is asked once, and not for each chunk
             raise InputError("The basis of x holds a value that is NaN or infinite.")
 
-    def scaled(self, table: Table) -> Tensor:
-        """The numeric columns, mapped to [-1, 1]; one that was constant is 0: (n, d)."""
+    def scaled(self, numbers: Tensor) -> Tensor:
+        """Mapped to [-1, 1]; a column that was constant is 0: (n, d) -> (n, d)."""
         low, high = self.mapped
-        return (2 * (self.encoder.numbers(table) - low) - (high - low)) / (high - low).where(high > low, torch.inf)
+        return (2 * (numbers - low) - (high - low)) / (high - low).where(high > low, torch.inf)
 
-    def forward(self, table: Table) -> Tensor:
-        if isinstance(self.basis, Basis):
-            scaled, names = self.scaled(table), self.encoder.names
-            if names and isinstance(self.basis, RBFBasis):  # its centres must not depend on the columns' order
-                folded = sorted((names[column].casefold(), index) for index, column in enumerate(self.encoder.numeric))
-                scaled = scaled[:, [index for _, index in folded]]
-            design = self.basis(scaled)
-        else:
-            numbers = self.encoder.numbers(table)
-            dtype = next(self.basis.parameters(), numbers).dtype
-            features = self.basis(numbers.to(dtype).reshape(table.rows, *self.row_shape or [-1]))
-            design = pad(features.double().reshape(table.rows, -1), (1, 0), value=1.0)
-        if not self.encoder.categorical:
-            return design
-        return torch.cat([design, self.encoder.indicators(table, self.skipped_levels)], dim=1)
+    def covariates(self, table: Table) -> Tensor:
+        """What the noise may depend on: (n, k) in [-1, 1]."""
+        scaled = self.scaled(self.encoder.numbers(table)).clamp(-1, 1)
+        return torch.cat([scaled, self.encoder.indicators_of(self.encoder.codes(table))], dim=1)
 
     def _require_room(self, functions: int) -> None:
         if functions > MOST_FUNCTIONS:

@@ -17,6 +17,8 @@ FARTHEST = 100.0
 class Basis(nn.Module, ABC):
     """A basis that wants scaled inputs, and brings its own constant."""
 
+    depends_on_order = False  # of the columns; if so, named columns are sorted first
+
     @abstractmethod
     def count(self, inputs: int) -> int:
         """How many functions there are of so many input columns."""
@@ -81,6 +83,8 @@ class RBFBasis(Basis):
     The centres are a grid for one input and Sobol points for more. They do not depend on the data, so
     models of different rows can merge.
     """
+
+    depends_on_order = True
 
     def __init__(self, size: int, width: float = 3.0) -> None:
         super().__init__()

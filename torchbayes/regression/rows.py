@@ -1,0 +1,66 @@
+"""The training rows as a likelihood meets them: a chunk at a time, with their basis functions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from torch import Tensor
+
+from torchbayes.core.batches import Batch, Batches
+from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.table import Table
+from torchbayes.regression.bases.design import Design
+from torchbayes.regression.features import Features
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    table: Table
+    features: Features
+    targets: Tensor  # (n, T)
+    counts: Tensor | None  # (n,) the rows' weights
+
+    @property
+    def count(self) -> Tensor | float:
+        return len(self.targets) if self.counts is None else self.counts.sum()
+
+    def weighted(self, values: Tensor) -> Tensor:
+        """(..., n, T), each row times its weight."""
+        return values if self.counts is None else values * self.counts[:, None]
+
+
+def chunks_of(batch: Batch, design: Design, encode: Callable[[Table], Tensor]) -> Iterator[Chunk]:
+    """`encode` turns y into targets (n, T)."""
+    table, targets = design.table(batch.table), encode(batch.y).to(design.mapped)
+    counts = None if batch.weights is None else batch.weights.to(design.mapped)
+    for rows, part, features in design.chunks(table):
+        yield Chunk(part, features, targets[rows], None if counts is None else counts[rows])
+
+
+class Rows(ABC):
+    def __init__(self, design: Design, ranks: Ranks = ALONE) -> None:
+        self.design, self.ranks = design, ranks
+
+    @abstractmethod
+    def each(self, function: Callable[[Chunk], Value]) -> list[Value]:
+        """One pass over this rank's rows."""
+
+
+class StreamedRows(Rows):
+    """Each pass reads the batches, and computes their basis functions, again."""
+
+    def __init__(
+        self, batches: Batches, design: Design, encode: Callable[[Table], Tensor], ranks: Ranks = ALONE
+    ) -> None:
+        super().__init__(design, ranks)
+        self.batches, self.encode = batches, encode
+
+    def each(self, function: Callable[[Chunk], Value]) -> list[Value]:
+        def of_batch(batch: Batch) -> list[Value]:
+            self.design.encoder.require_known_levels(batch.table)
+            return [function(chunk) for chunk in chunks_of(batch, self.design, self.encode)]
+
+        return [value for values in self.batches.map(of_batch) for value in values]
