@@ -12,6 +12,9 @@ from torch import Tensor
 
 from torchbayes.core.errors import InputError, require_in_graph
 
+# Past this, float64 cannot count one row more.
+MOST_WEIGHT = 1e16
+
 
 def is_scipy_sparse(values: object) -> bool:
     # Whoever holds a sparse matrix has imported SciPy; the others need not pay for it.
@@ -120,6 +123,11 @@ def as_row_weights(sample_weight: Any, rows: int, *, or_all_zero: bool = False) 
     require_same_rows(rows, len(weights), ("X", "sample_weight"))
     if (weights < 0).any():
         raise InputError(f"sample_weight, row {int((weights < 0).nonzero()[0])}: the weight is negative.")
+    if weights.sum() > MOST_WEIGHT:
+        raise InputError(
+            f"sample_weight sums to more than {MOST_WEIGHT:g}. A weight says how many rows it stands for, "
+            "so divide relative weights by their mean."
+        )
     if not (or_all_zero or weights.any()):
         raise InputError("sample_weight is zero in every row, so there is nothing to fit.")
     return weights

@@ -1,7 +1,9 @@
 """What `fit` is given, as a run of batches: one table, a DataLoader, or any iterable of (X, y)."""
 
+import io
 import pickle
 import tempfile
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -74,12 +76,14 @@ class Batches:
         self.head = self._single if self._single and ranks.alone else _common_head(first, ranks)
 
     def map(self, function: Callable[[Batch], Value], *, again: bool = False) -> Iterator[Value]:
-        """One pass. With `again` another may follow, for which an iterator's rows wait in a temporary file."""
+        """One pass. With `again` others may follow, for which an iterator's rows wait in a temporary file."""
         keep = again and self._rows is None and isinstance(self._source, Iterator)
         rows = 0
         for batch in self._unread if self._rows is None else self._reread():
             if keep:
-                self._kept = self._kept or tempfile.TemporaryFile()  # noqa: SIM115 - `_reread` closes it
+                if self._kept is None:
+                    self._kept = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as these batches
+                    weakref.finalize(self, self._kept.close)
                 pickle.dump(_together([batch]), self._kept)  # a view would take all that it is a view of
             try:
                 value = function(batch if batch is self.head else batch.like(self.head))
@@ -101,15 +105,24 @@ class Batches:
         parts = list(self.map(lambda batch: batch))
         return parts[0] if len(parts) == 1 else _together(parts or [self.head.head(0)])
 
+    def chosen(self, choose: Callable[[Batch], Tensor], ranks: Ranks) -> Batch:
+        """One pass, after which every rank has the rows of all that `choose` marks, on the CPU."""
+
+        def part(batch: Batch) -> Batch:
+            rows = choose(batch).nonzero()[:, 0]
+            weights = None if batch.weights is None else batch.weights.cpu()[rows]
+            return replace(Batch(batch.table.take(rows), batch.y.take(rows), None).head(len(rows)), weights=weights)
+
+        return _together(list(chain.from_iterable(ranks.gather(list(self.map(part, again=True))))))
+
     def _reread(self) -> Iterator[Batch]:
         if self._kept is None:
             yield from self._joined() if self._single is None else [self._single]
             return
-        with self._kept as file:
-            end = file.tell()
-            file.seek(0)
-            while file.tell() < end:
-                yield pickle.load(file)  # what this process wrote, to a file without a name
+        end = self._kept.seek(0, io.SEEK_END)
+        self._kept.seek(0)
+        while self._kept.tell() < end:
+            yield pickle.load(self._kept)  # what this process wrote, to a file without a name
 
     def _joined(self) -> Iterator[Batch]:
         waiting, cells, first = list[Batch](), 0, None

@@ -17,21 +17,21 @@ MOST_LEVELS = 255
 Levels = dict[int, list[Level]]  # of each column of categories, by its position
 
 
-def levels_of(table: Table) -> Levels:
+def levels_of(table: Table, most: int = MOST_LEVELS) -> Levels:
     cells = table.cells if isinstance(table.cells, list) else []
     found = {index: ordered(column.levels) for index, column in enumerate(cells) if isinstance(column, Coded)}
     for index, levels in found.items():
         if levels and isinstance(levels[-1], str) and not isinstance(levels[0], str):
             table.numbers([index])  # text among numbers is a mistake, which this names
-        _require_few_levels(table, index, len(levels))
+        _require_few_levels(table, index, len(levels), most)
     return found
 
 
-def _require_few_levels(table: Table, column: int, levels: int) -> None:
-    if levels > MOST_LEVELS:
+def _require_few_levels(table: Table, column: int, levels: int, most: int) -> None:
+    if levels > most:
         raise InputError(
             f"{table.place(column)} has {levels:,} different values, and a column of categories may have "
-            f"{MOST_LEVELS}. If it names the rows, leave it out."
+            f"{most:,}. If it names the rows, leave it out."
         )
 
 
@@ -60,13 +60,13 @@ class Encoder(Stateful):
         levels = dict(zip(self.categorical, self.levels, strict=True))
         return {self.names[index] if self.names else str(index): levels.get(index) for index in range(self.width)}
 
-    def learn(self, head: Table, found: Iterable[Levels]) -> None:
+    def learn(self, head: Table, found: Iterable[Levels], most: int = MOST_LEVELS) -> None:
         """Take the columns of `head`, with the `levels_of` each part of the rows."""
         every: dict[int, set[Level]] = {}
         for part in found:
             for index, levels in part.items():
                 every.setdefault(index, set()).update(levels)
-                _require_few_levels(head, index, len(every[index]))
+                _require_few_levels(head, index, len(every[index]), most)
         self.names, self.categorical = head.names, sorted(every)
         self.numeric = [index for index in range(head.width) if index not in every]
         self.levels = [ordered(every[index]) for index in self.categorical]
@@ -102,6 +102,14 @@ class Encoder(Stateful):
         """(n, categorical columns), with -1 for a missing cell or a level that was never seen."""
         codes = [self._codes(table, *pair) for pair in zip(self.categorical, self.levels, strict=True)]
         return torch.stack(codes, dim=1) if codes else torch.empty(table.rows, 0, dtype=torch.int64, device=self.device)
+
+    def gaps(self, table: Table, column: int) -> Tensor:
+        """Which cells of a column of categories are missing: (n,) bool."""
+        cells = table.column(column)
+        if isinstance(cells, Tensor):
+            return cells.isnan().to(self.device)
+        missing = cells.codes.new_tensor([level is None for level in cells.levels], dtype=torch.bool)
+        return missing[cells.codes].to(self.device)
 
     def level_names(self, skip: int = 0) -> list[str]:
         return [

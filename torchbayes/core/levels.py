@@ -90,8 +90,10 @@ def code_numbers(column: Tensor) -> Coded:
 
 
 def level_array(levels: Sequence[Level], device: torch.device) -> Tensor | NDArray[np.str_]:
-    """Numbers as a tensor, text as a NumPy array of strings."""
+    """Numbers as a tensor, and text as a NumPy array of strings, or of objects if there are numbers among it."""
     array = np.asarray(levels)
+    if array.dtype.kind == "U" and not all(isinstance(level, str) for level in levels):
+        return np.asarray(levels, dtype=object)
     return array if array.dtype.kind == "U" else torch.from_numpy(array).to(device)
 
 

@@ -26,7 +26,7 @@ class Table:
     cells: Tensor | SparseRows | list[Column]  # (rows, width), or `width` columns of (rows,)
     names: list[str] | None = None
     title: str = "X"
-    dates: tuple[int, ...] = ()  # the columns of a frame that were dates, and now count days
+    dates: tuple[int, ...] = ()  # the columns that were dates, and now count days
     row_shape: tuple[int, ...] = ()  # if each row was an image or a sequence, before it was flattened
 
     @property
@@ -163,7 +163,8 @@ def as_table(values: Any, title: str = "X") -> Table:
     _require_cells(cells.shape, title)
     if isinstance(cells, Tensor) or cells.dtype.kind in "biufc":
         return Table(as_numbers(cells, title), title=title)
-    return Table([_from_objects(column, title) for column in cells.T], title=title)
+    dates = tuple(range(cells.shape[1])) if cells.dtype.kind == "M" else ()
+    return Table([_from_objects(column, title) for column in cells.T], title=title, dates=dates)
 
 
 def _require_cells(shape: Sequence[int], title: str) -> None:
