@@ -128,9 +128,9 @@ def test_bad_input_names_its_cause_and_leaves_the_model_as_it_was(build, bad_X, 
     assert torch.equal(model(X), before)
 
 
-@pytest.mark.parametrize("name", ["rbf_booster", "regression"])
-def test_nan_and_text_are_placed(name, device):
-    model = MODELS[name]().to(device)
+@pytest.mark.parametrize("build", [MODELS["rbf_booster"], lambda: tb.BasisRegression(torch.nn.Tanh())])
+def test_nan_and_text_are_placed(build, device):
+    model = build().to(device)
     with pytest.raises(tb.InputError, match=r"row 7, column 2.*NaN"):
         model.fit(spoiled(np.nan), Y)
     with pytest.raises(tb.InputError, match='row 1, column "b": "two" is not a number'):

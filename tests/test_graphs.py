@@ -105,13 +105,13 @@ def test_a_compiled_model_follows_a_new_fit_and_a_new_setting(device):
     assert not torch.allclose(compiled(rows), first)
 
 
-def test_generated_code_agrees_and_refuses_nan(device):
+def test_generated_code_agrees_and_refuses_infinity(device):
     model, rows = tb.BasisRegression().to(device).fit(X, Y), torch.tensor(X, device=device)
     compiled = torch.compile(model, fullgraph=True)
     assert_close(compiled(rows), model(rows))
     if device.type == "cpu":  # on a GPU a failed check ends the process's use of it
-        rows[3, 1] = torch.nan
-        with pytest.raises(RuntimeError, match="NaN"):
+        rows[3, 1] = torch.inf
+        with pytest.raises(RuntimeError, match="infinite"):
             compiled(rows)
 
 

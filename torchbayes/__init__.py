@@ -10,7 +10,14 @@ if TYPE_CHECKING:
     from torchbayes.boosting import Booster, Learner, LinearSVMLearner, RBFLearner, StumpLearner
     from torchbayes.changepoint import ChangepointScorer, OnlineDetector, Segmentation, find_changepoints
     from torchbayes.naive_bayes import NaiveBayes
-    from torchbayes.regression import BasisRegression, LinearBasis, PolynomialBasis, RBFBasis, compare_bases
+    from torchbayes.regression import (
+        AdditiveBasis,
+        BasisRegression,
+        LinearBasis,
+        PolynomialBasis,
+        RBFBasis,
+        compare_bases,
+    )
     from torchbayes.speech import find_speaker_changes
     from torchbayes.storage import load, save
 else:  # a program waits only for the models that it uses
@@ -22,13 +29,21 @@ else:  # a program waits only for the models that it uses
             "data": [],
             "evidence": [],
             "naive_bayes": ["NaiveBayes"],
-            "regression": ["BasisRegression", "LinearBasis", "PolynomialBasis", "RBFBasis", "compare_bases"],
+            "regression": [
+                "AdditiveBasis",
+                "BasisRegression",
+                "LinearBasis",
+                "PolynomialBasis",
+                "RBFBasis",
+                "compare_bases",
+            ],
             "speech": ["find_speaker_changes"],
             "storage": ["load", "save"],
         },
     )
 
 __all__ = [
+    "AdditiveBasis",
     "BasisRegression",
     "Booster",
     "ChangepointScorer",

@@ -60,19 +60,27 @@ def relevances(triangle: Tensor, rows: Tensor, flat: bool, noise: float | None) 
         alphas, stays = alphas * change, determined > UNDETERMINED
         settled = bool(change.log().abs().max() < SETTLED)
         if settled or update % UPDATES_BETWEEN_PRUNINGS == 0:
-            ratios = (means.square() / (spreads * determined).clamp_min(1e-100)).clamp_min(1)
-            gains = (ratios - 1 - ratios.log()) / 2
-            weak = int((gains < penalty).sum())
-            if settled and not weak:
+            weak = weakest(log_gains(means.square(), determined), penalty)
+            if settled and not len(weak):
                 break
-            # Of two functions that stand in for each other, each looks useless: so only the weakest go at once.
-            stays[gains.argsort()[: (weak + 2) // 3]] = False
+            stays[weak] = False
         kept, alphas = kept[stays], alphas[stays]
     if noise is None and not len(kept):
         variance = (target.square().sum() / spectrum.degrees_of_freedom).maximum(spectrum.least_noise[0])
     every = torch.full_like(triangle[0, :functions], torch.inf).index_copy(0, kept, alphas)
     every[:first] = 0
     return every, variance
+
+
+def log_gains(squares: Tensor, determined: Tensor) -> Tensor:
+    """What each function adds to the log evidence at its best alpha. `squares` are of weights over their priors'."""
+    ratios = (squares / ((1 - determined) * determined).clamp_min(1e-100)).clamp_min(1)
+    return (ratios - 1 - ratios.log()) / 2
+
+
+def weakest(gains: Tensor, penalty: float) -> Tensor:
+    """Of two functions that stand in for each other, each looks useless: so only a third of the weak go at once."""
+    return gains.argsort()[: (int((gains < penalty).sum()) + 2) // 3]
 
 
 def _forward_selection(design: Tensor, target: Tensor, rows: float, penalty: float, least_noise: float) -> list[int]:

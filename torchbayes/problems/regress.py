@@ -111,7 +111,10 @@ def _measured(
     for part, rows in split.parts("Testing"):
         actual = fitted.weights.new_tensor(rows.y.to_numpy(float))
         if part == TRAIN:
-            terms = {"left out": fitted._left_out_squares(rows.X, actual), "errors": (fitted(rows.X) - actual).square()}
+            terms = {
+                "left out": (fitted.predict_left_out(rows.X, actual) - actual).square(),
+                "errors": (fitted(rows.X) - actual).square(),
+            }
         else:
             predictive = extrapolation.predictive(fitted, rows.X)
             tails = (2 * predictive.cdf(actual) - 1).abs()

@@ -1,6 +1,6 @@
 """The solver for Gaussian noise that never squares the condition number: a QR of [Phi, Y], then an SVD."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import torch
@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from torchbayes.core.arrays import as_numbers
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
+from torchbayes.evidence.quadratic import Curvature
 from torchbayes.evidence.spectrum import Spectrum
 from torchbayes.regression.features import Features
 from torchbayes.regression.posterior import Posterior, Solver
@@ -63,7 +64,7 @@ class Factor(Solver):
     def solve(self, noise: float | None) -> None:
         self.prior.require_targets(self.outputs)
         alpha, self.noise = self.prior.optimum(self.triangle, partial(self._spectrum, None), self.rows, noise)
-        self.alpha = self.shaped(alpha)
+        self.alpha = alpha.squeeze(-1)
 
     def posterior(self, alpha: Any = None) -> "SpectralPosterior":
         """Where each weight has its own alpha, those are in the spectrum, and `alpha` multiplies them."""
@@ -74,7 +75,7 @@ class Factor(Solver):
                 raise InputError("Every alpha must be a finite number of at least 0.")
         else:
             shared = self.alpha.reshape(-1) if scales is None else torch.ones_like(self.noise)
-        return SpectralPosterior(self._spectrum(scales), shared * self.noise, self.noise, self.gram)
+        return SpectralPosterior(self, self._spectrum(scales), shared, scales)
 
     def _spectrum(self, scales: Tensor | None) -> Spectrum:
         scaled_by = None if scales is None else self.alpha
@@ -93,11 +94,32 @@ class Factor(Solver):
 
 
 class SpectralPosterior(Posterior):
-    """`ridge` (..., T) is alpha times the noise variance. `gram` carries the gradients, if there are any."""
+    """`shared` (..., T) is the alpha of the weights, in units of their `scales` (functions,) if they have any."""
 
-    def __init__(self, spectrum: Spectrum, ridge: Tensor, noise: Tensor, gram: Tensor | None) -> None:
-        self.spectrum, self.ridge, self.noise, self.gram = spectrum, ridge, noise, gram
-        self.weights = spectrum.weights(ridge).mT
+    def __init__(self, factor: Factor, spectrum: Spectrum, shared: Tensor, scales: Tensor | None) -> None:
+        self.spectrum, self.noise, self.ridge = spectrum, factor.noise, shared * factor.noise
+        self.triangle, self.gram, self.proper = factor.triangle, factor.gram, factor.prior.proper
+        scales = torch.ones_like(spectrum.axes[:, :1].sum(1)) if scales is None else scales
+        self.alphas = shared[..., None, :] / scales[:, None].square()
+
+    @cached_property
+    def weights(self) -> Tensor:
+        return self.spectrum.weights(self.ridge).mT
+
+    def curvature(self) -> Curvature:
+        outputs, functions = len(self.noise), len(self.spectrum.axes)
+        dense = (self.triangle[:, :functions].T @ self.triangle[:, :functions]).expand(outputs, -1, -1)
+        return Curvature(dense, dense[:, :0], dense[:, :0, 0])
+
+    def degrees_of_freedom(self) -> Tensor:
+        determined = self.spectrum.singular.square() * self.spectrum.inverse(self.ridge)
+        return self.spectrum.degrees_of_freedom - determined.sum(-1)
+
+    def noise_correction(self) -> Tensor:
+        """The evidence allows for the weights that it fits, and maximum likelihood does not."""
+        if self.proper:
+            return super().noise_correction()
+        return self.spectrum.degrees_of_freedom / self.degrees_of_freedom().clamp_min(1e-12)
 
     def leverage(self, features: Features) -> Tensor:
         return self.spectrum.leverage(features.dense, self.ridge).mT

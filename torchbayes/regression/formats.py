@@ -1,20 +1,32 @@
 """The state of a BasisRegression as model format 1 had it -> as it is now."""
 
+import json
 from typing import Any
 
 import torch
+from torch import Tensor
 
 RENAMED = {"_factor.": "_solver.", "_varying.": "_likelihood."}
 
 
-def upgrade(state: dict[str, Any], prefix: str, unfitted: dict[str, Any]) -> None:
+def upgrade(state: dict[str, Any], prefix: str, unfitted: dict[str, Tensor]) -> None:
     """In place. `unfitted` is the state of a new model, which supplies what format 1 did not keep."""
     if prefix + "_factor.triangle" not in state:
         return
+    own = {key.removeprefix(prefix): state.pop(key) for key in list(state) if key.startswith(prefix)}
     for old, new in RENAMED.items():
-        for key in [key for key in state if key.startswith(prefix + old)]:
-            state[prefix + new + key.removeprefix(prefix + old)] = state.pop(key)
-    state[prefix + "_solver.alpha"] = state[prefix + "alpha"]
-    state[prefix + "_solver.noise"] = state[prefix + "noise_variance"].reshape(-1)
-    state.setdefault(prefix + "_likelihood.log_jacobian", torch.zeros((), dtype=torch.float64))
-    state[prefix + "_likelihood._extra_state"] = unfitted["_likelihood._extra_state"]
+        own = {new + key.removeprefix(old) if key.startswith(old) else key: value for key, value in own.items()}
+    for key in ("_extra_state", "_design._extra_state", "_likelihood._extra_state"):
+        described = _described(unfitted[key]) | (_described(own[key]) if key in own else {})
+        own[key] = torch.frombuffer(bytearray(json.dumps(described).encode()), dtype=torch.uint8)
+    own["_solver.alpha"] = own["alpha"]
+    own["_solver.noise"] = own["_likelihood.typical_variance"] = noise = own["noise_variance"].reshape(-1)
+    own.setdefault("_likelihood.log_jacobian", torch.zeros_like(noise))
+    if "_design.moments" in unfitted:  # as if each column were spread evenly over its range
+        seen = own["_design.seen"]
+        own["_design.moments"] = torch.stack([seen.mean(0), (seen[1] - seen[0]) / 12**0.5]) if seen.numel() else seen
+    state.update({prefix + key: value for key, value in own.items()})
+
+
+def _described(state: Tensor) -> dict[str, Any]:
+    return json.loads(state.cpu().numpy().tobytes())

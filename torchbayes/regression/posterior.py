@@ -1,13 +1,15 @@
 """What every way of solving for the weights must give."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.state import Stateful
+from torchbayes.evidence.quadratic import Curvature
 from torchbayes.regression.features import Features
 from torchbayes.regression.priors import Prior
 
@@ -15,8 +17,14 @@ from torchbayes.regression.priors import Prior
 class Posterior(ABC):
     """A Gaussian over the weights of each of T outputs."""
 
-    weights: Tensor  # (functions, T)
     noise: Tensor  # (T,)
+    alphas: Tensor  # (functions, T) of the prior
+    free_share = 1.0  # how much each output counts; less where their weights are tied
+
+    @property
+    @abstractmethod
+    def weights(self) -> Tensor:
+        """(functions, T)."""
 
     @abstractmethod
     def leverage(self, features: Features) -> Tensor:
@@ -24,17 +32,51 @@ class Posterior(ABC):
 
     @abstractmethod
     def root(self) -> Tensor:
-        """L with L L' the weights' covariance: (T, functions, k)."""
+        """L with L L' the covariance of the dense weights: (T, p, k)."""
+
+    @abstractmethod
+    def curvature(self) -> Curvature:
+        """Of the log-likelihood, for a noise variance of 1."""
 
     @abstractmethod
     def log_evidence(self) -> Tensor:
-        """(T,)."""
+        """(T,), or (1,) for the classes of one target."""
+
+    @abstractmethod
+    def degrees_of_freedom(self) -> Tensor:
+        """The rows, less the weights that they determine: (T,)."""
+
+    def noise_correction(self) -> Tensor:
+        """What makes the noise variance unbiased: (T,)."""
+        return torch.ones_like(self.noise)
+
+    def variances(self) -> Tensor:
+        """(functions, T)."""
+        return self.root().square().sum(2).T
+
+    def deviations(self, normal: Callable[[int], Tensor]) -> Tensor:
+        """Draws about the mean (T, functions, draws). `normal(k)` gives standard ones: (T, k, draws)."""
+        root = self.root()
+        return root @ normal(root.shape[-1])
+
+    def log_bayes_factor(self, functions: Tensor) -> Tensor:
+        """Of these functions against none of them, with the other alphas as they are: ().
+
+        It is Savage and Dickey's ratio of the prior's density at zero to the posterior's.
+        """
+        functions = functions[self.alphas[functions, 0].isfinite()]
+        scales = self.alphas[functions].T.sqrt()[..., None]
+        if not scales.all():
+            return scales.new_tensor(-torch.inf)
+        factor = torch.linalg.qr((self.root()[:, functions] * scales).mT, mode="r").R.mT
+        distances = torch.linalg.solve_triangular(factor, self.weights[functions].T[..., None] * scales, upper=False)
+        return distances.square().sum() / 2 + self.free_share * factor.diagonal(0, 1, 2).abs().log().sum()
 
 
 class Solver(Stateful, ABC):
     """Sufficient statistics of the rows, and the hyperparameters that were found from them."""
 
-    _described_by = ("target_shape",)
+    _described_by: ClassVar[tuple[str, ...]] = ("target_shape",)
     rows: Tensor  # () counting their weights
     alpha: Tensor  # in the shape that the model shows
     noise: Tensor  # (T,)
@@ -47,10 +89,6 @@ class Solver(Stateful, ABC):
     @property
     def outputs(self) -> int:
         return (self.target_shape or [1])[0]
-
-    def shaped(self, by_output: Tensor) -> Tensor:
-        """(..., T) -> the same, or (...) for one output."""
-        return by_output if self.target_shape else by_output[..., 0]
 
     @abstractmethod
     def clear(self) -> None:

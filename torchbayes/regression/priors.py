@@ -1,16 +1,22 @@
 """Priors on the weights: w ~ N(0, 1 / alpha), with alpha shared in different ways."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import number_or, one_of
-from torchbayes.evidence.relevance import relevances
+from torchbayes.evidence.relevance import UNDETERMINED, log_gains, relevances, weakest
 from torchbayes.evidence.ridge import tune
 from torchbayes.evidence.spectrum import Spectrum
+from torchbayes.regression.features import Groups
+
+# A group's variance leans towards those of its kind as if so many more of its weights had that variance.
+POOLING = 1.0
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,23 @@ class Prior(ABC):
         self, triangle: Tensor, spectrum: Callable[[], Spectrum], rows: Tensor, noise: float | None
     ) -> tuple[Tensor, Tensor]:
         """Alpha (..., T) and the noise variance (T,), from the triangular factor of [Phi, Y] or its spectrum."""
+
+    def first(self, guess: Tensor) -> Tensor:
+        """The alphas (functions,) to start MacKay's updates from."""
+        return self._with_intercept(guess)
+
+    @abstractmethod
+    def updated(
+        self, alpha: Tensor, squares: Tensor, determined: Tensor, groups: Groups, bounds: tuple[Tensor, Tensor]
+    ) -> Tensor:
+        """One such update, from each function's squared weights and how far the data determine them: (functions,)."""
+
+    def shown(self, alpha: Tensor, groups: int) -> Tensor:
+        """One number if the weights share it."""
+        return alpha[-1] if groups <= 2 else alpha
+
+    def _with_intercept(self, alpha: Tensor) -> Tensor:
+        return torch.cat([alpha.new_zeros(1), alpha[1:]]) if self.flat else alpha
 
     def scales(self, alpha: Tensor) -> Tensor | None:
         """Each weight's prior deviation (functions,), or None if all share alpha."""
@@ -53,6 +76,17 @@ class FixedPrior(Prior):
         alpha, variance = tune(spectrum(), self.alpha, noise)
         return alpha, variance
 
+    def first(self, guess: Tensor) -> Tensor:
+        return self._with_intercept(torch.full_like(guess, self.alpha))
+
+    def updated(
+        self, alpha: Tensor, squares: Tensor, determined: Tensor, groups: Groups, bounds: tuple[Tensor, Tensor]
+    ) -> Tensor:
+        return alpha
+
+    def shown(self, alpha: Tensor, groups: int) -> Tensor:
+        return alpha.new_tensor(self.alpha)
+
 
 @dataclass(frozen=True)
 class GroupPrior(Prior):
@@ -64,6 +98,25 @@ class GroupPrior(Prior):
         alpha, variance = tune(spectrum(), None, noise)
         return alpha, variance
 
+    def updated(
+        self, alpha: Tensor, squares: Tensor, determined: Tensor, groups: Groups, bounds: tuple[Tensor, Tensor]
+    ) -> Tensor:
+        def summed(values: Tensor, index: Tensor) -> Tensor:
+            return values.new_zeros(len(groups.kinds) + 16).index_add_(0, index, values)[index]
+
+        own, kind = groups.of_function, groups.kinds[groups.of_function]
+        counted = determined * (alpha > 0) + 1e-12
+        squares, fitted, fitted_of_kind = (
+            summed(squares * (alpha > 0), own),
+            summed(counted, own),
+            summed(counted, kind),
+        )
+        # A geometric mean over the other groups, in which those that have faded count for little.
+        logs = -counted * alpha.where(alpha > 0, 1.0).log()
+        typical = (summed(logs, kind) / fitted_of_kind).exp()
+        pooling = POOLING * (fitted_of_kind > fitted * (1 + 1e-9))
+        return self._with_intercept(((fitted + pooling) / (squares + pooling * typical)).clamp(*bounds))
+
 
 @dataclass(frozen=True)
 class RelevancePrior(GroupPrior):
@@ -74,6 +127,19 @@ class RelevancePrior(GroupPrior):
     ) -> tuple[Tensor, Tensor]:
         alphas, variance = relevances(triangle, rows, self.flat, noise)
         return alphas[:, None], variance[None]
+
+    def updated(
+        self, alpha: Tensor, squares: Tensor, determined: Tensor, groups: Groups, bounds: tuple[Tensor, Tensor]
+    ) -> Tensor:
+        updated = (determined / squares).maximum(bounds[0]).where(determined > UNDETERMINED, torch.inf)
+        # Only a weight whose alpha has stopped falling is judged.
+        judged = (updated.isfinite() & (alpha > 0) & (updated > 0.9 * alpha)).nonzero()[:, 0]
+        gains = log_gains((alpha * squares)[judged], determined[judged].clamp_max(1 - 1e-12))
+        updated[judged[weakest(gains, math.log(len(alpha)))]] = torch.inf
+        return self._with_intercept(updated)
+
+    def shown(self, alpha: Tensor, groups: int) -> Tensor:
+        return alpha
 
     def scales(self, alpha: Tensor) -> Tensor:
         return alpha.rsqrt()

@@ -27,6 +27,9 @@ class Chunk:
     def count(self) -> Tensor | float:
         return len(self.targets) if self.counts is None else self.counts.sum()
 
+    def with_features(self, features: Features) -> "Chunk":
+        return Chunk(self.table, features, self.targets, self.counts)
+
     def weighted(self, values: Tensor) -> Tensor:
         """(..., n, T), each row times its weight."""
         return values if self.counts is None else values * self.counts[:, None]
@@ -41,12 +44,21 @@ def chunks_of(batch: Batch, design: Design, encode: Callable[[Table], Tensor]) -
 
 
 class Rows(ABC):
-    def __init__(self, design: Design, ranks: Ranks = ALONE) -> None:
-        self.design, self.ranks = design, ranks
+    ranks: Ranks = ALONE
 
     @abstractmethod
     def each(self, function: Callable[[Chunk], Value]) -> list[Value]:
         """One pass over this rank's rows."""
+
+
+class HeldRows(Rows):
+    """Few enough to keep their basis functions in memory."""
+
+    def __init__(self, chunk: Chunk) -> None:
+        self.chunk = chunk
+
+    def each(self, function: Callable[[Chunk], Value]) -> list[Value]:
+        return [function(self.chunk)]
 
 
 class StreamedRows(Rows):
@@ -55,12 +67,11 @@ class StreamedRows(Rows):
     def __init__(
         self, batches: Batches, design: Design, encode: Callable[[Table], Tensor], ranks: Ranks = ALONE
     ) -> None:
-        super().__init__(design, ranks)
-        self.batches, self.encode = batches, encode
+        self.batches, self.design, self.encode, self.ranks = batches, design, encode, ranks
 
     def each(self, function: Callable[[Chunk], Value]) -> list[Value]:
         def of_batch(batch: Batch) -> list[Value]:
             self.design.encoder.require_known_levels(batch.table)
             return [function(chunk) for chunk in chunks_of(batch, self.design, self.encode)]
 
-        return [value for values in self.batches.map(of_batch) for value in values]
+        return [value for values in self.batches.map(of_batch, again=True) for value in values]

@@ -9,11 +9,11 @@ from torchbayes.boosting import Booster, LinearSVMLearner, RBFLearner, StumpLear
 from torchbayes.changepoint import ChangepointScorer
 from torchbayes.core.errors import InputError
 from torchbayes.naive_bayes import NaiveBayes
-from torchbayes.regression import BasisRegression, LinearBasis, PolynomialBasis, RBFBasis
+from torchbayes.regression import AdditiveBasis, BasisRegression, LinearBasis, PolynomialBasis, RBFBasis
 
 Model = NaiveBayes | ChangepointScorer | Booster | BasisRegression
 MODELS = (NaiveBayes, ChangepointScorer, Booster, BasisRegression)
-PARTS = (RBFLearner, StumpLearner, LinearSVMLearner, LinearBasis, PolynomialBasis, RBFBasis)
+PARTS = (RBFLearner, StumpLearner, LinearSVMLearner, AdditiveBasis, LinearBasis, PolynomialBasis, RBFBasis)
 CLASSES: dict[str, type] = {known.__name__: known for known in MODELS + PARTS}
 
 

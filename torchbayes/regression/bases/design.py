@@ -2,100 +2,146 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from itertools import chain
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from torchbayes.core.arrays import as_numbers, require_finite
-from torchbayes.core.batches import Batch, Batches
+from torchbayes.core.batches import Batch
 from torchbayes.core.chunks import chunk_rows, row_chunks
 from torchbayes.core.devices import can_peek
-from torchbayes.core.encoder import Encoder, levels_of
+from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
 from torchbayes.core.errors import InputError, warn
-from torchbayes.core.ranks import Ranks
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table, as_table
 from torchbayes.regression.bases.fixed import MOST_FUNCTIONS
-from torchbayes.regression.features import Features
+from torchbayes.regression.bases.survey import Survey, ends_and_gaps
+from torchbayes.regression.features import Features, Groups, Term
+from torchbayes.regression.posterior import Posterior
 
 # A row extrapolates if it lies beyond the training range by more than this share of it.
 LEEWAY = 0.05
 FIRST_ROWS = 1_024
+# The codes of a level that training never saw, and of a missing cell in a column that had some in training.
+UNSEEN, MISSING = -1, -2
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """What a fit to n rows leaves to be explained."""
+
+    table: Table
+    features: Features
+    counts: Tensor  # (n,)
+    weights: Tensor  # (functions, T)
+    alphas: Tensor  # (functions,)
+    gradients: Tensor  # (n, T) of each row's log-likelihood in its predictor
+    curvatures: Tensor  # (n, T)
+    gram: Tensor  # (p, p) of the dense functions, weighted by the curvatures' mean over the outputs
+    noise_is_free: bool  # whether a better fit would raise the curvatures
+
+
+class Trial(Protocol):
+    """A fit to a sample of the rows."""
+
+    def residuals(self) -> Residuals: ...
+
+    def log_evidence(self) -> float: ...
+
+    def determined(self) -> Tensor:
+        """How far the data fix each function's weights: (functions,)."""
+
+    def refitted(self, kept: int, added: Tensor, least_noise: float = 0.0) -> Self:
+        """After the design has put new dense functions, `added` (k, n), behind its first `kept`.
+
+        The noise variance keeps at least the share `least_noise` of what it is.
+        """
+
+
+AnyTrial = TypeVar("AnyTrial", bound=Trial)
 
 
 class Design(Stateful, ABC):
     """A basis, with what it has learnt of a table's columns."""
 
-    _described_by = ("row_shape",)
+    fixed: ClassVar[bool]  # whether the functions are known before any target is
+    most_levels: ClassVar[int] = MOST_FUNCTIONS
+    takes_gaps: ClassVar[bool] = True
+    _described_by: ClassVar[tuple[str, ...]] = ("row_shape", "dates", "gapped")
     mapped: Tensor  # (2, d) the values that go to -1 and 1
     seen: Tensor  # (2, d) the least and greatest training values
 
-    def __init__(self, basis: nn.Module) -> None:
-        super().__init__(mapped=torch.float64, seen=torch.float64)
+    def __init__(self, basis: nn.Module, **buffers: torch.dtype) -> None:
+        super().__init__(mapped=torch.float64, seen=torch.float64, **buffers)
         self.basis, self.encoder = basis, Encoder("x")
         self.row_shape: list[int] = []  # where rows are images or sequences, for a user's module
+        self.dates: list[int] = []  # the columns that count days since 1970
+        self.gapped: list[int] = []  # the columns that had missing cells in training
+
+    # What each kind of design gives
 
     @abstractmethod
     def features(self, numbers: Tensor, codes: Tensor) -> Features:
         """Phi of the numeric columns (n, d) and the codes of the others (n, c). Its first function is 1."""
 
-    def forward(self, table: Table) -> Features:
-        return self.features(self.encoder.numbers(table), self.encoder.codes(table))
+    @abstractmethod
+    def groups(self, features: Features) -> Groups:
+        """Of the functions that these features have."""
 
-    def unchecked(self, x: Any) -> Table:
-        return as_table(x, "x")
+    @abstractmethod
+    def terms(self, functions: int) -> list[Term]:
+        """All of so many functions but the constant."""
 
-    def table(self, x: Any) -> Table:
-        return self.encoder.checked(self.unchecked(x))
+    @abstractmethod
+    def omitted_variance(self, table: Table, features: Features, posterior: Posterior) -> Tensor:
+        """Of the predictor, from what the functions cannot say: an unseen level, or a missing number. (n, T)."""
 
-    def learn(self, batches: Batches, ranks: Ranks, input_range: Any) -> None:
-        """One pass, in which all ranks agree on the levels and the range of each column."""
-        own = list(batches.map(lambda batch: (levels_of(batch.table), _range_of(batch), batch.table.rows), again=True))
-        levels, ranges, rows = zip(*chain.from_iterable(ranks.gather(own)), strict=True)
-        head, ends = batches.head.table, torch.stack(ranges).to(self.device)
-        self.encoder.learn(head, levels)
-        self.row_shape = list(head.row_shape)
-        self._start(
-            torch.stack([ends[:, 0].amin(0), ends[:, 1].amax(0)])[:, self.encoder.numeric], input_range, sum(rows)
-        )
+    @abstractmethod
+    def tolerance(self, rows: float) -> float:
+        """In nats: a gain in evidence that is too small to iterate for."""
+
+    def build(self, table: Table, targets: Tensor, counts: Tensor | None) -> None:
+        """Make the first functions, from a sample of the rows with their targets (n, T)."""
+
+    def grow(self, trial: AnyTrial) -> AnyTrial:
+        """Add the functions that the evidence wants."""
+        return trial
+
+    # Learning the columns
+
+    def survey(self, batch: Batch) -> Survey:
+        table = batch.table.dense()
+        table.require_no_infinity()
+        return Survey(table.rows, levels_of(table, self.most_levels), *ends_and_gaps(batch))
+
+    def learn(self, head: Table, surveys: Sequence[Survey], input_range: Any) -> None:
+        """Fix the columns and the map to [-1, 1], and refuse what cannot be fitted, before any of it is built."""
+        self.encoder.learn(head, [survey.levels for survey in surveys], self.most_levels)
+        self.row_shape, self.dates = list(head.row_shape), list(head.dates)
+        self.gapped = torch.stack([survey.gaps for survey in surveys]).any(0).nonzero()[:, 0].tolist()
+        lows, highs = torch.stack([survey.ends for survey in surveys]).to(self.device).unbind(1)
+        seen = torch.stack([lows.amin(0), highs.amax(0)])[:, self.encoder.numeric]
+        self.seen = seen.where(seen.isfinite(), 0.0)  # a column without a number is a constant
+        self.mapped = self.seen if input_range is None else self._given_range(input_range)
+        if torch.equal(self.mapped[0], self.mapped[1]) and not any(len(levels) > 1 for levels in self.encoder.levels):
+            one_row = sum(survey.rows for survey in surveys) == 1
+            what = "has only one row (one sample)" if one_row else "is constant"
+            raise InputError(f"x {what}, so there is no curve to fit. It needs at least two different values.")
 
     def follow(self, batch: Batch, *, fixed_range: bool) -> None:
         """Take in the range of further rows."""
-        self._extend(_range_of(batch).to(self.device)[:, self.encoder.numeric])
+        self._extend(ends_and_gaps(batch)[0].to(self.device)[:, self.encoder.numeric])
 
     def fingerprint(self) -> str:
         """The same for two bases only if they make the same functions."""
-        digest = hashlib.sha256(f"{self.basis!r}{self.extra_repr()}".encode())
-        for tensor in self.basis.state_dict().values():
-            digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes())
-        return digest.hexdigest()
+        return digest(f"{self.basis!r}{self.extra_repr()}", self.basis)
 
-    def _start(self, seen: Tensor, input_range: Any, rows: int) -> None:
-        """Fix the map to [-1, 1], and refuse what cannot be fitted, before any of it is built."""
-        self.seen = self.mapped = seen
-        if input_range is not None:
-            given = as_numbers(input_range, "input_range").to(seen)
-            given = given[:, None] if given.ndim == 1 else given
-            if (
-                len(given) != 2
-                or given.shape[1] not in (1, seen.shape[1])
-                or not (given.isfinite().all() and (given[0] < given[1]).all())
-            ):
-                raise InputError(
-                    f"input_range must be (low, high), each a number or {seen.shape[1]} of them, with low below high."
-                )
-            self.mapped = given.expand_as(seen).clone()
-        if torch.equal(self.mapped[0], self.mapped[1]) and not any(len(levels) > 1 for levels in self.encoder.levels):
-            what = "has only one row (one sample)" if rows == 1 else "is constant"
-            raise InputError(f"x {what}, so there is no curve to fit. It needs at least two different values.")
-
-    def _extend(self, seen: Tensor) -> None:
-        self.seen = torch.stack([self.seen[0].minimum(seen[0]), self.seen[1].maximum(seen[1])])
-
-    def join(self, other: "Design") -> None:
+    def join(self, other: Self) -> None:
         """Take in another's training range, if both make the same Phi of the same row."""
         if self.fingerprint() != other.fingerprint():
             raise InputError("The two models have different bases.")
@@ -105,23 +151,37 @@ class Design(Stateful, ABC):
             raise InputError("The two models were fitted on different columns, or on different levels of one.")
         self._extend(other.seen.to(self.seen))
 
-    def outside(self, table: Table) -> Tensor:
-        """The cells of the numeric columns that lie well beyond the training range: (n, d) bool."""
-        low, high = self.seen
-        parts = (self.encoder.numbers(table.take(chunk)) for chunk in row_chunks(table.rows, table.width, self.device))
-        return torch.cat([(part - (low + high) / 2).abs() > (0.5 + LEEWAY) * (high - low) for part in parts])
+    def _given_range(self, input_range: Any) -> Tensor:
+        given, columns = as_numbers(input_range, "input_range").to(self.seen), self.seen.shape[1]
+        given = given[:, None] if given.ndim == 1 else given
+        shaped = len(given) == 2 and given.shape[1] in (1, columns)
+        if not (shaped and given.isfinite().all() and (given[0] < given[1]).all()):
+            raise InputError(
+                f"input_range must be (low, high), each a number or {columns} of them, with low below high."
+            )
+        return given.expand_as(self.seen).clone()
 
-    def first_outside(self, table: Table, outside: Tensor) -> tuple[int, int, str]:
-        """The first such cell's row and column, and what is wrong with it."""
-        row, index = divmod(int(outside.flatten().byte().argmax()), outside.shape[1])
-        value, (low, high) = self.encoder.numbers(table.take(slice(row, row + 1)))[0, index], self.seen[:, index]
-        return row, self.encoder.numeric[index], f"{value:g} is outside {low:g} to {high:g}"
+    def _extend(self, seen: Tensor) -> None:
+        self.seen = torch.stack([self.seen[0].minimum(seen[0]), self.seen[1].maximum(seen[1])])
 
-    def warn_of_extrapolation(self, table: Table) -> None:
-        outside = self.outside(table)
-        if beyond := int(outside.any(1).sum()):
-            row, column, fault = self.first_outside(table, outside)
-            warn(extrapolating(beyond, table.rows, f"{table.place(column, row)}: {fault}"))
+    # Reading rows
+
+    def unchecked(self, x: Any) -> Table:
+        return as_table(x, "x")
+
+    def table(self, x: Any) -> Table:
+        return self.encoder.checked(self.unchecked(x), or_nan=self.takes_gaps)
+
+    def codes(self, table: Table) -> Tensor:
+        """(n, c), each a level's position, UNSEEN or MISSING."""
+        codes = self.encoder.codes(table)
+        for index, column in enumerate(self.encoder.categorical):
+            if column in self.gapped:
+                codes[:, index] = codes[:, index].masked_fill(self.encoder.gaps(table, column), MISSING)
+        return codes
+
+    def forward(self, table: Table) -> Features:
+        return self.features(self.encoder.numbers(table), self.codes(table))
 
     def chunks(self, table: Table) -> Iterator[tuple[slice, Table, Features]]:
         """Runs of rows, each with its part of the table and of Phi. The first chunk tells how wide they are."""
@@ -133,15 +193,24 @@ class Design(Stateful, ABC):
             chunk = slice(start, min(start + size, table.rows))
             part = table.take(chunk)
             features = self(part)
-            design = features.dense
-            self._require_room(design.shape[1])
-            sums.append(design.detach().sum())
-            if can_peek(design):
-                require_finite(design, f"The basis of x from row {start} on")
+            self._require_room(features.dense.shape[1])
+            sums.append(features.dense.detach().sum())
+            if can_peek(sums[-1]) and not sums[-1].isfinite():
+                require_finite(features.dense, f"The basis of x from row {start} on")
             yield chunk, part, features
-            start, size = chunk.stop, chunk_rows(design.shape[1], self.device, least=8 * design.shape[1])
+            start, size = chunk.stop, self._chunk_rows(features.dense.shape[1])
         if not torch.stack(sums).isfinite().all():  # a GPU is asked once, and not for each chunk
             raise InputError("The basis of x holds a value that is NaN or infinite.")
+
+    def _chunk_rows(self, functions: int) -> int:
+        return chunk_rows(functions, self.device, least=8 * functions)
+
+    def _require_room(self, functions: int) -> None:
+        if functions > MOST_FUNCTIONS:
+            raise InputError(
+                f"{type(self.basis).__name__} of these {self.encoder.width} columns would have {functions:,} "
+                f"functions, and the most is {MOST_FUNCTIONS:,}. Use AdditiveBasis, or a smaller basis."
+            )
 
     def scaled(self, numbers: Tensor) -> Tensor:
         """Mapped to [-1, 1]; a column that was constant is 0: (n, d) -> (n, d)."""
@@ -150,41 +219,53 @@ class Design(Stateful, ABC):
 
     def covariates(self, table: Table) -> Tensor:
         """What the noise may depend on: (n, k) in [-1, 1]."""
-        scaled = self.scaled(self.encoder.numbers(table)).clamp(-1, 1)
-        return torch.cat([scaled, self.encoder.indicators_of(self.encoder.codes(table))], dim=1)
-
-    def _require_room(self, functions: int) -> None:
-        if functions > MOST_FUNCTIONS:
+        if any(len(levels) > MOST_LEVELS for levels in self.encoder.levels):
             raise InputError(
-                f"{type(self.basis).__name__} of these {self.encoder.width} columns "
-                f"would have {functions:,} functions, "
-                f"and the most is {MOST_FUNCTIONS:,}. Use a smaller basis, or fewer columns."
+                f'noise_variance="varying" takes up to {MOST_LEVELS} levels a column. Use likelihood="auto".'
             )
+        scaled = self.scaled(self.encoder.numbers(table)).nan_to_num(0.0).clamp(-1, 1)
+        return torch.cat([scaled, self.encoder.indicators(table)], dim=1)
+
+    def in_own_units(self, column: int, values: Tensor) -> NDArray[Any]:
+        """A numeric column's values (k,), as dates if it holds dates."""
+        numbers = values.detach().cpu().numpy()
+        return np.round(numbers * 86_400).astype("datetime64[s]") if column in self.dates else numbers
+
+    # Rows beyond the training range
+
+    def outside(self, table: Table) -> Tensor:
+        """The cells of the numeric columns that lie well beyond the training range: (n, d) bool."""
+        low, high = self.seen
+        parts = (self.encoder.numbers(table.take(chunk)) for chunk in row_chunks(table.rows, table.width, self.device))
+        return torch.cat([(part - (low + high) / 2).abs() > (0.5 + LEEWAY) * (high - low) for part in parts])
+
+    def first_outside(self, table: Table, outside: Tensor) -> tuple[int, int, str]:
+        """The first such cell's row and column, and what is wrong with it."""
+        row, index = divmod(int(outside.flatten().byte().argmax()), outside.shape[1])
+        column, value = self.encoder.numeric[index], self.encoder.numbers(table.take(slice(row, row + 1)))[:, index]
+        shown = self.in_own_units(column, torch.cat([value, self.seen[:, index]]))
+        texts = np.datetime_as_string(shown, "auto") if column in self.dates else [f"{each:g}" for each in shown]
+        return row, column, "{} is outside {} to {}".format(*texts)
+
+    def warn_of_extrapolation(self, table: Table) -> None:
+        outside = self.outside(table)
+        if beyond := int(outside.any(1).sum()):
+            row, column, fault = self.first_outside(table, outside)
+            warn(extrapolating(beyond, table.rows, f"{table.place(column, row)}: {fault}"))
 
 
 def extrapolating(beyond: int, rows: int, first: str) -> str:
     return f"Extrapolating for {beyond:,} of {rows:,} rows, where the error bars hold only if the basis does. {first}."
 
 
-def _range_of(batch: Batch) -> Tensor:
-    """Each column's least and greatest number in the rows that count, on the CPU: (2, width).
+def digest(text: str, module: nn.Module) -> str:
+    hashed = hashlib.sha256(text.encode())
+    for tensor in module.state_dict().values():
+        if tensor.numel():
+            hashed.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes())
+    return hashed.hexdigest()
 
-    Text has (inf, -inf), and so has a column that is empty here, since it may be text in other rows.
-    """
-    table = batch.table.dense()
-    if isinstance(table.cells, Tensor) and not table.names:
-        require_finite(table.cells, table.title)
-    elif not (isinstance(table.cells, Tensor) and table.cells.detach().sum().isfinite()):
-        for index in range(table.width):
-            if isinstance(column := table.column(index), Tensor) and not column.isnan().all():
-                require_finite(column, table.place(index))
-    table, ends = table.text_as_missing(), []
-    for chunk in row_chunks(table.rows, table.width, table.take(slice(1)).numbers().device):
-        lows = highs = table.take(chunk).numbers().detach().double()
-        if batch.weights is not None:
-            unused = batch.weights[chunk, None].to(lows.device) == 0
-            lows, highs = lows.masked_fill(unused, torch.inf), highs.masked_fill(unused, -torch.inf)
-        ends.append(torch.stack([lows.amin(0), highs.amax(0)]))
-    lows, highs = torch.stack(ends).cpu().unbind(1)
-    low, high = lows.amin(0), highs.amax(0)
-    return torch.stack([low.masked_fill(low.isnan(), torch.inf), high.masked_fill(high.isnan(), -torch.inf)])
+
+def spread_of(functions: Tensor, posterior: Posterior) -> Tensor:
+    """The expected square of one more weight like these: (k,) -> (T,)."""
+    return (posterior.weights[functions].square() + posterior.variances()[functions]).sum(0) / max(len(functions), 1)

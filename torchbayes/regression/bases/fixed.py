@@ -27,6 +27,10 @@ class Basis(nn.Module, ABC):
     def by_function(self, columns: Tensor) -> Tensor:
         """(d, n) -> (functions, n), which is the layout that a QR factorisation works in."""
 
+    def inputs_of(self, inputs: int) -> list[tuple[int, ...]]:
+        """Which of so many input columns each function depends on."""
+        return [(), *[tuple(range(inputs))] * (self.count(inputs) - 1)]
+
     def prepare(self, inputs: int) -> None:
         """Work out for so many input columns whatever a traced `forward` could not."""
 
@@ -47,6 +51,9 @@ class PolynomialBasis(Basis):
 
     def count(self, inputs: int) -> int:
         return math.comb(inputs + self.order, inputs)
+
+    def inputs_of(self, inputs: int) -> list[tuple[int, ...]]:
+        return [tuple(sorted({factor - 1 for factor in term if factor})) for term in self.factors(inputs)]
 
     def factors(self, inputs: int) -> list[tuple[int, ...]]:
         """Each function as `order` factors, 0 for the constant and i for input i - 1: (functions, order)."""

@@ -1,18 +1,24 @@
 """What the model asks of a likelihood."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from torchbayes.core.batches import Batches
+from torchbayes.core.batches import Batch, Batches
+from torchbayes.core.devices import can_peek
 from torchbayes.core.errors import InputError
+from torchbayes.core.levels import Level
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table
-from torchbayes.regression.posterior import Solver
+from torchbayes.evidence.spectrum import EPSILON
+from torchbayes.regression.likelihoods.outcomes import Outcomes, of_numbers
+from torchbayes.regression.posterior import Posterior, Solver
 from torchbayes.regression.rows import Chunk, Rows
 
 
@@ -23,39 +29,88 @@ class Latent:
     table: Table
     mean: Tensor  # (n, T)
     variance: Tensor  # (n, T)
-    noise: Tensor  # (T,) the variance of Gaussian noise about it
+    posterior: Posterior
 
 
 class Likelihood(Stateful, ABC):
     """How a target depends on the linear predictor."""
 
+    name: str
+    closed_form: ClassVar[bool] = False  # whether a fit is weighted least squares
+    _described_by: ClassVar[tuple[str, ...]] = ("least", "squares", "rows")
     log_jacobian: Tensor  # () or (T,): what the solver's evidence lacks of the targets' own
 
     def __init__(self, *buffers: str) -> None:
         super().__init__(**dict.fromkeys(("log_jacobian", *buffers), torch.float64))
+        # As in `Outcomes`. A model of format 1 does not know them.
+        self.least: list[float] = []
+        self.squares: float | None = None
+        self.rows = 0
+
+    # Before a fit
 
     def readable(self, batches: Batches, ranks: Ranks) -> Batches:
         """The rows in the form that `fit` needs."""
         return batches
 
+    def survey(self, batch: Batch) -> Outcomes:
+        """Check a batch's targets."""
+        return of_numbers(batch)
+
+    def candidates(self, outcomes: Outcomes) -> list["Likelihood"]:
+        """The likelihoods among which the evidence is to choose."""
+        return [self]
+
+    def learn(self, outcomes: Outcomes) -> None:
+        outcomes.require_ordinary_units()
+        self.least, self.squares, self.rows = outcomes.least, outcomes.squares, outcomes.rows
+
+    def named(self, name: str) -> "Likelihood":
+        """The candidate with this name, unfitted."""
+        return self
+
+    def for_search(self) -> "Likelihood":
+        """The likelihood under which a basis chooses its terms."""
+        return self
+
+    def strata(self, batch: Batch) -> Tensor:
+        """Codes (n,) such that a sample should hold rows of each."""
+        return torch.zeros(batch.table.rows, dtype=torch.int64, device="cpu")
+
+    def stratum_sizes(self, outcomes: Outcomes) -> list[int]:
+        return [outcomes.rows]
+
     def encode(self, y: Table) -> Tensor:
         """y as numbers: (n, T)."""
         return y.finite_numbers()
 
+    # Fitting
+
     @abstractmethod
-    def fit(self, rows: Rows, solver: Solver) -> None:
+    def intercept(self, chunk: Chunk) -> Tensor:
+        """A constant predictor to start from: (T,)."""
+
+    @abstractmethod
+    def fit(self, rows: Rows, solver: Any) -> None:
         """Leave the solver at the posterior of these rows."""
 
-    def extend(self, rows: Rows, solver: Solver) -> None:
-        """Add these rows to those that the solver has."""
+    def conclude(self, sample: Chunk, solver: Solver) -> float:
+        """Learn what follows from a fit, on some of its rows. Returns the log evidence, on a scale common to all."""
+        return float((solver.posterior().log_evidence() + self.log_jacobian).sum())
+
+    def require_one_pass(self) -> None:
+        raise InputError(
+            f'likelihood="{self.name}" needs several passes over all rows, so it has no partial_fit or merge. '
+            "Give fit an iterable of batches."
+        )
+
+    def extend(self, batch: Batch, rows: Rows, solver: Solver) -> None:
+        """Add the rows of a batch to those that the solver has."""
         self.require_one_pass()
 
     def merge(self, other: "Likelihood", solver: Solver) -> None:
         """After the solver has taken in the rows of another model."""
         self.require_one_pass()
-
-    def require_one_pass(self) -> None:
-        raise InputError(f"{self} needs several passes over all rows, so it has no partial_fit or merge.")
 
     @abstractmethod
     def derivatives(self, chunk: Chunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
@@ -64,13 +119,49 @@ class Likelihood(Stateful, ABC):
         They count the rows' weights. (..., n, T) -> two that broadcast to it.
         """
 
+    def was_fitted_to(self, batch: Batch) -> bool:
+        """False if these are seen to be other targets."""
+        return self.squares is None or math.isclose(self.survey(batch).squares, self.squares, rel_tol=1e-9)
+
+    def left_out(self, chunk: Chunk, posterior: Posterior) -> tuple[Tensor, Tensor]:
+        """Each training row's predictor and leverage under the fit without it, by one Newton step: (..., n, T).
+
+        That is exact for Gaussian noise. A row that the fit must pass through has an infinite predictor.
+        """
+        predictor, leverage = chunk.features @ posterior.weights, posterior.leverage(chunk.features)
+        gradients, curvatures = self.derivatives(chunk, predictor)
+        free = (leverage * curvatures).neg_().add_(1)
+        predictor.addcmul_(leverage.div_(free), gradients, value=-1)
+        if not (can_peek(free) and free.min() > 1e3 * EPSILON):
+            predictor = predictor.where(free > 1e3 * EPSILON, math.inf)
+        return predictor, leverage
+
+    # Predicting
+
     @abstractmethod
     def mean(self, predictor: Tensor) -> Tensor:
-        """Of the target: (..., n, T) -> (..., n, T)."""
+        """Of the encoded target: (..., n, T) -> (..., n, T)."""
+
+    def output(self, predictor: Tensor) -> Tensor:
+        """What calling the model gives."""
+        return self.mean(predictor).squeeze(-1)
+
+    def prediction(self, output: Tensor) -> Any:
+        return output
+
+    def known_classes(self) -> list[Level]:
+        raise InputError(
+            f'This model predicts a number, by likelihood="{self.name}". For classes, fit it with '
+            'likelihood="categorical".'
+        )
+
+    def noise_variance(self, solver: Solver) -> Tensor:
+        """As the model shows it."""
+        return solver.noise.squeeze(-1)
 
     @abstractmethod
     def predictive(self, latent: Latent, noise: bool) -> Distribution:
-        """Of a new target or, without `noise`, of its mean."""
+        """Of a new target or, without `noise`, of the curve."""
 
     @abstractmethod
     def interval(self, latent: Latent, level: float, noise: bool) -> tuple[Tensor, Tensor]:

@@ -1,71 +1,125 @@
-"""Gaussian noise of one variance: the case with a closed form."""
+"""Gaussian noise of one variance, on the target or on its logarithm: the case with a closed form."""
+
+import math
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Normal
+from torch.distributions import Distribution
 
+from torchbayes.core.batches import Batch
 from torchbayes.core.errors import InputError
+from torchbayes.core.table import Table
 from torchbayes.regression.likelihoods.base import Latent, Likelihood
+from torchbayes.regression.likelihoods.links import Link
 from torchbayes.regression.posterior import Solver
 from torchbayes.regression.rows import Chunk, Rows
+
+# With fewer rows, a target may well be positive in all of them by chance.
+ROWS_TO_TRUST_A_FLOOR = 20
 
 
 class Gaussian(Likelihood):
     """`variance` is the noise's, or None for the evidence to choose."""
 
-    def __init__(self, variance: float | None, *buffers: str) -> None:
-        super().__init__(*buffers)
-        self.variance = variance
+    closed_form = True
+    typical_variance: Tensor  # (T,) of a new row's response about its predictor
+
+    def __init__(self, link: Link, variance: float | None, *buffers: str) -> None:
+        super().__init__("typical_variance", *buffers)
+        self.link, self.variance, self.name = link, variance, link.name
+
+    def encode(self, y: Table) -> Tensor:
+        targets = super().encode(y)
+        self.link.require_support(targets)
+        return targets
+
+    def intercept(self, chunk: Chunk) -> Tensor:
+        return chunk.weighted(self.link(chunk.targets)).sum(0) / chunk.count
 
     def fit(self, rows: Rows, solver: Solver) -> None:
         solver.clear()
         self.log_jacobian = solver.rows.new_zeros(())
         self._take(rows, solver)
 
-    def extend(self, rows: Rows, solver: Solver) -> None:
-        self._take(rows, solver)
-
-    def merge(self, other: Likelihood, solver: Solver) -> None:
-        self.log_jacobian = solver.rows.new_zeros(())
-        self._solve(solver)
-
     def require_one_pass(self) -> None:
         return
+
+    def extend(self, batch: Batch, rows: Rows, solver: Solver) -> None:
+        self._take(rows, solver)
+        outcomes = self.survey(batch)
+        outcomes.require_ordinary_units()
+        self._add(outcomes.least, outcomes.squares, outcomes.rows)
+
+    def merge(self, other: Likelihood, solver: Solver) -> None:
+        if self.log_jacobian.numel():
+            self._add(other.least, other.squares, other.rows)
+            self.log_jacobian = self.log_jacobian + other.log_jacobian.to(self.device)
+        else:
+            self.load_state_dict(other.state_dict())
+        self._solve(solver)
 
     def precisions(self, chunk: Chunk) -> Tensor | None:
         """Of the rows, relative to the noise's: (n,)."""
         return chunk.counts
 
-    def relative_variance(self, latent: Latent) -> Tensor | float:
-        """Of each row's noise: (n, T)."""
-        return 1.0
-
     def derivatives(self, chunk: Chunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
-        residuals, precisions = chunk.targets - predictor, self.precisions(chunk)
+        residuals, precisions = self.link(chunk.targets) - predictor, self.precisions(chunk)
         if precisions is None:
             return residuals, torch.ones_like(chunk.targets)
         return residuals.mul_(precisions[:, None]), precisions[:, None]
 
     def mean(self, predictor: Tensor) -> Tensor:
-        return predictor
+        return self.link.mean(predictor, self.typical_variance)
+
+    def response_variance(self, latent: Latent, noise: bool) -> Tensor:
+        """(n, T)."""
+        return latent.variance + noise * latent.posterior.noise
 
     def predictive(self, latent: Latent, noise: bool) -> Distribution:
-        return Normal(latent.mean.squeeze(1), self._deviation(latent, noise).squeeze(1))
+        return self.link.distribution(self._centre(latent, noise).squeeze(1), self._deviation(latent, noise).squeeze(1))
 
     def interval(self, latent: Latent, level: float, noise: bool) -> tuple[Tensor, Tensor]:
-        half = self._deviation(latent, noise) * torch.special.ndtri(latent.noise.new_tensor((1 + level) / 2))
-        return latent.mean - half, latent.mean + half
+        centre, deviation = self._centre(latent, noise), self._deviation(latent, noise)
+        if self.variance is not None:
+            half = deviation * torch.special.ndtri(centre.new_tensor((1 + level) / 2))
+            return self.link.inverse(centre - half), self.link.inverse(centre + half)
+        from scipy.special import stdtrit  # only those who ask for an interval wait for SciPy
+
+        degrees = latent.posterior.degrees_of_freedom().clamp_min(1)
+        quantile = centre.new_tensor(stdtrit(degrees.tolist(), (1 + level) / 2))
+        half = deviation * quantile * latent.posterior.noise_correction().sqrt()
+        return self.floored(self.link.inverse(centre - half)), self.floored(self.link.inverse(centre + half))
+
+    def floored(self, targets: Tensor) -> Tensor:
+        """Never negative, if the training targets never were: (..., T)."""
+        if self.rows < ROWS_TO_TRUST_A_FLOOR or not self.least:
+            return targets
+        return targets.maximum(targets.new_tensor([0.0 if least >= 0 else -math.inf for least in self.least]))
+
+    def _centre(self, latent: Latent, noise: bool) -> Tensor:
+        """On the link's scale. The curve is that of the target's mean."""
+        return latent.mean if noise else self.link(self.mean(latent.mean))
 
     def _deviation(self, latent: Latent, noise: bool) -> Tensor:
-        variance = latent.variance + noise * latent.noise * self.relative_variance(latent)
-        return variance.clamp_min(1e-300).sqrt()
+        return self.response_variance(latent, noise).clamp_min(1e-300).sqrt()
+
+    def _add(self, least: list[float], squares: float | None, rows: int) -> None:
+        self.least, self.rows = list(map(min, self.least, least)), self.rows + rows
+        self.squares = None if self.squares is None or squares is None else self.squares + squares
 
     def _take(self, rows: Rows, solver: Solver) -> None:
-        rows.each(lambda chunk: solver.take(chunk.features, chunk.targets, self.precisions(chunk), chunk.count))
+        def take(chunk: Chunk) -> Tensor:
+            solver.take(chunk.features, self.link(chunk.targets), self.precisions(chunk), chunk.count)
+            return chunk.weighted(self.link.log_slope(chunk.targets.detach())).sum(0)
+
+        log_slopes = sum(rows.each(take), solver.rows.new_zeros(solver.outputs))
         solver.reduce(rows.ranks)
+        self.log_jacobian = self.log_jacobian + rows.ranks.sum(log_slopes)
         self._solve(solver)
 
     def _solve(self, solver: Solver) -> None:
         if solver.rows <= solver.prior.flat:
             raise InputError("The rows' weights sum to 1 or less. A weight says how many rows it stands for.")
         solver.solve(self.variance)
+        posterior = solver.posterior()
+        self.typical_variance = posterior.noise * solver.rows / posterior.degrees_of_freedom().clamp_min(1)

@@ -13,8 +13,9 @@ from torchbayes.core.table import Table
 from torchbayes.regression.bases.fixed import Basis, LinearBasis, RBFBasis
 from torchbayes.regression.factor import Factor
 from torchbayes.regression.features import Features
-from torchbayes.regression.likelihoods.base import Latent
+from torchbayes.regression.likelihoods.base import Latent, Likelihood
 from torchbayes.regression.likelihoods.gaussian import Gaussian
+from torchbayes.regression.likelihoods.links import Link
 from torchbayes.regression.posterior import Solver
 from torchbayes.regression.priors import GroupPrior
 from torchbayes.regression.rows import Chunk, Rows
@@ -39,8 +40,8 @@ class VaryingNoise(Gaussian):
     weights: Tensor  # (functions,)
     root: Tensor  # (functions, k) of their covariance
 
-    def __init__(self, covariates: Callable[[Table], Tensor]) -> None:
-        super().__init__(None, "weights", "root")
+    def __init__(self, link: Link, covariates: Callable[[Table], Tensor]) -> None:
+        super().__init__(link, None, "weights", "root")
         self.covariates = covariates
 
     def readable(self, batches: Batches, ranks: Ranks) -> Batches:
@@ -57,6 +58,10 @@ class VaryingNoise(Gaussian):
             "merge, and cannot be shared among ranks."
         )
 
+    def for_search(self) -> Likelihood:
+        with self.device:
+            return Gaussian(self.link, None)
+
     def fit(self, rows: Rows, solver: Solver) -> None:
         """Fit the curve with each row weighted by its precision, then the noise to the residuals, in turn."""
         parts = rows.each(lambda chunk: (self._functions(chunk.table), chunk.weighted(torch.ones_like(chunk.targets))))
@@ -65,19 +70,20 @@ class VaryingNoise(Gaussian):
         super().fit(rows, solver)
         for done in range(ROUNDS):
             first = done < FIRST_ROUNDS
-            settled = self._update(functions, _expected_squares(rows, solver, first), counts[:, 0], first)
+            settled = self._update(functions, _expected_squares(rows, solver, self.link, first), counts[:, 0], first)
             super().fit(rows, solver)
             if settled:
                 break
-        self.log_jacobian = -(counts[:, 0] @ self._log_variance(functions)) / 2
+        self.log_jacobian = self.log_jacobian - (counts[:, 0] @ self._log_variance(functions)) / 2
 
     def precisions(self, chunk: Chunk) -> Tensor:
         return chunk.weighted((-self._log_variance(self._functions(chunk.table))).exp()[:, None])[:, 0]
 
-    def relative_variance(self, latent: Latent) -> Tensor:
-        """Raised by how unsure its logarithm is."""
+    def response_variance(self, latent: Latent, noise: bool) -> Tensor:
+        """The noise's is raised by how unsure its logarithm is."""
         functions = self._functions(latent.table)
-        return (self._log_variance(functions) + (functions @ self.root).square().sum(1) / 2).exp()[:, None]
+        relative = (self._log_variance(functions) + (functions @ self.root).square().sum(1) / 2).exp()
+        return latent.variance + noise * latent.posterior.noise * relative[:, None]
 
     def _functions(self, table: Table) -> Tensor:
         covariates = self.covariates(table).detach()
@@ -106,12 +112,12 @@ class VaryingNoise(Gaussian):
 
 
 @torch.no_grad()
-def _expected_squares(rows: Rows, solver: Solver, first: bool) -> Tensor:
+def _expected_squares(rows: Rows, solver: Solver, link: Link, first: bool) -> Tensor:
     """Of the residuals, over the noise variance: (n,)."""
     posterior = solver.posterior()
 
     def of_chunk(chunk: Chunk) -> Tensor:
-        squares = (chunk.targets - chunk.features @ posterior.weights).square() / posterior.noise
+        squares = (link(chunk.targets) - chunk.features @ posterior.weights).square() / posterior.noise
         # They hold the curve's own doubt; the start leaves it out, as it reflects constant noise.
         return squares if first else squares + posterior.leverage(chunk.features)
 

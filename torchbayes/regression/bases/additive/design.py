@@ -1,0 +1,220 @@
+"""The additive basis as a design: its life from a sample of rows to named terms."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from torchbayes.core.chunks import chunk_rows
+from torchbayes.core.errors import InputError
+from torchbayes.core.settings import one_of
+from torchbayes.core.table import Table
+from torchbayes.regression.bases.additive import building, search
+from torchbayes.regression.bases.additive.axes import REACH
+from torchbayes.regression.bases.additive.functions import Functions
+from torchbayes.regression.bases.additive.inputs import CYCLES
+from torchbayes.regression.bases.additive.layout import Kind
+from torchbayes.regression.bases.design import MISSING, UNSEEN, AnyTrial, Design, digest, spread_of
+from torchbayes.regression.bases.survey import Survey
+from torchbayes.regression.features import Features, Groups, Term
+from torchbayes.regression.posterior import Posterior
+
+CHUNK_ROWS = 2_048
+# In nats. The second is a change of 0.03% in the noise's deviation.
+TOLERANCE, TOLERANCE_PER_ROW = 0.3, 3e-4
+# A curve is shown at so many points, and a pair at so many along each number.
+CURVE_POINTS, PAIR_POINTS = 200, 30
+# Error bars grow with the distance from the training range, up to so many times its length.
+FARTHEST = 5.0
+
+
+class AdditiveBasis(nn.Module):
+    """A line and a curve for each number, an effect for each level, and a trend and cycles for each date.
+
+    Each of these has its own prior variance, so that a useless column fades out.
+
+    Args:
+        interactions: "auto" lets the evidence add pairs of columns, and a kernel term for what remains. None is
+            purely additive.
+    """
+
+    def __init__(self, interactions: str | None = "auto") -> None:
+        super().__init__()
+        self.interactions = None if interactions is None else one_of("interactions", interactions, ["auto"])
+
+    def extra_repr(self) -> str:
+        return f"interactions={self.interactions!r}"
+
+
+class AdditiveDesign(Design):
+    fixed, most_levels = False, 50_000
+    basis: AdditiveBasis
+
+    def __init__(self, basis: AdditiveBasis) -> None:
+        super().__init__(basis)
+        self.functions = Functions()
+        self._naming: list[int] = []
+
+    def learn(self, head: Table, surveys: Sequence[Survey], input_range: Any) -> None:
+        if input_range is not None:
+            raise InputError("AdditiveBasis takes no input_range: it places its curves where the rows are.")
+        super().learn(head, surveys, None)
+        self._naming = building.naming_columns(self.encoder, sum(survey.rows for survey in surveys))
+
+    def build(self, table: Table, targets: Tensor, counts: Tensor | None) -> None:
+        numbers, counts = self.encoder.numbers(table), torch.ones_like(targets[:, 0]) if counts is None else counts
+        with self.device:
+            self.functions = functions = Functions()
+        dates = [position for position, column in enumerate(self.encoder.numeric) if column in self.dates]
+        used = building.strongest_numbers(numbers, targets, counts)
+        functions.distinct = functions.inputs.learn(numbers, used, dates, counts)
+        readings = functions.inputs(numbers, self.codes(table))
+        building.add_numbers(functions, readings, counts, targets.shape[1])
+        building.add_levels(functions, readings, counts, self.encoder, self._naming)
+
+    def grow(self, trial: AnyTrial) -> AnyTrial:
+        table = trial.residuals().table
+        readings = self.functions.inputs(self.encoder.numbers(table), self.codes(table))
+        trial = search.add_details(self.functions, readings, trial)
+        if self.basis.interactions is None:
+            return trial
+        return search.add_kernel(self.functions, readings, search.add_pairs(self.functions, trial))
+
+    def join(self, other: Self) -> None:
+        super().join(other)
+        if digest("", self.functions) != digest("", other.functions):
+            raise InputError(
+                "Each AdditiveBasis chose its own terms, so these models cannot merge. Use partial_fit, or give fit "
+                "all the batches."
+            )
+
+    def features(self, numbers: Tensor, codes: Tensor) -> Features:
+        return self.functions(numbers, codes)
+
+    def groups(self, features: Features) -> Groups:
+        return self.functions.groups()
+
+    def tolerance(self, rows: float) -> float:
+        return TOLERANCE + TOLERANCE_PER_ROW * rows
+
+    def _chunk_rows(self, functions: int) -> int:
+        return chunk_rows(functions, self.device, least=CHUNK_ROWS)
+
+    def _require_room(self, functions: int) -> None:
+        """The layout keeps its own bounds."""
+
+    def omitted_variance(self, table: Table, features: Features, posterior: Posterior) -> Tensor:
+        """Also from beyond the training range, and from what the kernel's centres miss."""
+        functions, numbers = self.functions, self.encoder.numbers(table)
+        readings, weights = functions.inputs(numbers, self.codes(table)), posterior.weights
+        by_input = {kind: weights.new_zeros(len(readings.codes), weights.shape[1]) for kind in Kind}
+        for kind, inputs, span in functions.spans():
+            by_input[kind][inputs[:1]] = spread_of(torch.arange(span.start, span.stop, device=self.device), posterior)
+
+        indicators, levels = functions.indicators, by_input[Kind.LEVELS]
+        known = torch.zeros_like(readings.codes, dtype=weights.dtype)
+        known.index_add_(0, indicators.inputs, indicators.uncentred(readings.codes))
+        if features.codes is not None:
+            known[functions.coded_input] = features.codes != UNSEEN
+        variance = (1 - known).T @ levels
+
+        count = functions.lines.size
+        beyond = (
+            functions.inputs.axes.beyond(numbers.T[functions.inputs.numbers]).abs().nan_to_num(0.0).clamp_max(FARTHEST)
+        )
+        # The curve would go on as a random walk, and the line might go on where it is held level.
+        variance += math.pi**2 * beyond.T @ by_input[Kind.CURVE][:count]
+        variance += ((beyond - REACH).clamp_min(0) * functions.lines.scales).square().T @ by_input[Kind.LINE][:count]
+        if (missing := readings.places.isnan()).any():
+            variance += missing.double().T @ self._main_variances(weights)
+        if functions.kernel.size:
+            variance += functions.kernel.missed(features.dense)[:, None] * by_input[Kind.KERNEL].sum(0)
+        return variance
+
+    def _main_variances(self, weights: Tensor) -> Tensor:
+        """Of each number's and cycle's own effect, over its knots: (numbers + cycles, T)."""
+        functions, knots = self.functions, self.functions.inputs.axes.knots
+        numbers, codes = self._blank_rows(knots.shape[1])
+        numbers[:, functions.inputs.numbers] = knots.T
+        readings = functions.inputs(numbers, codes)
+        effects, owners = functions.main_effects(readings), []
+        for _, inputs, span in functions.spans():
+            owners += (inputs or [0])[:1] * len(span)
+        shares = weights.new_zeros(len(readings.codes), len(numbers), weights.shape[1])
+        each = effects[..., None] * weights[: len(effects), None]
+        shares.index_add_(0, torch.tensor(owners[: len(effects)], device=self.device), each)
+        return shares.var(1)[: len(readings.places)]
+
+    def _blank_rows(self, rows: int) -> tuple[Tensor, Tensor]:
+        codes = torch.full((rows, len(self.encoder.categorical)), UNSEEN, device=self.device)
+        return self.seen[0].repeat(rows, 1), codes
+
+    # Terms
+
+    def terms(self, functions: int) -> list[Term]:
+        by_inputs: dict[tuple[Kind, tuple[int, ...]], list[int]] = {}
+        for kind, inputs, span in self.functions.spans()[1:]:
+            by_inputs.setdefault((max(kind, Kind.DETAIL), tuple(inputs)), []).extend(span)
+        return [self._term(kind, inputs, own) for (kind, inputs), own in by_inputs.items()]
+
+    def _term(self, kind: Kind, inputs: tuple[int, ...], own: list[int]) -> Term:
+        names, functions = tuple(map(self._name, inputs)), torch.tensor(own, device=self.device)
+        if kind == Kind.KERNEL:
+            return Term(names, functions, name="kernel")
+        if own[0] >= self.functions.size:
+            return Term(names, functions, (self._labels(inputs[0], [*range(len(own) - 1), MISSING]),))
+        if kind != Kind.PAIR:
+            at, effects = self._along(inputs[0], CURVE_POINTS, self._codes(inputs[0]))
+            return Term(names, functions, (at,), effects[functions].T)
+        paired = [self._codes(source)[: max(len(self.functions.pair_functions[source]), 2)] for source in inputs]
+        (first_at, first), (second_at, second) = map(self._along, inputs, [PAIR_POINTS] * 2, paired)
+        pairs, index = self.functions.pairs, functions - len(first)
+        products = first[pairs.factors[index, 0]].T[:, None] * second[pairs.factors[index, 1]].T
+        return Term(names, functions, (first_at, second_at), products - pairs.centres[index, 0])
+
+    def _source(self, source: int) -> tuple[int, str | None]:
+        """An input's column, and its cycle if it is one."""
+        inputs, numbers = self.functions.inputs, self.functions.lines.size
+        if source < numbers:
+            return self.encoder.numeric[inputs.numbers[source]], None
+        if source < numbers + len(inputs.cycles):
+            position, cycle = inputs.cycles[source - numbers]
+            return self.encoder.numeric[position], cycle
+        return self.encoder.categorical[source - numbers - len(inputs.cycles)], None
+
+    def _name(self, source: int) -> str:
+        column, cycle = self._source(source)
+        return self.encoder.name(column) + (f" ({cycle})" if cycle else "")
+
+    def _codes(self, source: int) -> list[int]:
+        """Those that have an indicator, the commonest first."""
+        return self.functions.indicators.codes[self.functions.indicators.inputs == source].tolist()
+
+    def _labels(self, source: int, codes: list[int]) -> NDArray[Any]:
+        levels = self.encoder.levels[self.encoder.categorical.index(self._source(source)[0])]
+        return np.array([None if code == MISSING else levels[code] for code in codes], dtype=object)
+
+    def _along(self, source: int, points: int, codes: list[int]) -> tuple[NDArray[Any], Tensor]:
+        """Values of one input, and the main effects' functions (k, values) as it takes them."""
+        column, cycle = self._source(source)
+        if column in self.encoder.categorical:
+            codes = sorted(codes, key=lambda code: (code == MISSING, code))
+            numbers, coded = self._blank_rows(len(codes))
+            coded[:, self.encoder.categorical.index(column)], at = coded.new_tensor(codes), self._labels(source, codes)
+        else:
+            values = self.seen.new_tensor(CYCLES[cycle].days()) if cycle else self._grid(source, points)
+            numbers, coded = self._blank_rows(len(values))
+            numbers[:, self.encoder.numeric.index(column)] = values
+            at = CYCLES[cycle].labels() if cycle else self.in_own_units(column, values)
+        return at, self.functions.main_effects(self.functions.inputs(numbers, coded))
+
+    def _grid(self, source: int, points: int) -> Tensor:
+        """A number's own values if it has few, and otherwise values that are evenly spread on its axis."""
+        axes = self.functions.inputs.axes
+        knots, places = axes.knots[source].cpu().numpy(), axes.places[source].cpu().numpy()
+        few = self.functions.distinct[source] <= min(points, len(np.unique(knots)))
+        return axes.knots.new_tensor(np.unique(knots if few else np.interp(np.linspace(0, 1, points), places, knots)))

@@ -1,0 +1,77 @@
+"""The functions of an additive basis, and which input and group each belongs to."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torchbayes.core.state import Stateful
+from torchbayes.regression.bases.additive.blocks import Indicators, Products, Standardised, Waves
+from torchbayes.regression.bases.additive.inputs import Inputs, Readings
+from torchbayes.regression.bases.additive.kernel import Kernel
+from torchbayes.regression.bases.additive.layout import Kind
+from torchbayes.regression.bases.design import MISSING
+from torchbayes.regression.features import Features, Groups
+
+Group = tuple[int, list[int], int]  # its kind, its inputs, and how many functions it has
+
+
+class Functions(Stateful):
+    """In this order: 1, lines, waves, indicators, finer waves, pairs, the kernel; then the levels kept as codes."""
+
+    _described_by = ("dense_groups", "coded_input", "coded_levels", "distinct", "pair_functions")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.inputs, self.lines, self.places = Inputs(), Standardised(), Standardised()
+        self.waves, self.indicators, self.details = Waves(), Indicators(), Waves()
+        self.pairs, self.kernel = Products(), Kernel()
+        self.dense_groups: list[Group] = []
+        self.coded_input, self.coded_levels = 0, 0  # the last of those levels is a missing cell
+        self.distinct: list[int] = []  # how many values each number and cycle has
+        self.pair_functions: list[list[int]] = []  # of each input, those that its pairs multiply
+
+    @property
+    def size(self) -> int:
+        """How many functions are dense."""
+        return sum(size for _, _, size in self.dense_groups)
+
+    @property
+    def all_groups(self) -> Sequence[Group]:
+        coded = [(int(Kind.LEVELS), [self.coded_input], self.coded_levels)] if self.coded_levels else []
+        return [*self.dense_groups, *coded]
+
+    def groups(self) -> Groups:
+        kinds, _, sizes = zip(*self.all_groups, strict=True)
+        of_function = torch.repeat_interleave(torch.tensor(sizes, device="cpu"))
+        return Groups(of_function.to(self.device), torch.tensor(kinds, device=self.device), self.coded_levels)
+
+    def spans(self) -> list[tuple[Kind, list[int], range]]:
+        """Each group's kind, inputs and functions."""
+        spans, start = [], 0
+        for kind, inputs, size in self.all_groups:
+            spans.append((Kind(kind), inputs, range(start, start + size)))
+            start += size
+        return spans
+
+    def main_effects(self, readings: Readings) -> Tensor:
+        """The functions of one input or none: (k, n)."""
+        lines, places = self.lines(readings.lines), readings.places
+        blocks = [lines.new_ones(1, lines.shape[1]), lines, self.waves(places), self.indicators(readings.codes)]
+        return torch.cat([*blocks, self.details(places)] if self.details.size else blocks)
+
+    def kernel_source(self, readings: Readings, functions: Tensor) -> Tensor:
+        """What the kernel takes its coordinates from: the numbers' places, then the functions."""
+        return torch.cat([self.places(readings.places[: self.lines.size]), functions])
+
+    def forward(self, numbers: Tensor, codes: Tensor) -> Features:
+        readings = self.inputs(numbers, codes)
+        functions = main_effects = self.main_effects(readings)
+        if self.pairs.size:
+            functions = torch.cat([functions, self.pairs(functions)])
+        if self.kernel.size:
+            functions = torch.cat([functions, self.kernel(self.kernel_source(readings, main_effects), functions)])
+        if not self.coded_levels:
+            return Features(functions.T)
+        coded = readings.codes[self.coded_input]
+        return Features(functions.T, coded.masked_fill(coded == MISSING, self.coded_levels - 1))

@@ -1,0 +1,147 @@
+"""The kernel term: exp(-sum of scaled distances along each input), by Nystrom's method.
+
+That kernel is the covariance of a random partition into boxes, so it can follow what trees can.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torchbayes.core.chunks import row_chunks
+from torchbayes.core.state import Stateful
+from torchbayes.evidence.quadratic import invert_lower
+from torchbayes.regression.bases.design import Residuals
+
+JITTER = 1e-6
+CHUNK_ROWS = 1_024
+MEANS_STEPS = 4
+# The scales take so many steps of Adam, each on a neighbourhood of so many rows, found in a random pool.
+STEPS, NEIGHBOURS, POOL = 20, 300, 6_000
+RATE, MOMENTUM, MEMORY = 0.3, 0.7, 0.95
+# The log scales keep this precision about where they started, but for a common shift.
+SCALE_PRECISION = 2.0
+FIRST_NORM, FIRST_VARIANCE = 0.75, 0.3
+OUTPUTS_PER_STEP = 2
+
+
+class Kernel(Stateful):
+    """Functions of prior variance 1 that sum to the kernel, less what the earlier functions can fit of them.
+
+    Without that it would take over the columns' own effects, and their curves would say nothing.
+    """
+
+    coordinates: Tensor  # (q,) rows of the source
+    scales: Tensor  # (q, 1)
+    centres: Tensor  # (m, q) scaled
+    whitening: Tensor  # (m, m) the inverse of the Cholesky factor of the centres' kernel
+    overlap: Tensor  # (m, earlier functions)
+    shortfall: Tensor  # () the training rows' mean share of the kernel's variance that the functions miss
+
+    def __init__(self) -> None:
+        floats = dict.fromkeys(("scales", "centres", "whitening", "overlap", "shortfall"), torch.float64)
+        super().__init__(coordinates=torch.int64, **floats)
+
+    @property
+    def size(self) -> int:
+        return len(self.centres)
+
+    def learn(self, source: Tensor, coordinates: Tensor, scales: Tensor, size: int, fit: Residuals) -> Tensor:
+        """With at most `size` centres, for the rows of a `fit` of the earlier functions. Returns its own: (m, n)."""
+        self.coordinates, self.scales = coordinates, scales[:, None]
+        self.centres = _centres(self._points(source), size)
+        kernel = _kernel(self.centres, self.centres)
+        kernel.diagonal().add_(JITTER)
+        self.whitening = torch.zeros_like(kernel)
+        invert_lower(torch.linalg.cholesky(kernel), self.whitening)
+        runs = row_chunks(source.shape[1], self.size, self.device, least=CHUNK_ROWS)
+        whitened, earlier = torch.cat([self._whitened(source[:, rows]) for rows in runs], dim=1), fit.features.dense
+        self.shortfall = (1 - whitened.norm(dim=0).square()) @ fit.counts / fit.counts.sum()
+        precision = fit.gram + fit.alphas[: earlier.shape[1]].clamp_max(1e100).diag()
+        moments = whitened @ (earlier * fit.curvatures.mean(1, keepdim=True))
+        self.overlap = torch.cholesky_solve(moments.T, torch.linalg.cholesky(precision)).T.contiguous()
+        return whitened.addmm_(self.overlap, earlier.T, alpha=-1)
+
+    def forward(self, source: Tensor, earlier: Tensor) -> Tensor:
+        """(sources, n), (earlier functions, n) -> (m, n)."""
+        return self._whitened(source).addmm_(self.overlap, earlier, alpha=-1)
+
+    def missed(self, dense: Tensor) -> Tensor:
+        """How much more of the kernel's variance these rows of Phi (n, p) miss than the training rows did: (n,)."""
+        earlier, own = dense.tensor_split([self.overlap.shape[1]], dim=1)
+        return (1 - (own + earlier @ self.overlap.T).square().sum(1) - self.shortfall).clamp_min(0)
+
+    def _points(self, source: Tensor) -> Tensor:
+        return (source[self.coordinates] * self.scales).T.contiguous()
+
+    def _whitened(self, source: Tensor) -> Tensor:
+        kernel, half = _kernel(self.centres, self._points(source)), self.size // 2
+        return torch.cat([self.whitening[:half, :half] @ kernel[:half], self.whitening[half:] @ kernel])
+
+
+def _kernel(first: Tensor, second: Tensor) -> Tensor:
+    """(m, q), (n, q) -> (m, n)."""
+    return torch.cdist(first, second, p=1).neg().exp_()
+
+
+def _shuffled(rows: int, generator: torch.Generator, device: torch.device) -> Tensor:
+    return torch.randperm(rows, generator=generator, device="cpu").to(device)
+
+
+def _centres(points: Tensor, size: int) -> Tensor:
+    """The different points (n, q) if there are few enough, and otherwise the means of so many clusters."""
+    generator = torch.Generator().manual_seed(0)
+    # Along a random direction, different points stay different.
+    keys, order = (points @ torch.rand(points.shape[1], generator=generator, device="cpu").to(points)).sort()
+    distinct = points[order[torch.cat([keys.new_ones(1), keys.diff()]) > 1e-9]]
+    if len(distinct) <= size:
+        return distinct
+    centres = distinct[_shuffled(len(distinct), generator, points.device)[:size]]
+    for _ in range(MEANS_STEPS):
+        nearest = torch.addmm(centres.square().sum(1), distinct, centres.T, alpha=-2).min(1).indices
+        # Each centre counts as one of its own points, so that none is left empty.
+        centres = centres.index_add(0, nearest, distinct) / (1 + nearest.bincount(minlength=size)[:, None])
+    return centres
+
+
+def learn_scales(points: Tensor, owners: Tensor, sizes: Tensor, fit: Residuals) -> Tensor:
+    """A scale for each coordinate (q,) of the rows' `points` (q, n), shared by those of one input, `owners` (q,).
+
+    The scales start from the inputs' `sizes`. They climb the exact evidence of a few neighbouring rows at a time,
+    under the kernel together with the earlier functions.
+    """
+    dense, size = fit.features.dense[:, 1:], fit.features.dense.shape[1]
+    curvatures = fit.curvatures.maximum(1e-4 * fit.curvatures.mean())
+    responses = dense @ fit.weights[1:size] + fit.gradients / curvatures
+    deviations, level = fit.alphas[1:size].rsqrt(), responses.var()
+    start = (sizes / sizes.norm().clamp_min(1e-300)).clamp_min(0.02).sqrt()
+    start = (FIRST_NORM * start / start.norm()).log()
+    # The log scales, then the logs of the kernel's variance and of the factor on the noise.
+    logs = torch.cat([start, (FIRST_VARIANCE / curvatures.mean()).log()[None], start.new_zeros(1)])
+    momentum, memory, generator = torch.zeros_like(logs), torch.zeros_like(logs), torch.Generator().manual_seed(0)
+    for step in range(STEPS):
+        scales, variance, noise = logs[:-2].exp()[owners], logs[-2].exp(), logs[-1].exp()
+        rows = _shuffled(len(dense), generator, dense.device)[:POOL]
+        distances = scales @ (points[:, rows] - points[:, rows[:1]]).abs()
+        rows = rows[distances.topk(min(NEIGHBOURS, len(rows)), largest=False).indices]
+        outputs = _shuffled(responses.shape[1], generator, dense.device)[:OUTPUTS_PER_STEP]
+
+        near, earlier = points[:, rows].T * scales, dense[rows] * deviations
+        kernel, roots = variance * _kernel(near, near), curvatures[rows][:, outputs].T.sqrt()
+        covariance = (kernel + level).addmm(earlier, earlier.T) * roots[:, None] * roots[..., None]
+        covariance.diagonal(0, 1, 2).add_(noise + 1e-10 * covariance.amax())
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(covariance))
+        solved = inverse @ (responses[rows][:, outputs].T * roots)[..., None]
+        slopes = (solved * solved.mT - inverse) / 2  # of the log evidence, in the covariance
+        by_kernel = (slopes * roots[:, None] * roots[..., None]).sum(0) * kernel
+        single = near.T.float()
+        by_scale = -(single[:, None] - single[..., None]).abs_().flatten(1) @ by_kernel.flatten().float()
+        moved = logs[:-2] - start
+        by_input = (SCALE_PRECISION * (moved.mean() - moved)).index_add(0, owners, by_scale.double())
+        by_noise = noise * slopes.diagonal(0, 1, 2).sum() * fit.noise_is_free
+        gradient = torch.cat([by_input, by_kernel.sum()[None], by_noise[None]])
+
+        momentum, memory = gradient.lerp(momentum, MOMENTUM), gradient.square().lerp(memory, MEMORY)
+        correction = math.sqrt(1 - MEMORY ** (step + 1)) / (1 - MOMENTUM ** (step + 1))
+        logs = logs + RATE * (1 if 3 * step < 2 * STEPS else 0.5) * correction * momentum / (memory.sqrt() + 1e-8)
+    return logs[:-2].exp()[owners]

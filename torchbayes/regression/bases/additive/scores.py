@@ -1,0 +1,47 @@
+"""What a group of new functions would add to the log evidence, judged from the residuals alone."""
+
+import torch
+from torch import Tensor
+
+from torchbayes.regression.bases.design import Residuals
+
+# The prior variances to try, as multiples of one over the group's summed curvature.
+LOG_RATIOS = (-0.5, 5.0, 12)
+
+
+def group_gains(gradients: Tensor, curvatures: Tensor, groups: Tensor, count: int) -> Tensor:
+    """At each group's best prior variance, as if its functions were orthogonal: (T, k), (T, k), (k,) -> (count,)."""
+    ratios = torch.logspace(*LOG_RATIOS, dtype=gradients.dtype, device=gradients.device)
+    traces = gradients.new_zeros(count).index_add_(0, groups, curvatures.mean(0)).clamp_min(1e-300)
+    variances = ratios[:, None, None] / traces[groups]
+    each = gradients.square() * variances / (1 + variances * curvatures) - (variances * curvatures).log1p()
+    return gradients.new_zeros(len(ratios), count).index_add_(1, groups, each.sum(1) / 2).amax(0)
+
+
+def gains_of(functions: Tensor, groups: Tensor, count: int, fit: Residuals) -> Tensor:
+    """Of nearly orthogonal functions (k, n) in `groups` (k,): (count,)."""
+    return group_gains(fit.gradients.T @ functions.T, fit.curvatures.T @ functions.square().T, groups, count)
+
+
+def pair_gains(functions: Tensor, owners: Tensor, count: int, fit: Residuals) -> Tensor:
+    """Roughly, of the products of two inputs' functions (k, n), for `owners` (k,) below `count`: (count, count)."""
+    squares = functions.square()
+    gradients = torch.stack([(functions * each) @ functions.T for each in fit.gradients.T])
+    curvatures = ((squares * fit.curvatures.mean(1)) @ squares.T).expand_as(gradients)
+    pairs = (owners[:, None] * count + owners).flatten()
+    return group_gains(gradients.flatten(1), curvatures.flatten(1), pairs, count**2).reshape(count, count)
+
+
+def exact_gains(functions: Tensor, fit: Residuals) -> Tensor:
+    """Of groups whose functions may overlap: (groups, k, n) -> (groups,)."""
+    curvature = fit.curvatures.mean(1)
+    scaled = (functions - (functions @ curvature / curvature.sum())[..., None]).mul_(curvature.sqrt())
+    curvatures, axes = torch.linalg.eigh(scaled @ scaled.mT)
+    gradients = (axes.mT @ (functions @ fit.gradients)).permute(2, 0, 1)
+    # Where a group's rows are noisier than the rest, its gradients are larger by chance.
+    observed = (fit.gradients.square() / fit.counts[:, None]).mean(1) / curvature.clamp_min(1e-300)
+    squares = scaled.square_().sum(1)
+    gradients = gradients / (squares @ observed / squares.sum(1).clamp_min(1e-300)).clamp_min(1).sqrt()[:, None]
+    curvatures = curvatures.clamp_min(0).expand_as(gradients)
+    groups = torch.arange(len(functions), device=functions.device).repeat_interleave(functions.shape[1])
+    return group_gains(gradients.flatten(1), curvatures.flatten(1), groups, len(functions))

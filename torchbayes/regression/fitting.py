@@ -1,0 +1,149 @@
+"""The passes of a fit: a survey, then all rows at once if there is a closed form, and otherwise a sample first."""
+
+import copy
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import chain
+from operator import add
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchbayes.core.batches import Batches
+from torchbayes.core.errors import InputError
+from torchbayes.core.ranks import Ranks
+from torchbayes.core.sampling import stratified_sample
+from torchbayes.regression.bases import Design
+from torchbayes.regression.bases.design import Residuals
+from torchbayes.regression.equations import Equations
+from torchbayes.regression.factor import Factor
+from torchbayes.regression.likelihoods import Likelihood
+from torchbayes.regression.likelihoods.outcomes import Outcomes
+from torchbayes.regression.posterior import Solver
+from torchbayes.regression.priors import Prior
+from torchbayes.regression.rows import Chunk, HeldRows, StreamedRows
+
+# The likelihood, the terms and the weights to start from are chosen on at most so many rows and cells.
+SAMPLE_ROWS, SAMPLE_CELLS = 20_000, 20_000_000
+
+
+def solver_for(design: Design, likelihood: Likelihood, prior: Prior) -> Solver:
+    with design.device:
+        return Factor(prior) if design.fixed and likelihood.closed_form else Equations(prior)
+
+
+def fit(
+    batches: Batches, ranks: Ranks, design: Design, asked: Likelihood, prior: Prior, input_range: Any
+) -> tuple[Likelihood, Solver]:
+    """Teach the design its columns and terms. Returns the likelihood that was chosen, and the posterior."""
+    batches, targets = asked.readable(batches, ranks), batches.head.y.width
+    if targets > 1 and not (design.fixed and asked.closed_form):
+        raise InputError(
+            f'y has {targets} columns. Several targets need a fixed basis, and likelihood "gaussian" or "lognormal". '
+            "Fit a model for each."
+        )
+    surveys = ranks.gather(list(batches.map(lambda batch: (design.survey(batch), asked.survey(batch)), again=True)))
+    columns, parts = zip(*chain.from_iterable(surveys), strict=True)
+    design.learn(batches.head.table, columns, input_range)
+    outcomes = reduce(add, parts)
+    candidates = asked.candidates(outcomes)
+    for candidate in candidates:
+        candidate.learn(outcomes)
+    if design.fixed and asked.closed_form:
+        solver = solver_for(design, asked, prior)
+        solver.target_shape = [targets] if targets > 1 else []
+        asked.fit(StreamedRows(batches, design, asked.encode, ranks), solver)
+        return asked, solver
+    by_rank = [reduce(add, [part for _, part in own]) if own else Outcomes(0) for own in surveys]
+    return _fit_by_sample(batches, ranks, design, candidates, prior, by_rank)
+
+
+@torch.no_grad()
+def _fit_by_sample(
+    batches: Batches, ranks: Ranks, design: Design, candidates: list[Likelihood], prior: Prior, by_rank: list[Outcomes]
+) -> tuple[Likelihood, Solver]:
+    first, most = candidates[0], min(SAMPLE_ROWS, max(SAMPLE_CELLS // design.encoder.width, 1_000))
+    sizes = np.array([first.stratum_sizes(outcomes) for outcomes in by_rank])
+    sample = stratified_sample(batches, ranks, first.strata, sizes, most)
+    if sample.table.rows < 2:
+        raise InputError(f"Too few rows have any weight: {sample.table.rows} in a sample. Leave out those with none.")
+    table, targets = design.table(sample.table), first.encode(sample.y).to(design.mapped)
+    counts = None if sample.weights is None else sample.weights.to(design.mapped)
+    design.build(table, targets, counts)
+    chunk = Chunk(table, design(table), targets, counts)
+
+    trials = [Trial.of(design, chunk, candidate.for_search(), prior) for candidate in candidates]
+    scores = [trial.likelihood.conclude(chunk, trial.solver) for trial in trials] if len(trials) > 1 else [0.0]
+    best = ranks.gather(scores.index(max(scores)))[0]
+    trial = design.grow(trials[best])
+    if not ranks.alone:
+        trial = trial.of_first_rank(ranks)
+    likelihood = trial.likelihood if trials[best].likelihood is candidates[best] else candidates[best]
+    if sizes.sum() > most:
+        trial.solver.tolerance = design.tolerance(float(trial.chunk.count) * int(sizes.sum()) / table.rows)
+        likelihood.fit(StreamedRows(batches, design, likelihood.encode, ranks), trial.solver)
+    elif likelihood is not trial.likelihood:
+        likelihood.fit(HeldRows(trial.chunk), trial.solver)
+    likelihood.conclude(trial.chunk, trial.solver)
+    return likelihood, trial.solver
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A fit to the sample, with the terms that the design has so far."""
+
+    design: Design
+    chunk: Chunk
+    likelihood: Likelihood
+    solver: Equations
+
+    @classmethod
+    def of(cls, design: Design, chunk: Chunk, likelihood: Likelihood, prior: Prior) -> Self:
+        with design.device:
+            solver = Equations(prior)
+        solver.start(likelihood.intercept(chunk), design.groups(chunk.features), design.tolerance(float(chunk.count)))
+        likelihood.fit(HeldRows(chunk), solver)
+        return cls(design, chunk, likelihood, solver)
+
+    def refitted(self, kept: int, added: Tensor, least_noise: float = 0.0) -> "Trial":
+        features = self.chunk.features
+        chunk = self.chunk.with_features(replace(features, dense=torch.cat([features.dense.T[:kept], added]).T))
+        # The copies share their tensors, which are replaced and never changed.
+        shared = {id(buffer): buffer for buffer in self.solver.buffers()}
+        likelihood, solver = copy.deepcopy((self.likelihood, self.solver), shared)
+        solver.resize(self.design.groups(chunk.features), kept)
+        solver.least_noise = max(solver.least_noise, least_noise * float(solver.noise[0]))
+        likelihood.fit(HeldRows(chunk), solver)
+        return Trial(self.design, chunk, likelihood, solver)
+
+    def log_evidence(self) -> float:
+        return float(self.solver.posterior().log_evidence() + self.likelihood.log_jacobian)
+
+    def determined(self) -> Tensor:
+        return self.solver.posterior().determined()
+
+    def residuals(self) -> Residuals:
+        chunk, solver = self.chunk, self.solver
+        gradients, curvatures = self.likelihood.derivatives(chunk, chunk.features @ solver.origin)
+        noise = solver.noise[0]
+        return Residuals(
+            chunk.table,
+            chunk.features,
+            chunk.weighted(torch.ones_like(chunk.targets[:, :1]))[:, 0],
+            solver.origin,
+            solver.precisions,
+            gradients / noise,
+            curvatures / (noise * solver.free_share),
+            solver.dense.mean(0) / noise,
+            self.likelihood.closed_form,
+        )
+
+    def of_first_rank(self, ranks: Ranks) -> "Trial":
+        """All ranks had the same sample, but different processors may round their way to different terms."""
+        parts = self.design, self.likelihood, self.solver
+        states = [{name: value.cpu() for name, value in part.state_dict().items()} for part in parts]
+        for part, state in zip(parts, ranks.gather(None if ranks.index else states)[0] or [], strict=True):
+            part.load_state_dict(state)
+        return Trial(self.design, self.chunk.with_features(self.design(self.chunk.table)), self.likelihood, self.solver)

@@ -1,0 +1,51 @@
+"""likelihood="auto": every likelihood that the targets allow."""
+
+from dataclasses import replace
+
+from torchbayes.core.batches import Batch
+from torchbayes.core.errors import InputError
+from torchbayes.core.levels import Coded
+from torchbayes.regression.likelihoods.base import Likelihood
+from torchbayes.regression.likelihoods.categorical import Categorical
+from torchbayes.regression.likelihoods.growing import GrowingNoise
+from torchbayes.regression.likelihoods.links import Link, LogLink
+from torchbayes.regression.likelihoods.negative_binomial import LARGEST_COUNT, NegativeBinomial
+from torchbayes.regression.likelihoods.outcomes import Outcomes, of_labels, of_numbers
+
+
+class Automatic(GrowingNoise):
+    """Stands in a model until a fit puts one of its candidates there."""
+
+    def __init__(self) -> None:
+        super().__init__(Link())
+        self.name = "auto"
+
+    def require_one_pass(self) -> None:
+        Likelihood.require_one_pass(self)
+
+    def survey(self, batch: Batch) -> Outcomes:
+        if isinstance(batch.y.column(0), Coded):
+            return of_labels(batch)
+        outcomes, targets = of_numbers(batch), batch.y.numbers()
+        if ((targets == targets.amin(0)) | (targets == targets.amax(0))).all():
+            return replace(outcomes, labels=of_labels(batch).labels)
+        return outcomes
+
+    def candidates(self, outcomes: Outcomes) -> list[Likelihood]:
+        counted = outcomes.labels.total() == outcomes.rows
+        if not (outcomes.least or counted):
+            raise InputError("y is labels in some batches and numbers in others.")
+        if not outcomes.least or (counted and set(outcomes.labels) == {0, 1}):
+            return [self.named("categorical")]
+        least, greatest = outcomes.least[0], outcomes.greatest[0]
+        allowed = {
+            "gaussian": True,
+            "lognormal": 0 < least < greatest,
+            "negative_binomial": outcomes.whole and 0 <= least < greatest <= LARGEST_COUNT,
+        }
+        return [self.named(name) for name in allowed if allowed[name]]
+
+    def named(self, name: str) -> Likelihood:
+        with self.device:
+            candidates = [GrowingNoise(Link()), GrowingNoise(LogLink()), NegativeBinomial(), Categorical(), self]
+        return next(each for each in candidates if each.name == name)
