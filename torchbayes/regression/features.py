@@ -37,7 +37,7 @@ class Groups:
     """The weights of a group share a prior variance, and groups of one kind learn from one another's."""
 
     of_function: Tensor  # (functions,) int64; group 0 is the constant
-    kinds: Tensor  # (groups,) int64
+    kinds: Tensor  # (groups,) int64, numbered from 0
     sparse: int = 0  # how many of the last functions are kept as codes
 
 

@@ -131,6 +131,7 @@ class Trial:
         return Residuals(
             chunk.table,
             chunk.features,
+            chunk.targets,
             chunk.weighted(torch.ones_like(chunk.targets[:, :1]))[:, 0],
             solver.origin,
             solver.precisions,

@@ -102,7 +102,7 @@ class GroupPrior(Prior):
         self, alpha: Tensor, squares: Tensor, determined: Tensor, groups: Groups, bounds: tuple[Tensor, Tensor]
     ) -> Tensor:
         def summed(values: Tensor, index: Tensor) -> Tensor:
-            return values.new_zeros(len(groups.kinds) + 16).index_add_(0, index, values)[index]
+            return values.new_zeros(len(groups.kinds)).index_add_(0, index, values)[index]
 
         own, kind = groups.of_function, groups.kinds[groups.of_function]
         counted = determined * (alpha > 0) + 1e-12

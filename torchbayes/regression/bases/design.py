@@ -37,6 +37,7 @@ class Residuals:
 
     table: Table
     features: Features
+    targets: Tensor  # (n, T)
     counts: Tensor  # (n,)
     weights: Tensor  # (functions, T)
     alphas: Tensor  # (functions,)

@@ -50,8 +50,11 @@ def add_numbers(functions: Functions, readings: Readings, counts: Tensor, output
     functions.pair_functions = [[1 + each] * (functions.distinct[each] > 1) for each in range(numbers)]
     functions.pair_functions += [[] for _ in range(len(readings.codes) - numbers)]
     curved = [source for source, distinct in enumerate(functions.distinct) if distinct > 2 or source >= numbers]
-    most, waves = layout.waves_per_curve(len(counts), len(curved), outputs), list[Wave]()
+    faint, waves = set(functions.faint), list[Wave]()
+    of_any = layout.waves_per_curve(len(counts), len(curved), outputs)
+    of_clear = layout.waves_per_curve(len(counts), len(set(curved) - faint), outputs)
     for source in curved:
+        most = min(of_any, layout.PAIR_WAVES) if source in faint else of_clear
         cycle = cycles[source - numbers] if source >= numbers else None
         if cycle is None:
             own = layout.curve(source, range(1, 1 + min(most, functions.distinct[source] - 1)), cyclic=False)

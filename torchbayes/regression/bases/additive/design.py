@@ -16,7 +16,7 @@ from torchbayes.core.table import Table
 from torchbayes.regression.bases.additive import building, search
 from torchbayes.regression.bases.additive.axes import REACH
 from torchbayes.regression.bases.additive.functions import Functions
-from torchbayes.regression.bases.additive.inputs import CYCLES
+from torchbayes.regression.bases.additive.inputs import CYCLES, Readings
 from torchbayes.regression.bases.additive.layout import Kind
 from torchbayes.regression.bases.design import MISSING, UNSEEN, AnyTrial, Design, digest, spread_of
 from torchbayes.regression.bases.survey import Survey
@@ -72,13 +72,19 @@ class AdditiveDesign(Design):
         dates = [position for position, column in enumerate(self.encoder.numeric) if column in self.dates]
         used = building.strongest_numbers(numbers, targets, counts)
         functions.distinct = functions.inputs.learn(numbers, used, dates, counts)
-        readings = functions.inputs(numbers, self.codes(table))
-        building.add_numbers(functions, readings, counts, targets.shape[1])
-        building.add_levels(functions, readings, counts, self.encoder, self._naming)
+        self._lay_out(functions.inputs(numbers, self.codes(table)), counts, targets.shape[1])
+
+    def _lay_out(self, readings: Readings, counts: Tensor, outputs: int) -> None:
+        building.add_numbers(self.functions, readings, counts, outputs)
+        building.add_levels(self.functions, readings, counts, self.encoder, self._naming)
 
     def grow(self, trial: AnyTrial) -> AnyTrial:
-        table = trial.residuals().table
-        readings = self.functions.inputs(self.encoder.numbers(table), self.codes(table))
+        fit = trial.residuals()
+        readings = self.functions.inputs(self.encoder.numbers(fit.table), self.codes(fit.table))
+        self.functions.faint = search.faint_inputs(self.functions, fit)
+        if self.functions.faint:
+            self._lay_out(readings, fit.counts, fit.targets.shape[1])
+            trial = trial.refitted(1, self.functions.main_effects(readings)[1:])
         trial = search.add_details(self.functions, readings, trial)
         if self.basis.interactions is None:
             return trial

@@ -1,6 +1,7 @@
 """The functions of an additive basis, and which input and group each belongs to."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,7 +20,7 @@ Group = tuple[int, list[int], int]  # its kind, its inputs, and how many functio
 class Functions(Stateful):
     """In this order: 1, lines, waves, indicators, finer waves, pairs, the kernel; then the levels kept as codes."""
 
-    _described_by = ("dense_groups", "coded_input", "coded_levels", "distinct", "pair_functions")
+    _described_by = ("dense_groups", "coded_input", "coded_levels", "distinct", "pair_functions", "faint")
 
     def __init__(self) -> None:
         super().__init__()
@@ -30,6 +31,7 @@ class Functions(Stateful):
         self.coded_input, self.coded_levels = 0, 0  # the last of those levels is a missing cell
         self.distinct: list[int] = []  # how many values each number and cycle has
         self.pair_functions: list[list[int]] = []  # of each input, those that its pairs multiply
+        self.faint: list[int] = []  # the inputs that showed no sign of mattering by themselves
 
     @property
     def size(self) -> int:
@@ -42,9 +44,20 @@ class Functions(Stateful):
         return [*self.dense_groups, *coded]
 
     def groups(self) -> Groups:
-        kinds, _, sizes = zip(*self.all_groups, strict=True)
-        of_function = torch.repeat_interleave(torch.tensor(sizes, device="cpu"))
-        return Groups(of_function.to(self.device), torch.tensor(kinds, device=self.device), self.coded_levels)
+        """The faint inputs' groups of each kind are one, so that none can fit the noise by chance."""
+        faint, kinds, numbered, merged = set(self.faint), dict[tuple[int, bool], int](), dict[Any, int](), list[int]()
+        for index, (kind, inputs, _) in enumerate(self.all_groups):
+            is_faint = kind < Kind.DETAIL and bool(faint.intersection(inputs))
+            own_kind = kinds.setdefault((kind, is_faint), len(kinds))
+            merged.append(numbered.setdefault((own_kind, None if is_faint else index), len(numbered)))
+        of_function = torch.tensor(merged, device=self.device)[self.group_of_function()]
+        return Groups(of_function, of_function.new_tensor([kind for kind, _ in numbered]), self.coded_levels)
+
+    def group_of_function(self) -> Tensor:
+        """Positions in `all_groups`: (functions,)."""
+        return torch.repeat_interleave(torch.tensor([size for _, _, size in self.all_groups], device="cpu")).to(
+            self.device
+        )
 
     def spans(self) -> list[tuple[Kind, list[int], range]]:
         """Each group's kind, inputs and functions."""

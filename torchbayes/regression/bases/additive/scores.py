@@ -23,6 +23,22 @@ def gains_of(functions: Tensor, groups: Tensor, count: int, fit: Residuals) -> T
     return group_gains(fit.gradients.T @ functions.T, fit.curvatures.T @ functions.square().T, groups, count)
 
 
+def gains_alone(groups: Tensor, count: int, fit: Residuals) -> Tensor:
+    """Of each group of the fit's dense functions, `groups` (p,), in a Gaussian model that has no other: (count,)."""
+    centred, dense = fit.targets - fit.counts @ fit.targets / fit.counts.sum(), fit.features.dense
+    variances = (fit.counts @ centred.square() / fit.counts.sum()).clamp_min(1e-300)[:, None]
+    gradients, curvatures = (centred.T * fit.counts) @ dense / variances, fit.counts @ dense.square() / variances
+    return group_gains(gradients, curvatures, groups, count)
+
+
+def gains_beside(groups: Tensor, owners: Tensor, fit: Residuals) -> Tensor:
+    """The same with the other inputs' weights as they are. `owners` (count,) is the input of each group."""
+    size, owner = len(groups), owners[groups]
+    weights = fit.weights[:size]
+    gradients = (fit.gram * (owner[:, None] == owner)) @ weights + fit.features.dense.T @ fit.gradients
+    return group_gains(gradients.T, fit.gram.diagonal().expand_as(gradients.T), groups, len(owners))
+
+
 def pair_gains(functions: Tensor, owners: Tensor, count: int, fit: Residuals) -> Tensor:
     """Roughly, of the products of two inputs' functions (k, n), for `owners` (k,) below `count`: (count, count)."""
     squares = functions.square()

@@ -12,7 +12,7 @@ from torchbayes.regression.bases.additive.functions import Functions
 from torchbayes.regression.bases.additive.inputs import CYCLES, Readings
 from torchbayes.regression.bases.additive.kernel import Kernel, learn_scales
 from torchbayes.regression.bases.additive.layout import Kind
-from torchbayes.regression.bases.additive.scores import exact_gains, gains_of, pair_gains
+from torchbayes.regression.bases.additive.scores import exact_gains, gains_alone, gains_beside, gains_of, pair_gains
 from torchbayes.regression.bases.design import AnyTrial, Residuals
 
 # Only so many of the strongest inputs are tried for finer waves, and for interactions.
@@ -29,6 +29,8 @@ KERNEL_PROMISE, KERNEL_PENALTY = 1.0, 3.0
 # Of the noise variance before it. Rows that repeat exactly would let the kernel take the noise to 0.
 LEAST_NOISE = 0.05
 LEAST_ROWS = 40
+# A faint input must gain so many times the threshold, which keeps out the best of many useless candidates.
+FAINT_FACTOR = 2.0
 
 
 def threshold(candidates: int) -> float:
@@ -38,16 +40,25 @@ def threshold(candidates: int) -> float:
 
 def strongest(functions: Functions, fit: Residuals, most: int) -> tuple[list[int], Tensor]:
     """The inputs that move the predictor most, by their own terms and their pairs, and how far: (most,)."""
-    groups, size = functions.groups(), functions.size
-    members = fit.gram.new_zeros(len(groups.kinds), len(functions.pair_functions))
+    size = functions.size
+    members = fit.gram.new_zeros(len(functions.dense_groups), len(functions.pair_functions))
     for group, (_, inputs, _) in enumerate(functions.dense_groups):
         members[group, inputs] = 1.0
-    shares = members[groups.of_function[:size]] * fit.weights[:size].T[..., None]
+    shares = members[functions.group_of_function()[:size]] * fit.weights[:size].T[..., None]
     means = fit.gram[0] / fit.gram[0, 0]
     variances = (shares * ((fit.gram / fit.gram[0, 0] - means.outer(means)) @ shares)).sum((0, 1))
     sizes = variances.clamp_min(0).sqrt()
     order = [each for each in sizes.argsort(descending=True, stable=True).tolist() if functions.pair_functions[each]]
     return order[:most], sizes[order[:most]]
+
+
+def faint_inputs(functions: Functions, fit: Residuals) -> list[int]:
+    """Those that tell nothing of the target, either alone or beside the others."""
+    groups = functions.group_of_function()[: functions.size]
+    owners = groups.new_tensor([inputs[0] if inputs else -1 for _, inputs, _ in functions.dense_groups])
+    gains = torch.maximum(gains_alone(groups, len(owners), fit), gains_beside(groups, owners, fit))
+    inputs = set(owners[1:].tolist())
+    return sorted(inputs - set(owners[gains > threshold(len(inputs))].tolist()))
 
 
 def add_details(functions: Functions, readings: Readings, trial: AnyTrial) -> AnyTrial:
@@ -68,7 +79,8 @@ def add_details(functions: Functions, readings: Readings, trial: AnyTrial) -> An
         tried = Waves()
     tried.learn([wave for waves in candidates.values() for wave in waves], readings.places, fit.counts)
     gains = gains_of(tried(readings.places), tried.inputs, len(readings.places), fit).tolist()
-    chosen = [source for source in candidates if gains[source] > threshold(len(candidates))]
+    least = threshold(len(candidates))
+    chosen = [each for each in candidates if gains[each] > least * (FAINT_FACTOR if each in functions.faint else 1)]
     if not (chosen := sorted(chosen, key=lambda source: -gains[source])[:MOST_DETAILS]):
         return trial
     kept = functions.size
@@ -105,9 +117,13 @@ def _best_pairs(functions: Functions, fit: Residuals) -> list[list[int]]:
     ranked = [divmod(position, len(inputs)) for position in gains.indices[gains.values > least / 2].tolist()]
     pairs = [pair for first, second in ranked if (pair := [inputs[first], inputs[second]]) not in present][:SHORTLIST]
     exact = _exact_pair_gains(functions, pairs, fit)
+    faint = set(functions.faint)
+    least_if_clear = threshold(math.comb(len(set(inputs) - faint), 2))
+    needed = [FAINT_FACTOR * least if faint.intersection(pair) else least_if_clear for pair in pairs]
+    margins = [gain - need for gain, need in zip(exact, needed, strict=True)]
     chosen, room = list[list[int]](), PAIR_FUNCTIONS_PER_ROUND
-    for gain, pair in sorted(zip(exact, pairs, strict=True), reverse=True)[:PAIRS_PER_ROUND]:
-        if gain > least and room > 0:
+    for margin, pair in sorted(zip(margins, pairs, strict=True), reverse=True)[:PAIRS_PER_ROUND]:
+        if margin > 0 and room > 0:
             chosen.append(pair)
             room -= math.prod(len(functions.pair_functions[source]) for source in pair)
     return chosen
@@ -127,6 +143,9 @@ def _exact_pair_gains(functions: Functions, pairs: list[list[int]], fit: Residua
 def add_kernel(functions: Functions, readings: Readings, trial: AnyTrial) -> AnyTrial:
     fit, kept, numbers = trial.residuals(), functions.size, functions.lines.size
     inputs, sizes = strongest(functions, fit, INTERACTING_INPUTS)
+    paired = {source for kind, pair, _ in functions.dense_groups if kind == Kind.PAIR for source in pair}
+    useful = [index for index, source in enumerate(inputs) if source in paired or source not in functions.faint]
+    inputs, sizes = [inputs[index] for index in useful], sizes[useful]
     if len(inputs) < 2 or len(fit.counts) < LEAST_ROWS:
         return trial
     # A number is one coordinate, a cycle is a point on a circle, and a category is its commonest indicators.
