@@ -16,6 +16,8 @@ from torchbayes.regression.likelihoods.outcomes import Outcomes, of_labels, of_n
 class Automatic(GrowingNoise):
     """Stands in a model until a fit puts one of its candidates there."""
 
+    closed_form = False
+
     def __init__(self) -> None:
         super().__init__(Link())
         self.name = "auto"
