@@ -31,6 +31,8 @@ LEAST_NOISE = 0.05
 LEAST_ROWS = 40
 # A faint input must gain so many times the threshold, which keeps out the best of many useless candidates.
 FAINT_FACTOR = 2.0
+# So many faint inputs may join the kernel, where they may matter together. More would blur its distances.
+FEW_FAINT = 5
 
 
 def threshold(candidates: int) -> float:
@@ -145,7 +147,8 @@ def add_kernel(functions: Functions, readings: Readings, trial: AnyTrial) -> Any
     inputs, sizes = strongest(functions, fit, INTERACTING_INPUTS)
     paired = {source for kind, pair, _ in functions.dense_groups if kind == Kind.PAIR for source in pair}
     useful = [index for index, source in enumerate(inputs) if source in paired or source not in functions.faint]
-    inputs, sizes = [inputs[index] for index in useful], sizes[useful]
+    if len(inputs) - len(useful) > FEW_FAINT:
+        inputs, sizes = [inputs[index] for index in useful], sizes[useful]
     if len(inputs) < 2 or len(fit.counts) < LEAST_ROWS:
         return trial
     # A number is one coordinate, a cycle is a point on a circle, and a category is its commonest indicators.
