@@ -1,0 +1,168 @@
+"""python -m benchmarks.tables: the additive model with no settings, on real tables, against CatBoost's defaults."""
+
+import statistics
+import tempfile
+import warnings
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from catboost import CatBoostClassifier, CatBoostRegressor
+from numpy.typing import NDArray
+
+import torchbayes as tb
+from benchmarks import public_tables
+from benchmarks.harness import isolated, main, peak_megabytes, report, report_speed, timed
+from benchmarks.public_tables import CLASSIFY, REGRESS, Table
+from benchmarks.scale import command
+
+TASKS = {"regression": (REGRESS, 1.00), "classification": (CLASSIFY, 0.97)}
+WITH_INTERVALS = ("diamonds", "ames", "wage", "power_plant", "doctor_visits")
+LEAST_PROBABILITY = 1e-7
+NOISE_COLUMNS = 20
+
+load = cache(public_tables.load)
+
+
+def _fitted(X: Any, y: Any, device: torch.device) -> tb.BasisRegression:
+    return tb.BasisRegression(tb.AdditiveBasis(), likelihood="auto").to(device).fit(X, y)
+
+
+def _rmse(predictions: NDArray[Any], table: Table) -> float:
+    return float(np.sqrt(np.mean((predictions - table.y_test.to_numpy()) ** 2)))
+
+
+def _log_loss(chances: NDArray[Any], classes: Any, table: Table) -> float:
+    own = (chances * (table.y_test.to_numpy()[:, None] == np.asarray(classes))).sum(1)
+    return float(-np.log(own.clip(LEAST_PROBABILITY)).mean())
+
+
+def _our_loss(table: Table, device: torch.device) -> float:
+    model = _fitted(table.X, table.y, device)
+    if model.likelihood == "categorical":
+        return _log_loss(model.predict_proba(table.X_test).cpu().numpy(), model.classes, table)
+    return _rmse(model.predict(table.X_test).cpu().numpy(), table)
+
+
+def _their_loss(name: str) -> float:
+    table = load(name)
+    texts = list(table.X.select_dtypes(exclude="number"))
+    X, X_test = (rows.fillna(dict.fromkeys(texts, "missing")) for rows in (table.X, table.X_test))
+    kind = CatBoostRegressor if name in REGRESS else CatBoostClassifier
+    peer = kind(cat_features=texts, verbose=False, allow_writing_files=False).fit(X, table.y)
+    if name in REGRESS:
+        return _rmse(peer.predict(X_test), table)
+    return _log_loss(peer.predict_proba(X_test), peer.classes_, table)
+
+
+def accuracy(device: torch.device) -> None:
+    _our_loss(load("heart"), device)  # to warm up
+    our_seconds, their_seconds, ratios = 0.0, 0.0, []
+    for task, (names, target) in TASKS.items():
+        own = []
+        for name in names:
+            ours, our_loss = timed(partial(_our_loss, load(name), device), 1)
+            theirs, their_loss = timed(partial(_their_loss, name), 1)
+            our_seconds, their_seconds = our_seconds + ours, their_seconds + theirs
+            own.append(our_loss / their_loss)
+            report(
+                name, f"{own[-1]:.3f} ({our_loss:.4g} against {their_loss:.4g}); {ours:.1f} s against {theirs:.1f} s"
+            )
+        ratio, wins = statistics.geometric_mean(own), sum(each < 1 for each in own)
+        measured = f"{ratio:.3f} of CatBoost's test loss; lower on {wins}"
+        report(f"{len(names)} {task} tables", measured, f"{target:.2f}", ratio <= target)
+        ratios.append(ratio)
+    report_speed("all 24, fit and predict", our_seconds, their_seconds, 2, max(ratios) <= 1, "a loss at least as low")
+
+
+def intervals(device: torch.device) -> None:
+    for name in WITH_INTERVALS:
+        table = load(name)
+        model, actual = _fitted(table.X, table.y, device), torch.tensor(table.y_test.to_numpy(float), device=device)
+        low, high = model.interval(table.X_test)
+        inside = ((low <= actual) & (actual <= high)).double()[model(table.X_test).argsort()]
+        overall, worst = float(inside.mean()), min(float(fifth.mean()) for fifth in inside.tensor_split(5))
+        most = 1.0 if model.likelihood == "negative_binomial" else 0.97
+        report(
+            f"95% intervals, {name} ({model.likelihood})",
+            f"cover {overall:.1%}; {worst:.1%} in the worst fifth",
+            f"93% to {most:.0%}; 88%",
+            0.93 <= overall <= most and worst >= 0.88,
+        )
+
+
+def _with_noise(table: Table) -> Table:
+    draw = np.random.default_rng(0)
+    X, X_test = (
+        rows.assign(**{f"noise {index}": draw.normal(size=len(rows)) for index in range(NOISE_COLUMNS)})
+        for rows in (table.X, table.X_test)
+    )
+    return replace(table, X=X, X_test=X_test)
+
+
+def noise(device: torch.device) -> None:
+    for task, (names, _) in TASKS.items():
+        ratios = {name: _our_loss(_with_noise(load(name)), device) / _our_loss(load(name), device) for name in names}
+        cost, worst = statistics.geometric_mean(ratios.values()) - 1, max(ratios, key=ratios.__getitem__)
+        measured = f"{cost:+.1%} in test loss; at worst {ratios[worst] - 1:+.1%}, on {worst}"
+        report(f"{NOISE_COLUMNS} added columns of noise, {task}", measured, "under 2%", cost < 0.02)
+
+
+def riders(device: torch.device) -> None:
+    days = public_tables.riders()
+    with tempfile.TemporaryDirectory() as folder:
+        days.to_csv(Path(folder, "riders.csv"), index=False)
+        ours = command(folder, "problem=regress", "data.path=riders.csv", f"device={device}")[0]["test_rmse"]
+    weekday, tested = pd.to_datetime(days.date).dt.weekday, days.split == "test"
+    errors = (days.ridership - days.ridership.mask(tested).groupby(weekday).transform("mean"))[tested]
+    theirs = float(np.sqrt((errors**2).mean()))
+    measured = f"test RMSE {ours:.2f}; each weekday's mean gives {theirs:.2f}"
+    report("daily riders, `problem=regress`", measured, "2.37", ours <= 2.37)
+
+
+def _mixed(rows: int) -> tuple[pd.DataFrame, NDArray[np.float64]]:
+    """14 numbers, one with gaps, 5 categories of up to 1,000 levels, and a date; with the true predictor."""
+    draw = np.random.default_rng(0)
+    columns: dict[str, Any] = {f"x{index}": draw.normal(size=rows) for index in range(14)}
+    truth = np.sin(2 * columns["x0"]) + columns["x1"] * columns["x2"] + np.abs(columns["x3"]) - 0.8
+    columns["x4"][::10] = np.nan
+    for index, levels in enumerate((2, 4, 10, 50, 1_000)):
+        codes = draw.integers(levels, size=rows)
+        columns[f"c{index}"] = pd.Categorical.from_codes(codes, pd.Index([f"level {n}" for n in range(levels)]))
+        truth += 0.4 * draw.normal(size=levels)[codes]
+    days = draw.integers(1_500, size=rows)
+    columns["date"] = np.datetime64("2020-01-01", "s") + days.astype("timedelta64[D]")
+    return pd.DataFrame(columns, copy=False), truth + 0.5 * (days % 7 == 3)
+
+
+def _fit_mixed(rows: int, classes: bool, device: torch.device) -> tuple[float, float, float]:
+    """Seconds, megabytes beyond the data, and the error of the linear predictor on new rows."""
+    X, truth = _mixed(rows + 10_000)
+    draw = np.random.default_rng(1)
+    y = (truth + draw.logistic(size=len(X)) > 0).astype(np.int64) if classes else draw.normal(truth)
+    before = peak_megabytes()
+    seconds, model = timed(partial(_fitted, X.iloc[:rows], y[:rows], device), 1)
+    beyond, predictor = peak_megabytes() - before, torch.stack(list(model.explain(X.iloc[rows:]).values())).sum(0)
+    return seconds, beyond, float(np.sqrt(np.mean((predictor.cpu().numpy() - truth[rows:]) ** 2)))
+
+
+def rows(device: torch.device) -> None:
+    for kind, classes in (("Gaussian", False), ("two classes", True)):
+        (few, _, rough), (many, beyond, fine) = (isolated(_fit_mixed, n, classes, device) for n in (10**5, 10**6))
+        report(
+            f"1,000,000 x 20 mixed columns, {kind}",
+            f"{beyond:.0f} MB beyond the data; {many:.0f} s, {many / few:.1f}x the time of 100,000; "
+            f"the predictor's error falls from {rough:.3f} to {fine:.3f}",
+            "2 GB; 12x",
+            beyond < 2_000 and many <= 12 * few and fine < rough,
+        )
+
+
+warnings.filterwarnings("ignore", "Extrapolating", tb.ModelWarning)
+
+if __name__ == "__main__":
+    main([accuracy, intervals, noise, riders, rows], ["catboost"])
