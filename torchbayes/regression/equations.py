@@ -138,8 +138,11 @@ class Equations(Solver):
         weights = self.tune(noise, MOST_UPDATES)
         (self.value, self.gradient), self.origin = self.at(weights), weights
 
-    def tune(self, noise: float | None, updates: int) -> Tensor:
-        """MacKay's updates of the alphas and, unless it is given, the noise. Returns the weights at the peak."""
+    def tune(self, noise: float | None, updates: int, reach: float = math.inf) -> Tensor:
+        """MacKay's updates of the alphas and, unless it is given, the noise. Returns the weights at the peak.
+
+        No alpha falls by more than the factor `reach`.
+        """
         scatter = (-2 * self.value - self.gradient[0, 0].square() / self.dense[0, 0, 0]) / self.rows
         least_noise = (LEAST_NOISE * scatter + (1e-15 * self.origin[0, 0]).square()).clamp_min(self.least_noise)
         variance = self.rows.new_tensor(noise) if noise is not None else scatter.maximum(least_noise)
@@ -149,7 +152,7 @@ class Equations(Solver):
         new_groups = (self._by_group(self.precisions.isnan().double()) > 0).sum()
         guess = traces * new_groups / (FIRST_SHARE * variance * self.rows)
         alpha = self.prior.first(self.precisions.where(~self.precisions.isnan(), guess))
-        before = -math.inf
+        before, lowest = -math.inf, (alpha / reach).nan_to_num(0.0, posinf=0.0)
         for left in reversed(range(updates + 1)):
             ridge = alpha * variance
             precision, start = Precision(self.curvature, ridge), self.origin.where(alpha.isfinite()[:, None], 0.0)
@@ -163,7 +166,7 @@ class Equations(Solver):
             if noise is None:
                 variance = (-2 * value / (self.rows - determined.sum()).clamp_min(1e-3)).maximum(least_noise)
             least, most = (end * traces / variance for end in RIDGE_RANGE)
-            groups = Groups(self.groups, self.kinds)
+            least, groups = least.maximum(lowest), Groups(self.groups, self.kinds)
             alpha = self.prior.updated(alpha, weights.square().sum(1), determined, groups, (least, most))
         self.precisions, self.noise = alpha, variance.expand(self.outputs).clone()
         self.alpha = self.prior.shown(alpha, len(self.kinds))

@@ -12,6 +12,9 @@ from torchbayes.regression.rows import Chunk, Rows
 MOST_ROUNDS = 60
 # Between two expansions: so many updates of the alphas, then so many steps towards the mode.
 UPDATES, STEPS = 3, 6
+# The most that a prior variance may grow on one expansion. Far from the mode, a rare class has a steep slope and
+# hardly any curvature, so the quadratic asks for weights that are far too large.
+REACH = 30.0
 
 
 class Smooth(Protocol):
@@ -33,7 +36,7 @@ def find_mode(likelihood: Smooth, rows: Rows, solver: Equations) -> None:
     adapted = 0.0
     for left in reversed(range(MOST_ROUNDS)):
         _expand(likelihood, rows, solver)
-        step = solver.tune(1.0, UPDATES) - solver.origin
+        step = solver.tune(1.0, UPDATES, REACH) - solver.origin
         gain = float((step * (solver.gradient - shrinkage(solver.precisions, solver.origin))).sum().abs()) / 2
         settled = gain + adapted + solver.last_gain / 2 < solver.tolerance
         settled = settled and not solver.origin[solver.precisions.isinf()].any()
