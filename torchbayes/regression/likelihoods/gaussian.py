@@ -16,6 +16,7 @@ from torchbayes.regression.rows import Chunk, Rows
 
 # With fewer rows, a target may well be positive in all of them by chance.
 ROWS_TO_TRUST_A_FLOOR = 20
+LEAST_DEGREES_PER_ROW = 0.25
 
 
 class Gaussian(Likelihood):
@@ -85,7 +86,9 @@ class Gaussian(Likelihood):
             return self.link.inverse(centre - half), self.link.inverse(centre + half)
         from scipy.special import stdtrit  # only those who ask for an interval wait for SciPy
 
-        degrees = latent.posterior.degrees_of_freedom().clamp_min(1)
+        # Under a prior, even rows that the fit passes through tell of the errors' scale.
+        least = (latent.posterior.alphas[-1] > 0) * self.rows * LEAST_DEGREES_PER_ROW
+        degrees = latent.posterior.degrees_of_freedom().maximum(least).clamp_min(1)
         quantile = centre.new_tensor(stdtrit(degrees.tolist(), (1 + level) / 2))
         half = deviation * quantile * latent.posterior.noise_correction().sqrt()
         return self.floored(self.link.inverse(centre - half)), self.floored(self.link.inverse(centre + half))
