@@ -7,28 +7,51 @@ from torchbayes.core.encoder import Encoder
 from torchbayes.core.errors import warn
 from torchbayes.core.settings import listing
 from torchbayes.regression.bases.additive import layout
-from torchbayes.regression.bases.additive.blocks import weighted_mean
+from torchbayes.regression.bases.additive.blocks import Waves, weighted_mean
 from torchbayes.regression.bases.additive.functions import Functions
 from torchbayes.regression.bases.additive.inputs import CYCLES, Readings
 from torchbayes.regression.bases.additive.layout import Kind, Wave
+from torchbayes.regression.bases.additive.screening import outstanding
 from torchbayes.regression.bases.design import MISSING
 
 # A column with more levels than this share of the rows, and more than so many, names the rows.
 NAMING_SHARE, NAMING_LEVELS = 0.9, 20
 
 
-def strongest_numbers(numbers: Tensor, targets: Tensor, counts: Tensor) -> list[int]:
-    """All numeric columns (n, d) or, if there are too many, those most correlated with the targets (n, T)."""
-    if numbers.shape[1] <= layout.MOST_NUMBERS:
-        return list(range(numbers.shape[1]))
-    warn(
-        f"x has {numbers.shape[1]:,} numeric columns. AdditiveBasis uses the {layout.MOST_NUMBERS:,} that are most "
-        "correlated with y, and its error bars do not allow for that choice."
-    )
-    centred = (numbers.T - weighted_mean(numbers.T, counts)).nan_to_num(0.0) * counts.sqrt()
-    covariances = centred @ ((targets - weighted_mean(targets.T, counts).T) * counts.sqrt()[:, None])
-    correlations = (covariances.norm(dim=1) / centred.norm(dim=1)).nan_to_num(0.0)
-    return sorted(correlations.topk(layout.MOST_NUMBERS).indices.tolist())
+def chosen_numbers(numbers: Tensor, targets: Tensor, counts: Tensor) -> list[int]:
+    """All numeric columns (n, d) or, if there are too many, a choice of them for the targets (n, T)."""
+    (rows, columns), most = numbers.shape, layout.MOST_NUMBERS
+    if columns <= most:
+        return list(range(columns))
+    centred = (numbers.T - weighted_mean(numbers.T, counts)).nan_to_num(0.0)
+    lines = centred / weighted_mean(centred.square(), counts).sqrt().clamp_min(1e-300)
+    told = f"x has {columns:,} numeric columns. AdditiveBasis uses {most:,}:"
+    if rows > layout.MOST_SCREENED_ROWS:
+        warn(f"{told} those most correlated with y. Its error bars do not allow for that choice.")
+        covariances = lines @ ((targets - weighted_mean(targets.T, counts).T) * counts[:, None])
+        return sorted(covariances.norm(dim=1).topk(most).indices.tolist())
+    # On so few rows the most correlated would be so by chance, and would then pass for signal.
+    clear = outstanding(lines, targets, counts)
+    warn(f"{told} the {len(clear):,} that stand out, and an even spread of the others.")
+    spread = [index * columns // most for index in range(most)]
+    return sorted(list(dict.fromkeys(clear + spread))[:most])
+
+
+def is_wide(inputs: int, rows: int) -> bool:
+    return inputs > layout.FEW_INPUTS and rows <= min(layout.ROWS_PER_INPUT * inputs, layout.MOST_SCREENED_ROWS)
+
+
+def screened_out(functions: Functions, readings: Readings, targets: Tensor, counts: Tensor) -> list[int]:
+    """The inputs of a wide table of which no line, early wave or level stands out."""
+    numbers, early = functions.lines.size, list[Wave]()
+    for source, distinct in enumerate(functions.distinct):
+        early += layout.curve(source, range(1, min(1 + layout.PAIR_WAVES, distinct)), cyclic=source >= numbers)
+    with functions.device:
+        waves = Waves()
+    waves.learn(early, readings.places, counts)
+    tried = torch.cat([functions.lines(readings.lines), waves(readings.places), functions.indicators(readings.codes)])
+    owners = [*range(numbers), *waves.inputs.tolist(), *functions.indicators.inputs.tolist()]
+    return sorted(set(owners) - {owners[each] for each in outstanding(tried, targets, counts)})
 
 
 def naming_columns(encoder: Encoder, rows: int) -> list[int]:

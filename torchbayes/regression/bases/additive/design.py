@@ -70,9 +70,13 @@ class AdditiveDesign(Design):
         with self.device:
             self.functions = functions = Functions()
         dates = [position for position, column in enumerate(self.encoder.numeric) if column in self.dates]
-        used = building.strongest_numbers(numbers, targets, counts)
+        used = building.chosen_numbers(numbers, targets, counts)
         functions.distinct = functions.inputs.learn(numbers, used, dates, counts)
-        self._lay_out(functions.inputs(numbers, self.codes(table)), counts, targets.shape[1])
+        readings = functions.inputs(numbers, self.codes(table))
+        self._lay_out(readings, counts, targets.shape[1])
+        if building.is_wide(len(readings.codes), table.rows):
+            functions.faint = building.screened_out(functions, readings, targets, counts)
+            self._lay_out(readings, counts, targets.shape[1])
 
     def _lay_out(self, readings: Readings, counts: Tensor, outputs: int) -> None:
         building.add_numbers(self.functions, readings, counts, outputs)
@@ -81,8 +85,8 @@ class AdditiveDesign(Design):
     def grow(self, trial: AnyTrial) -> AnyTrial:
         fit = trial.residuals()
         readings = self.functions.inputs(self.encoder.numbers(fit.table), self.codes(fit.table))
-        self.functions.faint = search.faint_inputs(self.functions, fit)
-        if self.functions.faint:
+        if not self.functions.faint and (faint := search.faint_inputs(self.functions, fit)):
+            self.functions.faint = faint
             self._lay_out(readings, fit.counts, fit.targets.shape[1])
             trial = trial.refitted(1, self.functions.main_effects(readings)[1:])
         trial = search.add_details(self.functions, readings, trial)

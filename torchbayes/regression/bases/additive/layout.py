@@ -9,6 +9,9 @@ FINEST, ROWS_PER_FINE_WAVE = 128, 16
 # The curves together have twice as many functions as there are rows, but within these bounds.
 CURVE_FUNCTIONS = (400, 1_200)
 MOST_NUMBERS = 2_000
+# A table is wide if it has fewer rows than this for each input, and more than a few inputs. Its inputs are screened
+# before the first fit, at a cost that is cubic in the rows.
+ROWS_PER_INPUT, FEW_INPUTS, MOST_SCREENED_ROWS = 8, 5, 4_000
 # The column with the most levels is kept as codes if it has more than this. The others share so many indicators.
 DENSE_LEVELS, INDICATORS = 100, 1_500
 # A pair multiplies so many of a number's first waves, of a cycle's, or of a category's commonest levels.
