@@ -36,7 +36,7 @@ class Effect:
 def effects_of(terms: list[Term], posterior: Posterior) -> dict[str, Effect]:
     """The largest first."""
     curvature, weights = posterior.curvature(), posterior.weights
-    root, variances, means = posterior.root(), posterior.variances(), _means(posterior)
+    root, variances, means = posterior.root, posterior.variances(), _means(posterior)
     effects = {}
     for name, term in zip(_names(terms), terms, strict=True):
         own, mean = weights[term.functions], means[term.functions]

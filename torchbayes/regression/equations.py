@@ -227,6 +227,7 @@ class CholeskyPosterior(Posterior):
     def leverage(self, features: Features) -> Tensor:
         return self.precision.leverage(features.dense, features.codes)
 
+    @cached_property
     def root(self) -> Tensor:
         return self.precision.root * self.noise[0].sqrt()
 
@@ -240,11 +241,9 @@ class CholeskyPosterior(Posterior):
     def curvature(self) -> Curvature:
         return self.equations.curvature
 
-    def determined(self) -> Tensor:
-        return self.equations.determined(self.precision, self.equations.ridge)
-
     def degrees_of_freedom(self) -> Tensor:
-        return (self.equations.rows - self.determined().sum()).expand_as(self.noise)
+        own = self.equations
+        return (own.rows - own.determined(self.precision, own.ridge).sum()).expand_as(self.noise)
 
     def deviations(self, normal: Callable[[int], Tensor]) -> Tensor:
         dense, precision = super().deviations(normal), self.precision

@@ -124,6 +124,7 @@ class SpectralPosterior(Posterior):
     def leverage(self, features: Features) -> Tensor:
         return self.spectrum.leverage(features.dense, self.ridge).mT
 
+    @cached_property
     def root(self) -> Tensor:
         return self.spectrum.root(self.ridge) * self.noise.sqrt()[:, None, None]
 

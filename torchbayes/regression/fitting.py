@@ -121,9 +121,6 @@ class Trial:
     def log_evidence(self) -> float:
         return float(self.solver.posterior().log_evidence() + self.likelihood.log_jacobian)
 
-    def determined(self) -> Tensor:
-        return self.solver.posterior().determined()
-
     def residuals(self) -> Residuals:
         chunk, solver = self.chunk, self.solver
         gradients, curvatures = self.likelihood.derivatives(chunk, chunk.features @ solver.origin)

@@ -198,7 +198,7 @@ class BasisRegression(Stateful):
         """
         posterior = self._posterior()
         names, conversion = to_own_units(self._design)
-        errors = (conversion @ posterior.root()).norm(dim=-1).T
+        errors = (conversion @ posterior.root).norm(dim=-1).T
         if isinstance(self._settings["noise_variance"], str):
             errors = errors * posterior.noise_correction().sqrt()
         return Coefficients(names, conversion @ self.weights, errors.squeeze(-1))

@@ -30,6 +30,7 @@ class Posterior(ABC):
     def leverage(self, features: Features) -> Tensor:
         """The variance of the linear predictor over that of the noise: (n, T)."""
 
+    @property
     @abstractmethod
     def root(self) -> Tensor:
         """L with L L' the covariance of the dense weights: (T, p, k)."""
@@ -52,11 +53,11 @@ class Posterior(ABC):
 
     def variances(self) -> Tensor:
         """(functions, T)."""
-        return self.root().square().sum(2).T
+        return self.root.square().sum(2).T
 
     def deviations(self, normal: Callable[[int], Tensor]) -> Tensor:
         """Draws about the mean (T, functions, draws). `normal(k)` gives standard ones: (T, k, draws)."""
-        root = self.root()
+        root = self.root
         return root @ normal(root.shape[-1])
 
     def log_bayes_factor(self, functions: Tensor) -> Tensor:
@@ -68,7 +69,7 @@ class Posterior(ABC):
         scales = self.alphas[functions].T.sqrt()[..., None]
         if not scales.all():
             return scales.new_tensor(-torch.inf)
-        factor = torch.linalg.qr((self.root()[:, functions] * scales).mT, mode="r").R.mT
+        factor = torch.linalg.qr((self.root[:, functions] * scales).mT, mode="r").R.mT
         distances = torch.linalg.solve_triangular(factor, self.weights[functions].T[..., None] * scales, upper=False)
         return distances.square().sum() / 2 + self.free_share * factor.diagonal(0, 1, 2).abs().log().sum()
 

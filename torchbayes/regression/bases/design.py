@@ -54,9 +54,6 @@ class Trial(Protocol):
 
     def log_evidence(self) -> float: ...
 
-    def determined(self) -> Tensor:
-        """How far the data fix each function's weights: (functions,)."""
-
     def refitted(self, kept: int, added: Tensor, least_noise: float = 0.0) -> Self:
         """After the design has put new dense functions, `added` (k, n), behind its first `kept`.
 

@@ -107,7 +107,7 @@ class VaryingNoise(Gaussian):
         posterior = solver.posterior()
         weights = posterior.weights[:, 0].clone()
         weights[0] -= counts @ functions @ weights / counts.sum()  # the overall level is the model's noise_variance
-        self.weights, self.root = weights, posterior.root()[0]
+        self.weights, self.root = weights, posterior.root[0]
         return not first and bool((self._log_variance(functions) - before).abs().max() < SETTLED)
 
 

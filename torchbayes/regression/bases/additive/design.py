@@ -31,6 +31,8 @@ CURVE_POINTS, PAIR_POINTS = 200, 30
 # Error bars grow with the distance from the training range, up to so many times its length.
 FARTHEST = 5.0
 
+Along = tuple[NDArray[Any], Tensor]  # values of one input, and the main effects' functions (k, values) as it takes them
+
 
 class AdditiveBasis(nn.Module):
     """A line and a curve for each number, an effect for each level, and a trend and cycles for each date.
@@ -169,19 +171,23 @@ class AdditiveDesign(Design):
         by_inputs: dict[tuple[Kind, tuple[int, ...]], list[int]] = {}
         for kind, inputs, span in self.functions.spans()[1:]:
             by_inputs.setdefault((max(kind, Kind.DETAIL), tuple(inputs)), []).extend(span)
-        return [self._term(kind, inputs, own) for (kind, inputs), own in by_inputs.items()]
+        curves, sides = self._along_numbers(CURVE_POINTS), self._along_numbers(PAIR_POINTS)
+        return [
+            self._term(kind, inputs, own, sides if kind == Kind.PAIR else curves)
+            for (kind, inputs), own in by_inputs.items()
+        ]
 
-    def _term(self, kind: Kind, inputs: tuple[int, ...], own: list[int]) -> Term:
+    def _term(self, kind: Kind, inputs: tuple[int, ...], own: list[int], numbers: list[Along]) -> Term:
         names, functions = tuple(map(self._name, inputs)), torch.tensor(own, device=self.device)
         if kind == Kind.KERNEL:
             return Term(names, functions, name="kernel")
         if own[0] >= self.functions.size:
             return Term(names, functions, (self._labels(inputs[0], [*range(len(own) - 1), MISSING]),))
         if kind != Kind.PAIR:
-            at, effects = self._along(inputs[0], CURVE_POINTS, self._codes(inputs[0]))
+            at, effects = self._along(inputs[0], numbers, self._codes(inputs[0]))
             return Term(names, functions, (at,), effects[functions].T)
         paired = [self._codes(source)[: max(len(self.functions.pair_functions[source]), 2)] for source in inputs]
-        (first_at, first), (second_at, second) = map(self._along, inputs, [PAIR_POINTS] * 2, paired)
+        (first_at, first), (second_at, second) = map(self._along, inputs, [numbers] * 2, paired)
         pairs, index = self.functions.pairs, functions - len(first)
         products = first[pairs.factors[index, 0]].T[:, None] * second[pairs.factors[index, 1]].T
         return Term(names, functions, (first_at, second_at), products - pairs.centres[index, 0])
@@ -208,19 +214,31 @@ class AdditiveDesign(Design):
         levels = self.encoder.levels[self.encoder.categorical.index(self._source(source)[0])]
         return np.array([None if code == MISSING else levels[code] for code in codes], dtype=object)
 
-    def _along(self, source: int, points: int, codes: list[int]) -> tuple[NDArray[Any], Tensor]:
-        """Values of one input, and the main effects' functions (k, values) as it takes them."""
+    def _along(self, source: int, of_numbers: list[Along], codes: list[int]) -> Along:
+        if source < len(of_numbers):
+            return of_numbers[source]
         column, cycle = self._source(source)
-        if column in self.encoder.categorical:
+        if cycle:
+            at, days = CYCLES[cycle].labels(), self.seen.new_tensor(CYCLES[cycle].days())
+            numbers, coded = self._blank_rows(len(days))
+            numbers[:, self.encoder.numeric.index(column)] = days
+        else:
             codes = sorted(codes, key=lambda code: (code == MISSING, code))
             numbers, coded = self._blank_rows(len(codes))
             coded[:, self.encoder.categorical.index(column)], at = coded.new_tensor(codes), self._labels(source, codes)
-        else:
-            values = self.seen.new_tensor(CYCLES[cycle].days()) if cycle else self._grid(source, points)
-            numbers, coded = self._blank_rows(len(values))
-            numbers[:, self.encoder.numeric.index(column)] = values
-            at = CYCLES[cycle].labels() if cycle else self.in_own_units(column, values)
         return at, self.functions.main_effects(self.functions.inputs(numbers, coded))
+
+    def _along_numbers(self, points: int) -> list[Along]:
+        """All in the same rows, since each main effect depends on one column."""
+        used, (numbers, coded) = self.functions.inputs.numbers, self._blank_rows(points)
+        grids = [self._grid(source, points) for source in range(len(used))]
+        for position, grid in zip(used, grids, strict=True):
+            numbers[: len(grid), position] = grid
+        effects = self.functions.main_effects(self.functions.inputs(numbers, coded))
+        return [
+            (self.in_own_units(self.encoder.numeric[position], grid), effects[:, : len(grid)])
+            for position, grid in zip(used, grids, strict=True)
+        ]
 
     def _grid(self, source: int, points: int) -> Tensor:
         """A number's own values if it has few, and otherwise values that are evenly spread on its axis."""
