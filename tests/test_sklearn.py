@@ -12,13 +12,30 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import torchbayes as tb
 from tests.checks import assert_close
-from torchbayes.sklearn import BasisRegressor, BoostingClassifier, NaiveBayesClassifier
+from torchbayes.sklearn import BasisClassifier, BasisRegressor, BoostingClassifier, NaiveBayesClassifier
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchbayes.ModelWarning")
 IRIS, DIABETES = load_iris(return_X_y=True), load_diabetes(return_X_y=True)
 
 
-@parametrize_with_checks([NaiveBayesClassifier(), BoostingClassifier(rounds=30), BasisRegressor()])
+def known_differences(estimator):
+    if not isinstance(getattr(estimator, "basis", None), tb.AdditiveBasis):
+        return {}
+    reason = "AdditiveBasis sizes its terms by the rows as given, so a weight is not exactly a repeated row"
+    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+
+
+@parametrize_with_checks(
+    [
+        NaiveBayesClassifier(),
+        BoostingClassifier(rounds=30),
+        BasisRegressor(),
+        BasisClassifier(),
+        BasisRegressor(tb.AdditiveBasis(), likelihood="auto"),
+        BasisClassifier(tb.AdditiveBasis()),
+    ],
+    expected_failed_checks=known_differences,
+)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
@@ -29,6 +46,7 @@ def test_scikit_learns_own_checks(estimator, check):
         (NaiveBayesClassifier(), IRIS, 0.9),
         (BoostingClassifier(rounds=20), IRIS, 0.9),
         (BasisRegressor(), DIABETES, 0.45),
+        (BasisClassifier(tb.AdditiveBasis()), IRIS, 0.9),
     ],
 )
 def test_cross_validation_in_two_processes_is_that_of_one(estimator, data, least):
@@ -76,6 +94,13 @@ def test_error_bars_are_the_modules():
     mean, spread = BasisRegressor().fit(*DIABETES).predict(DIABETES[0], return_std=True)
     predictive = tb.BasisRegression().fit(*DIABETES).predictive(DIABETES[0])
     assert_close([mean, spread], [predictive.mean, predictive.stddev])
+
+
+def test_zeros_and_ones_under_auto_give_the_moments_of_a_coin():
+    X, y = IRIS[0][50:], IRIS[1][50:] - 1
+    mean, spread = BasisRegressor(likelihood="auto").fit(X, y).predict(X, return_std=True)
+    chance = BasisClassifier().fit(X, y).predict_proba(X)[:, 1]
+    assert_close([mean, spread], [chance, np.sqrt(chance * (1 - chance))])
 
 
 def test_a_failed_fit_changes_nothing():

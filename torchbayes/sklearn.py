@@ -26,8 +26,9 @@ from torchbayes.core.table import is_frame
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.naive_bayes.kinds import Likelihood
 from torchbayes.regression import BasisRegression
+from torchbayes.regression.bases import design_for
 
-__all__ = ["BasisRegressor", "BoostingClassifier", "NaiveBayesClassifier"]
+__all__ = ["BasisClassifier", "BasisRegressor", "BoostingClassifier", "NaiveBayesClassifier"]
 
 Array = NDArray[Any]
 
@@ -209,6 +210,40 @@ class BoostingClassifier(_Classifier):
         )
 
 
+class BasisClassifier(_Classifier):
+    """`torchbayes.BasisRegression` with `likelihood="categorical"`, whose other arguments these are."""
+
+    def __init__(
+        self,
+        basis: nn.Module | None = None,
+        alpha: float | str = "evidence",
+        intercept: str = "auto",
+        *,
+        input_range: Any = None,
+        device: str = "cpu",
+    ) -> None:
+        self.basis, self.alpha, self.intercept = basis, alpha, intercept
+        self.input_range, self.device = input_range, device
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = design_for(self.basis, proper_prior=True).takes_gaps
+        return tags
+
+    def predict_log_proba(self, X: Any) -> Array:
+        rows = self._new_rows(X)
+        return _array(self.model_(rows))
+
+    def _build(self) -> BasisRegression:
+        return BasisRegression(
+            copy.deepcopy(self.basis),
+            self.alpha,
+            intercept=self.intercept,
+            input_range=self.input_range,
+            likelihood="categorical",
+        )
+
+
 class BasisRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """`torchbayes.BasisRegression`, whose arguments these are."""
 
@@ -220,19 +255,24 @@ class BasisRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         intercept: str = "auto",
         *,
         input_range: Any = None,
+        likelihood: str = "gaussian",
         device: str = "cpu",
     ) -> None:
-        self.basis, self.alpha, self.noise_variance = basis, alpha, noise_variance
+        self.basis, self.alpha, self.noise_variance, self.likelihood = basis, alpha, noise_variance, likelihood
         self.intercept, self.input_range, self.device = intercept, input_range, device
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = self.alpha != "ard" and self.noise_variance != "varying"
+        tags.input_tags.allow_nan = design_for(self.basis, proper_prior=True).takes_gaps
+        tags.target_tags.multi_output = self._closed_form() and self.alpha != "ard" and self.noise_variance != "varying"
+        tags.target_tags.positive_only = self.likelihood in ("lognormal", "negative_binomial")
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._require_y(y)
         targets = check_array(y, ensure_2d=False, input_name="y", estimator=self)
+        if targets.shape[1:] == (1,) and not self._closed_form():
+            targets = column_or_1d(targets, warn=True)
         self._fit(X, targets, sample_weight)
         self._target_shape = targets.shape[1:]
         return self
@@ -241,14 +281,25 @@ class BasisRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         """The mean and, if asked, the standard deviation of a new y."""
         rows = self._new_rows(X)
         with torch.no_grad():
-            if not return_std:
-                return _array(self.model_(rows)).reshape(-1, *self._target_shape)
-            predictive = self.model_.predictive(rows)
-        return tuple(_array(part).reshape(-1, *self._target_shape) for part in (predictive.mean, predictive.stddev))
+            parts = [_array(part).reshape(-1, *self._target_shape) for part in self._moments(rows, return_std)]
+        return tuple(parts) if return_std else parts[0]
+
+    def _closed_form(self) -> bool:
+        return design_for(self.basis, proper_prior=True).fixed and self.likelihood in ("gaussian", "lognormal")
+
+    def _moments(self, rows: Any, with_deviation: bool) -> list[Tensor]:
+        if self.model_.likelihood == "categorical":  # which "auto" makes of 0 and 1
+            chances = self.model_.predict_proba(rows)
+            values = self.model_.classes.to(chances)
+            mean = chances @ values
+            return [mean, (chances * (values - mean[:, None]).square()).sum(1).sqrt()]
+        return [self.model_(rows), *([self.model_.predictive(rows).stddev] if with_deviation else [])]
 
     def _build(self) -> BasisRegression:
         settings = self.alpha, self.noise_variance, self.intercept
-        return BasisRegression(copy.deepcopy(self.basis), *settings, input_range=self.input_range)
+        return BasisRegression(
+            copy.deepcopy(self.basis), *settings, input_range=self.input_range, likelihood=self.likelihood
+        )
 
 
 def _array(values: Tensor) -> Array:
