@@ -75,7 +75,7 @@ def _fit_by_sample(
     chunk = Chunk(table, design(table), targets, counts)
 
     trials = [Trial.of(design, chunk, candidate.for_search(), prior) for candidate in candidates]
-    scores = [trial.likelihood.conclude(chunk, trial.solver) for trial in trials] if len(trials) > 1 else [0.0]
+    scores = [trial.concluded_evidence() for trial in trials] if len(trials) > 1 else [0.0]
     best = ranks.gather(scores.index(max(scores)))[0]
     trial = design.grow(trials[best])
     if not ranks.alone:
@@ -120,6 +120,11 @@ class Trial:
 
     def log_evidence(self) -> float:
         return float(self.solver.posterior().log_evidence() + self.likelihood.log_jacobian)
+
+    def concluded_evidence(self) -> float:
+        """To set against another likelihood's."""
+        self.likelihood.conclude(self.chunk, self.solver)
+        return self.likelihood.comparable_evidence(self.chunk, self.solver.posterior())
 
     def residuals(self) -> Residuals:
         chunk, solver = self.chunk, self.solver

@@ -94,9 +94,15 @@ class Likelihood(Stateful, ABC):
     def fit(self, rows: Rows, solver: Any) -> None:
         """Leave the solver at the posterior of these rows."""
 
-    def conclude(self, sample: Chunk, solver: Solver) -> float:
-        """Learn what follows from a fit, on some of its rows. Returns the log evidence, on a scale common to all."""
-        return float((solver.posterior().log_evidence() + self.log_jacobian).sum())
+    def conclude(self, sample: Chunk, solver: Solver) -> None:
+        """Learn what follows from a fit, on some of its rows."""
+
+    def comparable_evidence(self, sample: Chunk, posterior: Posterior) -> float:
+        """The log evidence of a fit to these rows, on a scale that is common to all likelihoods of numbers.
+
+        Whole targets have a probability and not a density, and a flat intercept has a density of 1 in y's units.
+        """
+        return float((posterior.log_evidence() + self.log_jacobian).sum())
 
     def require_one_pass(self) -> None:
         raise InputError(

@@ -11,7 +11,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.table import Table
 from torchbayes.regression.likelihoods.base import Latent, Likelihood
 from torchbayes.regression.likelihoods.links import Link
-from torchbayes.regression.posterior import Solver
+from torchbayes.regression.posterior import Posterior, Solver
 from torchbayes.regression.rows import Chunk, Rows
 
 # With fewer rows, a target may well be positive in all of them by chance.
@@ -41,6 +41,15 @@ class Gaussian(Likelihood):
         solver.clear()
         self.log_jacobian = solver.rows.new_zeros(())
         self._take(rows, solver)
+
+    def comparable_evidence(self, sample: Chunk, posterior: Posterior) -> float:
+        mean = sample.weighted(sample.targets).sum(0) / sample.count
+        evidence = super().comparable_evidence(sample, posterior) - float(self.link.log_slope(mean).sum())
+        if not sample.targets.equal(sample.targets.round()):
+            return evidence
+        predictor, variance = self._forecasts(sample, posterior)
+        deviation = (variance * self._relative_variance(predictor)).sqrt()
+        return evidence + float(sample.weighted(self._log_rounding(sample.targets, predictor, deviation)).sum())
 
     def require_one_pass(self) -> None:
         return
@@ -105,6 +114,23 @@ class Gaussian(Likelihood):
 
     def _deviation(self, latent: Latent, noise: bool) -> Tensor:
         return self.response_variance(latent, noise).clamp_min(1e-300).sqrt()
+
+    def _relative_variance(self, predictor: Tensor) -> Tensor:
+        return torch.ones_like(predictor)
+
+    def _forecasts(self, sample: Chunk, posterior: Posterior) -> tuple[Tensor, Tensor]:
+        """The mean and variance of each training row's response, given the other rows: (n, T) each."""
+        predictor, leverage = self.left_out(sample, posterior)
+        predictor = predictor.where(predictor.isfinite(), sample.features @ posterior.weights)
+        return predictor, posterior.noise * (1 + leverage.nan_to_num().clamp(0, 1e12))
+
+    def _log_rounding(self, targets: Tensor, predictor: Tensor, deviation: Tensor) -> Tensor:
+        """The log probability of rounding to each whole target, less its log density: (n, 1)."""
+        low, at, high = ((self.link(targets + shift) - predictor) / deviation for shift in (-0.5, 0, 0.5))
+        near, far = torch.special.log_ndtr(high.where(at < 0, -low)), torch.special.log_ndtr(low.where(at < 0, -high))
+        density = -(at.square() + math.log(2 * math.pi)) / 2 - deviation.log() + self.link.log_slope(targets)
+        # In a bin so narrow that its ends round together, the density is already the probability.
+        return (near + (-(far - near).expm1()).log() - density).where(high - low > 1e-6, 0.0)
 
     def _add(self, least: list[float], squares: float | None, rows: int) -> None:
         self.least, self.rows = list(map(min, self.least, least)), self.rows + rows

@@ -11,8 +11,7 @@ from torchbayes.regression.laplace import find_mode
 from torchbayes.regression.likelihoods.base import Latent
 from torchbayes.regression.likelihoods.gaussian import Gaussian
 from torchbayes.regression.likelihoods.links import Link, bounded_exp
-from torchbayes.regression.likelihoods.outcomes import Outcomes
-from torchbayes.regression.posterior import Solver
+from torchbayes.regression.posterior import Posterior, Solver
 from torchbayes.regression.priors import GroupPrior
 from torchbayes.regression.rows import Chunk, HeldRows, Rows
 
@@ -37,25 +36,14 @@ class GrowingNoise(Gaussian):
 
     def __init__(self, link: Link) -> None:
         super().__init__(link, None, "curve", "ends")
-        self.whole = False
+        self.gain = 0.0  # in log evidence, by the curve
 
-    def learn(self, outcomes: Outcomes) -> None:
-        super().learn(outcomes)
-        self.whole = outcomes.whole
+    def conclude(self, sample: Chunk, solver: Solver) -> None:
+        predictor, variance = self._forecasts(sample, solver.posterior())
+        self.gain = self._fit_curve(sample, predictor, (self.link(sample.targets) - predictor).square() / variance)
 
-    def conclude(self, sample: Chunk, solver: Solver) -> float:
-        posterior = solver.posterior()
-        predictor, leverage = self.left_out(sample, posterior)
-        predictor = predictor.where(predictor.isfinite(), sample.features @ posterior.weights)
-        variance = posterior.noise * (1 + leverage.nan_to_num().clamp(0, 1e12))
-        squares = (self.link(sample.targets) - predictor).square() / variance
-        gain = self._fit_curve(sample, predictor, squares)
-        if self.whole:
-            deviation = (variance * self._relative_variance(predictor)).sqrt()
-            gain += float(sample.weighted(self._log_rounding(sample.targets, predictor, deviation)).sum())
-        # The intercept's flat prior has a density of 1 in the log of the mean, as it has for counts.
-        mean = (sample.weighted(sample.targets).sum() / sample.count).abs().clamp_min(1e-300)
-        return super().conclude(sample, solver) + gain - float(mean.log() + self.link.log_slope(mean))
+    def comparable_evidence(self, sample: Chunk, posterior: Posterior) -> float:
+        return super().comparable_evidence(sample, posterior) + self.gain
 
     def mean(self, predictor: Tensor) -> Tensor:
         return self.floored(self.link.mean(predictor, self.typical_variance * self._relative_variance(predictor)))
@@ -89,14 +77,6 @@ class GrowingNoise(Gaussian):
         gain = float(solver.posterior().log_evidence() - constant) - PENALTY
         self.curve = solver.origin[:, 0] * (gain > 0)
         return max(gain, 0.0)
-
-    def _log_rounding(self, targets: Tensor, predictor: Tensor, deviation: Tensor) -> Tensor:
-        """The log probability of rounding to each whole target, less its log density: (n, 1)."""
-        low, at, high = ((self.link(targets + shift) - predictor) / deviation for shift in (-0.5, 0, 0.5))
-        near, far = torch.special.log_ndtr(high.where(at < 0, -low)), torch.special.log_ndtr(low.where(at < 0, -high))
-        density = -(at.square() + math.log(2 * math.pi)) / 2 - deviation.log() + self.link.log_slope(targets)
-        # In a bin so narrow that its ends round together, the density is already the probability.
-        return (near + (-(far - near).expm1()).log() - density).where(high - low > 1e-6, 0.0)
 
 
 class _Squares:

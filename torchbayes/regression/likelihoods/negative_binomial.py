@@ -13,7 +13,7 @@ from torchbayes.regression.likelihoods.base import Latent
 from torchbayes.regression.likelihoods.generalised import Generalised
 from torchbayes.regression.likelihoods.links import bounded_exp
 from torchbayes.regression.likelihoods.outcomes import Outcomes
-from torchbayes.regression.posterior import Solver
+from torchbayes.regression.posterior import Posterior, Solver
 from torchbayes.regression.rows import Chunk, Rows
 
 LARGEST_COUNT = 1e12
@@ -79,6 +79,9 @@ class NegativeBinomial(Generalised):
         step = slope / curvature if near_peak else TRIED[totals.index(max(totals))]
         before, self.shape = self.shape, min(max(self.shape * math.exp(step), LEAST_SHAPE), self.largest_shape)
         return abs(slope * math.log(self.shape / before)) / 2
+
+    def comparable_evidence(self, sample: Chunk, posterior: Posterior) -> float:
+        return super().comparable_evidence(sample, posterior) + float(self.intercept(sample))
 
     def mean(self, predictor: Tensor) -> Tensor:
         return bounded_exp(predictor)
