@@ -1,7 +1,9 @@
 """The BasisRegression module."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -157,15 +159,19 @@ class BasisRegression(Stateful):
         """The torch distribution of a new y at each x or, without `noise`, of the curve itself: batch (n,)."""
         return self._likelihood.predictive(self._latent(x), noise)
 
-    def interval(self, x: Any, level: float = 0.95, *, noise: bool = True) -> tuple[Tensor, Tensor]:
+    def interval(self, x: Any, level: float | Sequence[float] = 0.95, *, noise: bool = True) -> tuple[Tensor, Tensor]:
         """The ends of a central interval for a new y or, without `noise`, for the curve: each (n,).
 
         Unless the noise variance was given, they allow for the doubt about it, and are not negative if y never was.
-        For classes they are of each probability: (n, classes).
+        For classes they are of each probability: (n, classes). Several levels put a dimension before these.
         """
-        level = fraction("level", level)
-        low, high = self._likelihood.interval(self._latent(x), level, noise)
-        return low.squeeze(1), high.squeeze(1)
+        given = np.array(level, dtype=object)
+        levels, latent = [fraction("level", each) for each in given.flat], self._latent(x)
+        if not levels:
+            raise InputError("level is empty. Give a number between 0 and 1, or several.")
+        ends = zip(*(self._likelihood.interval(latent, each, noise) for each in levels), strict=True)
+        low, high = (torch.stack(end).squeeze(2) for end in ends)
+        return low.reshape(*given.shape, *low.shape[1:]), high.reshape(*given.shape, *high.shape[1:])
 
     def sample(self, x: Any, draws: int, seed: int | torch.Generator = 0) -> Tensor:
         """What calling the model gives, for weights drawn from the posterior: whole curves, (draws, n)."""
