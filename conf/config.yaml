@@ -24,7 +24,7 @@ hydra:
         problem=classify       naive Bayes on a table
         problem=segment        changepoints in a series, a recording or a folder of them
         problem=boost          boosting on a table
-        problem=regress        a curve with error bars
+        problem=regress        a number from a table, with error bars and each column's effect
         problem=predict        a saved model on a new file
 
       Studies, on bundled data or on data.path:

@@ -50,7 +50,7 @@ class ModelInputs:
             spelled = respelled(X[name], self.columns[name] or [])
             if new := [label for label in X[name][spelled.isna()].dropna().unique() if folded(label) != "na"]:
                 unseen[name] = new
-            X[name] = spelled
+            X[name] = spelled.fillna(X[name].where(X[name].isin(new)))
         return X, unseen
 
     def _renamed(self, cells: pd.DataFrame) -> pd.DataFrame:

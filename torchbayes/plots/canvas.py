@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from torch import Tensor
@@ -45,6 +47,13 @@ def name_axes(axes: Axes, x: object = "", y: object = "", title: str = "", *, le
     axes.set_title(title.replace("$", r"\$"), fontsize="medium")
     if legend and axes.get_legend_handles_labels()[0]:
         axes.legend(fontsize="small", framealpha=0.8, edgecolor="none")
+
+
+def date_ticks(axis: Axis) -> None:
+    """For dates, or for days since 1970, which is how matplotlib counts too."""
+    locator = AutoDateLocator(minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
+    axis.set_major_locator(locator)
+    axis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
 
 def host(values: Any) -> NDArray[np.float64]:

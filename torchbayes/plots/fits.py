@@ -14,6 +14,7 @@ from torchbayes.regression import BasisRegression
 
 # More points than this hide one another and slow the drawing; every k-th is shown.
 MOST_POINTS = 4_000
+CURVE_POINTS = 2_000  # enough for the weekdays of a few years
 
 
 def points(axes: Axes, x: Any, y: Any, name: str = "", **style: Any) -> None:
@@ -25,7 +26,7 @@ def regression_fit(axes: Axes, model: BasisRegression, rows: Mapping[str, tuple[
     """The mean of a one-input model over named sets of (x, y), with its 95% predictive band if asked."""
     rows = {name: (as_table(inputs).numbers(), targets) for name, (inputs, targets) in rows.items()}
     x, y = (np.concatenate([host(pair[part]).ravel() for pair in rows.values()]) for part in (0, 1))
-    grid = np.linspace(x.min(), x.max(), 400)
+    grid = np.linspace(np.nanmin(x), np.nanmax(x), CURVE_POINTS)
     if band:
         for noise, alpha, label in ((True, 0.15, "95% band"), (False, 0.25, "")):
             low, high = map(host, model.interval(grid, noise=noise))
@@ -33,7 +34,9 @@ def regression_fit(axes: Axes, model: BasisRegression, rows: Mapping[str, tuple[
     styles = ({"color": GREY}, {"facecolors": "none", "edgecolors": ORANGE})
     for (name, (inputs, targets)), style in zip(rows.items(), styles, strict=False):
         points(axes, host(inputs).ravel(), targets, name, **style)
-    axes.plot(grid, host(model(grid)), color=BLUE)
+    curve = host(model(grid))
+    busy = np.abs(np.diff(curve)).sum() > 50 * np.ptp(curve)  # a thick line would hide the points
+    axes.plot(grid, curve, color=BLUE, linewidth=0.25 if busy else 1.5)
     room = 0.3 * (np.ptp(y) or 1)  # a wild fit leaves the frame rather than flatten the data
     axes.set_ylim(y.min() - room, y.max() + room)
 

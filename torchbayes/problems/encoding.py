@@ -1,7 +1,5 @@
 """Checking a user's table for the models that compute with its columns."""
 
-import math
-
 from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
@@ -11,30 +9,49 @@ from torchbayes.data.source import DataSource
 from torchbayes.data.split import TEST, Examples, Split
 
 
-def usable(data: DataSource, split: Split) -> Split:
-    """Without the columns that are empty or name the rows."""
+def usable(data: DataSource, split: Split, most_levels: int = MOST_LEVELS) -> Split:
+    """Without the columns that are empty, name the rows, or have too many levels."""
     X = split.train.X
     for name in X.columns:
         require_clear_dates(X[name], data.file)
-    most = {name: min(MOST_LEVELS, max(0.9 * split.counts.train, 10)) for name in text_columns(X)}
-    dropped = [name for name in X.columns if not 0 < split.distinct_values(name) <= most.get(name, math.inf)]
+    levels = {name: split.distinct_values(name) for name in text_columns(X)}
+    naming = [name for name, count in levels.items() if count > max(0.9 * split.counts.train, 10)]
+    reasons = {
+        "empty": [name for name in X.columns if not split.distinct_values(name)],
+        "texts that hardly repeat": naming,
+        f"more than {most_levels:,} different texts, which is the most for this model": [
+            name for name, count in levels.items() if count > most_levels and name not in naming
+        ],
+    }
+    dropped = [name for names in reasons.values() for name in names]
+    note = "".join(f" Left out {listing(names)}: {reason}." for reason, names in reasons.items() if names)
     if len(dropped) == X.shape[1]:
-        raise InputError(
-            f"{data.file} has no numbers or categories to predict from: {listing(dropped)} is free text or empty."
-        )
-    note = f" Left out {listing(dropped)}: empty, or texts that hardly repeat." if dropped else ""
+        raise InputError(f"{data.file} has no numbers or categories to predict from.{note}")
     return split.changed(lambda _, rows: Examples(rows.X.drop(columns=dropped), rows.y), note)
 
 
-def complete(data: DataSource, split: Split, *, numeric_target: bool = False, advice: str = "") -> Split:
+def with_numeric_target(data: DataSource, split: Split) -> Split:
+    """Text in the target is an error, which names its place in the file."""
+    if split.train.y.dtype.kind == "M":
+        raise InputError(
+            f'{data.file}: "{split.train.y.name}" holds dates, and the target must be a number. Set data.target, or '
+            "give the number of days from some start."
+        )
+
+    def checked(part: str, rows: Examples) -> Examples:
+        (data.tested if part == TEST else data).require_numbers(rows.y.to_frame())
+        return rows
+
+    return split.changed(checked)
+
+
+def complete(data: DataSource, split: Split, *, advice: str = "") -> Split:
     """A missing number is an error, which names its place in the file."""
     texts = text_columns(split.train.X)
 
     def checked(part: str, rows: Examples) -> Examples:
         source = data.tested if part == TEST else data
         source.require_numbers(rows.X.drop(columns=texts), advice="Correct it or drop the row." + advice)
-        if numeric_target:
-            source.require_numbers(rows.y.to_frame())
         return rows
 
     return split.changed(checked)

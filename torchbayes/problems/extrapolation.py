@@ -1,10 +1,11 @@
 """One warning for all the rows of a file that lie beyond a regression's training range."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
-from torch.distributions import Normal
 
 from torchbayes.core.errors import warn
 from torchbayes.core.ranks import Ranks
@@ -19,7 +20,9 @@ class Extrapolation:
     def __init__(self, file: Path) -> None:
         self.file, self.rows, self.beyond, self.first = file, 0, 0, ""
 
-    def predictive(self, model: BasisRegression, X: pd.DataFrame) -> Normal:
+    @contextmanager
+    def counted(self, model: BasisRegression, X: pd.DataFrame) -> Iterator[None]:
+        """Take note of these rows, and keep the model from warning of them."""
         table = model._design.table(X)
         outside = model._design.outside(table)
         self.rows, self.beyond = self.rows + len(X), self.beyond + int(outside.any(1).sum())
@@ -28,7 +31,7 @@ class Extrapolation:
             self.first = f'{place(self.file, X.index, row)}, column "{model._design.encoder.name(column)}": {fault}'
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Extrapolating")
-            return model.predictive(table)
+            yield
 
     def warn(self, ranks: Ranks) -> None:
         rows, beyond, firsts = zip(*ranks.gather((self.rows, self.beyond, self.first)), strict=True)

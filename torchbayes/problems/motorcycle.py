@@ -15,7 +15,7 @@ from torchbayes.data.split import Split, read_split
 from torchbayes.plots.canvas import host, name_axes, panels
 from torchbayes.plots.charts import lines, marks
 from torchbayes.plots.fits import regression_fit
-from torchbayes.problems.encoding import complete, usable
+from torchbayes.problems.encoding import complete, usable, with_numeric_target
 from torchbayes.problems.scoring import rmse
 from torchbayes.regression import BasisRegression, PolynomialBasis, RBFBasis, compare_bases
 from torchbayes.report.result import Grid, Picture, Result
@@ -39,7 +39,7 @@ def run(
     log10_alphas: Sequence[float],
     alphas: int,
 ) -> Result:
-    split = complete(data, usable(data, read_split(data)), numeric_target=True)
+    split = with_numeric_target(data, complete(data, usable(data, read_split(data))))
     if split.train.X.shape[1] != 1:
         raise InputError(
             f"This study takes one input column, but {data.file} has {split.train.X.shape[1]}. Use problem=regress."

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
@@ -9,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from torch.distributions import Normal
 
 from torchbayes.boosting import Booster
 from torchbayes.changepoint import ChangepointScorer
@@ -40,6 +40,7 @@ class _Tally:
 
     read: int = 0
     predicted: int = 0
+    with_gaps: int = 0
     first_gap: str = ""  # the place of the first row that got no prediction
     answers: Counter[Any] = field(default_factory=Counter)
     unseen: dict[str, list[str]] = field(default_factory=dict)  # a few of each column's new labels
@@ -49,6 +50,7 @@ class _Tally:
     def add(self, other: "_Tally") -> "_Tally":
         self.read, self.predicted = self.read + other.read, self.predicted + other.predicted
         self.first_gap, self.notes = self.first_gap or other.first_gap, self.notes + other.notes
+        self.with_gaps += other.with_gaps
         self.answers.update(other.answers)
         for name, labels in other.unseen.items():
             self.unseen[name] = list(dict.fromkeys(self.unseen.get(name, []) + labels))[: NAMED_LABELS + 1]
@@ -67,7 +69,7 @@ def run(data: DataSource, workspace: Workspace, model_path: str | None) -> Resul
         whole = data.cells(verbatim=True)
         inputs, chunks = ModelInputs(data, whole, model._columns()), [whole.iloc[ranks.share(len(whole))]]
     predictions, extrapolation = workspace.long_csv(), Extrapolation(data.file)
-    outputs = 3 if isinstance(model, BasisRegression) else len(model.classes)
+    outputs = len(model.classes) if _classifies(model) else 3
     runs = (cells.iloc[run] for cells in chunks for run in steps(len(cells), outputs))
     own = reduce(_Tally.add, (_predict(model, inputs, cells, predictions, extrapolation) for cells in runs), _Tally())
     tally = reduce(_Tally.add, ranks.gather(own))
@@ -77,12 +79,15 @@ def run(data: DataSource, workspace: Workspace, model_path: str | None) -> Resul
     notes = [f"Read {counted(tally.read, 'row')}.", *dict.fromkeys(tally.notes)]
     for name, labels in tally.unseen.items():
         named = listing(labels[:NAMED_LABELS]) + " and more" * (len(labels) > NAMED_LABELS)
-        notes.append(f'Column "{name}" has values that training never saw, which count as missing: {named}.')
+        fate = "get no effect of their own" if isinstance(model, BasisRegression) else "count as missing"
+        notes.append(f'Column "{name}" has values that training never saw, which {fate}: {named}.')
+    if tally.with_gaps and isinstance(model, BasisRegression):
+        notes.append(f"Predicted {counted(tally.with_gaps, 'row')} with a missing number from what else is known.")
     if tally.first_gap:
         gaps = counted(tally.read - tally.predicted, "row")
         notes.append(f"No prediction for {gaps} with a missing number; the first is {tally.first_gap}.")
     numbers: dict[str, Any] = {"rows_read": tally.read, "rows_predicted": tally.predicted}
-    if not isinstance(model, BasisRegression):
+    if _classifies(model):
         numbers["predicted_counts"] = dict(tally.answers.most_common())
     return Result(
         f"Predictions for {data.file.name}",
@@ -108,21 +113,24 @@ def _loaded(path: str | None) -> Predictor:
     return model
 
 
+def _classifies(model: Predictor) -> bool:
+    return not isinstance(model, BasisRegression) or model.likelihood == "categorical"
+
+
 def _predict(
     model: Predictor, inputs: ModelInputs, cells: pd.DataFrame, predictions: LongCsv, extrapolation: Extrapolation
 ) -> _Tally:
     X, unseen = inputs.of(cells)
-    takes_gaps = isinstance(model, NaiveBayes) or (isinstance(model, Booster) and model._takes_any_column)
-    complete = X[[] if takes_gaps else inputs.numeric].notna().all(axis=1).to_numpy()
+    gaps = X[inputs.numeric].isna().any(axis=1).to_numpy()
+    complete = ~gaps if isinstance(model, Booster) and not model._takes_any_column else np.ones_like(gaps)
     rows = X if complete.all() else X[complete]
-    if isinstance(model, BasisRegression):
-        nothing = model.weights.new_empty(0, *model.weights.shape[1:])
-        columns = interval_columns(extrapolation.predictive(model, rows) if len(rows) else Normal(nothing, nothing))
-    else:
-        classes = model.classes.tolist()
-        columns = label_columns(
-            classes, model.predict_proba(rows).cpu().numpy() if len(rows) else np.empty((0, len(classes)))
-        )
+    with extrapolation.counted(model, rows) if isinstance(model, BasisRegression) else nullcontext():
+        if isinstance(model, BasisRegression) and not _classifies(model):
+            columns = interval_columns(model(rows), *model.interval(rows))
+        else:
+            classes = model.classes.tolist()
+            chances = model.predict_proba(rows).cpu().numpy() if len(rows) else np.empty((0, len(classes)))
+            columns = label_columns(classes, chances)
     added = pd.DataFrame(columns, index=np.flatnonzero(complete)).reindex(range(len(X))).set_axis(cells.index)
     suffix = ""
     while not set(cells.columns).isdisjoint(added.columns + suffix):
@@ -132,8 +140,9 @@ def _predict(
     return _Tally(
         len(cells),
         len(rows),
+        int(gaps.sum()),
         "" if complete.all() else place(Path(), cells.index, int(complete.argmin())).removeprefix("., "),
-        Counter({} if isinstance(model, BasisRegression) else added.predicted.value_counts().to_dict()),
+        Counter(added.predicted.value_counts().to_dict() if _classifies(model) else {}),
         unseen,
         cells.attrs.get("notes", []),
         shown.astype(object).where(shown.notna(), None),

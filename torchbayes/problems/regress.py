@@ -5,30 +5,36 @@ import warnings
 from collections import Counter
 from typing import Any
 
-import numpy as np
 import torch
-from pandas.api.types import is_numeric_dtype
-from torch.distributions import Normal
+from torch import Tensor
+from torch.distributions import Distribution
 
 from torchbayes.core.errors import ModelWarning
+from torchbayes.core.settings import listing
+from torchbayes.data.columns import text_columns
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import TEST, TRAIN, Examples, Split
+from torchbayes.data.split import TEST, TRAIN, Split
 from torchbayes.data.stream import open_split
-from torchbayes.plots.canvas import BLUE, GREY, ORANGE, name_axes, panels
-from torchbayes.plots.charts import lines, marks
-from torchbayes.plots.fits import points, regression_fit
 from torchbayes.problems.builder import Builder
-from torchbayes.problems.encoding import complete, usable
+from torchbayes.problems.candidates import Candidate, are_final, compared, given_basis, most_levels
+from torchbayes.problems.encoding import usable, with_numeric_target
 from torchbayes.problems.extrapolation import Extrapolation
-from torchbayes.problems.scoring import SPREADS_95, interval_columns, prediction_table
+from torchbayes.problems.regress_figures import (
+    MOST_LISTED,
+    checks_picture,
+    effects_shown,
+    evidence_picture,
+    fit_picture,
+)
+from torchbayes.problems.scoring import interval_columns, prediction_table
 from torchbayes.problems.workspace import Workspace
-from torchbayes.regression import BasisRegression, PolynomialBasis, compare_bases
-from torchbayes.report.result import Grid, Picture, Result
+from torchbayes.regression import AdditiveBasis, BasisRegression, LinearBasis, PolynomialBasis
+from torchbayes.report.result import Grid, Result
 from torchbayes.report.tables import LongCsv
 
-# Bases are compared on at most this many training rows; the best is then fitted on all.
-COMPARED_ROWS = 30_000
-MOST_LISTED = 60
+# The coefficients of a curved polynomial are printed only if they are few; otherwise its effects say more.
+FEW_COEFFICIENTS = 10
+NOISES = {"gaussian": "Gaussian", "lognormal": "log-normal", "negative_binomial": "negative binomial"}
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
 MEASURES = {
     "test_rmse": "test RMSE",
@@ -43,17 +49,21 @@ MEASURES = {
 
 def run(data: DataSource, model: Builder[BasisRegression], workspace: Workspace) -> Result:
     ranks, predictions = workspace.ranks, workspace.long_csv()
-    split = complete(data, usable(data, open_split(data, ranks)), numeric_target=True)
-    compares = "basis" not in model.settings and ranks.index == 0
-    candidates = ranks.gather(_candidates(model, split, data.seed) if compares else [])[0]
-    fitted = (model(basis=candidates[0]["basis"]) if candidates else model()).fit(split.batches(), group=ranks.group)
+    split = with_numeric_target(data, usable(data, open_split(data, ranks), most_levels(model)))
+    candidates = compared(model, split, data.seed) if "basis" not in model.settings and ranks.index == 0 else []
+    changes = ranks.gather(candidates[0].changes if candidates else given_basis(model, split))[0]
+    if candidates and are_final(model, split):
+        fitted = candidates[0].model
+    else:
+        fitted = model(**changes).fit(split.batches(), group=ranks.group)
     extrapolation = Extrapolation(data.tested.file)
     numbers, coverage = _measured(fitted, split, predictions, extrapolation)
     extrapolation.warn(ranks)
     with warnings.catch_warnings(action="ignore", category=ModelWarning):  # of extrapolation, which has been told
-        predictive = fitted.predictive(split.test.X)
-        pictures = [_fit(fitted, split, predictive.mean), _checks(predictive, split.test, coverage)]
-    chosen = f"The evidence chose {fitted.basis} from {len(candidates)} bases. It" if candidates else f"{fitted.basis}"
+        mean = fitted(split.test.X)
+        fit, checks = fit_picture(fitted, split, mean), checks_picture(fitted, split.test, mean, coverage)
+    named = f"{fitted.basis} with {NOISES[fitted.likelihood]} noise"
+    chosen = f"The evidence chose {named} from {len(candidates)} bases. It" if len(candidates) > 1 else named
     result = Result(
         f"Regression on {data.file.name}",
         f'{chosen} predicts "{split.train.y.name}" in the test rows with an RMSE of '
@@ -61,45 +71,70 @@ def run(data: DataSource, model: Builder[BasisRegression], workspace: Workspace)
         f"Its 95% intervals hold {coverage[0.95]:.1%} of them.",
         split.numbers()
         | numbers
-        | {"basis": str(fitted.basis), "alpha": fitted.alpha, "weights": fitted.weights, "coverage": coverage},
-        [
-            *pictures,
-            Grid("The fit in numbers", ["", "value"], [[MEASURES[key], value] for key, value in numbers.items()]),
-        ],
-        [split.account],
+        | {"basis": str(fitted.basis), "likelihood": fitted.likelihood}
+        | {"alpha": fitted.alpha, "weights": fitted.weights, "coverage": coverage},
+        [fit],
+        [split.account, *_notes(split, fitted, numbers)],
         {"predictions.csv": predictions.collect()},
         model=fitted,
     )
-    if fitted.alpha.ndim:
-        result.body.append(
-            f"Relevance determination kept {int(fitted.alpha.isfinite().sum())} of {len(fitted.alpha)} functions."
-        )
-    elif fitted.alpha > 0:
-        result.body.append(_evidence(fitted))
-    if isinstance(fitted.basis, PolynomialBasis):
-        names, values, errors = fitted.coefficients()
-        rows = list(zip(names, values.tolist(), errors.tolist(), strict=True))
-        result.numbers["coefficients"] = {
-            name: {"value": value, "standard_error": error} for name, value, error in rows
-        }
-        result.body.append(
-            Grid(
-                "Coefficients in the file's own units; dates count days from 1970",
-                ["term", "coefficient", "standard error"],
-                rows[:MOST_LISTED],
-            )
-        )
+    _add_effects(result, fitted, candidates, split)
+    measures = [[MEASURES[key], value] for key, value in numbers.items()]
+    result.body += [checks, Grid("The fit in numbers", ["", "value"], measures)]
+    closed_form = changes.get("likelihood", "gaussian") in ("gaussian", "lognormal")
+    if model.settings.get("alpha") == "ard":
+        kept = int(fitted.alpha.isfinite().sum())
+        result.body.append(f"Relevance determination kept {kept} of {len(fitted.alpha)} functions.")
+    elif closed_form and not isinstance(fitted.basis, AdditiveBasis) and fitted.alpha > 0:
+        result.body.append(evidence_picture(fitted))
+    _add_coefficients(result, fitted, candidates)
     if candidates:
-        result.numbers["candidates"] = [row | {"basis": str(row["basis"])} for row in candidates]
-        rows_shown = [[str(row["basis"]), row["log_evidence"], row["loo_rmse"]] for row in candidates]
-        result.body.append(
-            Grid(
-                "The candidates, each with its best alpha and a constant noise",
-                ["basis", "log evidence", "leave-one-out RMSE"],
-                rows_shown,
-            )
-        )
+        result.numbers["candidates"] = rows = [candidate.numbers() for candidate in candidates]
+        header = ["basis", "likelihood", "log evidence", "leave-one-out RMSE"]
+        result.body.append(Grid("The candidates", header, [list(row.values()) for row in rows]))
     return result
+
+
+def _notes(split: Split, fitted: BasisRegression, numbers: dict[str, float]) -> list[str]:
+    notes, texts = [], text_columns(split.train.X)
+    gaps = split.train.X.isna().any() | split.test.X.isna().any()
+    if gapped := [name for name in gaps.index[gaps] if name not in texts]:
+        additive = isinstance(fitted.basis, AdditiveBasis)
+        fate = "has an effect of its own, if training had any" if additive else "counts as its column's mean"
+        notes.append(f"Numbers are missing in {listing(gapped)}. Those rows are kept: a gap {fate}.")
+    if numbers["test_log_density"] == -math.inf:
+        notes.append(
+            f"Some test rows have a target that {NOISES[fitted.likelihood]} noise rules out, though no training row "
+            "has. If they are right, set model.likelihood=gaussian."
+        )
+    return notes
+
+
+def _add_effects(result: Result, fitted: BasisRegression, candidates: list[Candidate], split: Split) -> None:
+    effects, likelihood = fitted.effects(), fitted.likelihood
+    additive = [each.model for each in candidates[1:] if isinstance(each.model.basis, AdditiveBasis)]
+    if additive and not all(effect.at for effect in effects.values()):
+        result.body.append("The chosen basis mixes its columns, so these terms are those of the additive candidate.")
+        effects, likelihood = additive[0].effects(), additive[0].likelihood
+    result.body += effects_shown(effects, likelihood, split.train.y.name)
+    result.numbers["effects"] = {
+        name: {"size": effect.size, "log_bayes_factor": effect.log_bayes_factor} for name, effect in effects.items()
+    }
+
+
+def _add_coefficients(result: Result, fitted: BasisRegression, candidates: list[Candidate]) -> None:
+    """The numbers have those of the best fixed basis, if it is a polynomial, whether or not it was chosen."""
+    models = [fitted, *(candidate.model for candidate in candidates)]
+    best = next((model for model in models if not isinstance(model.basis, AdditiveBasis)), fitted)
+    if not isinstance(best.basis, PolynomialBasis):
+        return
+    names, values, errors = best.coefficients()
+    rows = list(zip(names, values.tolist(), errors.tolist(), strict=True))
+    result.numbers["coefficients"] = {name: {"value": value, "standard_error": error} for name, value, error in rows}
+    if best is fitted and len(rows) <= (MOST_LISTED if isinstance(best.basis, LinearBasis) else FEW_COEFFICIENTS):
+        of = "" if best.likelihood == "gaussian" else " of the target's logarithm,"
+        caption = f"Coefficients{of} in the file's own units; dates count days from 1970"
+        result.body.append(Grid(caption, ["term", "coefficient", "standard error"], rows))
 
 
 def _measured(
@@ -116,11 +151,13 @@ def _measured(
                 "errors": (fitted(rows.X) - actual).square(),
             }
         else:
-            predictive = extrapolation.predictive(fitted, rows.X)
-            tails = (2 * predictive.cdf(actual) - 1).abs()
-            terms = {"errors": (predictive.mean - actual).square(), "density": predictive.log_prob(actual)}
-            terms |= {str(level): tails <= level for level in LEVELS}
-            predictions.add(prediction_table(rows, interval_columns(predictive)))
+            with extrapolation.counted(fitted, rows.X):
+                predicted, (low, high) = fitted(rows.X), fitted.interval(rows.X, LEVELS)
+                terms = {"density": _log_density(fitted.predictive(rows.X), actual)}
+            terms |= {"errors": (predicted - actual).square()}
+            terms |= dict(zip(map(str, LEVELS), (low <= actual) & (actual <= high), strict=True))
+            reported = LEVELS.index(0.95)
+            predictions.add(prediction_table(rows, interval_columns(predicted, low[reported], high[reported])))
         terms |= {"y": actual - origin, "squares": (actual - origin).square()}
         own.update({(part, name): float(values.sum()) for name, values in terms.items()})
     every, counts = split.ranks.gather(own), {TRAIN: split.counts.train, TEST: split.counts.test}
@@ -138,65 +175,9 @@ def _measured(
     return numbers, {level: mean[TEST, str(level)] for level in LEVELS}
 
 
-def _candidates(model: Builder[BasisRegression], split: Split, seed: int) -> list[dict[str, Any]]:
-    rows = split.train.take(np.sort(np.random.default_rng(seed).permutation(len(split.train))[:COMPARED_ROWS]))
-    # Maximum likelihood has no evidence to compare by, and the other two are slow; they apply to the winner.
-    plain = {
-        name: "evidence" for name in ("alpha", "noise_variance") if model.settings.get(name) in (0, "ard", "varying")
-    }
-    ranked = compare_bases(rows.X, rows.y, lambda basis: model(basis=basis, **plain))
-    return [
-        {"basis": each.model.basis, "log_evidence": each.log_evidence, "loo_rmse": each.loo_rmse} for each in ranked
-    ]
-
-
-def _fit(fitted: BasisRegression, split: Split, mean: torch.Tensor) -> Picture:
-    train, test = split.train, split.test
-    figure, (axes,) = panels(height=4.2)
-    first = train.X.iloc[:, 0]
-    if train.X.shape[1] == 1 and (is_numeric_dtype(first) or first.dtype.kind == "M"):
-        regression_fit(axes, fitted, {"training": (train.X, train.y), "test": (test.X, test.y)}, band=True)
-        if first.dtype.kind == "M":
-            axes.xaxis_date()  # matplotlib, too, counts days from 1970
-        name_axes(axes, first.name, train.y.name)
-        return Picture(
-            "fit",
-            "The fitted curve. The dark band is for the curve itself, and the light one for new values; both are 95%.",
-            figure,
-        )
-    points(axes, mean, test.y, color=BLUE)
-    axes.axline((float(mean[0]), float(mean[0])), slope=1, color=GREY, linewidth=1)
-    name_axes(axes, "predicted", train.y.name)
-    return Picture("fit", "The test rows against their predictions.", figure)
-
-
-def _checks(predictive: Normal, test: Examples, coverage: dict[float, float]) -> Picture:
-    mean = predictive.mean
-    scores = (mean.new_tensor(test.y.to_numpy(float)) - mean) / predictive.stddev
-    figure, (left, right) = panels(2)
-    points(left, mean, scores, color=BLUE)
-    for height in (-SPREADS_95, SPREADS_95):
-        left.axhline(height, color=ORANGE, linewidth=1, linestyle="--")
-    name_axes(left, "predicted", "residual over its error bar")
-    right.plot([0.4, 1], [0.4, 1], color=GREY, linewidth=1, linestyle="--", label="honest")
-    lines(right, list(coverage), {"this model": list(coverage.values())}, marker="o")
-    name_axes(right, "level of the interval", "share of test rows inside")
-    return Picture(
-        "residuals",
-        "The test rows' residuals, of which 95% should lie between the lines, and the intervals' coverage.",
-        figure,
+def _log_density(predictive: Distribution, actual: Tensor) -> Tensor:
+    """-inf for a value that the distribution cannot give: (n,)."""
+    possible = (
+        torch.ones_like(actual, dtype=torch.bool) if predictive.support is None else predictive.support.check(actual)
     )
-
-
-def _evidence(fitted: BasisRegression) -> Picture:
-    alphas = fitted.alpha * torch.logspace(-4, 4, 81, dtype=torch.float64, device=fitted.device)
-    evidence = fitted.log_evidence(alphas)
-    figure, (axes,) = panels(height=2.8)
-    lines(axes, alphas, {"": evidence}, log="x")
-    axes.set_ylim(
-        float(evidence.quantile(0.25)) - 1,
-        float(evidence.max() + 0.05 * (evidence.max() - evidence.quantile(0.25))) + 1,
-    )
-    marks(axes, {f"alpha = {fitted.alpha:.3g}": float(fitted.alpha)})
-    name_axes(axes, "alpha", "log evidence")
-    return Picture("evidence", "The evidence against the prior's precision, at the fitted noise variance.", figure)
+    return predictive.log_prob(actual.where(possible, 1.0)).where(possible, -torch.inf)

@@ -1,20 +1,17 @@
 """How well predictions match held-out rows."""
 
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.distributions import Normal
 
 from torchbayes.boosting import Booster
 from torchbayes.data.split import Examples
 from torchbayes.naive_bayes import NaiveBayes
 
 MOST_CELLS = 1_000_000  # of the output, in memory at once
-SPREADS_95 = NormalDist().inv_cdf(0.975)
 
 
 def steps(rows: int, outputs: int) -> list[slice]:
@@ -43,12 +40,12 @@ def label_columns(classes: list[Any], chances: NDArray[np.float64]) -> dict[str,
     return {"predicted": pd.array(classes).take(chances.argmax(1)), **by_class}
 
 
-def interval_columns(predictive: Normal) -> dict[str, Any]:
-    """The mean and its 95% interval; with several targets, for each."""
-    mean, spread = (np.atleast_2d(part.cpu().numpy().T).T for part in (predictive.mean, predictive.stddev))
-    parts = {"predicted": mean, "lower_95": mean - SPREADS_95 * spread, "upper_95": mean + SPREADS_95 * spread}
-    several = mean.shape[1] > 1
-    return {name + f"_{i}" * several: values[:, i] for i in range(mean.shape[1]) for name, values in parts.items()}
+def interval_columns(mean: Tensor, low: Tensor, high: Tensor) -> dict[str, Any]:
+    """The mean and the ends of its 95% interval, (n,) or (n, T) each; with several targets, columns for each."""
+    parts = {"predicted": mean.cpu().numpy(), "lower_95": low.cpu().numpy(), "upper_95": high.cpu().numpy()}
+    if mean.ndim == 1:
+        return parts
+    return {f"{name}_{index}": values[:, index] for index in range(mean.shape[1]) for name, values in parts.items()}
 
 
 def prediction_table(rows: Examples, columns: dict[str, Any]) -> pd.DataFrame:

@@ -4,13 +4,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import nn
 
+from torchbayes.core.batches import Batch
 from torchbayes.core.progress import tracked
 from torchbayes.regression.bases import LinearBasis, PolynomialBasis, RBFBasis
 from torchbayes.regression.model import BasisRegression
+from torchbayes.regression.rows import Chunk
 
 MOST_TERMS = 600
+# In nats: about what is lost by integrating over a prior variance that the rows determine, instead of tuning it.
+TUNING_PENALTY = 1.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,17 @@ def compare_bases(x: Any, y: Any, build: Callable[..., BasisRegression] = BasisR
     return sorted(
         [line, *map(fitted, tracked(bases, "Comparing bases"))], key=lambda candidate: -candidate.log_evidence
     )
+
+
+@torch.no_grad()
+def comparable_evidence(model: BasisRegression, x: Any, y: Any) -> float:
+    """The log evidence of a model's training rows, to set against that of another basis or likelihood."""
+    design, batch = model._design, Batch.of(model._design.table(x), y, None)
+    sample = Chunk(batch.table, design(batch.table), model._targets(batch.y).to(model.weights), None)
+    evidence = model._likelihood.comparable_evidence(sample, model._posterior())
+    if design.fixed:
+        return evidence
+    return evidence - TUNING_PENALTY * sum(effect.log_bayes_factor > 0 for effect in model.effects().values())
 
 
 def _curved_bases(inputs: int, rows: int) -> Iterator[nn.Module]:

@@ -8,7 +8,7 @@ from torchbayes.regression.bases.design import Design
 from torchbayes.regression.bases.fixed import Basis, LinearBasis, PolynomialBasis, RBFBasis
 from torchbayes.regression.bases.fixed_designs import ModuleDesign, ScaledDesign
 
-__all__ = ["AdditiveBasis", "Design", "LinearBasis", "PolynomialBasis", "RBFBasis", "design_for"]
+__all__ = ["AdditiveBasis", "AdditiveDesign", "Design", "LinearBasis", "PolynomialBasis", "RBFBasis", "design_for"]
 
 
 def design_for(basis: nn.Module | None, proper_prior: bool) -> Design:

@@ -182,7 +182,8 @@ class AdditiveDesign(Design):
         if kind == Kind.KERNEL:
             return Term(names, functions, name="kernel")
         if own[0] >= self.functions.size:
-            return Term(names, functions, (self._labels(inputs[0], [*range(len(own) - 1), MISSING]),))
+            codes = [*range(len(own) - 1), *[MISSING] * (self._source(inputs[0])[0] in self.gapped)]
+            return Term(names, functions[: len(codes)], (self._labels(inputs[0], codes),))
         if kind != Kind.PAIR:
             at, effects = self._along(inputs[0], numbers, self._codes(inputs[0]))
             return Term(names, functions, (at,), effects[functions].T)

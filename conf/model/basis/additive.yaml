@@ -1,0 +1,2 @@
+_target_: torchbayes.AdditiveBasis
+interactions: auto  # or null, for no pairs and no kernel

@@ -1,0 +1,85 @@
+"""The figures and tables of problem=regress."""
+
+import numpy as np
+import torch
+from pandas.api.types import is_numeric_dtype
+from torch import Tensor
+
+from torchbayes.data.split import Examples, Split
+from torchbayes.plots.canvas import BLUE, GREY, ORANGE, date_ticks, host, name_axes, panels
+from torchbayes.plots.charts import lines, marks
+from torchbayes.plots.effects import Scale, effects_figure, pairs_figure
+from torchbayes.plots.fits import MOST_POINTS, points, regression_fit
+from torchbayes.regression import BasisRegression
+from torchbayes.regression.effects import Effect
+from torchbayes.report.result import Grid, Picture
+
+MOST_DRAWN, MOST_PAIRS, MOST_LISTED = 9, 4, 60
+# A term is drawn if its log Bayes factor is above this.
+STRONG = 1.0
+
+
+def fit_picture(fitted: BasisRegression, split: Split, mean: Tensor) -> Picture:
+    train, test = split.train, split.test
+    figure, (axes,) = panels(height=4.2)
+    first = train.X.iloc[:, 0]
+    if train.X.shape[1] == 1 and (is_numeric_dtype(first) or first.dtype.kind == "M"):
+        regression_fit(axes, fitted, {"training": (train.X, train.y), "test": (test.X, test.y)}, band=True)
+        if first.dtype.kind == "M":
+            date_ticks(axes.xaxis)
+        name_axes(axes, first.name, train.y.name)
+        return Picture(
+            "fit",
+            "The fitted curve. The dark band is for the curve itself, and the light one for new values; both are 95%.",
+            figure,
+        )
+    points(axes, mean, test.y, color=BLUE)
+    axes.axline((float(mean[0]), float(mean[0])), slope=1, color=GREY, linewidth=1)
+    name_axes(axes, "predicted", train.y.name)
+    return Picture("fit", "The test rows against their predictions.", figure)
+
+
+def checks_picture(fitted: BasisRegression, test: Examples, mean: Tensor, coverage: dict[float, float]) -> Picture:
+    predicted, actual, (low, high) = host(mean), host(test.y), map(host, fitted.interval(test.X))
+    inside = (low <= actual) & (actual <= high)
+    figure, (left, right) = panels(2)
+    step = len(actual) // MOST_POINTS + 1  # the same for both colours, so that their shares are true
+    for name, rows, colour in (("inside its 95% interval", inside, BLUE), ("outside", ~inside, ORANGE)):
+        points(left, predicted[rows][::step], (actual - predicted)[rows][::step], name, color=colour)
+    name_axes(left, "predicted", "residual")
+    right.plot([0.4, 1], [0.4, 1], color=GREY, linewidth=1, linestyle="--", label="honest")
+    lines(right, list(coverage), {"this model": list(coverage.values())}, marker="o")
+    name_axes(right, "level of the interval", "share of test rows inside")
+    return Picture("residuals", "The test rows' residuals, and the intervals' coverage.", figure)
+
+
+def effects_shown(effects: dict[str, Effect], likelihood: str, target: object) -> list[Picture | Grid]:
+    """The strong terms of one input and of two, and a table of all."""
+    adds = likelihood == "gaussian"
+    scale = Scale(f"added to {target}", np.asarray) if adds else Scale(f"factor on {target}", np.exp)
+    strong = [(name, effect) for name, effect in effects.items() if effect.log_bayes_factor > STRONG]
+    shown: list[Picture | Grid] = []
+    if singles := dict([pair for pair in strong if len(pair[1].at) == 1][:MOST_DRAWN]):
+        caption = "What each strong column does, beside the others, with 95% bands; the largest first."
+        shown.append(Picture("effects", caption, effects_figure(singles, scale)))
+    if pairs := dict([pair for pair in strong if len(pair[1].at) == 2][:MOST_PAIRS]):
+        caption = "The strongest pairs: what two columns do together, beyond their own effects."
+        shown.append(Picture("pairs", caption, pairs_figure(pairs, scale)))
+    rows = [[name, effect.size, round(effect.log_bayes_factor, 1)] for name, effect in effects.items()]
+    caption = f"The {f'{MOST_LISTED} largest of {len(rows):,} ' if len(rows) > MOST_LISTED else ''}terms"
+    size = f"standard deviation{'' if adds else ', in log units'}"
+    return [*shown, Grid(caption, ["term", size, "log Bayes factor"], rows[:MOST_LISTED])]
+
+
+def evidence_picture(fitted: BasisRegression) -> Picture:
+    alphas = fitted.alpha * torch.logspace(-4, 4, 81, dtype=torch.float64, device=fitted.device)
+    evidence = fitted.log_evidence(alphas)
+    figure, (axes,) = panels(height=2.8)
+    lines(axes, alphas, {"": evidence}, log="x")
+    axes.set_ylim(
+        float(evidence.quantile(0.25)) - 1,
+        float(evidence.max() + 0.05 * (evidence.max() - evidence.quantile(0.25))) + 1,
+    )
+    marks(axes, {f"alpha = {fitted.alpha:.3g}": float(fitted.alpha)})
+    name_axes(axes, "alpha", "log evidence")
+    return Picture("evidence", "The evidence against the prior's precision, at the fitted noise variance.", figure)
