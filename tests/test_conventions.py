@@ -19,6 +19,8 @@ MODELS = {
     "rbf_booster": lambda: tb.Booster(tb.RBFLearner(), rounds=5),
     "stump_booster": lambda: tb.Booster(tb.StumpLearner(), rounds=5),
     "regression": lambda: tb.BasisRegression(tb.LinearBasis()),
+    "additive": lambda: tb.BasisRegression(tb.AdditiveBasis()),
+    "additive_classes": lambda: tb.BasisRegression(tb.AdditiveBasis(), likelihood="auto"),
 }
 X = np.random.default_rng(0).integers(0, [4, 2, 3], (60, 3)).astype(float)
 Y = (X.sum(1) + np.random.default_rng(1).normal(size=60) > 3).astype(int)
@@ -173,3 +175,28 @@ def test_no_tensor_is_made_on_the_default_device(build):
     with torch.device("meta"):
         outputs = model.fit(X, Y)(X)
     assert_close(outputs, build().fit(X, Y)(X))
+
+
+@pytest.mark.parametrize("unit", [1e160, 1e-160])
+def test_extreme_units_give_the_ordinary_answer_or_a_message(build, unit):
+    rows = X + np.random.default_rng(2).normal(size=X.shape)
+    model, message = build(), ""
+    try:
+        model.fit(rows * unit, Y)
+    except tb.InputError as error:
+        message = str(error)
+    if message:
+        assert "other units" in message
+    else:
+        assert_close(model(rows * unit), build().fit(rows, Y)(rows))
+
+
+def test_one_huge_number_leaves_naive_bayes_finite():
+    rows = spoiled(1e300) + np.random.default_rng(2).normal(size=X.shape)
+    assert tb.NaiveBayes().fit(rows, Y)(rows).isfinite().all()
+
+
+@pytest.mark.parametrize("build", [tb.NaiveBayes, lambda: tb.BasisRegression(likelihood="categorical")])
+def test_labels_of_mixed_types_come_back_as_given(build):
+    labels = [[1, "a"][each] for each in (X[:, 1] > 0).astype(int)]
+    assert build().fit(X, labels).predict(X).tolist() == labels

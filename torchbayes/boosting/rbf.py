@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchbayes.boosting.learner import Picker
 from torchbayes.core.devices import can_peek
+from torchbayes.core.errors import InputError
 from torchbayes.core.settings import number_or, whole_number
 
 # Up to this many rows every centre is tried each round, from a kernel matrix of 32 MB for each width.
@@ -41,6 +42,10 @@ class RBFLearner:
         if isinstance(self.beta, str):
             varies = X.amax(0) > X.amin(0)
             betas = X.new_tensor(AUTO_BETAS)[:, None] * (1 / varies.sum().double() / X.var(0)).where(varies, 0.0)
+            if (extreme := varies & ~((betas > 0) & betas.isfinite()).all(0)).any():
+                raise InputError(
+                    f"X, column {int(extreme.nonzero()[0])}: float64 cannot hold its variance. Give it in other units."
+                )
         else:
             betas = torch.full_like(X[:1], self.beta)
         if len(X) > EXACT_ROWS:

@@ -25,6 +25,7 @@ IDENTIFIER_NAME = re.compile(r"(?i:^id$|^id[ _]|[ _.]id$|^index$)|[a-z]I[Dd]$")
 
 def choose(statistics: Statistics, tree: bool) -> tuple[list[str], dict[str, Features]]:
     """Each column's kind, and a group for each kind that is there."""
+    statistics.require_ordinary_units()
     tally, kinds = statistics.tally, list(statistics.declared)
     counts = tally.counts.split([len(levels) for levels in tally.levels]) if tally.columns else ()
     moments = {column: index for index, column in enumerate(statistics.moments.columns)}
@@ -76,13 +77,15 @@ def _kind(statistics: Statistics, index: int, counts: Tensor, moment: int, tree:
         named = statistics.names and IDENTIFIER_NAME.search(statistics.names[tally.columns[index]])
         shares = counts.sum(1) / counts.sum()
         variance = float((values - values @ shares).square() @ shares)
-        even = abs(12 * variance - span**2) < 0.25 * span**2
+        even = abs(12 * variance - span * span) < 0.25 * span * span
         if named or (even and 0.98 * (rows - 1) <= span <= 2 * rows and (len(levels) == rows or not exact)):
             return "ignored"
     edges, binned = cut(values, counts)
     # Codes whose order means nothing tell more one by one than in bins.
     if whole and exact and 3 * len(levels) <= rows and _log_bayes_factor(counts) > max(_log_bayes_factor(binned), 0):
         return "categorical"
+    if not gaussian.ml_variances().isfinite().all():  # a few huge numbers among ordinary ones
+        return "binned"
     return (
         "gaussian"
         if _gaussian_evidence(gaussian, edges, binned) >= dirichlet_log_evidence(binned.T, 1.0).sum()

@@ -129,6 +129,12 @@ class GaussianFeatures(Features):
     def free_parameters(self) -> int:
         return 2 * int(self._varies().sum()) * self.counts.shape[1]
 
+    def magnitudes(self) -> Tensor:
+        """Of each column's numbers, roughly: (columns,)."""
+        if not self.columns:
+            return self.means.new_empty(0)
+        return (self.means.abs() + (self.scatter / self.counts.clamp_min(1e-300)).sqrt()).amax(1)
+
     def ml_variances(self) -> Tensor:
         return (
             (self.scatter / self.counts)

@@ -114,6 +114,7 @@ class NaiveBayes(Stateful):
         """
         statistics = self._count(X, y, sample_weight, Ranks(group))
         require_two_classes(statistics.classes)
+        statistics.require_ordinary_units()
         return self._take(statistics)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -18,10 +18,12 @@ from torchbayes.naive_bayes.features import Features, Rows
 from torchbayes.naive_bayes.gaussian import GaussianFeatures
 from torchbayes.naive_bayes.multinomial import MultinomialFeatures
 from torchbayes.naive_bayes.pairs import PairCounts
-from torchbayes.naive_bayes.tally import Tally
+from torchbayes.naive_bayes.tally import Tally, is_numeric
 from torchbayes.naive_bayes.text import TextFeatures
 
 MOST_CLASSES = 10_000
+# Squares of numbers beyond these leave the range of float64.
+SMALLEST, LARGEST = 1e-140, 1e150
 
 
 class Statistics(Stateful):
@@ -80,6 +82,21 @@ class Statistics(Stateful):
             self.moments.count_from(self.tally)
         if with_pairs and self.tally.columns:
             self.pairs.count(rows, self.tally)
+
+    def require_ordinary_units(self) -> None:
+        """Of the columns that may get a Gaussian."""
+        sizes = dict(zip(self.gaussian.columns, self.gaussian.magnitudes().tolist(), strict=True))
+        for column, levels in zip(self.tally.columns, self.tally.levels, strict=True):
+            if self.declared[column] == "auto" and is_numeric(levels):
+                least, middle, greatest = (abs(float(levels[index])) for index in (0, len(levels) // 2, -1))
+                sizes[column] = min(max(least, greatest), max(middle, 1))
+        for column, size in sizes.items():
+            if size and not SMALLEST < size < LARGEST:
+                name = f'"{self.names[column]}"' if self.names else column
+                raise InputError(
+                    f"X, column {name}: its numbers are so {'small' if size < 1 else 'large'} that float64 cannot "
+                    "hold their variance. Give it in other units."
+                )
 
     def add(self, other: "Statistics") -> "Statistics":
         if len(other.declared) != len(self.declared) or (self.names and other.names not in (None, self.names)):
