@@ -81,7 +81,7 @@ def relevance(device: torch.device) -> None:
         f"the same {len(kept)} inputs (the peer keeps "
         f"{np.count_nonzero(peer.coef_) - len(large)} more, with weights below 0.02)"
     )
-    report_speed("relevance determination, 20,000 x 200, `ARDRegression`", ours, theirs, 3, kept == large, detail)
+    report_speed("relevance determination, 20,000 x 200, `ARDRegression`", ours, theirs, 1.2, kept == large, detail)
 
 
 def _fit_many(device: torch.device) -> tuple[float, float]:

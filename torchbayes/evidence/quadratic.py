@@ -15,6 +15,8 @@ from torchbayes.core.errors import InputError
 
 # Above this size, halving a symmetric or triangular matrix saves more arithmetic than the extra calls cost.
 SMALLEST_BLOCK = 128
+# A Gram matrix loses about as many digits as its largest variance inflation factor has.
+MOST_INFLATION = 1e3
 
 
 def add_gram(total: Tensor, columns: Tensor) -> None:
@@ -31,6 +33,16 @@ def add_gram(total: Tensor, columns: Tensor) -> None:
 def mirrored(lower: Tensor) -> Tensor:
     """The symmetric matrices (..., p, p) with this lower triangle."""
     return lower.tril() + lower.tril(-1).mT
+
+
+def trusted_inverse(gram: Tensor) -> Tensor | None:
+    """The inverse of Cholesky's factor, from a Gram matrix's lower triangle (p, p). None if that would cost digits."""
+    lower, failed = torch.linalg.cholesky_ex(gram)
+    if failed:
+        return None
+    inverse = torch.zeros_like(lower)
+    invert_lower(lower, inverse)
+    return inverse if (inverse.square().sum(0) * gram.diagonal()).le(MOST_INFLATION).all() else None
 
 
 def invert_lower(lower: Tensor, inverse: Tensor) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchbayes.core.errors import warn
 
@@ -34,7 +35,7 @@ class Spectrum:
         """`scales` (functions,) multiplies each function, and so its prior's deviation."""
         first = int(flat)  # below the constant's row, the factor is that of the centred data
         scales = torch.ones_like(triangle[0, first:functions]) if scales is None else scales[first:]
-        left, singular, right = torch.linalg.svd(triangle[first:functions, first:functions] * scales)
+        left, singular, right = _svd(triangle[first:functions, first:functions], scales)
         # What is left of an axis that the rows never touched is rounding error, which a tiny ridge would blow up.
         singular = singular * (singular > EPSILON * len(singular) * singular[:1])
         axes, means = scales[:, None] * right.mT, torch.zeros_like(triangle[:functions, functions:].T)
@@ -43,7 +44,7 @@ class Spectrum:
             axes, means[:, 0] = torch.cat([-averages[None, 1:functions] @ axes, axes]), averages[functions:]
         projection = triangle[first:functions, functions:].T @ left
         unexplained = triangle[functions:, functions:].square().sum(0)
-        least_noise = (EPSILON**2 * triangle[:, functions:].square().sum(0) / rows).clamp_min(1e-200)
+        least_noise = rounding_noise(triangle, functions, rows)
         return cls(
             singular, axes, projection, unexplained, means, first / triangle[0, 0].abs(), rows - first, least_noise
         )
@@ -110,3 +111,17 @@ class Spectrum:
         fit = self.degrees_of_freedom * torch.log(2 * math.pi * noise_variance) + self.misfit(ridge) / noise_variance
         volume = self.intercept_spread.where(self.intercept_spread > 0, 1.0).log()
         return (volume - (occam + fit) / 2).where(proper, -torch.inf)
+
+
+def rounding_noise(triangle: Tensor, functions: int, rows: Tensor) -> Tensor:
+    """The variance of rounding error in the targets: (T,)."""
+    return (EPSILON**2 * triangle[:, functions:].square().sum(0) / rows).clamp_min(1e-200)
+
+
+def _svd(square: Tensor, scales: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Of a matrix (p, p) times its columns' scales (p,). Columns of scale 0 cost nothing, and get no axis."""
+    kept = scales.nonzero()[:, 0]
+    left, singular, right = torch.linalg.svd(square[:, kept] * scales[kept])
+    every = torch.zeros_like(square)
+    every[: len(kept), kept] = right
+    return left, pad(singular, (0, len(scales) - len(kept))), every

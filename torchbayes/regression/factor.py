@@ -1,17 +1,17 @@
-"""The solver for Gaussian noise that never squares the condition number: a QR of [Phi, Y], then an SVD."""
+"""The solver for Gaussian noise and a fixed basis: a triangular factor of [Phi, Y], then an SVD."""
 
 from functools import cached_property, partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from torchbayes.core.arrays import as_numbers
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
 from torchbayes.evidence.quadratic import Curvature
 from torchbayes.evidence.spectrum import Spectrum
+from torchbayes.evidence.triangle import Triangulation, by_qr
 from torchbayes.regression.features import Features
 from torchbayes.regression.posterior import Posterior, Solver
 from torchbayes.regression.priors import Prior
@@ -28,6 +28,7 @@ class Factor(Solver):
         # R'R again, with its graph. Its value is never used, since it squares the condition number; but it
         # has a gradient at any rank, which a QR or an SVD has not.
         self.gram: Tensor | None = None
+        self._taken: Triangulation | None = None  # from the first `take` of a pass until `reduce`
         self._cached: tuple[Tensor, Tensor | None, Spectrum] | None = None
 
     @property
@@ -43,23 +44,26 @@ class Factor(Solver):
             columns = columns * precisions.sqrt()
         if columns.requires_grad:
             self.gram = columns @ columns.T + (0 if self.gram is None else self.gram)
-        self._absorb(columns.detach())
+        self._taken = self._taken or Triangulation(self.triangle, len(columns))
+        self._taken.add(columns.detach())
         self.rows = self.rows + count
 
     def add(self, other: Self) -> None:
         rows = other.rows.to(self.rows)
-        self._absorb(other.triangle.T.to(self.triangle))
+        self.triangle = by_qr(self.triangle, other.triangle.T.to(self.triangle))
         self.rows = self.rows + rows
 
     def reduce(self, ranks: Ranks) -> None:
         """In one order, so that every rank gets the same digits."""
+        if self._taken:
+            self.triangle, self._taken = self._taken.triangle(), None
         if ranks.alone:
             return
         parts = ranks.gather((self.triangle.cpu(), float(self.rows)))
         self.triangle, self.rows = self.triangle.new_empty(0), self.rows.new_tensor(sum(rows for _, rows in parts))
         for triangle, rows in parts:
             if rows:
-                self._absorb(triangle.T.to(self.device))
+                self.triangle = by_qr(self.triangle, triangle.T.to(self.device))
 
     def solve(self, noise: float | None) -> None:
         self.prior.require_targets(self.outputs)
@@ -83,11 +87,6 @@ class Factor(Solver):
             spectrum = Spectrum.of(self.triangle, self.functions, self.rows, self.prior.flat, scales)
             self._cached = self.triangle, scaled_by, spectrum
         return self._cached[2]
-
-    def _absorb(self, columns: Tensor) -> None:
-        stacked = torch.cat([self.triangle.T, columns], dim=1) if self.triangle.numel() else columns
-        triangle = torch.geqrf(stacked.T)[0][: len(columns)].triu()
-        self.triangle = pad(triangle, (0, 0, 0, len(columns) - len(triangle)))
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"gram": None}  # type: ignore[no-untyped-call]

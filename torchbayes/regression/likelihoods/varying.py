@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchbayes.core.batches import Batches
 from torchbayes.core.errors import InputError
-from torchbayes.core.ranks import Ranks
+from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.table import Table
 from torchbayes.regression.bases.fixed import Basis, LinearBasis, RBFBasis
 from torchbayes.regression.factor import Factor
@@ -103,6 +103,7 @@ class VaryingNoise(Gaussian):
             solver = Factor(GroupPrior(flat=True))
         solver.clear()
         solver.take(Features(functions), working[:, None], counts, counts.sum())
+        solver.reduce(ALONE)
         solver.solve(variance)
         posterior = solver.posterior()
         weights = posterior.weights[:, 0].clone()
