@@ -34,6 +34,7 @@ JOBS = {name: (build, FRAME, Y, None) for name, build in MODELS.items()} | {
     "patient": (lambda: tb.Booster(rounds=60, patience=3, class_weight="balanced"), FRAME, Y > 1, None),
     "own loss": (lambda: tb.Booster(loss=squared_hinge, rounds=5), FRAME, Y > 0, None),
     "ard": (lambda: tb.BasisRegression(alpha="ard"), FRAME, Y, None),
+    "sampled": (lambda: tb.BasisRegression(tb.AdditiveBasis(), likelihood="auto"), WIDE[:, :2], WIDE_Y, None),
     "separable": (lambda: tb.Booster(tb.StumpLearner(None), rounds=1), FRAME, FRAME["size"] > 0, None),
 }
 

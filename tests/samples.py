@@ -10,6 +10,8 @@ MODELS = {
     "tree": lambda: tb.NaiveBayes(structure="tree"),
     "stumps": lambda: tb.Booster(rounds=8),
     "regression": lambda: tb.BasisRegression(tb.PolynomialBasis(2)),
+    "additive": lambda: tb.BasisRegression(tb.AdditiveBasis(), likelihood="auto"),
+    "additive_classes": lambda: tb.BasisRegression(tb.AdditiveBasis(), likelihood="categorical"),
 }
 
 

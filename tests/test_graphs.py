@@ -24,6 +24,8 @@ X = np.column_stack(list(COLUMNS.values()))
 COUNTS = random.poisson(np.array([[1, 0, 2, 1], [0, 2, 1, 1], [3, 0, 0, 1]])[Y]).astype(float)
 FRAME = pd.DataFrame(X[:, [3, 0, 5]], columns=["b", "kind", "a"]).astype({"kind": "category"})
 SERIES = random.normal(size=(5, 40, 2)).cumsum(1)
+WAVY = np.sin(X[:, 3] * (1 + X[:, 2]) + X[:, 5]) + random.normal(0, 0.1, 600)
+STORES = FRAME.assign(kind=pd.Categorical(np.arange(600) % 300))
 
 
 def with_gaps(rows):
@@ -36,6 +38,10 @@ def with_gaps(rows):
 def selected(model):
     model.select_features()
     return model
+
+
+def additive(likelihood):
+    return tb.BasisRegression(tb.AdditiveBasis(), likelihood=likelihood)
 
 
 def network():
@@ -56,6 +62,9 @@ CASES = {
     "rbf_of_levels": lambda: (tb.BasisRegression(tb.RBFBasis(9)).fit(FRAME, Y), FRAME.to_numpy(float)),
     "one_input": lambda: (tb.BasisRegression(tb.RBFBasis(9)).fit(X[:, 3], Y), X[:, 3]),
     "last_layer": lambda: (tb.BasisRegression(network()).fit(X, Y), X),
+    "additive": lambda: (additive("auto").fit(with_gaps(X), np.exp(WAVY)), with_gaps(X)),
+    "additive_classes": lambda: (additive("categorical").fit(FRAME, Y), with_gaps(FRAME.to_numpy(float))),
+    "additive_counts": lambda: (additive("negative_binomial").fit(STORES, COUNTS[:, 0]), STORES.to_numpy(float)),
     "scorer": lambda: (tb.ChangepointScorer(), SERIES),
     "evidence_scorer": lambda: (tb.ChangepointScorer("shared", "evidence"), SERIES.round()),
 }
@@ -75,6 +84,7 @@ def exported(model, rows):
 def test_the_cases_reach_every_kind_of_column():
     assert set(CASES["mixed"]()[0].kinds) == {"categorical", "bernoulli", "gaussian", "binned"}
     assert CASES["tree"]()[0].parents
+    assert {"kernel", "x3*x5"} <= set(CASES["additive"]()[0].effects())
 
 
 def test_an_exported_model_takes_any_number_of_rows(case):
@@ -87,7 +97,7 @@ def test_forward_compiles_as_one_graph(case):
     assert_close(torch.compile(model, fullgraph=True, backend="eager")(rows), model(rows), atol=1e-9)
 
 
-@pytest.mark.parametrize("name", ["mixed", "rbf_of_levels", "stumps"])
+@pytest.mark.parametrize("name", ["mixed", "rbf_of_levels", "stumps", "additive"])
 def test_a_loaded_model_exports_to_a_file(name, tmp_path, device):
     model, rows = CASES[name]()
     rows = torch.tensor(rows, device=device)

@@ -15,8 +15,8 @@ from torch import nn
 import torchbayes as tb
 from tests.checks import assert_close
 
-# Written by format version 1, with the answers that they gave then. Never write these again: add a folder.
-VERSION_1 = Path(__file__).with_name("version_1")
+# Written by each format version, with the answers that they gave then. Never write these again: add a folder.
+VERSION_1, VERSION_2 = (Path(__file__).with_name(f"version_{number}") for number in (1, 2))
 MODELS = {
     "naive_bayes": lambda: tb.NaiveBayes({"note": "text", 0: "binned"}, "evidence", structure="tree"),
     "stumps": lambda: tb.Booster(rounds=4, class_weight={1: 2.0}),
@@ -24,6 +24,11 @@ MODELS = {
     "regression": lambda: tb.BasisRegression(tb.RBFBasis(5), noise_variance="varying", input_range=(0, 1)),
     "relevance": lambda: tb.BasisRegression(tb.PolynomialBasis(2), "ard"),
     "changepoints": lambda: tb.ChangepointScorer("diagonal", "evidence", 2.0, 3),
+}
+SINCE_VERSION_2 = {
+    "additive": lambda: tb.BasisRegression(tb.AdditiveBasis(), likelihood="auto"),
+    "classes": lambda: tb.BasisRegression(tb.AdditiveBasis(None), likelihood="categorical"),
+    "counts": lambda: tb.BasisRegression(tb.RBFBasis(5), likelihood="negative_binomial"),
 }
 
 
@@ -38,10 +43,11 @@ def fitted(name, seed=0):
         }
     )
     X["note"] = X["größe"] + " note"
-    return (MODELS[name](), X[["a", "b"]]) if name == "changepoints" else (MODELS[name]().fit(X, y), X)
+    model = (MODELS | SINCE_VERSION_2)[name]()
+    return (model, X[["a", "b"]]) if name == "changepoints" else (model.fit(X, y), X)
 
 
-@given(name=st.sampled_from(list(MODELS)), seed=st.integers(0, 99))
+@given(name=st.sampled_from([*MODELS, *SINCE_VERSION_2]), seed=st.integers(0, 99))
 def test_a_loaded_model_predicts_identically(tmp_path, device, name, seed):
     model, X = fitted(name, seed)
     tb.save(model.to(device), tmp_path / "m")
@@ -55,6 +61,21 @@ def test_files_of_version_1_still_open(device, name):
     saved = json.loads((VERSION_1 / "answers.json").read_text("utf-8"))[name]
     model, X = tb.load(VERSION_1 / f"{name}.safetensors").to(device), pd.DataFrame(saved["X"])
     assert_close(model(X).nan_to_num(neginf=-1e300), saved["answer"], 1e-6)
+
+
+@pytest.mark.parametrize("name", SINCE_VERSION_2)
+def test_files_of_version_2_still_open(device, name):
+    saved = json.loads((VERSION_2 / "answers.json").read_text("utf-8"))[name]
+    model, X = tb.load(VERSION_2 / f"{name}.safetensors").to(device), pd.DataFrame(saved["X"])
+    assert_close(torch.stack([model(X), *model.interval(X)]), saved["answer"], 1e-6)
+
+
+@pytest.mark.parametrize("name", ["regression", "relevance"])
+def test_a_regression_of_version_1_takes_gaps_explains_itself_and_saves_again(tmp_path, name):
+    model, X = tb.load(VERSION_1 / f"{name}.safetensors"), fitted(name)[1].assign(b=np.nan)
+    assert_close(sum(model.explain(X).values()), model(X))
+    tb.save(model, tmp_path / "m")
+    assert_close(torch.stack(tb.load(tmp_path / "m").interval(X)), torch.stack(model.interval(X)))
 
 
 def test_a_loaded_model_learns_on(tmp_path):
