@@ -117,7 +117,7 @@ def riders(device: torch.device) -> None:
     with tempfile.TemporaryDirectory() as folder:
         days.to_csv(Path(folder, "riders.csv"), index=False)
         ours = command(folder, "problem=regress", "data.path=riders.csv", f"device={device}")[0]["test_rmse"]
-    weekday, tested = pd.to_datetime(days.date).dt.weekday, days.split == "test"
+    weekday, tested = pd.to_datetime(days.date).dt.day_of_week, days.split == "test"
     errors = (days.ridership - days.ridership.mask(tested).groupby(weekday).transform("mean"))[tested]
     theirs = float(np.sqrt((errors**2).mean()))
     measured = f"test RMSE {ours:.2f}; each weekday's mean gives {theirs:.2f}"

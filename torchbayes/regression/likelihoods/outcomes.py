@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 
 from torchbayes.core.batches import Batch
+from torchbayes.core.chunks import row_chunks
 from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, require_few_classes
 from torchbayes.core.levels import Level
@@ -48,11 +49,15 @@ class Outcomes:
 def of_numbers(batch: Batch) -> Outcomes:
     if batch.y.dates:
         raise InputError("y holds dates. Give the number of days from some start, which can be predicted.")
-    targets = batch.y.finite_numbers().detach().double()
-    squares = targets.square().sum(1) * (1 if batch.weights is None else batch.weights.to(targets))
-    totals = torch.stack([squares.sum(), (targets != targets.round()).sum()]).tolist()
-    least, greatest = torch.stack([targets.amin(0), targets.amax(0)]).tolist()
-    return Outcomes(len(targets), least, greatest, totals[0], whole=not totals[1])
+    targets = batch.y.finite_numbers().detach()
+    totals = targets.new_zeros(2, dtype=torch.float64)
+    for rows in row_chunks(len(targets), targets.shape[1], targets.device):
+        part = targets[rows].double()
+        squares = part.square().sum(1) * (1 if batch.weights is None else batch.weights[rows].to(part))
+        totals += torch.stack([squares.sum(), (part != part.round()).sum()])
+    least, greatest = torch.stack([targets.amin(0), targets.amax(0)]).double().tolist()
+    total, fractions = totals.tolist()
+    return Outcomes(len(targets), least, greatest, total, whole=not fractions)
 
 
 def of_labels(batch: Batch) -> Outcomes:
