@@ -65,7 +65,7 @@ def effects_shown(effects: dict[str, Effect], likelihood: str, target: object) -
     if pairs := dict([pair for pair in strong if len(pair[1].at) == 2][:MOST_PAIRS]):
         caption = "The strongest pairs: what two columns do together, beyond their own effects."
         shown.append(Picture("pairs", caption, pairs_figure(pairs, scale)))
-    rows = [[name, effect.size, round(effect.log_bayes_factor, 1)] for name, effect in effects.items()]
+    rows = [[name, effect.size, round(effect.log_bayes_factor, 1) + 0.0] for name, effect in effects.items()]
     caption = f"The {f'{MOST_LISTED} largest of {len(rows):,} ' if len(rows) > MOST_LISTED else ''}terms"
     size = f"standard deviation{'' if adds else ', in log units'}"
     return [*shown, Grid(caption, ["term", size, "log Bayes factor"], rows[:MOST_LISTED])]
