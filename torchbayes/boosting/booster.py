@@ -12,11 +12,11 @@ from torch.nn.functional import logsigmoid
 
 from torchbayes.boosting.chain import Chain
 from torchbayes.boosting.early_stopping import EarlyStopping
-from torchbayes.boosting.learner import Learner
+from torchbayes.boosting.learners.base import Learner
+from torchbayes.boosting.learners.stump import StumpLearner
 from torchbayes.boosting.loop import boost
 from torchbayes.boosting.losses import Differentiated, LossFunction, as_loss
 from torchbayes.boosting.rows import ClassWeight, Labelled, signs
-from torchbayes.boosting.stump import StumpLearner
 from torchbayes.core.arrays import as_vector
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.chunks import row_chunks

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from torchbayes.boosting.learner import Learner, Picker
+from torchbayes.boosting.learners.base import Learner, Picker
 from torchbayes.boosting.line_search import best_alpha, sufficient_alpha
 from torchbayes.boosting.losses import Loss
 from torchbayes.boosting.rows import Labelled

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbayes.boosting.learner import Picker
+from torchbayes.boosting.learners.base import Picker
 from torchbayes.core.errors import InputError
 
 # Classes closer than this share of the data's extent count as touching.

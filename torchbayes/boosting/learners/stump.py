@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchbayes.boosting.histograms import Histograms
-from torchbayes.boosting.learner import Picker
+from torchbayes.boosting.learners.base import Picker
+from torchbayes.boosting.learners.stump_search import Histograms
 from torchbayes.core.devices import can_peek, may_have_gaps
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.settings import whole_number

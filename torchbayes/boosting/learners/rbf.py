@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchbayes.boosting.learner import Picker
+from torchbayes.boosting.learners.base import Picker
 from torchbayes.core.devices import can_peek
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import number_or, whole_number

@@ -1,0 +1,8 @@
+"""Families of weak learners."""
+
+from torchbayes.boosting.learners.base import Learner
+from torchbayes.boosting.learners.rbf import RBFLearner
+from torchbayes.boosting.learners.stump import StumpLearner
+from torchbayes.boosting.learners.svm import LinearSVMLearner
+
+__all__ = ["Learner", "LinearSVMLearner", "RBFLearner", "StumpLearner"]
