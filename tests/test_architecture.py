@@ -11,7 +11,7 @@ PACKAGE = Path(torchbayes.__file__).parent
 MODELS = {"naive_bayes", "changepoint", "boosting", "regression"}
 LAYERS = [
     {"core"},
-    {"evidence"},
+    {"evidence", "kernels"},
     MODELS,
     {"speech", "storage", "sklearn"},
     {"plots"},

@@ -1,4 +1,4 @@
-from itertools import product
+from itertools import count, product
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ from sklearn.datasets import load_wine, make_hastie_10_2
 import torchbayes as tb
 from tests.boosting.test_booster import rings
 from tests.checks import assert_close, host
+from tests.samples import mixed_rows
 
 LEARNERS = [tb.StumpLearner(), tb.RBFLearner()]
 
@@ -133,3 +134,47 @@ def test_counting_few_columns_a_round_loses_little(device):
 def test_a_bad_loss_is_refused_with_its_reason(loss, reason):
     with pytest.raises(tb.InputError, match=reason):
         tb.Booster(loss=loss)
+
+
+class Counting(tb.StumpLearner):
+    def prepare(self, X, y):
+        pick = super().prepare(X, y)
+        return lambda weights: pick(weights)
+
+
+class Wrapping:
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+
+class Halving(Wrapping):
+    def votes(self, X, thetas):
+        return self.inner.votes(X, thetas) / 2
+
+
+@pytest.mark.parametrize("learner", [Counting(), Wrapping(tb.StumpLearner()), Halving(tb.StumpLearner())])
+def test_a_subclass_or_wrapper_works_as_its_parent(device, learner):
+    frame, y = mixed_rows(200)
+    frame = frame.assign(size=frame["size"].mask(frame.index % 4 == 0))
+    expected = tb.Booster(rounds=9).fit(frame, y)(frame)
+    assert_close(tb.Booster(learner, rounds=9).to(device).fit(frame, y)(frame), expected, atol=1e-8)
+
+
+def test_members_may_differ_in_size(device):
+    class Polynomials:
+        """Each round's has one more power of x."""
+
+        def prepare(self, X, y):
+            sizes = count(1)
+            return lambda weights: (weights * y) @ X.tanh()[:, :1] ** torch.arange(next(sizes), device=device)
+
+        def votes(self, X, thetas):
+            return thetas @ (X.tanh()[:, :1] ** torch.arange(thetas.shape[1], device=device)).T
+
+    X, y = rings(0)
+    booster = tb.Booster(Polynomials(), rounds=4).to(device).fit(X, y)
+    assert booster.thetas.count_nonzero(1).tolist() == [1, 2, 3, 4]
+    assert (booster.staged_loss(X, y).diff() < 0).all()

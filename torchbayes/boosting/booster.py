@@ -1,25 +1,25 @@
 """The Booster module."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
 from torchbayes.boosting.chain import Chain
 from torchbayes.boosting.early_stopping import EarlyStopping
-from torchbayes.boosting.learners.base import Learner
-from torchbayes.boosting.learners.stump import StumpLearner
-from torchbayes.boosting.loop import boost
+from torchbayes.boosting.learners import Learner, StumpLearner
+from torchbayes.boosting.learners.base import Context, Traits
+from torchbayes.boosting.loop import Loop
 from torchbayes.boosting.losses import Differentiated, LossFunction, as_loss
-from torchbayes.boosting.rows import ClassWeight, Labelled, signs
+from torchbayes.boosting.members import Members
+from torchbayes.boosting.objectives import AgainstTheRest, Objective
+from torchbayes.boosting.picking import Picking
+from torchbayes.boosting.rows import ClassWeight, Labelled
 from torchbayes.core.arrays import as_vector
 from torchbayes.core.batches import Batch, Batches
-from torchbayes.core.chunks import row_chunks
 from torchbayes.core.encoder import Encoder, levels_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, known_labels, require_few_classes, require_two_classes
@@ -136,7 +136,7 @@ class Booster(Stateful):
         ranks = Ranks(group)
         with self._all_or_nothing(), ranks.in_step():
             ranks.require_same((repr(self), held_out is None), "the model's settings")
-            if not (ranks.alone or self._takes_any_column):
+            if not (ranks.alone or self._traits.takes_ranks):
                 raise InputError(f"Only StumpLearner can be shared among ranks, not {type(self.learner).__name__}.")
             batches = Batches(X, y, sample_weight, ranks)
             rows = batches.whole()
@@ -163,7 +163,7 @@ class Booster(Stateful):
 
     def forward(self, X: Any) -> Tensor:
         """The ensemble's vote: (n, d) -> (n,)."""
-        return self._shaped(self._total(self._matrix(self._table(X))))
+        return self._shaped(self._members.total(self._matrix(self._table(X))))
 
     def predict(self, X: Any) -> Tensor | NDArray[np.str_]:
         """The label that the vote favours: (n, d) -> (n,)."""
@@ -172,40 +172,31 @@ class Booster(Stateful):
 
     def predict_proba(self, X: Any) -> Tensor:
         """The class probabilities for which the vote minimises the expected loss: (n, d) -> (n, classes)."""
-        votes, loss = self(X), as_loss(self.loss)
-        log_odds = (loss.log_slope(-votes).nan_to_num() - loss.log_slope(votes).nan_to_num()).clamp(-1e300, 1e300)
-        return logsigmoid(torch.stack([-log_odds, log_odds], dim=1) if votes.ndim == 1 else log_odds).softmax(1)
+        return self._objective.predictions(self._members.total(self._matrix(self._table(X))))
 
     def staged(self, X: Any) -> Tensor:
         """The vote after each round: (n, d) -> (rounds, n)."""
-        return self._shaped(torch.cat([votes for _, votes in self._stages(self._table(X))], dim=1))
+        stages = self._members.stages(self._matrix(self._table(X)))
+        return self._shaped(torch.cat([votes for _, votes in stages], dim=1))
 
     def staged_loss(self, X: Any, y: Any) -> Tensor:
-        """The mean loss after each round, summed over the classes if there are more than two: (rounds,)."""
-        table, loss = self._table(X), as_loss(self.loss)
-        wanted = signs(self._labels(y, table), len(self._classes)).T
-        return (
-            torch.stack([loss(wanted[chunk] * votes).sum((1, 2)) for chunk, votes in self._stages(table)]).sum(0)
-            / table.rows
-        )
+        """The mean loss after each round, summed over the classes if each is against the rest: (rounds,)."""
+        table, objective = self._table(X), self._objective
+        targets, stages = objective.encode(self._labels(y, table)), self._members.stages(self._matrix(table))
+        sums = [objective.losses(votes.permute(2, 0, 1), targets[:, chunk]).sum(1) for chunk, votes in stages]
+        return torch.stack(sums).sum(0) / table.rows
 
     def margins(self, X: Any, y: Any) -> Tensor:
         """y h(x) / sum_j alpha_j, in [-1, 1]: (n,). With more classes, h(x) is the lead over the best rival."""
-        table = self._table(X)
-        return _margins(
-            self._total(self._matrix(table))[None], self._alphas.sum(0, keepdim=True), self._labels(y, table)
-        )[0]
+        table, members = self._table(X), self._members
+        return members.margins(members.total(self._matrix(table))[None], self._labels(y, table))[0]
 
     def margin_errors(self, X: Any, y: Any, rho: float | Sequence[float] | Tensor = (0.1, 0.5)) -> Tensor:
         """The share of rows whose margin is at most rho, after each round: (rounds, len(rho))."""
-        table, levels = (
-            self._table(X),
-            as_vector([rho] if isinstance(rho, int | float) else rho, "rho").to(self._alphas),
-        )
-        labels, totals = self._labels(y, table), self._alphas.cumsum(0)
-        errors = [
-            (_margins(votes, totals, labels[chunk])[..., None] <= levels).sum(1) for chunk, votes in self._stages(table)
-        ]
+        table, members = self._table(X), self._members
+        levels = as_vector([rho] if isinstance(rho, int | float) else rho, "rho").to(self._alphas)
+        labels, stages = self._labels(y, table), members.stages(self._matrix(table))
+        errors = [(members.margins(votes, labels[chunk])[..., None] <= levels).sum(1) for chunk, votes in stages]
         return torch.stack(errors).sum(0).double() / table.rows
 
     def row_weights(self, X: Any, y: Any) -> Tensor:
@@ -219,12 +210,12 @@ class Booster(Stateful):
             :IMPORTANCE_ROWS
         ]
         matrix = self._matrix(table.take(rows))
-        copies = [1 if self._takes_any_column else len(levels) for levels in encoder.levels]
+        copies = [1 if self._traits.takes_levels else len(levels) for levels in encoder.levels]
         owners = torch.tensor([*encoder.numeric, *np.repeat(encoder.categorical, copies).tolist()], device=self.device)
-        votes, shuffled = self._total(matrix), matrix.roll(1, 0)
+        votes, shuffled = self._members.total(matrix), matrix.roll(1, 0)
         moves = torch.stack(
             [
-                (self._total(shuffled.where(owners == column, matrix)) - votes).abs().mean()
+                (self._members.total(shuffled.where(owners == column, matrix)) - votes).abs().mean()
                 for column in range(encoder.width)
             ]
         )
@@ -233,26 +224,25 @@ class Booster(Stateful):
     def _log_row_weights(self, X: Any, y: Any) -> Tensor:
         """Before they are scaled to sum to 1, so that those of several batches can be compared: (n,)."""
         table = self._table(X)
-        margins = signs(self._labels(y, table), len(self._classes)).T * self._total(self._matrix(table))
-        return as_loss(self.loss).log_slope(margins).nan_to_num().logsumexp(1)
+        targets, objective = self._labels(y, table), self._objective
+        return objective.log_pulls(self._members.total(self._matrix(table)).T, objective.encode(targets))
 
     def _boost(self, rows: Batch, held_out: tuple[Any, Any] | None, rounds: int, ranks: Ranks) -> None:
         train, held = self._training_rows(rows, held_out, ranks)
-        loss, classes = as_loss(self.loss), len(self._classes)
-        train = replace(train, X=train.X.T.contiguous().T)  # learners read it column by column
-        for_stumps = ([len(levels) for levels in self._encoder.levels], ranks) if self._takes_any_column else ()
+        objective, members = self._objective, self._members
+        levels = [len(each) for each in self._encoder.levels] if self._traits.takes_levels else []
+        X, targets = Context(levels, ranks).attached(train.X), objective.encode(train.targets)
+        scores, counts = members.total(X).T[:, None].contiguous(), None if train.counts is None else train.counts[None]
         chains = [
-            Chain(self.learner, self.learner.prepare(train.X, wanted, *for_stumps), loss, train, wanted, votes, ranks)
-            for wanted, votes in zip(signs(train.labels, classes), self._total(train.X).T, strict=True)
+            Chain(Picking(self.learner, X, y), own, counts, ranks) for y, own in zip(targets, scores, strict=True)
         ]
         watch = None
         if held and self.patience:
-            watch = EarlyStopping(held, signs(held.labels, classes), self._total(held.X).T, loss, self.patience, ranks)
-        added = boost(chains, watch, rounds, self.shrinkage, "Boosting" if self.progress else None)
+            watch = EarlyStopping(self.learner, objective, held, members.total(held.X).T, self.patience, ranks)
+        loop = Loop(objective, targets, scores, chains)
+        added = loop.run(rounds, self.shrinkage, watch, "Boosting" if self.progress else None)
         self.stop_reason = added.stop_reason
-        if added.alphas:
-            self._alphas = torch.cat([self._alphas, self._alphas.new_tensor(added.alphas)])
-            self._thetas = torch.stack([*self._thetas, *added.thetas])
+        self._alphas, self._thetas = members.followed_by(added.alphas[..., 0], added.thetas[:, :, 0])
 
     def _training_rows(
         self, given: Batch, held_out: tuple[Any, Any] | None, ranks: Ranks
@@ -276,9 +266,16 @@ class Booster(Stateful):
         return Labelled(self._matrix(table), labels, counts)
 
     @property
-    def _takes_any_column(self) -> bool:
-        """Stumps take gaps and categories as they are; other learners get indicators, and no gaps."""
-        return isinstance(self.learner, StumpLearner)
+    def _traits(self) -> Traits:
+        return Traits.of(self.learner)
+
+    @property
+    def _objective(self) -> Objective:
+        return AgainstTheRest(as_loss(self.loss), len(self._classes))
+
+    @property
+    def _members(self) -> Members:
+        return Members(self.learner, self._alphas, self._thetas)
 
     def _columns(self) -> dict[str, list[Any] | None]:
         self._require_fit(self._classes)
@@ -286,7 +283,7 @@ class Booster(Stateful):
 
     def _table(self, X: Any) -> Table:
         self._require_fit(self._classes)
-        return self._encoder.checked(as_table(X), or_nan=self._takes_any_column)
+        return self._encoder.checked(as_table(X), or_nan=self._traits.takes_gaps)
 
     def _labels(self, y: Any, table: Table) -> Tensor:
         return known_labels(y, table.rows, self._classes).to(self.device)
@@ -295,41 +292,10 @@ class Booster(Stateful):
         numbers = self._encoder.numbers(table)
         if not self._encoder.categorical:
             return numbers
-        if not self._takes_any_column:
+        if not self._traits.takes_levels:
             return torch.cat([numbers, self._encoder.indicators(table)], dim=1)
         codes = self._encoder.codes(table)
         return torch.cat([numbers, codes.double().masked_fill(codes < 0, torch.nan)], dim=1)
 
-    def _total(self, X: Tensor) -> Tensor:
-        """(n, d) -> (n, chains). A learner that was chosen several times votes once."""
-        if not len(self._alphas):
-            return X.new_zeros(X.shape[0], self._alphas.shape[1])
-        if torch.compiler.is_compiling():
-            votes = self.learner.votes(X, self._thetas.flatten(0, 1)).unflatten(0, self._alphas.shape)
-            return (self._alphas[..., None] * votes).sum(0).T
-        thetas, which = self._thetas.flatten(0, 1).unique(dim=0, return_inverse=True)
-        alphas = X.new_zeros(len(thetas), self._alphas.shape[1]).scatter_add_(
-            0, which.view_as(self._alphas), self._alphas
-        )
-        chunks = row_chunks(len(X), len(thetas) + X.shape[1], self.device, least=256)
-        return torch.cat([self.learner.votes(X[chunk], thetas).T.to(alphas) @ alphas for chunk in chunks])
-
-    def _stages(self, table: Table) -> Iterator[tuple[slice, Tensor]]:
-        """The votes after each round, a chunk of rows at a time: (rounds, rows, chains)."""
-        X = self._matrix(table)
-        for chunk in row_chunks(len(X), self._alphas.numel() + X.shape[1], self.device, least=256):
-            votes = self.learner.votes(X[chunk], self._thetas.flatten(0, 1)) if len(self._alphas) else X[chunk, :0].T
-            yield chunk, (self._alphas[..., None] * votes.unflatten(0, self._alphas.shape)).cumsum(0).mT
-
     def _shaped(self, by_chain: Tensor) -> Tensor:
         return by_chain[..., 0] if len(self._classes) == 2 else by_chain
-
-
-def _margins(votes: Tensor, totals: Tensor, labels: Tensor) -> Tensor:
-    """Votes (rounds, n, chains), with the sums of their alphas (rounds, chains) -> (rounds, n)."""
-    totals = totals.clamp_min(1e-300)
-    if votes.shape[2] == 1:
-        return (2 * labels - 1) * votes[..., 0] / totals
-    own = labels[:, None].expand(len(votes), -1, 1)
-    rival_votes, rivals = votes.scatter(2, own, -torch.inf).max(2)
-    return (votes.gather(2, own)[..., 0] - rival_votes) / (totals[:, labels] + totals.gather(1, rivals))

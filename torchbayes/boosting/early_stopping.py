@@ -2,27 +2,32 @@
 
 from torch import Tensor
 
-from torchbayes.boosting.losses import Loss
+from torchbayes.boosting.learners.base import Learner
+from torchbayes.boosting.objectives import Objective
 from torchbayes.boosting.rows import Labelled
 from torchbayes.core.ranks import Ranks
 
 
 class EarlyStopping:
-    """`signs` and `votes` are (chains, held-out rows)."""
+    """`scores` (outputs, held-out rows) are those of the model so far."""
 
-    def __init__(self, rows: Labelled, signs: Tensor, votes: Tensor, loss: Loss, patience: int, ranks: Ranks) -> None:
-        self.rows, self.signs, self.votes, self.loss, self.patience = rows, signs, votes, loss, patience
-        self.ranks = ranks
+    def __init__(
+        self, learner: Learner, objective: Objective, rows: Labelled, scores: Tensor, patience: int, ranks: Ranks
+    ) -> None:
+        self.learner, self.objective, self.rows, self.scores = learner, objective, rows, scores
+        self.targets, self.patience, self.ranks = objective.encode(rows.targets), patience, ranks
         self.round = self.best_round = 0
         self.least = self._loss()
 
-    def stalled(self, added: Tensor) -> bool:
-        """Take one round's votes; whether the best round is now `patience` behind."""
-        self.round, self.votes = self.round + 1, self.votes + added
+    def stalled(self, alphas: list[list[float]], thetas: list[Tensor]) -> bool:
+        """Take each output's new members; whether the best round is now `patience` behind."""
+        self.round += 1
+        for scores, (alpha,), theta in zip(self.scores, alphas, thetas, strict=True):
+            scores.add_(self.learner.votes(self.rows.X, theta)[0], alpha=alpha)
         if (loss := self._loss()) < self.least:
             self.least, self.best_round = loss, self.round
         return self.round - self.best_round >= self.patience
 
     def _loss(self) -> float:
-        losses = self.loss(self.signs * self.votes) * (1 if self.rows.counts is None else self.rows.counts)
-        return float(self.ranks.sum(losses.sum()))
+        losses = self.objective.losses(self.scores, self.targets)
+        return float(self.ranks.sum((losses if self.rows.counts is None else losses * self.rows.counts).sum()))

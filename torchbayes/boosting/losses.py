@@ -29,7 +29,7 @@ class Loss(ABC):
 
     @abstractmethod
     def derivatives(self, margins: Tensor, ranks: Ranks = ALONE) -> tuple[Tensor, Tensor]:
-        """-Loss'(z) and Loss''(z): (n,), (n,). One factor, the same on all ranks, keeps them in range at any margin."""
+        """-Loss'(z) and Loss''(z), elementwise. One factor, the same on all ranks, keeps them in range."""
 
 
 class Exponential(Loss):
@@ -53,7 +53,7 @@ class Logistic(Loss):
 
     def derivatives(self, margins: Tensor, ranks: Ranks = ALONE) -> tuple[Tensor, Tensor]:
         slopes = margins.neg()
-        if not (ranks.alone and can_peek(margins) and margins[0] <= ALIKE_FROM):
+        if not (ranks.alone and can_peek(margins) and margins.flatten()[0] <= ALIKE_FROM):
             slopes += (ranks.least(margins) - ALIKE_FROM).clamp_min(0)
         slopes.sigmoid_()
         return slopes, slopes.addcmul(slopes, slopes, value=-1)

@@ -20,21 +20,21 @@ ClassWeight = str | Mapping[Level, float] | None
 @dataclass(frozen=True)
 class Labelled:
     X: Tensor  # (n, d)
-    labels: Tensor  # (n,) positions among the classes
+    targets: Tensor  # (n,) positions among the classes
     counts: Tensor | None  # (n,) how often each row counts
 
     def take(self, rows: Tensor) -> "Labelled":
-        return Labelled(self.X[rows], self.labels[rows], None if self.counts is None else self.counts[rows])
+        return Labelled(self.X[rows], self.targets[rows], None if self.counts is None else self.counts[rows])
 
     def split(self, classes: int, share: float, seed: int, ranks: Ranks) -> tuple["Labelled", "Labelled"]:
         """The rest, and a random share of each class of all ranks' rows."""
-        labels = self.labels.cpu().numpy()
+        labels = self.targets.cpu().numpy()
         by_rank = np.array(ranks.gather(np.bincount(labels, minlength=classes)))
         totals = by_rank.sum(0)
         if not held_out_counts(totals, share).any():
             raise InputError(f"{totals.sum()} rows are too few to hold out {share:.0%} of them for early stopping.")
         places = places_in_class(labels) + by_rank[: ranks.index].sum(0)[labels]
-        held = from_array(held_out(places, totals[labels], share, seed)).to(self.labels.device)
+        held = from_array(held_out(places, totals[labels], share, seed)).to(self.targets.device)
         return self.take(~held), self.take(held)
 
     def require_contrast(self, ranks: Ranks) -> None:
@@ -43,7 +43,7 @@ class Labelled:
         def is_constant(X: Tensor) -> bool:
             return all(torch.allclose(part, X[:1], 0, 0, equal_nan=True) for part in X.split(1024))
 
-        ends = [int(end) for end in self.labels.aminmax()] if len(self.labels) else []
+        ends = [int(end) for end in self.targets.aminmax()] if len(self.targets) else []
         labels, first_rows, constant = zip(
             *ranks.gather((ends, self.X[:1].cpu().clone(), is_constant(self.X))), strict=True
         )
@@ -55,9 +55,9 @@ class Labelled:
     def weighted_by_class(self, class_weight: ClassWeight, classes: Sequence[Level], ranks: Ranks) -> "Labelled":
         if class_weight is None:
             return self
-        counts = self.X.new_ones(len(self.labels)) if self.counts is None else self.counts
+        counts = self.X.new_ones(len(self.targets)) if self.counts is None else self.counts
         if isinstance(class_weight, str):
-            totals = ranks.sum(counts.new_zeros(len(classes)).index_add_(0, self.labels, counts))
+            totals = ranks.sum(counts.new_zeros(len(classes)).index_add_(0, self.targets, counts))
             factors = totals.mean() / totals.clamp_min(1e-300)
         elif unknown := [label for label in class_weight if label not in classes]:
             raise InputError(f"class_weight names {listing(unknown)}, but the classes are {listing(classes)}.")
@@ -65,10 +65,4 @@ class Labelled:
             factors = counts.new_tensor(
                 [positive_number("A class's weight", class_weight.get(label, 1), or_zero=True) for label in classes]
             )
-        return Labelled(self.X, self.labels, counts * factors[self.labels])
-
-
-def signs(labels: Tensor, classes: int) -> Tensor:
-    """+1 for a row's own class and -1 for the others: (n,) -> (chains, n). Two classes need only the second's chain."""
-    own = torch.arange(1 if classes == 2 else 0, classes, device=labels.device)
-    return 2 * (labels == own[:, None]).double() - 1
+        return Labelled(self.X, self.targets, counts * factors[self.targets])

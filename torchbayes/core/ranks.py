@@ -66,8 +66,12 @@ class Ranks:
         return self._reduced(values, "SUM")
 
     def least(self, values: Tensor) -> Tensor:
-        """Of all ranks' values: (n,) -> (). A rank may have none."""
-        return self._reduced(values.min() if len(values) else values.new_full((), torch.inf), "MIN")
+        """Of all ranks' values: (...) -> (). A rank may have none."""
+        return self._reduced(values.min() if values.numel() else values.new_full((), torch.inf), "MIN")
+
+    def minimum(self, values: Tensor) -> Tensor:
+        """Elementwise, over the ranks."""
+        return self._reduced(values, "MIN")
 
     @contextmanager
     def in_step(self) -> Iterator[None]:

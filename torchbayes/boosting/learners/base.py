@@ -1,16 +1,25 @@
 """What the boosting loop asks of a family of weak learners."""
 
-from collections.abc import Callable
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
+import torch
 from torch import Tensor
 
+from torchbayes.core.ranks import ALONE, Ranks
+
 Picker = Callable[[Tensor], Tensor]
+LEAST_CURVATURE = 0.1  # as a share of the mean
 
 
 @runtime_checkable
 class Learner(Protocol):
-    """A family h(x; theta). It keeps no state: all that a member needs is in its theta."""
+    """A family h(x; theta). It keeps no state: all that a member needs is in its theta.
+
+    It may also have any of the attributes of `Traits`, and a method `shares(X, thetas, alphas)` that splits the sum
+    of the members' votes among the columns: (n, d), (members, k), (members,) -> (n, d).
+    """
 
     def prepare(self, X: Tensor, y: Tensor) -> Picker:
         """For rows X (n, d) and labels y (n,) of -1 and +1, a function that picks a member.
@@ -19,4 +28,65 @@ class Learner(Protocol):
         """
 
     def votes(self, X: Tensor, thetas: Tensor) -> Tensor:
-        """Each member's vote, in [-1, 1], on each row: (n, d), (members, k) -> (members, n)."""
+        """Each member's vote, in [-1, 1], on each row: (n, d), (members, k) -> (members, n).
+
+        Thetas that differ in length are filled up with zeros.
+        """
+
+
+class Traits(NamedTuple):
+    """What a learner declares of itself, by attributes of these names."""
+
+    takes_gaps: bool = False  # a missing cell comes as NaN
+    takes_levels: int = 0  # a column of up to so many categories comes as codes, after the numbers; 0 for indicators
+    takes_ranks: bool = False
+
+    @classmethod
+    def of(cls, learner: Learner) -> "Traits":
+        return cls(*[getattr(learner, name, default) for name, default in zip(cls._fields, cls(), strict=True)])
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a booster knows of the rows. It rides on X, so that it passes through a subclass or a wrapper."""
+
+    levels: Sequence[int] = ()  # of each of the last columns, which hold codes
+    ranks: Ranks = ALONE
+    shared: dict[Any, Any] = field(default_factory=dict)  # work on X that serves every class
+
+    def attached(self, X: Tensor) -> Tensor:
+        alias = X.detach()
+        vars(alias)["context"] = self
+        return alias
+
+    @classmethod
+    def of(cls, X: Tensor) -> "Context":
+        return vars(X).get("context") or cls()
+
+
+@dataclass(frozen=True)
+class Slopes:
+    """How each row's loss changes with its score, times the row's weight. Each fold has a model of its own."""
+
+    pulls: Tensor  # (folds, n) minus the gradient
+    curvatures: Tensor  # (folds, n)
+    counts: Tensor | None  # (folds, n) the rows' weights, which are 0 where a fold holds a row out
+    of_labels: bool  # whether each row always pulls towards its label
+
+    @classmethod
+    def of_weights(cls, weights: Tensor, y: Tensor) -> Self:
+        return cls((weights * y)[None], weights[None], None, of_labels=True)
+
+    def steady_curvatures(self, ranks: Ranks) -> Tensor:
+        """Raised a little, so that no Newton step is unbounded where a loss is straight: (folds, n)."""
+        counts = torch.ones_like(self.pulls) if self.counts is None else self.counts
+        total, rows = ranks.sum(torch.stack([self.curvatures.sum(1), counts.sum(1)]))[..., None]
+        return self.curvatures.addcmul(counts, (LEAST_CURVATURE * total / rows).where(total > 0, 1.0))
+
+
+@runtime_checkable
+class Follower(Protocol):
+    """A picker that can also serve all folds at once, whatever the signs of the pulls."""
+
+    def follow(self, slopes: Slopes) -> Tensor:
+        """Each fold's theta: (folds, k)."""

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from torchbayes.boosting.learners.base import Picker
-from torchbayes.boosting.learners.stump_search import Histograms
+from torchbayes.boosting.learners.bins import Bins
+from torchbayes.boosting.learners.stump_search import StumpSearch
 from torchbayes.core.devices import can_peek, may_have_gaps
+from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.settings import whole_number
 
@@ -30,6 +32,7 @@ class StumpLearner:
 
     bins: int | None = 255
     discrete: bool = False
+    takes_gaps, takes_levels, takes_ranks = True, MOST_LEVELS, True
 
     def __post_init__(self) -> None:
         if self.bins is not None:
@@ -37,7 +40,8 @@ class StumpLearner:
 
     def prepare(self, X: Tensor, y: Tensor, levels: Sequence[int] = (), ranks: Ranks = ALONE) -> Picker:
         """The last columns of X hold codes of categories, with so many `levels` each."""
-        return Histograms(X.T, y, levels, self.bins, self.discrete, ranks)
+        bins = Bins(X, levels, self.bins, ranks) if levels or not ranks.alone else Bins.of(X, self.bins)
+        return StumpSearch(bins, y, self.discrete, self.bins is not None, StumpLearner.votes)
 
     def votes(self, X: Tensor, thetas: Tensor) -> Tensor:
         only_one = len(thetas) == 1 and can_peek(thetas)  # then the column is a view

@@ -1,0 +1,1 @@
+"""Loops that scatter or branch, in torch."""
