@@ -17,6 +17,7 @@ random = np.random.default_rng(0)
 WIDE = random.normal(size=(30_000, 20))  # more rows than the thresholds are read from, and lazy columns
 WIDE[random.random(WIDE.shape) < 0.01] = np.nan
 WIDE_Y = np.nansum(WIDE[:, :5] ** 2, 1) + random.normal(size=len(WIDE)) > 4.5
+LONG = np.tile(WIDE[:, :2], (2, 1))[:31_000], np.tile(WIDE_Y, 2)[:31_000]
 SERIES = random.normal(size=(5, 200, 1)) + 4 * (np.arange(200) > 30 * np.arange(1, 6)[:, None])[..., None]
 WORDS = np.array([f"the {a} and the {b}" for a, b in random.choice(list("abcdefghijklmnopqrstuvwxyz"), (500, 2))])
 
@@ -35,6 +36,8 @@ JOBS = {name: (build, FRAME, Y, None) for name, build in MODELS.items()} | {
     "own loss": (lambda: tb.Booster(loss=squared_hinge, rounds=5), FRAME, Y > 0, None),
     "ard": (lambda: tb.BasisRegression(alpha="ard"), FRAME, Y, None),
     "sampled": (lambda: tb.BasisRegression(tb.AdditiveBasis(), likelihood="auto"), WIDE[:, :2], WIDE_Y, None),
+    "one part": (lambda: tb.Booster(tb.TreeLearner(2), rounds="auto", shrinkage=0.7, patience=2), *LONG, None),
+    "folded stumps": (lambda: tb.Booster(loss="huber", rounds="auto", patience=2), FRAME, Y, np.arange(3_000) % 3),
     "separable": (lambda: tb.Booster(tb.StumpLearner(None), rounds=1), FRAME, FRAME["size"] > 0, None),
 }
 

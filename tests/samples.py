@@ -9,6 +9,8 @@ MODELS = {
     "naive_bayes": lambda: tb.NaiveBayes(prior="evidence"),
     "tree": lambda: tb.NaiveBayes(structure="tree"),
     "stumps": lambda: tb.Booster(rounds=8),
+    "trees": lambda: tb.Booster(tb.TreeLearner(3), rounds=4, shrinkage=0.3),
+    "trees_of_numbers": lambda: tb.Booster(tb.TreeLearner(3), "poisson", "auto", shrinkage=0.5, patience=3),
     "regression": lambda: tb.BasisRegression(tb.PolynomialBasis(2)),
     "additive": lambda: tb.BasisRegression(tb.AdditiveBasis(), likelihood="auto"),
     "additive_classes": lambda: tb.BasisRegression(tb.AdditiveBasis(), likelihood="categorical"),

@@ -55,7 +55,7 @@ import sys, torch
 def state(): return torch.get_default_dtype(), torch.get_num_threads(), torch.get_rng_state().tolist()
 before = state()
 from torchbayes import *
-print(state() == before, *{"hydra", "matplotlib", "pandas", "sklearn", "scipy"} & set(sys.modules))
+print(state() == before, *{"hydra", "matplotlib", "pandas", "sklearn", "scipy", "numba"} & set(sys.modules))
 """
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=PACKAGE.parent, text=True)
     assert printed.split() == ["True"]

@@ -18,6 +18,8 @@ MODELS = {
     "naive_bayes": lambda: tb.NaiveBayes(),
     "rbf_booster": lambda: tb.Booster(tb.RBFLearner(), rounds=5),
     "stump_booster": lambda: tb.Booster(tb.StumpLearner(), rounds=5),
+    "trees": lambda: tb.Booster(tb.TreeLearner(3), rounds=5),
+    "trees_of_numbers": lambda: tb.Booster(tb.TreeLearner(2), "huber", "auto", shrinkage=0.5, patience=3),
     "regression": lambda: tb.BasisRegression(tb.LinearBasis()),
     "additive": lambda: tb.BasisRegression(tb.AdditiveBasis()),
     "additive_classes": lambda: tb.BasisRegression(tb.AdditiveBasis(), likelihood="auto"),
@@ -130,7 +132,9 @@ def test_bad_input_names_its_cause_and_leaves_the_model_as_it_was(build, bad_X, 
     assert torch.equal(model(X), before)
 
 
-@pytest.mark.parametrize("build", [MODELS["rbf_booster"], lambda: tb.BasisRegression(torch.nn.Tanh())])
+@pytest.mark.parametrize(
+    "build", [lambda: tb.Booster(tb.LinearSVMLearner()), lambda: tb.BasisRegression(torch.nn.Tanh())]
+)
 def test_nan_and_text_are_placed(build, device):
     model = build().to(device)
     with pytest.raises(tb.InputError, match=r"row 7, column 2.*NaN"):

@@ -58,6 +58,12 @@ CASES = {
     "stumps": lambda: (tb.Booster(rounds=6).fit(with_gaps(X), Y), with_gaps(X)),
     "stumps_of_levels": lambda: (tb.Booster(rounds=6).fit(FRAME, Y > 0), with_gaps(FRAME.to_numpy(float))),
     "rbf_booster": lambda: (tb.Booster(tb.RBFLearner(), rounds=6).fit(X, Y > 0), X),
+    "rbfs_of_gaps": lambda: (tb.Booster(tb.RBFLearner(), "squared", 6).fit(X, Y), with_gaps(X)),
+    "trees": lambda: (tb.Booster(tb.TreeLearner(3), rounds=3).fit(with_gaps(X), Y), with_gaps(X)),
+    "trees_of_levels": lambda: (
+        tb.Booster(tb.TreeLearner(3), "squared", 4).fit(STORES, np.arange(600) % 3 + X[:, 3]),
+        with_gaps(STORES.to_numpy(float)),
+    ),
     "polynomial": lambda: (tb.BasisRegression(tb.PolynomialBasis(2)).fit(X, COUNTS), X),
     "rbf_of_levels": lambda: (tb.BasisRegression(tb.RBFBasis(9)).fit(FRAME, Y), FRAME.to_numpy(float)),
     "one_input": lambda: (tb.BasisRegression(tb.RBFBasis(9)).fit(X[:, 3], Y), X[:, 3]),
@@ -97,7 +103,7 @@ def test_forward_compiles_as_one_graph(case):
     assert_close(torch.compile(model, fullgraph=True, backend="eager")(rows), model(rows), atol=1e-9)
 
 
-@pytest.mark.parametrize("name", ["mixed", "rbf_of_levels", "stumps", "additive"])
+@pytest.mark.parametrize("name", ["mixed", "rbf_of_levels", "stumps", "additive", "trees"])
 def test_a_loaded_model_exports_to_a_file(name, tmp_path, device):
     model, rows = CASES[name]()
     rows = torch.tensor(rows, device=device)

@@ -7,7 +7,7 @@ from torchbayes.core.lazy import on_first_use
 
 if TYPE_CHECKING:
     from torchbayes import data, evidence, speech
-    from torchbayes.boosting import Booster, Learner, LinearSVMLearner, RBFLearner, StumpLearner
+    from torchbayes.boosting import Booster, Learner, LinearSVMLearner, RBFLearner, StumpLearner, TreeLearner
     from torchbayes.changepoint import ChangepointScorer, OnlineDetector, Segmentation, find_changepoints
     from torchbayes.naive_bayes import NaiveBayes
     from torchbayes.regression import (
@@ -24,7 +24,7 @@ else:  # a program waits only for the models that it uses
     __getattr__, __dir__ = on_first_use(
         __name__,
         {
-            "boosting": ["Booster", "Learner", "LinearSVMLearner", "RBFLearner", "StumpLearner"],
+            "boosting": ["Booster", "Learner", "LinearSVMLearner", "RBFLearner", "StumpLearner", "TreeLearner"],
             "changepoint": ["ChangepointScorer", "OnlineDetector", "Segmentation", "find_changepoints"],
             "data": [],
             "evidence": [],
@@ -60,6 +60,7 @@ __all__ = [
     "RBFLearner",
     "Segmentation",
     "StumpLearner",
+    "TreeLearner",
     "compare_bases",
     "data",
     "evidence",

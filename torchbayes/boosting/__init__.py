@@ -1,6 +1,6 @@
 """Boosting with any loss and any learner."""
 
 from torchbayes.boosting.booster import Booster
-from torchbayes.boosting.learners import Learner, LinearSVMLearner, RBFLearner, StumpLearner
+from torchbayes.boosting.learners import Learner, LinearSVMLearner, RBFLearner, StumpLearner, TreeLearner
 
-__all__ = ["Booster", "Learner", "LinearSVMLearner", "RBFLearner", "StumpLearner"]
+__all__ = ["Booster", "Learner", "LinearSVMLearner", "RBFLearner", "StumpLearner", "TreeLearner"]

@@ -8,24 +8,24 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbayes.boosting.chain import Chain
-from torchbayes.boosting.early_stopping import EarlyStopping
+from torchbayes.boosting.formats import upgrade
+from torchbayes.boosting.held_out import HeldOut, OutOfFoldPredictions
+from torchbayes.boosting.inputs import Inputs, column_means
 from torchbayes.boosting.learners import Learner, StumpLearner
-from torchbayes.boosting.learners.base import Context, Traits
-from torchbayes.boosting.loop import Loop
-from torchbayes.boosting.losses import Differentiated, LossFunction, as_loss
+from torchbayes.boosting.learners.base import Traits
+from torchbayes.boosting.losses import Differentiated
 from torchbayes.boosting.members import Members
-from torchbayes.boosting.objectives import AgainstTheRest, Objective
-from torchbayes.boosting.picking import Picking
+from torchbayes.boosting.objectives import LossSetting, Objective, is_numeric, objective_for
 from torchbayes.boosting.rows import ClassWeight, Labelled
-from torchbayes.core.arrays import as_vector
+from torchbayes.boosting.training import Training
+from torchbayes.core.arrays import as_vector, require_same_rows
 from torchbayes.core.batches import Batch, Batches
-from torchbayes.core.encoder import Encoder, levels_of
+from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, known_labels, require_few_classes, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array, ordered
 from torchbayes.core.ranks import ALONE, Ranks
-from torchbayes.core.settings import one_of, positive_number, whole_number
+from torchbayes.core.settings import fraction, one_of, positive_number, whole_number
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table, as_table
 
@@ -33,52 +33,57 @@ if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
 MOST_CLASSES = 200
-HELD_OUT_SHARE = 0.1
 IMPORTANCE_ROWS = 2_000
 
 
 class Booster(Stateful):
-    """h(x) = sum_j alpha_j h(x; theta_j), built one learner a round. A vote above 0 is for `classes[1]`.
+    """h(x) = start + sum_j alpha_j h(x; theta_j), built one learner a round.
 
-    With K > 2 classes, each is boosted against the rest, and votes and alphas gain a last dimension K.
+    For two classes, a vote above 0 is for `classes[1]`. With K > 2, votes and alphas gain a last dimension K.
 
     Args:
         learner: the family of weak learners; None is `StumpLearner()`.
-        loss: "logistic", "exponential", or any convex, decreasing torch function of the margin.
-        rounds: the most learners to add. If the loop stops sooner, `stop_reason` says why.
-        shrinkage: the share of the best alpha to take, up to 1.
+        loss: for classes, "logistic", "exponential", or any convex, decreasing torch function of the margin. For a
+            number, "squared", "huber", "poisson", or any torch function of the prediction and the target.
+        rounds: the most learners to add, or "auto" to stop by the out-of-fold loss. `stop_reason` tells of any stop.
+        shrinkage: the share of the best alpha to take, up to 1. None is 1, or a small share if rounds is "auto".
         class_weight: "balanced", or a weight for each label.
         patience: stop when the loss on held-out rows has not fallen for this many rounds, and keep the best.
-        seed: for the rows that are held out, if `fit` is given none.
+        seed: for the rows that are held out, and for trees that are drawn at random.
         progress: show a bar on a terminal when a fit takes more than two seconds.
     """
 
-    _described_by = ("_classes", "stop_reason")
-    _alphas: Tensor  # (rounds, chains); 0 once a chain has stopped
-    _thetas: Tensor  # (rounds, chains, k)
+    _described_by = ("_classes", "stop_reason", "_unit", "_never_negative")
+    _start: Tensor  # (outputs,)
+    _alphas: Tensor  # (rounds, outputs); 0 where an output took no step
+    _thetas: Tensor  # (rounds, outputs, k)
+    _means: Tensor  # as `Inputs` has them
 
     def __init__(
         self,
         learner: Learner | None = None,
-        loss: str | LossFunction = "logistic",
-        rounds: int = 100,
+        loss: LossSetting = "logistic",
+        rounds: int | str = 100,
         *,
-        shrinkage: float = 1.0,
+        shrinkage: float | None = None,
         class_weight: ClassWeight = None,
         patience: int | None = None,
         seed: int = 0,
         progress: bool = True,
     ) -> None:
-        super().__init__(_alphas=torch.float64, _thetas=torch.float64)
+        super().__init__(**dict.fromkeys(("_start", "_alphas", "_thetas", "_means"), torch.float64))
         self.learner = StumpLearner() if learner is None else learner
         if isinstance(learner, type) or not isinstance(self.learner, Learner):
             raise InputError(
                 f"learner must be an object with `prepare` and `votes`, such as RBFLearner(), not {learner!r}."
             )
-        if isinstance(checked := as_loss(loss), Differentiated):
-            checked.require_convex_and_decreasing(self.device)
-        self.loss, self.rounds = loss, whole_number("rounds", rounds, 1)
-        self.shrinkage = positive_number("shrinkage", shrinkage)
+        if not is_numeric(loss) and callable(loss):
+            Differentiated(loss).require_convex_and_decreasing(self.device)
+        if is_numeric(loss) and class_weight is not None:
+            raise InputError("class_weight is for classes, and this loss is for a number. Give fit a sample_weight.")
+        self.loss, self.rounds = loss, _checked_rounds(rounds)
+        unless_given = self._traits.auto_shrinkage if rounds == "auto" else 1.0
+        self.shrinkage = positive_number("shrinkage", unless_given if shrinkage is None else shrinkage)
         if self.shrinkage > 1:
             raise InputError(f"shrinkage must be at most 1, not {shrinkage}.")
         self.class_weight = (
@@ -90,7 +95,8 @@ class Booster(Stateful):
         self.seed, self.progress = whole_number("seed", seed, 0), progress
         self.stop_reason: str | None = None
         self._classes: list[Level] = []
-        self._encoder = Encoder("X")
+        self._unit, self._never_negative = 1.0, False
+        self._encoder, self._held_out = Encoder("X"), HeldOut()
 
     def __repr__(self) -> str:
         # A function's own repr holds its address, which would differ from rank to rank.
@@ -104,19 +110,25 @@ class Booster(Stateful):
     @property
     def classes(self) -> Tensor | NDArray[np.str_]:
         """The labels, sorted."""
-        self._require_fit(self._classes)
+        self._require_classes("classes")
         return level_array(self._classes, self.device)
 
     @property
     def alphas(self) -> Tensor:
         """(rounds,)."""
-        self._require_fit(self._classes)
+        self._require_fit(self._start.numel())
         return self._shaped(self._alphas)
 
     @property
     def thetas(self) -> Tensor:
         """Each round's learner: (rounds, k), or (rounds, K, k)."""
-        return self._thetas[:, 0] if len(self.classes) == 2 else self._thetas
+        return self._thetas[:, 0] if self.alphas.ndim == 1 else self._thetas
+
+    @property
+    def out_of_fold(self) -> OutOfFoldPredictions:
+        """The rows that the last fit held out, and what was predicted for each by a model that had not seen it."""
+        self._require_fit(self._start.numel())
+        return self._held_out.public()
 
     @torch.no_grad()
     def fit(
@@ -128,28 +140,39 @@ class Booster(Stateful):
         held_out: tuple[Any, Any] | None = None,
         group: "ProcessGroup | None" = None,
     ) -> Self:
-        """Boost on rows X (n, d) with labels y (n,). For `patience`, `held_out` is (X, y), or a tenth of the rows.
+        """Boost on rows X (n, d) with targets y (n,). `held_out` is (X, y) to stop by, in place of some of the rows.
 
         Without y, X is a DataLoader or any iterable of (X, y) or (X, y, sample_weight), whose rows are all kept in
-        memory. With stumps and a torch.distributed `group`, each rank passes its own rows, and all get one model.
+        memory. With stumps or trees and a torch.distributed `group`, each rank passes its own rows to one model.
         """
         ranks = Ranks(group)
         with self._all_or_nothing(), ranks.in_step():
             ranks.require_same((repr(self), held_out is None), "the model's settings")
             if not (ranks.alone or self._traits.takes_ranks):
-                raise InputError(f"Only StumpLearner can be shared among ranks, not {type(self.learner).__name__}.")
+                raise InputError(
+                    f"Only StumpLearner and TreeLearner can be shared among ranks, not {type(self.learner).__name__}."
+                )
             batches = Batches(X, y, sample_weight, ranks)
             rows = batches.whole()
-            labels = as_labels(rows.y, rows.table.rows).levels if rows.table.rows else []
-            levels, classes = zip(*ranks.gather((levels_of(rows.table), labels)), strict=True)
-            self._encoder.learn(batches.head.table, levels)
+            most, numeric = self._traits.takes_levels or MOST_LEVELS, is_numeric(self.loss)
+            labels = as_labels(rows.y, rows.table.rows).levels if rows.table.rows and not numeric else []
+            levels, classes = zip(*ranks.gather((levels_of(rows.table, most), labels)), strict=True)
+            self._encoder.learn(batches.head.table, levels, most)
             self._classes = ordered(label for own in classes for label in own)
-            require_two_classes(self._classes)
-            require_few_classes(self._classes, MOST_CLASSES)
+            if not numeric:
+                require_two_classes(self._classes)
+                require_few_classes(self._classes, MOST_CLASSES)
             self._encoder.require_known_levels(rows.table)
-            chains = 1 if len(self._classes) == 2 else len(self._classes)
-            self._alphas, self._thetas = self._alphas.new_empty(0, chains), self._alphas.new_empty(0, chains, 0)
-            self._boost(rows, held_out, self.rounds, ranks)
+            outputs, zeros = self._objective.outputs, self._alphas.new_zeros
+            self._start, self._alphas, self._thetas = zeros(outputs), zeros(0, outputs), zeros(0, outputs, 0)
+            self._means, self._never_negative = zeros(0), numeric
+            if self._traits.takes_means:
+                self._means = column_means(self._encoder.numbers(rows.table), rows.weights, ranks)
+            train, held = self._training_rows(rows, held_out, self.rounds == "auto", ranks)
+            # Learners of labels start from even votes, as AdaBoost's do, if they are given their rounds.
+            if numeric or self.rounds == "auto" or self._traits.takes_curvatures:
+                self._start, self._unit = self._objective.scale(*train.of_all_ranks(ranks))
+            self._boost(train, held, self.rounds, ranks)
         return self
 
     @torch.no_grad()
@@ -158,44 +181,67 @@ class Booster(Stateful):
     ) -> Self:
         """Add so many rounds to a fitted model, on the same rows or on others."""
         with self._all_or_nothing():
-            self._boost(Batch.of(self._table(X), y, sample_weight), held_out, whole_number("rounds", rounds, 1), ALONE)
+            rows = self._training_rows(Batch.of(self._table(X), y, sample_weight), held_out, False, ALONE)
+            self._boost(*rows, whole_number("rounds", rounds, 1), ALONE)
         return self
 
     def forward(self, X: Any) -> Tensor:
-        """The ensemble's vote: (n, d) -> (n,)."""
-        return self._shaped(self._members.total(self._matrix(self._table(X))))
+        """The ensemble's vote: (n, d) -> (n,). For a number it is the prediction, or under "poisson" its log."""
+        return self._shaped(self._members.total(self._matrix(X)))
 
     def predict(self, X: Any) -> Tensor | NDArray[np.str_]:
-        """The label that the vote favours: (n, d) -> (n,)."""
-        votes = self(X)
-        return decode(self._classes, (votes > 0).long() if votes.ndim == 1 else votes.argmax(1))
+        """The label that the vote favours, or the number: (n, d) -> (n,)."""
+        votes = self._members.total(self._matrix(X))
+        if not self._classes:
+            return self._objective.predictions(votes)
+        return decode(self._classes, (votes[:, 0] > 0).long() if votes.shape[1] == 1 else votes.argmax(1))
 
     def predict_proba(self, X: Any) -> Tensor:
         """The class probabilities for which the vote minimises the expected loss: (n, d) -> (n, classes)."""
-        return self._objective.predictions(self._members.total(self._matrix(self._table(X))))
+        self._require_classes("predict_proba")
+        return self._objective.predictions(self._members.total(self._matrix(X)))
+
+    def interval(self, X: Any, level: float = 0.95) -> tuple[Tensor, Tensor]:
+        """The ends of a central interval for a new numeric y, from the held-out errors: (n,) each."""
+        level, votes = fraction("level", level), self._members.total(self._matrix(X))
+        if self._classes:
+            raise InputError("interval is for a number, and this booster predicts classes. Use predict_proba.")
+        return self._held_out.interval(self._objective.predictions(votes), level, self._never_negative)
+
+    def explain(self, X: Any) -> dict[str, Tensor]:
+        """The share (n,) of "intercept" and of each column, which sum to the vote. For trees and stumps."""
+        matrix, encoder = self._matrix(X), self._encoder
+        shares = self._members.shares(matrix)
+        owners = torch.tensor(self._inputs.owners(), device=self.device)
+        by_column = shares.new_zeros(len(shares), encoder.width, shares.shape[2]).index_add_(1, owners, shares)
+        named = {encoder.name(column): self._shaped(share) for column, share in enumerate(by_column.unbind(1))}
+        rest = self._shaped(self._members.total(matrix) - shares.sum(1))
+        return {"intercept": rest} | {name + "'" * (name == "intercept"): share for name, share in named.items()}
 
     def staged(self, X: Any) -> Tensor:
         """The vote after each round: (n, d) -> (rounds, n)."""
-        stages = self._members.stages(self._matrix(self._table(X)))
+        stages = self._members.stages(self._matrix(X))
         return self._shaped(torch.cat([votes for _, votes in stages], dim=1))
 
     def staged_loss(self, X: Any, y: Any) -> Tensor:
         """The mean loss after each round, summed over the classes if each is against the rest: (rounds,)."""
         table, objective = self._table(X), self._objective
-        targets, stages = objective.encode(self._labels(y, table)), self._members.stages(self._matrix(table))
+        targets, stages = objective.encode(self._targets(y, table)), self._members.stages(self._inputs.matrix(table))
         sums = [objective.losses(votes.permute(2, 0, 1), targets[:, chunk]).sum(1) for chunk, votes in stages]
         return torch.stack(sums).sum(0) / table.rows
 
     def margins(self, X: Any, y: Any) -> Tensor:
         """y h(x) / sum_j alpha_j, in [-1, 1]: (n,). With more classes, h(x) is the lead over the best rival."""
+        self._require_classes("A margin")
         table, members = self._table(X), self._members
-        return members.margins(members.total(self._matrix(table))[None], self._labels(y, table))[0]
+        return members.margins(members.total(self._inputs.matrix(table))[None], self._targets(y, table))[0]
 
     def margin_errors(self, X: Any, y: Any, rho: float | Sequence[float] | Tensor = (0.1, 0.5)) -> Tensor:
         """The share of rows whose margin is at most rho, after each round: (rounds, len(rho))."""
+        self._require_classes("A margin")
         table, members = self._table(X), self._members
         levels = as_vector([rho] if isinstance(rho, int | float) else rho, "rho").to(self._alphas)
-        labels, stages = self._labels(y, table), members.stages(self._matrix(table))
+        labels, stages = self._targets(y, table), members.stages(self._inputs.matrix(table))
         errors = [(members.margins(votes, labels[chunk])[..., None] <= levels).sum(1) for chunk, votes in stages]
         return torch.stack(errors).sum(0).double() / table.rows
 
@@ -205,97 +251,107 @@ class Booster(Stateful):
 
     def feature_importances(self, X: Any) -> Tensor:
         """How far the votes move when one column of X is shuffled, as shares that sum to 1: (features,)."""
-        table, encoder = self._table(X), self._encoder
-        rows = torch.randperm(table.rows, generator=torch.Generator().manual_seed(self.seed), device="cpu")[
-            :IMPORTANCE_ROWS
-        ]
-        matrix = self._matrix(table.take(rows))
-        copies = [1 if self._traits.takes_levels else len(levels) for levels in encoder.levels]
-        owners = torch.tensor([*encoder.numeric, *np.repeat(encoder.categorical, copies).tolist()], device=self.device)
-        votes, shuffled = self._members.total(matrix), matrix.roll(1, 0)
-        moves = torch.stack(
-            [
-                (self._members.total(shuffled.where(owners == column, matrix)) - votes).abs().mean()
-                for column in range(encoder.width)
-            ]
+        table, members, generator = self._table(X), self._members, torch.Generator().manual_seed(self.seed)
+        matrix = self._matrix(
+            table.take(torch.randperm(table.rows, generator=generator, device="cpu")[:IMPORTANCE_ROWS])
         )
+        owners = torch.tensor(self._inputs.owners(), device=self.device)
+        votes, shuffled = members.total(matrix), matrix.roll(1, 0)
+        changed = (shuffled.where(owners == column, matrix) for column in range(self._encoder.width))
+        moves = torch.stack([(members.total(rows) - votes).abs().mean() for rows in changed])
         return moves / moves.sum().clamp_min(1e-300)
 
     def _log_row_weights(self, X: Any, y: Any) -> Tensor:
         """Before they are scaled to sum to 1, so that those of several batches can be compared: (n,)."""
-        table = self._table(X)
-        targets, objective = self._labels(y, table), self._objective
-        return objective.log_pulls(self._members.total(self._matrix(table)).T, objective.encode(targets))
+        table, objective = self._table(X), self._objective
+        return objective.log_pulls(
+            self._members.total(self._inputs.matrix(table)).T, objective.encode(self._targets(y, table))
+        )
 
-    def _boost(self, rows: Batch, held_out: tuple[Any, Any] | None, rounds: int, ranks: Ranks) -> None:
-        train, held = self._training_rows(rows, held_out, ranks)
-        objective, members = self._objective, self._members
-        levels = [len(each) for each in self._encoder.levels] if self._traits.takes_levels else []
-        X, targets = Context(levels, ranks).attached(train.X), objective.encode(train.targets)
-        scores, counts = members.total(X).T[:, None].contiguous(), None if train.counts is None else train.counts[None]
-        chains = [
-            Chain(Picking(self.learner, X, y), own, counts, ranks) for y, own in zip(targets, scores, strict=True)
-        ]
-        watch = None
-        if held and self.patience:
-            watch = EarlyStopping(self.learner, objective, held, members.total(held.X).T, self.patience, ranks)
-        loop = Loop(objective, targets, scores, chains)
-        added = loop.run(rounds, self.shrinkage, watch, "Boosting" if self.progress else None)
+    def _boost(self, rows: Labelled, held: Labelled | None, rounds: int | str, ranks: Ranks) -> None:
+        members, objective, label = self._members, self._objective, "Boosting" if self.progress else None
+        context, most = self._inputs.context(objective.outputs, ranks), None if isinstance(rounds, str) else rounds
+        added = Training(members, objective, context, most, self.shrinkage, self.patience, self.seed, label).run(
+            rows, held
+        )
+        self._alphas, self._thetas = members.followed_by(added.alphas, added.thetas)
         self.stop_reason = added.stop_reason
-        self._alphas, self._thetas = members.followed_by(added.alphas[..., 0], added.thetas[:, :, 0])
+        self._never_negative = self._never_negative and float(ranks.least(rows.targets)) >= 0
+        self._held_out.keep(added.watch, ranks)
 
     def _training_rows(
-        self, given: Batch, held_out: tuple[Any, Any] | None, ranks: Ranks
+        self, given: Batch, held_out: tuple[Any, Any] | None, automatic: bool, ranks: Ranks
     ) -> tuple[Labelled, Labelled | None]:
-        if held_out is not None and self.patience is None:
+        if held_out is not None and self.patience is None and not automatic:
             raise InputError("held_out is for early stopping. Give the Booster a patience as well.")
-        rows = self._labelled(given)
-        held = None if held_out is None else self._labelled(Batch.of(self._table(held_out[0]), held_out[1]))
-        ranks.gather(None)  # each rank's own rows have passed their checks
+        rows = self._labelled(given, ranks)
+        held = None if held_out is None else self._labelled(Batch.of(self._table(held_out[0]), held_out[1]), ranks)
         rows = rows.weighted_by_class(self.class_weight, self._classes, ranks)
         rows = rows if rows.counts is None else rows.take(rows.counts > 0)
-        rows.require_contrast(ranks)
-        if held is None and self.patience is not None:
-            return rows.split(len(self._classes), HELD_OUT_SHARE, self.seed, ranks)
+        rows.require_contrast(self._objective, ranks)
         return rows, held and held.weighted_by_class(self.class_weight, self._classes, ranks)
 
-    def _labelled(self, rows: Batch) -> Labelled:
-        table = self._table(rows.table)
+    def _labelled(self, rows: Batch, ranks: Ranks) -> Labelled:
+        table, nothing = (
+            self._table(rows.table),
+            self._alphas.new_zeros(0, dtype=torch.int64 if self._classes else None),
+        )
         counts = None if rows.weights is None else rows.weights.to(self.device)
-        labels = self._labels(rows.y, table) if table.rows else self._alphas.new_zeros(0, dtype=torch.int64)
-        return Labelled(self._matrix(table), labels, counts)
+        matrix, targets = self._inputs.matrix(table), self._targets(rows.y, table) if table.rows else nothing
+        before = sum(ranks.gather(table.rows)[: ranks.index])  # by when each rank's own rows have passed their checks
+        return Labelled(matrix, targets, counts, torch.arange(before, before + table.rows, device=self.device))
 
     @property
     def _traits(self) -> Traits:
         return Traits.of(self.learner)
 
     @property
+    def _inputs(self) -> Inputs:
+        return Inputs(self._encoder, self._traits, self._means)
+
+    @property
     def _objective(self) -> Objective:
-        return AgainstTheRest(as_loss(self.loss), len(self._classes))
+        return objective_for(self.loss, len(self._classes), self._unit, softmax=self._traits.takes_curvatures)
 
     @property
     def _members(self) -> Members:
-        return Members(self.learner, self._alphas, self._thetas)
+        return Members(self.learner, self._start, self._alphas, self._thetas)
 
     def _columns(self) -> dict[str, list[Any] | None]:
-        self._require_fit(self._classes)
+        self._require_fit(self._start.numel())
         return self._encoder.columns()
 
+    def _require_classes(self, what: str) -> None:
+        self._require_fit(self._start.numel())
+        if not self._classes:
+            raise InputError(f"{what} is for classes, and this booster predicts a number.")
+
     def _table(self, X: Any) -> Table:
-        self._require_fit(self._classes)
-        return self._encoder.checked(as_table(X), or_nan=self._traits.takes_gaps)
+        self._require_fit(self._start.numel())
+        return self._inputs.checked(as_table(X))
 
-    def _labels(self, y: Any, table: Table) -> Tensor:
-        return known_labels(y, table.rows, self._classes).to(self.device)
+    def _matrix(self, X: Any) -> Tensor:
+        return self._inputs.matrix(self._table(X))
 
-    def _matrix(self, table: Table) -> Tensor:
-        numbers = self._encoder.numbers(table)
-        if not self._encoder.categorical:
-            return numbers
-        if not self._traits.takes_levels:
-            return torch.cat([numbers, self._encoder.indicators(table)], dim=1)
-        codes = self._encoder.codes(table)
-        return torch.cat([numbers, codes.double().masked_fill(codes < 0, torch.nan)], dim=1)
+    def _targets(self, y: Any, table: Table) -> Tensor:
+        """Positions among the classes, or numbers: (n,)."""
+        if self._classes:
+            return known_labels(y, table.rows, self._classes).to(self.device)
+        targets = as_table(y, "y")
+        require_same_rows(table.rows, targets.rows)
+        if targets.width != 1 or targets.dates:
+            raise InputError("y must be one column of numbers. For a date, give the days from some start.")
+        numbers = targets.finite_numbers()[:, 0].detach().to(self._alphas)
+        self._objective.require_support(numbers)
+        return numbers
 
-    def _shaped(self, by_chain: Tensor) -> Tensor:
-        return by_chain[..., 0] if len(self._classes) == 2 else by_chain
+    def _shaped(self, by_output: Tensor) -> Tensor:
+        return by_output[..., 0] if len(self._start) == 1 else by_output
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
+        upgrade(state_dict, prefix, self.state_dict())
+        super()._load_from_state_dict(state_dict, prefix, *args, **kw)
+
+
+def _checked_rounds(rounds: int | str) -> int | str:
+    return one_of("rounds", rounds, ["auto"]) if isinstance(rounds, str) else whole_number("rounds", rounds, 1)

@@ -26,15 +26,22 @@ class Loop:
     scores: Tensor  # (outputs, folds, n), which the chains move
     chains: list[Chain]
 
-    def run(self, rounds: int, shrinkage: float, watch: EarlyStopping | None, label: str | None) -> Rounds:
-        """The rounds to keep."""
+    def run(
+        self, rounds: int, shrinkage: float, watch: EarlyStopping | None, label: str | None, *, until_stalled: bool
+    ) -> Rounds:
+        """The rounds to keep. With `until_stalled`, a round in which no chain takes a step is not the end."""
         alphas, thetas, stop_reason = list[list[list[float]]](), list[list[Tensor]](), None
         outputs, folds, _ = self.scores.shape
+        idle = 0
         for _ in tracked(range(rounds), label):
             views = self.objective.views(self.scores, self.targets)
             steps = [chain.step(view, shrinkage) for chain, view in zip(self.chains, views, strict=True)]
-            if not (taken := [step for step in steps if step]):
+            taken = [step for step in steps if step]
+            idle = 0 if taken else idle + 1
+            if idle > (watch.patience if watch and until_stalled else 0):
                 break
+            if not taken:
+                continue
             alphas.append([step[0] if step else [0.0] * folds for step in steps])
             thetas.append([(step or taken[0])[1] for step in steps])
             if watch and watch.stalled(alphas[-1], thetas[-1]):
@@ -42,7 +49,10 @@ class Loop:
                 break
         if all(chain.stop_reason for chain in self.chains):
             stop_reason = "; and ".join(dict.fromkeys(str(chain.stop_reason) for chain in self.chains))
-            warn(f"Boosting stopped after {len(alphas)} of {rounds} rounds: {stop_reason}.")
+            if not self.chains[0].persistent:
+                warn(f"Boosting stopped after {len(alphas)} of {rounds} rounds: {stop_reason}.")
+        elif until_stalled and not stop_reason:
+            stop_reason = f"the held-out loss was still falling after {rounds:,} rounds, which is the most"
         kept = watch.best_round if watch else len(alphas)
         members = [theta.T for each in thetas[:kept] for theta in each]
         stacked = pad_sequence(members, batch_first=True).mT if members else self.scores.new_empty(0, folds, 0)

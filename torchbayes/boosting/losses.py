@@ -10,7 +10,6 @@ from torch.nn.functional import logsigmoid
 from torchbayes.core.devices import can_peek
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
-from torchbayes.core.settings import one_of
 
 LossFunction = Callable[[Tensor], Tensor]
 # Beyond this margin, float64 cannot tell the logistic loss from the exponential, so a shift only scales it.
@@ -19,13 +18,18 @@ CHECKED_MARGINS = (-10, 10, 401)
 
 
 class Loss(ABC):
+    """Of one number for each row: its margin, or its score."""
+
+    of_log_odds = False  # whether it is minus a log-likelihood, and that number is log odds
+    unit = 1.0  # a typical size of that number
+
     @abstractmethod
     def __call__(self, margins: Tensor) -> Tensor:
         """Elementwise."""
 
-    @abstractmethod
     def log_slope(self, margins: Tensor) -> Tensor:
-        """log -Loss'(z), elementwise."""
+        """log |Loss'(z)|, elementwise."""
+        return self.derivatives(margins)[0].abs().log()
 
     @abstractmethod
     def derivatives(self, margins: Tensor, ranks: Ranks = ALONE) -> tuple[Tensor, Tensor]:
@@ -45,6 +49,8 @@ class Exponential(Loss):
 
 
 class Logistic(Loss):
+    of_log_odds = True
+
     def __call__(self, margins: Tensor) -> Tensor:
         return -logsigmoid(margins)
 
@@ -68,21 +74,8 @@ class Differentiated(Loss):
     def __call__(self, margins: Tensor) -> Tensor:
         return self.function(margins)
 
-    def log_slope(self, margins: Tensor) -> Tensor:
-        return self.derivatives(margins)[0].log()
-
-    @torch.inference_mode(False)
-    @torch.enable_grad()
     def derivatives(self, margins: Tensor, ranks: Ranks = ALONE) -> tuple[Tensor, Tensor]:
-        margins = margins.detach().clone().requires_grad_()
-        values = self.function(margins)
-        if not isinstance(values, Tensor) or values.shape != margins.shape or not values.requires_grad:
-            raise InputError("loss must map a tensor of margins to one of the same shape, by torch operations.")
-        (slopes,) = torch.autograd.grad(values.sum(), margins, create_graph=True)
-        curvatures = torch.zeros_like(slopes)
-        if slopes.requires_grad:
-            (curvatures,) = torch.autograd.grad(slopes.sum(), margins, materialize_grads=True)
-        return -slopes.detach(), curvatures.detach().nan_to_num(0)
+        return by_autograd(self.function, margins)
 
     def require_convex_and_decreasing(self, device: torch.device) -> None:
         # Off the round numbers, where autograd's choice at a kink could hide the slope on either side.
@@ -104,8 +97,19 @@ class Differentiated(Loss):
                 )
 
 
+@torch.inference_mode(False)
+@torch.enable_grad()
+def by_autograd(function: LossFunction, margins: Tensor) -> tuple[Tensor, Tensor]:
+    """Minus the slope of an elementwise function, and its curvature."""
+    margins = margins.detach().clone().requires_grad_()
+    values = function(margins)
+    if not isinstance(values, Tensor) or values.shape != margins.shape or not values.requires_grad:
+        raise InputError("loss must map a tensor to one of the same shape, by torch operations.")
+    (slopes,) = torch.autograd.grad(values.sum(), margins, create_graph=True)
+    curvatures = torch.zeros_like(slopes)
+    if slopes.requires_grad:
+        (curvatures,) = torch.autograd.grad(slopes.sum(), margins, materialize_grads=True)
+    return -slopes.detach(), curvatures.detach().nan_to_num(0)
+
+
 LOSSES: dict[str, Loss] = {"logistic": Logistic(), "exponential": Exponential()}
-
-
-def as_loss(loss: str | LossFunction) -> Loss:
-    return Differentiated(loss) if callable(loss) else LOSSES[one_of("loss", loss, LOSSES)]

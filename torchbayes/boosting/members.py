@@ -7,33 +7,51 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.boosting.learners.base import Learner
+from torchbayes.boosting.learners.base import Learner, Traits
 from torchbayes.core.chunks import row_chunks
+from torchbayes.core.errors import InputError
 
 
 @dataclass(frozen=True)
 class Members:
     learner: Learner
+    start: Tensor  # (outputs,)
     alphas: Tensor  # (rounds, outputs)
     thetas: Tensor  # (rounds, outputs, k)
 
     def total(self, X: Tensor) -> Tensor:
         """(n, d) -> (n, outputs). A member that was chosen several times votes once."""
         if not len(self.alphas):
-            return X.new_zeros(X.shape[0], self.alphas.shape[1])
+            return self.start.repeat(X.shape[0], 1)
         if torch.compiler.is_compiling():
             votes = self.learner.votes(X, self.thetas.flatten(0, 1)).unflatten(0, self.alphas.shape)
-            return (self.alphas[..., None] * votes).sum(0).T
-        thetas, which = self.thetas.flatten(0, 1).unique(dim=0, return_inverse=True)
+            return (self.alphas[..., None] * votes).sum(0).T + self.start
+        thetas, which = self.thetas.flatten(0, 1), torch.arange(self.alphas.numel(), device=X.device)
+        if not Traits.of(self.learner).takes_curvatures:  # whose members never repeat
+            thetas, which = thetas.unique(dim=0, return_inverse=True)
         alphas = X.new_zeros(len(thetas), self.alphas.shape[1]).scatter_add_(0, which.view_as(self.alphas), self.alphas)
         chunks = row_chunks(len(X), len(thetas) + X.shape[1], X.device, least=256)
-        return torch.cat([self.learner.votes(X[chunk], thetas).T.to(alphas) @ alphas for chunk in chunks])
+        return (
+            torch.cat([self.learner.votes(X[chunk], thetas).T.to(alphas) @ alphas for chunk in chunks] or [X[:, :1]])
+            + self.start
+        )
 
     def stages(self, X: Tensor) -> Iterator[tuple[slice, Tensor]]:
         """The totals after each round, a chunk of rows at a time: (rounds, rows, outputs)."""
         for chunk in row_chunks(len(X), self.alphas.numel() + X.shape[1], X.device, least=256):
             votes = self.learner.votes(X[chunk], self.thetas.flatten(0, 1)) if len(self.alphas) else X[chunk, :0].T
-            yield chunk, (self.alphas[..., None] * votes.unflatten(0, self.alphas.shape)).cumsum(0).mT
+            yield chunk, (self.alphas[..., None] * votes.unflatten(0, self.alphas.shape)).cumsum(0).mT + self.start
+
+    def shares(self, X: Tensor) -> Tensor:
+        """Of each column in each total: (n, d) -> (n, d, outputs)."""
+        if not (shares := getattr(self.learner, "shares", None)):
+            raise InputError(
+                f"The votes of {type(self.learner).__name__} cannot be split among the columns. Use TreeLearner or "
+                "StumpLearner, or feature_importances."
+            )
+        if not len(self.alphas):
+            return X.new_zeros(*X.shape, len(self.start))
+        return torch.stack([shares(X, *own) for own in zip(self.thetas.unbind(1), self.alphas.T, strict=True)], dim=2)
 
     def followed_by(self, alphas: Tensor, thetas: Tensor) -> tuple[Tensor, Tensor]:
         """The alphas and thetas of these rounds and more."""
@@ -43,7 +61,11 @@ class Members:
 
     def margins(self, totals: Tensor, labels: Tensor) -> Tensor:
         """Totals (rounds, n, outputs) after the last so many rounds, over the sums of their alphas: (rounds, n)."""
-        sums = pad(self.alphas, (0, 0, 1, 0)).cumsum(0)[len(self.alphas) + 1 - len(totals) :].clamp_min(1e-300)
+        sums = (
+            torch.cat([self.start.abs()[None], self.alphas])
+            .cumsum(0)[len(self.alphas) + 1 - len(totals) :]
+            .clamp_min(1e-300)
+        )
         if totals.shape[2] == 1:
             return (2 * labels - 1) * totals[..., 0] / sums
         own = labels[:, None].expand(len(totals), -1, 1)

@@ -1,14 +1,18 @@
 """What boosting lowers: a loss of each row's scores, of which there is one for each output."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from torchbayes.boosting.losses import Loss
+from torchbayes.boosting.losses import LOSSES, Differentiated, Logistic, Loss
+from torchbayes.boosting.number_losses import NUMBER_LOSSES, NumberLoss, own_loss, takes_a_target
+from torchbayes.core.settings import one_of
+
+LossSetting = str | Callable[..., Tensor]
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Objective(ABC):
     """Scores are (outputs, ..., n), and encoded targets (outputs, n)."""
 
     outputs: int
+    classes: int  # 0 for a number
 
     @abstractmethod
     def encode(self, targets: Tensor) -> Tensor:
@@ -35,6 +40,13 @@ class Objective(ABC):
     @abstractmethod
     def views(self, scores: Tensor, targets: Tensor) -> Iterator[View]:
         """One for each output. An output's scores may change before the next view is asked for."""
+
+    @abstractmethod
+    def scale(self, targets: Tensor, counts: Tensor) -> tuple[Tensor, float]:
+        """Scores (outputs,) to start from and a typical size of one, from all targets (n,) and their weights."""
+
+    def require_support(self, targets: Tensor) -> None:  # noqa: B027 - most take any
+        """Refuse targets (n,) that it cannot take."""
 
     @abstractmethod
     def predictions(self, scores: Tensor) -> Tensor:
@@ -64,8 +76,80 @@ class AgainstTheRest(Objective):
     def views(self, scores: Tensor, targets: Tensor) -> Iterator[View]:
         return (View(self.loss, own * signs, signs) for own, signs in zip(scores, targets, strict=True))
 
+    def scale(self, targets: Tensor, counts: Tensor) -> tuple[Tensor, float]:
+        """The scores whose probabilities are the classes' shares, as near as a grid has them."""
+        shares = (_totals(targets, counts, self.classes) / counts.sum())[-self.outputs :]
+        grid = torch.linspace(-12, 12, 2_401, dtype=counts.dtype, device=counts.device)[:, None]
+        return grid[(shares * self.loss(grid) + (1 - shares) * self.loss(-grid)).argmin(0), 0], 1.0
+
     def predictions(self, scores: Tensor) -> Tensor:
         """Those for which the scores minimise the expected loss."""
         against, towards = (self.loss.log_slope(each).nan_to_num() for each in (-scores, scores))
         log_odds = (against - towards).clamp(-1e300, 1e300)
         return logsigmoid(torch.cat([-log_odds, log_odds], dim=1) if self.outputs == 1 else log_odds).softmax(1)
+
+
+class Softmax(AgainstTheRest):
+    """Minus the log of the true class's probability. Along one score that is a logistic loss, with an offset."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__(Logistic(), classes)
+
+    def views(self, scores: Tensor, targets: Tensor) -> Iterator[View]:
+        later = scores[1:].flip(0).logcumsumexp(0).flip(0)
+        earlier = torch.full_like(scores[0], -torch.inf)
+        for output, signs in enumerate(targets):
+            others = earlier.logaddexp(later[output]) if output < len(later) else earlier
+            yield View(self.loss, (scores[output] - others).mul_(signs), signs)
+            earlier = earlier.logaddexp(scores[output])
+
+    def scale(self, targets: Tensor, counts: Tensor) -> tuple[Tensor, float]:
+        logs = (_totals(targets, counts, self.classes) / counts.sum()).clamp_min(1e-12).log()
+        return logs - logs.mean(), 1.0
+
+    def predictions(self, scores: Tensor) -> Tensor:
+        return scores.softmax(1)
+
+    def losses(self, scores: Tensor, targets: Tensor) -> Tensor:
+        return -(scores.log_softmax(0).movedim(0, -2) * (targets > 0)).sum(-2)
+
+
+class Numeric(Objective):
+    outputs, classes = 1, 0
+
+    def __init__(self, loss: type[NumberLoss], unit: float) -> None:
+        self.loss, self.unit = loss, unit
+
+    def encode(self, targets: Tensor) -> Tensor:
+        return targets[None]
+
+    def views(self, scores: Tensor, targets: Tensor) -> Iterator[View]:
+        yield View(self.loss(targets[0], self.unit), scores[0], None)
+
+    def scale(self, targets: Tensor, counts: Tensor) -> tuple[Tensor, float]:
+        start, unit = self.loss.scale(targets, counts)
+        return start[None], float(unit)
+
+    def require_support(self, targets: Tensor) -> None:
+        self.loss.require_support(targets)
+
+    def predictions(self, scores: Tensor) -> Tensor:
+        return self.loss.mean(scores[:, 0])
+
+
+def is_numeric(loss: LossSetting) -> bool:
+    """Whether a loss is for a number, and not for classes."""
+    return takes_a_target(loss) if callable(loss) else one_of("loss", loss, [*LOSSES, *NUMBER_LOSSES]) in NUMBER_LOSSES
+
+
+def objective_for(loss: LossSetting, classes: int, unit: float, *, softmax: bool) -> Objective:
+    """For so many classes, or 0 for a number. `softmax` is whether the logistic loss of many may be one."""
+    if not classes:
+        return Numeric(own_loss(loss) if callable(loss) else NUMBER_LOSSES[loss], unit)
+    if softmax and loss == "logistic" and classes > 2:
+        return Softmax(classes)
+    return AgainstTheRest(Differentiated(loss) if callable(loss) else LOSSES[loss], classes)
+
+
+def _totals(labels: Tensor, counts: Tensor, classes: int) -> Tensor:
+    return counts.new_zeros(classes).index_add_(0, labels, counts)

@@ -7,50 +7,81 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchbayes.boosting.objectives import Objective
 from torchbayes.core.arrays import from_array
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Level
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import listing, positive_number
-from torchbayes.core.shuffle import held_out, held_out_counts, places_in_class
+from torchbayes.core.shuffle import Whole, held_out, held_out_counts, places_in_class, shuffled
 
 ClassWeight = str | Mapping[Level, float] | None
+# Trees order levels by their steps in float32.
+LARGEST, NARROWEST = 1e30, 1e-30
 
 
 @dataclass(frozen=True)
 class Labelled:
     X: Tensor  # (n, d)
-    targets: Tensor  # (n,) positions among the classes
+    targets: Tensor  # (n,) positions among the classes, or numbers
     counts: Tensor | None  # (n,) how often each row counts
+    positions: Tensor  # (n,) among all ranks' rows as they were given
 
     def take(self, rows: Tensor) -> "Labelled":
-        return Labelled(self.X[rows], self.targets[rows], None if self.counts is None else self.counts[rows])
+        counts = None if self.counts is None else self.counts[rows]
+        return Labelled(self.X[rows], self.targets[rows], counts, self.positions[rows])
 
-    def split(self, classes: int, share: float, seed: int, ranks: Ranks) -> tuple["Labelled", "Labelled"]:
-        """The rest, and a random share of each class of all ranks' rows."""
-        labels = self.targets.cpu().numpy()
-        by_rank = np.array(ranks.gather(np.bincount(labels, minlength=classes)))
-        totals = by_rank.sum(0)
+    def held_out(self, objective: Objective, share: float, seed: int, ranks: Ranks) -> Tensor:
+        """Marks a random share of each class of all ranks' rows: (n,) bool."""
+        strata, places, totals = self._places(objective, ranks)
         if not held_out_counts(totals, share).any():
             raise InputError(f"{totals.sum()} rows are too few to hold out {share:.0%} of them for early stopping.")
-        places = places_in_class(labels) + by_rank[: ranks.index].sum(0)[labels]
-        held = from_array(held_out(places, totals[labels], share, seed)).to(self.targets.device)
-        return self.take(~held), self.take(held)
+        return from_array(held_out(places, totals[strata], share, seed)).to(self.X.device)
 
-    def require_contrast(self, ranks: Ranks) -> None:
-        """Two classes, and two rows that differ."""
+    def folds(self, objective: Objective, count: int, seed: int, ranks: Ranks) -> Tensor:
+        """Deals each class's rows out at random: (n,)."""
+        strata, places, totals = self._places(objective, ranks)
+        if totals.sum() < count:
+            raise InputError(f'{totals.sum()} rows are too few for the {count} folds of rounds="auto". Give a number.')
+        dealt = shuffled(places, totals[strata], seed) + (totals.cumsum() - totals)[strata]
+        return from_array(dealt % count).to(self.X.device)
+
+    def of_all_ranks(self, ranks: Ranks) -> tuple[Tensor, Tensor]:
+        """The targets and their weights."""
+        own = self.targets, self.X.new_ones(len(self.X)) if self.counts is None else self.counts
+        targets, counts = zip(*ranks.gather([part.cpu() for part in own]), strict=True)
+        return torch.cat(targets).to(self.X.device), torch.cat(counts).to(self.X.device)
+
+    def _places(self, objective: Objective, ranks: Ranks) -> tuple[Whole, Whole, Whole]:
+        """Each row's class, how many earlier rows of all ranks have it, and the classes' sizes. Numbers are one."""
+        strata = self.targets.cpu().numpy() if objective.classes else np.zeros(len(self.X), np.int64)
+        by_rank = np.array(ranks.gather(np.bincount(strata, minlength=objective.classes or 1)))
+        return strata, places_in_class(strata) + by_rank[: ranks.index].sum(0)[strata], by_rank.sum(0)
+
+    def require_contrast(self, objective: Objective, ranks: Ranks) -> None:
+        """Two targets and two rows that differ."""
 
         def is_constant(X: Tensor) -> bool:
             return all(torch.allclose(part, X[:1], 0, 0, equal_nan=True) for part in X.split(1024))
 
-        ends = [int(end) for end in self.targets.aminmax()] if len(self.targets) else []
+        ends = [float(end) for end in self.targets.aminmax()] if len(self.targets) else []
         labels, first_rows, constant = zip(
             *ranks.gather((ends, self.X[:1].cpu().clone(), is_constant(self.X))), strict=True
         )
-        if len(set().union(*labels)) < 2:
+        every = set[float]().union(*labels)
+        if len(every) < 2 and not objective.classes:
+            raise InputError(
+                "y is constant in the rows that have any weight (or there is one sample), so there is nothing to fit."
+            )
+        if not (objective.classes or (max(map(abs, every)) < LARGEST and max(every) - min(every) > NARROWEST)):
+            raise InputError(
+                f"y runs from {min(every):.3g} to {max(every):.3g}, which is too far from 1 for its squares. "
+                "Give it in other units."
+            )
+        if len(every) < 2:
             raise InputError("The rows that have any weight are of only one class. A classifier needs at least two.")
         if all(constant) and is_constant(torch.cat(first_rows)):
-            raise InputError("X is constant: every row is the same, so no learner can tell the classes apart.")
+            raise InputError("X is constant: every row is the same, so no learner can tell them apart.")
 
     def weighted_by_class(self, class_weight: ClassWeight, classes: Sequence[Level], ranks: Ranks) -> "Labelled":
         if class_weight is None:
@@ -65,4 +96,4 @@ class Labelled:
             factors = counts.new_tensor(
                 [positive_number("A class's weight", class_weight.get(label, 1), or_zero=True) for label in classes]
             )
-        return Labelled(self.X, self.targets, counts * factors[self.targets])
+        return Labelled(self.X, self.targets, counts * factors[self.targets], self.positions)

@@ -54,11 +54,10 @@ class Stateful(nn.Module):
 
     def get_extra_state(self) -> Tensor:
         # As bytes in a tensor, so that any format that holds tensors holds the whole model.
-        text = json.dumps({name: getattr(self, name) for name in self._described_by})
-        return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+        return _as_tensor({name: getattr(self, name) for name in self._described_by})
 
     def set_extra_state(self, state: Tensor) -> None:
-        described = json.loads(state.cpu().numpy().tobytes())
+        described = _described(state)
         for name in self._described_by:
             setattr(self, name, described[name])
 
@@ -80,3 +79,16 @@ class Stateful(nn.Module):
             for child in self.children():
                 child._apply(fn)
         return super()._apply(keep_dtype, recurse=False)  # type: ignore[no-untyped-call]
+
+
+def with_defaults(extra_state: Tensor, defaults: Tensor) -> Tensor:
+    """An older format's extra state, with what it lacks from that of a new model."""
+    return _as_tensor(_described(defaults) | _described(extra_state))
+
+
+def _as_tensor(described: dict[str, Any]) -> Tensor:
+    return torch.frombuffer(bytearray(json.dumps(described).encode()), dtype=torch.uint8)
+
+
+def _described(state: Tensor) -> dict[str, Any]:
+    return json.loads(state.cpu().numpy().tobytes())

@@ -1,1 +1,1 @@
-"""Loops that scatter or branch, in torch."""
+"""Loops that scatter or branch. Each is written in torch, and has a compiled twin for the CPU."""

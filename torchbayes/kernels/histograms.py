@@ -4,8 +4,11 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.chunks import row_chunks
+from torchbayes.kernels.dispatch import twinned
+from torchbayes.kernels.layout import COUNTED, DERIVED, STATE
 
 
+@twinned
 def code_cells(X: Tensor, thresholds: Tensor, cells: Tensor) -> None:
     """X (n, d), whose first c columns have rising thresholds (c, k) and whose others are levels -> cells (d, n)."""
     for chunk in row_chunks(len(X), X.shape[1], X.device):
@@ -15,6 +18,7 @@ def code_cells(X: Tensor, thresholds: Tensor, cells: Tensor) -> None:
         cells[:, chunk] = codes.masked_fill_(columns.isnan(), 0)
 
 
+@twinned
 def count_rows(
     cells: Tensor, offsets: Tensor, columns: Tensor, pulls: Tensor, curvatures: Tensor, sums: Tensor
 ) -> None:
@@ -24,3 +28,29 @@ def count_rows(
         for channel, values in enumerate((pulls, curvatures)):
             repeated = values.repeat(1, len(places))
             sums[..., channel].scatter_add_(1, places.flatten().expand_as(repeated), repeated)
+
+
+@twinned
+def count_children(
+    cells: Tensor,
+    offsets: Tensor,
+    pulls: Tensor,
+    curvatures: Tensor,
+    places: Tensor,
+    nodes: Tensor,
+    parents: Tensor,
+    sums: Tensor,
+) -> None:
+    """The histograms (folds, N, bins, 2) of a level's N open nodes, given those of the level above.
+
+    `places` (folds, n) is each row's node, and `nodes` is (folds, nodes, FIELDS).
+    """
+    _, first, bins, _ = sums.shape
+    states, slots = nodes[:, first : 2 * first, STATE], places.long() - first
+    counted, flat = states.gather(1, slots) == COUNTED, sums.zero_().flatten(1, 2)
+    for some in row_chunks(len(cells), pulls.numel(), cells.device):
+        index = (cells[some] + offsets[some, None] + slots[:, None] * bins).flatten(1)
+        for channel, values in enumerate((pulls, curvatures)):
+            flat[..., channel].scatter_add_(1, index, (values * counted).repeat(1, some.stop - some.start))
+    left_over = (parents[:, :, None] - sums.unflatten(1, (-1, 2)).flip(2)).flatten(1, 2)
+    sums.copy_(left_over.where(states[..., None, None] == DERIVED, sums))

@@ -122,7 +122,7 @@ def _predict(
 ) -> _Tally:
     X, unseen = inputs.of(cells)
     gaps = X[inputs.numeric].isna().any(axis=1).to_numpy()
-    complete = ~gaps if isinstance(model, Booster) and not model._traits.takes_gaps else np.ones_like(gaps)
+    complete = ~gaps if isinstance(model, Booster) and not model._inputs.takes_gaps else np.ones_like(gaps)
     rows = X if complete.all() else X[complete]
     with extrapolation.counted(model, rows) if isinstance(model, BasisRegression) else nullcontext():
         if isinstance(model, BasisRegression) and not _classifies(model):

@@ -1,10 +1,11 @@
 """The state of a BasisRegression as model format 1 had it -> as it is now."""
 
-import json
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from torchbayes.core.state import with_defaults
 
 RENAMED = {"_factor.": "_solver.", "_varying.": "_likelihood."}
 
@@ -17,8 +18,7 @@ def upgrade(state: dict[str, Any], prefix: str, unfitted: dict[str, Tensor]) -> 
     for old, new in RENAMED.items():
         own = {new + key.removeprefix(old) if key.startswith(old) else key: value for key, value in own.items()}
     for key in ("_extra_state", "_design._extra_state", "_likelihood._extra_state"):
-        described = _described(unfitted[key]) | (_described(own[key]) if key in own else {})
-        own[key] = torch.frombuffer(bytearray(json.dumps(described).encode()), dtype=torch.uint8)
+        own[key] = with_defaults(own.get(key, unfitted[key]), unfitted[key])
     own["_solver.alpha"] = own["alpha"]
     own["_solver.noise"] = own["_likelihood.typical_variance"] = noise = own["noise_variance"].reshape(-1)
     own.setdefault("_likelihood.log_jacobian", torch.zeros_like(noise))
@@ -26,7 +26,3 @@ def upgrade(state: dict[str, Any], prefix: str, unfitted: dict[str, Tensor]) -> 
         seen = own["_design.seen"]
         own["_design.moments"] = torch.stack([seen.mean(0), (seen[1] - seen[0]) / 12**0.5]) if seen.numel() else seen
     state.update({prefix + key: value for key, value in own.items()})
-
-
-def _described(state: Tensor) -> dict[str, Any]:
-    return json.loads(state.cpu().numpy().tobytes())

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from torchbayes.boosting import Booster, LinearSVMLearner, RBFLearner, StumpLearner
+from torchbayes.boosting import Booster, LinearSVMLearner, RBFLearner, StumpLearner, TreeLearner
 from torchbayes.changepoint import ChangepointScorer
 from torchbayes.core.errors import InputError
 from torchbayes.naive_bayes import NaiveBayes
@@ -13,7 +13,7 @@ from torchbayes.regression import AdditiveBasis, BasisRegression, LinearBasis, P
 
 Model = NaiveBayes | ChangepointScorer | Booster | BasisRegression
 MODELS = (NaiveBayes, ChangepointScorer, Booster, BasisRegression)
-PARTS = (RBFLearner, StumpLearner, LinearSVMLearner, AdditiveBasis, LinearBasis, PolynomialBasis, RBFBasis)
+PARTS = (RBFLearner, StumpLearner, TreeLearner, LinearSVMLearner, AdditiveBasis, LinearBasis, PolynomialBasis, RBFBasis)
 CLASSES: dict[str, type] = {known.__name__: known for known in MODELS + PARTS}
 
 

@@ -1,6 +1,6 @@
 """What the boosting loop asks of a family of weak learners."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
@@ -40,10 +40,14 @@ class Traits(NamedTuple):
     takes_gaps: bool = False  # a missing cell comes as NaN
     takes_levels: int = 0  # a column of up to so many categories comes as codes, after the numbers; 0 for indicators
     takes_ranks: bool = False
+    takes_curvatures: bool = False  # so it gets a constant to start from, and a softmax for many classes
+    takes_means: bool = False  # in place of missing numbers
+    auto_shrinkage: float = 0.2  # for rounds="auto"
 
     @classmethod
     def of(cls, learner: Learner) -> "Traits":
-        return cls(*[getattr(learner, name, default) for name, default in zip(cls._fields, cls(), strict=True)])
+        declared: list[Any] = [getattr(learner, *each) for each in zip(cls._fields, cls(), strict=True)]
+        return cls(*declared)
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,10 @@ class Context:
 
     levels: Sequence[int] = ()  # of each of the last columns, which hold codes
     ranks: Ranks = ALONE
+    columns: Mapping[str | int, int] | None = None  # where in X each of the user's is, by its name and its position
+    outputs: int = 1
+    shrinkage: float = 1.0
+    seed: int | None = None  # if given, members may be drawn at random, since many small steps will average them
     shared: dict[Any, Any] = field(default_factory=dict)  # work on X that serves every class
 
     def attached(self, X: Tensor) -> Tensor:
@@ -72,6 +80,7 @@ class Slopes:
     curvatures: Tensor  # (folds, n)
     counts: Tensor | None  # (folds, n) the rows' weights, which are 0 where a fold holds a row out
     of_labels: bool  # whether each row always pulls towards its label
+    of_log_odds: bool = False  # whether the loss is minus a log-likelihood in log odds
 
     @classmethod
     def of_weights(cls, weights: Tensor, y: Tensor) -> Self:

@@ -12,8 +12,10 @@ from torchbayes.boosting.learners.base import Context
 from torchbayes.core.chunks import row_chunks
 from torchbayes.core.ranks import Ranks
 from torchbayes.kernels import histograms
+from torchbayes.kernels.dispatch import expect
 
 QUANTILE_ROWS = 20_000
+SECONDS_PER_CELL = 2e-6  # of torch, in a whole fit of stumps
 
 
 class Bins:
@@ -28,6 +30,7 @@ class Bins:
         self.offsets = torch.tensor([0, *accumulate(self.sizes)], device=X.device)  # (d + 1,) in a histogram
         dtype = next(each for each in (torch.uint8, torch.int16, torch.int32) if max(self.sizes) <= _room(each))
         self.cells = torch.empty(X.shape[1], len(X), dtype=dtype, device=X.device)
+        expect(X.numel() * SECONDS_PER_CELL, X)
         histograms.code_cells(X, self.thresholds, self.cells)
 
     @classmethod

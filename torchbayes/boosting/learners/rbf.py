@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchbayes.boosting.learners.base import Picker
+from torchbayes.boosting.learners.base import Context, Picker, Slopes
 from torchbayes.core.devices import can_peek
 from torchbayes.core.errors import InputError
+from torchbayes.core.ranks import ALONE
 from torchbayes.core.settings import number_or, whole_number
 
 # Up to this many rows every centre is tried each round, from a kernel matrix of 32 MB for each width.
 EXACT_ROWS = 2_000
+EXACT_ROWS_OF_FOLDS = 500  # which take many more rounds
 POOL, POOL_ROUNDS, POOL_ROWS = 128, 12, 50_000
 # What beta="auto" offers, over the number of columns, once they have unit variance.
 AUTO_BETAS = (1.0, 2.0, 5.0, 12.0)
@@ -33,6 +35,7 @@ class RBFLearner:
 
     beta: float | str = "auto"
     seed: int = 0
+    takes_means, auto_shrinkage = True, 0.3
 
     def __post_init__(self) -> None:
         number_or(["auto"], "beta", self.beta)
@@ -48,14 +51,18 @@ class RBFLearner:
                 )
         else:
             betas = torch.full_like(X[:1], self.beta)
-        if len(X) > EXACT_ROWS:
+        context = Context.of(X)
+        if len(X) > (EXACT_ROWS if context.seed is None else EXACT_ROWS_OF_FOLDS):
             return _Pool(X, y, betas, self.seed)
-        rows = torch.arange(len(X), device=X.device).repeat(len(betas))
-        thetas = _thetas(X, rows, y[rows], betas.repeat_interleave(len(X), 0))
-        votes = self.votes(X, thetas)
-        if len(betas) > 1:  # a wide RBF has the larger edge merely by reaching more rows
-            votes /= votes.norm(dim=1, keepdim=True)
-        return lambda weights: thetas[(votes @ (weights * y)).argmax(0, keepdim=True)][0]
+        if repr(self) not in context.shared:
+            rows = torch.arange(len(X), device=X.device).repeat(len(betas))
+            thetas = _thetas(X, rows, torch.ones_like(y[rows]), betas.repeat_interleave(len(X), 0))
+            votes = RBFLearner.votes(self, X, thetas)
+            if len(betas) > 1:  # a wide RBF has the larger edge merely by reaching more rows
+                votes /= votes.norm(dim=1, keepdim=True)
+            context.shared[repr(self)] = thetas, votes
+        thetas, votes = context.shared[repr(self)]
+        return _Every(thetas, votes, y)
 
     def votes(self, X: Tensor, thetas: Tensor) -> Tensor:
         centres, betas = thetas[:, 2:].chunk(2, dim=1)
@@ -76,6 +83,29 @@ def _exponents(X: Tensor, centres: Tensor, betas: Tensor) -> Tensor:
     return torch.cat([2 * betas * centres, -betas, own], 1) @ torch.cat([X.T, X.T.square(), torch.ones_like(X.T[:1])])
 
 
+@dataclass(frozen=True)
+class _Every:
+    """Chooses among all centres, from their `thetas` (centres, k) of sign 1, and their `votes` (centres, n)."""
+
+    thetas: Tensor
+    votes: Tensor
+    y: Tensor
+
+    def __call__(self, weights: Tensor) -> Tensor:
+        return self.follow(Slopes.of_weights(weights, self.y))[0]
+
+    def follow(self, slopes: Slopes) -> Tensor:
+        edges = (slopes.pulls @ self.votes.T).unflatten(1, (-1, len(self.y)))
+        signs = self.y.expand_as(edges) if slopes.of_labels else edges.sign()
+        edges = edges * signs
+        if slopes.counts is not None:  # a row that is held out is no centre
+            edges.masked_fill_(slopes.counts[:, None] == 0, -torch.inf)
+        best = edges.flatten(1).argmax(1, keepdim=True)
+        thetas = self.thetas[best[:, 0]]
+        thetas[:, 1:2] = signs.flatten(1).gather(1, best)
+        return thetas
+
+
 class _Pool:
     """Chooses among centres that are redrawn by weight every few rounds, judged on a bounded sample of rows."""
 
@@ -84,19 +114,23 @@ class _Pool:
         self.generator = torch.Generator().manual_seed(seed)
 
     def __call__(self, weights: Tensor) -> Tensor:
-        if self.round % POOL_ROUNDS == 0:
-            self._draw(weights)
-        self.round += 1
-        edges = self.kernel @ (weights * self.y)[self.sample].float() / self.norms
-        best = edges.abs().argmax(0, keepdim=True)
-        theta, edge = self.thetas[best][0], edges[best][0]
-        # The sign comes from all rows, so that a sample's noise cannot leave the learner without an edge.
-        if not (len(self.y) <= POOL_ROWS and can_peek(edge) and edge.abs() > 1e-4):
-            edge = RBFLearner().votes(self.X, theta[None])[0] @ (weights * self.y)
-        theta[1] = edge.sign()
-        return theta
+        return self.follow(Slopes.of_weights(weights, self.y))[0]
 
-    def _draw(self, weights: Tensor) -> None:
+    def follow(self, slopes: Slopes) -> Tensor:
+        pulls = slopes.pulls / slopes.pulls.abs().sum(1, keepdim=True).clamp_min(1e-300)
+        if self.round % POOL_ROUNDS == 0:
+            self._draw(pulls.abs().mean(0), slopes)
+        self.round += 1
+        edges = (self.kernel @ pulls[:, self.sample].float().T).T / self.norms
+        best = edges.abs().argmax(1, keepdim=True)
+        thetas, edge = self.thetas[best[:, 0]], edges.gather(1, best)[:, 0]
+        # The sign comes from all rows, so that a sample's noise cannot leave the learner without an edge.
+        if not (len(self.y) <= POOL_ROWS and can_peek(edge) and edge.abs().min() > 1e-4):
+            edge = torch.linalg.vecdot(RBFLearner().votes(self.X, thetas), pulls)
+        thetas[:, 1] = edge.sign()
+        return thetas
+
+    def _draw(self, weights: Tensor, slopes: Slopes) -> None:
         chances = torch.rand(POOL, generator=self.generator, dtype=torch.float64, device="cpu").to(weights)
         rows = torch.searchsorted(weights.cumsum(0), chances).clamp_max_(len(weights) - 1)
         betas = self.betas.repeat(POOL // len(self.betas), 1)
@@ -112,4 +146,8 @@ class _Pool:
         self.kernel = (
             _exponents(sampled, centres, (betas / self.betas[0]).nan_to_num(0).float()).clamp_(FARTHEST, 0).exp_()
         )
-        self.norms = (self.kernel.square() @ weights[self.sample].float()).sqrt_().clamp_min_(math.exp(FARTHEST / 2))
+        spread = weights if slopes.of_labels else slopes.steady_curvatures(ALONE).mean(0)
+        spread = spread[self.sample] / spread.sum().clamp_min(1e-300)
+        self.norms = (self.kernel.square() @ spread.float()).sqrt_().clamp_min_(math.exp(FARTHEST / 2))
+        if slopes.counts is not None:  # a row that is held out is no centre
+            self.norms = self.norms.where(slopes.counts[:, rows] > 0, torch.inf)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchbayes.boosting.learners.base import Picker
 from torchbayes.boosting.learners.bins import Bins
 from torchbayes.boosting.learners.stump_search import StumpSearch
+from torchbayes.core.chunks import row_chunks
 from torchbayes.core.devices import can_peek, may_have_gaps
 from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.ranks import ALONE, Ranks
@@ -42,6 +43,12 @@ class StumpLearner:
         """The last columns of X hold codes of categories, with so many `levels` each."""
         bins = Bins(X, levels, self.bins, ranks) if levels or not ranks.alone else Bins.of(X, self.bins)
         return StumpSearch(bins, y, self.discrete, self.bins is not None, StumpLearner.votes)
+
+    def shares(self, X: Tensor, thetas: Tensor, alphas: Tensor) -> Tensor:
+        shares = torch.zeros_like(X)
+        for chunk in row_chunks(len(X), len(thetas), X.device, least=16):
+            shares[chunk].index_add_(1, thetas[:, COLUMN].long(), self.votes(X[chunk], thetas).T * alphas)
+        return shares
 
     def votes(self, X: Tensor, thetas: Tensor) -> Tensor:
         only_one = len(thetas) == 1 and can_peek(thetas)  # then the column is a view

@@ -1,0 +1,76 @@
+"""A booster's predictions for training rows that it had not learnt from, and the intervals that they give."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchbayes.boosting.early_stopping import EarlyStopping
+from torchbayes.core.errors import InputError
+from torchbayes.core.ranks import Ranks
+from torchbayes.core.state import Stateful
+
+# The errors' size follows the prediction through up to so many groups, of at least so many rows.
+MOST_GROUPS, GROUP_ROWS = 10, 100
+# No group's size is below this share of the mean.
+LEAST_SIZE = 0.02
+# With fewer rows, a target may well be positive in all of them by chance.
+ROWS_TO_TRUST_A_FLOOR = 20
+
+
+class OutOfFoldPredictions(NamedTuple):
+    rows: Tensor  # (m,) positions among the rows that `fit` was given, or among its `held_out`
+    predictions: Tensor  # (m,), or (m, classes) of probabilities
+
+
+class HeldOut(Stateful):
+    rows: Tensor
+    predictions: Tensor
+    targets: Tensor
+
+    def __init__(self) -> None:
+        super().__init__(rows=torch.int64, predictions=torch.float64, targets=torch.float64)
+
+    def keep(self, watch: EarlyStopping | None, ranks: Ranks) -> None:
+        """Of all ranks, or nothing if no row was held out."""
+        if watch is None:
+            self.rows, self.predictions, self.targets = (part.new_empty(0) for part in self._parts())
+            return
+        own = watch.rows.positions, watch.objective.predictions(watch.best_scores.T), watch.rows.targets.double()
+        every = zip(*ranks.gather([part.cpu() for part in own]), strict=True)
+        self.rows, self.predictions, self.targets = (torch.cat(parts).to(self.device) for parts in every)
+
+    def public(self) -> OutOfFoldPredictions:
+        if not len(self.rows):
+            raise InputError('This booster held no rows out. Fit it with rounds="auto", or with a patience.')
+        return OutOfFoldPredictions(self.rows, self.predictions)
+
+    def interval(self, predictions: Tensor, level: float, never_negative: bool) -> tuple[Tensor, Tensor]:
+        """Conformal: the held-out errors' quantiles, in units of their mean size near each prediction. (n,) each."""
+        held = self.public().predictions
+        errors, order = self.targets - held, held.argsort(stable=True)
+        groups = order.tensor_split(min(max(len(order) // GROUP_ROWS, 1), MOST_GROUPS))
+        centres, sizes = ([float(part[rows].mean()) for rows in groups] for part in (held, errors.abs()))
+        sizes = [max(size, LEAST_SIZE * float(errors.abs().mean()), 1e-300) for size in sizes]
+
+        def size_at(values: Tensor) -> Tensor:
+            return values.new_tensor(np.interp(values.cpu().numpy(), centres, sizes))
+
+        scaled = (errors / size_at(held)).sort().values
+        outside = math.floor((len(scaled) + 1) * (1 - level) / 2 + 1e-9) - 1
+        if outside < 0:  # too few rows to have seen such a tail, so it is taken to be Student's
+            from scipy.special import stdtrit
+
+            degrees = max(len(scaled) - 1, 1)
+            reach = float(stdtrit(degrees, (1 + level) / 2)) * (scaled.square().mean() * (1 + 1 / len(scaled))).sqrt()
+            ends = scaled[0].minimum(-reach), scaled[-1].maximum(reach)
+        else:
+            ends = scaled[outside], scaled[-1 - outside]
+        floor = 0.0 if never_negative and len(scaled) >= ROWS_TO_TRUST_A_FLOOR else -math.inf
+        low, high = ((predictions + end * size_at(predictions)).clamp_min(floor) for end in ends)
+        return low, high
+
+    def _parts(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.rows, self.predictions, self.targets

@@ -1,0 +1,123 @@
+"""Growing a tree for each fold, a level at a time."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchbayes.boosting.learners.base import Slopes
+from torchbayes.boosting.learners.bins import Bins
+from torchbayes.kernels import layout
+from torchbayes.kernels.dispatch import expect
+from torchbayes.kernels.histograms import count_children, count_rows
+from torchbayes.kernels.splits import split_nodes
+from torchbayes.kernels.walks import route_rows
+
+# The prior on a leaf: this precision on log odds, and otherwise as much as so many rows tell.
+LOG_ODDS_RIDGE, RIDGE_ROWS = 6.0, 4.0
+# A random tree sees this share of the rows. Each node sees this share of the columns, and so many cuts of each.
+ROW_SHARE, COLUMN_SHARE, CUTS = 0.8, 0.4, 12
+# Their random choices are windows of tables of this length, which are drawn once.
+ROW_PERIOD, NODE_PERIOD = 65_537, 1_021
+# Below this shrinkage a leaf's effect is fitted by several trees, which share its Occam factor.
+FULL_STEP = 0.25
+SECONDS_PER_CELL = 5e-5  # of torch, in a whole fit
+
+
+class Growth:
+    """With a `seed`, each tree is drawn at random. The draws do not depend on how ranks share the rows."""
+
+    def __init__(self, bins: Bins, depth: int, directions: Tensor, shrinkage: float, seed: int | None) -> None:
+        self.bins, self.depth, self.directions = bins, depth, directions
+        self.price = min(shrinkage / FULL_STEP, 1.0)
+        self.random = None if seed is None else np.random.default_rng(seed)
+        self.sums: list[Tensor] = []
+
+    def grow(self, slopes: Slopes) -> Tensor:
+        """Each fold's theta: (folds, k)."""
+        bins, ranks, folds, leaves = self.bins, self.bins.ranks, len(slopes.pulls), 2**self.depth
+        if not self.sums or len(self.sums[0]) != folds:
+            self._make_room(folds)
+        pulls, curvatures, prior = self._with_prior(slopes)
+        phases = self.phases
+        if self.random is not None:
+            row, node = self.random.integers([ROW_PERIOD, NODE_PERIOD]).tolist()
+            kept = self.kept[(row + bins.first_row) % ROW_PERIOD :][: pulls.shape[1]]
+            pulls, curvatures, phases = pulls * kept, curvatures * kept, phases[node : node + folds * leaves]
+        rules = bins.offsets, bins.thresholds, self.directions, self.strides, phases.unflatten(0, (folds, leaves))
+        self.places.fill_(1)
+        count_rows(bins.cells, bins.offsets, self.columns, pulls, curvatures, self.sums[0][:, 0].zero_())
+        for level, sums in enumerate(self.sums):
+            if level:
+                parents = self.sums[level - 1]
+                count_children(bins.cells, bins.offsets, pulls, curvatures, self.places, self.nodes, parents, sums)
+            split_nodes(ranks.sum(sums), *rules, prior, self.nodes, self.right)
+            route_rows(bins.cells, self.nodes, self.right, self.places)
+        return self._thetas()
+
+    def last_votes(self) -> Tensor:
+        """(folds, n)."""
+        by_node = self.values.repeat(1, 2)
+        return (
+            by_node[0].index_select(0, self.places[0])[None]
+            if len(by_node) == 1
+            else by_node.gather(1, self.places.long())
+        )
+
+    def _make_room(self, folds: int) -> None:
+        bins, like, leaves = self.bins, self.directions, 2**self.depth
+        expect(folds * bins.cells.numel() * SECONDS_PER_CELL, like)
+        self.sums = [like.new_zeros(folds, 2**level, sum(bins.sizes), 2) for level in range(self.depth)]
+        self.nodes = like.new_zeros(folds, 2 * leaves, layout.FIELDS)
+        self.nodes[:, 1, layout.LOW : layout.STATE + 1] = like.new_tensor([-torch.inf, torch.inf, layout.COUNTED])
+        self.right = like.new_zeros(folds, leaves, max(bins.sizes), dtype=torch.uint8)
+        self.places = like.new_ones(folds, bins.cells.shape[1], dtype=torch.int32)
+        self.columns = torch.arange(len(bins.sizes), device=like.device)
+        strides, phases = np.ones(len(bins.sizes), np.int64), np.zeros((folds * leaves, len(bins.sizes)), np.int16)
+        if self.random is not None:
+            kept = self.random.random(ROW_PERIOD) < ROW_SHARE
+            self.kept = like.new_tensor(np.resize(kept, ROW_PERIOD + bins.cells.shape[1]))
+            strides, shape = -(-(np.array(bins.sizes) - 2).clip(1) // CUTS), (NODE_PERIOD + len(phases), len(strides))
+            draws = self.random.random(shape)
+            skipped = draws.argsort(1) >= np.ceil(COLUMN_SHARE * len(strides))
+            phases = np.where(skipped, -1, self.random.integers(strides, size=shape)).astype(np.int16)
+        self.strides, self.phases = (torch.from_numpy(each).to(like.device) for each in (strides, phases))
+
+    def _with_prior(self, slopes: Slopes) -> tuple[Tensor, Tensor, Tensor]:
+        """The pulls and curvatures to fit, and each fold's prior (folds, 3) as `split_nodes` takes it.
+
+        A loss that is no log-likelihood becomes one when it is divided by the pulls' squares over the curvatures.
+        """
+        pulls, ranks = slopes.pulls, self.bins.ranks
+        if slopes.of_log_odds:
+            return pulls, slopes.curvatures, pulls.new_tensor([[LOG_ODDS_RIDGE, 1.0, self.price]] * len(pulls))
+        curvatures, squares = slopes.steady_curvatures(ranks), pulls.square()
+        rows = pulls.new_full((len(pulls),), pulls.shape[1]) if slopes.counts is None else slopes.counts.sum(1)
+        squares = squares if slopes.counts is None else squares.div_(slopes.counts.clamp_min(1e-300))
+        total, rows, squares = ranks.sum(torch.stack([curvatures.sum(1), rows, squares.sum(1)]))
+        prior = [RIDGE_ROWS * total / rows, (squares / total).clamp_min(1e-300), torch.full_like(total, self.price)]
+        return pulls, curvatures, torch.stack(prior, dim=1)
+
+    def _thetas(self) -> Tensor:
+        inner, leaves = self.nodes[:, 1 : 2**self.depth], self.nodes[:, 2**self.depth :]
+        # The root always tries a split, which those below it may pay for.
+        values = leaves[..., layout.VALUE] * (inner[..., layout.EVIDENCE].sum(1, keepdim=True) > 0)
+        self.values = values / values.abs().amax(1, keepdim=True).clamp_min(1e-300)
+        rules = inner[..., layout.COLUMN : layout.RULE + 1].mT.flatten(1)
+        thetas = torch.cat([rules, self.values, leaves[..., layout.CURVATURE]], dim=1)
+        return thetas if max(self.bins.levels, default=0) <= layout.WORD_BITS else self._with_words(thetas)
+
+    def _with_words(self, thetas: Tensor) -> Tensor:
+        """Append the sets of levels that one number cannot hold, and point their nodes' thresholds at them."""
+        inner, size = 2**self.depth - 1, -(-max(self.bins.levels) // layout.WORD_BITS)
+        wide = thetas[:, 2 * inner : 3 * inner] >= layout.BY_WORDS
+        folds, nodes = wide.nonzero().T
+        codes = torch.arange(size * layout.WORD_BITS, device=thetas.device)
+        levels = self.bins.offsets.diff()[thetas[folds, nodes].long(), None] - 1
+        sets = pad(self.right[folds, nodes + 1, 1:], (0, len(codes) + 1 - self.right.shape[2])) * (codes < levels)
+        words = sets.unflatten(1, (size, layout.WORD_BITS)).double() @ 2.0 ** codes[: layout.WORD_BITS].double()
+        starts = thetas.shape[1] + size * (wide.cumsum(1)[folds, nodes] - 1)
+        thetas = pad(thetas, (0, size * int(wide.sum(1).max())))
+        thetas[folds, inner + nodes] = starts.double()
+        thetas[folds[:, None], starts[:, None] + codes[:size]] = words
+        return thetas

@@ -1,0 +1,89 @@
+"""From a booster's settings and rows to its new rounds."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchbayes.boosting.chain import Chain
+from torchbayes.boosting.early_stopping import EarlyStopping, OnOtherRows, OutOfFold
+from torchbayes.boosting.learners.base import Context, Traits
+from torchbayes.boosting.loop import Loop
+from torchbayes.boosting.members import Members
+from torchbayes.boosting.objectives import Objective
+from torchbayes.boosting.picking import Picking
+from torchbayes.boosting.rows import Labelled
+from torchbayes.core.errors import warn
+
+HELD_OUT_SHARE = 0.1
+# For rounds="auto". Above so many rows, one held-out part takes the place of the folds.
+FOLDS, FOLDED_ROWS = 5, 30_000
+MOST_ROUNDS, PATIENCE, TOLERANCE = 5_000, 40, 1e-3
+
+
+class Added(NamedTuple):
+    alphas: Tensor  # (rounds, outputs)
+    thetas: Tensor  # (rounds, outputs, k)
+    stop_reason: str | None
+    watch: EarlyStopping | None
+
+
+@dataclass(frozen=True)
+class Training:
+    """`rounds` is None to let the held-out loss decide."""
+
+    members: Members
+    objective: Objective
+    context: Context
+    rounds: int | None
+    shrinkage: float
+    patience: int | None
+    seed: int
+    label: str | None  # of the progress bar
+
+    def run(self, rows: Labelled, held: Labelled | None) -> Added:
+        ranks, objective, learner = self.context.ranks, self.objective, self.members.learner
+        automatic, folds, counts = self.rounds is None, None, rows.counts
+        if held is None and automatic:
+            folds, trained = self._folds(rows)
+            counts = trained if counts is None else trained * counts
+        elif held is None and self.patience:
+            marks = rows.held_out(objective, HELD_OUT_SHARE, self.seed, ranks)
+            rows, held = rows.take(~marks), rows.take(marks)
+            counts = rows.counts
+        counts = None if counts is None else torch.atleast_2d(counts)
+        scores = self.members.total(rows.X).T[:, None].repeat(1, 1 if counts is None else len(counts), 1)
+
+        watch: EarlyStopping | None = None
+        stalling = self.patience or PATIENCE, TOLERANCE * automatic, ranks
+        if folds is not None:
+            watch = OutOfFold(folds, objective, rows, scores, *stalling)
+        elif held is not None:
+            watch = OnOtherRows(learner, objective, held, self.members.total(held.X).T, *stalling)
+
+        X = replace(
+            self.context, shrinkage=self.shrinkage, seed=self.seed + len(self.members.alphas) if automatic else None
+        ).attached(rows.X)
+        targets, persistent = objective.encode(rows.targets), automatic or Traits.of(learner).takes_curvatures
+        chains = [
+            Chain(Picking(learner, X, y if objective.classes else None), own, counts, ranks, persistent)
+            for y, own in zip(targets, scores, strict=True)
+        ]
+        loop = Loop(objective, targets, scores, chains)
+        added = loop.run(self.rounds or MOST_ROUNDS, self.shrinkage, watch, self.label, until_stalled=automatic)
+        if persistent and not len(added.alphas) and not len(self.members.alphas):
+            warn(f"Boosting kept no round, so every row gets the same prediction: {added.stop_reason}.")
+        # The folds' models are averaged, so each of their members is a round of the whole.
+        models = added.alphas.shape[2]
+        alphas, thetas = (part.transpose(1, 2).flatten(0, 1) for part in (added.alphas / models, added.thetas))
+        return Added(alphas, thetas, added.stop_reason, watch)
+
+    def _folds(self, rows: Labelled) -> tuple[Tensor, Tensor]:
+        """The model that holds each row out (n,), or -1, and whether each model learns from it (models, n)."""
+        ranks = self.context.ranks
+        if sum(ranks.gather(len(rows.X))) <= FOLDED_ROWS:
+            folds, models = rows.folds(self.objective, FOLDS, self.seed, ranks), FOLDS
+        else:
+            folds, models = rows.held_out(self.objective, HELD_OUT_SHARE, self.seed, ranks).long() - 1, 1
+        return folds, (folds != torch.arange(models, device=folds.device)[:, None]).double()

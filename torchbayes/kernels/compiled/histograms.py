@@ -1,0 +1,133 @@
+"""Twins of kernels/histograms.py. Threads share out the columns, so no sum depends on how many there are."""
+
+import numpy as np
+from numba import get_num_threads, prange
+
+from torchbayes.kernels.compiled.jit import Array, inlined, parallel, unsigned
+from torchbayes.kernels.layout import COUNTED, DERIVED, STATE
+
+CODED_ROWS, LISTED_ROWS = 256, 8_192  # at a time, so that they stay in cache
+
+
+@parallel
+def code_cells(X: Array, thresholds: Array, cells: Array) -> None:
+    for block in prange(-(-len(X) // CODED_ROWS)):
+        rows, start = X[block * CODED_ROWS : (block + 1) * CODED_ROWS], block * CODED_ROWS
+        below = np.empty(len(rows), np.uintp)
+        for column in range(X.shape[1]):
+            if column < len(thresholds):
+                own, size = thresholds[column], thresholds.shape[1]
+                for row in range(len(rows)):
+                    below[row] = 0
+                while size > 1:  # bisection without a branch, in all rows side by side
+                    half = unsigned(size // 2)
+                    for row in range(len(rows)):
+                        below[row] += half * unsigned(own[below[row] + half - unsigned(1)] < rows[row, column])
+                    size -= size // 2
+            for row in range(len(rows)):
+                value = rows[row, column]
+                code = float(below[row]) if column < len(thresholds) else value
+                cells[column, start + row] = 0 if np.isnan(value) else int(code) + 1
+
+
+@parallel
+def count_rows(cells: Array, offsets: Array, columns: Array, pulls: Array, curvatures: Array, sums: Array) -> None:
+    pairs = (len(columns) + 1) // 2
+    for task in prange(len(pulls) * pairs):
+        fold, index = np.intp(task) // pairs, 2 * (np.intp(task) % pairs)
+        first, pull, curvature = columns[index], pulls[fold], curvatures[fold]
+        codes, into = cells[first], sums[fold, offsets[first] :]
+        if index + 1 == len(columns):
+            for row in range(len(pull)):
+                _add(into, unsigned(codes[row]), pull[row], curvature[row])
+            continue
+        other_codes, other = cells[columns[index + 1]], sums[fold, offsets[columns[index + 1]] :]
+        for row in range(len(pull)):
+            own_pull, own_curvature = pull[row], curvature[row]
+            _add(into, unsigned(codes[row]), own_pull, own_curvature)
+            _add(other, unsigned(other_codes[row]), own_pull, own_curvature)
+
+
+def count_children(*arrays: Array) -> None:
+    _count_children(get_num_threads(), *arrays)  # asking for it inside would keep the code out of the cache
+
+
+@parallel
+def _count_children(
+    threads: int,
+    cells: Array,
+    offsets: Array,
+    pulls: Array,
+    curvatures: Array,
+    places: Array,
+    nodes: Array,
+    parents: Array,
+    sums: Array,
+) -> None:
+    folds, first, bins, _ = sums.shape
+    groups = min(len(cells), threads)
+    for task in prange(folds * groups):
+        fold, group = np.intp(task) // groups, np.intp(task) % groups
+        columns = range(len(cells) * group // groups, len(cells) * (group + 1) // groups)
+        low, high = 2 * offsets[columns.start], 2 * offsets[columns.stop]
+        by_node, by_parent = sums[fold].reshape(first, 2 * bins), parents[fold].reshape(first // 2, 2 * bins)
+        states = nodes[fold, :, STATE]
+        for node in range(first):
+            if states[first + node] == COUNTED:
+                cleared = by_node[node, low:high]
+                for index in range(len(cleared)):
+                    cleared[index] = 0
+        _count_listed(cells, offsets, columns, pulls[fold], curvatures[fold], places[fold], states, sums[fold])
+        for node in range(first):
+            if states[first + node] == DERIVED:
+                own, whole, part = by_node[node, low:high], by_parent[node // 2, low:high], by_node[node ^ 1, low:high]
+                for index in range(len(own)):
+                    own[index] = whole[index] - part[index]
+
+
+@inlined
+def _count_listed(
+    cells: Array,
+    offsets: Array,
+    columns: range,
+    pulls: Array,
+    curvatures: Array,
+    places: Array,
+    states: Array,
+    sums: Array,
+) -> None:
+    """List the rows that are to be counted, without a branch, and then count them two columns at a time."""
+    first, bins, _ = sums.shape
+    flat, size = sums.reshape(first * bins, 2), min(LISTED_ROWS, len(places))
+    rows, starts, values = np.empty(size, np.uint32), np.empty(size, np.uint32), np.empty((size, 2))
+    for start in range(0, len(places), LISTED_ROWS):
+        listed = unsigned(0)
+        for row in range(unsigned(start), unsigned(min(start + LISTED_ROWS, len(places)))):
+            rows[listed] = row
+            listed += unsigned(
+                (states[unsigned(places[row])] == COUNTED) & ((curvatures[row] != 0) | (pulls[row] != 0))
+            )
+        for index in range(listed):
+            row = rows[index]
+            starts[index], values[index, 0], values[index, 1] = (
+                (places[row] - first) * bins,
+                pulls[row],
+                curvatures[row],
+            )
+        for column in range(columns.start, columns.stop, 2):
+            codes, into = cells[column], flat[offsets[column] :]
+            if column + 1 == columns.stop:
+                for index in range(listed):
+                    _add(into, starts[index] + unsigned(codes[rows[index]]), values[index, 0], values[index, 1])
+                continue
+            other_codes, other = cells[column + 1], flat[offsets[column + 1] :]
+            for index in range(listed):
+                row, node, pull, curvature = rows[index], starts[index], values[index, 0], values[index, 1]
+                _add(into, node + unsigned(codes[row]), pull, curvature)
+                _add(other, node + unsigned(other_codes[row]), pull, curvature)
+
+
+@inlined
+def _add(sums: Array, place: np.uintp, pull: float, curvature: float) -> None:
+    sums[place, 0] += pull
+    sums[place, 1] += curvature

@@ -1,0 +1,173 @@
+"""The twin of kernels/splits.py."""
+
+import math
+
+import numpy as np
+from numba import prange
+
+from torchbayes.kernels import layout
+from torchbayes.kernels.compiled.jit import Array, inlined, parallel
+from torchbayes.kernels.layout import CURVATURE, HIGH, LOW, PULL, STATE, TIED, VALUE
+
+# A node's pull and curvature, the ridge, the bounds on a value, and the curvature of an empty bin.
+Node = tuple[float, float, float, float, float, float]
+# The gain, the penalty, the pull and curvature that go left, the last code or key that does, and whether gaps do not.
+Cut = tuple[float, float, float, float, float, bool]
+
+
+@parallel
+def split_nodes(
+    sums: Array,
+    offsets: Array,
+    thresholds: Array,
+    directions: Array,
+    strides: Array,
+    phases: Array,
+    prior: Array,
+    nodes: Array,
+    right: Array,
+) -> None:
+    folds, first = sums.shape[:2]
+    for task in prange(folds * first):
+        fold, index = np.intp(task) // first, np.intp(task) % first
+        rules = offsets, thresholds, directions, strides, phases[fold, first + index]
+        _split(sums[fold, index], *rules, prior[fold], nodes[fold], first + index, right[fold, first + index])
+
+
+@inlined
+def _split(
+    sums: Array,
+    offsets: Array,
+    thresholds: Array,
+    directions: Array,
+    strides: Array,
+    phases: Array,
+    prior: Array,
+    nodes: Array,
+    place: int,
+    right: Array,
+) -> None:
+    own, ridge, dispersion, price = nodes[place], prior[0], prior[1], prior[2]
+    if place == 1:
+        own[PULL], own[CURVATURE] = sums[: offsets[1], 0].sum(), sums[: offsets[1], 1].sum()
+        own[VALUE] = own[PULL] / (own[CURVATURE] + ridge)
+    node = own[PULL], own[CURVATURE], ridge, own[LOW], own[HIGH], layout.EMPTY * nodes[1, CURVATURE]
+    score, chosen, best = -np.inf, 0, (0.0, 0.0, 0.0, 0.0, 0.0, False)
+    for column in range(len(directions) if own[STATE] != layout.CLOSED else 0):
+        if phases[column] < 0:
+            continue
+        counts = sums[offsets[column] : offsets[column + 1]]
+        if column < len(thresholds):
+            cut = _number_cut(counts, node, directions[column], strides[column], phases[column])
+        else:
+            cut = _level_cut(counts, node, own[VALUE])
+        if cut[0] > -np.inf:
+            occam = math.log1p(cut[3] / ridge) + math.log1p((own[CURVATURE] - cut[3]) / ridge)
+            candidate = cut[0] / dispersion - cut[1] - price * occam
+            if _beats(candidate, score):
+                score, chosen, best = candidate, column, cut
+    evidence = (
+        score + price * math.log1p(own[CURVATURE] / ridge) - _fit(own[PULL], own[CURVATURE], node) / dispersion
+    ) / 2
+    splits = evidence > (0 if place > 1 else -np.inf)
+    column, pull, curvature = (chosen, best[2], best[3]) if splits else (0, own[PULL], own[CURVATURE])
+    heavier_right = own[CURVATURE] - curvature > curvature * (1 + TIED)
+
+    counts, is_number, bits = sums[offsets[column] : offsets[column + 1]], column < len(thresholds), 0.0
+    for code in range(len(counts)):
+        if not splits:
+            right[code] = False
+        elif is_number and code:
+            right[code] = code > best[4]
+        elif counts[code, 1] <= node[5]:
+            right[code] = heavier_right
+        else:
+            right[code] = best[5] if is_number else _key(counts[code, 0], counts[code, 1], own[VALUE], ridge) > best[4]
+        if not is_number and 0 < code <= layout.WORD_BITS:
+            bits += float(np.intp(right[code]) << code - 1)
+    rule = layout.BY_NUMBER if is_number else layout.BY_BITS if len(counts) <= 1 + layout.WORD_BITS else layout.BY_WORDS
+    own[layout.COLUMN], own[layout.THRESHOLD], own[layout.RULE], own[layout.EVIDENCE] = column, np.inf, 0, 0
+    if splits:
+        own[layout.THRESHOLD] = thresholds[column, int(best[4]) - 1] if is_number else bits
+        own[layout.RULE], own[layout.EVIDENCE] = rule + right[0], evidence
+
+    for side in range(2):
+        child = nodes[2 * place + side]
+        child[PULL], child[CURVATURE] = (own[PULL] - pull, own[CURVATURE] - curvature) if side else (pull, curvature)
+        child[VALUE] = _value(child[PULL], child[CURVATURE], node) if splits else own[VALUE]
+        child[STATE] = (layout.DERIVED if side == heavier_right else layout.COUNTED) if splits else layout.CLOSED
+    middle = (nodes[2 * place, VALUE] + nodes[2 * place + 1, VALUE]) / 2
+    for side in range(2):
+        upper = (2 * side - 1) * directions[column] * splits
+        nodes[2 * place + side, LOW] = middle if upper > 0 else own[LOW]
+        nodes[2 * place + side, HIGH] = middle if upper < 0 else own[HIGH]
+
+
+@inlined
+def _number_cut(counts: Array, node: Node, direction: float, stride: int, phase: int) -> Cut:
+    best, pull, curvature, has_gaps = (-np.inf, 0.0, 0.0, 0.0, 0.0, False), 0.0, 0.0, counts[0, 1] > node[5]
+    cut, last, moved = (np.intp(phase) if phase else stride), len(counts) - 1, True
+    for code in range(1, last + 1):
+        pull, curvature = pull + counts[code, 0], curvature + counts[code, 1]
+        moved |= (counts[code, 0] != 0) | (counts[code, 1] != 0)
+        if code < cut and code < last:
+            continue
+        if moved:
+            gain = _gain(pull, curvature, node, direction)
+            if _beats(gain, best[0]):
+                best = gain, 0.0, pull, curvature, float(code), True
+        if moved and has_gaps:
+            gain = _gain(pull + counts[0, 0], curvature + counts[0, 1], node, direction)
+            if _beats(gain, best[0]):
+                best = gain, 0.0, pull + counts[0, 0], curvature + counts[0, 1], float(code), False
+        cut, moved = cut + stride, False
+    return best
+
+
+@inlined
+def _level_cut(counts: Array, node: Node, value: float) -> Cut:
+    keys, codes, present = np.empty(len(counts)), np.empty(len(counts), np.intp), 0
+    for code in range(len(counts)):
+        if counts[code, 1] > node[5]:
+            keys[present], codes[present] = _key(counts[code, 0], counts[code, 1], value, node[2]), code
+            present += 1
+    order, free = np.argsort(keys[:present], kind="mergesort"), max(present - layout.FREE_LEVELS, 0)
+    penalty = layout.GAIN_PER_LEVEL * free + layout.GAIN_PER_ROOT_LEVEL * math.sqrt(free)
+    best, pull, curvature = (-np.inf, 0.0, 0.0, 0.0, 0.0, False), 0.0, 0.0
+    for rank in range(present - 1):
+        pull, curvature = pull + counts[codes[order[rank]], 0], curvature + counts[codes[order[rank]], 1]
+        gain = _gain(pull, curvature, node, 0.0)
+        if keys[order[rank]] < keys[order[rank + 1]] and _beats(gain, best[0]):
+            best = gain, penalty, pull, curvature, keys[order[rank]], False
+    return best
+
+
+@inlined
+def _gain(pull: float, curvature: float, node: Node, direction: float) -> float:
+    other_pull, other_curvature = node[0] - pull, node[1] - curvature
+    if curvature <= node[5] or other_curvature <= node[5]:
+        return -np.inf
+    if direction and (_value(other_pull, other_curvature, node) - _value(pull, curvature, node)) * direction < 0:
+        return -np.inf
+    return _fit(pull, curvature, node) + _fit(other_pull, other_curvature, node)
+
+
+@inlined
+def _beats(gain: float, best: float) -> bool:
+    return gain - TIED * abs(gain) > best
+
+
+@inlined
+def _value(pull: float, curvature: float, node: Node) -> float:
+    return min(max(pull / (curvature + node[2]), node[3]), node[4])
+
+
+@inlined
+def _fit(pull: float, curvature: float, node: Node) -> float:
+    value = _value(pull, curvature, node)
+    return value * (2 * pull - (curvature + node[2]) * value)
+
+
+@inlined
+def _key(pull: float, curvature: float, value: float, ridge: float) -> float:
+    return np.float64(np.float32((pull - value * curvature) / (curvature + ridge)))

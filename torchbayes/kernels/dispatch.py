@@ -1,0 +1,48 @@
+"""The choice between a torch function and its compiled twin."""
+
+import functools
+import importlib
+import os
+import threading
+from collections.abc import Callable
+from types import ModuleType
+from typing import ParamSpec
+
+import torch
+from torch import Tensor
+
+from torchbayes.core.devices import can_peek
+
+Arguments = ParamSpec("Arguments")
+# About what it takes to import numba and read its cache.
+LOADING_SECONDS = 1.0
+
+_expected_seconds = 0.0
+_loaded: dict[int, ModuleType] = {}  # by the process that loaded it, since its threads do not survive a fork
+_one_at_a_time = threading.Lock()  # not all of numba's threading layers take two callers
+
+
+def expect(seconds: float, like: Tensor) -> None:
+    """Tell of work that would take torch about so long. Once it adds up to repay loading the twins, they are used."""
+    global _expected_seconds
+    if can_peek(like) and not _loaded:
+        _expected_seconds += seconds
+        if _expected_seconds >= LOADING_SECONDS:
+            _loaded[os.getpid()] = importlib.import_module("torchbayes.kernels.compiled")
+
+
+def twinned(reference: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """For a function whose first argument is a tensor, and whose results go into tensors that are contiguous."""
+
+    @functools.wraps(reference)
+    def either(*arguments: Arguments.args, **named: Arguments.kwargs) -> None:
+        first = arguments[0]
+        if not (isinstance(first, Tensor) and can_peek(first) and (compiled := _loaded.get(os.getpid()))):
+            return reference(*arguments, **named)
+        arrays = [each.detach().contiguous().numpy() if isinstance(each, Tensor) else each for each in arguments]
+        with _one_at_a_time:
+            compiled.use_threads(torch.get_num_threads())
+            getattr(compiled, reference.__name__)(*arrays)
+        return None
+
+    return either
