@@ -2,46 +2,100 @@
 
 import math
 from collections.abc import Generator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchbayes.boosting.losses import Loss
+from torchbayes.boosting.learners.base import Slopes
+from torchbayes.boosting.losses import ALIKE_FROM
+from torchbayes.boosting.objectives import View
+from torchbayes.core.devices import can_peek
 from torchbayes.core.ranks import Ranks
+from torchbayes.kernels.logistic import logistic_slopes, logistic_sums
 
 # Newton's method squares its error, so a step this small leaves about 1e-10.
 LAST_STEP = 1e-5
+LAST_HALLEY_STEP = 1e-10  # of its cube
 BRACKET = 1e-12
 MOST_STEPS = 200
 LARGEST_ALPHA = 2.0**40
 # Where the loss falls for ever, step until its slope is down to this share.
 FLAT = 1e-6
+# An edge this small is rounding error.
+LEAST_EDGE = 1e-12
 
-# Yields alphas to try, and is sent the pull (minus the loss's slope) and the bend (its curvature) at each.
-Search = Generator[float, tuple[float, float], float]
+
+class Point(NamedTuple):
+    """Of one fold's loss at one alpha."""
+
+    pull: float  # minus its slope
+    bend: float  # its curvature
+    twist: float | None = None  # the pull's second derivative, if that is at hand
+
+
+class Start(NamedTuple):
+    """Of one fold, at an alpha of 0."""
+
+    weight: float  # the sum of the rows' slopes' sizes
+    wrong: float  # how many rows the direction moves down
+    still: float  # and how many not at all
+    point: Point
+
+
+# Yields alphas to try, is sent what was found at each, and returns the best.
+Search = Generator[float, Point, float]
 
 
 class Line:
-    """Each fold's loss at `position` + alpha `direction`, both (folds, n), for rows of weight `counts`."""
+    """Each fold's loss as the scores move from a view's by alpha times votes, in the loss's own unit.
 
-    def __init__(self, loss: Loss, position: Tensor, direction: Tensor, counts: Tensor | None, ranks: Ranks) -> None:
-        self.loss, self.position, self.direction, self.ranks = loss, position, direction, ranks
-        self.squares = direction.square()
-        self.weighted = direction if counts is None else direction * counts
-        self.weighted_squares = self.squares if counts is None else self.squares * counts
+    Rows have weights `counts` (folds, n), and `room` (2, folds, n) may be written over.
+    """
 
-    def at_start(self, slopes: Tensor, curvatures: Tensor) -> list[list[float]]:
-        """From weighted derivatives, each fold's total slope, its least move, its pull and its bend."""
-        sums = [slopes.norm(1, dim=1), _dots(slopes, self.direction), _dots(curvatures, self.squares)]
-        total, pull, bend = self.ranks.sum(torch.stack(sums))
-        least = self.weighted.amin(1) if slopes.numel() else torch.full_like(total, torch.inf)
-        return torch.stack([total, self.ranks.minimum(least), pull, bend]).tolist()
+    def __init__(self, view: View, counts: Tensor | None, ranks: Ranks, room: Tensor) -> None:
+        self.view, self.loss, self.counts, self.ranks, self.room = view, view.loss, counts, ranks, room
 
-    def best_alphas(self, pulls: list[float], bends: list[float], unbounded: list[bool]) -> list[float]:
-        """The folds' searches advance in step, so that one pass over the rows serves them all."""
-        alphas = [math.inf if pull and endless else 0.0 for pull, endless in zip(pulls, unbounded, strict=True)]
-        searches = {fold: _search(pull, bends[fold]) for fold, pull in enumerate(pulls) if pull and not unbounded[fold]}
+    def slopes(self) -> Slopes:
+        self.position = self.view.position
+        slopes, curvatures = self.loss.derivatives(self.position, self.ranks)
+        self.derivatives = (
+            (slopes, curvatures) if self.counts is None else (slopes * self.counts, curvatures * self.counts)
+        )
+        pulls, of_labels = self.view.oriented(self.derivatives[0]), self.view.signs is not None
+        return Slopes(pulls, self.derivatives[1], self.counts, of_labels, self.loss.of_log_odds)
+
+    def along(self, votes: Tensor) -> list[Start]:
+        """Set the direction, by votes (folds, n)."""
+        self.votes = votes
+        self.direction = self.view.oriented(votes) if self.loss.unit == 1 else votes * self.loss.unit
+        (slopes, curvatures), squares = self.derivatives, self.direction.square()
+        self.weighted = (
+            (self.direction, squares) if self.counts is None else (self.direction * self.counts, squares * self.counts)
+        )
+        signs = [(self.weighted[0] < 0).sum(1), (self.weighted[0] == 0).sum(1)]
+        sums = [slopes.norm(1, dim=1), *signs, _dots(slopes, self.direction), _dots(curvatures, squares)]
+        return [
+            Start(own[0], own[1], own[2], Point(*own[3:])) for own in self.ranks.sum(torch.stack(sums, dim=1)).tolist()
+        ]
+
+    def at(self, alphas: list[float]) -> list[Point]:
+        moved = self.position.addcmul(self.direction, self.position.new_tensor(alphas)[:, None])
+        sums = map(_dots, self.loss.derivatives(moved, self.ranks), self.weighted)
+        return [Point(*own) for own in self.ranks.sum(torch.stack(list(sums), dim=1)).tolist()]
+
+    def best_alphas(self, starts: list[Start]) -> list[float]:
+        """0 without an edge, and inf if the loss falls for ever. The folds' searches share each pass over the rows."""
+        alphas, searches = [0.0] * len(starts), dict[int, Search]()
+        for fold, (weight, wrong, _, point) in enumerate(starts):
+            if point.pull <= LEAST_EDGE * weight * self.loss.unit:
+                continue
+            if self.view.signs is not None and not wrong:
+                alphas[fold] = math.inf
+            elif self.loss.is_quadratic:
+                alphas[fold] = point.pull / point.bend
+            else:
+                searches[fold] = _search(point)
         found: list[Any] = [None] * len(alphas)
         while True:
             tried = [0.0] * len(alphas)
@@ -53,15 +107,12 @@ class Line:
                     del searches[fold]
             if not searches:
                 return alphas
-            moved = self.position.addcmul(self.direction, self.position.new_tensor(tried)[:, None])
-            slopes, curvatures = self.loss.derivatives(moved, self.ranks)
-            sums = [_dots(slopes, self.weighted), _dots(curvatures, self.weighted_squares)]
-            found = self.ranks.sum(torch.stack(sums, dim=1)).tolist()
+            found = self.at(tried)
 
     def sufficient_alpha(self, fold: int) -> float:
         """A finite stand-in for an unbounded alpha: the first power of 2 where the loss is all but flat."""
-        position, direction = self.position[fold], self.direction[fold]
-        log_sizes = direction.clamp_min(0).where(self.weighted[fold] > 0, 0.0).log()
+        position, direction = self.view.position[fold], self.view.oriented(self.votes[fold])
+        log_sizes = (direction if self.counts is None else direction * self.counts[fold]).clamp_min(0).log()
 
         def log_pull(alpha: float) -> float:
             own = float((log_sizes + self.loss.log_slope(position + alpha * direction)).logsumexp(0))
@@ -73,21 +124,55 @@ class Line:
         return alpha
 
 
+class LogisticLine(Line):
+    """The same in fewer passes and no new memory, for margins whose slopes need no common factor to stay in range."""
+
+    def slopes(self) -> Slopes:
+        assert self.view.signs is not None
+        self.rows = self.view.scores, self.view.signs, self.view.scores[:0] if self.counts is None else self.counts
+        logistic_slopes(*self.rows, self.room[0], self.room[1])
+        return Slopes(self.room[0], self.room[1], self.counts, of_labels=True, of_log_odds=True)
+
+    def along(self, votes: Tensor) -> list[Start]:
+        self.votes = votes
+        return [Start(own[0], own[1], own[2], Point(*own[3:])) for own in self._sums([0.0] * len(votes))]
+
+    def at(self, alphas: list[float]) -> list[Point]:
+        return [Point(*own[3:]) for own in self._sums(alphas)]
+
+    def _sums(self, alphas: list[float]) -> list[list[float]]:
+        sums = self.votes.new_empty(len(alphas), 6)
+        logistic_sums(*self.rows, self.votes, self.votes.new_tensor(alphas), sums)
+        return self.ranks.sum(sums).tolist()
+
+
+def line_for(view: View, counts: Tensor | None, ranks: Ranks, room: Tensor) -> Line:
+    ordinary = (
+        view.loss.of_log_odds and can_peek(view.scores) and bool(ranks.least(view.first_position()) <= ALIKE_FROM)
+    )
+    return (LogisticLine if ordinary else Line)(view, counts, ranks, room)
+
+
 def _dots(first: Tensor, second: Tensor) -> Tensor:
     """(folds, n), (folds, n) -> (folds,). One fold needs no room for the products."""
     return (first[0] @ second[0])[None] if len(first) == 1 else torch.linalg.vecdot(first, second)
 
 
-def _search(pull: float, bend: float) -> Search:
-    """The alpha >= 0 that minimises the loss along a learner, from the pull and the bend at 0; or inf.
+def _search(point: Point) -> Search:
+    """The alpha >= 0 that minimises the loss along a learner, from the point at 0; or inf.
 
-    Newton's method inside a bracket. A step that leaves it is replaced by bisection, and while there is no
-    upper end the steps at least double, since on an exponential tail Newton's own stay short.
+    Newton's method, or Halley's, inside a bracket. A step that leaves it is replaced by bisection, and while there is
+    no upper end the steps at least double, since on an exponential tail Newton's own stay short.
     """
     low, high, alpha = 0.0, math.inf, 0.0
     for count in range(MOST_STEPS):
+        pull, bend, twist = point
         step = pull / bend if bend > 0 else math.nan
-        if pull == 0 or abs(step) <= LAST_STEP * alpha:
+        last = abs(step) <= LAST_STEP * alpha
+        if twist is not None and abs(step * twist) < bend:
+            step /= 1 - step * twist / (2 * bend)
+            last = abs(step) ** 3 <= LAST_HALLEY_STEP * alpha
+        if pull == 0 or last:
             return alpha + (step if pull else 0)
         low, high = (alpha, high) if pull > 0 else (low, alpha)  # an overflow gives NaN, and is too far as well
         if high - low <= BRACKET * low or high == 0:
@@ -99,5 +184,5 @@ def _search(pull: float, bend: float) -> Search:
         else:
             crawling = count > 8 and count % 2  # every other step halves the bracket, if Newton has not done by now
             alpha = alpha + step if low < alpha + step < high and not crawling else (low + high) / 2
-        pull, bend = yield alpha
+        point = yield alpha
     return low

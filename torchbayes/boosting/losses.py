@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from torchbayes.core.devices import can_peek
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
 
@@ -21,6 +20,7 @@ class Loss(ABC):
     """Of one number for each row: its margin, or its score."""
 
     of_log_odds = False  # whether it is minus a log-likelihood, and that number is log odds
+    is_quadratic = False
     unit = 1.0  # a typical size of that number
 
     @abstractmethod
@@ -58,10 +58,7 @@ class Logistic(Loss):
         return logsigmoid(-margins)
 
     def derivatives(self, margins: Tensor, ranks: Ranks = ALONE) -> tuple[Tensor, Tensor]:
-        slopes = margins.neg()
-        if not (ranks.alone and can_peek(margins) and margins.flatten()[0] <= ALIKE_FROM):
-            slopes += (ranks.least(margins) - ALIKE_FROM).clamp_min(0)
-        slopes.sigmoid_()
+        slopes = ((ranks.least(margins) - ALIKE_FROM).clamp_min(0) - margins).sigmoid_()
         return slopes, slopes.addcmul(slopes, slopes, value=-1)
 
 

@@ -38,6 +38,8 @@ class NumberLoss(Loss):
 
 
 class Squared(NumberLoss):
+    is_quadratic = True
+
     @staticmethod
     def scale(targets: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
         mean = counts @ targets / counts.sum()

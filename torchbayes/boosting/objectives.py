@@ -20,8 +20,17 @@ class View:
     """The objective as one output's scores move, and the others stay."""
 
     loss: Loss
-    position: Tensor  # (..., n) what the loss is a function of
-    signs: Tensor | None  # (n,) how the position moves with the score; None for 1
+    scores: Tensor  # (..., n) less any offset by the other outputs
+    signs: Tensor | None  # (n,) the labels, for a loss of the margin
+
+    @property
+    def position(self) -> Tensor:
+        """What the loss is a function of."""
+        return self.oriented(self.scores)
+
+    def first_position(self) -> Tensor:
+        """Of the first row, if there is one."""
+        return self.scores[..., :1] if self.signs is None else self.scores[..., :1] * self.signs[:1]
 
     def oriented(self, values: Tensor) -> Tensor:
         return values if self.signs is None else values * self.signs
@@ -74,7 +83,7 @@ class AgainstTheRest(Objective):
         return 2 * (targets == own[:, None]).double() - 1
 
     def views(self, scores: Tensor, targets: Tensor) -> Iterator[View]:
-        return (View(self.loss, own * signs, signs) for own, signs in zip(scores, targets, strict=True))
+        return (View(self.loss, own, signs) for own, signs in zip(scores, targets, strict=True))
 
     def scale(self, targets: Tensor, counts: Tensor) -> tuple[Tensor, float]:
         """The scores whose probabilities are the classes' shares, as near as a grid has them."""
@@ -100,7 +109,7 @@ class Softmax(AgainstTheRest):
         earlier = torch.full_like(scores[0], -torch.inf)
         for output, signs in enumerate(targets):
             others = earlier.logaddexp(later[output]) if output < len(later) else earlier
-            yield View(self.loss, (scores[output] - others).mul_(signs), signs)
+            yield View(self.loss, scores[output] - others, signs)
             earlier = earlier.logaddexp(scores[output])
 
     def scale(self, targets: Tensor, counts: Tensor) -> tuple[Tensor, float]:

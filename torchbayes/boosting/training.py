@@ -19,7 +19,7 @@ from torchbayes.core.errors import warn
 HELD_OUT_SHARE = 0.1
 # For rounds="auto". Above so many rows, one held-out part takes the place of the folds.
 FOLDS, FOLDED_ROWS = 5, 30_000
-MOST_ROUNDS, PATIENCE, TOLERANCE = 5_000, 40, 1e-3
+MOST_ROUNDS, PATIENCE, TOLERANCE = 5_000, 40, 3e-4
 
 
 class Added(NamedTuple):
@@ -66,8 +66,9 @@ class Training:
             self.context, shrinkage=self.shrinkage, seed=self.seed + len(self.members.alphas) if automatic else None
         ).attached(rows.X)
         targets, persistent = objective.encode(rows.targets), automatic or Traits.of(learner).takes_curvatures
+        room = scores.new_empty(2, *scores.shape[1:])
         chains = [
-            Chain(Picking(learner, X, y if objective.classes else None), own, counts, ranks, persistent)
+            Chain(Picking(learner, X, y if objective.classes else None), own, counts, ranks, room, persistent)
             for y, own in zip(targets, scores, strict=True)
         ]
         loop = Loop(objective, targets, scores, chains)

@@ -69,10 +69,6 @@ class Ranks:
         """Of all ranks' values: (...) -> (). A rank may have none."""
         return self._reduced(values.min() if values.numel() else values.new_full((), torch.inf), "MIN")
 
-    def minimum(self, values: Tensor) -> Tensor:
-        """Elementwise, over the ranks."""
-        return self._reduced(values, "MIN")
-
     @contextmanager
     def in_step(self) -> Iterator[None]:
         """The block succeeds on every rank or on none: bad input on one is raised on all.

@@ -39,7 +39,7 @@ def twinned(reference: Callable[Arguments, None]) -> Callable[Arguments, None]:
         first = arguments[0]
         if not (isinstance(first, Tensor) and can_peek(first) and (compiled := _loaded.get(os.getpid()))):
             return reference(*arguments, **named)
-        arrays = [each.detach().contiguous().numpy() if isinstance(each, Tensor) else each for each in arguments]
+        arrays = [each.contiguous().numpy(force=True) if isinstance(each, Tensor) else each for each in arguments]
         with _one_at_a_time:
             compiled.use_threads(torch.get_num_threads())
             getattr(compiled, reference.__name__)(*arrays)

@@ -1,4 +1,4 @@
-"""Rows to codes, and codes to histograms of pulls and curvatures. Each function writes into its last argument."""
+"""Rows to codes, and codes to histograms of pulls and curvatures. A twinned function writes into its last argument."""
 
 import torch
 from torch import Tensor
@@ -30,7 +30,6 @@ def count_rows(
             sums[..., channel].scatter_add_(1, places.flatten().expand_as(repeated), repeated)
 
 
-@twinned
 def count_children(
     cells: Tensor,
     offsets: Tensor,
@@ -54,3 +53,9 @@ def count_children(
             flat[..., channel].scatter_add_(1, index, (values * counted).repeat(1, some.stop - some.start))
     left_over = (parents[:, :, None] - sums.unflatten(1, (-1, 2)).flip(2)).flatten(1, 2)
     sums.copy_(left_over.where(states[..., None, None] == DERIVED, sums))
+
+
+@twinned
+def look_up(tables: Tensor, codes: Tensor, values: Tensor) -> None:
+    """Each fold's value for each row: (folds, k), (folds, n) -> (folds, n)."""
+    torch.gather(tables, 1, codes.long(), out=values)

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.kernels import layout
-from torchbayes.kernels.dispatch import twinned
 from torchbayes.kernels.layout import CURVATURE, HIGH, LOW, PULL, STATE, VALUE
 
 # Columns of categories with at most so many levels are searched together.
@@ -26,7 +25,6 @@ class _Cuts(NamedTuple):
     keys: Tensor  # (m, c) the greatest key of a level that goes left
 
 
-@twinned
 def split_nodes(
     sums: Tensor,
     offsets: Tensor,

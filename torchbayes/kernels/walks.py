@@ -9,7 +9,6 @@ from torchbayes.kernels.dispatch import twinned
 from torchbayes.kernels.layout import BY_BITS, BY_WORDS, COLUMN, WORD_BITS
 
 
-@twinned
 def route_rows(cells: Tensor, nodes: Tensor, right: Tensor, places: Tensor) -> None:
     """Move each row (folds, n) to a child of its node, by its cells (d, n) and by `right` (folds, nodes, codes)."""
     at = places.long()

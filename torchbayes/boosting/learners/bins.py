@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.boosting.learners.base import Context
 from torchbayes.core.chunks import row_chunks
+from torchbayes.core.devices import can_peek, may_have_gaps
 from torchbayes.core.ranks import Ranks
 from torchbayes.kernels import histograms
 from torchbayes.kernels.dispatch import expect
@@ -25,7 +27,9 @@ class Bins:
         self.numeric, self.levels, self.ranks = X.shape[1] - len(levels), list(levels), ranks
         rows_by_rank = ranks.gather(len(X))
         self.rows, self.first_row = sum(rows_by_rank), sum(rows_by_rank[: ranks.index])
-        self.thresholds = _thresholds(self._sample(X[:, : self.numeric], most), most)  # (numeric, k), ending in inf
+        self.thresholds = _thresholds(
+            self._sample(X.detach()[:, : self.numeric], most), most
+        )  # (numeric, k), ending in inf
         self.sizes = [*(self.thresholds.isfinite().sum(1) + 2).tolist(), *(size + 1 for size in levels)]
         self.offsets = torch.tensor([0, *accumulate(self.sizes)], device=X.device)  # (d + 1,) in a histogram
         dtype = next(each for each in (torch.uint8, torch.int16, torch.int32) if max(self.sizes) <= _room(each))
@@ -52,7 +56,8 @@ class Bins:
         generator = torch.Generator().manual_seed(0)
         rows = torch.randint(self.rows, (wanted,), generator=generator, device="cpu") - self.first_row
         # A rare value is mostly an extreme one.
-        parts = (X[chunk].nan_to_num(0) for chunk in row_chunks(len(X), X.shape[1], X.device))
+        parts = (X[chunk] for chunk in row_chunks(len(X), X.shape[1], X.device))
+        parts = (part.nan_to_num(0) if may_have_gaps(part) else part for part in parts)
         ends = of_all_ranks(torch.cat([X[:0], *(torch.stack([part.amin(0), part.amax(0)]) for part in parts)]))
         drawn = of_all_ranks(X[rows[(rows >= 0) & (rows < len(X))]])
         return torch.cat([drawn, ends.amin(0, keepdim=True), ends.amax(0, keepdim=True)]).T
@@ -62,17 +67,22 @@ def _room(dtype: torch.dtype) -> int:
     return torch.iinfo(dtype).max + 1
 
 
+def _sorted(rows: Tensor) -> Tensor:
+    """NumPy's sort finds no order of indices, and is several times quicker."""
+    return torch.from_numpy(np.sort(rows.numpy())) if can_peek(rows) else rows.sort().values
+
+
 def _thresholds(columns: Tensor, most: int | None) -> Tensor:
     """Midpoints between neighbouring values, rising, filled up with inf: (d, n) -> (d, most)."""
-    values = columns.contiguous().nan_to_num(torch.inf, torch.inf).sort(dim=1).values
+    values = _sorted(columns.contiguous().nan_to_num(torch.inf, torch.inf))
     low, high = values[:, :-1], values[:, 1:]
     middle = low / 2 + high / 2
     middle = middle.where((middle < high) | high.isinf(), low).masked_fill_(low == high, torch.inf)
     above = pad(middle, (0, 1), value=torch.inf)
     if most is None or most >= values.shape[1]:
-        return above.sort(dim=1).values
+        return _sorted(above)
     steps = torch.arange(1, most + 1, device=values.device)
     ranks = (steps * values.isfinite().sum(1, keepdim=True) // most - 1).clamp_min(0)
     at_quantiles = above.gather(1, torch.searchsorted(values, values.gather(1, ranks), right=True) - 1)
-    first = above.topk(most, dim=1, largest=False).values
+    first = _sorted(above)[:, :most]
     return first.where(first[:, -1:].isinf(), at_quantiles)

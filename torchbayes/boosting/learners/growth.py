@@ -9,9 +9,8 @@ from torchbayes.boosting.learners.base import Slopes
 from torchbayes.boosting.learners.bins import Bins
 from torchbayes.kernels import layout
 from torchbayes.kernels.dispatch import expect
-from torchbayes.kernels.histograms import count_children, count_rows
-from torchbayes.kernels.splits import split_nodes
-from torchbayes.kernels.walks import route_rows
+from torchbayes.kernels.histograms import look_up
+from torchbayes.kernels.trees import grow_trees
 
 # The prior on a leaf: this precision on log odds, and otherwise as much as so many rows tell.
 LOG_ODDS_RIDGE, RIDGE_ROWS = 6.0, 4.0
@@ -45,24 +44,14 @@ class Growth:
             kept = self.kept[(row + bins.first_row) % ROW_PERIOD :][: pulls.shape[1]]
             pulls, curvatures, phases = pulls * kept, curvatures * kept, phases[node : node + folds * leaves]
         rules = bins.offsets, bins.thresholds, self.directions, self.strides, phases.unflatten(0, (folds, leaves))
-        self.places.fill_(1)
-        count_rows(bins.cells, bins.offsets, self.columns, pulls, curvatures, self.sums[0][:, 0].zero_())
-        for level, sums in enumerate(self.sums):
-            if level:
-                parents = self.sums[level - 1]
-                count_children(bins.cells, bins.offsets, pulls, curvatures, self.places, self.nodes, parents, sums)
-            split_nodes(ranks.sum(sums), *rules, prior, self.nodes, self.right)
-            route_rows(bins.cells, self.nodes, self.right, self.places)
+        summed, room = None if ranks.alone else ranks.sum, (self.nodes, self.right, self.places, *self.sums)
+        grow_trees(bins.cells, *rules, prior, pulls, curvatures, summed, *room)
         return self._thetas()
 
     def last_votes(self) -> Tensor:
-        """(folds, n)."""
-        by_node = self.values.repeat(1, 2)
-        return (
-            by_node[0].index_select(0, self.places[0])[None]
-            if len(by_node) == 1
-            else by_node.gather(1, self.places.long())
-        )
+        """(folds, n), which the next trees' write over."""
+        look_up(torch.cat([self.values, self.values], dim=1), self.places, self.votes)
+        return self.votes
 
     def _make_room(self, folds: int) -> None:
         bins, like, leaves = self.bins, self.directions, 2**self.depth
@@ -72,7 +61,7 @@ class Growth:
         self.nodes[:, 1, layout.LOW : layout.STATE + 1] = like.new_tensor([-torch.inf, torch.inf, layout.COUNTED])
         self.right = like.new_zeros(folds, leaves, max(bins.sizes), dtype=torch.uint8)
         self.places = like.new_ones(folds, bins.cells.shape[1], dtype=torch.int32)
-        self.columns = torch.arange(len(bins.sizes), device=like.device)
+        self.votes = like.new_empty(self.places.shape)
         strides, phases = np.ones(len(bins.sizes), np.int64), np.zeros((folds * leaves, len(bins.sizes)), np.int16)
         if self.random is not None:
             kept = self.random.random(ROW_PERIOD) < ROW_SHARE

@@ -52,15 +52,18 @@ class StumpSearch:
             each = max(FRESH_COLUMNS, len(self.every) // 5) // 2
             promising = self.gains.argsort(descending=True, stable=True)[:each]
             unseen = self.ages.index_fill(0, promising, -1).argsort(descending=True, stable=True)[:each]
-            thetas, gain = self._best(torch.cat([promising, unseen]).sort().values, slopes.pulls, weights)
+            thetas, gain = self._best(
+                torch.cat([promising, unseen]).topk(2 * each, largest=False).values, slopes.pulls, weights
+            )
             if gain > 1e-12:
                 return thetas
         return self._best(self.every, slopes.pulls, weights)[0]
 
     def last_votes(self) -> Tensor:
         """(folds, n)."""
-        cells = self.bins.cells.index_select(0, self.columns).int()
-        return torch.stack([votes.index_select(0, own) for votes, own in zip(self.by_code, cells, strict=True)])
+        cells = self.bins.cells.index_select(0, self.columns)
+        histograms.look_up(self.by_code, cells, votes := self.by_code.new_empty(cells.shape))
+        return votes
 
     def _best(self, columns: Tensor, pulls: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Each fold's best theta among these columns, and the least of their gains."""

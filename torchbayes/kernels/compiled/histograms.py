@@ -1,7 +1,7 @@
 """Twins of kernels/histograms.py. Threads share out the columns, so no sum depends on how many there are."""
 
 import numpy as np
-from numba import get_num_threads, prange
+from numba import prange
 
 from torchbayes.kernels.compiled.jit import Array, inlined, parallel, unsigned
 from torchbayes.kernels.layout import COUNTED, DERIVED, STATE
@@ -48,12 +48,8 @@ def count_rows(cells: Array, offsets: Array, columns: Array, pulls: Array, curva
             _add(other, unsigned(other_codes[row]), own_pull, own_curvature)
 
 
-def count_children(*arrays: Array) -> None:
-    _count_children(get_num_threads(), *arrays)  # asking for it inside would keep the code out of the cache
-
-
 @parallel
-def _count_children(
+def count_children(
     threads: int,
     cells: Array,
     offsets: Array,
@@ -64,6 +60,7 @@ def _count_children(
     parents: Array,
     sums: Array,
 ) -> None:
+    """It is told the number of threads, since asking for that would keep it out of the cache."""
     folds, first, bins, _ = sums.shape
     groups = min(len(cells), threads)
     for task in prange(folds * groups):
@@ -83,6 +80,13 @@ def _count_children(
                 own, whole, part = by_node[node, low:high], by_parent[node // 2, low:high], by_node[node ^ 1, low:high]
                 for index in range(len(own)):
                     own[index] = whole[index] - part[index]
+
+
+@parallel
+def look_up(tables: Array, codes: Array, values: Array) -> None:
+    for fold in range(len(codes)):
+        for row in prange(codes.shape[1]):
+            values[fold, row] = tables[fold, unsigned(codes[fold, row])]
 
 
 @inlined

@@ -1,0 +1,80 @@
+"""Twins of kernels/logistic.py. Sums go by fixed blocks, so they do not depend on the number of threads."""
+
+import math
+
+import numpy as np
+from numba import prange
+
+from torchbayes.kernels.compiled.jit import Array, contracted, parallel, reordered
+
+BLOCK_ROWS = 4_096
+LARGEST_MARGIN = 700.0
+# log 2, as a part whose multiples are exact and the rest.
+LOG_2_HIGH = math.floor(math.log(2) * 2**32) / 2**32
+LOG_2_LOW = 1.9082149292705877e-10
+# Adding this rounds a number to a whole k, and leaves the exponent of 2^k in the last bits.
+ROUNDER = 1.5 * 2.0**52 + 1023
+
+
+@parallel
+def logistic_slopes(scores: Array, signs: Array, counts: Array, pulls: Array, curvatures: Array) -> None:
+    blocks, ones = -(-len(signs) // BLOCK_ROWS), _ones(min(BLOCK_ROWS, len(signs)))
+    for task in prange(len(scores) * blocks):
+        fold, start = np.intp(task) // blocks, np.intp(task) % blocks * BLOCK_ROWS
+        rows = slice(start, start + BLOCK_ROWS)
+        own, labels, pull, curvature = scores[fold, rows], signs[rows], pulls[fold, rows], curvatures[fold, rows]
+        weights = counts[fold, rows] if counts.size else ones
+        for row in range(len(own)):
+            slope = _slope(own[row] * labels[row])
+            pull[row], curvature[row] = slope * weights[row] * labels[row], slope * weights[row] * (1 - slope)
+
+
+@parallel
+def logistic_sums(scores: Array, signs: Array, counts: Array, votes: Array, alphas: Array, sums: Array) -> None:
+    blocks = -(-len(signs) // BLOCK_ROWS)
+    parts, ones = np.empty((len(scores), blocks, sums.shape[1])), _ones(min(BLOCK_ROWS, len(signs)))
+    for task in prange(len(scores) * blocks):
+        fold, block = np.intp(task) // blocks, np.intp(task) % blocks
+        rows = slice(block * BLOCK_ROWS, (block + 1) * BLOCK_ROWS)
+        own, labels, moves, alpha = scores[fold, rows], signs[rows], votes[fold, rows], alphas[fold]
+        slopes = np.empty(len(own))
+        for row in range(len(own)):
+            slopes[row] = _slope((own[row] + alpha * moves[row]) * labels[row])
+        _sum_block(slopes, labels, moves, counts[fold, rows] if counts.size else ones, parts[fold, block])
+    for model in range(len(sums)):
+        for index in range(sums.shape[1]):
+            sums[model, index] = 0
+            for part in range(blocks):
+                sums[model, index] += parts[model, part, index]
+
+
+@reordered
+def _sum_block(slopes: Array, signs: Array, votes: Array, weights: Array, sums: Array) -> None:
+    total = wrong = still = pull = bend = twist = 0.0
+    for row in range(len(slopes)):
+        slope, weight, move = slopes[row], weights[row], votes[row] * signs[row]
+        own_bend = slope * weight * move * move * (1 - slope)
+        total, pull = total + slope * weight, pull + slope * weight * move
+        bend, twist = bend + own_bend, twist + own_bend * move * (1 - 2 * slope)
+        wrong, still = wrong + (1.0 if move * weight < 0 else 0.0), still + (1.0 if move * weight == 0 else 0.0)
+    sums[0], sums[1], sums[2], sums[3], sums[4], sums[5] = total, wrong, still, pull, bend, twist
+
+
+@contracted
+def _ones(size: int) -> Array:
+    """Out here, so that no threads are started for it."""
+    return np.ones(size)
+
+
+@contracted
+def _slope(margin: float) -> float:
+    """1 / (1 + exp(margin)), by arithmetic that the compiler can do for several rows at once, unlike libm's."""
+    bounded = LARGEST_MARGIN if margin > LARGEST_MARGIN else -LARGEST_MARGIN if margin < -LARGEST_MARGIN else margin
+    rounded = bounded * (1 / math.log(2)) + ROUNDER
+    power = np.int64(np.float64(rounded).view(np.int64) << 52).view(np.float64)
+    rest = bounded - (rounded - ROUNDER) * LOG_2_HIGH - (rounded - ROUNDER) * LOG_2_LOW
+    # Pade's approximant of degree 6, exp(rest) = (even + odd) / (even - odd), is exact to float64 in this range.
+    square = rest * rest
+    even = 1 + square * (5 / 44 + square * (1 / 792 + square * (1 / 665_280)))
+    odd = rest * (1 / 2 + square * (1 / 66 + square * (1 / 15_840)))
+    return (even - odd) / (even - odd + (even + odd) * power)
