@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchbayes.boosting.calibration import calibrated
 from torchbayes.boosting.formats import upgrade
 from torchbayes.boosting.held_out import HeldOut, OutOfFoldPredictions
 from torchbayes.boosting.inputs import Inputs, column_means
@@ -197,9 +198,12 @@ class Booster(Stateful):
         return decode(self._classes, (votes[:, 0] > 0).long() if votes.shape[1] == 1 else votes.argmax(1))
 
     def predict_proba(self, X: Any) -> Tensor:
-        """The class probabilities for which the vote minimises the expected loss: (n, d) -> (n, classes)."""
+        """The class probabilities for which the vote minimises the expected loss: (n, d) -> (n, classes).
+
+        After rounds="auto" they are also calibrated on the out-of-fold predictions.
+        """
         self._require_classes("predict_proba")
-        return self._objective.predictions(self._members.total(self._matrix(X)))
+        return calibrated(self._objective.predictions(self._members.total(self._matrix(X))), self._held_out.mixture)
 
     def interval(self, X: Any, level: float = 0.95) -> tuple[Tensor, Tensor]:
         """The ends of a central interval for a new numeric y, from the held-out errors: (n,) each."""
@@ -277,7 +281,7 @@ class Booster(Stateful):
         self._alphas, self._thetas = members.followed_by(added.alphas, added.thetas)
         self.stop_reason = added.stop_reason
         self._never_negative = self._never_negative and float(ranks.least(rows.targets)) >= 0
-        self._held_out.keep(added.watch, ranks)
+        self._held_out.keep(added.watch, ranks, calibrate=most is None)
 
     def _training_rows(
         self, given: Batch, held_out: tuple[Any, Any] | None, automatic: bool, ranks: Ranks

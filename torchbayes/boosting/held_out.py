@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchbayes.boosting.calibration import learn_mixture
 from torchbayes.boosting.early_stopping import EarlyStopping
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
@@ -29,18 +30,25 @@ class HeldOut(Stateful):
     rows: Tensor
     predictions: Tensor
     targets: Tensor
+    mixture: Tensor  # as `calibrated` takes it
 
     def __init__(self) -> None:
-        super().__init__(rows=torch.int64, predictions=torch.float64, targets=torch.float64)
+        super().__init__(rows=torch.int64, **dict.fromkeys(("predictions", "targets", "mixture"), torch.float64))
 
-    def keep(self, watch: EarlyStopping | None, ranks: Ranks) -> None:
+    def keep(self, watch: EarlyStopping | None, ranks: Ranks, *, calibrate: bool) -> None:
         """Of all ranks, or nothing if no row was held out."""
+        self.rows, self.predictions = self.rows.new_empty(0), self.predictions.new_empty(0)
+        self.targets = self.mixture = self.predictions
         if watch is None:
-            self.rows, self.predictions, self.targets = (part.new_empty(0) for part in self._parts())
             return
-        own = watch.rows.positions, watch.objective.predictions(watch.best_scores.T), watch.rows.targets.double()
-        every = zip(*ranks.gather([part.cpu() for part in own]), strict=True)
-        self.rows, self.predictions, self.targets = (torch.cat(parts).to(self.device) for parts in every)
+        own = watch.rows.positions.cpu(), watch.objective.predictions(watch.best_scores.T).cpu()
+        self.rows, self.predictions = (
+            torch.cat(parts).to(self.device) for parts in zip(*ranks.gather(own), strict=True)
+        )
+        targets, counts = watch.rows.of_all_ranks(ranks)
+        self.targets = targets.double()
+        if calibrate and watch.objective.classes:
+            self.mixture = learn_mixture(self.predictions, targets, counts)
 
     def public(self) -> OutOfFoldPredictions:
         if not len(self.rows):
@@ -71,6 +79,3 @@ class HeldOut(Stateful):
         floor = 0.0 if never_negative and len(scaled) >= ROWS_TO_TRUST_A_FLOOR else -math.inf
         low, high = ((predictions + end * size_at(predictions)).clamp_min(floor) for end in ends)
         return low, high
-
-    def _parts(self) -> tuple[Tensor, Tensor, Tensor]:
-        return self.rows, self.predictions, self.targets
