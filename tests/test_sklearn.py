@@ -12,7 +12,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import torchbayes as tb
 from tests.checks import assert_close
-from torchbayes.sklearn import BasisClassifier, BasisRegressor, BoostingClassifier, NaiveBayesClassifier
+from torchbayes.sklearn import (
+    BasisClassifier,
+    BasisRegressor,
+    BoostingClassifier,
+    BoostingRegressor,
+    NaiveBayesClassifier,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchbayes.ModelWarning")
 IRIS, DIABETES = load_iris(return_X_y=True), load_diabetes(return_X_y=True)
@@ -29,6 +35,9 @@ def known_differences(estimator):
     [
         NaiveBayesClassifier(),
         BoostingClassifier(rounds=30),
+        BoostingClassifier(tb.TreeLearner(3), rounds=10, shrinkage=0.3),
+        BoostingRegressor(rounds=30),
+        BoostingRegressor(tb.TreeLearner(3), rounds=10, shrinkage=0.3),
         BasisRegressor(),
         BasisClassifier(),
         BasisRegressor(tb.AdditiveBasis(), likelihood="auto"),

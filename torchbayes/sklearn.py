@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 try:
-    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_regressor
     from sklearn.utils import check_random_state
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
@@ -20,15 +20,17 @@ except ImportError as error:
     ) from error
 
 from torchbayes.boosting import Booster, Learner, StumpLearner
-from torchbayes.boosting.losses import LossFunction
+from torchbayes.boosting.learners.base import Traits
+from torchbayes.boosting.objectives import LossSetting, is_numeric
 from torchbayes.core.devices import choose_device
+from torchbayes.core.errors import InputError
 from torchbayes.core.table import is_frame
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.naive_bayes.kinds import Likelihood
 from torchbayes.regression import BasisRegression
 from torchbayes.regression.bases import design_for
 
-__all__ = ["BasisClassifier", "BasisRegressor", "BoostingClassifier", "NaiveBayesClassifier"]
+__all__ = ["BasisClassifier", "BasisRegressor", "BoostingClassifier", "BoostingRegressor", "NaiveBayesClassifier"]
 
 Array = NDArray[Any]
 
@@ -161,19 +163,14 @@ class NaiveBayesClassifier(_Classifier):
         return self
 
 
-class BoostingClassifier(_Classifier):
-    """`torchbayes.Booster`, whose arguments these are. `random_state` is its `seed`.
-
-    As with `AdaBoostClassifier`, classes are weighted through `sample_weight`.
-    """
-
+class _Boosting(_Estimator):
     def __init__(
         self,
         learner: Learner | None = None,
-        loss: str | LossFunction = "logistic",
-        rounds: int = 100,
+        loss: LossSetting = "logistic",
+        rounds: int | str = 100,
         *,
-        shrinkage: float = 1.0,
+        shrinkage: float | None = None,
         patience: int | None = None,
         random_state: Any = 0,
         device: str = "cpu",
@@ -182,20 +179,13 @@ class BoostingClassifier(_Classifier):
         self.patience, self.random_state, self.device = patience, random_state, device
 
     def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = isinstance(self.learner, StumpLearner | None)
+        tags, traits = super().__sklearn_tags__(), Traits.of(self.learner or StumpLearner())
+        tags.input_tags.allow_nan = traits.takes_gaps or traits.takes_means
         return tags
 
-    def decision_function(self, X: Any) -> Array:
-        """The votes: (n,) for two classes, else (n, classes)."""
-        rows = self._new_rows(X)
-        return _array(self.model_(rows))
-
-    def predict(self, X: Any) -> Array:
-        votes = self.decision_function(X)
-        return self.classes_[(votes > 0).astype(int) if votes.ndim == 1 else votes.argmax(1)]
-
     def _build(self) -> Booster:
+        if is_numeric(self.loss) != is_regressor(self):
+            raise InputError(f"{type(self).__name__} cannot use loss={self.loss!r}, which is for the other kind of y.")
         seed = self.random_state
         if seed is None or isinstance(seed, np.random.RandomState):
             seed = check_random_state(seed).randint(2**31)
@@ -208,6 +198,55 @@ class BoostingClassifier(_Classifier):
             seed=seed,
             progress=False,
         )
+
+
+class BoostingClassifier(_Classifier, _Boosting):
+    """`torchbayes.Booster`, whose arguments these are. `random_state` is its `seed`.
+
+    As with `AdaBoostClassifier`, classes are weighted through `sample_weight`.
+    """
+
+    def decision_function(self, X: Any) -> Array:
+        """The votes: (n,) for two classes, else (n, classes)."""
+        rows = self._new_rows(X)
+        return _array(self.model_(rows))
+
+    def predict(self, X: Any) -> Array:
+        votes = self.decision_function(X)
+        return self.classes_[(votes > 0).astype(int) if votes.ndim == 1 else votes.argmax(1)]
+
+
+class BoostingRegressor(RegressorMixin, _Boosting):  # type: ignore[misc]
+    """`torchbayes.Booster` for a number, with the arguments of `BoostingClassifier`. Intervals are `model_`'s."""
+
+    def __init__(
+        self,
+        learner: Learner | None = None,
+        loss: LossSetting = "squared",
+        rounds: int | str = 100,
+        *,
+        shrinkage: float | None = None,
+        patience: int | None = None,
+        random_state: Any = 0,
+        device: str = "cpu",
+    ) -> None:
+        super().__init__(
+            learner, loss, rounds, shrinkage=shrinkage, patience=patience, random_state=random_state, device=device
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.loss == "poisson"
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._require_y(y)
+        targets = check_array(column_or_1d(y, warn=True), ensure_2d=False, input_name="y", estimator=self)
+        return self._fit(X, targets, sample_weight)
+
+    def predict(self, X: Any) -> Array:
+        rows = self._new_rows(X)
+        return _array(self.model_.predict(rows))
 
 
 class BasisClassifier(_Classifier):

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from torchbayes.boosting import Learner
-from torchbayes.boosting.losses import LossFunction
+from torchbayes.boosting.objectives import LossSetting
 from torchbayes.core.errors import InputError
 from torchbayes.storage.settings import MODELS, Model, built, described
 
@@ -59,7 +59,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
 def load(
     path: str | os.PathLike[str],
     *,
-    loss: LossFunction | None = None,
+    loss: LossSetting | None = None,
     learner: Learner | None = None,
     basis: nn.Module | None = None,
 ) -> Any:
