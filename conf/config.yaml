@@ -23,7 +23,7 @@ hydra:
       On your own file:
         problem=classify       naive Bayes on a table
         problem=segment        changepoints in a series, a recording or a folder of them
-        problem=boost          boosting on a table
+        problem=boost          boosted RBFs, stumps or trees, for classes or a number
         problem=regress        a number from a table, with error bars and each column's effect
         problem=predict        a saved model on a new file
 

@@ -3,9 +3,9 @@ defaults:
   - _self_
 
 _target_: torchbayes.Booster
-loss: logistic
-rounds: 100
-shrinkage: 1.0
+loss: null          # logistic or exponential for classes; squared, huber or poisson for a number; null looks at the target
+rounds: auto        # or a number
+shrinkage: null     # 1, or a small share if rounds is auto
 class_weight: null  # balanced, or {label:weight}
-patience: null      # stop when a tenth of the training rows, held out, has not gained for so many rounds
+patience: null      # stop when held-out rows have not gained for so many rounds
 seed: ${seed}

@@ -46,7 +46,8 @@ def test_gaps_new_levels_and_absent_columns_are_told(command, sales):
     command.run(*predict)
     assert pd.read_csv("out/predictions.csv").predicted.notna().all()
     assert re.search(r'"Rome"[\s\S]*1 row with a missing number', command.capsys.readouterr().out)
-    command.run("problem=boost", "data.path=sales.csv", "out=votes")
+    sales.assign(sold=sales["net size [m]"] > 0).to_csv("apart.csv", index=False)
+    command.run("problem=boost", "data.path=apart.csv", "model.learner=svm", "out=votes")
     command.run("problem=predict", "model_path=votes/model.safetensors", "data.path=new.csv")
     assert pd.read_csv("out/predictions.csv").predicted.isna().tolist() == [True, False]
     assert re.search(r'"Rome"[\s\S]*the first is line 2', command.capsys.readouterr().out)
@@ -70,7 +71,9 @@ def test_columns_ignore_and_a_test_file(command, sales):
 @pytest.mark.parametrize("stream", ["true", "false"])
 def test_a_gap_in_the_test_file_is_placed_in_that_file(command, sales, stream):
     Path("test.csv").write_text("ref,net size [m],town,sold\na,1,Oslo,1\nb,,Oslo,0\n")
-    message = command.error("problem=boost", "data.path=sales.csv", "data.test_path=test.csv", f"data.stream={stream}")
+    message = command.error(
+        "problem=boost", "model.learner=svm", "data.path=sales.csv", "data.test_path=test.csv", f"data.stream={stream}"
+    )
     assert 'test.csv, line 3, column "net size [m]": the value is missing' in message
 
 

@@ -20,6 +20,14 @@ RUN = str(Path(__file__).parents[2] / "run.py")
 PROBLEMS = {
     "classify": ["problem=classify"],
     "boost": ["problem=boost", "model.learner=stump", "model.rounds=10"],
+    "trees": [
+        "problem=boost",
+        "model.learner=tree",
+        "model.learner.depth=2",
+        "model.loss=huber",
+        "model.patience=2",
+        "model.shrinkage=0.5",
+    ],
     "regress": ["problem=regress", "model.basis=polynomial", "model.basis.order=2"],
 }
 

@@ -26,7 +26,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, known_labels, require_few_classes, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array, ordered
 from torchbayes.core.ranks import ALONE, Ranks
-from torchbayes.core.settings import fraction, one_of, positive_number, whole_number
+from torchbayes.core.settings import fractions, one_of, positive_number, whole_number
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table, as_table
 
@@ -205,12 +205,15 @@ class Booster(Stateful):
         self._require_classes("predict_proba")
         return calibrated(self._objective.predictions(self._members.total(self._matrix(X))), self._held_out.mixture)
 
-    def interval(self, X: Any, level: float = 0.95) -> tuple[Tensor, Tensor]:
-        """The ends of a central interval for a new numeric y, from the held-out errors: (n,) each."""
-        level, votes = fraction("level", level), self._members.total(self._matrix(X))
+    def interval(self, X: Any, level: float | Sequence[float] = 0.95) -> tuple[Tensor, Tensor]:
+        """The ends of a central interval for a new numeric y, from the held-out errors: (n,), or (levels, n)."""
+        (levels, shape), votes = fractions("level", level), self._members.total(self._matrix(X))
         if self._classes:
             raise InputError("interval is for a number, and this booster predicts classes. Use predict_proba.")
-        return self._held_out.interval(self._objective.predictions(votes), level, self._never_negative)
+        predictions = self._objective.predictions(votes)
+        ends = zip(*(self._held_out.interval(predictions, each, self._never_negative) for each in levels), strict=True)
+        low, high = (torch.stack(end).reshape(*shape, len(votes)) for end in ends)
+        return low, high
 
     def explain(self, X: Any) -> dict[str, Tensor]:
         """The share (n,) of "intercept" and of each column, which sum to the vote. For trees and stumps."""

@@ -5,6 +5,7 @@ import math
 import numbers
 from collections.abc import Collection, Iterable
 
+import numpy as np
 import torch
 
 from torchbayes.core.errors import InputError
@@ -60,6 +61,14 @@ def fraction(name: str, value: object) -> float:
     if share >= 1:
         raise InputError(f"{name} must be below 1, not {share:g}.")
     return share
+
+
+def fractions(name: str, value: object) -> tuple[list[float], tuple[int, ...]]:
+    """One or several of them, with the shape that they came in."""
+    given = np.array(value, dtype=object)
+    if not given.size:
+        raise InputError(f"{name} is empty. Give a number between 0 and 1, or several.")
+    return [fraction(name, each) for each in given.flat], given.shape
 
 
 def number_or(words: Collection[str], name: str, value: object, *, or_zero: bool = False) -> float | None:

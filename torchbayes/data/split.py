@@ -17,6 +17,9 @@ from torchbayes.data.source import DataSource
 
 TRAIN, TEST = "train", "test"
 
+# Whether the target holds classes, or a function that tells from its first values.
+Stratify = bool | Callable[["pd.Series[Any]"], bool]
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -73,6 +76,7 @@ class Split:
     ranks: Ranks = ALONE
     stream: Callable[[str], Parts] | None = None
     distinct: Mapping[str, float] | None = None  # in a stream, of each column that is text or empty; inf if very many
+    stratified: bool = False
 
     def numbers(self) -> dict[str, int]:
         return {"rows_read": self.counts.read, "train_rows": self.counts.train, "test_rows": self.counts.test}
@@ -133,14 +137,14 @@ def marks_column(cells: pd.DataFrame, *, both: bool) -> str | None:
     return None
 
 
-def read_split(data: DataSource, *, stratify: bool = False, ranks: Ranks = ALONE) -> Split:
+def read_split(data: DataSource, *, stratify: Stratify = False, ranks: Ranks = ALONE) -> Split:
     """In memory: from two files, as the file's own split column says, or else drawn with the seed."""
     cells = data.cells()
     marks = marks_column(cells, both=True)
     target, kept = data.roles(cells, marks)
     table = data.typed(cells, kept)
     first = second = Examples(table.drop(columns=target), table[target])
-    labelled = first.y.notna().to_numpy()
+    labelled, stratify = first.y.notna().to_numpy(), stratify(first.y) if callable(stratify) else stratify
     if data.test_path is not None:
         table = _second_file(data, table)
         second = Examples(table.drop(columns=target), table[target])
@@ -154,7 +158,12 @@ def read_split(data: DataSource, *, stratify: bool = False, ranks: Ranks = ALONE
     counts = Counts(len(labelled), int(labelled.sum()), len(train), len(test))
     account = counts.account(data, target, marks, first.y.nunique() if stratify else None)
     return Split(
-        first.take(train), second.take(test), counts, " ".join([account, *cells.attrs.get("notes", [])]), ranks
+        first.take(train),
+        second.take(test),
+        counts,
+        " ".join([account, *cells.attrs.get("notes", [])]),
+        ranks,
+        stratified=stratify,
     )
 
 

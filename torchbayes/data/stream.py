@@ -15,12 +15,12 @@ from torchbayes.core.shuffle import held_out, held_out_counts
 from torchbayes.data.columns import spellings
 from torchbayes.data.options import folded
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import TEST, TRAIN, Counts, Examples, Parts, Split, read_split
+from torchbayes.data.split import TEST, TRAIN, Counts, Examples, Parts, Split, Stratify, read_split
 from torchbayes.data.survey import DRAWN, NEITHER, Chunk, Group, Reader, Survey
 from torchbayes.data.tables import stacked
 
 
-def open_split(data: DataSource, ranks: Ranks, *, stratify: bool = False) -> Split:
+def open_split(data: DataSource, ranks: Ranks, *, stratify: Stratify = False) -> Split:
     """Streamed if the settings or the size of the input say so, else in memory."""
     if not data.is_streamed:
         return read_split(data, stratify=stratify, ranks=ranks)
@@ -28,14 +28,14 @@ def open_split(data: DataSource, ranks: Ranks, *, stratify: bool = False) -> Spl
     surveys = reader.surveys()
     stream = _Stream(reader, surveys)
     counts, classes = stream.counts()
-    account = [counts.account(data, reader.target, reader.marks, classes if stratify else None)]
+    account = [counts.account(data, reader.target, reader.marks, classes if reader.stratify else None)]
     account += [note for survey in surveys for note in survey.notes]
     train, test = (stream.sample(surveys, part) for part in (TRAIN, TEST))
     if len(train) + len(test) < counts.train + counts.test:
         account.append(
             f"The rows were streamed, and curves and scatter plots are of a sample of {len(train) + len(test):,}."
         )
-    return Split(train, test, counts, " ".join(account), ranks, stream.parts, stream.distinct)
+    return Split(train, test, counts, " ".join(account), ranks, stream.parts, stream.distinct, reader.stratify)
 
 
 class _Stream:

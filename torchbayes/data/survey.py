@@ -16,7 +16,7 @@ from torchbayes.data.options import folded
 from torchbayes.data.pieces import Pieces
 from torchbayes.data.schema import Schema
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import TEST, TRAIN, marks_column, no_classes, split_marks
+from torchbayes.data.split import TEST, TRAIN, Stratify, marks_column, no_classes, split_marks
 
 SAMPLE_ROWS, SAMPLE_CELLS, SAMPLE_BYTES = 40_000, 4_000_000, 32_000_000
 # A column's texts are counted until there are more different ones than this, or they are longer in all.
@@ -65,8 +65,8 @@ class Reader:
 
     schema: Schema
 
-    def __init__(self, data: DataSource, ranks: Ranks, stratify: bool) -> None:
-        self.data, self.ranks, self.stratify = data, ranks, stratify
+    def __init__(self, data: DataSource, ranks: Ranks, stratify: Stratify) -> None:
+        self.data, self.ranks, self._asked = data, ranks, stratify
         self.sources = [data] if data.test_path is None else [data, data.tested]
         self.files = [Pieces(source.file, data, data.chunk_bytes, ranks) for source in self.sources]
         self._plan(marks_column(self.files[0].head, both=False))
@@ -100,6 +100,8 @@ class Reader:
         self.marks, (self.target, kept) = marks, self.data.roles(head, marks)
         self.schema = Schema.of(head[kept], self.data.file, self.data.reading_of(head))
         self._decimal_marks = [self.schema.marks, *(decimal_marks(other.head, self.data) for other in self.files[1:])]
+        asked = self._asked
+        self.stratify = asked(self.schema.typed(head)[self.target]) if callable(asked) else asked
         if not self.stratify and self.schema.kinds[self.target] == TEXT:  # this names the first word
             self.data.require_numbers(self.schema.typed(head)[[self.target]], or_missing=True)
 

@@ -1,72 +1,141 @@
 """problem=boost: boosting on a user's table."""
 
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from pandas.api.types import is_numeric_dtype
 
-from torchbayes.boosting import Booster, RBFLearner, StumpLearner
+from torchbayes.boosting import Booster, RBFLearner
+from torchbayes.boosting.booster import MOST_CLASSES
+from torchbayes.boosting.learners.base import Traits
+from torchbayes.boosting.objectives import is_numeric
+from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError
+from torchbayes.core.settings import listing
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import TRAIN, Examples, Split
+from torchbayes.data.split import TEST, TRAIN, Examples, Split
 from torchbayes.data.stream import open_split
 from torchbayes.plots.canvas import BLUE, GREY, host, name_axes, panels
 from torchbayes.plots.charts import bars, lines
 from torchbayes.plots.fits import decision_boundary, points
 from torchbayes.problems.assessment import assessed
 from torchbayes.problems.builder import Builder
-from torchbayes.problems.encoding import complete, usable
-from torchbayes.problems.scoring import predicted_labels, prediction_table
+from torchbayes.problems.encoding import columns_with_gaps, complete, usable, with_numeric_target
+from torchbayes.problems.errors import LEVELS, MEASURES, Forecast, checks_picture, measured, scatter_picture
+from torchbayes.problems.scoring import has_intervals, predicted_labels, prediction_table
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.result import Grid, Picture, Result, counted
 
 RHO = (0.01, 0.05, 0.1)
 WEIGHT = "weight over the mean"
 HEAVIEST, MOST_DRAWN = 10, 25
+FEW_CLASSES = 20
 
 
 def run(data: DataSource, model: Builder[Booster], workspace: Workspace) -> Result:
-    booster, ranks = model(), workspace.ranks
-    stumps = isinstance(booster.learner, StumpLearner)
-    if not (stumps or ranks.alone):
-        raise InputError("Only stumps can be shared among ranks. Set model.learner=stump.")
-    split = usable(data, open_split(data, ranks, stratify=True))
-    if not stumps:
-        split = complete(data, split, advice=" Or set model.learner=stump, which takes missing cells.")
-    train = split.train
+    traits, ranks, loss = Traits.of(model().learner), workspace.ranks, model.settings.get("loss")
+    if not (traits.takes_ranks or ranks.alone):
+        raise InputError("Only stumps and trees can be shared among ranks. Set model.learner=stump or tree.")
+    of_classes = not is_numeric(loss) if loss else "class_weight" in model.settings or _holds_classes
+    split = usable(data, open_split(data, ranks, stratify=of_classes), traits.takes_levels or MOST_LEVELS)
+    if not (traits.takes_gaps or traits.takes_means):
+        split = complete(data, split, advice=" Or set another model.learner: they all take missing cells.")
+    split = split if split.stratified else with_numeric_target(data, split)
+    booster, train = model(loss=loss or ("logistic" if split.stratified else "squared")), split.train
     booster.fit(split.batches(), group=ranks.group)
-    result = assessed(f"Boosting on {data.file.name}", booster, split, workspace)
-    errors, curves = learning_curves(booster, split)
+    result = (_of_classes if split.stratified else _of_a_number)(
+        f"Boosting on {data.file.name}", booster, split, workspace
+    )
+    if not loss and is_numeric_dtype(train.y) and 2 < train.y.nunique() <= MOST_CLASSES:
+        taken, other = ("classes", "squared") if split.stratified else ("a number", "logistic")
+        result.notes.append(f'Took "{train.y.name}" for {taken}; model.loss={other} says otherwise.')
+    if traits.takes_means and (gapped := columns_with_gaps(split)):
+        result.notes.append(f"Numbers are missing in {listing(gapped)}. A gap counts as its column's mean.")
     importances = dict(zip(train.X.columns, booster.feature_importances(train.X).tolist(), strict=True))
-    heaviest = _heaviest(booster, split)
-    margin_errors, margins = _margins(booster, train)
-    result.numbers |= errors | {
+    result.numbers |= {
+        "loss": booster.loss,
         "rounds": len(booster.alphas),
         "stop_reason": booster.stop_reason,
         "alphas": booster.alphas,
-        "margin_errors": margin_errors,
         "feature_importances": importances,
     }
-    result.csv_files["heaviest_rows.csv"] = heaviest
     ranked = sorted(importances, key=lambda name: -importances[name])[:MOST_DRAWN]
     figure, (axes,) = panels(height=1.2 + 0.24 * len(ranked))
     bars(axes, ranked, [importances[name] for name in ranked], "{:.0%}")
     name_axes(axes, "share of importance")
-    result.body += [
-        f"The model has {counted(len(booster.alphas), 'round')}"
-        + (f": {booster.stop_reason}." if booster.stop_reason else "."),
-        curves,
-        *boundary(booster, train),
-        margins,
-        Picture("importances", "How far the votes move when a column is shuffled.", figure),
-        Grid(
-            "The training rows with the largest weights: check their labels",
-            list(heaviest.columns),
-            list(heaviest.itertuples(index=False)),
-        ),
-    ]
+    result.body.append(Picture("importances", "How far the votes move when a column is shuffled.", figure))
     return result
+
+
+def _holds_classes(targets: "pd.Series[Any]") -> bool:
+    """Numbers do if they are few, or if they are not very many and none is rare."""
+    if not is_numeric_dtype(targets):
+        return targets.dtype.kind != "M"
+    counts = targets.value_counts()
+    if len(counts) <= FEW_CLASSES:
+        return bool(len(counts) <= 2 or counts.mean() >= 2)
+    return bool(
+        len(counts) <= MOST_CLASSES and (counts.index % 1 == 0).all() and counts.min() >= max(counts.mean() / 5, 3)
+    )
+
+
+def _of_classes(title: str, booster: Booster, split: Split, workspace: Workspace) -> Result:
+    result = assessed(title, booster, split, workspace)
+    (errors, curves), (margin_errors, margins) = learning_curves(booster, split), _margins(booster, split.train)
+    result.numbers |= errors | {"margin_errors": margin_errors}
+    result.csv_files["heaviest_rows.csv"] = heaviest = _heaviest(booster, split)
+    caption = "The training rows with the largest weights: check their labels"
+    suspects = Grid(caption, list(heaviest.columns), list(heaviest.itertuples(index=False)))
+    result.body += [_rounds(booster), curves, *boundary(booster, split.train), margins, suspects]
+    return result
+
+
+def _of_a_number(title: str, booster: Booster, split: Split, workspace: Workspace) -> Result:
+    def forecast(part: str, X: pd.DataFrame, y: Any) -> Forecast:
+        wanted = part == TEST and has_intervals(booster)
+        return Forecast(torch.as_tensor(booster.predict(X)), booster.interval(X, LEVELS) if wanted else None)
+
+    predictions, test = workspace.long_csv(), split.test
+    errors, mean = measured(split, predictions, forecast), torch.as_tensor(booster.predict(test.X))
+    parts = {"training": split.train, "test": test}
+    losses = {name: booster.staged_loss(rows.X, rows.y).tolist() for name, rows in parts.items()}
+    figure, (axes,) = panels()
+    lines(axes, range(1, len(booster.alphas) + 1), losses, marker="o" * (len(booster.alphas) < 20))
+    name_axes(axes, "round", "mean loss")
+    return Result(
+        title,
+        f"The model {errors.sentence(test.y.name)}",
+        split.numbers()
+        | errors.numbers
+        | {
+            "coverage": errors.coverage,
+            "train_loss_by_round": losses["training"],
+            "test_loss_by_round": losses["test"],
+        },
+        [
+            scatter_picture(test, mean),
+            checks_picture(test, mean, booster.interval(test.X), errors.coverage)
+            if errors.coverage
+            else "Intervals need held-out rows: leave model.rounds at auto, or set model.patience.",
+            Grid(
+                "The fit in numbers", ["", "value"], [[MEASURES[key], value] for key, value in errors.numbers.items()]
+            ),
+            _rounds(booster),
+            Picture("errors", "The loss by round.", figure),
+        ],
+        [split.account],
+        {"predictions.csv": predictions.collect()},
+        model=booster,
+    )
+
+
+def _rounds(booster: Booster) -> str:
+    counting = ", counting those of each fold" if booster.rounds == "auto" else ""
+    stop = f": {booster.stop_reason}." if booster.stop_reason else "."
+    return f"The model has {counted(len(booster.alphas), 'round')}{counting}{stop}"
 
 
 def learning_curves(booster: Booster, split: Split) -> tuple[dict[str, list[float]], Picture]:

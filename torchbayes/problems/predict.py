@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from torchbayes.boosting import Booster
+from torchbayes.boosting.objectives import is_numeric
 from torchbayes.changepoint import ChangepointScorer
 from torchbayes.core.errors import InputError, NotFittedError
 from torchbayes.core.settings import listing
@@ -21,7 +23,7 @@ from torchbayes.data.pieces import Pieces
 from torchbayes.data.source import DataSource
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.problems.extrapolation import Extrapolation
-from torchbayes.problems.scoring import interval_columns, label_columns, steps
+from torchbayes.problems.scoring import has_intervals, interval_columns, label_columns, steps
 from torchbayes.problems.workspace import Workspace
 from torchbayes.regression import BasisRegression
 from torchbayes.report.result import Grid, Result, counted
@@ -81,7 +83,7 @@ def run(data: DataSource, workspace: Workspace, model_path: str | None) -> Resul
         named = listing(labels[:NAMED_LABELS]) + " and more" * (len(labels) > NAMED_LABELS)
         fate = "get no effect of their own" if isinstance(model, BasisRegression) else "count as missing"
         notes.append(f'Column "{name}" has values that training never saw, which {fate}: {named}.')
-    if tally.with_gaps and isinstance(model, BasisRegression):
+    if tally.with_gaps and not (tally.first_gap or isinstance(model, NaiveBayes)):
         notes.append(f"Predicted {counted(tally.with_gaps, 'row')} with a missing number from what else is known.")
     if tally.first_gap:
         gaps = counted(tally.read - tally.predicted, "row")
@@ -114,6 +116,8 @@ def _loaded(path: str | None) -> Predictor:
 
 
 def _classifies(model: Predictor) -> bool:
+    if isinstance(model, Booster):
+        return not is_numeric(model.loss)
     return not isinstance(model, BasisRegression) or model.likelihood == "categorical"
 
 
@@ -127,6 +131,9 @@ def _predict(
     with extrapolation.counted(model, rows) if isinstance(model, BasisRegression) else nullcontext():
         if isinstance(model, BasisRegression) and not _classifies(model):
             columns = interval_columns(model(rows), *model.interval(rows))
+        elif isinstance(model, Booster) and not _classifies(model):
+            ends = model.interval(rows) if has_intervals(model) else ()
+            columns = interval_columns(torch.as_tensor(model.predict(rows)), *ends)
         else:
             classes = model.classes.tolist()
             chances = model.predict_proba(rows).cpu().numpy() if len(rows) else np.empty((0, len(classes)))

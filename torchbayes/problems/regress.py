@@ -2,45 +2,39 @@
 
 import math
 import warnings
-from collections import Counter
+from functools import partial
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
 from torchbayes.core.errors import ModelWarning
 from torchbayes.core.settings import listing
-from torchbayes.data.columns import text_columns
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import TEST, TRAIN, Split
 from torchbayes.data.stream import open_split
 from torchbayes.problems.builder import Builder
 from torchbayes.problems.candidates import Candidate, are_final, compared, given_basis, most_levels
-from torchbayes.problems.encoding import usable, with_numeric_target
+from torchbayes.problems.encoding import columns_with_gaps, usable, with_numeric_target
+from torchbayes.problems.errors import LEVELS, MEASURES, Forecast, checks_picture, measured
 from torchbayes.problems.extrapolation import Extrapolation
 from torchbayes.problems.regress_figures import (
     MOST_LISTED,
-    checks_picture,
     effects_shown,
     evidence_picture,
     fit_picture,
 )
-from torchbayes.problems.scoring import interval_columns, prediction_table
 from torchbayes.problems.workspace import Workspace
 from torchbayes.regression import AdditiveBasis, BasisRegression, LinearBasis, PolynomialBasis
 from torchbayes.report.result import Grid, Result
-from torchbayes.report.tables import LongCsv
 
 # The coefficients of a curved polynomial are printed only if they are few; otherwise its effects say more.
 FEW_COEFFICIENTS = 10
 NOISES = {"gaussian": "Gaussian", "lognormal": "log-normal", "negative_binomial": "negative binomial"}
-LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
-MEASURES = {
-    "test_rmse": "test RMSE",
-    "train_rmse": "training RMSE",
+OWN_MEASURES = {
     "loo_rmse": "leave-one-out RMSE",
-    "mean_rmse": "test RMSE of the mean alone",
     "test_log_density": "mean log density of the test rows",
     "noise_variance": "noise variance",
     "log_evidence": "log evidence",
@@ -57,29 +51,36 @@ def run(data: DataSource, model: Builder[BasisRegression], workspace: Workspace)
     else:
         fitted = model(**changes).fit(split.batches(), group=ranks.group)
     extrapolation = Extrapolation(data.tested.file)
-    numbers, coverage = _measured(fitted, split, predictions, extrapolation)
+    errors = measured(split, predictions, partial(_forecast, fitted, extrapolation))
+    numbers = errors.numbers | {
+        "loo_rmse": math.sqrt(errors.means[TRAIN, "left out"]),
+        "test_log_density": errors.means[TEST, "density"],
+        "noise_variance": float(fitted.noise_variance),
+        "log_evidence": float(fitted.log_evidence()),
+    }
     extrapolation.warn(ranks)
     with warnings.catch_warnings(action="ignore", category=ModelWarning):  # of extrapolation, which has been told
         mean = fitted(split.test.X)
-        fit, checks = fit_picture(fitted, split, mean), checks_picture(fitted, split.test, mean, coverage)
+        fit, checks = (
+            fit_picture(fitted, split, mean),
+            checks_picture(split.test, mean, fitted.interval(split.test.X), errors.coverage),
+        )
     named = f"{fitted.basis} with {NOISES[fitted.likelihood]} noise"
     chosen = f"The evidence chose {named} from {len(candidates)} bases. It" if len(candidates) > 1 else named
     result = Result(
         f"Regression on {data.file.name}",
-        f'{chosen} predicts "{split.train.y.name}" in the test rows with an RMSE of '
-        f"{numbers['test_rmse']:.4g}, where the training mean gives {numbers['mean_rmse']:.4g}. "
-        f"Its 95% intervals hold {coverage[0.95]:.1%} of them.",
+        f"{chosen} {errors.sentence(split.train.y.name)}",
         split.numbers()
         | numbers
         | {"basis": str(fitted.basis), "likelihood": fitted.likelihood}
-        | {"alpha": fitted.alpha, "weights": fitted.weights, "coverage": coverage},
+        | {"alpha": fitted.alpha, "weights": fitted.weights, "coverage": errors.coverage},
         [fit],
         [split.account, *_notes(split, fitted, numbers)],
         {"predictions.csv": predictions.collect()},
         model=fitted,
     )
     _add_effects(result, fitted, candidates, split)
-    measures = [[MEASURES[key], value] for key, value in numbers.items()]
+    measures = [[(MEASURES | OWN_MEASURES)[key], value] for key, value in numbers.items()]
     result.body += [checks, Grid("The fit in numbers", ["", "value"], measures)]
     closed_form = changes.get("likelihood", "gaussian") in ("gaussian", "lognormal")
     if model.settings.get("alpha") == "ard":
@@ -96,9 +97,8 @@ def run(data: DataSource, model: Builder[BasisRegression], workspace: Workspace)
 
 
 def _notes(split: Split, fitted: BasisRegression, numbers: dict[str, float]) -> list[str]:
-    notes, texts = [], text_columns(split.train.X)
-    gaps = split.train.X.isna().any() | split.test.X.isna().any()
-    if gapped := [name for name in gaps.index[gaps] if name not in texts]:
+    notes = []
+    if gapped := columns_with_gaps(split):
         additive = isinstance(fitted.basis, AdditiveBasis)
         fate = "has an effect of its own, if training had any" if additive else "counts as its column's mean"
         notes.append(f"Numbers are missing in {listing(gapped)}. Those rows are kept: a gap {fate}.")
@@ -137,42 +137,12 @@ def _add_coefficients(result: Result, fitted: BasisRegression, candidates: list[
         result.body.append(Grid(caption, ["term", "coefficient", "standard error"], rows))
 
 
-def _measured(
-    fitted: BasisRegression, split: Split, predictions: LongCsv, extrapolation: Extrapolation
-) -> tuple[dict[str, float], dict[float, float]]:
-    """The fit in numbers, and the share of the test rows inside the interval of each level."""
-    origin = float(split.train.y.mean())  # near enough to the mean that sums about it lose no digits
-    own = Counter[Any]()
-    for part, rows in split.parts("Testing"):
-        actual = fitted.weights.new_tensor(rows.y.to_numpy(float))
-        if part == TRAIN:
-            terms = {
-                "left out": (fitted.predict_left_out(rows.X, actual) - actual).square(),
-                "errors": (fitted(rows.X) - actual).square(),
-            }
-        else:
-            with extrapolation.counted(fitted, rows.X):
-                predicted, (low, high) = fitted(rows.X), fitted.interval(rows.X, LEVELS)
-                terms = {"density": _log_density(fitted.predictive(rows.X), actual)}
-            terms |= {"errors": (predicted - actual).square()}
-            terms |= dict(zip(map(str, LEVELS), (low <= actual) & (actual <= high), strict=True))
-            reported = LEVELS.index(0.95)
-            predictions.add(prediction_table(rows, interval_columns(predicted, low[reported], high[reported])))
-        terms |= {"y": actual - origin, "squares": (actual - origin).square()}
-        own.update({(part, name): float(values.sum()) for name, values in terms.items()})
-    every, counts = split.ranks.gather(own), {TRAIN: split.counts.train, TEST: split.counts.test}
-    mean = {key: sum(each[key] for each in every) / counts[key[0]] for key in set().union(*every)}
-    shift = mean[TRAIN, "y"]
-    numbers = {
-        "test_rmse": math.sqrt(mean[TEST, "errors"]),
-        "train_rmse": math.sqrt(mean[TRAIN, "errors"]),
-        "loo_rmse": math.sqrt(mean[TRAIN, "left out"]),
-        "mean_rmse": math.sqrt(max(mean[TEST, "squares"] - shift * (2 * mean[TEST, "y"] - shift), 0)),
-        "test_log_density": mean[TEST, "density"],
-        "noise_variance": float(fitted.noise_variance),
-        "log_evidence": float(fitted.log_evidence()),
-    }
-    return numbers, {level: mean[TEST, str(level)] for level in LEVELS}
+def _forecast(fitted: BasisRegression, extrapolation: Extrapolation, part: str, X: pd.DataFrame, y: Any) -> Forecast:
+    actual = fitted.weights.new_tensor(y)
+    if part == TRAIN:
+        return Forecast(fitted(X), terms={"left out": (fitted.predict_left_out(X, actual) - actual).square()})
+    with extrapolation.counted(fitted, X):
+        return Forecast(fitted(X), fitted.interval(X, LEVELS), {"density": _log_density(fitted.predictive(X), actual)})
 
 
 def _log_density(predictive: Distribution, actual: Tensor) -> Tensor:

@@ -5,11 +5,12 @@ import torch
 from pandas.api.types import is_numeric_dtype
 from torch import Tensor
 
-from torchbayes.data.split import Examples, Split
-from torchbayes.plots.canvas import BLUE, GREY, ORANGE, date_ticks, host, name_axes, panels
+from torchbayes.data.split import Split
+from torchbayes.plots.canvas import date_ticks, name_axes, panels
 from torchbayes.plots.charts import lines, marks
 from torchbayes.plots.effects import Scale, effects_figure, pairs_figure
-from torchbayes.plots.fits import MOST_POINTS, points, regression_fit
+from torchbayes.plots.fits import regression_fit
+from torchbayes.problems.errors import scatter_picture
 from torchbayes.regression import BasisRegression
 from torchbayes.regression.effects import Effect
 from torchbayes.report.result import Grid, Picture
@@ -21,9 +22,9 @@ STRONG = 1.0
 
 def fit_picture(fitted: BasisRegression, split: Split, mean: Tensor) -> Picture:
     train, test = split.train, split.test
-    figure, (axes,) = panels(height=4.2)
     first = train.X.iloc[:, 0]
     if train.X.shape[1] == 1 and (is_numeric_dtype(first) or first.dtype.kind == "M"):
+        figure, (axes,) = panels(height=4.2)
         regression_fit(axes, fitted, {"training": (train.X, train.y), "test": (test.X, test.y)}, band=True)
         if first.dtype.kind == "M":
             date_ticks(axes.xaxis)
@@ -33,24 +34,7 @@ def fit_picture(fitted: BasisRegression, split: Split, mean: Tensor) -> Picture:
             "The fitted curve. The dark band is for the curve itself, and the light one for new values; both are 95%.",
             figure,
         )
-    points(axes, mean, test.y, color=BLUE)
-    axes.axline((float(mean[0]), float(mean[0])), slope=1, color=GREY, linewidth=1)
-    name_axes(axes, "predicted", train.y.name)
-    return Picture("fit", "The test rows against their predictions.", figure)
-
-
-def checks_picture(fitted: BasisRegression, test: Examples, mean: Tensor, coverage: dict[float, float]) -> Picture:
-    predicted, actual, (low, high) = host(mean), host(test.y), map(host, fitted.interval(test.X))
-    inside = (low <= actual) & (actual <= high)
-    figure, (left, right) = panels(2)
-    step = len(actual) // MOST_POINTS + 1  # the same for both colours, so that their shares are true
-    for name, rows, colour in (("inside its 95% interval", inside, BLUE), ("outside", ~inside, ORANGE)):
-        points(left, predicted[rows][::step], (actual - predicted)[rows][::step], name, color=colour)
-    name_axes(left, "predicted", "residual")
-    right.plot([0.4, 1], [0.4, 1], color=GREY, linewidth=1, linestyle="--", label="honest")
-    lines(right, list(coverage), {"this model": list(coverage.values())}, marker="o")
-    name_axes(right, "level of the interval", "share of test rows inside")
-    return Picture("residuals", "The test rows' residuals, and the intervals' coverage.", figure)
+    return scatter_picture(test, mean)
 
 
 def effects_shown(effects: dict[str, Effect], likelihood: str, target: object) -> list[Picture | Grid]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbayes.boosting import Booster
+from torchbayes.core.errors import InputError
 from torchbayes.data.split import Examples
 from torchbayes.naive_bayes import NaiveBayes
 
@@ -29,6 +30,13 @@ def accuracy(model: NaiveBayes | Booster, rows: Examples) -> float:
     return float((predicted_labels(model, rows) == rows.y.to_numpy()).mean())
 
 
+def has_intervals(booster: Booster) -> bool:
+    try:
+        return bool(len(booster.out_of_fold.rows))
+    except InputError:
+        return False
+
+
 def rmse(predictions: Tensor, rows: Examples) -> Tensor:
     """(..., n) -> (...)."""
     return (predictions - predictions.new_tensor(rows.y.to_numpy(np.float64))).square().mean(-1).sqrt()
@@ -40,9 +48,10 @@ def label_columns(classes: list[Any], chances: NDArray[np.float64]) -> dict[str,
     return {"predicted": pd.array(classes).take(chances.argmax(1)), **by_class}
 
 
-def interval_columns(mean: Tensor, low: Tensor, high: Tensor) -> dict[str, Any]:
-    """The mean and the ends of its 95% interval, (n,) or (n, T) each; with several targets, columns for each."""
-    parts = {"predicted": mean.cpu().numpy(), "lower_95": low.cpu().numpy(), "upper_95": high.cpu().numpy()}
+def interval_columns(mean: Tensor, *ends: Tensor) -> dict[str, Any]:
+    """The mean and any ends of its 95% interval, (n,) or (n, T) each; with several targets, columns for each."""
+    named = zip(("predicted", "lower_95", "upper_95"), (mean, *ends), strict=False)
+    parts = {name: values.cpu().numpy() for name, values in named}
     if mean.ndim == 1:
         return parts
     return {f"{name}_{index}": values[:, index] for index in range(mean.shape[1]) for name, values in parts.items()}

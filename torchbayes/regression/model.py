@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +10,7 @@ from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import level_array
 from torchbayes.core.ranks import Ranks
-from torchbayes.core.settings import fraction, whole_number
+from torchbayes.core.settings import fractions, whole_number
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table
 from torchbayes.regression import fitting
@@ -165,13 +164,10 @@ class BasisRegression(Stateful):
         Unless the noise variance was given, they allow for the doubt about it, and are not negative if y never was.
         For classes they are of each probability: (n, classes). Several levels put a dimension before these.
         """
-        given = np.array(level, dtype=object)
-        levels, latent = [fraction("level", each) for each in given.flat], self._latent(x)
-        if not levels:
-            raise InputError("level is empty. Give a number between 0 and 1, or several.")
+        (levels, shape), latent = fractions("level", level), self._latent(x)
         ends = zip(*(self._likelihood.interval(latent, each, noise) for each in levels), strict=True)
         low, high = (torch.stack(end).squeeze(2) for end in ends)
-        return low.reshape(*given.shape, *low.shape[1:]), high.reshape(*given.shape, *high.shape[1:])
+        return low.reshape(*shape, *low.shape[1:]), high.reshape(*shape, *high.shape[1:])
 
     def sample(self, x: Any, draws: int, seed: int | torch.Generator = 0) -> Tensor:
         """What calling the model gives, for weights drawn from the posterior: whole curves, (draws, n)."""

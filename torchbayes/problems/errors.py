@@ -1,0 +1,94 @@
+"""How far a model's numbers are from the targets: the part of the report that `regress` and `boost` share."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+from torch import Tensor
+
+from torchbayes.data.split import TEST, TRAIN, Examples, Split
+from torchbayes.plots.canvas import BLUE, GREY, ORANGE, host, name_axes, panels
+from torchbayes.plots.charts import lines
+from torchbayes.plots.fits import MOST_POINTS, points
+from torchbayes.problems.scoring import interval_columns, prediction_table
+from torchbayes.report.result import Picture
+from torchbayes.report.tables import LongCsv
+
+LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
+MEASURES = {"test_rmse": "test RMSE", "train_rmse": "training RMSE", "mean_rmse": "test RMSE of the mean alone"}
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """For some rows."""
+
+    mean: Tensor  # (n,)
+    intervals: tuple[Tensor, Tensor] | None = None  # (LEVELS, n) each
+    terms: dict[str, Tensor] = field(default_factory=dict)  # (n,) each, of which the means are wanted too
+
+
+@dataclass(frozen=True)
+class Errors:
+    numbers: dict[str, float]  # those of MEASURES
+    coverage: dict[float, float]  # the share of the test rows inside the interval of each level, if there are any
+    means: dict[tuple[str, str], float]  # of each term, in the training or the test rows
+
+    def sentence(self, target: object) -> str:
+        """It lacks its subject."""
+        return (
+            f'predicts "{target}" in the test rows with an RMSE of {self.numbers["test_rmse"]:.4g}, '
+            f"where the training mean gives {self.numbers['mean_rmse']:.4g}."
+            + (f" Its 95% intervals hold {self.coverage[0.95]:.1%} of them." if self.coverage else "")
+        )
+
+
+def measured(split: Split, predictions: LongCsv, forecast: Callable[[str, pd.DataFrame, Any], Forecast]) -> Errors:
+    """One pass. `forecast` takes the part's name, and some of its inputs and targets."""
+    origin = float(split.train.y.mean())  # near enough to the mean that sums about it lose no digits
+    own = Counter[Any]()
+    for part, rows in split.parts("Testing"):
+        found = forecast(part, rows.X, rows.y.to_numpy(float))
+        actual, ends = found.mean.new_tensor(rows.y.to_numpy(float)), []
+        terms = {"errors": (found.mean - actual).square(), "y": actual - origin, "squares": (actual - origin).square()}
+        if found.intervals:
+            (low, high), ends = found.intervals, [end[LEVELS.index(0.95)] for end in found.intervals]
+            terms |= dict(zip(map(str, LEVELS), (low <= actual) & (actual <= high), strict=True))
+        if part == TEST:
+            predictions.add(prediction_table(rows, interval_columns(found.mean, *ends)))
+        own.update({(part, name): float(values.sum()) for name, values in (terms | found.terms).items()})
+    every, counts = split.ranks.gather(own), {TRAIN: split.counts.train, TEST: split.counts.test}
+    means = {key: sum(each[key] for each in every) / counts[key[0]] for key in set().union(*every)}
+    shift = means[TRAIN, "y"]
+    numbers = {
+        "test_rmse": math.sqrt(means[TEST, "errors"]),
+        "train_rmse": math.sqrt(means[TRAIN, "errors"]),
+        "mean_rmse": math.sqrt(max(means[TEST, "squares"] - shift * (2 * means[TEST, "y"] - shift), 0)),
+    }
+    return Errors(numbers, {level: means[TEST, str(level)] for level in LEVELS if (TEST, str(level)) in means}, means)
+
+
+def scatter_picture(test: Examples, mean: Tensor) -> Picture:
+    figure, (axes,) = panels(height=4.2)
+    points(axes, mean, test.y, color=BLUE)
+    axes.axline((float(mean[0]), float(mean[0])), slope=1, color=GREY, linewidth=1)
+    name_axes(axes, "predicted", test.y.name)
+    return Picture("fit", "The test rows against their predictions.", figure)
+
+
+def checks_picture(
+    test: Examples, mean: Tensor, interval: tuple[Tensor, Tensor], coverage: dict[float, float]
+) -> Picture:
+    predicted, actual, (low, high) = host(mean), host(test.y), map(host, interval)
+    inside = (low <= actual) & (actual <= high)
+    figure, (left, right) = panels(2)
+    step = len(actual) // MOST_POINTS + 1  # the same for both colours, so that their shares are true
+    for name, rows, colour in (("inside its 95% interval", inside, BLUE), ("outside", ~inside, ORANGE)):
+        points(left, predicted[rows][::step], (actual - predicted)[rows][::step], name, color=colour)
+    name_axes(left, "predicted", "residual")
+    right.plot([0.4, 1], [0.4, 1], color=GREY, linewidth=1, linestyle="--", label="honest")
+    lines(right, list(coverage), {"this model": list(coverage.values())}, marker="o")
+    name_axes(right, "level of the interval", "share of test rows inside")
+    return Picture("residuals", "The test rows' residuals, and the intervals' coverage.", figure)
