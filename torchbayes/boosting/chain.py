@@ -25,8 +25,8 @@ class Chain:
         self.room, self.persistent = room, persistent
         self.stop_reason: str | None = None  # of the last round
 
-    def step(self, view: View, shrinkage: float) -> tuple[list[float], Tensor] | None:
-        """Each fold's next alpha and theta (folds, k), or None if there are none."""
+    def step(self, view: View, shrinkage: float, longest: float) -> tuple[list[float], Tensor] | None:
+        """Each fold's next alpha and theta (folds, k), or None if there are none. No margin moves past `longest`."""
         if self.stop_reason and not self.persistent:
             return None
         self.stop_reason, line = None, line_for(view, self.counts, self.ranks, self.room)
@@ -53,5 +53,6 @@ class Chain:
                 self.stop_reason = (
                     f"the last learner makes no mistake, so its best alpha is unbounded; {alphas[fold]:g} stands for it"
                 )
+        alphas = alphas if view.signs is None else [min(alpha, longest) for alpha in alphas]
         self.scores.addcmul_(votes, votes.new_tensor(alphas)[:, None])
         return alphas, thetas

@@ -1,5 +1,6 @@
 """The rounds of one fit: a chain for each output, in step, until they stop or the held-out loss does."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -10,6 +11,9 @@ from torchbayes.boosting.early_stopping import EarlyStopping
 from torchbayes.boosting.objectives import Objective
 from torchbayes.core.errors import warn
 from torchbayes.core.progress import tracked
+
+# Of a margin, among many small steps. A member that reaches only a few rows may ask for a vast one.
+LONGEST_STEP = 2.0
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,10 @@ class Loop:
         """The rounds to keep. With `until_stalled`, a round in which no chain takes a step is not the end."""
         alphas, thetas, stop_reason = list[list[list[float]]](), list[list[Tensor]](), None
         outputs, folds, _ = self.scores.shape
-        idle = 0
+        idle, longest = 0, LONGEST_STEP if until_stalled else math.inf
         for _ in tracked(range(rounds), label):
             views = self.objective.views(self.scores, self.targets)
-            steps = [chain.step(view, shrinkage) for chain, view in zip(self.chains, views, strict=True)]
+            steps = [chain.step(view, shrinkage, longest) for chain, view in zip(self.chains, views, strict=True)]
             taken = [step for step in steps if step]
             idle = 0 if taken else idle + 1
             if idle > (watch.patience if watch and until_stalled else 0):
