@@ -12,6 +12,7 @@ from torchbayes.boosting.losses import ALIKE_FROM
 from torchbayes.boosting.objectives import View
 from torchbayes.core.devices import can_peek
 from torchbayes.core.ranks import Ranks
+from torchbayes.kernels.dispatch import expect
 from torchbayes.kernels.logistic import logistic_slopes, logistic_sums
 
 # Newton's method squares its error, so a step this small leaves about 1e-10.
@@ -24,6 +25,7 @@ LARGEST_ALPHA = 2.0**40
 FLAT = 1e-6
 # An edge this small is rounding error.
 LEAST_EDGE = 1e-12
+SECONDS_PER_ROW = 3e-8  # of torch, for one point of a logistic line
 
 
 class Point(NamedTuple):
@@ -142,6 +144,7 @@ class LogisticLine(Line):
 
     def _sums(self, alphas: list[float]) -> list[list[float]]:
         sums = self.votes.new_empty(len(alphas), 6)
+        expect(self.votes.numel() * SECONDS_PER_ROW, sums)
         logistic_sums(*self.rows, self.votes, self.votes.new_tensor(alphas), sums)
         return self.ranks.sum(sums).tolist()
 

@@ -33,6 +33,8 @@ RHO = (0.01, 0.05, 0.1)
 WEIGHT = "weight over the mean"
 HEAVIEST, MOST_DRAWN = 10, 25
 FEW_CLASSES = 20
+# Curves by round take at most so many votes, but of at least so many rows.
+CURVE_VOTES, CURVE_ROWS = 30_000_000, 1_000
 
 
 def run(data: DataSource, model: Builder[Booster], workspace: Workspace) -> Result:
@@ -84,12 +86,15 @@ def _holds_classes(targets: "pd.Series[Any]") -> bool:
 
 def _of_classes(title: str, booster: Booster, split: Split, workspace: Workspace) -> Result:
     result = assessed(title, booster, split, workspace)
-    (errors, curves), (margin_errors, margins) = learning_curves(booster, split), _margins(booster, split.train)
+    (errors, curves), (margin_errors, margins) = (
+        learning_curves(booster, split),
+        _margins(booster, _for_curves(booster, split.train)),
+    )
     result.numbers |= errors | {"margin_errors": margin_errors}
     result.csv_files["heaviest_rows.csv"] = heaviest = _heaviest(booster, split)
     caption = "The training rows with the largest weights: check their labels"
     suspects = Grid(caption, list(heaviest.columns), list(heaviest.itertuples(index=False)))
-    result.body += [_rounds(booster), curves, *boundary(booster, split.train), margins, suspects]
+    result.body += [_rounds(booster, split), curves, *boundary(booster, split.train), margins, suspects]
     return result
 
 
@@ -100,7 +105,7 @@ def _of_a_number(title: str, booster: Booster, split: Split, workspace: Workspac
 
     predictions, test = workspace.long_csv(), split.test
     errors, mean = measured(split, predictions, forecast), torch.as_tensor(booster.predict(test.X))
-    parts = {"training": split.train, "test": test}
+    parts = {"training": _for_curves(booster, split.train), "test": _for_curves(booster, test)}
     losses = {name: booster.staged_loss(rows.X, rows.y).tolist() for name, rows in parts.items()}
     figure, (axes,) = panels()
     lines(axes, range(1, len(booster.alphas) + 1), losses, marker="o" * (len(booster.alphas) < 20))
@@ -123,7 +128,7 @@ def _of_a_number(title: str, booster: Booster, split: Split, workspace: Workspac
             Grid(
                 "The fit in numbers", ["", "value"], [[MEASURES[key], value] for key, value in errors.numbers.items()]
             ),
-            _rounds(booster),
+            _rounds(booster, split),
             Picture("errors", "The loss by round.", figure),
         ],
         [split.account],
@@ -132,17 +137,25 @@ def _of_a_number(title: str, booster: Booster, split: Split, workspace: Workspac
     )
 
 
-def _rounds(booster: Booster) -> str:
+def _for_curves(booster: Booster, rows: Examples) -> Examples:
+    most = max(CURVE_VOTES // max(booster.alphas.numel(), 1), CURVE_ROWS)
+    return rows.take(np.sort(np.random.default_rng(booster.seed).permutation(len(rows))[:most]))
+
+
+def _rounds(booster: Booster, split: Split) -> str:
     counting = ", counting those of each fold" if booster.rounds == "auto" else ""
+    larger = max(split.train, split.test, key=len)
+    used = len(_for_curves(booster, larger))
+    sampled = f" The curves are of a sample of up to {used:,} rows." if used < len(larger) else ""
     stop = f": {booster.stop_reason}." if booster.stop_reason else "."
-    return f"The model has {counted(len(booster.alphas), 'round')}{counting}{stop}"
+    return f"The model has {counted(len(booster.alphas), 'round')}{counting}{stop}{sampled}"
 
 
 def learning_curves(booster: Booster, split: Split) -> tuple[dict[str, list[float]], Picture]:
     """Error and loss by round, on the rows whose class the model knows."""
     numbers = {}
     for name, rows in (("train", split.train), ("test", split.test)):
-        rows = rows.take(rows.y.isin(booster.classes.tolist()).to_numpy())
+        rows = _for_curves(booster, rows.take(rows.y.isin(booster.classes.tolist()).to_numpy()))
         numbers[f"{name}_error_by_round"] = booster.margin_errors(rows.X, rows.y, rho=0)[:, 0].tolist()
         numbers[f"{name}_loss_by_round"] = booster.staged_loss(rows.X, rows.y).tolist()
     figure, grid = panels(2)

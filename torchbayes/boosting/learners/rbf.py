@@ -35,7 +35,7 @@ class RBFLearner:
 
     beta: float | str = "auto"
     seed: int = 0
-    takes_means, auto_shrinkage = True, 0.3
+    takes_means, auto_shrinkage = True, 0.5
 
     def __post_init__(self) -> None:
         number_or(["auto"], "beta", self.beta)
