@@ -1,13 +1,16 @@
 import json
+import math
 import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 from torchbayes import InputError, cli
 from torchbayes.core.devices import choose_device
+from torchbayes.kernels import dispatch
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -36,6 +39,23 @@ def pytest_configure(config):
 @pytest.fixture(scope="session")
 def device(request):
     return choose_device(request.config.getoption("--device"))
+
+
+@pytest.fixture
+def use_twins(monkeypatch):
+    """Calling it makes all kernels run compiled, or all in torch, whatever the size of the work."""
+
+    def use(twins):
+        monkeypatch.setattr(dispatch, "_loaded", {})
+        monkeypatch.setattr(dispatch, "LOADING_SECONDS", 0 if twins else math.inf)
+        dispatch.expect(0, torch.empty(0, device="cpu"))
+
+    return use
+
+
+@pytest.fixture(params=["torch", "compiled"])
+def either_path(request, use_twins):
+    use_twins(request.param == "compiled")
 
 
 class Shared:

@@ -228,3 +228,26 @@ def test_a_mistake_ends_in_a_plain_line(command, line, arguments, cause):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_cuda_without_a_gpu_is_a_clear_error(command):
     assert "CUDA" in command.error("device=cuda")
+
+
+@pytest.mark.parametrize("settings", ["model.learner=tree", "model.learner=rbf", "model.learner=stump model.rounds=40"])
+def test_boost_predicts_a_number_and_so_does_its_saved_model(command, settings):
+    draw = np.random.default_rng(0)
+    table = pd.DataFrame({"x": draw.uniform(-2, 2, 400), "town": draw.choice(["a", "b"], 400)})
+    table["y"] = (10 * np.sin(table.x) + 5 * (table.town == "a") + draw.normal(size=400)).round()
+    table.assign(x=table.x.mask(table.index == 7)).to_csv("t.csv", index=False)
+    results, automatic = (
+        command.results("problem=boost", "data.path=t.csv", *settings.split()),
+        "rounds" not in settings,
+    )
+    assert (results["loss"], bool(results["stop_reason"]), bool(results["coverage"])) == (
+        "squared",
+        automatic,
+        automatic,
+    )
+    assert results["test_rmse"] < results["mean_rmse"] / 3
+    assert "for a number" in command.capsys.readouterr().out
+    tested = pd.read_csv("out/predictions.csv")
+    command.run("problem=predict", "model_path=out/model.safetensors", "data.path=t.csv", "out=all")
+    found = pd.read_csv("all/predictions.csv").iloc[tested.line - 2, 3:].reset_index(drop=True)
+    pd.testing.assert_frame_equal(found, tested.iloc[:, 2:])

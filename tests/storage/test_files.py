@@ -29,6 +29,7 @@ SINCE_VERSION_2 = {
     "additive": lambda: tb.BasisRegression(tb.AdditiveBasis(), likelihood="auto"),
     "classes": lambda: tb.BasisRegression(tb.AdditiveBasis(None), likelihood="categorical"),
     "counts": lambda: tb.BasisRegression(tb.RBFBasis(5), likelihood="negative_binomial"),
+    "trees": lambda: tb.Booster(tb.TreeLearner(2, monotone={"a": 1}), "huber", "auto", shrinkage=0.7, patience=2),
 }
 
 
@@ -76,6 +77,15 @@ def test_a_regression_of_version_1_takes_gaps_explains_itself_and_saves_again(tm
     assert_close(sum(model.explain(X).values()), model(X))
     tb.save(model, tmp_path / "m")
     assert_close(torch.stack(tb.load(tmp_path / "m").interval(X)), torch.stack(model.interval(X)))
+
+
+@pytest.mark.parametrize("name", ["stumps", "rbfs"])
+def test_a_booster_of_version_1_is_whole_learns_on_and_saves_again(tmp_path, name):
+    old, (new, X), y = tb.load(VERSION_1 / f"{name}.safetensors"), fitted(name), np.arange(45) % 3
+    assert repr(old) == repr(new)
+    assert_close(old.margins(X, y), new.margins(X, y), 1e-6)
+    tb.save(old.continue_fit(X, y, 2), tmp_path / "m")
+    assert_close(tb.load(tmp_path / "m").predict_proba(X), new.continue_fit(X, y, 2).predict_proba(X), 1e-6)
 
 
 def test_a_loaded_model_learns_on(tmp_path):

@@ -1,0 +1,133 @@
+"""Each compiled twin gives what its torch function does."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import torchbayes as tb
+from tests.checks import assert_close
+from torchbayes.boosting.learners.base import Context, Slopes
+from torchbayes.kernels import compiled, dispatch, histograms, logistic, walks
+
+seeds = st.integers(0, 9_999)
+
+
+def both(kernel, *arguments, outputs=1):
+    """The last arguments, as the reference and then the twin leave them."""
+    found = []
+    for function in (kernel.__wrapped__, getattr(compiled, kernel.__name__)):
+        own = [each.clone() if isinstance(each, torch.Tensor) else each for each in arguments]
+        as_arrays = function is not kernel.__wrapped__
+        function(*(each.numpy() if as_arrays and isinstance(each, torch.Tensor) else each for each in own))
+        found.append(torch.stack(own[-outputs:]))
+    return found
+
+
+def table(draw, rows, levels):
+    """Two numbers, one with few values, and then categories; all with gaps."""
+    X = np.column_stack([draw.normal(size=rows), *(draw.integers(size, size=rows) for size in (5, *levels))])
+    return torch.tensor(np.where(draw.random(X.shape) < 0.1, np.nan, X))
+
+
+@given(seed=seeds, cuts=st.integers(0, 40), rows=st.integers(1, 600))
+def test_cells_get_the_same_codes(seed, cuts, rows):
+    draw = np.random.default_rng(seed)
+    thresholds = torch.tensor(np.c_[np.sort(draw.integers(-4, 9, (2, cuts)) / 2), [np.inf] * 2])
+    cells = torch.empty(3, rows, dtype=torch.uint8)
+    assert torch.equal(*both(histograms.code_cells, table(draw, rows, [9]), thresholds, cells))
+
+
+@given(seed=seeds, folds=st.integers(1, 3), chosen=st.integers(1, 5))
+def test_histograms_and_lookups_are_the_same(seed, folds, chosen):
+    draw = np.random.default_rng(seed)
+    cells, columns = torch.tensor(draw.integers(7, size=(5, 90)), dtype=torch.uint8), draw.permutation(5)[:chosen]
+    pulls, curvatures = torch.tensor(draw.normal(size=(2, folds, 90)))
+    sums = torch.zeros(folds, 35, 2, dtype=torch.float64)
+    assert_close(
+        *both(histograms.count_rows, cells, 7 * torch.arange(6), torch.tensor(columns), pulls, curvatures, sums)
+    )
+    assert torch.equal(*both(histograms.look_up, pulls, cells[:folds], curvatures))
+
+
+@given(seed=seeds, rows=st.sampled_from([1, 50, 9_000]), size=st.sampled_from([0.1, 5, 150]), weighted=st.booleans())
+def test_the_logistic_losss_derivatives_are_the_same(seed, rows, size, weighted):
+    draw = np.random.default_rng(seed)
+    scores, votes = torch.tensor(size * draw.uniform(-1, 1, (2, 2, rows)).round(1))
+    signs, counts = torch.tensor(draw.choice([-1.0, 1], rows)), torch.tensor(draw.integers(3, size=(2, rows)) * 1.0)
+    given = scores, signs, counts if weighted else counts[:0]
+    reference, twin = both(logistic.logistic_slopes, *given, scores, scores, outputs=2)
+    assert_close(twin[0], reference[0], rtol=1e-14, atol=0)
+    assert_close(twin[1], reference[1], atol=1e-14)
+    sums = scores.new_empty(2, 6)
+    assert_close(*both(logistic.logistic_sums, *given, votes / size, torch.tensor(draw.random(2)), sums), atol=1e-10)
+
+
+@settings(max_examples=25)
+@given(
+    seed=seeds,
+    rows=st.sampled_from([3, 200, 9_000]),
+    depth=st.integers(1, 5),
+    levels=st.sampled_from([[], [4, 30], [3, 100, 400]]),
+    at_random=st.booleans(),
+    direction=st.integers(-1, 1),
+)
+def test_trees_grow_and_are_walked_the_same(use_twins, seed, rows, depth, levels, at_random, direction):
+    draw = np.random.default_rng(seed)
+    X, learner = table(draw, rows, levels), tb.TreeLearner(depth, monotone={0: direction})
+    counts = torch.tensor(np.c_[[1, 1], draw.integers(3, size=(2, rows - 1))] * 1.0)
+    pulls = counts * (X.nan_to_num(1).sin().sum(1) + torch.tensor(draw.normal(size=(2, rows))))
+    slopes, grown = Slopes(pulls, counts * torch.tensor(draw.uniform(0.5, 1, rows)), counts, of_labels=False), []
+    for twins in (False, True):
+        use_twins(twins)
+        picker = learner.prepare(Context(levels, seed=seed if at_random else None).attached(X), X[:, 0])
+        grown.append(picker.follow(slopes))
+        assert torch.equal(picker.last_votes(), learner.votes(X, grown[-1]))
+    assert_close(*grown, atol=1e-9)
+    assert torch.equal(*both(walks.walk_trees, table(draw, 300, levels), grown[0], depth, X.new_empty(2, 300)))
+
+
+def test_the_answer_does_not_depend_on_the_threads(use_twins):
+    use_twins(True)
+    draw, before, votes = np.random.default_rng(0), torch.get_num_threads(), []
+    X = table(draw, 9_000, [])
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            votes.append(tb.Booster(tb.TreeLearner(), rounds=3).fit(X, X.nansum(1) > 2 + X[:, 0].roll(1))(X))
+            assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
+    assert_close(*votes, rtol=1e-13)
+
+
+def test_a_forked_process_keeps_to_torch(monkeypatch):
+    monkeypatch.setattr(dispatch, "_loaded", {os.getpid() + 1: object()})
+    dispatch.expect(1e9, values := torch.zeros(1, 2))
+    histograms.look_up(torch.tensor([[5.0, 6]]), torch.tensor([[1, 0]]), values)
+    assert values.tolist() == [[6, 5]]
+
+
+@pytest.mark.parametrize("cache", ["usual", "nowhere"])
+def test_only_a_large_fit_loads_numba_and_it_needs_no_cache(cache):
+    program = """
+import sys, torch, torchbayes as tb
+X = torch.randn(60_000, 10, generator=torch.Generator().manual_seed(0))
+y = X[:, 0] > X[:, 1].roll(1)
+for learner in (tb.TreeLearner(), tb.StumpLearner(), tb.RBFLearner()):
+    tb.Booster(learner, rounds=20, shrinkage=0.1).fit(X[:300], y[:300]).predict(X[:300])
+print("numba" in sys.modules)
+tb.Booster(rounds=2).fit(X, y)
+from torchbayes.kernels.compiled import count_rows
+print(bool(count_rows.signatures), count_rows.stats.cache_path is None)
+"""
+    # Told to look only where a notebook keeps its cache, numba finds no place for one, as on a read-only disk.
+    settings = os.environ | ({"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"} if cache == "nowhere" else {})
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=Path(__file__).parents[1], env=settings)
+    assert printed.decode().split() == ["False", "True", str(cache == "nowhere")]
