@@ -16,6 +16,7 @@ MOST_ROWS, TRAINING_SHARE = 12_000, 0.7
 
 @dataclass(frozen=True)
 class Table:
+    name: str
     X: pd.DataFrame
     y: "pd.Series[Any]"
     X_test: pd.DataFrame
@@ -76,7 +77,7 @@ def load(name: str) -> Table:
     rows = (REGRESS | CLASSIFY)[name]().sample(frac=1, random_state=0).head(MOST_ROWS).rename(columns=str)
     X, y = rows.iloc[:, :-1], rows.iloc[:, -1] if name in REGRESS else rows.iloc[:, -1].astype(str)
     train = math.ceil(TRAINING_SHARE * len(rows))
-    return Table(X.iloc[:train], y.iloc[:train], X.iloc[train:], y.iloc[train:])
+    return Table(name, X.iloc[:train], y.iloc[:train], X.iloc[train:], y.iloc[train:])
 
 
 def riders() -> pd.DataFrame:

@@ -1,8 +1,9 @@
-"""python -m benchmarks.tables: the additive model with no settings, on real tables, against CatBoost's defaults."""
+"""python -m benchmarks.tables: the additive model and trees, on real tables, against CatBoost's defaults."""
 
 import statistics
 import tempfile
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -20,7 +21,7 @@ from benchmarks.harness import isolated, main, peak_megabytes, report, report_sp
 from benchmarks.public_tables import CLASSIFY, REGRESS, Table
 from benchmarks.scale import command
 
-TASKS = {"regression": (REGRESS, 1.00), "classification": (CLASSIFY, 0.97)}
+TASKS = {"regression": REGRESS, "classification": CLASSIFY}
 WITH_INTERVALS = ("diamonds", "ames", "wage", "power_plant", "doctor_visits")
 LEAST_PROBABILITY = 1e-7
 NOISE_COLUMNS = 20
@@ -41,11 +42,19 @@ def _log_loss(chances: NDArray[Any], classes: Any, table: Table) -> float:
     return float(-np.log(own.clip(LEAST_PROBABILITY)).mean())
 
 
-def _our_loss(table: Table, device: torch.device) -> float:
-    model = _fitted(table.X, table.y, device)
-    if model.likelihood == "categorical":
+def _boosted(table: Table, device: torch.device) -> tb.Booster:
+    loss = "logistic" if table.name in CLASSIFY else "squared"
+    return tb.Booster(tb.TreeLearner(), loss, "auto").to(device).fit(table.X, table.y)
+
+
+def _loss(model: Any, table: Table) -> float:
+    if table.name in CLASSIFY:
         return _log_loss(model.predict_proba(table.X_test).cpu().numpy(), model.classes, table)
     return _rmse(model.predict(table.X_test).cpu().numpy(), table)
+
+
+def _our_loss(table: Table, device: torch.device) -> float:
+    return _loss(_fitted(table.X, table.y, device), table)
 
 
 def _their_loss(name: str) -> float:
@@ -59,14 +68,19 @@ def _their_loss(name: str) -> float:
     return _log_loss(peer.predict_proba(X_test), peer.classes_, table)
 
 
-def accuracy(device: torch.device) -> None:
-    _our_loss(load("heart"), device)  # to warm up
+@cache
+def _timed_peer(name: str) -> tuple[float, float]:
+    return timed(partial(_their_loss, name), 1)
+
+
+def _against_the_peer(model: str, loss_on: Callable[[Table], float], targets: tuple[float, float]) -> None:
+    for name in ("heart", "diamonds"):  # to warm up
+        loss_on(load(name))
     our_seconds, their_seconds, ratios = 0.0, 0.0, []
-    for task, (names, target) in TASKS.items():
+    for (task, names), target in zip(TASKS.items(), targets, strict=True):
         own = []
         for name in names:
-            ours, our_loss = timed(partial(_our_loss, load(name), device), 1)
-            theirs, their_loss = timed(partial(_their_loss, name), 1)
+            (ours, our_loss), (theirs, their_loss) = timed(partial(loss_on, load(name)), 1), _timed_peer(name)
             our_seconds, their_seconds = our_seconds + ours, their_seconds + theirs
             own.append(our_loss / their_loss)
             report(
@@ -74,18 +88,36 @@ def accuracy(device: torch.device) -> None:
             )
         ratio, wins = statistics.geometric_mean(own), sum(each < 1 for each in own)
         measured = f"{ratio:.3f} of CatBoost's test loss; lower on {wins}"
-        report(f"{len(names)} {task} tables", measured, f"{target:.2f}", ratio <= target)
+        report(f"{model}, {len(names)} {task} tables", measured, f"{target:.2f}", ratio <= target)
         ratios.append(ratio)
-    report_speed("all 24, fit and predict", our_seconds, their_seconds, 2, max(ratios) <= 1, "a loss at least as low")
+    work = f"{model}, all 24, fit and predict"
+    report_speed(work, our_seconds, their_seconds, 2, max(ratios) <= 1, "a loss at least as low")
+
+
+def accuracy(device: torch.device) -> None:
+    _against_the_peer("additive", lambda table: _our_loss(table, device), (1.00, 0.97))
+
+
+def trees(device: torch.device) -> None:
+    _against_the_peer("trees", lambda table: _loss(_boosted(table, device), table), (1.00, 0.99))
+    for name in WITH_INTERVALS:
+        overall, worst = _coverage(_boosted(load(name), device), load(name))
+        report(f"trees, 95% intervals, {name}", f"cover {overall:.1%}; {worst:.1%} in the worst fifth")
+
+
+def _coverage(model: Any, table: Table) -> tuple[float, float]:
+    """Overall, and in the worst fifth of the predictions."""
+    low, high = model.interval(table.X_test)
+    actual = low.new_tensor(table.y_test.to_numpy(float))
+    inside = ((low <= actual) & (actual <= high)).double()[model(table.X_test).argsort()]
+    return float(inside.mean()), min(float(fifth.mean()) for fifth in inside.tensor_split(5))
 
 
 def intervals(device: torch.device) -> None:
     for name in WITH_INTERVALS:
         table = load(name)
-        model, actual = _fitted(table.X, table.y, device), torch.tensor(table.y_test.to_numpy(float), device=device)
-        low, high = model.interval(table.X_test)
-        inside = ((low <= actual) & (actual <= high)).double()[model(table.X_test).argsort()]
-        overall, worst = float(inside.mean()), min(float(fifth.mean()) for fifth in inside.tensor_split(5))
+        model = _fitted(table.X, table.y, device)
+        overall, worst = _coverage(model, table)
         most = 1.0 if model.likelihood == "negative_binomial" else 0.97
         report(
             f"95% intervals, {name} ({model.likelihood})",
@@ -105,7 +137,7 @@ def _with_noise(table: Table) -> Table:
 
 
 def noise(device: torch.device) -> None:
-    for task, (names, _) in TASKS.items():
+    for task, names in TASKS.items():
         ratios = {name: _our_loss(_with_noise(load(name)), device) / _our_loss(load(name), device) for name in names}
         cost, worst = statistics.geometric_mean(ratios.values()) - 1, max(ratios, key=ratios.__getitem__)
         measured = f"{cost:+.1%} in test loss; at worst {ratios[worst] - 1:+.1%}, on {worst}"
@@ -165,4 +197,4 @@ def rows(device: torch.device) -> None:
 warnings.filterwarnings("ignore", "Extrapolating", tb.ModelWarning)
 
 if __name__ == "__main__":
-    main([accuracy, intervals, noise, riders, rows], ["catboost"])
+    main([accuracy, trees, intervals, noise, riders, rows], ["catboost"])
