@@ -109,9 +109,11 @@ def confidence(device: torch.device) -> None:
             model = tb.Booster(tb.RBFLearner(), rounds=rounds).to(device).fit(X[:400], y[:400])
             chances = model.predict_proba(X[400:]).cpu().numpy()
             own += (chances.argmax(1) == y[400:])[chances.max(1) > 0.9].tolist()
-        ours, fixed = (f"{sum(own):,} of {len(own):,} ({sum(own) / max(len(own), 1):.1%})" for own in hits.values())
-        measured = f"of claims over 90%, {ours} are right; after 100 full rounds, {fixed}"
-        met = sum(hits["auto"]) >= 0.88 * len(hits["auto"])
+        ours, fixed = (
+            f"{sum(own):,} of {len(own):,} ({np.mean(own):.1%})" if own else "none is made" for own in hits.values()
+        )
+        measured = f"of claims over 90%, those that are right: {ours}; after 100 full rounds, {fixed}"
+        met = sum(hits["auto"]) >= 0.88 * len(hits["auto"]) if hits["auto"] else None
         report(f'RBFs, `rounds="auto"`, 400 rows, 20 seeds, {name}', measured, "88%", met)
 
 
@@ -165,7 +167,7 @@ def banana(device: torch.device) -> None:
         return report("banana", "skipped: needs ../shared")
     table = pd.read_csv(SHARED / "banana.csv")
     X, y, train = table[["x1", "x2"]].to_numpy(), table.label.to_numpy(), (table.split == "train").to_numpy()
-    error = _error(tb.Booster(tb.RBFLearner()).to(device).fit(X[train], y[train]), X[~train], y[~train])
+    error = _error(tb.Booster(tb.RBFLearner(), rounds="auto").to(device).fit(X[train], y[train]), X[~train], y[~train])
     report("banana, the command line's defaults", f"test error {error:.4f}", "0.115", error <= 0.115)
     errors = np.empty((20, 2))
     for seed, row in enumerate(errors):

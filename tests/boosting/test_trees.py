@@ -176,3 +176,9 @@ def test_a_weight_is_the_row_repeated(device):
     counts, build = np.arange(150) % 3, lambda: tb.Booster(tb.TreeLearner(3), rounds=5, shrinkage=0.3).to(device)
     repeated = build().fit(frame.iloc[np.arange(150).repeat(counts)], y.repeat(counts))
     assert_close(build().fit(frame, y, counts)(frame), repeated(frame), atol=1e-8)
+
+
+def test_histograms_that_would_not_fit_are_refused():
+    X = np.random.default_rng(0).normal(size=(300, 200))
+    with pytest.raises(tb.InputError, match="smaller depth"):
+        tb.Booster(tb.TreeLearner(10), rounds="auto").fit(X, X[:, 0] > 0)

@@ -278,9 +278,8 @@ class Booster(Stateful):
     def _boost(self, rows: Labelled, held: Labelled | None, rounds: int | str, ranks: Ranks) -> None:
         members, objective, label = self._members, self._objective, "Boosting" if self.progress else None
         context, most = self._inputs.context(objective.outputs, ranks), None if isinstance(rounds, str) else rounds
-        added = Training(members, objective, context, most, self.shrinkage, self.patience, self.seed, label).run(
-            rows, held
-        )
+        training = Training(members, objective, context, most, self.shrinkage, self.patience, self.seed, label)
+        added = training.run(rows, held)
         self._alphas, self._thetas = members.followed_by(added.alphas, added.thetas)
         self.stop_reason = added.stop_reason
         self._never_negative = self._never_negative and float(ranks.least(rows.targets)) >= 0
@@ -299,10 +298,8 @@ class Booster(Stateful):
         return rows, held and held.weighted_by_class(self.class_weight, self._classes, ranks)
 
     def _labelled(self, rows: Batch, ranks: Ranks) -> Labelled:
-        table, nothing = (
-            self._table(rows.table),
-            self._alphas.new_zeros(0, dtype=torch.int64 if self._classes else None),
-        )
+        table = self._table(rows.table)
+        nothing = self._alphas.new_zeros(0, dtype=torch.int64 if self._classes else None)
         counts = None if rows.weights is None else rows.weights.to(self.device)
         matrix, targets = self._inputs.matrix(table), self._targets(rows.y, table) if table.rows else nothing
         before = sum(ranks.gather(table.rows)[: ranks.index])  # by when each rank's own rows have passed their checks

@@ -64,7 +64,7 @@ class HeldOut(Stateful):
         sizes = [max(size, LEAST_SIZE * float(errors.abs().mean()), 1e-300) for size in sizes]
 
         def size_at(values: Tensor) -> Tensor:
-            return values.new_tensor(np.interp(values.cpu().numpy(), centres, sizes))
+            return values.new_tensor(np.interp(values.detach().cpu().numpy(), centres, sizes))
 
         scaled = (errors / size_at(held)).sort().values
         outside = math.floor((len(scaled) + 1) * (1 - level) / 2 + 1e-9) - 1

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from torchbayes.boosting.learners.base import Context, Follower, Learner, Picker, Slopes
+from torchbayes.boosting.learners.base import Context, Follower, Learner, Picker, Slopes, Voter
 from torchbayes.core.devices import can_peek
 from torchbayes.core.errors import InputError
 
@@ -22,22 +22,32 @@ class Picking:
     def __call__(self, slopes: Slopes) -> tuple[Tensor, Tensor]:
         """(folds, k) and (folds, n)."""
         if self.picker is None:
-            self.picker = self.learner.prepare(self.X, self._labels(slopes.pulls[0]))
-            self.follower = self.picker if isinstance(self.picker, Follower) else None
-            # A picker may know the votes already. They hold unless a subclass or wrapper votes otherwise.
-            self.knows_votes = getattr(self.picker, "votes_as", None) is getattr(self.learner.votes, "__func__", ...)
-            self.columns = self.X if self.knows_votes else self.X.T.contiguous().T  # most learners read by column
+            self._prepare(slopes)
         if self.follower:
             thetas = self.follower.follow(slopes)
         else:
             thetas = pad_sequence([self._by_weights(slopes, fold) for fold in range(len(slopes.pulls))], True)
-        votes = self.picker.last_votes() if self.knows_votes else self.learner.votes(self.columns, thetas)  # type: ignore[attr-defined]
+        votes = self.voter.last_votes() if self.voter else self.learner.votes(self._by_column(), thetas)
         if votes.shape != slopes.pulls.shape:
             raise InputError(
                 f"The learner's votes must be (members, rows), here {tuple(slopes.pulls.shape)}, "
                 f"not {tuple(votes.shape)}."
             )
         return thetas.to(self.X), votes.to(self.X)
+
+    def _prepare(self, slopes: Slopes) -> None:
+        self.picker = picker = self.learner.prepare(self.X, self._labels(slopes.pulls[0]))
+        self.follower = picker if isinstance(picker, Follower) else None
+        # A subclass or a wrapper may vote otherwise than the learner that made the picker.
+        method = getattr(self.learner.votes, "__func__", None)
+        self.voter = picker if isinstance(picker, Voter) and picker.votes_as is method else None
+
+    def _by_column(self) -> Tensor:
+        """X, with each column in one piece of memory, as most learners read it."""
+        shared = Context.of(self.X).shared
+        if Picking not in shared:
+            shared[Picking] = self.X.T.contiguous().T
+        return shared[Picking]
 
     def _labels(self, pulls: Tensor) -> Tensor:
         return torch.ones_like(pulls).where(pulls >= 0, -1.0) if self.y is None else self.y

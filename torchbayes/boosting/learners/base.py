@@ -99,3 +99,13 @@ class Follower(Protocol):
 
     def follow(self, slopes: Slopes) -> Tensor:
         """Each fold's theta: (folds, k)."""
+
+
+@runtime_checkable
+class Voter(Protocol):
+    """A picker that already knows how its last members vote on the rows, by the method `votes_as`."""
+
+    votes_as: Any
+
+    def last_votes(self) -> Tensor:
+        """(folds, n)."""

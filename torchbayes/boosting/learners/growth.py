@@ -7,6 +7,7 @@ from torch.nn.functional import pad
 
 from torchbayes.boosting.learners.base import Slopes
 from torchbayes.boosting.learners.bins import Bins
+from torchbayes.core.errors import InputError
 from torchbayes.kernels import layout
 from torchbayes.kernels.dispatch import expect
 from torchbayes.kernels.histograms import look_up
@@ -20,6 +21,7 @@ ROW_SHARE, COLUMN_SHARE, CUTS = 0.8, 0.4, 12
 ROW_PERIOD, NODE_PERIOD = 65_537, 1_021
 # Below this shrinkage a leaf's effect is fitted by several trees, which share its Occam factor.
 FULL_STEP = 0.25
+MOST_GIGABYTES = 4  # of histograms
 SECONDS_PER_CELL = 5e-5  # of torch, in a whole fit
 
 
@@ -55,6 +57,11 @@ class Growth:
 
     def _make_room(self, folds: int) -> None:
         bins, like, leaves = self.bins, self.directions, 2**self.depth
+        if (gigabytes := 16 * folds * leaves * sum(bins.sizes) / 1e9) > MOST_GIGABYTES:
+            raise InputError(
+                f"Trees of depth {self.depth} on {sum(bins.sizes):,} bins and levels would need {gigabytes:.0f} GB, "
+                f"and the most is {MOST_GIGABYTES}. Use a smaller depth, or fewer bins."
+            )
         expect(folds * bins.cells.numel() * SECONDS_PER_CELL, like)
         self.sums = [like.new_zeros(folds, 2**level, sum(bins.sizes), 2) for level in range(self.depth)]
         self.nodes = like.new_zeros(folds, 2 * leaves, layout.FIELDS)
