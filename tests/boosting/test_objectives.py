@@ -189,3 +189,10 @@ def test_rbfs_take_a_gap_for_the_columns_mean(device):
 def test_mistakes_are_named(work, cause):
     with pytest.raises(tb.InputError, match=cause):
         work(*curve(300))
+
+
+@pytest.mark.parametrize("learner", LEARNERS[:3])
+def test_a_group_whose_counts_are_all_zero_is_predicted_near_zero(device, learner):
+    x = np.arange(60) % 3
+    booster = tb.Booster(learner, "poisson", "auto", patience=5).to(device).fit(np.eye(3)[x], 2 * (x == 0))
+    assert_close(booster.predict(np.eye(3)), [2, 0, 0], atol=0.1)

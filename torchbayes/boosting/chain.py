@@ -41,6 +41,7 @@ class Chain:
         if not any(alphas):
             self.stop_reason = "no learner has a positive edge, so none can lower the loss"
             return None
+        alphas = [min(alpha, view.loss.longest_step) for alpha in alphas]
         if math.inf in alphas and view.signs is None:
             raise InputError("The loss falls for ever along a learner. It must have a minimum in the prediction.")
         for fold, alpha in enumerate(alphas):

@@ -1,5 +1,6 @@
 """Convex, decreasing losses of the margin."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -21,6 +22,7 @@ class Loss(ABC):
 
     of_log_odds = False  # whether it is minus a log-likelihood, and that number is log odds
     is_quadratic = False
+    longest_step = math.inf  # that a round may take in that number
     unit = 1.0  # a typical size of that number
 
     @abstractmethod

@@ -76,6 +76,8 @@ class Huber(NumberLoss):
 class Poisson(NumberLoss):
     """Half the deviance. The score is the log of the mean."""
 
+    longest_step = 10.0  # among counts that are all 0, the loss falls for ever
+
     @staticmethod
     def require_support(targets: Tensor) -> None:
         if (targets < 0).any():
