@@ -210,10 +210,8 @@ class Booster(Stateful):
         (levels, shape), votes = fractions("level", level), self._members.total(self._matrix(X))
         if self._classes:
             raise InputError("interval is for a number, and this booster predicts classes. Use predict_proba.")
-        predictions = self._objective.predictions(votes)
-        ends = zip(*(self._held_out.interval(predictions, each, self._never_negative) for each in levels), strict=True)
-        low, high = (torch.stack(end).reshape(*shape, len(votes)) for end in ends)
-        return low, high
+        low, high = self._held_out.interval(self._objective.predictions(votes), levels, self._never_negative)
+        return low.reshape(*shape, len(votes)), high.reshape(*shape, len(votes))
 
     def explain(self, X: Any) -> dict[str, Tensor]:
         """The share (n,) of "intercept" and of each column, which sum to the vote. For trees and stumps."""

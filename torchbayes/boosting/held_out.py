@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchbayes.boosting.calibration import learn_mixture
 from torchbayes.boosting.early_stopping import EarlyStopping
+from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.state import Stateful
@@ -17,8 +18,6 @@ from torchbayes.core.state import Stateful
 MOST_GROUPS, GROUP_ROWS = 10, 100
 # No group's size is below this share of the mean.
 LEAST_SIZE = 0.02
-# With fewer rows, a target may well be positive in all of them by chance.
-ROWS_TO_TRUST_A_FLOOR = 20
 
 
 class OutOfFoldPredictions(NamedTuple):
@@ -55,8 +54,8 @@ class HeldOut(Stateful):
             raise InputError('This booster held no rows out. Fit it with rounds="auto", or with a patience.')
         return OutOfFoldPredictions(self.rows, self.predictions)
 
-    def interval(self, predictions: Tensor, level: float, never_negative: bool) -> tuple[Tensor, Tensor]:
-        """Conformal: the held-out errors' quantiles, in units of their mean size near each prediction. (n,) each."""
+    def interval(self, predictions: Tensor, levels: list[float], never_negative: bool) -> tuple[Tensor, Tensor]:
+        """Conformal: the held-out errors' quantiles, in units of their mean size near each prediction: (levels, n)."""
         held = self.public().predictions
         errors, order = self.targets - held, held.argsort(stable=True)
         groups = order.tensor_split(min(max(len(order) // GROUP_ROWS, 1), MOST_GROUPS))
@@ -67,15 +66,20 @@ class HeldOut(Stateful):
             return values.new_tensor(np.interp(values.detach().cpu().numpy(), centres, sizes))
 
         scaled = (errors / size_at(held)).sort().values
-        outside = math.floor((len(scaled) + 1) * (1 - level) / 2 + 1e-9) - 1
-        if outside < 0:  # too few rows to have seen such a tail, so it is taken to be Student's
-            from scipy.special import stdtrit
-
-            degrees = max(len(scaled) - 1, 1)
-            reach = float(stdtrit(degrees, (1 + level) / 2)) * (scaled.square().mean() * (1 + 1 / len(scaled))).sqrt()
-            ends = scaled[0].minimum(-reach), scaled[-1].maximum(reach)
-        else:
-            ends = scaled[outside], scaled[-1 - outside]
         floor = 0.0 if never_negative and len(scaled) >= ROWS_TO_TRUST_A_FLOOR else -math.inf
-        low, high = ((predictions + end * size_at(predictions)).clamp_min(floor) for end in ends)
+        ends = torch.stack([_quantiles(scaled, level) for level in levels], dim=1)
+        low, high = (predictions + ends[..., None] * size_at(predictions)).clamp_min(floor)
         return low, high
+
+
+def _quantiles(errors: Tensor, level: float) -> Tensor:
+    """The ends (2,) of a central interval for one more of these rising errors (m,)."""
+    outside = math.floor((len(errors) + 1) * (1 - level) / 2 + 1e-9) - 1
+    if outside >= 0:
+        return errors[[outside, -1 - outside]]
+    # Too few rows to have seen such a tail, so it is taken to be Student's.
+    from scipy.special import stdtrit
+
+    degrees = max(len(errors) - 1, 1)
+    reach = float(stdtrit(degrees, (1 + level) / 2)) * (errors.square().mean() * (1 + 1 / len(errors))).sqrt()
+    return torch.stack([errors[0].minimum(-reach), errors[-1].maximum(reach)])

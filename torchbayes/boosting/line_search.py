@@ -44,6 +44,11 @@ class Start(NamedTuple):
     still: float  # and how many not at all
     point: Point
 
+    @classmethod
+    def of(cls, sums: list[float]) -> "Start":
+        weight, wrong, still, *point = sums
+        return cls(weight, wrong, still, Point(*point))
+
 
 # Yields alphas to try, is sent what was found at each, and returns the best.
 Search = Generator[float, Point, float]
@@ -77,9 +82,7 @@ class Line:
         )
         signs = [(self.weighted[0] < 0).sum(1), (self.weighted[0] == 0).sum(1)]
         sums = [slopes.norm(1, dim=1), *signs, _dots(slopes, self.direction), _dots(curvatures, squares)]
-        return [
-            Start(own[0], own[1], own[2], Point(*own[3:])) for own in self.ranks.sum(torch.stack(sums, dim=1)).tolist()
-        ]
+        return [Start.of(own) for own in self.ranks.sum(torch.stack(sums, dim=1)).tolist()]
 
     def at(self, alphas: list[float]) -> list[Point]:
         moved = self.position.addcmul(self.direction, self.position.new_tensor(alphas)[:, None])
@@ -137,10 +140,10 @@ class LogisticLine(Line):
 
     def along(self, votes: Tensor) -> list[Start]:
         self.votes = votes
-        return [Start(own[0], own[1], own[2], Point(*own[3:])) for own in self._sums([0.0] * len(votes))]
+        return [Start.of(own) for own in self._sums([0.0] * len(votes))]
 
     def at(self, alphas: list[float]) -> list[Point]:
-        return [Point(*own[3:]) for own in self._sums(alphas)]
+        return [Start.of(own).point for own in self._sums(alphas)]
 
     def _sums(self, alphas: list[float]) -> list[list[float]]:
         sums = self.votes.new_empty(len(alphas), 6)

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from torchbayes.boosting.losses import Loss, by_autograd
+from torchbayes.core.bounds import LARGEST_EXPONENT
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
 
 NumberFunction = Callable[[Tensor, Tensor], Tensor]
 # Huber's usual 1.345 standard deviations, in median absolute deviations of a Gaussian.
 HUBER_DEVIATIONS = 1.345 * 1.4826
-LARGEST_EXPONENT = 300.0
 
 
 class NumberLoss(Loss):

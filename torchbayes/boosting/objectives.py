@@ -87,7 +87,7 @@ class AgainstTheRest(Objective):
 
     def scale(self, targets: Tensor, counts: Tensor) -> tuple[Tensor, float]:
         """The scores whose probabilities are the classes' shares, as near as a grid has them."""
-        shares = (_totals(targets, counts, self.classes) / counts.sum())[-self.outputs :]
+        shares = (targets.bincount(counts, self.classes) / counts.sum())[-self.outputs :]
         grid = torch.linspace(-12, 12, 2_401, dtype=counts.dtype, device=counts.device)[:, None]
         return grid[(shares * self.loss(grid) + (1 - shares) * self.loss(-grid)).argmin(0), 0], 1.0
 
@@ -113,7 +113,7 @@ class Softmax(AgainstTheRest):
             earlier = earlier.logaddexp(scores[output])
 
     def scale(self, targets: Tensor, counts: Tensor) -> tuple[Tensor, float]:
-        logs = (_totals(targets, counts, self.classes) / counts.sum()).clamp_min(1e-12).log()
+        logs = (targets.bincount(counts, self.classes) / counts.sum()).clamp_min(1e-12).log()
         return logs - logs.mean(), 1.0
 
     def predictions(self, scores: Tensor) -> Tensor:
@@ -158,7 +158,3 @@ def objective_for(loss: LossSetting, classes: int, unit: float, *, softmax: bool
     if softmax and loss == "logistic" and classes > 2:
         return Softmax(classes)
     return AgainstTheRest(Differentiated(loss) if callable(loss) else LOSSES[loss], classes)
-
-
-def _totals(labels: Tensor, counts: Tensor, classes: int) -> Tensor:
-    return counts.new_zeros(classes).index_add_(0, labels, counts)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.boosting.chain import Chain
-from torchbayes.boosting.early_stopping import EarlyStopping, OnOtherRows, OutOfFold
+from torchbayes.boosting.early_stopping import EarlyStopping, OtherRows, OutOfFold, Unseen
 from torchbayes.boosting.learners.base import Context, Traits
 from torchbayes.boosting.loop import Loop
 from torchbayes.boosting.members import Members
@@ -55,16 +55,15 @@ class Training:
         counts = None if counts is None else torch.atleast_2d(counts)
         scores = self.members.total(rows.X).T[:, None].repeat(1, 1 if counts is None else len(counts), 1)
 
-        watch: EarlyStopping | None = None
-        stalling = self.patience or PATIENCE, TOLERANCE * automatic, ranks
+        unseen: Unseen | None = None
         if folds is not None:
-            watch = OutOfFold(folds, objective, rows, scores, *stalling)
+            unseen = OutOfFold(folds, rows, scores)
         elif held is not None:
-            watch = OnOtherRows(learner, objective, held, self.members.total(held.X).T, *stalling)
+            unseen = OtherRows(learner, held, self.members.total(held.X).T)
+        patience, tolerance = self.patience or PATIENCE, TOLERANCE * automatic
+        watch = None if unseen is None else EarlyStopping(unseen, objective, patience, tolerance, ranks)
 
-        X = replace(
-            self.context, shrinkage=self.shrinkage, seed=self.seed + len(self.members.alphas) if automatic else None
-        ).attached(rows.X)
+        X = replace(self.context, shrinkage=self.shrinkage, seed=self.seed if automatic else None).attached(rows.X)
         targets, persistent = objective.encode(rows.targets), automatic or Traits.of(learner).takes_curvatures
         room = scores.new_empty(2, *scores.shape[1:])
         chains = [

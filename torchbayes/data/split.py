@@ -35,6 +35,10 @@ class Examples:
         # A gap elsewhere in the column must not turn the label 1 into 1.0.
         return Examples(self.X.iloc[rows], whole_if_possible(self.y.iloc[rows]))
 
+    def sample(self, most: int, seed: int) -> "Examples":
+        """At random, in their order."""
+        return self.take(np.sort(np.random.default_rng(seed).permutation(len(self))[:most]))
+
 
 Parts = Iterator[tuple[str, Examples]]
 

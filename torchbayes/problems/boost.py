@@ -137,16 +137,18 @@ def _of_a_number(title: str, booster: Booster, split: Split, workspace: Workspac
     )
 
 
+def _curve_rows(booster: Booster) -> int:
+    return max(CURVE_VOTES // max(booster.alphas.numel(), 1), CURVE_ROWS)
+
+
 def _for_curves(booster: Booster, rows: Examples) -> Examples:
-    most = max(CURVE_VOTES // max(booster.alphas.numel(), 1), CURVE_ROWS)
-    return rows.take(np.sort(np.random.default_rng(booster.seed).permutation(len(rows))[:most]))
+    return rows.sample(_curve_rows(booster), booster.seed)
 
 
 def _rounds(booster: Booster, split: Split) -> str:
     counting = ", counting those of each fold" if booster.rounds == "auto" else ""
-    larger = max(split.train, split.test, key=len)
-    used = len(_for_curves(booster, larger))
-    sampled = f" The curves are of a sample of up to {used:,} rows." if used < len(larger) else ""
+    used, larger = _curve_rows(booster), max(len(split.train), len(split.test))
+    sampled = f" The curves are of a sample of up to {used:,} rows." if used < larger else ""
     stop = f": {booster.stop_reason}." if booster.stop_reason else "."
     return f"The model has {counted(len(booster.alphas), 'round')}{counting}{stop}{sampled}"
 

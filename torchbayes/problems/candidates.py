@@ -4,8 +4,6 @@ import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
 from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError, ModelWarning
 from torchbayes.data.columns import text_columns
@@ -59,7 +57,7 @@ def are_final(model: Builder[BasisRegression], split: Split) -> bool:
 
 def compared(model: Builder[BasisRegression], split: Split, seed: int) -> list[Candidate]:
     """On a sample of the training rows; the best comes first."""
-    rows = split.train.take(np.sort(np.random.default_rng(seed).permutation(len(split.train))[:SAMPLE_ROWS]))
+    rows = split.train.sample(SAMPLE_ROWS, seed)
     likelihood = _likelihood(model, split.train)
     many_levels = any(split.distinct_values(name) > MOST_LEVELS for name in text_columns(rows.X))
     with warnings.catch_warnings(action=None if are_final(model, split) else "ignore", category=ModelWarning):

@@ -1,8 +1,9 @@
 """What the boosting loop asks of a family of weak learners."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -82,10 +83,6 @@ class Slopes:
     of_labels: bool  # whether each row always pulls towards its label
     of_log_odds: bool = False  # whether the loss is minus a log-likelihood in log odds
 
-    @classmethod
-    def of_weights(cls, weights: Tensor, y: Tensor) -> Self:
-        return cls((weights * y)[None], weights[None], None, of_labels=True)
-
     def steady_curvatures(self, ranks: Ranks) -> Tensor:
         """Raised a little, so that no Newton step is unbounded where a loss is straight: (folds, n)."""
         counts = torch.ones_like(self.pulls) if self.counts is None else self.counts
@@ -93,10 +90,15 @@ class Slopes:
         return self.curvatures.addcmul(counts, (LEAST_CURVATURE * total / rows).where(total > 0, 1.0))
 
 
-@runtime_checkable
-class Follower(Protocol):
+class Follower(ABC):
     """A picker that can also serve all folds at once, whatever the signs of the pulls."""
 
+    y: Tensor  # (n,) the labels that `prepare` was given
+
+    def __call__(self, weights: Tensor) -> Tensor:
+        return self.follow(Slopes((weights * self.y)[None], weights[None], None, of_labels=True))[0]
+
+    @abstractmethod
     def follow(self, slopes: Slopes) -> Tensor:
         """Each fold's theta: (folds, k)."""
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchbayes.boosting.learners.base import Context, Picker, Slopes
+from torchbayes.boosting.learners.base import Context, Follower, Picker, Slopes
 from torchbayes.core.devices import can_peek
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE
@@ -84,15 +84,12 @@ def _exponents(X: Tensor, centres: Tensor, betas: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class _Every:
+class _Every(Follower):
     """Chooses among all centres, from their `thetas` (centres, k) of sign 1, and their `votes` (centres, n)."""
 
     thetas: Tensor
     votes: Tensor
     y: Tensor
-
-    def __call__(self, weights: Tensor) -> Tensor:
-        return self.follow(Slopes.of_weights(weights, self.y))[0]
 
     def follow(self, slopes: Slopes) -> Tensor:
         edges = (slopes.pulls @ self.votes.T).unflatten(1, (-1, len(self.y)))
@@ -106,15 +103,12 @@ class _Every:
         return thetas
 
 
-class _Pool:
+class _Pool(Follower):
     """Chooses among centres that are redrawn by weight every few rounds, judged on a bounded sample of rows."""
 
     def __init__(self, X: Tensor, y: Tensor, betas: Tensor, seed: int) -> None:
         self.X, self.y, self.betas, self.round = X, y, betas, 0
         self.generator = torch.Generator().manual_seed(seed)
-
-    def __call__(self, weights: Tensor) -> Tensor:
-        return self.follow(Slopes.of_weights(weights, self.y))[0]
 
     def follow(self, slopes: Slopes) -> Tensor:
         pulls = slopes.pulls / slopes.pulls.abs().sum(1, keepdim=True).clamp_min(1e-300)

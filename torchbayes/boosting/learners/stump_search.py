@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.boosting.learners.base import Slopes
+from torchbayes.boosting.learners.base import Follower, Slopes
 from torchbayes.boosting.learners.bins import Bins
 from torchbayes.kernels import histograms
 
@@ -25,7 +25,7 @@ def _first_best(gains: Tensor) -> tuple[Tensor, Tensor]:
     return best, (gains >= best * (1 - TIED)).byte().argmax(-1, keepdim=True)
 
 
-class StumpSearch:
+class StumpSearch(Follower):
     """Maps this rank's row weights to the best stump of all ranks' rows. Indices stay tensors, which the host need
     not read."""
 
@@ -40,9 +40,6 @@ class StumpSearch:
         # In float32, so that gains which differ only by rounding tie.
         self.gains, self.ages = torch.zeros_like(self.every, dtype=torch.float32), torch.zeros_like(self.every)
         self.round = 0
-
-    def __call__(self, weights: Tensor) -> Tensor:
-        return self.follow(Slopes.of_weights(weights, self.y))[0]
 
     def follow(self, slopes: Slopes) -> Tensor:
         """For labels, a side votes its weighted mean label; for numbers, its Newton step."""

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchbayes.boosting.learners.base import Context, Picker, Slopes
+from torchbayes.boosting.learners.base import Context, Follower, Picker, Slopes
 from torchbayes.boosting.learners.bins import Bins
 from torchbayes.boosting.learners.growth import Growth
 from torchbayes.core.chunks import row_chunks
@@ -99,13 +99,10 @@ class TreeLearner:
 
 
 @dataclass(frozen=True)
-class _TreePicker:
+class _TreePicker(Follower):
     growth: Growth
     y: Tensor
     votes_as: Any = TreeLearner.votes
-
-    def __call__(self, weights: Tensor) -> Tensor:
-        return self.follow(Slopes.of_weights(weights, self.y))[0]
 
     def follow(self, slopes: Slopes) -> Tensor:
         return self.growth.grow(slopes)

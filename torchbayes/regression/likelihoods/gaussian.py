@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from torchbayes.core.batches import Batch
+from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR
 from torchbayes.core.errors import InputError
 from torchbayes.core.table import Table
 from torchbayes.regression.likelihoods.base import Latent, Likelihood
@@ -14,8 +15,6 @@ from torchbayes.regression.likelihoods.links import Link
 from torchbayes.regression.posterior import Posterior, Solver
 from torchbayes.regression.rows import Chunk, Rows
 
-# With fewer rows, a target may well be positive in all of them by chance.
-ROWS_TO_TRUST_A_FLOOR = 20
 LEAST_DEGREES_PER_ROW = 0.25
 
 

@@ -4,10 +4,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, LogNormal, Normal
 
+from torchbayes.core.bounds import LARGEST_EXPONENT
 from torchbayes.core.errors import InputError
-
-# Keeps a prediction far from the data finite.
-LARGEST_EXPONENT = 300.0
 
 
 def bounded_exp(values: Tensor) -> Tensor:
