@@ -97,7 +97,7 @@ def test_boost_points_at_a_mislabelled_row_among_three_classes(command):
     assert pd.read_csv("out/heaviest_rows.csv").line[0] == 9 + 2
     assert results["test_error_by_round"][-1] == pytest.approx(1 - results["test_accuracy"])
     table.assign(a=table.a.mask(kind == 1)).to_csv("t.csv", index=False)
-    assert "another model.learner" in command.error("problem=boost", "data.path=t.csv", "model.learner=svm")
+    assert "model.learner=stump" in command.error("problem=boost", "data.path=t.csv", "model.learner=svm")
     assert command.results("problem=boost", "data.path=t.csv")["test_accuracy"] > 0.9
     assert command.results("problem=boost", "data.path=t.csv", "model.learner=stump")["test_accuracy"] > 0.9
 

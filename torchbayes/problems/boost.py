@@ -44,7 +44,7 @@ def run(data: DataSource, model: Builder[Booster], workspace: Workspace) -> Resu
     of_classes = not is_numeric(loss) if loss else "class_weight" in model.settings or _holds_classes
     split = usable(data, open_split(data, ranks, stratify=of_classes), traits.takes_levels or MOST_LEVELS)
     if not (traits.takes_gaps or traits.takes_means):
-        split = complete(data, split, advice=" Or set another model.learner: they all take missing cells.")
+        split = complete(data, split, advice=" Or set model.learner=stump, which takes missing cells.")
     split = split if split.stratified else with_numeric_target(data, split)
     booster, train = model(loss=loss or ("logistic" if split.stratified else "squared")), split.train
     booster.fit(split.batches(), group=ranks.group)
