@@ -178,3 +178,13 @@ def test_members_may_differ_in_size(device):
     booster = tb.Booster(Polynomials(), rounds=4).to(device).fit(X, y)
     assert booster.thetas.count_nonzero(1).tolist() == [1, 2, 3, 4]
     assert (booster.staged_loss(X, y).diff() < 0).all()
+
+
+def test_a_subclass_of_rbfs_picks_by_its_own_votes(device):
+    class Narrower(tb.RBFLearner):
+        def votes(self, X, thetas):
+            return super().votes(X, thetas) ** 3
+
+    X, y = rings(0)
+    expected = tb.Booster(tb.RBFLearner(3.0), rounds=6).fit(X, y)(X)
+    assert_close(tb.Booster(Narrower(1.0), rounds=6).to(device).fit(X, y)(X), expected, atol=1e-8)

@@ -57,7 +57,7 @@ class RBFLearner:
         if repr(self) not in context.shared:
             rows = torch.arange(len(X), device=X.device).repeat(len(betas))
             thetas = _thetas(X, rows, torch.ones_like(y[rows]), betas.repeat_interleave(len(X), 0))
-            votes = RBFLearner.votes(self, X, thetas)
+            votes = self.votes(X, thetas)
             if len(betas) > 1:  # a wide RBF has the larger edge merely by reaching more rows
                 votes /= votes.norm(dim=1, keepdim=True)
             context.shared[repr(self)] = thetas, votes
