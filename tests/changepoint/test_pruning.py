@@ -11,11 +11,11 @@ from scipy.special import logsumexp
 import torchbayes as tb
 from tests.changepoint.brute_force import hypotheses, steps
 from tests.checks import assert_close, host
-from torchbayes.changepoint import blocks, exact, sweep
-from torchbayes.changepoint.channels import as_channels
-from torchbayes.changepoint.hypotheses import prefix_scores
+from torchbayes.changepoint.models.channels import as_channels
+from torchbayes.changepoint.models.level_or_line import LevelOrLineBIC
+from torchbayes.changepoint.search import blocks, exact, sweep
+from torchbayes.changepoint.search.hypotheses import prefix_scores
 from torchbayes.changepoint.series import Observed, as_series
-from torchbayes.changepoint.trend_cost import TrendCost
 from torchbayes.core import chunks
 
 SETTINGS = {
@@ -25,20 +25,20 @@ SETTINGS = {
 }
 
 
-def plain_recursion(cost, min_size, reduce):
-    table = np.full((cost.rows, cost.rows + 1), -np.inf)
-    for start in range(cost.rows):
-        table[start, start + min_size :] = host(prefix_scores(cost, cost.values[:, start:]))[min_size - 1 :]
-    scores = np.r_[0, np.full(cost.rows, -np.inf)]
-    for stop in range(min_size, cost.rows + 1):
-        scores[stop] = reduce(scores[:stop] + table[:stop, stop]) - cost.price
+def plain_recursion(scoring, min_size, reduce):
+    table = np.full((scoring.rows, scoring.rows + 1), -np.inf)
+    for start in range(scoring.rows):
+        table[start, start + min_size :] = host(prefix_scores(scoring, scoring.values[:, start:]))[min_size - 1 :]
+    scores = np.r_[0, np.full(scoring.rows, -np.inf)]
+    for stop in range(min_size, scoring.rows + 1):
+        scores[stop] = reduce(scores[:stop] + table[:stop, stop]) - scoring.penalty
     return scores
 
 
 def shrink(patch, block):
     """Small blocks, crowds and chunks, so that a short series takes every path."""
-    patch.setattr(blocks, "block_size", lambda cost: block)
-    patch.setattr(sweep, "CROWD", 6)
+    patch.setattr(blocks, "block_size", lambda scoring: block)
+    patch.setattr(sweep, "DEFER_THRESHOLD", 6)
     patch.setattr(chunks, "CPU_CELLS", 512)
 
 
@@ -52,15 +52,15 @@ def shrink(patch, block):
 def test_pruning_and_setting_aside_change_no_score(device, seed, covariance, criterion, min_size, block, jump, summing):
     X = steps(seed, [0, 100, 115, 190, 210], 1 + seed % 2, jump, spreads=1 + jump / 10)
     scorer = tb.ChangepointScorer(covariance, criterion, min_size=min_size).to(device)
-    cost, _ = scorer._cost(Observed.of(as_series(X, device)), 2)
-    expected = plain_recursion(cost, min_size, logsumexp if summing else np.max)
+    scoring, _ = scorer._scoring(Observed.of(as_series(X, device)), 2)
+    expected = plain_recursion(scoring, min_size, logsumexp if summing else np.max)
     with pytest.MonkeyPatch.context() as patch:
         shrink(patch, block)
         assert_close(
-            sweep.Sweep(cost, min_size, 1e-9 if summing else None).run(), expected, atol=1e-6 if summing else 1e-9
+            sweep.Sweep(scoring, min_size, 1e-9 if summing else None).run(), expected, atol=1e-6 if summing else 1e-9
         )
         if not summing:
-            assert_close(scorer.segment(X).score, expected[-1] + cost.price + float(cost.baseline))
+            assert_close(scorer.segment(X).score, expected[-1] + scoring.penalty + float(scoring.baseline))
 
 
 @given(seed=st.integers(0, 999))
@@ -68,10 +68,10 @@ def test_pruning_is_exact_for_levels_and_lines(device, seed):
     X = steps(seed, [0, 60, 150], 2, jump=1) + 0.03 * np.abs(np.arange(150) - 90)[:, None]
     channels = as_channels(as_series(X, device), drop_collinear=True)
     time, ones = torch.arange(150.0, device=device).double(), torch.ones_like(channels.floors)
-    cost = TrendCost(channels, time, channels.floors, ones * 0.8, ones < 0)
+    scoring = LevelOrLineBIC(channels, time, channels.floors, ones * 0.8, ones < 0)
     with pytest.MonkeyPatch.context() as patch:
         shrink(patch, 8)
-        assert_close(sweep.Sweep(cost, 5).run(), plain_recursion(cost, 5, np.max), atol=1e-9)
+        assert_close(sweep.Sweep(scoring, 5).run(), plain_recursion(scoring, 5, np.max), atol=1e-9)
 
 
 @given(**SETTINGS)
@@ -91,7 +91,7 @@ def test_the_posterior_and_the_best_hypotheses_equal_enumeration(device, seed, c
 
 def test_a_long_quiet_stretch_keeps_few_starts_awake(device):
     scorer = tb.ChangepointScorer().to(device)
-    search = sweep.Sweep(*scorer._cost(Observed.of(as_series(steps(0, [0, 30_000, 30_600], jump=1), device)), 2))
+    search = sweep.Sweep(*scorer._scoring(Observed.of(as_series(steps(0, [0, 30_000, 30_600], jump=1), device)), 2))
     awake = []
     reach = search._reach
     search._reach = lambda block: awake.append(search.active.shape[1]) or reach(block)
@@ -101,7 +101,7 @@ def test_a_long_quiet_stretch_keeps_few_starts_awake(device):
 
 
 @pytest.mark.parametrize("changes", range(1, 8))
-def test_hunting_for_a_price_finds_what_the_table_does(device, monkeypatch, changes):
+def test_hunting_for_a_penalty_finds_what_the_table_does(device, monkeypatch, changes):
     X = np.repeat([0, 5, 3, 4, 0.0], 60) + steps(0, [0, 300])[:, 0]
     scorer = tb.ChangepointScorer().to(device)
     from_table = scorer.segment(X, n_changepoints=changes).changepoints

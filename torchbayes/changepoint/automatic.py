@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint import noise
-from torchbayes.changepoint.binary import binary_search
-from torchbayes.changepoint.channels import Channels, as_channels
-from torchbayes.changepoint.exact import exact_search
-from torchbayes.changepoint.hypotheses import with_ends
 from torchbayes.changepoint.lines import fit_lines
+from torchbayes.changepoint.models.channels import Channels, as_channels
+from torchbayes.changepoint.models.level_or_line import LevelOrLineBIC
+from torchbayes.changepoint.search.binary import binary_search
+from torchbayes.changepoint.search.exact import exact_search
+from torchbayes.changepoint.search.hypotheses import with_ends
 from torchbayes.changepoint.segmentation import Segmentation
 from torchbayes.changepoint.series import Observed, as_series
-from torchbayes.changepoint.trend_cost import TrendCost
 from torchbayes.core.errors import InputError
 
 MIN_SIZE = 5
@@ -45,27 +45,27 @@ def find_changepoints(X: Any) -> Segmentation:
     # Taken for independent, the rows give too many changes; but the steps between those show how dependent they are.
     fit.search(torch.ones_like(channels.floors))
     by_steps = noise.step_correlation(fit.values, fit.changes)
-    worth = _worth(by_steps - 2 / math.sqrt(rows))
-    if (worth < 1).any():
-        fit.search(worth)
+    fraction = _fraction(by_steps - 2 / math.sqrt(rows))
+    if (fraction < 1).any():
+        fit.search(fraction)
     wandering = noise.wanders(fit.residuals(), by_steps)
     for _ in range(MOST_FITS):
         # The correlation of a wandering channel has no meaning, so its rows count in full against a high floor.
-        before, worth = worth, fit.worth_of_a_row().where(~wandering, 1.0)
-        if torch.equal(wandering, fit.cost.known) and ((worth / before).log().abs() < 0.1).all():
+        before, fraction = fraction, fit.effective_fraction().where(~wandering, 1.0)
+        if torch.equal(wandering, fit.scoring.known) and ((fraction / before).log().abs() < 0.1).all():
             break
-        fit.search(worth, wandering)
-    return Segmentation(observed, fit.cost, MIN_SIZE, fit.changes)
+        fit.search(fraction, wandering)
+    return Segmentation(observed, fit.scoring, MIN_SIZE, fit.changes)
 
 
-def _worth(correlation: Tensor) -> Tensor:
+def _fraction(correlation: Tensor) -> Tensor:
     """The mean of n AR(1) rows is as precise as that of n (1 - rho) / (1 + rho) independent ones."""
     rho = correlation.clamp(0, MOST_CORRELATION)
     return (1 - rho) / (1 + rho)
 
 
 class _Fit:
-    cost: TrendCost
+    scoring: LevelOrLineBIC
     changes: Tensor
 
     def __init__(self, channels: Channels, time: Tensor) -> None:
@@ -77,24 +77,24 @@ class _Fit:
             min(1e-14 * len(time) ** 2, 0.01)
         )
 
-    def search(self, worth: Tensor, wandering: Tensor | None = None) -> None:
-        known = torch.zeros_like(worth, dtype=torch.bool) if wandering is None else wandering
+    def search(self, fraction: Tensor, wandering: Tensor | None = None) -> None:
+        known = torch.zeros_like(fraction, dtype=torch.bool) if wandering is None else wandering
         floors = self.floors.maximum(self.detrended_variance * known)
-        self.cost = TrendCost(self.channels, self.time, floors, worth, known)
+        self.scoring = LevelOrLineBIC(self.channels, self.time, floors, fraction, known)
         if self.values.numel() > EXACT_VALUES:
-            self.changes = binary_search(self.cost, MIN_SIZE)
+            self.changes = binary_search(self.scoring, MIN_SIZE)
         else:
-            self.changes = torch.tensor(exact_search(self.cost, MIN_SIZE, None), device=worth.device).long()
+            self.changes = torch.tensor(exact_search(self.scoring, MIN_SIZE, None), device=fraction.device).long()
 
     def residuals(self) -> Tensor:
         """From each segment's line, in its own standard deviations: (N, d)."""
         lines = fit_lines(self.values, self.time, with_ends(self.changes, len(self.time)))
         return (lines.residuals / lines.scatter).where(lines.scatter > 1e-6, 0.0)
 
-    def worth_of_a_row(self) -> Tensor:
+    def effective_fraction(self) -> Tensor:
         residuals = self.residuals()
         rho = noise.autocorrelation(residuals)
         # Each line that was taken out lowers the residuals' correlation by about 2 (1 + rho) / N.
         rho = rho + 2 * (len(self.changes) + 1) * (1 + rho) / len(residuals)
         # With heavy tails, a variance is estimated (kurtosis - 1) / 2 times as loosely.
-        return _worth(rho) / ((noise.kurtosis(residuals) - 1) / 2).clamp_min(1)
+        return _fraction(rho) / ((noise.kurtosis(residuals) - 1) / 2).clamp_min(1)

@@ -8,10 +8,10 @@ import numpy as np
 
 from torchbayes.core.errors import InputError
 
-Marks = Sequence[float] | Sequence[Sequence[float]]
+Annotations = Sequence[float] | Sequence[Sequence[float]]
 
 
-def _by_person(marked: Marks) -> list[Sequence[float]]:
+def _by_person(marked: Annotations) -> list[Sequence[float]]:
     if all(isinstance(mark, Real) for mark in marked):
         return [cast(Sequence[float], marked)]
     return cast(list[Sequence[float]], list(marked))
@@ -29,7 +29,7 @@ def unmatched(found: Iterable[float], marked: Iterable[float], margin: float) ->
     return unused[free].tolist()
 
 
-def f1_score(found: Sequence[float], marked: Marks, margin: float = 5, *, count_start: bool = True) -> float:
+def f1_score(found: Sequence[float], marked: Annotations, margin: float = 5, *, count_start: bool = True) -> float:
     """F1 against one list of changes, or against several people's lists.
 
     Precision is against all marks together, and recall is the mean over people. With `count_start`,
@@ -46,7 +46,7 @@ def f1_score(found: Sequence[float], marked: Marks, margin: float = 5, *, count_
     return 2 * precision * recall / (precision + recall) if precision + recall else 0.0
 
 
-def covering(found: Sequence[int], marked: Marks, rows: int) -> float:
+def covering(found: Sequence[int], marked: Annotations, rows: int) -> float:
     """The mean, over rows and people, of the best Jaccard overlap of a row's marked segment with a found one."""
 
     def bounds(changes: Sequence[float]) -> np.ndarray:

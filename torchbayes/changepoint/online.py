@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.channels import Channels, as_channels
-from torchbayes.changepoint.costs import COSTS
-from torchbayes.changepoint.evidence_cost import EvidenceCost
+from torchbayes.changepoint.models.channels import Channels, as_channels
+from torchbayes.changepoint.models.gaussian_bic import BY_COVARIANCE
+from torchbayes.changepoint.models.gaussian_evidence import GaussianEvidence
 from torchbayes.changepoint.series import Observed, as_series
 from torchbayes.core.arrays import as_numbers, require_finite
 from torchbayes.core.errors import InputError
@@ -58,7 +58,7 @@ class OnlineDetector(Stateful):
         self.warmup = whole_number("warmup", warmup, 2)
         self.max_runs = whole_number("max_runs", max_runs, 2)
         self.rows = 0
-        self._prior: tuple[Tensor, Channels, EvidenceCost] | None = None
+        self._prior: tuple[Tensor, Channels, GaussianEvidence] | None = None
         if reference is not None:
             series = as_series(reference, self.device)
             if series.ndim > 2:
@@ -106,17 +106,21 @@ class OnlineDetector(Stateful):
     def _extend(self, number: int, row: Tensor) -> None:
         if self._prior is None or self._prior[0] is not self._reference:  # new, loaded or moved
             channels = as_channels(self._reference, drop_collinear=False, keep_all=True)
-            self._prior = self._reference, channels, EvidenceCost(COSTS[self.covariance](channels, 1)).unbounded()
-        _, channels, cost = self._prior
+            self._prior = (
+                self._reference,
+                channels,
+                GaussianEvidence(BY_COVARIANCE[self.covariance](channels, 1)).unbounded(),
+            )
+        _, channels, scoring = self._prior
         value = ((row - channels.origins) / channels.units)[:, None]
         first = not self._runs.numel()
         fresh = row.new_tensor([[0], [0], [0]] if first else [[number], [-math.log(self.expected_length)], [0]])
-        fresh = torch.cat([fresh, value, cost.terms(value - value)])
+        fresh = torch.cat([fresh, value, scoring.terms(value - value)])
         runs = fresh if first else torch.cat([self._runs, fresh], dim=1)
         anchors, sums = runs[3 : 3 + len(row)], runs[3 + len(row) :]
         runs[COUNT] += 1
-        sums += cost.terms(value - anchors)
-        scores = runs[BEFORE] + cost.score(runs[COUNT], sums.clone(), anchors)
+        sums += scoring.terms(value - anchors)
+        scores = runs[BEFORE] + scoring.score(runs[COUNT], sums.clone(), anchors)
         if len(scores) > self.max_runs:  # the newest run always stays: its evidence is yet to come
             kept = torch.arange(len(scores), device=self.device) != scores[:-1].argmin()
             runs, scores = runs[:, kept], scores[kept]

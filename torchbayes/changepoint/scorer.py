@@ -10,16 +10,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.changepoint.binary import binary_search
-from torchbayes.changepoint.channels import UnevenBatchError, as_channels
-from torchbayes.changepoint.costs import COSTS, Cost
-from torchbayes.changepoint.evidence_cost import EvidenceCost
-from torchbayes.changepoint.exact import by_count, change_probabilities, exact_search
-from torchbayes.changepoint.hypotheses import Splitter, hypothesis_score, split_scores, with_ends
-from torchbayes.changepoint.refinement import with_count
+from torchbayes.changepoint.models.channels import UnevenBatchError, as_channels
+from torchbayes.changepoint.models.gaussian_bic import BY_COVARIANCE
+from torchbayes.changepoint.models.gaussian_evidence import GaussianEvidence
+from torchbayes.changepoint.scoring import Scoring
+from torchbayes.changepoint.search.binary import binary_search
+from torchbayes.changepoint.search.exact import by_count, change_probabilities, exact_search
+from torchbayes.changepoint.search.hypotheses import Splitter, hypothesis_score, split_scores, with_ends
+from torchbayes.changepoint.search.refinement import with_count
+from torchbayes.changepoint.search.window import window_search
 from torchbayes.changepoint.segmentation import Segmentation
 from torchbayes.changepoint.series import Observed, as_series, has_gaps
-from torchbayes.changepoint.window import window_search
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import one_of, positive_number, whole_number
@@ -56,7 +57,7 @@ class ChangepointScorer(Stateful):
         progress: bool = True,
     ) -> None:
         super().__init__()
-        self.covariance = one_of("covariance", covariance, COSTS)
+        self.covariance = one_of("covariance", covariance, BY_COVARIANCE)
         self.criterion = one_of("criterion", criterion, ["bic", "evidence"])
         self.penalty = positive_number("penalty", penalty, or_zero=True)
         self.min_size = None if min_size is None else whole_number("min_size", min_size, 1)
@@ -73,13 +74,13 @@ class ChangepointScorer(Stateful):
         """
 
         def curve(observed: Observed) -> Tensor:
-            cost, min_size = self._cost(observed, segments=2)
-            scores = split_scores(cost, cost.values, min_size) + cost.baseline[..., None]
-            scores[..., 1:] -= cost.price
+            scoring, min_size = self._scoring(observed, segments=2)
+            scores = split_scores(scoring, scoring.values, min_size) + scoring.baseline[..., None]
+            scores[..., 1:] -= scoring.penalty
             if observed.rows is None:
                 return scores
             positions = observed.positions(torch.arange(observed.length, device=self.device))
-            positions[1:].masked_fill_(positions[1:] == 0, cost.rows)
+            positions[1:].masked_fill_(positions[1:] == 0, scoring.rows)
             return pad(scores, (0, 1), value=-torch.inf)[positions]
 
         return self._batched(curve, X)
@@ -89,14 +90,14 @@ class ChangepointScorer(Stateful):
         given = list(changepoints)
 
         def score(observed: Observed) -> Tensor:
-            cost, min_size = self._cost(observed, segments=1)
+            scoring, min_size = self._scoring(observed, segments=1)
             rows = [whole_number("A changepoint", row, 1, observed.length - 1) for row in given]
             if any(later <= earlier for earlier, later in pairwise(rows)):
                 raise InputError(f"changepoints must be in rising order, with none repeated, not {rows}.")
             positions = observed.positions(torch.tensor(rows, dtype=torch.int64, device=self.device))
-            if with_ends(positions, cost.rows).diff().min() < min_size:
-                return torch.full_like(cost.baseline, -torch.inf)
-            return hypothesis_score(cost, positions)
+            if with_ends(positions, scoring.rows).diff().min() < min_size:
+                return torch.full_like(scoring.baseline, -torch.inf)
+            return hypothesis_score(scoring, positions)
 
         return self._batched(score, X)
 
@@ -121,15 +122,15 @@ class ChangepointScorer(Stateful):
         one_of("method", method, METHODS)
         changes = None if n_changepoints is None else whole_number("n_changepoints", n_changepoints, 0)
 
-        def search(cost: Cost, min_size: int) -> list[int]:
+        def search(scoring: Scoring, min_size: int) -> list[int]:
             if method == "exact":
-                return exact_search(cost, min_size, changes, self._label("Searching"))
+                return exact_search(scoring, min_size, changes, self._label("Searching"))
             if method == "binary":
-                found = binary_search(cost, min_size)
+                found = binary_search(scoring, min_size)
             else:
                 width = 4 * min_size if window is None else whole_number("window", window, 2 * min_size)
-                found = torch.tensor(window_search(cost, min_size, width), dtype=torch.int64, device=self.device)
-            return (found if changes is None else with_count(Splitter(cost, min_size), found, changes)).tolist()
+                found = torch.tensor(window_search(scoring, min_size, width), dtype=torch.int64, device=self.device)
+            return (found if changes is None else with_count(Splitter(scoring, min_size), found, changes)).tolist()
 
         ranks = Ranks(group)
         with ranks.in_step():
@@ -140,10 +141,11 @@ class ChangepointScorer(Stateful):
                     (repr(self), method, changes, window, batch.shape, checksum), "the batch or the settings"
                 )
             observed = [Observed.of(series) for series in batch.reshape(-1, *batch.shape[-2:])]
-            costs = [self._cost(one, segments=2 if changes is None else changes + 1) for one in observed]
-            by_rank = ranks.gather([search(*cost) for cost in costs[ranks.share(len(costs))]])
+            scorings = [self._scoring(one, segments=2 if changes is None else changes + 1) for one in observed]
+            by_rank = ranks.gather([search(*scoring) for scoring in scorings[ranks.share(len(scorings))]])
         results: list[Any] = [
-            Segmentation(one, *cost, found) for one, cost, found in zip(observed, costs, chain(*by_rank), strict=True)
+            Segmentation(one, *scoring, found)
+            for one, scoring, found in zip(observed, scorings, chain(*by_rank), strict=True)
         ]
         for size in reversed(batch.shape[:-2]):
             results = [results[start : start + size] for start in range(0, len(results), size)]
@@ -154,10 +156,14 @@ class ChangepointScorer(Stateful):
         most = whole_number("most", most, 0)
 
         def scores(observed: Observed) -> Tensor:
-            cost, min_size = self._cost(observed, segments=1)
-            possible = min(most, cost.rows // min_size - 1)
-            best = by_count(cost, min_size, possible, self._label("Scoring each number of changes"))[0][:, -1]
-            best = best + cost.baseline - cost.price * torch.arange(possible + 1, dtype=best.dtype, device=self.device)
+            scoring, min_size = self._scoring(observed, segments=1)
+            possible = min(most, scoring.rows // min_size - 1)
+            best = by_count(scoring, min_size, possible, self._label("Scoring each number of changes"))[0][:, -1]
+            best = (
+                best
+                + scoring.baseline
+                - scoring.penalty * torch.arange(possible + 1, dtype=best.dtype, device=self.device)
+            )
             return pad(best, (0, most - possible), value=-torch.inf)
 
         return self._one_by_one(scores, as_series(X, self.device))
@@ -170,8 +176,10 @@ class ChangepointScorer(Stateful):
         tolerance = positive_number("tolerance", tolerance)
 
         def probabilities(observed: Observed) -> Tensor:
-            cost, min_size = self._cost(observed, segments=2)
-            return observed.spread(change_probabilities(cost, min_size, tolerance, self._label("Summing hypotheses")))
+            scoring, min_size = self._scoring(observed, segments=2)
+            return observed.spread(
+                change_probabilities(scoring, min_size, tolerance, self._label("Summing hypotheses"))
+            )
 
         return self._one_by_one(probabilities, as_series(X, self.device))
 
@@ -191,8 +199,8 @@ class ChangepointScorer(Stateful):
             return function(Observed.of(series))
         return torch.stack([self._one_by_one(function, one) for one in series])
 
-    def _cost(self, observed: Observed, segments: int) -> tuple[Cost, int]:
-        """The cost and the least segment length, if there is room for so many segments."""
+    def _scoring(self, observed: Observed, segments: int) -> tuple[Scoring, int]:
+        """The scoring and the least segment length, if there is room for so many segments."""
         rows, given = observed.values.shape[-2:]
         if self.covariance == "full" and given > MOST_FULL_CHANNELS:
             raise InputError(
@@ -214,5 +222,5 @@ class ChangepointScorer(Stateful):
                 f'min_size={min_size} is too small: covariance="{self.covariance}" needs at least {least} '
                 f"rows in a segment of {width} channel{'s' * (width > 1)}."
             )
-        cost = COSTS[self.covariance](channels, self.penalty)
-        return (cost if self.criterion == "bic" else EvidenceCost(cost)), min_size
+        scoring = BY_COVARIANCE[self.covariance](channels, self.penalty)
+        return (scoring if self.criterion == "bic" else GaussianEvidence(scoring)), min_size

@@ -6,9 +6,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.costs import Cost
-from torchbayes.changepoint.hypotheses import Splitter, hypothesis_score, with_ends
 from torchbayes.changepoint.lines import Lines, fit_lines
+from torchbayes.changepoint.scoring import Scoring
+from torchbayes.changepoint.search.hypotheses import Splitter, hypothesis_score, with_ends
 from torchbayes.changepoint.series import Observed
 from torchbayes.core.settings import fraction
 
@@ -23,13 +23,13 @@ class Segmentation:
         rows_left_out: how many rows the search passed over for a missing value.
     """
 
-    def __init__(self, observed: Observed, cost: Cost, min_size: int, positions: Tensor | list[int]) -> None:
-        self._observed, self._cost, self._min_size = observed, cost, min_size
-        self._positions = torch.as_tensor(positions, dtype=torch.int64, device=cost.values.device)
+    def __init__(self, observed: Observed, scoring: Scoring, min_size: int, positions: Tensor | list[int]) -> None:
+        self._observed, self._scoring, self._min_size = observed, scoring, min_size
+        self._positions = torch.as_tensor(positions, dtype=torch.int64, device=scoring.values.device)
         self.changepoints: list[int] = observed.user_rows(self._positions).tolist()
         self.segments = list(pairwise([0, *self.changepoints, observed.length]))
-        self.score = hypothesis_score(cost, self._positions)
-        self.rows_left_out = observed.length - cost.rows
+        self.score = hypothesis_score(scoring, self._positions)
+        self.rows_left_out = observed.length - scoring.rows
 
     def __repr__(self) -> str:
         return f"Segmentation(changepoints={self.changepoints}, score={float(self.score):.6g})"
@@ -56,7 +56,7 @@ class Segmentation:
     @cached_property
     def probabilities(self) -> Tensor:
         """The probability of a change at each row, each change being placed given its two neighbours: (N,)."""
-        total = self._cost.values.new_zeros(self._cost.rows)
+        total = self._scoring.values.new_zeros(self._scoring.rows)
         for _, rows, chances in self._conditionals():
             total.index_add_(0, rows.flatten().clamp_max(len(total) - 1), chances.flatten())
         return self._observed.spread(total.clamp_max(1))
@@ -84,8 +84,8 @@ class Segmentation:
 
     def _conditionals(self) -> list[tuple[Tensor, Tensor, Tensor]]:
         """Groups of changes (k,), with the positions (k, j) that each could take and their probabilities (k, j)."""
-        bounds, groups = with_ends(self._positions, self._cost.rows), []
-        for which, gains in Splitter(self._cost, self._min_size).gains(bounds[:-2], bounds[2:]):
+        bounds, groups = with_ends(self._positions, self._scoring.rows), []
+        for which, gains in Splitter(self._scoring, self._min_size).gains(bounds[:-2], bounds[2:]):
             offsets = torch.arange(gains.shape[1], device=gains.device) + self._min_size
             groups.append((which, bounds[which, None] + offsets, gains.softmax(1)))
         return groups

@@ -18,11 +18,11 @@ def dirichlet_log_evidence(counts: Tensor, concentration: Tensor | float) -> Ten
     return log_rising_factorial(prior, counts).sum(-1) - log_rising_factorial(prior.sum(-1), counts.sum(-1))
 
 
-def wishart_log_normaliser(count: Tensor, freedom: float, dimensions: int) -> Tensor:
+def wishart_log_normaliser(count: Tensor, degrees_of_freedom: float, dimensions: int) -> Tensor:
     """The part of the Normal-inverse-Wishart evidence that depends on the count alone: (...) -> (...).
 
     With mean precision k, scale matrix P and their posterior values k_n and P_n, the log evidence is this
-    plus (d / 2) log(k / k_n) + (freedom / 2) log det P - ((freedom + count) / 2) log det P_n.
+    plus (d / 2) log(k / k_n) + (v / 2) log det P - ((v + count) / 2) log det P_n, for v degrees of freedom.
     """
-    halves = (freedom - torch.arange(dimensions, dtype=count.dtype, device=count.device)) / 2
+    halves = (degrees_of_freedom - torch.arange(dimensions, dtype=count.dtype, device=count.device)) / 2
     return log_rising_factorial(halves, count[..., None] / 2).sum(-1) - count * dimensions / 2 * math.log(math.pi)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.costs import Cost
+from torchbayes.changepoint.scoring import Scoring
 from torchbayes.core.chunks import row_chunks
 
 PENALTY = 1.5
@@ -12,21 +12,21 @@ PENALTY = 1.5
 MOST_FRAMES = 1_000
 
 
-def group_by_speaker(cost: Cost, bounds: Tensor) -> Tensor:
+def group_by_speaker(scoring: Scoring, bounds: Tensor) -> Tensor:
     """Join the two most alike groups while BIC prefers one Gaussian: bounds (m + 1,) -> a group number each (m,)."""
-    anchor = cost.values.mean(1, keepdim=True)
+    anchor = scoring.values.mean(1, keepdim=True)
     counts, segment = bounds.diff().double(), torch.repeat_interleave(bounds.diff())
-    sums = counts.new_zeros(cost.term_count, len(counts))
-    for chunk in row_chunks(cost.rows, cost.term_count, sums.device):
-        sums.index_add_(1, segment[chunk], cost.terms(cost.values[:, chunk] - anchor))
-    alone = cost.score(counts, sums.clone(), anchor)
+    sums = counts.new_zeros(scoring.term_count, len(counts))
+    for chunk in row_chunks(scoring.rows, scoring.term_count, sums.device):
+        sums.index_add_(1, segment[chunk], scoring.terms(scoring.values[:, chunk] - anchor))
+    alone = scoring.score(counts, sums.clone(), anchor)
 
     def apartness(rows: slice) -> Tensor:
         """What BIC gains by keeping these groups apart from each other one: (rows, m)."""
         both = counts[rows, None] + counts
-        gain = alone[rows, None] + alone - cost.score(both, sums[:, rows, None] + sums[:, None], anchor[..., None])
+        gain = alone[rows, None] + alone - scoring.score(both, sums[:, rows, None] + sums[:, None], anchor[..., None])
         share = (MOST_FRAMES * both / (2 * counts[rows, None] * counts)).clamp_max(1)
-        return gain * share - PENALTY * cost.parameters / 2 * (both * share).log()
+        return gain * share - PENALTY * scoring.parameters / 2 * (both * share).log()
 
     groups = torch.arange(len(counts), device=sums.device)
     apart = torch.cat([apartness(rows) for rows in row_chunks(len(counts), sums.numel(), sums.device, least=8)])
@@ -36,7 +36,7 @@ def group_by_speaker(cost: Cost, bounds: Tensor) -> Tensor:
         groups[groups == joined] = kept
         counts[kept] += counts[joined]
         sums[:, kept] += sums[:, joined]
-        alone[kept] = cost.score(counts[kept, None], sums[:, kept, None].clone(), anchor)[0]
+        alone[kept] = scoring.score(counts[kept, None], sums[:, kept, None].clone(), anchor)[0]
         apart[joined] = apart[:, joined] = torch.inf
         apart[kept] = apart[:, kept] = apartness(slice(kept, kept + 1))[0].where(apart[kept].isfinite(), torch.inf)
     return groups

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.changepoint.binary import binary_search
-from torchbayes.changepoint.channels import as_channels
-from torchbayes.changepoint.costs import FullCost
-from torchbayes.changepoint.hypotheses import Splitter, with_ends
+from torchbayes.changepoint.models.channels import as_channels
+from torchbayes.changepoint.models.gaussian_bic import FullBIC
+from torchbayes.changepoint.search.binary import binary_search
+from torchbayes.changepoint.search.hypotheses import Splitter, with_ends
 from torchbayes.core.devices import choose_device
 from torchbayes.data.audio import read_audio
 from torchbayes.data.files import PathLike
@@ -24,8 +24,8 @@ HIGHEST = 4_000
 BANDS, COEFFICIENTS, FRAME_SECONDS = 40, 24, 0.032
 SHORTEST_TURN = 80  # frames of speech
 PENALTY = 0.95
-# A change is priced as in a recording of this many frames, so that its length does not move the threshold.
-PRICED_FRAMES = 4_000
+# A change is penalised as in a recording of this many frames, so that its length does not move the threshold.
+PENALISED_FRAMES = 4_000
 # Speech stands this share of the way from the background's loudness to the peaks', and within so many dB of those.
 SPEECH_SHARE, SPEECH_RANGE = 0.25, 40.0
 LEAST_RANGE = 3.0
@@ -62,11 +62,11 @@ def speaker_turns(frames: Cepstra) -> list[Turn]:
         return []
     bounds, groups = [0, len(spoken)], [0]
     if len(spoken) >= 2 * SHORTEST_TURN:
-        penalty = PENALTY * math.log(PRICED_FRAMES) / math.log(len(spoken))
-        cost = FullCost(as_channels(frames.values[spoken], drop_collinear=True), penalty)
-        pieces = with_ends(binary_search(cost, SHORTEST_TURN), cost.rows)
-        runs, lengths = group_by_speaker(cost, pieces).unique_consecutive(return_counts=True)
-        bounds, groups = _prefer_pauses(cost, pieces[pad(lengths.cumsum(0), (1, 0))], spoken).tolist(), runs.tolist()
+        penalty = PENALTY * math.log(PENALISED_FRAMES) / math.log(len(spoken))
+        scoring = FullBIC(as_channels(frames.values[spoken], drop_collinear=True), penalty)
+        pieces = with_ends(binary_search(scoring, SHORTEST_TURN), scoring.rows)
+        runs, lengths = group_by_speaker(scoring, pieces).unique_consecutive(return_counts=True)
+        bounds, groups = _prefer_pauses(scoring, pieces[pad(lengths.cumsum(0), (1, 0))], spoken).tolist(), runs.tolist()
     speakers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
     return [
         Turn(
@@ -78,15 +78,15 @@ def speaker_turns(frames: Cepstra) -> list[Turn]:
     ]
 
 
-def _prefer_pauses(cost: FullCost, bounds: Tensor, spoken: Tensor) -> Tensor:
+def _prefer_pauses(scoring: FullBIC, bounds: Tensor, spoken: Tensor) -> Tensor:
     """Place each change afresh between its neighbours, with a prior that people take turns at pauses."""
     prior = PAUSE_WEIGHT * torch.log1p((spoken.diff(prepend=spoken[:1]) - 1).clamp_min(0).double() / SHORT_PAUSE)
-    splitter = Splitter(cost, SHORTEST_TURN)
+    splitter = Splitter(scoring, SHORTEST_TURN)
     for parity in (1, 2):
         index = torch.arange(parity, max(len(bounds) - 1, parity), 2, device=bounds.device)
         for which, gains in splitter.gains(bounds[index - 1], bounds[index + 1]):
             rows = bounds[index[which] - 1, None] + SHORTEST_TURN + torch.arange(gains.shape[1], device=bounds.device)
-            best = (gains + prior[rows.clamp_max(cost.rows - 1)]).argmax(1, keepdim=True)
+            best = (gains + prior[rows.clamp_max(scoring.rows - 1)]).argmax(1, keepdim=True)
             bounds[index[which]] = rows.gather(1, best)[:, 0]
     return bounds
 

@@ -1,17 +1,17 @@
-"""The forward recursion F(t) = max or log-sum over s of F(s) + score(s, t) - price, a block of t at a time."""
+"""The forward recursion F(t) = max or log-sum over s of F(s) + score(s, t) - penalty, a block of t at a time."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.blocks import Block, blocks
-from torchbayes.changepoint.costs import Cost
-from torchbayes.changepoint.starts import EXPIRY, POSITION, SCORE, SUMS, Sleepers, advanced, scores_at
+from torchbayes.changepoint.scoring import Scoring
+from torchbayes.changepoint.search.blocks import Block, blocks
+from torchbayes.changepoint.search.starts import EXPIRY, POSITION, SCORE, SUMS, Deferred, advanced, scores_at
 from torchbayes.core.chunks import row_chunks
 
 # Setting starts aside has a cost of its own, so it waits until this many more have gathered.
-CROWD = 1024
+DEFER_THRESHOLD = 1024
 SETTLED = 1e-13
 
 
@@ -19,26 +19,26 @@ class Sweep:
     """With `tolerance` None, the best hypothesis. Otherwise the sum over all, in which the starts that are
     passed over at any one stop hold at most that share of its weight."""
 
-    def __init__(self, cost: Cost, min_size: int, tolerance: float | None = None) -> None:
-        self.cost, self.min_size, self.summing = cost, min_size, tolerance is not None
+    def __init__(self, scoring: Scoring, min_size: int, tolerance: float | None = None) -> None:
+        self.scoring, self.min_size, self.summing = scoring, min_size, tolerance is not None
         # A sentinel's bound is loose by about half a chi-square for each parameter.
-        self.margin = (cost.parameters + 1) / 4 * math.log(cost.rows)
-        self.negligible = 0.0 if tolerance is None else math.log(tolerance / (1 + math.log2(cost.rows)))
-        self.active = cost.values.new_zeros(3 + cost.term_count, 1)
+        self.margin = (scoring.parameters + 1) / 4 * math.log(scoring.rows)
+        self.negligible = 0.0 if tolerance is None else math.log(tolerance / (1 + math.log2(scoring.rows)))
+        self.active = scoring.values.new_zeros(3 + scoring.term_count, 1)
         self.active[EXPIRY] = torch.inf
-        self.sleepers = Sleepers(cost, self.summing)
-        self.crowd = CROWD
-        self.scores = [cost.values.new_zeros(1)]
-        self.previous = [cost.values.new_zeros(1)]
+        self.deferred = Deferred(scoring, self.summing)
+        self.threshold = DEFER_THRESHOLD
+        self.scores = [scoring.values.new_zeros(1)]
+        self.previous = [scoring.values.new_zeros(1)]
 
     @torch.inference_mode()  # a quarter off the cost of each small operation
     def run(self, label: str | None = None) -> Tensor:
-        """F(0 ... N), in which every segment has paid the price: (N + 1,)."""
-        for block in blocks(self.cost, self.min_size, label):
+        """F(0 ... N), in which every segment has paid the penalty: (N + 1,)."""
+        for block in blocks(self.scoring, self.min_size, label):
             scores, previous, probe = self._reach(block)
-            needed = scores + (self.cost.price + self.negligible)
-            if woken := self.sleepers.wake(block.first, block.stops, block.prefix, needed, self.margin / 2):
-                self.active = torch.cat([*woken, self.active], dim=1)
+            needed = scores + (self.scoring.penalty + self.negligible)
+            if recalled := self.deferred.recall(block.first, block.stops, block.prefix, needed, self.margin / 2):
+                self.active = torch.cat([*recalled, self.active], dim=1)
                 scores, previous, probe = self._reach(block)
             self._prune(block, scores, probe)
             self._advance(block, scores)
@@ -49,7 +49,7 @@ class Sweep:
     def changepoints(self) -> list[int]:
         """After `run`, the best hypothesis."""
         previous = torch.cat(self.previous).long().cpu().numpy()
-        found, stop = [], self.cost.rows
+        found, stop = [], self.scoring.rows
         while stop := int(previous[stop]):
             found.append(stop)
         return found[::-1]
@@ -60,12 +60,12 @@ class Sweep:
 
     def _reach(self, block: Block) -> tuple[Tensor, Tensor, Tensor]:
         """F at the block's stops (B,), the start that each comes from (B,), and each start's score at the probe row."""
-        cost, starts = self.cost, self.active
+        scoring, starts = self.scoring, self.active
         best, sources, probes = [], [], []
         for chunk in row_chunks(starts.shape[1], block.prefix.numel(), starts.device, least=256):
             part = starts[:, chunk]
             count = block.stops - part[POSITION]
-            scores = cost.score(count, part[SUMS, None] + block.prefix, block.anchor).add_(part[SCORE])
+            scores = scoring.score(count, part[SUMS, None] + block.prefix, block.anchor).add_(part[SCORE])
             if chunk.stop + self.min_size > starts.shape[1]:  # the newest starts stand last
                 corner = (slice(self.min_size), slice(-self.min_size, None))
                 scores[corner].masked_fill_(count[corner] < self.min_size, -torch.inf)
@@ -76,7 +76,7 @@ class Sweep:
         if len(best) > 1:
             top, which = self._reduce(torch.stack(best, dim=1), None)
             source = torch.stack(sources, dim=1).gather(1, which[:, None].long())[:, 0]
-        return *self._settle(block, top - cost.price, source), torch.cat(probes)
+        return *self._settle(block, top - scoring.penalty, source), torch.cat(probes)
 
     def _reduce(self, scores: Tensor, positions: Tensor | None) -> tuple[Tensor, Tensor]:
         """(B, starts) -> the best or the sum (B,), and where the best is (B,)."""
@@ -87,9 +87,9 @@ class Sweep:
 
     def _settle(self, block: Block, outside: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
         """Let segments start inside the block too. Each pass allows one more of them, until none helps."""
-        scores, price = outside, self.cost.price
+        scores, penalty = outside, self.scoring.penalty
         for _ in range(len(outside) // self.min_size):
-            inside = block.inner + (scores - price)
+            inside = block.inner + (scores - penalty)
             better = outside.logaddexp(inside.logsumexp(1)) if self.summing else outside.maximum(inside.amax(1))
             settled = not (better - scores > SETTLED).any() if self.summing else torch.equal(better, scores)
             if settled:
@@ -101,33 +101,33 @@ class Sweep:
 
     def _prune(self, block: Block, scores: Tensor, probe: Tensor) -> None:
         """PELT: a start that trails F(t) never wins once t itself may start a segment, `min_size` rows later."""
-        if self.summing or self.cost.slack == math.inf:
+        if self.summing or self.scoring.slack == math.inf:
             return
         row, starts = self._probe_row(block), self.active
         stop = block.first + row + 1
-        beaten = (probe + self.cost.slack < scores[row]) & (starts[POSITION] <= stop - self.min_size)
+        beaten = (probe + self.scoring.slack < scores[row]) & (starts[POSITION] <= stop - self.min_size)
         starts[EXPIRY].masked_fill_(beaten & (starts[EXPIRY] == torch.inf), stop + self.min_size)
         alive = starts[EXPIRY] > block.first + len(scores) + 1
         if not alive.all():
             self.active = starts[:, alive]
-            if self.sleepers.groups:  # only after a change is it worth asking
-                self.sleepers.prune(block.first, self.scores[-1][-1], self.cost.slack, self.min_size)
+            if self.deferred.groups:  # only after a change is it fraction asking
+                self.deferred.prune(block.first, self.scores[-1][-1], self.scoring.slack, self.min_size)
 
     def _advance(self, block: Block, scores: Tensor) -> None:
-        if self.active.shape[1] > self.crowd:
-            self._set_aside(block.first)
+        if self.active.shape[1] > self.threshold:
+            self._defer(block.first)
         stop, sums = block.first + len(scores), block.prefix[:, -1]
-        if self.sleepers.groups:
-            advanced(self.cost, self.sleepers.sentinels, stop, sums, block.step)
+        if self.deferred.groups:
+            advanced(self.scoring, self.deferred.sentinels, stop, sums, block.step)
         block.starts[SCORE] = scores
-        self.active = torch.cat([advanced(self.cost, self.active, stop, sums, block.step), block.starts], dim=1)
+        self.active = torch.cat([advanced(self.scoring, self.active, stop, sums, block.step), block.starts], dim=1)
 
-    def _set_aside(self, now: int) -> None:
+    def _defer(self, now: int) -> None:
         starts = self.active
-        best = self.scores[-1][-1] + self.cost.price
+        best = self.scores[-1][-1] + self.scoring.penalty
         below = self.margin - self.negligible + self.summing * math.log(starts.shape[1])
-        trailing = (scores_at(self.cost, starts, now) < best - below) & (starts[POSITION] <= now - self.min_size)
+        trailing = (scores_at(self.scoring, starts, now) < best - below) & (starts[POSITION] <= now - self.min_size)
         if trailing.any():
-            self.sleepers.add(starts[:, trailing], now)
+            self.deferred.add(starts[:, trailing], now)
             self.active = starts[:, ~trailing]
-        self.crowd = self.active.shape[1] + max(CROWD, self.active.shape[1] // 4)
+        self.threshold = self.active.shape[1] + max(DEFER_THRESHOLD, self.active.shape[1] // 4)

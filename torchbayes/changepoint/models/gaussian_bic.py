@@ -1,73 +1,16 @@
-"""The score of a segment from its sums, and BIC for each kind of covariance.
+"""BIC of a Gaussian segment, for each kind of covariance."""
 
-Sums are always of deviations from one of the segment's own rows, its anchor. Running sums over the
-whole series would cancel wherever the level is large against the spread; anchored sums cannot.
-"""
-
-import copy
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Self
 
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.channels import LEAST_VARIANCE, Channels
+from torchbayes.changepoint.models.channels import LEAST_VARIANCE, Channels
+from torchbayes.changepoint.scoring import Scoring, aligned, total
 
 # Elimination leaves about this share of a variance as rounding error.
 ROUNDING = 1e-14
-
-
-class Cost(ABC):
-    """A hypothesis scores `baseline`, plus its segments' scores, minus `price` for each change."""
-
-    values: Tensor  # (d, ..., N)
-    baseline: Tensor  # (...)
-    price: float
-    parameters: int  # of one segment
-    term_count: int  # how many sums a segment has
-    # The most that cutting a segment in two can lower its score. Pruning needs it finite.
-    slack = 0.0
-
-    @property
-    def rows(self) -> int:
-        return self.values.shape[-1]
-
-    @abstractmethod
-    def products(self, left: Tensor, right: Tensor) -> Tensor:
-        """The second moments that the score reads: (d, ...), (d, ...) -> (products, ...)."""
-
-    @abstractmethod
-    def score(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
-        """Segments of `count` (...) rows, with sums (terms, ...) about `anchor` (d, ...). Overwrites the sums."""
-
-    def bound(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
-        """The most that these rows can add to the score of a segment which they extend."""
-        return self.score(count, sums, anchor) + self.slack
-
-    def terms(self, deviations: Tensor) -> Tensor:
-        """What each row adds to a segment's sums: (d, ...) -> (terms, ...)."""
-        products = self.products(deviations, deviations)
-        terms = products.new_empty(len(deviations) + len(products), *products.shape[1:])
-        terms[: len(deviations)], terms[len(deviations) :] = deviations, products  # on several threads, as `cat` is not
-        return terms
-
-    def moved(self, count: Tensor, sums: Tensor, by: Tensor) -> Tensor:
-        """The same sums about an anchor that is lower by `by` (d, ...)."""
-        first, second = sums[: len(by)], sums[len(by) :]
-        moved = first.addcmul(count, by)
-        return torch.cat([moved, second + self.products(by, moved) + self.products(first, by)])
-
-    def replace(self, **changes: object) -> Self:
-        changed = copy.copy(self)
-        vars(changed).update(changes)
-        return changed
-
-
-def aligned(by_series: Tensor, like: Tensor) -> Tensor:
-    """Adds trailing dimensions, so that one value for each series broadcasts against its segments."""
-    return by_series.reshape(*by_series.shape, *[1] * (like.ndim - by_series.ndim))
 
 
 def misfit(variance: Tensor, floor: Tensor) -> Tensor:
@@ -80,26 +23,26 @@ def _log_likelihood(count: Tensor, misfits: Tensor) -> Tensor:
     return misfits.mul_(count).mul_(-0.5)
 
 
-class GaussianCost(Cost):
+class GaussianBIC(Scoring):
     """BIC: the greatest log-likelihood, with half a log N charged for each parameter."""
 
-    def __init__(self, channels: Channels, penalty: float, parameters: int) -> None:
+    def __init__(self, channels: Channels, penalty_scale: float, parameters: int) -> None:
         self.values, self.floors, self.parameters = channels.values, channels.floors, parameters
         self.constant = -self.rows * (channels.units * math.sqrt(2 * math.pi)).log().sum(0)
-        self.penalty, self.term_count = penalty, len(self.terms(self.values[..., :0]))
-        self.price = penalty * (parameters + 1) / 2 * math.log(self.rows)
+        self.penalty_scale, self.term_count = penalty_scale, len(self.terms(self.values[..., :0]))
+        self.penalty = penalty_scale * (parameters + 1) / 2 * math.log(self.rows)
 
     @property
     def baseline(self) -> Tensor:  # type: ignore[override]
-        return self.constant - self.penalty * self.parameters / 2 * math.log(self.rows)
+        return self.constant - self.penalty_scale * self.parameters / 2 * math.log(self.rows)
 
 
-class FullCost(GaussianCost):
+class FullBIC(GaussianBIC):
     """Each segment has its own mean and covariance. The products are the upper triangle, row by row."""
 
-    def __init__(self, channels: Channels, penalty: float) -> None:
+    def __init__(self, channels: Channels, penalty_scale: float) -> None:
         width = len(channels.values)
-        super().__init__(channels, penalty, width + width * (width + 1) // 2)
+        super().__init__(channels, penalty_scale, width + width * (width + 1) // 2)
 
     def products(self, left: Tensor, right: Tensor) -> Tensor:
         return left * right if len(left) == 1 else torch.cat([left[i] * right[i:] for i in range(len(left))])
@@ -137,11 +80,11 @@ def eliminate(rows: tuple[Tensor, ...], floors: Tensor) -> Iterator[tuple[Tensor
         yield (row[0].clamp_min_(0), noise[i].maximum(floors[i])) if i else (row[0], floors[0])
 
 
-class DiagonalCost(GaussianCost):
+class DiagonalBIC(GaussianBIC):
     """Each segment has its own mean and variance in each channel."""
 
-    def __init__(self, channels: Channels, penalty: float) -> None:
-        super().__init__(channels, penalty, 2 * len(channels.values))
+    def __init__(self, channels: Channels, penalty_scale: float) -> None:
+        super().__init__(channels, penalty_scale, 2 * len(channels.values))
 
     def products(self, left: Tensor, right: Tensor) -> Tensor:
         return left * right
@@ -151,11 +94,11 @@ class DiagonalCost(GaussianCost):
         return _log_likelihood(count, total(misfit(square.addcmul_(mean, mean, value=-1), aligned(self.floors, mean))))
 
 
-class SharedCost(GaussianCost):
+class SharedBIC(GaussianBIC):
     """Only the mean changes. The covariance is half that of the steps from row to row."""
 
-    def __init__(self, channels: Channels, penalty: float) -> None:
-        super().__init__(channels, penalty, len(channels.values))
+    def __init__(self, channels: Channels, penalty_scale: float) -> None:
+        super().__init__(channels, penalty_scale, len(channels.values))
         rows = self.values.movedim(0, -1)
         steps = rows.diff(dim=-2)
         if len(self.values) == 1:
@@ -175,13 +118,8 @@ class SharedCost(GaussianCost):
         return total(sums[:-1].square_()).div_(count).sub_(sums[-1]).mul_(0.5)
 
 
-def total(by_channel: Tensor) -> Tensor:
-    """The sum over the first dimension, with no copy if there is only one channel."""
-    return by_channel[0] if len(by_channel) == 1 else by_channel.sum(0)
-
-
-COSTS: dict[str, Callable[[Channels, float], GaussianCost]] = {
-    "full": FullCost,
-    "diagonal": DiagonalCost,
-    "shared": SharedCost,
+BY_COVARIANCE: dict[str, Callable[[Channels, float], GaussianBIC]] = {
+    "full": FullBIC,
+    "diagonal": DiagonalBIC,
+    "shared": SharedBIC,
 }

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.changepoint.costs import Cost
-from torchbayes.changepoint.starts import EXPIRY
+from torchbayes.changepoint.scoring import Scoring
+from torchbayes.changepoint.search.starts import EXPIRY
 from torchbayes.core.chunks import chunk_rows, row_chunks
 from torchbayes.core.progress import tracked
 
@@ -26,37 +26,37 @@ class Block:
     step: Tensor  # (d, 1) the anchor less that last row
 
 
-def block_size(cost: Cost) -> int:
+def block_size(scoring: Scoring) -> int:
     """Larger blocks spread the cost of each call; smaller ones waste less on the empty half of `inner`."""
-    if cost.values.device.type != "cpu":
+    if scoring.values.device.type != "cpu":
         return 256
-    return 128 if cost.term_count <= 9 else 64
+    return 128 if scoring.term_count <= 9 else 64
 
 
-def blocks(cost: Cost, min_size: int, label: str | None) -> Iterator[Block]:
-    size, device = min(block_size(cost), cost.rows), cost.values.device
-    span, whole = size * chunk_rows(size * cost.term_count, device), cost.rows - cost.rows % size
+def blocks(scoring: Scoring, min_size: int, label: str | None) -> Iterator[Block]:
+    size, device = min(block_size(scoring), scoring.rows), scoring.values.device
+    span, whole = size * chunk_rows(size * scoring.term_count, device), scoring.rows - scoring.rows % size
     spans = [(first, min(first + span, whole), size) for first in range(0, whole, span)]
-    spans += [(whole, cost.rows, cost.rows - whole)] * (whole < cost.rows)
-    every_block = (block for first, stop, rows in spans for block in _span(cost, min_size, first, stop, rows))
-    return (block for _, block in zip(tracked(range(0, cost.rows, size), label), every_block, strict=True))
+    spans += [(whole, scoring.rows, scoring.rows - whole)] * (whole < scoring.rows)
+    every_block = (block for first, stop, rows in spans for block in _span(scoring, min_size, first, stop, rows))
+    return (block for _, block in zip(tracked(range(0, scoring.rows, size), label), every_block, strict=True))
 
 
-def _span(cost: Cost, min_size: int, first: int, stop: int, size: int) -> Iterator[Block]:
+def _span(scoring: Scoring, min_size: int, first: int, stop: int, size: int) -> Iterator[Block]:
     """The blocks of rows [first, stop), prepared together."""
-    values = cost.values[:, first:stop].unflatten(1, (-1, size))  # (d, blocks, B)
+    values = scoring.values[:, first:stop].unflatten(1, (-1, size))  # (d, blocks, B)
     stops = torch.arange(first + 1, stop + 1, dtype=torch.float64, device=values.device).view(-1, size)
-    anchors, last_rows = cost.values[:, (stops[:, :1].long() - 2).clamp_min(0)], values[..., -1:]
-    prefix = cost.terms(values - anchors).cumsum_(-1)
-    suffix = pad(cost.terms(values[..., 1:] - last_rows), (0, 1)).flip(-1).cumsum_(-1).flip(-1)
+    anchors, last_rows = scoring.values[:, (stops[:, :1].long() - 2).clamp_min(0)], values[..., -1:]
+    prefix = scoring.terms(values - anchors).cumsum_(-1)
+    suffix = pad(scoring.terms(values[..., 1:] - last_rows), (0, 1)).flip(-1).cumsum_(-1).flip(-1)
     starts = torch.cat([stops.expand(3, -1, -1), suffix])
     starts[EXPIRY] = torch.inf
     by_block = (part.unbind(1) for part in (anchors[..., None], prefix[..., None], starts, anchors - last_rows))
-    for index, parts in enumerate(zip(stops[..., None], _inner(cost, min_size, values), *by_block, strict=True)):
+    for index, parts in enumerate(zip(stops[..., None], _inner(scoring, min_size, values), *by_block, strict=True)):
         yield Block(first + index * size, *parts)
 
 
-def _inner(cost: Cost, min_size: int, values: Tensor) -> Iterator[Tensor]:
+def _inner(scoring: Scoring, min_size: int, values: Tensor) -> Iterator[Tensor]:
     """(d, blocks, B) -> for each block, the score from each of its starts to each of its stops (B, B)."""
     size = values.shape[-1]
     offsets = torch.arange(size, dtype=values.dtype, device=values.device)
@@ -64,6 +64,6 @@ def _inner(cost: Cost, min_size: int, values: Tensor) -> Iterator[Tensor]:
     inside, count = (lengths > 0).double(), lengths.clamp_min(1)
     too_short = torch.zeros_like(lengths).masked_fill_(lengths < min_size, -torch.inf)
     first_rows = values.roll(-1, -1)[..., None]  # start j is the position after row j
-    for chunk in row_chunks(values.shape[1], size * size * cost.term_count, values.device):
-        sums = cost.terms((values[:, chunk, None] - first_rows[:, chunk]).mul_(inside)).cumsum_(-1)
-        yield from cost.score(count, sums, first_rows[:, chunk]).add_(too_short).mT
+    for chunk in row_chunks(values.shape[1], size * size * scoring.term_count, values.device):
+        sums = scoring.terms((values[:, chunk, None] - first_rows[:, chunk]).mul_(inside)).cumsum_(-1)
+        yield from scoring.score(count, sums, first_rows[:, chunk]).add_(too_short).mT

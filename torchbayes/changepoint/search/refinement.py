@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.hypotheses import Splitter, with_ends
+from torchbayes.changepoint.search.hypotheses import Splitter, with_ends
 from torchbayes.core.errors import InputError
 
 # Every step raises the score, and few series need more than four sweeps. The limit bounds the time.
@@ -12,7 +12,7 @@ MOST_SWEEPS = 24
 
 def refine(splitter: Splitter, changes: Tensor, *, keep_count: bool = False) -> Tensor:
     """Rising changes (m,) -> changes that no single move improves on, nor a drop or an addition."""
-    rows, price = splitter.cost.rows, -torch.inf if keep_count else splitter.cost.price
+    rows, penalty = splitter.scoring.rows, -torch.inf if keep_count else splitter.scoring.penalty
     settled = changes.new_full((rows + 1,), -1)  # at a change, the neighbours between which it is the best
     searched = changes.new_full((rows + 1,), -1)  # at a segment's start, the stop up to which nothing pays
     for _ in range(MOST_SWEEPS):
@@ -24,16 +24,16 @@ def refine(splitter: Splitter, changes: Tensor, *, keep_count: bool = False) -> 
             unsettled = settled[changes[index]] != keys
             index = index[unsettled]
             best, gains = splitter.best(bounds[index], bounds[index + 2])
-            settled[best] = keys[unsettled].where(gains > price, -1)
-            changes = changes.index_put((index,), best.where(gains > price, -1))
+            settled[best] = keys[unsettled].where(gains > penalty, -1)
+            changes = changes.index_put((index,), best.where(gains > penalty, -1))
             changes = changes[changes > 0]
         if not keep_count:
             changes = _fuse_close_pairs(splitter, changes)
             bounds = with_ends(changes, rows)
             index = (searched[bounds[:-1]] != bounds[1:]).nonzero()[:, 0]
             best, gains = splitter.best(bounds[index], bounds[index + 1])
-            searched[bounds[index]] = bounds[index + 1].where(gains <= price, -1)
-            changes = torch.cat([changes, best[gains > price]]).sort().values
+            searched[bounds[index]] = bounds[index + 1].where(gains <= penalty, -1)
+            changes = torch.cat([changes, best[gains > penalty]]).sort().values
         if torch.equal(changes, before):
             break
     return changes
@@ -42,13 +42,15 @@ def refine(splitter: Splitter, changes: Tensor, *, keep_count: bool = False) -> 
 def _fuse_close_pairs(splitter: Splitter, changes: Tensor) -> Tensor:
     """Two changes that box in a true one cannot move to it, since no segment may be short: try one in their place."""
     for phase in range(3):
-        bounds = with_ends(changes, splitter.cost.rows)
+        bounds = with_ends(changes, splitter.scoring.rows)
         index = (changes.diff() < 2 * splitter.min_size).nonzero()[:, 0]
         index = index[index % 3 == phase]
         if len(index):
             start, first, second, stop = (bounds[index + offset] for offset in range(4))
             best, gains = splitter.best(start, stop)
-            better = gains > splitter.at(start, first, stop) + splitter.at(first, second, stop) - splitter.cost.price
+            better = (
+                gains > splitter.at(start, first, stop) + splitter.at(first, second, stop) - splitter.scoring.penalty
+            )
             changes = changes.index_put((index[better],), best[better]).index_fill(0, index[better] + 1, -1)
             changes = changes[changes > 0]
     return changes
@@ -57,7 +59,7 @@ def _fuse_close_pairs(splitter: Splitter, changes: Tensor) -> Tensor:
 def with_count(splitter: Splitter, changes: Tensor, wanted: int) -> Tensor:
     """Drop the weakest changes, or add the best ones, until there are so many; then settle their positions."""
     while len(changes) != wanted:
-        bounds = with_ends(changes, splitter.cost.rows)
+        bounds = with_ends(changes, splitter.scoring.rows)
         step = (abs(len(changes) - wanted) + 3) // 4  # several at a time, so that it takes log m passes
         if len(changes) > wanted:
             gains = splitter.best(bounds[:-2], bounds[2:])[1]

@@ -1,0 +1,1 @@
+"""What one segment of a series is like, and how it scores."""

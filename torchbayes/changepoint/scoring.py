@@ -1,0 +1,68 @@
+"""What a search needs of a model and a criterion: the score of any segment of one series, from its sums.
+
+Sums are always of deviations from one of the segment's own rows, its anchor. Running sums over the
+whole series would cancel wherever the level is large against the spread; anchored sums cannot.
+"""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import Self
+
+import torch
+from torch import Tensor
+
+
+class Scoring(ABC):
+    """A hypothesis scores `baseline`, plus its segments' scores, minus `penalty` for each change."""
+
+    values: Tensor  # (d, ..., N)
+    baseline: Tensor  # (...)
+    penalty: float
+    parameters: int  # of one segment
+    term_count: int  # how many sums a segment has
+    # The most that cutting a segment in two can lower its score. Pruning needs it finite.
+    slack = 0.0
+
+    @property
+    def rows(self) -> int:
+        return self.values.shape[-1]
+
+    @abstractmethod
+    def products(self, left: Tensor, right: Tensor) -> Tensor:
+        """The second moments that the score reads: (d, ...), (d, ...) -> (products, ...)."""
+
+    @abstractmethod
+    def score(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
+        """Segments of `count` (...) rows, with sums (terms, ...) about `anchor` (d, ...). Overwrites the sums."""
+
+    def bound(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
+        """The most that these rows can add to the score of a segment which they extend."""
+        return self.score(count, sums, anchor) + self.slack
+
+    def terms(self, deviations: Tensor) -> Tensor:
+        """What each row adds to a segment's sums: (d, ...) -> (terms, ...)."""
+        products = self.products(deviations, deviations)
+        terms = products.new_empty(len(deviations) + len(products), *products.shape[1:])
+        terms[: len(deviations)], terms[len(deviations) :] = deviations, products  # on several threads, as `cat` is not
+        return terms
+
+    def moved(self, count: Tensor, sums: Tensor, by: Tensor) -> Tensor:
+        """The same sums about an anchor that is lower by `by` (d, ...)."""
+        first, second = sums[: len(by)], sums[len(by) :]
+        moved = first.addcmul(count, by)
+        return torch.cat([moved, second + self.products(by, moved) + self.products(first, by)])
+
+    def replace(self, **changes: object) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+
+def aligned(by_series: Tensor, like: Tensor) -> Tensor:
+    """Adds trailing dimensions, so that one value for each series broadcasts against its segments."""
+    return by_series.reshape(*by_series.shape, *[1] * (like.ndim - by_series.ndim))
+
+
+def total(by_channel: Tensor) -> Tensor:
+    """The sum over the first dimension, with no copy if there is only one channel."""
+    return by_channel[0] if len(by_channel) == 1 else by_channel.sum(0)

@@ -1,0 +1,1 @@
+"""Searches and sums over hypotheses. They know a model only by its `Scoring`."""
