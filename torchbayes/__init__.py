@@ -6,7 +6,7 @@ from torchbayes.core.errors import InputError, ModelWarning, NotFittedError
 from torchbayes.core.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from torchbayes import data, evidence, speech
+    from torchbayes import changepoint, data, evidence, speech
     from torchbayes.boosting import Booster, Learner, LinearSVMLearner, RBFLearner, StumpLearner, TreeLearner
     from torchbayes.changepoint import ChangepointScorer, OnlineDetector, Segmentation, find_changepoints
     from torchbayes.naive_bayes import NaiveBayes
@@ -61,6 +61,7 @@ __all__ = [
     "Segmentation",
     "StumpLearner",
     "TreeLearner",
+    "changepoint",
     "compare_bases",
     "data",
     "evidence",

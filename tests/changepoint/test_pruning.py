@@ -66,7 +66,7 @@ def test_pruning_and_setting_aside_change_no_score(device, seed, covariance, cri
 @given(seed=st.integers(0, 999))
 def test_pruning_is_exact_for_levels_and_lines(device, seed):
     X = steps(seed, [0, 60, 150], 2, jump=1) + 0.03 * np.abs(np.arange(150) - 90)[:, None]
-    channels = as_channels(as_series(X, device), drop_collinear=True)
+    channels = as_channels(as_series(X, device).values, drop_collinear=True)
     time, ones = torch.arange(150.0, device=device).double(), torch.ones_like(channels.floors)
     scoring = LevelOrLineBIC(channels, time, channels.floors, ones * 0.8, ones < 0)
     with pytest.MonkeyPatch.context() as patch:

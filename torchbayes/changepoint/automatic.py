@@ -32,15 +32,15 @@ def find_changepoints(X: Any) -> Segmentation:
     and a channel that wanders must change by much against its whole variation.
     """
     series = as_series(X, X.device if isinstance(X, Tensor) else torch.device("cpu"))
-    if series.ndim > 2:
-        raise InputError(f"find_changepoints takes one series (N, d), but X has shape {tuple(series.shape)}.")
+    if series.values.ndim > 2:
+        raise InputError(f"find_changepoints takes one series (N, d), but X has shape {tuple(series.values.shape)}.")
     observed = Observed.of(series)
     rows, width = observed.values.shape
     if rows < 2 * MIN_SIZE:
         raise InputError(f"X is too short: it has {rows} complete rows, and two segments need {2 * MIN_SIZE}.")
     channels = as_channels(observed.values, drop_collinear=rows > 2 * width)
     channels = replace(channels, values=noise.without_spikes(channels.values.T).T.contiguous())
-    fit = _Fit(channels, observed.user_rows(torch.arange(rows, device=series.device)).double())
+    fit = _Fit(channels, observed.user_rows(torch.arange(rows, device=series.values.device)).double())
 
     # Taken for independent, the rows give too many changes; but the steps between those show how dependent they are.
     fit.search(torch.ones_like(channels.floors))

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.models.channels import Channels, as_channels
-from torchbayes.changepoint.models.gaussian_bic import BY_COVARIANCE
-from torchbayes.changepoint.models.gaussian_evidence import GaussianEvidence
-from torchbayes.changepoint.series import Observed, as_series
+from torchbayes.changepoint.models.gaussian import Gaussian
+from torchbayes.changepoint.scoring import Scoring
+from torchbayes.changepoint.series import Observed, Series, as_series
 from torchbayes.core.arrays import as_numbers, require_finite
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import one_of, positive_number, whole_number
@@ -58,11 +57,11 @@ class OnlineDetector(Stateful):
         self.warmup = whole_number("warmup", warmup, 2)
         self.max_runs = whole_number("max_runs", max_runs, 2)
         self.rows = 0
-        self._prior: tuple[Tensor, Channels, GaussianEvidence] | None = None
+        self._prior: tuple[Tensor, Scoring] | None = None
         if reference is not None:
             series = as_series(reference, self.device)
-            if series.ndim > 2:
-                raise InputError(f"reference must be one series (n, d), not of shape {tuple(series.shape)}.")
+            if series.values.ndim > 2:
+                raise InputError(f"reference must be one series (n, d), not of shape {tuple(series.values.shape)}.")
             self._reference = Observed.of(series).values
 
     def extra_repr(self) -> str:
@@ -105,14 +104,10 @@ class OnlineDetector(Stateful):
 
     def _extend(self, number: int, row: Tensor) -> None:
         if self._prior is None or self._prior[0] is not self._reference:  # new, loaded or moved
-            channels = as_channels(self._reference, drop_collinear=False, keep_all=True)
-            self._prior = (
-                self._reference,
-                channels,
-                GaussianEvidence(BY_COVARIANCE[self.covariance](channels, 1)).unbounded(),
-            )
-        _, channels, scoring = self._prior
-        value = ((row - channels.origins) / channels.units)[:, None]
+            reference = Observed(Series(self._reference), self._reference, None, more_to_come=True)
+            self._prior = self._reference, Gaussian(self.covariance)._evidence(reference, 1)
+        scoring = self._prior[1]
+        value = scoring.values_of(Observed.of(Series(row[None])))
         first = not self._runs.numel()
         fresh = row.new_tensor([[0], [0], [0]] if first else [[number], [-math.log(self.expected_length)], [0]])
         fresh = torch.cat([fresh, value, scoring.terms(value - value)])

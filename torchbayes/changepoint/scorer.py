@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.changepoint.models.channels import UnevenBatchError, as_channels
-from torchbayes.changepoint.models.gaussian_bic import BY_COVARIANCE
-from torchbayes.changepoint.models.gaussian_evidence import GaussianEvidence
+from torchbayes.changepoint.models.base import Model, given_model
+from torchbayes.changepoint.models.channels import UnevenBatchError
+from torchbayes.changepoint.models.gaussian import COVARIANCES, Gaussian
 from torchbayes.changepoint.scoring import Scoring
 from torchbayes.changepoint.search.binary import binary_search
 from torchbayes.changepoint.search.exact import by_count, change_probabilities, exact_search
@@ -20,7 +20,7 @@ from torchbayes.changepoint.search.hypotheses import Splitter, hypothesis_score,
 from torchbayes.changepoint.search.refinement import with_count
 from torchbayes.changepoint.search.window import window_search
 from torchbayes.changepoint.segmentation import Segmentation
-from torchbayes.changepoint.series import Observed, as_series, has_gaps
+from torchbayes.changepoint.series import Observed, Series, as_series
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import one_of, positive_number, whole_number
@@ -30,21 +30,20 @@ if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
 METHODS = ("exact", "binary", "window")
-# A full covariance has a sum for each pair of channels, in every pair of start and stop.
-MOST_FULL_CHANNELS = 64
 
 
 class ChangepointScorer(Stateful):
-    """Scores hypotheses of where a Gaussian series changes, and searches for the best.
+    """Scores hypotheses of where a series changes, and searches for the best.
 
     A series is (N,) or (N, d), and a batch of them (..., N, d). Rows with a missing value are passed over.
 
     Args:
-        covariance: "full", "diagonal", or "shared" (the mean alone changes).
+        covariance: "full", "diagonal", or "shared" (the mean alone changes); short for `model=Gaussian(...)`.
         criterion: "bic", or "evidence" under a conjugate prior that is scaled from the series.
         penalty: multiplies BIC's penalty or, for the evidence, the log N that a change costs a priori.
-        min_size: the fewest rows in a segment. None is 3 d + 2 (full), 5 (diagonal) or 2 (shared).
+        min_size: the fewest rows in a segment. None leaves it to the model.
         progress: show a bar on a terminal when a search takes more than two seconds.
+        model: of one segment, from `torchbayes.changepoint`. None is Gaussian.
     """
 
     def __init__(
@@ -55,16 +54,18 @@ class ChangepointScorer(Stateful):
         min_size: int | None = None,
         *,
         progress: bool = True,
+        model: Model | None = None,
     ) -> None:
         super().__init__()
-        self.covariance = one_of("covariance", covariance, BY_COVARIANCE)
+        self.covariance = one_of("covariance", covariance, COVARIANCES)
+        self.model = given_model(model, covariance)
         self.criterion = one_of("criterion", criterion, ["bic", "evidence"])
         self.penalty = positive_number("penalty", penalty, or_zero=True)
         self.min_size = None if min_size is None else whole_number("min_size", min_size, 1)
         self.progress = progress
 
     def extra_repr(self) -> str:
-        settings = ("covariance", "criterion", "penalty", "min_size")
+        settings = ("covariance" if self.model is None else "model", "criterion", "penalty", "min_size")
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in settings)
 
     def forward(self, X: Any) -> Tensor:
@@ -134,13 +135,14 @@ class ChangepointScorer(Stateful):
 
         ranks = Ranks(group)
         with ranks.in_step():
-            batch = as_series(X, self.device)
+            series = as_series(X, self.device)
+            batch = series.values
             if not ranks.alone:
                 checksum = zlib.crc32(batch.nan_to_num(0).contiguous().cpu().numpy().data)
                 ranks.require_same(
                     (repr(self), method, changes, window, batch.shape, checksum), "the batch or the settings"
                 )
-            observed = [Observed.of(series) for series in batch.reshape(-1, *batch.shape[-2:])]
+            observed = [self._model._observed(one) for one in series.each()]
             scorings = [self._scoring(one, segments=2 if changes is None else changes + 1) for one in observed]
             by_rank = ranks.gather([search(*scoring) for scoring in scorings[ranks.share(len(scorings))]])
         results: list[Any] = [
@@ -183,44 +185,39 @@ class ChangepointScorer(Stateful):
 
         return self._one_by_one(probabilities, as_series(X, self.device))
 
+    @property
+    def _model(self) -> Model:
+        return self.model or Gaussian(self.covariance)
+
     def _label(self, text: str) -> str | None:
         return text if self.progress else None
 
     def _batched(self, function: Callable[[Observed], Tensor], X: Any) -> Tensor:
         """All series in one call, unless they differ in their gaps or in their usable channels."""
         series = as_series(X, self.device)
-        if not has_gaps(series):
+        if not series.has_gaps:
             with suppress(UnevenBatchError):
-                return function(Observed.of(series))
+                return function(self._model._observed(series))
         return self._one_by_one(function, series)
 
-    def _one_by_one(self, function: Callable[[Observed], Tensor], series: Tensor) -> Tensor:
-        if series.ndim == 2:
-            return function(Observed.of(series))
-        return torch.stack([self._one_by_one(function, one) for one in series])
+    def _one_by_one(self, function: Callable[[Observed], Tensor], series: Series) -> Tensor:
+        answers = torch.stack([function(self._model._observed(one)) for one in series.each()])
+        return answers.reshape((*series.values.shape[:-2], *answers.shape[1:]))
 
     def _scoring(self, observed: Observed, segments: int) -> tuple[Scoring, int]:
         """The scoring and the least segment length, if there is room for so many segments."""
-        rows, given = observed.values.shape[-2:]
-        if self.covariance == "full" and given > MOST_FULL_CHANNELS:
-            raise InputError(
-                f'X has {rows} rows of {given} channels, and covariance="full" takes at most {MOST_FULL_CHANNELS}. '
-                'Use covariance="diagonal", or transpose X if its rows are channels.'
-            )
-        channels = as_channels(observed.values, drop_collinear=self.covariance != "diagonal")
-        width = len(channels.values)
-        least, default = {"full": (width + 1, 3 * width + 2), "diagonal": (2, 5), "shared": (1, 2)}[self.covariance]
-        min_size = self.min_size or default
+        criterion = self._model._bic if self.criterion == "bic" else self._model._evidence
+        scoring = criterion(observed, self.penalty)
+        rows, min_size = scoring.rows, self.min_size or scoring.min_size
         if rows < segments * min_size:
             raise InputError(
                 f"X is too short: it has {rows} {'complete ' * (observed.rows is not None)}rows, and {segments} "
                 f"segment{'s' * (segments > 1)} of at least min_size={min_size} need {segments * min_size}. "
                 "Rows are times and columns are channels."
             )
-        if min_size < least and self.criterion == "bic":
+        if min_size < scoring.fewest_rows:
             raise InputError(
-                f'min_size={min_size} is too small: covariance="{self.covariance}" needs at least {least} '
-                f"rows in a segment of {width} channel{'s' * (width > 1)}."
+                f"min_size={min_size} is too small: {self._model!r} needs at least {scoring.fewest_rows} rows "
+                "in a segment of this series."
             )
-        scoring = BY_COVARIANCE[self.covariance](channels, self.penalty)
-        return (scoring if self.criterion == "bic" else GaussianEvidence(scoring)), min_size
+        return scoring, min_size

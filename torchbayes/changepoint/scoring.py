@@ -1,8 +1,4 @@
-"""What a search needs of a model and a criterion: the score of any segment of one series, from its sums.
-
-Sums are always of deviations from one of the segment's own rows, its anchor. Running sums over the
-whole series would cancel wherever the level is large against the spread; anchored sums cannot.
-"""
+"""What a search needs of a model and a criterion: the score of any segment of one series, from its sums."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -11,15 +7,23 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from torchbayes.changepoint.series import Observed
+
 
 class Scoring(ABC):
-    """A hypothesis scores `baseline`, plus its segments' scores, minus `penalty` for each change."""
+    """A hypothesis scores `baseline`, plus its segments' scores, minus `penalty` for each change.
+
+    A segment's sums are of deviations from one of its own rows, the anchor. Running sums over the
+    whole series would cancel wherever the level is large against the spread; anchored sums cannot.
+    """
 
     values: Tensor  # (d, ..., N)
     baseline: Tensor  # (...)
     penalty: float
     parameters: int  # of one segment
     term_count: int  # how many sums a segment has
+    min_size: int  # of a segment, unless the user sets it
+    fewest_rows = 1  # below this, a segment has no score
     # The most that cutting a segment in two can lower its score. Pruning needs it finite.
     slack = 0.0
 
@@ -28,8 +32,20 @@ class Scoring(ABC):
         return self.values.shape[-1]
 
     @abstractmethod
-    def products(self, left: Tensor, right: Tensor) -> Tensor:
-        """The second moments that the score reads: (d, ...), (d, ...) -> (products, ...)."""
+    def values_of(self, observed: Observed) -> Tensor:
+        """Later rows of the same stream, as `values` would hold them: (d, n)."""
+
+    def anchor(self, values: Tensor) -> Tensor:
+        """What is taken from other rows when these are their anchors: (d, ...) -> (d, ...)."""
+        return values
+
+    @abstractmethod
+    def terms(self, deviations: Tensor) -> Tensor:
+        """What each row adds to a segment's sums: (d, ...) -> (terms, ...). Zeros add nothing."""
+
+    @abstractmethod
+    def moved(self, count: Tensor, sums: Tensor, by: Tensor) -> Tensor:
+        """The same sums about an anchor that is lower by `by` (d, ...), in a new tensor."""
 
     @abstractmethod
     def score(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
@@ -39,23 +55,29 @@ class Scoring(ABC):
         """The most that these rows can add to the score of a segment which they extend."""
         return self.score(count, sums, anchor) + self.slack
 
+    def replace(self, **changes: object) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+
+class MomentScoring(Scoring):
+    """The sums are each channel's deviations, and then some of their products."""
+
+    @abstractmethod
+    def products(self, left: Tensor, right: Tensor) -> Tensor:
+        """The second moments that the score reads: (d, ...), (d, ...) -> (products, ...)."""
+
     def terms(self, deviations: Tensor) -> Tensor:
-        """What each row adds to a segment's sums: (d, ...) -> (terms, ...)."""
         products = self.products(deviations, deviations)
         terms = products.new_empty(len(deviations) + len(products), *products.shape[1:])
         terms[: len(deviations)], terms[len(deviations) :] = deviations, products  # on several threads, as `cat` is not
         return terms
 
     def moved(self, count: Tensor, sums: Tensor, by: Tensor) -> Tensor:
-        """The same sums about an anchor that is lower by `by` (d, ...)."""
         first, second = sums[: len(by)], sums[len(by) :]
         moved = first.addcmul(count, by)
         return torch.cat([moved, second + self.products(by, moved) + self.products(first, by)])
-
-    def replace(self, **changes: object) -> Self:
-        changed = copy.copy(self)
-        vars(changed).update(changes)
-        return changed
 
 
 def aligned(by_series: Tensor, like: Tensor) -> Tensor:

@@ -78,7 +78,7 @@ class Segmentation:
 
     @cached_property
     def _lines(self) -> Lines:
-        series = self._observed.series
+        series = self._observed.series.values
         time = torch.arange(len(series), dtype=series.dtype, device=series.device)
         return fit_lines(series, time, with_ends(self._observed.user_rows(self._positions), len(series)))
 

@@ -1,7 +1,7 @@
-"""A user's series, and its rows that have no missing value."""
+"""A user's series, and the rows of it that a search sees."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -11,8 +11,25 @@ from torchbayes.core.errors import InputError, require_in_graph
 from torchbayes.core.table import as_table, is_frame
 
 
-def as_series(X: Any, device: torch.device) -> Tensor:
-    """float64 (..., N, d), NaN where a value is missing. A one-dimensional X is one channel; dates are none."""
+@dataclass(frozen=True)
+class Series:
+    values: Tensor  # (..., N, d) float64, NaN where a value is missing
+    names: list[str] | None = None
+
+    def each(self) -> list[Self]:
+        """The series of a batch, one by one."""
+        return [replace(self, values=one) for one in self.values.reshape(-1, *self.values.shape[-2:])]
+
+    @property
+    def has_gaps(self) -> bool:
+        if torch.compiler.is_compiling():
+            require_in_graph(~self.values.isnan(), "A compiled or exported ChangepointScorer takes no missing values.")
+            return False
+        return bool(self.values.sum().isnan())
+
+
+def as_series(X: Any, device: torch.device) -> Series:
+    """A one-dimensional X is one channel; dates are none."""
     names = None
     if is_frame(X):
         table = as_table(X)
@@ -25,30 +42,25 @@ def as_series(X: Any, device: torch.device) -> Tensor:
         raise InputError(f"X is empty or a single number: its shape is {tuple(values.shape)}.")
     require_finite(values, "X", names, or_nan=True)
     values = values[:, None] if values.ndim == 1 else values
-    return values.detach().to(device, torch.float64, copy=True)
-
-
-def has_gaps(series: Tensor) -> bool:
-    if torch.compiler.is_compiling():
-        require_in_graph(~series.isnan(), "A compiled or exported ChangepointScorer takes no missing values.")
-        return False
-    return bool(series.sum().isnan())
+    return Series(values.detach().to(device, torch.float64, copy=True), names)
 
 
 @dataclass(frozen=True)
 class Observed:
-    """Searches see only complete rows. This takes their positions to the user's row numbers and back."""
+    """The rows that a search sees. This takes their positions to the user's row numbers and back."""
 
-    series: Tensor  # (..., N, d) as given
-    values: Tensor  # (..., n, d') complete rows of the channels that have any value
-    rows: Tensor | None  # (n,) their row numbers; None if all rows are complete
+    series: Series
+    values: Tensor  # (..., n, d') those rows, of the channels that have any value
+    rows: Tensor | None  # (n,) their row numbers; None if they are all the rows
+    # Whether a stream goes on from here, so that a channel which tells nothing yet must be kept.
+    more_to_come: bool = False
 
     @classmethod
-    def of(cls, series: Tensor) -> "Observed":
-        """One series (N, d), or a batch without gaps."""
-        if not has_gaps(series):
-            return cls(series, series, None)
-        values = series[:, ~series.isnan().all(0)]
+    def of(cls, series: Series) -> "Observed":
+        """The complete rows of one series (N, d), or a batch without gaps."""
+        if not series.has_gaps:
+            return cls(series, series.values, None)
+        values = series.values[:, ~series.values.isnan().all(0)]
         rows = (~values.isnan().any(1)).nonzero()[:, 0]
         if not values.numel() or not len(rows):
             raise InputError("Every row of X has a missing value (NaN), so there is nothing to search.")
@@ -56,13 +68,13 @@ class Observed:
 
     @property
     def length(self) -> int:
-        return self.series.shape[-2]
+        return self.series.values.shape[-2]
 
     def user_rows(self, positions: Tensor) -> Tensor:
         return positions if self.rows is None else self.rows[positions]
 
     def positions(self, user_rows: Tensor) -> Tensor:
-        """The position of the first complete row at or after each of these; n if there is none."""
+        """The position of the first row that is seen, at or after each of these; n if there is none."""
         return user_rows if self.rows is None else torch.searchsorted(self.rows, user_rows)
 
     def spread(self, by_position: Tensor) -> Tensor:

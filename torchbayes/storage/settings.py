@@ -6,14 +6,24 @@ from collections.abc import Mapping
 from typing import Any
 
 from torchbayes.boosting import Booster, LinearSVMLearner, RBFLearner, StumpLearner, TreeLearner
-from torchbayes.changepoint import ChangepointScorer
+from torchbayes.changepoint import ChangepointScorer, Gaussian
 from torchbayes.core.errors import InputError
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.regression import AdditiveBasis, BasisRegression, LinearBasis, PolynomialBasis, RBFBasis
 
 Model = NaiveBayes | ChangepointScorer | Booster | BasisRegression
 MODELS = (NaiveBayes, ChangepointScorer, Booster, BasisRegression)
-PARTS = (RBFLearner, StumpLearner, TreeLearner, LinearSVMLearner, AdditiveBasis, LinearBasis, PolynomialBasis, RBFBasis)
+PARTS = (
+    RBFLearner,
+    StumpLearner,
+    TreeLearner,
+    LinearSVMLearner,
+    AdditiveBasis,
+    LinearBasis,
+    PolynomialBasis,
+    RBFBasis,
+    Gaussian,
+)
 CLASSES: dict[str, type] = {known.__name__: known for known in MODELS + PARTS}
 
 

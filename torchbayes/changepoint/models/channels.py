@@ -26,6 +26,10 @@ class Channels:
     units: Tensor  # (d, ...) the median size of a step that is not 0
     floors: Tensor  # (d, ...) the least variance that a segment can have
 
+    def scaled(self, rows: Tensor) -> Tensor:
+        """Later rows of one series that kept all its channels: (n, d) -> (d, n)."""
+        return ((rows - self.origins) / self.units).T
+
 
 class UnevenBatchError(Exception):
     """The series of a batch differ in which channels tell something, so each must be scored alone."""
@@ -41,7 +45,7 @@ def as_channels(series: Tensor, *, drop_collinear: bool, keep_all: bool = False)
         units = units.where(~units.isnan(), _median_size(steps))
     informative = ~units.isnan()
     units = units.nan_to_num(1.0)
-    if drop_collinear and len(values) > 1:
+    if drop_collinear and not keep_all and len(values) > 1:
         informative &= _independent(steps / units[..., None])
     # Rounded values have probability at most 1, so their density is at most 1 / resolution.
     resolution = _resolution(values[..., ::stride], steps).where(informative, 1.0)

@@ -1,13 +1,15 @@
 """BIC of a Gaussian segment, for each kind of covariance."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchbayes.changepoint.models.channels import LEAST_VARIANCE, Channels
-from torchbayes.changepoint.scoring import Scoring, aligned, total
+from torchbayes.changepoint.scoring import MomentScoring, aligned, total
+from torchbayes.changepoint.series import Observed
 
 # Elimination leaves about this share of a variance as rounding error.
 ROUNDING = 1e-14
@@ -23,11 +25,14 @@ def _log_likelihood(count: Tensor, misfits: Tensor) -> Tensor:
     return misfits.mul_(count).mul_(-0.5)
 
 
-class GaussianBIC(Scoring):
+class GaussianBIC(MomentScoring):
     """BIC: the greatest log-likelihood, with half a log N charged for each parameter."""
+
+    covariates = 0  # how many of the first channels are given, and not scored
 
     def __init__(self, channels: Channels, penalty_scale: float, parameters: int) -> None:
         self.values, self.floors, self.parameters = channels.values, channels.floors, parameters
+        self.channels = channels
         self.constant = -self.rows * (channels.units * math.sqrt(2 * math.pi)).log().sum(0)
         self.penalty_scale, self.term_count = penalty_scale, len(self.terms(self.values[..., :0]))
         self.penalty = penalty_scale * (parameters + 1) / 2 * math.log(self.rows)
@@ -36,6 +41,9 @@ class GaussianBIC(Scoring):
     def baseline(self) -> Tensor:  # type: ignore[override]
         return self.constant - self.penalty_scale * self.parameters / 2 * math.log(self.rows)
 
+    def values_of(self, observed: Observed) -> Tensor:
+        return self.channels.scaled(observed.values)
+
 
 class FullBIC(GaussianBIC):
     """Each segment has its own mean and covariance. The products are the upper triangle, row by row."""
@@ -43,6 +51,7 @@ class FullBIC(GaussianBIC):
     def __init__(self, channels: Channels, penalty_scale: float) -> None:
         width = len(channels.values)
         super().__init__(channels, penalty_scale, width + width * (width + 1) // 2)
+        self.fewest_rows, self.min_size = width + 1, 3 * width + 2
 
     def products(self, left: Tensor, right: Tensor) -> Tensor:
         return left * right if len(left) == 1 else torch.cat([left[i] * right[i:] for i in range(len(left))])
@@ -53,7 +62,7 @@ class FullBIC(GaussianBIC):
             mean, square = sums.div_(count).unbind()
             return _log_likelihood(count, misfit(square.addcmul_(mean, mean, value=-1), aligned(self.floors, sums)[0]))
         mean, second = sums.div_(count)[:width], sums[width:]
-        rows = self.triangle(second)
+        rows = triangle(second, width)
         for i, row in enumerate(rows):
             row.addcmul_(mean[i], mean[i:], value=-1)
         first, *others = (misfit(*pivot) for pivot in eliminate(rows, aligned(self.floors, mean)))
@@ -61,8 +70,10 @@ class FullBIC(GaussianBIC):
             first += other
         return _log_likelihood(count, first)
 
-    def triangle(self, products: Tensor) -> tuple[Tensor, ...]:
-        return products.split_with_sizes(list(range(len(self.values), 0, -1)))
+
+def triangle(products: Tensor, width: int) -> tuple[Tensor, ...]:
+    """The rows of an upper triangle, as views."""
+    return products.split_with_sizes(list(range(width, 0, -1)))
 
 
 def eliminate(rows: tuple[Tensor, ...], floors: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
@@ -83,6 +94,8 @@ def eliminate(rows: tuple[Tensor, ...], floors: Tensor) -> Iterator[tuple[Tensor
 class DiagonalBIC(GaussianBIC):
     """Each segment has its own mean and variance in each channel."""
 
+    fewest_rows, min_size = 2, 5
+
     def __init__(self, channels: Channels, penalty_scale: float) -> None:
         super().__init__(channels, penalty_scale, 2 * len(channels.values))
 
@@ -97,29 +110,32 @@ class DiagonalBIC(GaussianBIC):
 class SharedBIC(GaussianBIC):
     """Only the mean changes. The covariance is half that of the steps from row to row."""
 
+    min_size = 2
+
     def __init__(self, channels: Channels, penalty_scale: float) -> None:
         super().__init__(channels, penalty_scale, len(channels.values))
-        rows = self.values.movedim(0, -1)
-        steps = rows.diff(dim=-2)
+        steps = self.values.movedim(0, -1).diff(dim=-2)
         if len(self.values) == 1:
-            spread = steps.norm(dim=-2, keepdim=True) / math.sqrt(2 * max(self.rows - 1, 1))
-            factor = spread.where(spread > 0, 1.0)
-            whitened = rows / factor
+            factor = steps.norm(dim=-2, keepdim=True)
         else:
-            factor = torch.linalg.qr(steps, mode="r").R / math.sqrt(2 * (self.rows - 1))
-            whitened = torch.linalg.solve_triangular(factor, rows, upper=True, left=False)
-        self.values = whitened.movedim(-1, 0).contiguous()
-        self.constant = self.constant - self.rows * factor.diagonal(dim1=-2, dim2=-1).abs().log().sum(-1)
+            factor = torch.linalg.qr(pad(steps, (0, 0, 0, max(len(self.values) - steps.shape[-2], 0))), mode="r").R
+        factor = factor / math.sqrt(2 * max(self.rows - 1, 1))
+        silent = factor.diagonal(dim1=-2, dim2=-1).abs() < math.sqrt(LEAST_VARIANCE)
+        self.factor = factor + torch.diag_embed(silent.double())
+        self.values = self._whitened(self.values)
+        self.constant = self.constant - self.rows * self.factor.diagonal(dim1=-2, dim2=-1).abs().log().sum(-1)
+
+    def values_of(self, observed: Observed) -> Tensor:
+        return self._whitened(super().values_of(observed))
+
+    def _whitened(self, values: Tensor) -> Tensor:
+        if len(values) == 1:
+            return values / self.factor[..., 0]
+        rows = torch.linalg.solve_triangular(self.factor, values.movedim(0, -1), upper=True, left=False)
+        return rows.movedim(-1, 0).contiguous()
 
     def products(self, left: Tensor, right: Tensor) -> Tensor:
         return total(left * right)[None]
 
     def score(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
         return total(sums[:-1].square_()).div_(count).sub_(sums[-1]).mul_(0.5)
-
-
-BY_COVARIANCE: dict[str, Callable[[Channels, float], GaussianBIC]] = {
-    "full": FullBIC,
-    "diagonal": DiagonalBIC,
-    "shared": SharedBIC,
-}

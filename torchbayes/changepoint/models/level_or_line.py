@@ -7,10 +7,11 @@ from torch import Tensor
 
 from torchbayes.changepoint.models.channels import Channels
 from torchbayes.changepoint.models.gaussian_bic import misfit
-from torchbayes.changepoint.scoring import Scoring, aligned, total
+from torchbayes.changepoint.scoring import MomentScoring, aligned, total
+from torchbayes.changepoint.series import Observed
 
 
-class LevelOrLineBIC(Scoring):
+class LevelOrLineBIC(MomentScoring):
     """Time is channel 0 of `values`; the products are each channel's square, then each one's with time.
 
     Rows that depend on one another tell less than independent ones: `fraction` (d,) is what one row of a
@@ -23,12 +24,17 @@ class LevelOrLineBIC(Scoring):
         self.values, self.floors, self.fraction = torch.cat([time[None], channels.values]), floors, fraction
         self.parameters, self.term_count = 3 * width, 3 * width + 2
         self.slope_penalty = math.log(self.rows) / 2
-        self.known = known
+        self.known, self.channels = known, channels
         free = 2 * width - int(known.sum())
         self.penalty = (free + 2) * self.slope_penalty  # naming one of N positions takes a whole log N
         self.slack = width * self.slope_penalty  # both halves of a line pay for its slope
         constant = -self.rows * (fraction * (channels.units * math.sqrt(2 * math.pi)).log()).sum()
         self.baseline = constant - free * self.slope_penalty
+
+    def values_of(self, observed: Observed) -> Tensor:
+        return torch.cat(
+            [observed.user_rows(torch.arange(len(observed.values)))[None], self.channels.scaled(observed.values)]
+        )
 
     def products(self, left: Tensor, right: Tensor) -> Tensor:
         return torch.cat([left * right, left[1:] * right[:1]])

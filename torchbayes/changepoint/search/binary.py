@@ -33,8 +33,8 @@ def _promising_intervals(scoring: Scoring, min_size: int) -> Iterator[tuple[int,
     """For cells of doubling size, where four cells in a row look different in their two halves."""
     cell = max(4, min_size)
     rows = scoring.values[:, : scoring.rows - scoring.rows % cell].unflatten(1, (-1, cell))
-    anchors = rows[..., 0].contiguous()
-    sums = scoring.terms(anchors - anchors)
+    anchors = scoring.anchor(rows[..., 0].contiguous())
+    sums = scoring.terms(rows[..., 0] - anchors)
     # The terms of all rows at once would be large, so the shorter of the two dimensions is looped over.
     if cell <= anchors.shape[1]:
         for row in range(1, cell):

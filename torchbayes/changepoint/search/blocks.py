@@ -46,7 +46,8 @@ def _span(scoring: Scoring, min_size: int, first: int, stop: int, size: int) -> 
     """The blocks of rows [first, stop), prepared together."""
     values = scoring.values[:, first:stop].unflatten(1, (-1, size))  # (d, blocks, B)
     stops = torch.arange(first + 1, stop + 1, dtype=torch.float64, device=values.device).view(-1, size)
-    anchors, last_rows = scoring.values[:, (stops[:, :1].long() - 2).clamp_min(0)], values[..., -1:]
+    anchors = scoring.anchor(scoring.values[:, (stops[:, :1].long() - 2).clamp_min(0)])
+    last_rows = scoring.anchor(values[..., -1:])
     prefix = scoring.terms(values - anchors).cumsum_(-1)
     suffix = pad(scoring.terms(values[..., 1:] - last_rows), (0, 1)).flip(-1).cumsum_(-1).flip(-1)
     starts = torch.cat([stops.expand(3, -1, -1), suffix])
@@ -63,7 +64,7 @@ def _inner(scoring: Scoring, min_size: int, values: Tensor) -> Iterator[Tensor]:
     lengths = offsets - offsets[:, None]
     inside, count = (lengths > 0).double(), lengths.clamp_min(1)
     too_short = torch.zeros_like(lengths).masked_fill_(lengths < min_size, -torch.inf)
-    first_rows = values.roll(-1, -1)[..., None]  # start j is the position after row j
+    first_rows = scoring.anchor(values.roll(-1, -1)[..., None])  # start j is the position after row j
     for chunk in row_chunks(values.shape[1], size * size * scoring.term_count, values.device):
         sums = scoring.terms((values[:, chunk, None] - first_rows[:, chunk]).mul_(inside)).cumsum_(-1)
         yield from scoring.score(count, sums, first_rows[:, chunk]).add_(too_short).mT

@@ -12,7 +12,7 @@ from torchbayes.core.chunks import chunk_rows, row_chunks
 
 def prefix_scores(scoring: Scoring, values: Tensor) -> Tensor:
     """The score of the first 1, 2, ... n rows as one segment: (d, ..., n) -> (..., n)."""
-    rows, anchor = values.shape[-1], values[..., :1]
+    rows, anchor = values.shape[-1], scoring.anchor(values[..., :1])
     scores, carried = [], None
     for chunk in row_chunks(rows, scoring.term_count * anchor[0].numel(), values.device, least=2048):
         sums = scoring.terms(values[..., chunk] - anchor).cumsum_(-1)
@@ -36,7 +36,7 @@ def split_scores(scoring: Scoring, values: Tensor, min_size: int) -> Tensor:
 def hypothesis_score(scoring: Scoring, changepoints: Tensor) -> Tensor:
     """The score of these changes (m,): (...)."""
     bounds = with_ends(changepoints, scoring.rows)
-    anchors, lengths = scoring.values[..., bounds[:-1]], bounds.diff()
+    anchors, lengths = scoring.anchor(scoring.values[..., bounds[:-1]]), bounds.diff()
     segment = torch.repeat_interleave(lengths.int())
     sums = scoring.terms(anchors - anchors)
     for chunk in row_chunks(scoring.rows, sums[..., 0].numel(), sums.device, least=256):

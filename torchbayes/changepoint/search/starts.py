@@ -60,7 +60,7 @@ class Deferred:
         """
         if not self.groups:
             return []
-        anchor = self.scoring.values[:, now - 1, None, None]
+        anchor = anchor_at(self.scoring, now)[..., None]
         bounds = self.scoring.bound(stops - self.sentinels[POSITION], self.sentinels[SUMS, None] + prefix, anchor)
         harmless = (needed[:, None] - bounds).amin(0)
         recalled = []
@@ -85,11 +85,16 @@ class Deferred:
         """A group's members from `first` on, with their sums brought up to now."""
         members, sentinel = self.groups[index].members[:, first:].clone(), self.sentinels[:, index, None]
         then = int(sentinel[POSITION])
-        by = self.scoring.values[:, then - 1, None] - self.scoring.values[:, now - 1, None]
+        by = anchor_at(self.scoring, then) - anchor_at(self.scoring, now)
         members[SUMS] = self.scoring.moved(then - members[POSITION], members[SUMS], by) + sentinel[SUMS]
         return members
 
 
+def anchor_at(scoring: Scoring, stop: int) -> Tensor:
+    """That of the segments which end at `stop`: (d, 1)."""
+    return scoring.anchor(scoring.values[:, stop - 1, None])
+
+
 def scores_at(scoring: Scoring, starts: Tensor, now: int) -> Tensor:
     """Each start's score with its last segment ending now: (starts,)."""
-    return starts[SCORE] + scoring.score(now - starts[POSITION], starts[SUMS].clone(), scoring.values[:, now - 1, None])
+    return starts[SCORE] + scoring.score(now - starts[POSITION], starts[SUMS].clone(), anchor_at(scoring, now))

@@ -1,0 +1,46 @@
+"""Gaussian segments."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torchbayes.changepoint.models.base import Model
+from torchbayes.changepoint.models.channels import as_channels
+from torchbayes.changepoint.models.gaussian_bic import DiagonalBIC, FullBIC, SharedBIC
+from torchbayes.changepoint.models.gaussian_evidence import DiagonalEvidence, FullEvidence, SharedEvidence
+from torchbayes.changepoint.scoring import Scoring
+from torchbayes.changepoint.series import Observed
+from torchbayes.core.errors import InputError
+from torchbayes.core.settings import one_of
+
+COVARIANCES: dict[str, tuple[Any, Any]] = {
+    "full": (FullBIC, FullEvidence),
+    "diagonal": (DiagonalBIC, DiagonalEvidence),
+    "shared": (SharedBIC, SharedEvidence),
+}
+# A full covariance has a sum for each pair of channels, in every pair of start and stop.
+MOST_FULL_CHANNELS = 64
+
+
+@dataclass(frozen=True)
+class Gaussian(Model):
+    """Each segment has its own mean and a "full" or "diagonal" covariance, or all have a "shared" one."""
+
+    covariance: str = "full"
+
+    def __post_init__(self) -> None:
+        one_of("covariance", self.covariance, COVARIANCES)
+
+    def _bic(self, observed: Observed, penalty_scale: float) -> Scoring:
+        rows, width = observed.values.shape[-2:]
+        if self.covariance == "full" and width > MOST_FULL_CHANNELS and not observed.more_to_come:
+            raise InputError(
+                f'X has {rows} rows of {width} channels, and covariance="full" takes at most {MOST_FULL_CHANNELS}. '
+                'Use covariance="diagonal", or transpose X if its rows are channels.'
+            )
+        channels = as_channels(
+            observed.values, drop_collinear=self.covariance != "diagonal", keep_all=observed.more_to_come
+        )
+        return COVARIANCES[self.covariance][0](channels, penalty_scale)
+
+    def _evidence(self, observed: Observed, penalty_scale: float) -> Scoring:
+        return COVARIANCES[self.covariance][1](self._bic(observed, penalty_scale), observed.more_to_come)
