@@ -18,6 +18,17 @@ def dirichlet_log_evidence(counts: Tensor, concentration: Tensor | float) -> Ten
     return log_rising_factorial(prior, counts).sum(-1) - log_rising_factorial(prior.sum(-1), counts.sum(-1))
 
 
+def beta_log_evidence(successes: Tensor, failures: Tensor, prior_successes: Tensor, prior_failures: Tensor) -> Tensor:
+    """The Dirichlet's evidence for two levels, without stacking them: (...) -> (...)."""
+    each = log_rising_factorial(prior_successes, successes) + log_rising_factorial(prior_failures, failures)
+    return each - log_rising_factorial(prior_successes + prior_failures, successes + failures)
+
+
+def gamma_poisson_log_evidence(events: Tensor, exposure: Tensor, shape: Tensor, rate: Tensor) -> Tensor:
+    """log of the mean of x^events exp(-x exposure) over x ~ Gamma(shape, rate): (...) -> (...)."""
+    return log_rising_factorial(shape, events) + shape * rate.log() - (shape + events) * (rate + exposure).log()
+
+
 def wishart_log_normaliser(count: Tensor, degrees_of_freedom: float, dimensions: int) -> Tensor:
     """The part of the Normal-inverse-Wishart evidence that depends on the count alone: (...) -> (...).
 
