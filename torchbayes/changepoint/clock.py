@@ -1,0 +1,78 @@
+"""When each row was measured, in steps of the series' own spacing."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchbayes.core.errors import InputError, ModelWarning
+from torchbayes.core.table import as_table
+from torchbayes.core.times import DAYS
+
+# Gaps that are this near to whole steps are whole steps. Months differ from their mean by up to 8%.
+JITTER, MONTH_JITTER = 0.02, 0.12
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Dates count in steps of their spacing, so that months are months. Other times keep their own units."""
+
+    ticks: Tensor  # (N,) steps since the first row, never falling
+    step: float = 1.0  # in the user's units of time
+    days: float | None = None  # in a step, if the times are dates
+    doubt: str = ""  # why the rows are counted although there were dates
+
+    @classmethod
+    def of_rows(cls, rows: int, device: torch.device, doubt: str = "") -> "Clock":
+        return cls(torch.arange(rows, dtype=torch.float64, device=device), doubt=doubt)
+
+    @classmethod
+    def found(cls, times: Tensor, are_dates: bool, name: str) -> "Clock":
+        """From times (N,) that the user did not point to, so that a fault in them is no error."""
+        if fault := _fault(times):
+            return cls.of_rows(len(times), times.device, f"{name} {fault}, so the rows are taken as evenly spaced.")
+        ticks, step = _in_steps((times - times[0]).abs(), are_dates)
+        return cls(ticks, 1.0, step) if are_dates else cls(ticks, step)
+
+    @classmethod
+    def given(cls, time: Any, rows: int, device: torch.device) -> "Clock":
+        table = as_table(time.to_frame() if hasattr(time, "to_frame") else time, "time")
+        if (table.rows, table.width) != (rows, 1):
+            raise InputError(f"time must have one entry for each of the {rows} rows, not {table.rows} x {table.width}.")
+        table.require_no_infinity()
+        times = table.numbers()[:, 0].to(device, torch.float64)
+        if fault := _fault(times):
+            raise InputError(f"time {fault}. Sort the rows by time, and drop those without one.")
+        return cls.found(times, bool(table.dates), "time")
+
+    def warn_of_doubt(self) -> None:
+        if self.doubt:
+            warnings.warn(self.doubt, ModelWarning, stacklevel=3)
+
+
+def _fault(times: Tensor) -> str:
+    if times.isnan().any():
+        return f"is missing in row {int(times.isnan().nonzero()[0])}"
+    if times[0] == times[-1] and (times == times[0]).all():
+        return "is the same in every row"
+    backwards = times.diff() * (1 if times[-1] >= times[0] else -1) < 0
+    return f"is out of order at row {int(backwards.nonzero()[0]) + 1}" if backwards.any() else ""
+
+
+def _in_steps(elapsed: Tensor, are_days: bool) -> tuple[Tensor, float]:
+    """The ticks (N,), and the length of a step: the median gap, or a month or day of which all gaps are multiples."""
+    gaps = elapsed.diff()
+    median = float(gaps[gaps > 0].median())
+    if are_days and median > 27:
+        months = elapsed / DAYS["month"]
+        if ((months - months.round()).abs() < MONTH_JITTER).all():
+            ticks, months_in_step = _in_steps(months.round(), False)
+            return ticks, months_in_step * DAYS["month"]
+    for step in (median, 1.0) if 1 < median < 7 else (median,):
+        whole = (gaps / step).round()
+        if ((gaps / step - whole).abs() < JITTER).all():
+            ticks = torch.cat([whole.new_zeros(1), whole.cumsum(0)])
+            return ticks, float(elapsed[-1] / ticks[-1])
+    return elapsed / median, median

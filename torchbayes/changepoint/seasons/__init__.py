@@ -1,0 +1,1 @@
+"""Cycles in one channel: whether there are any, their periods, and their shapes."""

@@ -1,0 +1,72 @@
+"""The periods that the calendar suggests, and those that the user gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torchbayes.changepoint.clock import Clock
+from torchbayes.core.errors import InputError
+from torchbayes.core.settings import positive_number
+from torchbayes.core.times import DAYS
+
+# For a series without dates, in steps: a week of working days or of all days, and a day of hours, halves or quarters;
+CUSTOMARY_SHORT = (5, 7, 24, 48, 96)
+# a year of quarters, months, weeks or days, a month of days, and a week of hours, halves or quarters.
+CUSTOMARY = (*CUSTOMARY_SHORT, 4, 12, 52, DAYS["year"] / 7, DAYS["year"], DAYS["month"], 168, 336, 672)
+# So many turns must have been seen, of a period that is given or that dates suggest, and of any other.
+FEWEST_CALENDAR_TURNS, FEWEST_TURNS = 2, 3
+# A holiday lasts at most this many turns of a daily or weekly cycle.
+HOLIDAY_TURNS = 1.5
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """All periods are in steps."""
+
+    suggested: list[float]
+    short: list[float]  # those of a day or a week
+    has_dates: bool
+    given: list[float] | None  # None leaves them to the evidence
+
+    @classmethod
+    def of(cls, clock: Clock, period: Any) -> "Calendar":
+        span = float(clock.ticks[-1]) + 1
+        given = None if isinstance(period, str) and period == "auto" else _given(period, clock, span)
+        if clock.days is None:
+            suggested = [float(period) for period in CUSTOMARY if period <= span / FEWEST_TURNS]
+            return cls(suggested, list(CUSTOMARY_SHORT), False, given)
+        periods = {name: _whole_if_near(days / clock.days) for name, days in DAYS.items()}
+        suggested = [period for period in periods.values() if period <= span / FEWEST_CALENDAR_TURNS + 1]
+        return cls(suggested, [periods["day"], periods["week"]], True, given)
+
+    def longest_holiday(self, periods: Sequence[float]) -> int:
+        """In rows. Among months or years, a holiday is a spike of one row."""
+        return round(HOLIDAY_TURNS * min((period for period in periods if period in self.short), default=0))
+
+
+def _whole_if_near(period: float) -> float:
+    return float(round(period)) if abs(period - round(period)) < 1e-6 * period else period
+
+
+def _given(period: Any, clock: Clock, span: float) -> list[float]:
+    periods = []
+    for one in [] if period is None else [period] if isinstance(period, str) or not _is_several(period) else period:
+        if isinstance(one, str) and one in DAYS:
+            if clock.days is None:
+                raise InputError(f'period="{one}" needs dates. Give them as the time, or give the period in rows.')
+            steps = DAYS[one] / clock.days
+        else:
+            words = ", ".join(f'"{word}"' for word in ("auto", *DAYS))
+            steps = positive_number("period", one, other=f"None, {words}") / clock.step
+        steps = _whole_if_near(steps)
+        if not 2 <= steps <= span / FEWEST_CALENDAR_TURNS + 1:
+            raise InputError(
+                f"period={one!r} is {steps:g} steps of a series that spans {span:g}. A cycle needs at least two steps, "
+                "and must be seen twice."
+            )
+        periods.append(steps)
+    return sorted(set(periods))
+
+
+def _is_several(value: Any) -> bool:
+    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0

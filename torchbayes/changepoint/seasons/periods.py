@@ -1,0 +1,79 @@
+"""Which period the evidence favours, if any."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torchbayes.changepoint.seasons.calendar import FEWEST_TURNS
+from torchbayes.changepoint.seasons.spectrum import Spectrum
+
+MOST_HARMONICS = 100
+# The prior odds of a cycle, for each of three groups: the calendar's periods, whole numbers, and all others.
+LOG_PRIOR_ODDS = math.log(0.02)
+# A cycle that fits this many times into another, as a day does into a week, is more than its harmonic.
+SEPARATE = 5
+PEAKS, SUBHARMONICS = 4, 12
+
+
+def harmonics(spectrum: Spectrum, periods: Tensor, known: Sequence[float]) -> tuple[Tensor, Tensor]:
+    """Each period's log Bayes factor (k,), and the share of each of its harmonics to keep (k, harmonics).
+
+    A smooth cycle has the fewer harmonics the higher they are, and a rough one has most. Those of `known`
+    periods are accounted for already.
+    """
+    count = min(max(int(periods.max() * spectrum.highest + 1e-6), 1), MOST_HARMONICS)
+    orders = torch.arange(1, count + 1, dtype=periods.dtype, device=periods.device)
+    frequencies = orders / periods[:, None]
+    seen = frequencies <= spectrum.highest + 1e-9
+    for period in known:
+        nearest = (frequencies * period).round().clamp_min(1)
+        seen &= ((frequencies - nearest / period).abs() * spectrum.span > 1.5) | (nearest > MOST_HARMONICS)
+    log_bayes_factors, shares = spectrum.log_bayes_factors(frequencies)
+    prior = torch.stack([0.9 / orders, torch.full_like(orders, 0.8)])[:, None]
+    present = log_bayes_factors + prior.log()
+    either = present.logaddexp((1 - prior).log())
+    by_shape = (either * seen).sum(-1) - math.log(2)
+    chances = (by_shape.softmax(0)[..., None] * (present - either).exp()).sum(0)
+    return by_shape.logsumexp(0), shares * chances * seen
+
+
+def best_period(spectrum: Spectrum, calendar: Sequence[float], known: Sequence[float]) -> float | None:
+    """The most probable period besides those that are `known`, if it is more probable than none."""
+    periods, log_priors = _candidates(spectrum, calendar)
+    if not len(periods):
+        return None
+    evidence = harmonics(spectrum, periods, known)[0]
+    odds = evidence + log_priors
+    best = int(odds.argmax())
+    if odds[best] <= 0:
+        return None
+    # A multiple of the period holds all its harmonics, and may gain a little more by chance.
+    times = periods[best] / periods
+    divides = ((times - times.round()).abs() * spectrum.span < 0.25 * periods[best]) & (times > 1.5) & (odds > 0)
+    separate = (
+        (times > SEPARATE - 0.5) & (evidence > evidence[best] / 4) & torch.isin(periods, periods.new_tensor(calendar))
+    )
+    enough = separate | (evidence[best] - evidence < -log_priors[best] / 2)
+    if (divides & enough).any():
+        best = int(odds.where(divides & enough, -math.inf).argmax())
+    return float(periods[best])
+
+
+def _candidates(spectrum: Spectrum, calendar: Sequence[float]) -> tuple[Tensor, Tensor]:
+    """Periods (k,) and the log of their prior odds (k,). A peak may be any of a period's first harmonics."""
+    shortest, longest = 1 / spectrum.highest, spectrum.span / FEWEST_TURNS
+    peaks = spectrum.peaks(PEAKS, 1 / longest)
+    free = (torch.arange(1, SUBHARMONICS + 1, device=peaks.device) / peaks[:, None]).flatten()
+    whole = torch.cat([free.floor(), free.ceil(), torch.arange(2, 31, device=peaks.device)]).unique()
+    free, whole = (periods[(periods >= shortest) & (periods <= longest)] for periods in (free, whole))
+    offered = peaks.new_tensor([period for period in calendar if period >= shortest])
+    # Periods are as likely in one octave as in another, and the series tells apart those that differ by a quarter turn.
+    octaves = math.log(max(longest / shortest, 3))
+    log_priors = [
+        torch.full_like(offered, -math.log(max(len(offered), 1))),
+        -(whole * octaves).log(),
+        (free / (4 * spectrum.span * octaves)).log(),
+    ]
+    return torch.cat([offered, whole, free]), torch.cat(log_priors) + LOG_PRIOR_ODDS

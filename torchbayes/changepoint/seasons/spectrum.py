@@ -1,0 +1,104 @@
+"""The evidence for a sinusoid at any frequency, against noise of whatever colour."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torchbayes.changepoint.lines import detrended
+
+PADDING = 4
+# A step or an innovation beyond this many times the size of 90% of them is a change or a spike, and is cut to that.
+LARGEST_STEP, LARGEST_INNOVATION = 6.0, 3.0
+# The noise at a frequency is read from those within this factor of it, and from at least so many.
+NEIGHBOURHOOD, FEWEST_NEIGHBOURS = 1.5, 16
+# A sinusoid's power over the noise's is one of these a priori.
+POWERS = tuple(4.0**exponent for exponent in range(10))
+# Rows that are spread more thinly than this over their span are pooled in cells of several steps.
+MOST_CELLS_A_ROW = 4
+
+
+def clipped(values: Tensor, most: float) -> Tensor:
+    """(n,) -> (n,), with none further from the median than `most` times the distance that holds 90%."""
+    sample = values[:: len(values) // 10_000 | 1]
+    median = sample.median()
+    distances = (sample - median).abs()
+    reach = most * distances.kthvalue(math.ceil(0.9 * len(sample))).values
+    return values.clamp(median - reach, median + reach) if reach > 1e-9 * distances.max() else values
+
+
+def without_jumps(values: Tensor, ticks: Tensor) -> Tensor:
+    """(n,) -> (n,), without its largest steps and its trend, which would hide a cycle."""
+    return detrended(clipped(values.diff(prepend=values[:1]), LARGEST_STEP).cumsum(0), ticks)
+
+
+class Spectrum:
+    """Whittle's likelihood, on the innovations of AR(1). Frequencies are in cycles for each step."""
+
+    def __init__(self, values: Tensor, ticks: Tensor) -> None:
+        level = without_jumps(values, ticks)
+        correlation = (level[1:] @ level[:-1] / (level @ level).clamp_min(1e-300)).clamp_min(0)
+        innovations = clipped(level[1:] - correlation * level[:-1], LARGEST_INNOVATION)
+        self.span = float(ticks[-1] - ticks[0]) + 1
+        self.cell = math.ceil(self.span / (MOST_CELLS_A_ROW * len(values)))
+        cells = ((ticks[1:] - ticks[0]) / self.cell).round().long()
+        self.size = _smooth_size(PADDING * math.ceil(self.span / self.cell + 1))
+        grid = values.new_zeros(self.size).index_add_(0, cells, innovations - innovations.mean())
+        power = torch.view_as_real(torch.fft.rfft(grid)).square_().sum(-1)
+        noise, self.neighbours = _background(power[::PADDING])
+        self.ratios = power.div_(_stretched(noise, len(power)).exp_())
+
+    @property
+    def highest(self) -> float:
+        return 0.5 / self.cell
+
+    def peaks(self, count: int, lowest: float) -> Tensor:
+        """The frequencies at which the power stands highest above the noise: (at most count,)."""
+        left, middle, right = self.ratios[:-2], self.ratios[1:-1], self.ratios[2:]
+        heights = middle.where((middle > left) & (middle >= right), 0.0)
+        heights[: max(round(lowest * self.size * self.cell) - 2, 0)] = 0
+        tops, index = heights.topk(min(count, len(heights)))
+        index = index[tops > 0]
+        left, middle, right = left[index], middle[index], right[index]
+        return (index + 1 + (right - left) / (2 * (2 * middle - left - right))) / (self.size * self.cell)
+
+    def log_bayes_factors(self, frequencies: Tensor) -> tuple[Tensor, Tensor]:
+        """For a sinusoid at each (...), and the share of its estimate that the posterior keeps if it is there (...)."""
+        index = (frequencies * (self.size * self.cell)).round().long().clamp(0, len(self.ratios) - 1)
+        # The median of m powers is as precise as the mean of m / 2, and the ratio to such a mean has an F distribution.
+        degrees = self.neighbours[(index // PADDING).clamp_max(len(self.neighbours) - 1), None] / 2
+        ratio, powers = self.ratios[index, None] / degrees, self.ratios.new_tensor(POWERS)
+        by_power = (degrees + 1) * (ratio.log1p() - (ratio / (1 + powers)).log1p()) - powers.log1p()
+        # Only a cosine can be seen at half the sampling rate, so there is half the evidence.
+        by_power = by_power.where(frequencies[..., None] < self.highest - 0.5 / self.span, by_power / 2)
+        return by_power.logsumexp(-1) - math.log(len(POWERS)), by_power.softmax(-1) @ (powers / (1 + powers))
+
+
+def _background(power: Tensor) -> tuple[Tensor, Tensor]:
+    """At each frequency, the log of the noise's power and how many neighbours tell of it: (m,), (m,)."""
+    count = len(power)
+    knots = sorted({round(count ** (index / 24)) - 1 for index in range(25)} | set(range(0, count, count // 8 + 1)))
+    medians, sizes = [], []
+    for knot in knots:
+        size = min(
+            max(round(knot * (NEIGHBOURHOOD - 1 / NEIGHBOURHOOD)), FEWEST_NEIGHBOURS), count // 4 + FEWEST_NEIGHBOURS
+        )
+        first = max(min(knot - size // 2, count - size), 1)
+        neighbours = power[first : first + size]
+        medians.append(neighbours[:: size // 2_000 + 1].median())
+        sizes.append(min(len(neighbours), 200))
+    noise = (torch.stack(medians) / math.log(2)).clamp_min(1e-20 * power.max() + 1e-300).log()
+    places, at = power.new_tensor(knots), torch.arange(count, dtype=power.dtype, device=power.device)
+    right = torch.searchsorted(places, at).clamp_(1, len(knots) - 1)
+    share = (at - places[right - 1]) / places.diff()[right - 1]
+    return noise[right - 1].lerp(noise[right], share), power.new_tensor(sizes)[right]
+
+
+def _stretched(values: Tensor, length: int) -> Tensor:
+    return values.repeat_interleave(PADDING)[:length]
+
+
+def _smooth_size(least: int) -> int:
+    """A multiple of 2 PADDING with small factors, for which the FFT is quick."""
+    power_of_two = max(2 ** (least.bit_length() - 4), 2 * PADDING)
+    return -(-least // power_of_two) * power_of_two
