@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import ruptures
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp
@@ -11,8 +10,6 @@ from scipy.special import logsumexp
 import torchbayes as tb
 from tests.changepoint.brute_force import hypotheses, steps
 from tests.checks import assert_close, host
-from torchbayes.changepoint.models.channels import as_channels
-from torchbayes.changepoint.models.level_or_line import LevelOrLineBIC
 from torchbayes.changepoint.search import blocks, exact, sweep
 from torchbayes.changepoint.search.hypotheses import prefix_scores
 from torchbayes.changepoint.series import Observed, as_series
@@ -66,9 +63,8 @@ def test_pruning_and_setting_aside_change_no_score(device, seed, covariance, cri
 @given(seed=st.integers(0, 999))
 def test_pruning_is_exact_for_levels_and_lines(device, seed):
     X = steps(seed, [0, 60, 150], 2, jump=1) + 0.03 * np.abs(np.arange(150) - 90)[:, None]
-    channels = as_channels(as_series(X, device).values, drop_collinear=True)
-    time, ones = torch.arange(150.0, device=device).double(), torch.ones_like(channels.floors)
-    scoring = LevelOrLineBIC(channels, time, channels.floors, ones * 0.8, ones < 0)
+    scoring = tb.changepoint.LevelOrLine()._bic(Observed.of(as_series(X, device)), 1)
+    scoring.fraction *= 0.8
     with pytest.MonkeyPatch.context() as patch:
         shrink(patch, 8)
         assert_close(sweep.Sweep(scoring, 5).run(), plain_recursion(scoring, 5, np.max), atol=1e-9)

@@ -210,7 +210,7 @@ def test_help_names_every_problem(command):
         ("problem=boost data.path=line.csv model.learner.beta=-1", "beta must be"),
         ("problem=boost data.path=line.csv model.rounds=1,2", "add -m"),
         ("problem=classify data.path=line.csv", "no column of classes"),
-        ("problem=segment data.path=gap.csv", "3 complete rows"),
+        ("problem=segment data.path=gap.csv", "4 rows with a value"),
         ("problem=segment data.path=line.csv model.min_size=30", "too short"),
         ("problem=segment data.path=line.csv seed=x", "seed"),
         ("device=gpu", '"cuda"'),

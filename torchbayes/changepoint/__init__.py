@@ -1,16 +1,26 @@
 """Changepoints in a series: how many, where, and how sure."""
 
-from torchbayes.changepoint.automatic import find_changepoints
+from torchbayes.changepoint.automatic.find import find_changepoints
 from torchbayes.changepoint.metrics import covering, f1_score
+from torchbayes.changepoint.models.counts import Bernoulli, NegativeBinomial, Poisson
 from torchbayes.changepoint.models.gaussian import Gaussian
+from torchbayes.changepoint.models.level_or_line import LevelOrLine
+from torchbayes.changepoint.models.linear import Linear
+from torchbayes.changepoint.models.summed import SegmentModel
 from torchbayes.changepoint.online import OnlineDetector
 from torchbayes.changepoint.scorer import ChangepointScorer
 from torchbayes.changepoint.segmentation import Segmentation
 
 __all__ = [
+    "Bernoulli",
     "ChangepointScorer",
     "Gaussian",
+    "LevelOrLine",
+    "Linear",
+    "NegativeBinomial",
     "OnlineDetector",
+    "Poisson",
+    "SegmentModel",
     "Segmentation",
     "covering",
     "f1_score",

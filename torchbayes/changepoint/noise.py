@@ -5,24 +5,52 @@ import math
 import torch
 from torch import Tensor
 
+from torchbayes.changepoint.lines import Lines
+
 # A spike stands this many local steps from the median of the five rows around it.
 SPIKE = 5.0
+# And a holiday this many from the median of a longer stretch.
+HOLIDAY = 2.5
 # Dickey and Fuller's 1% point of N (1 - rho), with a trend: below it, a series may be a random walk.
 UNIT_ROOT = 29.5
 MOST_LAGS = 24
 SIGNIFICANCE = 1e-3
+MOST_CORRELATION = 0.99
+# Variances within this factor of one another are pooled.
+ALIKE = 2.0
 
 
 def without_spikes(values: Tensor) -> Tensor:
     """Spikes of one or two rows, replaced by the median around them. The values are in typical steps."""
     rows, reach = len(values), 10
-    index = torch.arange(-reach, rows + reach, device=values.device).abs()
-    padded = values[index.minimum(2 * rows - 2 - index).clamp_min(0)]  # mirrored at both ends
+    padded = _mirrored(values, reach)
     medians = padded[reach - 2 : rows + reach + 2].unfold(0, 5, 1).median(-1).values
     row, channel = ((values - medians).abs() > SPIKE).nonzero().T
     local_step = padded.unfold(0, 2 * reach + 1, 1)[row, channel].diff().abs().median(-1).values
     is_spike = (values - medians)[row, channel].abs() > SPIKE * local_step
     return values.index_put((row[is_spike], channel[is_spike]), medians[row, channel][is_spike])
+
+
+def without_holidays(values: Tensor, longest: int) -> Tensor:
+    """One channel (n,), with what stands out for at most `longest` rows cut back to the edge of the noise around it."""
+    stride = max(longest // 10, 1)
+    reach = longest // stride
+
+    def medians(sample: Tensor, reach: int) -> Tensor:
+        return _mirrored(sample, reach).unfold(0, 2 * reach + 1, 1).median(-1).values
+
+    levels = _mirrored(medians(values[::stride], reach), 1).unfold(0, 3, 1)  # three, so that a step stays sharp
+    edge = HOLIDAY * medians(values.diff(append=values[-2:-1]).abs()[::stride], 3 * reach).clamp_min(1)
+    low, high = (
+        bound.repeat_interleave(stride)[: len(values)] for bound in (levels.amin(1) - edge, levels.amax(1) + edge)
+    )
+    return values.clamp(low, high)
+
+
+def _mirrored(values: Tensor, reach: int) -> Tensor:
+    """With so many rows more at each end."""
+    index = torch.arange(-reach, len(values) + reach, device=values.device).abs()
+    return values[index.minimum(2 * len(values) - 2 - index).clamp_min(0)]
 
 
 def step_correlation(values: Tensor, changes: Tensor) -> Tensor:
@@ -74,3 +102,38 @@ def wanders(residuals: Tensor, by_steps: Tensor) -> Tensor:
     smooth = by_steps > 1 + 2 / math.sqrt(rows)
     rho = autocorrelation(residuals)
     return (rows * (1 - rho) < UNIT_ROOT) & (rho > 0.5) & (patterned | jumpy | smooth)
+
+
+def effective_fraction(correlation: Tensor) -> Tensor:
+    """The mean of n AR(1) rows is as precise as that of n (1 - rho) / (1 + rho) independent ones."""
+    rho = correlation.clamp(0, MOST_CORRELATION)
+    return (1 - rho) / (1 + rho)
+
+
+def residual_correlation(residuals: Tensor, lines: float) -> Tensor:
+    """Of the residuals from so many lines; 0 if chance explains it."""
+    rows, rho = len(residuals), autocorrelation(residuals)
+    # Each line that was taken out lowers the residuals' correlation by about 2 (1 + rho) / N.
+    rho = rho + 2 * lines * (1 + rho) / rows
+    return rho * (rho > min(2.5 / math.sqrt(rows), 0.25))
+
+
+def tail_fraction(residuals: Tensor) -> Tensor:
+    """With heavy tails, a variance is estimated (kurtosis - 1) / 2 times as loosely; 1 if chance explains them."""
+    fourth = kurtosis(residuals)
+    return (2 / (fourth - 1)).where(fourth > 3 + 2 * math.sqrt(24 / len(residuals)), 1.0)
+
+
+def fraction_of_rows(lines: Lines) -> Tensor:
+    """What a row counts for, given the residuals' correlation and tails."""
+    residuals = lines.standardised
+    return effective_fraction(residual_correlation(residuals, len(lines.means))) * tail_fraction(residuals)
+
+
+def usual_variance(lines: Lines, changes: Tensor) -> Tensor:
+    """That of the segments which are about as noisy as the median row's."""
+    rows, variances = len(lines.segment), lines.variances[lines.segment]
+    median = variances[:: rows // 10_000 + 1].median(0).values
+    alike = (variances <= ALIKE * median) & (variances >= median / ALIKE)
+    pooled = (variances * alike).sum(0) / alike.sum(0)
+    return (pooled * (rows / max(rows - 2 * len(changes) - 2, rows / 2))).clamp_min(1e-300)

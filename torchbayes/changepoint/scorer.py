@@ -19,7 +19,7 @@ from torchbayes.changepoint.search.exact import by_count, change_probabilities, 
 from torchbayes.changepoint.search.hypotheses import Splitter, hypothesis_score, split_scores, with_ends
 from torchbayes.changepoint.search.refinement import with_count
 from torchbayes.changepoint.search.window import window_search
-from torchbayes.changepoint.segmentation import Segmentation
+from torchbayes.changepoint.segmentation import Findings, Segmentation
 from torchbayes.changepoint.series import Observed, Series, as_series
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
@@ -142,11 +142,11 @@ class ChangepointScorer(Stateful):
                 ranks.require_same(
                     (repr(self), method, changes, window, batch.shape, checksum), "the batch or the settings"
                 )
-            observed = [self._model._observed(one) for one in series.each()]
+            observed = [Observed.of(one) for one in series.each()]
             scorings = [self._scoring(one, segments=2 if changes is None else changes + 1) for one in observed]
             by_rank = ranks.gather([search(*scoring) for scoring in scorings[ranks.share(len(scorings))]])
         results: list[Any] = [
-            Segmentation(one, *scoring, found)
+            Segmentation(one, *scoring, found, self._findings(one))
             for one, scoring, found in zip(observed, scorings, chain(*by_rank), strict=True)
         ]
         for size in reversed(batch.shape[:-2]):
@@ -189,6 +189,9 @@ class ChangepointScorer(Stateful):
     def _model(self) -> Model:
         return self.model or Gaussian(self.covariance)
 
+    def _findings(self, observed: Observed) -> Findings:
+        return Findings(self._model._levels(observed), [type(self._model).__name__] * observed.series.values.shape[-1])
+
     def _label(self, text: str) -> str | None:
         return text if self.progress else None
 
@@ -197,11 +200,11 @@ class ChangepointScorer(Stateful):
         series = as_series(X, self.device)
         if not series.has_gaps:
             with suppress(UnevenBatchError):
-                return function(self._model._observed(series))
+                return function(Observed.of(series))
         return self._one_by_one(function, series)
 
     def _one_by_one(self, function: Callable[[Observed], Tensor], series: Series) -> Tensor:
-        answers = torch.stack([function(self._model._observed(one)) for one in series.each()])
+        answers = torch.stack([function(Observed.of(one)) for one in series.each()])
         return answers.reshape((*series.values.shape[:-2], *answers.shape[1:]))
 
     def _scoring(self, observed: Observed, segments: int) -> tuple[Scoring, int]:

@@ -1,7 +1,9 @@
 """The result of a search."""
 
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,7 +12,29 @@ from torchbayes.changepoint.lines import Lines, fit_lines
 from torchbayes.changepoint.scoring import Scoring
 from torchbayes.changepoint.search.hypotheses import Splitter, hypothesis_score, with_ends
 from torchbayes.changepoint.series import Observed
+from torchbayes.changepoint.sizes import Levels, Sizes
 from torchbayes.core.settings import fraction
+
+LEVEL = 0.95
+
+
+class Candidate(NamedTuple):
+    row: int
+    log_bayes_factor: float
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What is known of the series beyond its scoring. Rows are those that the search saw."""
+
+    levels: Levels
+    models: list[str]
+    periods: list[float] = field(default_factory=list)
+    adjusted: Tensor | None = None
+    # These three are set if the changes were judged by more than the scoring.
+    log_bayes_factors: Tensor | None = None  # (changes,)
+    reach: Tensor | None = None  # (changes,) how many rows on either side tell of each one's position
+    best_rejected: tuple[int, float] | None = None
 
 
 class Segmentation:
@@ -21,15 +45,20 @@ class Segmentation:
         segments: (start, stop) of each segment, as for a slice.
         score: of this hypothesis; higher is better.
         rows_left_out: how many rows the search passed over for a missing value.
+        periods: of the cycles that were taken out, rising.
+        models: the name of each channel's.
     """
 
-    def __init__(self, observed: Observed, scoring: Scoring, min_size: int, positions: Tensor | list[int]) -> None:
+    def __init__(
+        self, observed: Observed, scoring: Scoring, min_size: int, positions: Tensor | list[int], findings: Findings
+    ) -> None:
         self._observed, self._scoring, self._min_size = observed, scoring, min_size
         self._positions = torch.as_tensor(positions, dtype=torch.int64, device=scoring.values.device)
         self.changepoints: list[int] = observed.user_rows(self._positions).tolist()
         self.segments = list(pairwise([0, *self.changepoints, observed.length]))
         self.score = hypothesis_score(scoring, self._positions)
         self.rows_left_out = observed.length - scoring.rows
+        self._findings, self.periods, self.models = findings, findings.periods, findings.models
 
     def __repr__(self) -> str:
         return f"Segmentation(changepoints={self.changepoints}, score={float(self.score):.6g})"
@@ -37,7 +66,7 @@ class Segmentation:
     @cached_property
     def intervals(self) -> list[tuple[int, int]]:
         """The first and last row of each change's 95% credible interval."""
-        return self.credible_intervals(0.95)
+        return self.credible_intervals(LEVEL)
 
     def credible_intervals(self, level: float) -> list[tuple[int, int]]:
         """For each change, given its two neighbours: the span of the likeliest rows that hold this much probability."""
@@ -61,6 +90,54 @@ class Segmentation:
             total.index_add_(0, rows.flatten().clamp_max(len(total) - 1), chances.flatten())
         return self._observed.spread(total.clamp_max(1))
 
+    @cached_property
+    def log_bayes_factors(self) -> Tensor:
+        """How much lower the score is without each change, its penalty included: (changes,)."""
+        if self._findings.log_bayes_factors is not None:
+            return self._findings.log_bayes_factors
+        bounds = self._bounds
+        return self._splitter.at(bounds[:-2], bounds[1:-1], bounds[2:]) - self._scoring.penalty
+
+    @cached_property
+    def best_candidate(self) -> Candidate | None:
+        """If no change was found, the one that came nearest. Otherwise, or if there is no room for one, None."""
+        if self.changepoints or self._scoring.rows < 2 * self._min_size:
+            return None
+        positions, gains = self._splitter.best(self._bounds[:1], self._bounds[1:])
+        position, odds = self._findings.best_rejected or (int(positions), float(gains) - self._scoring.penalty)
+        return Candidate(int(self._observed.user_rows(positions.new_tensor(position))), odds)
+
+    @property
+    def sizes(self) -> Tensor:
+        """The jump in each channel's level at each change, in its own units: (changes, d)."""
+        return self._sizes.in_units(LEVEL)[..., 0]
+
+    @property
+    def size_intervals(self) -> Tensor:
+        """At 95%, given the changes' positions: (changes, d, 2)."""
+        return self._sizes.in_units(LEVEL)[..., 1:]
+
+    @property
+    def percents(self) -> Tensor:
+        """The same jumps in per cent of the level before; NaN where that is not clearly above 0: (changes, d)."""
+        return self._sizes.in_percent(LEVEL)[..., 0]
+
+    @property
+    def percent_intervals(self) -> Tensor:
+        """(changes, d, 2)."""
+        return self._sizes.in_percent(LEVEL)[..., 1:]
+
+    @property
+    def adjusted(self) -> Tensor:
+        """The series without its season: (N, d)."""
+        adjusted = self._findings.adjusted
+        return self._observed.series.values if adjusted is None else self._observed.spread(adjusted, torch.nan)
+
+    @property
+    def fitted(self) -> Tensor:
+        """Each segment's level or line through that: (N, d)."""
+        return self._observed.spread(self._sizes.fitted, torch.nan)
+
     @property
     def means(self) -> Tensor:
         """Of each segment and channel: (segments, d)."""
@@ -73,19 +150,33 @@ class Segmentation:
 
     @property
     def slopes(self) -> Tensor:
-        """Of each segment's least-squares line, per row: (segments, d)."""
+        """Of each segment's least-squares line, per row or, if there are times, per unit of them: (segments, d)."""
         return self._lines.slopes
 
     @cached_property
     def _lines(self) -> Lines:
         series = self._observed.series.values
-        time = torch.arange(len(series), dtype=series.dtype, device=series.device)
+        time = self._observed.series.clock.ticks * self._observed.series.clock.step
         return fit_lines(series, time, with_ends(self._observed.user_rows(self._positions), len(series)))
+
+    @cached_property
+    def _sizes(self) -> Sizes:
+        return Sizes(self._findings.levels, self._observed.ticks, self._bounds)
+
+    @property
+    def _bounds(self) -> Tensor:
+        return with_ends(self._positions, self._scoring.rows)
+
+    @property
+    def _splitter(self) -> Splitter:
+        return Splitter(self._scoring, self._min_size)
 
     def _conditionals(self) -> list[tuple[Tensor, Tensor, Tensor]]:
         """Groups of changes (k,), with the positions (k, j) that each could take and their probabilities (k, j)."""
-        bounds, groups = with_ends(self._positions, self._scoring.rows), []
-        for which, gains in Splitter(self._scoring, self._min_size).gains(bounds[:-2], bounds[2:]):
+        starts, stops, groups = self._bounds[:-2], self._bounds[2:], []
+        if (reach := self._findings.reach) is not None:
+            starts, stops = starts.maximum(self._positions - reach), stops.minimum(self._positions + reach)
+        for which, gains in self._splitter.gains(starts, stops):
             offsets = torch.arange(gains.shape[1], device=gains.device) + self._min_size
-            groups.append((which, bounds[which, None] + offsets, gains.softmax(1)))
+            groups.append((which, starts[which, None] + offsets, gains.softmax(1)))
         return groups

@@ -1,20 +1,46 @@
 """A user's series, and the rows of it that a search sees."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from torchbayes.core.arrays import as_numbers, require_finite
+from torchbayes.changepoint.clock import Clock
+from torchbayes.core.arrays import as_numbers, place, require_finite
 from torchbayes.core.errors import InputError, require_in_graph
-from torchbayes.core.table import as_table, is_frame
+from torchbayes.core.settings import listing, suggestion
+from torchbayes.core.table import Table, as_table, is_frame
+from torchbayes.core.times import Time, dates_in
+
+ColumnName = str | int
+
+
+def column_name(setting: str, value: Any) -> Any:
+    if isinstance(value, bool) or not isinstance(value, str | int | None):
+        raise InputError(f"{setting} is a column of X, given by its name or position, not a {type(value).__name__}.")
+    return value
 
 
 @dataclass(frozen=True)
 class Series:
     values: Tensor  # (..., N, d) float64, NaN where a value is missing
     names: list[str] | None = None
+    times: Clock | None = None
+
+    @property
+    def clock(self) -> Clock:
+        return self.times or Clock.of_rows(self.values.shape[-2], self.values.device)
+
+    def position(self, column: ColumnName, setting: str) -> int:
+        names, width = self.names or [], self.values.shape[-1]
+        if column in names:
+            return names.index(column)
+        if isinstance(column, int) and -width <= column < width:
+            return column % width
+        known = f"Its channels are {listing(names)}" if names else f"Its {width} channels have no names"
+        raise InputError(f"X has no column {column!r} ({setting}). {known}.{suggestion(column, names)}")
 
     def each(self) -> list[Self]:
         """The series of a batch, one by one."""
@@ -28,21 +54,31 @@ class Series:
         return bool(self.values.sum().isnan())
 
 
-def as_series(X: Any, device: torch.device) -> Series:
-    """A one-dimensional X is one channel; dates are none."""
-    names = None
+def as_series(X: Any, device: torch.device, find_time: Callable[[Table], Time | None] = dates_in) -> Series:
+    """A one-dimensional X is one channel. A frame's time, in its columns or as its index, is none."""
+    names, clock = None, None
     if is_frame(X):
         table = as_table(X)
-        channels = [index for index in range(table.width) if index not in table.dates]
+        time = find_time(table)
+        channels = [index for index in range(table.width) if time is None or index not in time.columns]
         if not channels:
             raise InputError("X has only dates, and no column of numbers to search.")
-        X, names = table.numbers(channels), [(table.names or [])[index] for index in channels]
-    values = as_numbers(X, "X")
+        if time is not None:
+            clock = Clock.found(time.days.to(device), True, table.place(time.columns[0]))
+        values, names = table.numbers(channels), [(table.names or [])[index] for index in channels]
+    else:
+        values = as_numbers(X, "X")
     if values.ndim == 0 or values.numel() == 0:
         raise InputError(f"X is empty or a single number: its shape is {tuple(values.shape)}.")
     require_finite(values, "X", names, or_nan=True)
     values = values[:, None] if values.ndim == 1 else values
-    return Series(values.detach().to(device, torch.float64, copy=True), names)
+    return Series(values.detach().to(device, torch.float64, copy=True), names, clock or _clock_of_index(X, device))
+
+
+def _clock_of_index(X: Any, device: torch.device) -> Clock | None:
+    if not hasattr(getattr(X, "index", None), "to_period"):  # which pandas' index of dates has
+        return None
+    return Clock.found(as_table(X.index.to_frame()).numbers()[:, 0].to(device), True, "The index of X")
 
 
 @dataclass(frozen=True)
@@ -52,6 +88,7 @@ class Observed:
     series: Series
     values: Tensor  # (..., n, d') those rows, of the channels that have any value
     rows: Tensor | None  # (n,) their row numbers; None if they are all the rows
+    kept: list[int] | None = None  # the channels' positions; None if they are all the channels
     # Whether a stream goes on from here, so that a channel which tells nothing yet must be kept.
     more_to_come: bool = False
 
@@ -60,15 +97,68 @@ class Observed:
         """The complete rows of one series (N, d), or a batch without gaps."""
         if not series.has_gaps:
             return cls(series, series.values, None)
-        values = series.values[:, ~series.values.isnan().all(0)]
+        kept = (~series.values.isnan().all(0)).nonzero()[:, 0].tolist()
+        values = series.values[:, kept]
         rows = (~values.isnan().any(1)).nonzero()[:, 0]
         if not values.numel() or not len(rows):
-            raise InputError("Every row of X has a missing value (NaN), so there is nothing to search.")
-        return cls(series, values[rows], rows)
+            raise InputError(
+                "Every row of X has a missing value (NaN), and a scorer takes only complete rows. "
+                "Search each channel alone, or use find_changepoints."
+            )
+        return cls(series, values[rows], rows, kept)
+
+    @classmethod
+    def with_any_value(cls, series: Series) -> "Observed":
+        """The rows of one series (N, d) that are not wholly missing."""
+        rows = (~series.values.isnan().all(1)).nonzero()[:, 0]
+        if not len(rows):
+            raise InputError("Every row of X has only missing values (NaN), so there is nothing to search.")
+        return (
+            cls(series, series.values, None)
+            if len(rows) == len(series.values)
+            else cls(series, series.values[rows], rows)
+        )
+
+    @property
+    def every_channel(self) -> Tensor:
+        """The rows that are seen, whole: (n, d)."""
+        return self.series.values if self.rows is None else self.series.values[self.rows]
 
     @property
     def length(self) -> int:
         return self.series.values.shape[-2]
+
+    @property
+    def ticks(self) -> Tensor:
+        """The time of each row that is seen: (n,)."""
+        ticks = self.series.clock.ticks
+        return ticks if self.rows is None else ticks[self.rows]
+
+    def apart(self, columns: Sequence[ColumnName], setting: str) -> tuple["Observed", "Observed"]:
+        """The other channels, and these."""
+        chosen = [self.series.position(column, setting) for column in columns]
+        if empty := [name for name, index in zip(columns, chosen, strict=True) if index not in self.channels]:
+            raise InputError(f"X has no value in {listing(empty)} ({setting}).")
+        others = [index for index in self.channels if index not in chosen]
+        if not others:
+            raise InputError(f"X has no channel to search, apart from the {setting}.")
+        return self._only(others), self._only(chosen)
+
+    def _only(self, channels: list[int]) -> "Observed":
+        return replace(self, values=self.values[..., [self.channels.index(index) for index in channels]], kept=channels)
+
+    @property
+    def channels(self) -> list[int]:
+        """Which of the series' channels `values` holds."""
+        return list(range(self.values.shape[-1])) if self.kept is None else self.kept
+
+    def require(self, valid: Tensor, fault: str) -> None:
+        """Name the first value that is not `valid` (..., n, d')."""
+        if not valid.all():
+            *batch, position, channel = index = (~valid).nonzero()[0].tolist()
+            row = position if self.rows is None else int(self.rows[position])
+            where = place("X", [*batch, row, self.channels[channel]], self.series.names)
+            raise InputError(f"{where}: {float(self.values[tuple(index)]):g} {fault}.")
 
     def user_rows(self, positions: Tensor) -> Tensor:
         return positions if self.rows is None else self.rows[positions]
@@ -77,8 +167,10 @@ class Observed:
         """The position of the first row that is seen, at or after each of these; n if there is none."""
         return user_rows if self.rows is None else torch.searchsorted(self.rows, user_rows)
 
-    def spread(self, by_position: Tensor) -> Tensor:
-        """(n,) -> (N,), with 0 in the rows that were left out."""
+    def spread(self, by_position: Tensor, otherwise: float = 0.0) -> Tensor:
+        """(n, ...) -> (N, ...), filling the rows that were left out."""
         if self.rows is None:
             return by_position
-        return by_position.new_zeros(self.length).index_copy(0, self.rows, by_position)
+        return by_position.new_full((self.length, *by_position.shape[1:]), otherwise).index_copy(
+            0, self.rows, by_position
+        )

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from torchbayes.boosting import Learner
 from torchbayes.boosting.objectives import LossSetting
+from torchbayes.changepoint import SegmentModel
 from torchbayes.core.errors import InputError
 from torchbayes.storage.settings import MODELS, Model, built, described
 
@@ -62,10 +63,11 @@ def load(
     loss: LossSetting | None = None,
     learner: Learner | None = None,
     basis: nn.Module | None = None,
+    model: SegmentModel | None = None,
 ) -> Any:
     """The model that `save` wrote, on the CPU. No code is ever taken from the file.
 
-    If it had a `loss`, `learner` or `basis` of your own, pass that; a basis gets its saved parameters.
+    If it had a `loss`, `learner`, `basis` or `model` of your own, pass that; a basis gets its saved parameters.
     """
     file = Path(path).expanduser()
     if not file.is_file():
@@ -77,8 +79,9 @@ def load(
             tensors = {name: stream.get_tensor(name).clone() for name in stream.keys()}  # noqa: SIM118 - no dict
         if metadata["sha256"] != _digest(metadata["model"], tensors):
             raise InputError("it is damaged: its contents do not match their checksum")
-        model = built(json.loads(metadata["model"]), {"loss": loss, "learner": learner, "basis": basis})
-        model.load_state_dict(tensors)
+        own = {"loss": loss, "learner": learner, "basis": basis, "model": model}
+        loaded = built(json.loads(metadata["model"]), own)
+        loaded.load_state_dict(tensors)
     except InputError as error:
         raise InputError(f"{file} cannot be loaded: {str(error).rstrip('.')}.") from error
     except Exception as error:  # whatever a damaged file makes a parser or a constructor raise
@@ -86,7 +89,7 @@ def load(
         raise InputError(
             f"{file} cannot be loaded: it is truncated, damaged or no torchbayes model ({cause})."
         ) from error
-    return model
+    return loaded
 
 
 def _require_ours(metadata: Mapping[str, str]) -> None:

@@ -6,7 +6,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from torchbayes.boosting import Booster, LinearSVMLearner, RBFLearner, StumpLearner, TreeLearner
-from torchbayes.changepoint import ChangepointScorer, Gaussian
+from torchbayes.changepoint import (
+    Bernoulli,
+    ChangepointScorer,
+    Gaussian,
+    LevelOrLine,
+    Linear,
+    NegativeBinomial,
+    Poisson,
+)
 from torchbayes.core.errors import InputError
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.regression import AdditiveBasis, BasisRegression, LinearBasis, PolynomialBasis, RBFBasis
@@ -23,6 +31,11 @@ PARTS = (
     PolynomialBasis,
     RBFBasis,
     Gaussian,
+    LevelOrLine,
+    Linear,
+    Poisson,
+    NegativeBinomial,
+    Bernoulli,
 )
 CLASSES: dict[str, type] = {known.__name__: known for known in MODELS + PARTS}
 
@@ -52,7 +65,7 @@ def described(value: Any) -> Any:
 
 
 def built(description: Any, own: Mapping[str, Any], name: str = "") -> Any:
-    """`own` holds the user's loss, learner or basis. A name in the file is only ever shown, never looked up."""
+    """`own` holds the user's own parts. A name in the file is only ever shown, never looked up."""
     if isinstance(description, list):
         return tuple(built(item, own) for item in description)
     if not isinstance(description, dict):

@@ -3,15 +3,22 @@
 from abc import ABC, abstractmethod
 
 from torchbayes.changepoint.scoring import Scoring
-from torchbayes.changepoint.series import Observed, Series
+from torchbayes.changepoint.series import Observed
+from torchbayes.changepoint.sizes import Levels
 from torchbayes.core.errors import InputError
 
 
 class Model(ABC):
     """A model holds settings only. Given a series, it makes the `Scoring` of each criterion."""
 
-    def _observed(self, series: Series) -> Observed:
-        return Observed.of(series)
+    @property
+    def _memory(self) -> int:
+        """How many earlier rows a row's score depends on."""
+        return 0
+
+    def _levels(self, observed: Observed) -> Levels:
+        """What the sizes of changes are read from."""
+        return Levels.plain(observed.every_channel, sloped=False)
 
     @abstractmethod
     def _bic(self, observed: Observed, penalty_scale: float) -> Scoring:

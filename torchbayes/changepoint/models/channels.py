@@ -26,6 +26,9 @@ class Channels:
     units: Tensor  # (d, ...) the median size of a step that is not 0
     floors: Tensor  # (d, ...) the least variance that a segment can have
 
+    def joined(self, later: "Channels") -> "Channels":
+        return Channels(*(torch.cat([mine, vars(later)[name]]) for name, mine in vars(self).items()))
+
     def scaled(self, rows: Tensor) -> Tensor:
         """Later rows of one series that kept all its channels: (n, d) -> (d, n)."""
         return ((rows - self.origins) / self.units).T
@@ -60,6 +63,12 @@ def as_channels(series: Tensor, *, drop_collinear: bool, keep_all: bool = False)
             raise UnevenBatchError
         parts = [part[by_series[:, 0]] if by_series.any() else part[:1] for part in parts]
     return Channels(*parts)
+
+
+def independent_channels(series: Tensor) -> Tensor:
+    """Which channels of (N, d), none of them constant, do not follow from the earlier ones: (d,) bool."""
+    steps = series.T.diff()
+    return _independent(steps / _median_size(steps)[:, None])
 
 
 def _median_size(steps: Tensor) -> Tensor:

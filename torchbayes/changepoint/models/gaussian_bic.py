@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -48,10 +49,11 @@ class GaussianBIC(MomentScoring):
 class FullBIC(GaussianBIC):
     """Each segment has its own mean and covariance. The products are the upper triangle, row by row."""
 
-    def __init__(self, channels: Channels, penalty_scale: float) -> None:
-        width = len(channels.values)
-        super().__init__(channels, penalty_scale, width + width * (width + 1) // 2)
-        self.fewest_rows, self.min_size = width + 1, 3 * width + 2
+    def __init__(self, channels: Channels, penalty_scale: float, covariates: int = 0) -> None:
+        width = len(channels.values) - covariates
+        super().__init__(channels, penalty_scale, width * (covariates + 1) + width * (width + 1) // 2)
+        self.covariates = covariates
+        self.fewest_rows, self.min_size = covariates + width + 1, 3 * (covariates + width) + 2
 
     def products(self, left: Tensor, right: Tensor) -> Tensor:
         return left * right if len(left) == 1 else torch.cat([left[i] * right[i:] for i in range(len(left))])
@@ -65,7 +67,8 @@ class FullBIC(GaussianBIC):
         rows = triangle(second, width)
         for i, row in enumerate(rows):
             row.addcmul_(mean[i], mean[i:], value=-1)
-        first, *others = (misfit(*pivot) for pivot in eliminate(rows, aligned(self.floors, mean)))
+        pivots = islice(eliminate(rows, aligned(self.floors, mean)), self.covariates, None)
+        first, *others = (misfit(*pivot) for pivot in pivots)
         for other in others:
             first += other
         return _log_likelihood(count, first)

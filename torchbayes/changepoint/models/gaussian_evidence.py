@@ -15,6 +15,8 @@ from torchbayes.evidence.conjugate import wishart_log_normaliser
 NOISE_VARIANCE = 1.099
 # A segment's mean may lie this many times the series' own variance from the series' mean.
 MEAN_BREADTH = 10.0
+# The variance of a covariate that has not varied yet, in squares of its step.
+LEAST_SPREAD = 1e-3
 
 
 class GaussianEvidence(MomentScoring):
@@ -27,8 +29,8 @@ class GaussianEvidence(MomentScoring):
         self.baseline, self.term_count, self.min_size = bic.constant, bic.term_count, bic.min_size
         self.penalty = bic.penalty_scale * math.log(self.rows)
         self.width = len(self.values) - bic.covariates
-        variance, self.centre = torch.var_mean(self.values, dim=-1, correction=0)
-        self.kappa = 1 / (MEAN_BREADTH * variance[bic.covariates :].amax(0).clamp_min(NOISE_VARIANCE))
+        self.variance, self.centre = torch.var_mean(self.values, dim=-1, correction=0)
+        self.kappa = 1 / (MEAN_BREADTH * self.variance[bic.covariates :].amax(0).clamp_min(NOISE_VARIANCE))
         counts = torch.arange(self.rows + 1, dtype=torch.float64, device=self.values.device)
         self._normalisers = None if more_to_come else self._normaliser(counts)
 
@@ -58,7 +60,7 @@ class GaussianEvidence(MomentScoring):
 
     def bound(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
         # The rows' predictive density is an average of likelihoods, so it is below the greatest of them.
-        return self.bic.replace(floors=self.bic.floors.clamp_max(1e-12)).score(count, sums, anchor)
+        return self.bic.replace(floors=self.bic.floors.clamp_max(1e-12)).bound(count, sums, anchor)
 
     def _normaliser(self, count: Tensor) -> Tensor:
         degrees_of_freedom = self.joint + 2.0
@@ -70,17 +72,29 @@ class GaussianEvidence(MomentScoring):
 
 
 class FullEvidence(GaussianEvidence):
+    """A covariate's coefficient has the prior under which it spreads the target as much as the mean's prior does."""
+
+    def __init__(self, bic: GaussianBIC, more_to_come: bool) -> None:
+        super().__init__(bic, more_to_come)
+        ridges = self.kappa * self.variance[: bic.covariates].clamp_min(LEAST_SPREAD)
+        # Of the prior's scatter: (d, ...).
+        self.diagonal = torch.cat([ridges, torch.full_like(self.centre[bic.covariates :], NOISE_VARIANCE)])
+
     @property
     def joint(self) -> int:
         return self.width
 
     def _misfit(self, count: Tensor, scatter: Tensor) -> Tensor:
-        rows = triangle(scatter, self.width)
-        for row in rows:
-            row[0] += NOISE_VARIANCE
-        floors = scatter.new_full((self.width,), NOISE_VARIANCE)
-        pivots = torch.stack([pivot.maximum(least) for pivot, least in eliminate(rows, floors)])
-        return total(pivots.log_()) * (count + self.joint + 2)
+        rows, diagonal, given = (
+            triangle(scatter, len(self.values)),
+            aligned(self.diagonal, scatter),
+            self.bic.covariates,
+        )
+        for row, prior in zip(rows, diagonal, strict=True):
+            row[0] += prior
+        logs = torch.stack([pivot.maximum(least) for pivot, least in eliminate(rows, diagonal)]).log_()
+        misfit = total(logs[given:]) * (count + self.joint + 2)
+        return misfit + self.width * total(logs[:given] - diagonal[:given].log()) if given else misfit
 
 
 class DiagonalEvidence(GaussianEvidence):

@@ -1,40 +1,67 @@
-"""BIC for segments in which each channel is level or a straight line, with a variance of its own."""
+"""Segments in which each channel is level or a straight line."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.models.channels import Channels
-from torchbayes.changepoint.models.gaussian_bic import misfit
-from torchbayes.changepoint.scoring import MomentScoring, aligned, total
+from torchbayes.changepoint.models.base import Model
+from torchbayes.changepoint.models.channels import Channels, as_channels
+from torchbayes.changepoint.models.gaussian_bic import GaussianBIC, misfit
+from torchbayes.changepoint.models.gaussian_evidence import LEAST_SPREAD, NOISE_VARIANCE, GaussianEvidence
+from torchbayes.changepoint.scoring import Scoring, aligned, total
 from torchbayes.changepoint.series import Observed
+from torchbayes.changepoint.sizes import Levels
+
+MIN_SIZE = 5
+# A slope counts as so many parameters. At 1, a line takes the place of a step of one deviation in a third of
+# simulations; at 2, a step takes the place of as gentle a line in an eighth.
+SLOPE_PARAMETERS = 1.75
 
 
-class LevelOrLineBIC(MomentScoring):
+@dataclass(frozen=True)
+class LevelOrLine(Model):
+    """In each segment, each channel is level or a line in time. Channels are independent."""
+
+    def _levels(self, observed: Observed) -> Levels:
+        return Levels.plain(observed.every_channel, sloped=True)
+
+    def _bic(self, observed: Observed, penalty_scale: float) -> "LevelOrLineBIC":
+        observed.series.clock.warn_of_doubt()
+        channels = as_channels(observed.values, drop_collinear=False, keep_all=observed.more_to_come)
+        usual = channels.floors.clamp_min(NOISE_VARIANCE)
+        return LevelOrLineBIC(channels, observed.ticks, penalty_scale, usual, torch.ones_like(usual))
+
+    def _evidence(self, observed: Observed, penalty_scale: float) -> Scoring:
+        return LevelOrLineEvidence(self._bic(observed, penalty_scale), observed.more_to_come)
+
+
+class LevelOrLineBIC(GaussianBIC):
     """Time is channel 0 of `values`; the products are each channel's square, then each one's with time.
 
-    Rows that depend on one another tell less than independent ones: `fraction` (d,) is what one row of a
-    channel counts for. A channel's variance is at least its entry in `floors` (d,); where `known` (d,) is
-    set, that floor is so high that the variance is not counted as a parameter.
+    A segment pays for a slope only if it takes one, and for a variance only if it leaves the `usual` one (d, ...).
+    Rows that depend on one another tell less than independent ones, so each counts for a `fraction` (d, ...).
     """
 
-    def __init__(self, channels: Channels, time: Tensor, floors: Tensor, fraction: Tensor, known: Tensor) -> None:
+    covariates, fewest_rows, min_size = 1, 3, MIN_SIZE
+
+    def __init__(
+        self, channels: Channels, ticks: Tensor, penalty_scale: float, usual: Tensor, fraction: Tensor
+    ) -> None:
         width = len(channels.values)
-        self.values, self.floors, self.fraction = torch.cat([time[None], channels.values]), floors, fraction
-        self.parameters, self.term_count = 3 * width, 3 * width + 2
-        self.slope_penalty = math.log(self.rows) / 2
-        self.known, self.channels = known, channels
-        free = 2 * width - int(known.sum())
-        self.penalty = (free + 2) * self.slope_penalty  # naming one of N positions takes a whole log N
-        self.slack = width * self.slope_penalty  # both halves of a line pay for its slope
-        constant = -self.rows * (fraction * (channels.units * math.sqrt(2 * math.pi)).log()).sum()
-        self.baseline = constant - free * self.slope_penalty
+        super().__init__(channels, penalty_scale, width)
+        self.values = torch.cat([ticks.expand_as(channels.values[:1]), channels.values])
+        self.usual, self.fraction, self.term_count = usual, fraction, 3 * width + 2
+        self.parameter_penalty = penalty_scale / 2 * math.log(self.rows)
+        self.penalty = (width + 2) * self.parameter_penalty  # naming one of N positions takes a whole log N
+        self.slack = (
+            (1 + SLOPE_PARAMETERS) * width * self.parameter_penalty
+        )  # both halves pay for the slope and the variance
+        self.constant = -self.rows * (fraction * (channels.units * math.sqrt(2 * math.pi)).log()).sum(0)
 
     def values_of(self, observed: Observed) -> Tensor:
-        return torch.cat(
-            [observed.user_rows(torch.arange(len(observed.values)))[None], self.channels.scaled(observed.values)]
-        )
+        return torch.cat([observed.ticks[None], self.channels.scaled(observed.values)])
 
     def products(self, left: Tensor, right: Tensor) -> Tensor:
         return torch.cat([left * right, left[1:] * right[:1]])
@@ -47,7 +74,33 @@ class LevelOrLineBIC(MomentScoring):
         width = len(self.values)
         mean, square, cross = sums.div_(count).split([width, width, width - 1])
         variance = square.addcmul_(mean, mean, value=-1)
-        explained = cross.addcmul_(mean[1:], mean[:1], value=-1).square_().div_(variance[:1].clamp_min(0.1))
-        floors, weight = aligned(self.floors, mean), count * aligned(self.fraction / -2, mean)
-        level = misfit(variance[1:], floors).mul_(weight)
-        return level, misfit((variance[1:] - explained).clamp_min_(0), floors).mul_(weight).sub_(self.slope_penalty)
+        explained = cross.addcmul_(mean[1:], mean[:1], value=-1).square_().div_(variance[:1].clamp_min(1e-9))
+        floors, usual = aligned(self.floors, mean), aligned(self.usual, mean)
+        weight = count * aligned(self.fraction / -2, mean)
+
+        def best(variance: Tensor) -> Tensor:
+            own = misfit(variance, floors).mul_(weight).sub_(self.parameter_penalty)
+            return own.maximum(usual.log().addcdiv(variance, usual).mul_(weight))
+
+        return best(variance[1:]), best((variance[1:] - explained).clamp_min_(0)).sub_(
+            SLOPE_PARAMETERS * self.parameter_penalty
+        )
+
+
+class LevelOrLineEvidence(GaussianEvidence):
+    """A level and a line are as likely a priori, each with the prior that `Linear` would give it."""
+
+    joint = 1
+
+    def __init__(self, bic: LevelOrLineBIC, more_to_come: bool) -> None:
+        super().__init__(bic, more_to_come)
+        self.ridge = self.kappa * self.variance[0].clamp_min(LEAST_SPREAD)
+
+    def _misfit(self, count: Tensor, scatter: Tensor) -> Tensor:
+        time, squares, cross = scatter.split([1, self.width, self.width])
+        ridge = aligned(self.ridge, scatter[0])
+        time, level = time + ridge, squares + NOISE_VARIANCE
+        line = (level - cross.square() / time).clamp_min_(NOISE_VARIANCE)
+        exponent = -(count + self.joint + 2) / 2
+        either = (exponent * level.log()).logaddexp(exponent * line.log() + (ridge / time).log() / 2)
+        return -2 * total(either - math.log(2))

@@ -30,7 +30,7 @@ def block_size(scoring: Scoring) -> int:
     """Larger blocks spread the cost of each call; smaller ones waste less on the empty half of `inner`."""
     if scoring.values.device.type != "cpu":
         return 256
-    return 128 if scoring.term_count <= 9 else 64
+    return 128 if scoring.term_count <= 9 and scoring.rows > 1_000 else 64
 
 
 def blocks(scoring: Scoring, min_size: int, label: str | None) -> Iterator[Block]:

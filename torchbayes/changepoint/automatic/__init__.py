@@ -1,0 +1,1 @@
+"""The choices that `find_changepoints` makes from the data."""

@@ -1,0 +1,127 @@
+"""Segments of counts, and of yes and no. Channels are independent, each with a rate of its own."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torchbayes.changepoint.models.summed import SegmentModel
+from torchbayes.changepoint.scoring import total
+from torchbayes.changepoint.series import ColumnName, Observed, column_name
+from torchbayes.changepoint.sizes import Levels
+from torchbayes.core.settings import positive_number
+from torchbayes.evidence.conjugate import beta_log_evidence, gamma_poisson_log_evidence
+
+# The prior has the series' own rate, and is as strong as having seen this many events.
+PRIOR_EVENTS = 0.5
+# What a row is expected to hold where no event has been seen.
+LEAST_MEAN = 0.02
+
+
+def poisson_log_likelihood(events: Tensor, exposure: Tensor) -> Tensor:
+    return torch.xlogy(events, events / exposure.clamp_min(1e-300)) - events
+
+
+def binomial_log_likelihood(successes: Tensor, failures: Tensor) -> Tensor:
+    trials = (successes + failures).clamp_min(1e-300)
+    return torch.xlogy(successes, successes / trials) + torch.xlogy(failures, failures / trials)
+
+
+class Counts(SegmentModel):
+    """The last channel is the exposure, which all the others share."""
+
+    exposure: ColumnName | None
+
+    def parameters(self, channels: int) -> int:
+        return channels - 1
+
+    def statistics(self, x: Tensor) -> Tensor:
+        return x
+
+    def _channels(self, observed: Observed) -> Tensor:
+        counts, exposure = observed.apart([] if self.exposure is None else [self.exposure], "exposure")
+        counts.require((counts.values >= 0) & (counts.values % 1 == 0), "is no count: a whole number from 0")
+        if self.exposure is None:
+            return torch.cat([counts.values, torch.ones_like(counts.values[..., :1])], -1).movedim(-1, 0)
+        possible = (exposure.values > 0) | ((exposure.values == 0) & (counts.values == 0).all(-1, keepdim=True))
+        exposure.require(possible, "is no exposure: it must be above 0, or 0 where nothing was counted")
+        return torch.cat([counts.values, exposure.values], -1).movedim(-1, 0)
+
+    def _levels(self, observed: Observed) -> Levels:
+        """Rates, for each unit of exposure."""
+        values = observed.every_channel
+        weights = torch.ones_like(values)
+        if self.exposure is not None:
+            column = observed.series.position(self.exposure, "exposure")
+            weights = values[:, [column]].repeat(1, values.shape[1]).index_fill_(1, values.new_tensor(column).long(), 1)
+        return Levels.plain(values / weights, sloped=False, weights=weights)
+
+    def _typical_rates(self, typical: Tensor) -> Tensor:
+        return typical[:-1].where(typical[:-1] > 0, LEAST_MEAN) / typical[-1].clamp_min(1e-300)
+
+
+@dataclass(frozen=True)
+class Poisson(Counts):
+    """A count's mean is its segment's rate times its `exposure`: a column of X, by name or position, or else 1."""
+
+    exposure: ColumnName | None = None
+
+    def __post_init__(self) -> None:
+        column_name("exposure", self.exposure)
+
+    def log_likelihood(self, count: Tensor, sums: Tensor) -> Tensor:
+        return total(poisson_log_likelihood(sums[:-1], sums[-1]))
+
+    def log_evidence(self, count: Tensor, sums: Tensor, typical: Tensor) -> Tensor:
+        prior_exposure = PRIOR_EVENTS / self._typical_rates(typical)
+        return total(gamma_poisson_log_evidence(sums[:-1], sums[-1], sums.new_tensor(PRIOR_EVENTS), prior_exposure))
+
+    def log_constant(self, x: Tensor) -> Tensor:
+        return total(torch.xlogy(x[:-1], x[-1]) - torch.lgamma(x[:-1] + 1))
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Counts):
+    """As `Poisson`, but a count of mean m has the variance m + dispersion m^2 / exposure."""
+
+    dispersion: float
+    exposure: ColumnName | None = None
+
+    def __post_init__(self) -> None:
+        positive_number("dispersion", self.dispersion)
+        column_name("exposure", self.exposure)
+
+    def log_likelihood(self, count: Tensor, sums: Tensor) -> Tensor:
+        return total(binomial_log_likelihood(sums[:-1], sums[-1] / self.dispersion))
+
+    def log_evidence(self, count: Tensor, sums: Tensor, typical: Tensor) -> Tensor:
+        prior_failures = PRIOR_EVENTS / (self._typical_rates(typical) * self.dispersion)
+        prior_successes = sums.new_tensor(PRIOR_EVENTS)
+        return total(beta_log_evidence(sums[:-1], sums[-1] / self.dispersion, prior_successes, prior_failures))
+
+    def log_constant(self, x: Tensor) -> Tensor:
+        counts, failures = x[:-1], x[-1] / self.dispersion
+        ways = torch.lgamma(counts + failures) - torch.lgamma(failures) - torch.lgamma(counts + 1)
+        return total(ways.where(counts > 0, 0.0))
+
+
+@dataclass(frozen=True)
+class Bernoulli(SegmentModel):
+    """Values are 0 or 1, and each segment has its own probability of a 1. Its prior is Jeffreys's."""
+
+    def parameters(self, channels: int) -> int:
+        return channels
+
+    def statistics(self, x: Tensor) -> Tensor:
+        return x
+
+    def log_likelihood(self, count: Tensor, sums: Tensor) -> Tensor:
+        return total(binomial_log_likelihood(sums, count - sums))
+
+    def log_evidence(self, count: Tensor, sums: Tensor, typical: Tensor) -> Tensor:
+        half = sums.new_tensor(0.5)
+        return total(beta_log_evidence(sums, count - sums, half, half))
+
+    def _channels(self, observed: Observed) -> Tensor:
+        observed.require((observed.values == 0) | (observed.values == 1), "is neither 0 nor 1")
+        return super()._channels(observed)
