@@ -1,7 +1,10 @@
 """How the twins are compiled, and on how many threads they run."""
 
+import functools
 import threading
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -25,16 +28,37 @@ def contracted(function: Function) -> Function:
     return numba.njit(error_model="numpy", fastmath={"contract"})(function)
 
 
+def borrowing(function: Function) -> Function:
+    """As `contracted`, for a small one that makes no array. Counting references to its arguments would outweigh it."""
+    return numba.njit(error_model="numpy", fastmath={"contract"}, _nrt=False)(function)
+
+
 def reordered(function: Function) -> Function:
     """It may also sum in any order."""
     return numba.njit(error_model="numpy", fastmath={"contract", "reassoc"})(function)
 
 
 def parallel(function: Function) -> Function:
+    return _kept_on_disk(function, parallel=True)
+
+
+def cached(function: Function) -> Function:
+    """For a twin that runs on one thread."""
+    return _kept_on_disk(function, nogil=True)
+
+
+def _kept_on_disk(function: Function, **options: Any) -> Function:
+    # numba looks only at a function's own file to see if its cache is stale, but files it under its name.
+    function.__qualname__ += f"_{_sources_checksum():08x}"
     try:
-        return numba.njit(parallel=True, error_model="numpy", cache=True)(function)
+        return numba.njit(error_model="numpy", cache=True, **options)(function)
     except RuntimeError:  # no folder for the cache can be written, so each process compiles
-        return numba.njit(parallel=True, error_model="numpy")(function)
+        return numba.njit(error_model="numpy", **options)(function)
+
+
+@functools.cache
+def _sources_checksum() -> int:
+    return zlib.crc32(b"".join(file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py"))))
 
 
 def use_threads(count: int) -> None:
