@@ -92,7 +92,7 @@ def test_a_long_quiet_stretch_keeps_few_starts_awake(device):
     reach = search._reach
     search._reach = lambda block: awake.append(search.active.shape[1]) or reach(block)
     search.run()
-    assert_close(search.changepoints(), [30_000], atol=10)
+    assert_close(search.last_changes()[-1:], [30_000], atol=10)
     assert np.mean(awake) < 2_000  # plain PELT keeps 15,000 on average
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint.series import Observed
+from torchbayes.kernels.partitions import Recipe
 
 
 class Scoring(ABC):
@@ -55,6 +56,15 @@ class Scoring(ABC):
         """The most that these rows can add to the score of a segment which they extend."""
         return self.score(count, sums, anchor) + self.slack
 
+    def split_gains(self, windows: Tensor, lengths: Tensor) -> Tensor | None:
+        """A short cut, if there is one, to what a change after each row of stretches (d, k, n) of these lengths (k, 1)
+        adds: (k, n). It may overwrite the windows, and hold anything from each one's last row on."""
+        return None
+
+    def recipe(self) -> Recipe | None:
+        """For the compiled searches, if they know this model."""
+        return None
+
     def replace(self, **changes: object) -> Self:
         changed = copy.copy(self)
         vars(changed).update(changes)
@@ -77,7 +87,7 @@ class MomentScoring(Scoring):
     def moved(self, count: Tensor, sums: Tensor, by: Tensor) -> Tensor:
         first, second = sums[: len(by)], sums[len(by) :]
         moved = first.addcmul(count, by)
-        return torch.cat([moved, second + self.products(by, moved) + self.products(first, by)])
+        return torch.cat([moved, self.products(by, moved).add_(second).add_(self.products(first, by))])
 
 
 def aligned(by_series: Tensor, like: Tensor) -> Tensor:

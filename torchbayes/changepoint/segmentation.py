@@ -43,7 +43,6 @@ class Segmentation:
     Attributes:
         changepoints: the first row of each new segment, from 0; neither 0 nor N is listed.
         segments: (start, stop) of each segment, as for a slice.
-        score: of this hypothesis; higher is better.
         rows_left_out: how many rows the search passed over for a missing value.
         periods: of the cycles that were taken out, rising.
         models: the name of each channel's.
@@ -56,12 +55,16 @@ class Segmentation:
         self._positions = torch.as_tensor(positions, dtype=torch.int64, device=scoring.values.device)
         self.changepoints: list[int] = observed.user_rows(self._positions).tolist()
         self.segments = list(pairwise([0, *self.changepoints, observed.length]))
-        self.score = hypothesis_score(scoring, self._positions)
         self.rows_left_out = observed.length - scoring.rows
         self._findings, self.periods, self.models = findings, findings.periods, findings.models
 
     def __repr__(self) -> str:
         return f"Segmentation(changepoints={self.changepoints}, score={float(self.score):.6g})"
+
+    @cached_property
+    def score(self) -> Tensor:
+        """Of this hypothesis; higher is better."""
+        return hypothesis_score(self._scoring, self._positions)
 
     @cached_property
     def intervals(self) -> list[tuple[int, int]]:

@@ -31,18 +31,26 @@ def expect(seconds: float, like: Tensor) -> None:
             _loaded[os.getpid()] = importlib.import_module("torchbayes.kernels.compiled")
 
 
+def has_twins(like: Tensor) -> bool:
+    return can_peek(like) and os.getpid() in _loaded
+
+
+def call_twin(name: str, *arguments: object) -> None:
+    """Only if `has_twins`. Its results go into tensors, which must be contiguous."""
+    compiled = _loaded[os.getpid()]
+    arrays = [each.contiguous().numpy(force=True) if isinstance(each, Tensor) else each for each in arguments]
+    with _one_at_a_time:
+        compiled.use_threads(torch.get_num_threads())
+        getattr(compiled, name)(*arrays)
+
+
 def twinned(reference: Callable[Arguments, None]) -> Callable[Arguments, None]:
-    """For a function whose first argument is a tensor, and whose results go into tensors that are contiguous."""
+    """For a function whose first argument is a tensor, and whose twin has its name."""
 
     @functools.wraps(reference)
     def either(*arguments: Arguments.args, **named: Arguments.kwargs) -> None:
-        first = arguments[0]
-        if not (isinstance(first, Tensor) and can_peek(first) and (compiled := _loaded.get(os.getpid()))):
-            return reference(*arguments, **named)
-        arrays = [each.contiguous().numpy(force=True) if isinstance(each, Tensor) else each for each in arguments]
-        with _one_at_a_time:
-            compiled.use_threads(torch.get_num_threads())
-            getattr(compiled, reference.__name__)(*arrays)
-        return None
+        if isinstance(arguments[0], Tensor) and has_twins(arguments[0]):
+            return call_twin(reference.__name__, *arguments)
+        return reference(*arguments, **named)
 
     return either

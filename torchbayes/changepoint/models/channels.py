@@ -41,17 +41,16 @@ class UnevenBatchError(Exception):
 def as_channels(series: Tensor, *, drop_collinear: bool, keep_all: bool = False) -> Channels:
     """(..., N, d) -> Channels, without the constant ones and, if asked, the collinear ones."""
     values = series.movedim(-1, 0).contiguous()
-    steps = values.diff() if values.shape[-1] > 1 else torch.zeros_like(values)
     stride = values.shape[-1] // SAMPLE_ROWS | 1  # odd, so that it keeps in step with few cycles
-    units = _median_size(steps[..., ::stride])
+    units = _median_size(_steps(values, stride))
     if may_have_gaps(units):
-        units = units.where(~units.isnan(), _median_size(steps))
+        units = units.where(~units.isnan(), _median_size(_steps(values)))
     informative = ~units.isnan()
     units = units.nan_to_num(1.0)
     if drop_collinear and not keep_all and len(values) > 1:
-        informative &= _independent(steps / units[..., None])
+        informative &= _independent(_steps(values) / units[..., None])
     # Rounded values have probability at most 1, so their density is at most 1 / resolution.
-    resolution = _resolution(values[..., ::stride], steps).where(informative, 1.0)
+    resolution = _resolution(values[..., ::stride], values).where(informative, 1.0)
     floors = ((resolution / units).square() / (2 * math.pi)).clamp_min(LEAST_VARIANCE)
     parts = [(values - values[..., :1]).div_(units[..., None]), values[..., 0], units, floors]
     if torch.compiler.is_compiling():
@@ -71,17 +70,21 @@ def independent_channels(series: Tensor) -> Tensor:
     return _independent(steps / _median_size(steps)[:, None])
 
 
+def _steps(values: Tensor, stride: int = 1) -> Tensor:
+    return values[..., 1::stride] - values[..., :-1:stride] if values.shape[-1] > 1 else torch.zeros_like(values)
+
+
 def _median_size(steps: Tensor) -> Tensor:
     return steps.abs().masked_fill_(steps == 0, torch.nan).nanmedian(-1).values
 
 
-def _resolution(sample: Tensor, steps: Tensor) -> Tensor:
+def _resolution(sample: Tensor, values: Tensor) -> Tensor:
     """The least gap between a channel's values if some are tied, else 0: (d, ..., n) -> (d, ...)."""
     gaps = sample.sort(-1).values.diff()
     tied = (gaps == 0).any(-1)
     if can_peek(tied) and not tied.any():
         return tied.double()
-    gaps = torch.cat([gaps, steps.abs()], dim=-1)  # the steps show a level that the sample missed
+    gaps = torch.cat([gaps, _steps(values).abs()], dim=-1)  # the steps show a level that the sample missed
     return gaps.masked_fill_(gaps == 0, torch.inf).amin(-1).nan_to_num(posinf=0.0) * tied
 
 

@@ -11,6 +11,7 @@ from torchbayes.changepoint.series import ColumnName, Observed, column_name
 from torchbayes.changepoint.sizes import Levels
 from torchbayes.core.settings import positive_number
 from torchbayes.evidence.conjugate import beta_log_evidence, gamma_poisson_log_evidence
+from torchbayes.kernels.partitions import Family, Recipe
 
 # The prior has the series' own rate, and is as strong as having seen this many events.
 PRIOR_EVENTS = 0.5
@@ -56,8 +57,10 @@ class Counts(SegmentModel):
             weights = values[:, [column]].repeat(1, values.shape[1]).index_fill_(1, values.new_tensor(column).long(), 1)
         return Levels.plain(values / weights, sloped=False, weights=weights)
 
-    def _typical_rates(self, typical: Tensor) -> Tensor:
-        return typical[:-1].where(typical[:-1] > 0, LEAST_MEAN) / typical[-1].clamp_min(1e-300)
+    def _prior(self, typical: Tensor) -> tuple[Tensor, Tensor]:
+        """Each channel's pseudo-counts of events and of exposure."""
+        rates = typical[:-1].where(typical[:-1] > 0, LEAST_MEAN) / typical[-1].clamp_min(1e-300)
+        return torch.full_like(rates, PRIOR_EVENTS), PRIOR_EVENTS / rates
 
 
 @dataclass(frozen=True)
@@ -73,11 +76,16 @@ class Poisson(Counts):
         return total(poisson_log_likelihood(sums[:-1], sums[-1]))
 
     def log_evidence(self, count: Tensor, sums: Tensor, typical: Tensor) -> Tensor:
-        prior_exposure = PRIOR_EVENTS / self._typical_rates(typical)
-        return total(gamma_poisson_log_evidence(sums[:-1], sums[-1], sums.new_tensor(PRIOR_EVENTS), prior_exposure))
+        return total(gamma_poisson_log_evidence(sums[:-1], sums[-1], *self._prior(typical)))
 
     def log_constant(self, x: Tensor) -> Tensor:
         return total(torch.xlogy(x[:-1], x[-1]) - torch.lgamma(x[:-1] + 1))
+
+    def _recipe(self, statistics: Tensor, typical: Tensor | None) -> Recipe | None:
+        if type(self) is not Poisson:
+            return None
+        prior = None if typical is None else self._prior(typical)
+        return Recipe.of_counts(Family.POISSON, statistics[:-1], statistics[-1], prior)
 
 
 @dataclass(frozen=True)
@@ -95,14 +103,22 @@ class NegativeBinomial(Counts):
         return total(binomial_log_likelihood(sums[:-1], sums[-1] / self.dispersion))
 
     def log_evidence(self, count: Tensor, sums: Tensor, typical: Tensor) -> Tensor:
-        prior_failures = PRIOR_EVENTS / (self._typical_rates(typical) * self.dispersion)
-        prior_successes = sums.new_tensor(PRIOR_EVENTS)
-        return total(beta_log_evidence(sums[:-1], sums[-1] / self.dispersion, prior_successes, prior_failures))
+        return total(beta_log_evidence(sums[:-1], sums[-1] / self.dispersion, *self._prior(typical)))
 
     def log_constant(self, x: Tensor) -> Tensor:
         counts, failures = x[:-1], x[-1] / self.dispersion
         ways = torch.lgamma(counts + failures) - torch.lgamma(failures) - torch.lgamma(counts + 1)
         return total(ways.where(counts > 0, 0.0))
+
+    def _prior(self, typical: Tensor) -> tuple[Tensor, Tensor]:
+        events, exposure = super()._prior(typical)
+        return events, exposure / self.dispersion
+
+    def _recipe(self, statistics: Tensor, typical: Tensor | None) -> Recipe | None:
+        if type(self) is not NegativeBinomial:
+            return None
+        prior = None if typical is None else self._prior(typical)
+        return Recipe.of_counts(Family.BINOMIAL, statistics[:-1], statistics[-1] / self.dispersion, prior)
 
 
 @dataclass(frozen=True)
@@ -121,6 +137,12 @@ class Bernoulli(SegmentModel):
     def log_evidence(self, count: Tensor, sums: Tensor, typical: Tensor) -> Tensor:
         half = sums.new_tensor(0.5)
         return total(beta_log_evidence(sums, count - sums, half, half))
+
+    def _recipe(self, statistics: Tensor, typical: Tensor | None) -> Recipe | None:
+        if type(self) is not Bernoulli:
+            return None
+        half = torch.full_like(statistics[:, 0], 0.5)
+        return Recipe.of_counts(Family.BINOMIAL, statistics, 1 - statistics, None if typical is None else (half, half))
 
     def _channels(self, observed: Observed) -> Tensor:
         observed.require((observed.values == 0) | (observed.values == 1), "is neither 0 nor 1")

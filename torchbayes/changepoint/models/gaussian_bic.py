@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from torchbayes.changepoint.models.channels import LEAST_VARIANCE, Channels
 from torchbayes.changepoint.scoring import MomentScoring, aligned, total
 from torchbayes.changepoint.series import Observed
+from torchbayes.kernels.partitions import Family, Recipe
 
 # Elimination leaves about this share of a variance as rounding error.
 ROUNDING = 1e-14
@@ -30,6 +31,7 @@ class GaussianBIC(MomentScoring):
     """BIC: the greatest log-likelihood, with half a log N charged for each parameter."""
 
     covariates = 0  # how many of the first channels are given, and not scored
+    family: Family | None = None
 
     def __init__(self, channels: Channels, penalty_scale: float, parameters: int) -> None:
         self.values, self.floors, self.parameters = channels.values, channels.floors, parameters
@@ -45,9 +47,14 @@ class GaussianBIC(MomentScoring):
     def values_of(self, observed: Observed) -> Tensor:
         return self.channels.scaled(observed.values)
 
+    def recipe(self) -> Recipe | None:
+        return None if self.family is None else Recipe.for_bic(self.family, self.values, self.floors, self.covariates)
+
 
 class FullBIC(GaussianBIC):
     """Each segment has its own mean and covariance. The products are the upper triangle, row by row."""
+
+    family = Family.FULL
 
     def __init__(self, channels: Channels, penalty_scale: float, covariates: int = 0) -> None:
         width = len(channels.values) - covariates
@@ -97,7 +104,7 @@ def eliminate(rows: tuple[Tensor, ...], floors: Tensor) -> Iterator[tuple[Tensor
 class DiagonalBIC(GaussianBIC):
     """Each segment has its own mean and variance in each channel."""
 
-    fewest_rows, min_size = 2, 5
+    family, fewest_rows, min_size = Family.DIAGONAL, 2, 5
 
     def __init__(self, channels: Channels, penalty_scale: float) -> None:
         super().__init__(channels, penalty_scale, 2 * len(channels.values))
@@ -113,7 +120,7 @@ class DiagonalBIC(GaussianBIC):
 class SharedBIC(GaussianBIC):
     """Only the mean changes. The covariance is half that of the steps from row to row."""
 
-    min_size = 2
+    family, min_size = Family.SHARED, 2
 
     def __init__(self, channels: Channels, penalty_scale: float) -> None:
         super().__init__(channels, penalty_scale, len(channels.values))
@@ -132,8 +139,9 @@ class SharedBIC(GaussianBIC):
         return self._whitened(super().values_of(observed))
 
     def _whitened(self, values: Tensor) -> Tensor:
+        """It may overwrite them."""
         if len(values) == 1:
-            return values / self.factor[..., 0]
+            return values.div_(self.factor[..., 0])
         rows = torch.linalg.solve_triangular(self.factor, values.movedim(0, -1), upper=True, left=False)
         return rows.movedim(-1, 0).contiguous()
 
@@ -142,3 +150,11 @@ class SharedBIC(GaussianBIC):
 
     def score(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
         return total(sums[:-1].square_()).div_(count).sub_(sums[-1]).mul_(0.5)
+
+    def split_gains(self, windows: Tensor, lengths: Tensor) -> Tensor:
+        """The squares cancel, which leaves the CUSUM statistic."""
+        sums = windows.sub_(windows[..., :1].clone()).cumsum_(-1)
+        count, whole = torch.arange(1, sums.shape[-1] + 1, dtype=sums.dtype, device=sums.device), lengths.double()
+        means = sums.gather(-1, (lengths - 1).expand(len(sums), -1, -1)) / whole
+        squares = total(sums.addcmul_(means, count, value=-1).square_())
+        return squares.div_((2 * count).addcmul(count.square(), -2 / whole))

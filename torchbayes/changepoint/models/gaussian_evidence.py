@@ -10,6 +10,7 @@ from torchbayes.changepoint.models.gaussian_bic import GaussianBIC, eliminate, t
 from torchbayes.changepoint.scoring import MomentScoring, aligned, total
 from torchbayes.changepoint.series import Observed
 from torchbayes.evidence.conjugate import wishart_log_normaliser
+from torchbayes.kernels.partitions import Recipe
 
 # Gaussian noise has this variance, in squares of its median step: 1 / (2 * 0.6745^2).
 NOISE_VARIANCE = 1.099
@@ -23,14 +24,18 @@ class GaussianEvidence(MomentScoring):
     """The mean is N(series' mean, Sigma / kappa). A change has prior odds of N^-penalty_scale at each row."""
 
     slack = math.inf  # a longer segment can win back its cost at any later time
+    noise_variance = NOISE_VARIANCE
 
     def __init__(self, bic: GaussianBIC, more_to_come: bool) -> None:
         self.bic, self.values, self.parameters = bic, bic.values, bic.parameters
         self.baseline, self.term_count, self.min_size = bic.constant, bic.term_count, bic.min_size
         self.penalty = bic.penalty_scale * math.log(self.rows)
         self.width = len(self.values) - bic.covariates
-        self.variance, self.centre = torch.var_mean(self.values, dim=-1, correction=0)
-        self.kappa = 1 / (MEAN_BREADTH * self.variance[bic.covariates :].amax(0).clamp_min(NOISE_VARIANCE))
+        variance, self.centre = torch.var_mean(self.values, dim=-1, correction=0)
+        self.kappa = 1 / (MEAN_BREADTH * variance[bic.covariates :].amax(0).clamp_min(NOISE_VARIANCE))
+        ridges = self.kappa * variance[: bic.covariates].clamp_min(LEAST_SPREAD)
+        # Of the prior's scatter, (d, ...). A covariate may spread the target as much as the mean's prior does.
+        self.diagonal = torch.cat([ridges, torch.full_like(self.centre[bic.covariates :], self.noise_variance)])
         counts = torch.arange(self.rows + 1, dtype=torch.float64, device=self.values.device)
         self._normalisers = None if more_to_come else self._normaliser(counts)
 
@@ -59,8 +64,21 @@ class GaussianEvidence(MomentScoring):
         return (normaliser + self.width / 2 * shrinkage.log()).sub(self._misfit(count, scatter), alpha=0.5)
 
     def bound(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
+        return self._greatest.bound(count, sums, anchor)
+
+    def recipe(self) -> Recipe | None:
+        if (recipe := self._greatest.recipe()) is None or self._normalisers is None:
+            return None
+        counts = torch.arange(self.rows + 1, device=self.values.device)
+        by_count = self._normalisers + self.width / 2 * (self.kappa / (self.kappa + counts)).log()
+        by_count += self.width / 2 * self.diagonal[: self.bic.covariates].log().sum()
+        prior = torch.stack([self.centre, self.diagonal, self.kappa.expand_as(self.centre)])
+        return recipe._replace(prior=prior, by_count=by_count)
+
+    @property
+    def _greatest(self) -> GaussianBIC:
         # The rows' predictive density is an average of likelihoods, so it is below the greatest of them.
-        return self.bic.replace(floors=self.bic.floors.clamp_max(1e-12)).bound(count, sums, anchor)
+        return self.bic.replace(floors=self.bic.floors.clamp_max(1e-12))
 
     def _normaliser(self, count: Tensor) -> Tensor:
         degrees_of_freedom = self.joint + 2.0
@@ -72,14 +90,6 @@ class GaussianEvidence(MomentScoring):
 
 
 class FullEvidence(GaussianEvidence):
-    """A covariate's coefficient has the prior under which it spreads the target as much as the mean's prior does."""
-
-    def __init__(self, bic: GaussianBIC, more_to_come: bool) -> None:
-        super().__init__(bic, more_to_come)
-        ridges = self.kappa * self.variance[: bic.covariates].clamp_min(LEAST_SPREAD)
-        # Of the prior's scatter: (d, ...).
-        self.diagonal = torch.cat([ridges, torch.full_like(self.centre[bic.covariates :], NOISE_VARIANCE)])
-
     @property
     def joint(self) -> int:
         return self.width
@@ -107,7 +117,7 @@ class DiagonalEvidence(GaussianEvidence):
 class SharedEvidence(GaussianEvidence):
     """The covariance is known, so only the mean has a prior."""
 
-    joint = 1
+    joint, noise_variance = 1, 0.0
 
     def _misfit(self, count: Tensor, scatter: Tensor) -> Tensor:
         return scatter[0]

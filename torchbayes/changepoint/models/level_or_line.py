@@ -9,7 +9,7 @@ from torch import Tensor
 from torchbayes.changepoint.models.base import Model
 from torchbayes.changepoint.models.channels import Channels, as_channels
 from torchbayes.changepoint.models.gaussian_bic import GaussianBIC, misfit
-from torchbayes.changepoint.models.gaussian_evidence import LEAST_SPREAD, NOISE_VARIANCE, GaussianEvidence
+from torchbayes.changepoint.models.gaussian_evidence import NOISE_VARIANCE, GaussianEvidence
 from torchbayes.changepoint.scoring import Scoring, aligned, total
 from torchbayes.changepoint.series import Observed
 from torchbayes.changepoint.sizes import Levels
@@ -92,13 +92,9 @@ class LevelOrLineEvidence(GaussianEvidence):
 
     joint = 1
 
-    def __init__(self, bic: LevelOrLineBIC, more_to_come: bool) -> None:
-        super().__init__(bic, more_to_come)
-        self.ridge = self.kappa * self.variance[0].clamp_min(LEAST_SPREAD)
-
     def _misfit(self, count: Tensor, scatter: Tensor) -> Tensor:
         time, squares, cross = scatter.split([1, self.width, self.width])
-        ridge = aligned(self.ridge, scatter[0])
+        ridge = aligned(self.diagonal[0], scatter[0])
         time, level = time + ridge, squares + NOISE_VARIANCE
         line = (level - cross.square() / time).clamp_min_(NOISE_VARIANCE)
         exponent = -(count + self.joint + 2) / 2

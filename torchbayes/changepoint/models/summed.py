@@ -10,6 +10,7 @@ from torchbayes.changepoint.models.base import Model
 from torchbayes.changepoint.scoring import Scoring, aligned
 from torchbayes.changepoint.series import Observed
 from torchbayes.core.errors import InputError
+from torchbayes.kernels.partitions import Recipe
 
 # The default prior is as strong as this many typical rows.
 PRIOR_ROWS = 0.5
@@ -43,6 +44,10 @@ class SegmentModel(Model):
     def _channels(self, observed: Observed) -> Tensor:
         """The x of the methods above."""
         return observed.values.movedim(-1, 0)
+
+    def _recipe(self, statistics: Tensor, typical: Tensor | None) -> Recipe | None:
+        """If the compiled searches know this very class: for the evidence or, with nothing `typical`, for BIC."""
+        return None
 
     def _bic(self, observed: Observed, penalty_scale: float) -> Scoring:
         return SummedBIC(self, observed, penalty_scale)
@@ -106,6 +111,9 @@ class SummedBIC(Summed):
         self.baseline, self.penalty = self.baseline - self.parameters * each, (self.parameters + 1) * each
         self.fewest_rows = model.min_size
 
+    def recipe(self) -> Recipe | None:
+        return self.model._recipe(self.values, None)
+
     def score(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
         return self._checked(self.model.log_likelihood(count, sums).where(count >= self.fewest_rows, -math.inf))
 
@@ -121,6 +129,9 @@ class SummedEvidence(Summed):
         typical = aligned(self.typical, sums)
         exact = self.model.log_evidence(count, sums, typical)
         return self._checked(self._laplace(count, sums, typical) if exact is None else exact)
+
+    def recipe(self) -> Recipe | None:
+        return self.model._recipe(self.values, self.typical)
 
     def _laplace(self, count: Tensor, sums: Tensor, typical: Tensor) -> Tensor:
         """The conjugate evidence is a ratio of two integrals, of the prior with the rows and without them."""

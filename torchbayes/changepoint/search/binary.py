@@ -14,19 +14,26 @@ from torchbayes.changepoint.search.refinement import refine
 PROMISING = 0.45
 
 
+@torch.inference_mode()  # a quarter off the cost of each small operation
 def binary_search(scoring: Scoring, min_size: int) -> Tensor:
     """From the narrowest intervals up, accept the best split of each that pays and holds no accepted change."""
     splitter = Splitter(scoring, min_size)
     found = torch.empty(0, dtype=torch.int64, device=scoring.values.device)
     for cell, promising in _promising_intervals(scoring, min_size):
-        for phase in range(4):  # intervals of one phase do not overlap
+        # Most of them hold a change that a narrower interval has found.
+        promising = promising[_hold_none(found, promising * cell, (promising + 4) * cell)]
+        for phase in range(4 if len(promising) else 0):  # intervals of one phase do not overlap
             starts = promising[promising % 4 == phase] * cell
             stops = starts + 4 * cell
-            empty = torch.searchsorted(found, starts, right=True) == torch.searchsorted(found, stops)
+            empty = _hold_none(found, starts, stops)
             if empty.any():
                 rows, gains = splitter.best(starts[empty], stops[empty])
                 found = torch.cat([found, rows[gains > scoring.penalty]]).sort().values
     return refine(splitter, found)
+
+
+def _hold_none(changes: Tensor, starts: Tensor, stops: Tensor) -> Tensor:
+    return torch.searchsorted(changes, starts, right=True) == torch.searchsorted(changes, stops)
 
 
 def _promising_intervals(scoring: Scoring, min_size: int) -> Iterator[tuple[int, Tensor]]:

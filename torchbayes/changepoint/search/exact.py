@@ -7,20 +7,23 @@ from torchbayes.changepoint.scoring import Scoring
 from torchbayes.changepoint.search.blocks import blocks
 from torchbayes.changepoint.search.hypotheses import hypothesis_score
 from torchbayes.changepoint.search.starts import POSITION, SUMS, advanced
-from torchbayes.changepoint.search.sweep import Sweep
+from torchbayes.changepoint.search.sweep import Sweep, deferral_margin
 from torchbayes.core.chunks import row_chunks
+from torchbayes.kernels.dispatch import call_twin, expect, has_twins
 
 # Up to this many rows, the table for a fixed number of changes is quicker than a hunt for the right penalty.
 TABLE_ROWS = 2_000
 MOST_PENALTIES = 40
+# What torch takes for each row and sum, on a CPU.
+SECONDS_A_TERM = 5e-6
+# The compiled search's time grows with the least segment length.
+LARGEST_COMPILED_MIN_SIZE = 1_024
 
 
 def exact_search(scoring: Scoring, min_size: int, changes: int | None, label: str | None = None) -> list[int]:
     """The best changepoints, of any number or of exactly `changes`."""
     if changes is None:
-        sweep = Sweep(scoring, min_size)
-        sweep.run(label)
-        return sweep.changepoints()
+        return _traced(_last_changes(scoring, min_size, label))
     if changes == 0:
         return []
     found = _by_penalty(scoring, min_size, changes, label) if scoring.rows > TABLE_ROWS else None
@@ -31,6 +34,27 @@ def exact_search(scoring: Scoring, min_size: int, changes: int | None, label: st
     for layer in range(changes, 0, -1):
         found.append(int(previous[layer, found[-1]]))
     return found[:0:-1]
+
+
+def _last_changes(scoring: Scoring, min_size: int, label: str | None) -> Tensor:
+    if min_size <= LARGEST_COMPILED_MIN_SIZE and (recipe := scoring.recipe()) is not None:
+        expect(SECONDS_A_TERM * scoring.rows * scoring.term_count, scoring.values)
+        if has_twins(scoring.values):
+            previous = scoring.values.new_zeros(scoring.rows + 1, dtype=torch.int64)
+            settings = float(scoring.penalty), deferral_margin(scoring), min_size
+            call_twin("best_partition", int(recipe.family), *recipe[1:], *settings, previous)
+            return previous
+    sweep = Sweep(scoring, min_size)
+    sweep.run(label)
+    return sweep.last_changes()
+
+
+def _traced(last_changes: Tensor) -> list[int]:
+    previous = last_changes.cpu().numpy()
+    found, stop = [], len(previous) - 1
+    while stop := int(previous[stop]):
+        found.append(stop)
+    return found[::-1]
 
 
 def _by_penalty(scoring: Scoring, min_size: int, changes: int, label: str | None) -> list[int] | None:

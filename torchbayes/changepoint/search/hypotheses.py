@@ -1,6 +1,7 @@
 """Scores of given hypotheses: any one, or every single change in many stretches at once."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -59,10 +60,10 @@ class Splitter:
 
     def __init__(self, scoring: Scoring, min_size: int) -> None:
         self.scoring, self.min_size = scoring, min_size
-        # The series and its mirror image: a window may run past either end of the first without a check.
-        self._mirrored = torch.cat(
-            [scoring.values, scoring.values.flip(-1), scoring.values[:, :1].expand(-1, scoring.rows // 3 + 8)], dim=1
-        )
+
+    @cached_property
+    def _backwards(self) -> Tensor:
+        return self.scoring.values.flip(-1)
 
     def gains(self, starts: Tensor, stops: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Which stretches (k,), and what a change `min_size` + j rows into each adds, unpenalised (k, j).
@@ -95,11 +96,31 @@ class Splitter:
         return gains
 
     def _gains(self, starts: Tensor, lengths: Tensor, longest: int) -> Tensor:
-        windows, least = self._mirrored.unfold(1, longest, 1), self.min_size
-        before = prefix_scores(self.scoring, windows[:, starts])
-        after = prefix_scores(self.scoring, windows[:, 2 * self.scoring.rows - starts - lengths[:, 0]])
+        windows, least = _windows(self.scoring.values, starts, longest), self.min_size
+        positions = torch.arange(least, longest - least + 1, device=starts.device)
+        if (gains := self.scoring.split_gains(windows, lengths)) is not None:
+            return gains[:, least - 1 : longest - least].masked_fill_(positions > lengths - least, -torch.inf)
+        before = prefix_scores(self.scoring, windows)
+        after = prefix_scores(
+            self.scoring, _windows(self._backwards, self.scoring.rows - starts - lengths[:, 0], longest)
+        )
         whole = before.gather(1, lengths - 1)
         after[:, : least - 1] = -torch.inf
         after = pad(after, (1, 0), value=-torch.inf)
-        remaining = (lengths - torch.arange(least, longest - least + 1, device=starts.device)).clamp_min_(0)
-        return after.gather(1, remaining).add_(before[:, least - 1 : longest - least]).sub_(whole)
+        return (
+            after.gather(1, (lengths - positions).clamp_min_(0))
+            .add_(before[:, least - 1 : longest - least])
+            .sub_(whole)
+        )
+
+
+def _windows(values: Tensor, starts: Tensor, length: int) -> Tensor:
+    """(d, N) -> (d, k, length), a copy. Past the end, the last row repeats."""
+    rows = values.shape[1]
+    windows = values.unfold(1, length, 1)[:, starts.clamp_max(rows - length)]
+    late = (starts > rows - length).nonzero()[:, 0]
+    if len(late):
+        windows[:, late] = values[
+            :, (starts[late, None] + torch.arange(length, device=starts.device)).clamp_max(rows - 1)
+        ]
+    return windows

@@ -13,26 +13,28 @@ MOST_SWEEPS = 24
 def refine(splitter: Splitter, changes: Tensor, *, keep_count: bool = False) -> Tensor:
     """Rising changes (m,) -> changes that no single move improves on, nor a drop or an addition."""
     rows, penalty = splitter.scoring.rows, -torch.inf if keep_count else splitter.scoring.penalty
-    settled = changes.new_full((rows + 1,), -1)  # at a change, the neighbours between which it is the best
-    searched = changes.new_full((rows + 1,), -1)  # at a segment's start, the stop up to which nothing pays
+    # Keys of the changes that are the best between their neighbours, and of the segments in which nothing pays.
+    settled = searched = changes[:0]
+
+    def key(start: Tensor, change: Tensor | int, stop: Tensor) -> Tensor:
+        return (start * (rows + 1) + stop) * (rows + 1) + change  # past 2 million rows it wraps, and is a hash
+
     for _ in range(MOST_SWEEPS):
         before = changes
         for parity in (0, 1):  # every other change, so that each one's neighbours stand still
             bounds = with_ends(changes, rows)
             index = torch.arange(parity, max(len(changes), parity), 2, device=changes.device)
-            keys = bounds[index] * (rows + 1) + bounds[index + 2]
-            unsettled = settled[changes[index]] != keys
-            index = index[unsettled]
+            index = index[~torch.isin(key(bounds[index], changes[index], bounds[index + 2]), settled)]
             best, gains = splitter.best(bounds[index], bounds[index + 2])
-            settled[best] = keys[unsettled].where(gains > penalty, -1)
+            settled = torch.cat([settled, key(bounds[index], best, bounds[index + 2])[gains > penalty]])
             changes = changes.index_put((index,), best.where(gains > penalty, -1))
             changes = changes[changes > 0]
         if not keep_count:
             changes = _fuse_close_pairs(splitter, changes)
             bounds = with_ends(changes, rows)
-            index = (searched[bounds[:-1]] != bounds[1:]).nonzero()[:, 0]
+            index = (~torch.isin(key(bounds[:-1], 0, bounds[1:]), searched)).nonzero()[:, 0]
             best, gains = splitter.best(bounds[index], bounds[index + 1])
-            searched[bounds[index]] = bounds[index + 1].where(gains <= penalty, -1)
+            searched = torch.cat([searched, key(bounds[index], 0, bounds[index + 1])[gains <= penalty]])
             changes = torch.cat([changes, best[gains > penalty]]).sort().values
         if torch.equal(changes, before):
             break

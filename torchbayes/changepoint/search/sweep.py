@@ -15,14 +15,18 @@ DEFER_THRESHOLD = 1024
 SETTLED = 1e-13
 
 
+def deferral_margin(scoring: Scoring) -> float:
+    """How far a start must trail. A sentinel's bound is loose by about half a chi-square for each parameter."""
+    return (scoring.parameters + 1) / 4 * math.log(scoring.rows)
+
+
 class Sweep:
     """With `tolerance` None, the best hypothesis. Otherwise the sum over all, in which the starts that are
     passed over at any one stop hold at most that share of its weight."""
 
     def __init__(self, scoring: Scoring, min_size: int, tolerance: float | None = None) -> None:
         self.scoring, self.min_size, self.summing = scoring, min_size, tolerance is not None
-        # A sentinel's bound is loose by about half a chi-square for each parameter.
-        self.margin = (scoring.parameters + 1) / 4 * math.log(scoring.rows)
+        self.margin = deferral_margin(scoring)
         self.negligible = 0.0 if tolerance is None else math.log(tolerance / (1 + math.log2(scoring.rows)))
         self.active = scoring.values.new_zeros(3 + scoring.term_count, 1)
         self.active[EXPIRY] = torch.inf
@@ -46,13 +50,9 @@ class Sweep:
             self.previous.append(previous)
         return torch.cat(self.scores)
 
-    def changepoints(self) -> list[int]:
-        """After `run`, the best hypothesis."""
-        previous = torch.cat(self.previous).long().cpu().numpy()
-        found, stop = [], self.scoring.rows
-        while stop := int(previous[stop]):
-            found.append(stop)
-        return found[::-1]
+    def last_changes(self) -> Tensor:
+        """After `run`, the last change of the best hypothesis up to each stop: (N + 1,)."""
+        return torch.cat(self.previous).long()
 
     def _probe_row(self, block: Block) -> int:
         """The last stop that can itself start a segment which ends in the next block."""

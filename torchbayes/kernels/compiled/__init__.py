@@ -3,10 +3,12 @@
 from torchbayes.kernels.compiled.histograms import code_cells, count_rows, look_up
 from torchbayes.kernels.compiled.jit import use_threads
 from torchbayes.kernels.compiled.logistic import logistic_slopes, logistic_sums
+from torchbayes.kernels.compiled.partitions import best_partition
 from torchbayes.kernels.compiled.trees import grow_trees
 from torchbayes.kernels.compiled.walks import walk_trees
 
 __all__ = [
+    "best_partition",
     "code_cells",
     "count_rows",
     "grow_trees",
