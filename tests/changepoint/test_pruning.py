@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import ruptures
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp
@@ -119,3 +120,40 @@ def test_the_intervals_cover_about_95_percent_of_changes(device, criterion):
     covered = [any(first <= row <= last for first, last in found.intervals) for row in bounds[1:-1]]
     assert 0.92 < np.mean(covered) < 0.985
     assert float(found.probabilities.sum()) == pytest.approx(len(found.changepoints))
+
+
+@given(**SETTINGS, min_size=st.sampled_from([4, 7, 45]), jump=st.sampled_from([0, 0.3, 1, 30]), rounded=st.booleans())
+def test_the_compiled_search_finds_the_best_score_of_the_torch_one(
+    use_twins, seed, covariance, criterion, min_size, jump, rounded
+):
+    X = steps(seed, [0, 700, 715, 790, 1_100 + seed % 40], 1 + seed % 3, jump, spreads=1 + jump / 10)
+    X[:, 0] += np.linspace(0, seed % 5, len(X))  # a drift, which recalls deferred starts
+    X[800:] += 1e9 * (seed % 7 == 0)
+    scorer, scores = tb.ChangepointScorer(covariance, criterion, 0.5 + seed % 2, min_size), []
+    for twins in (False, True):
+        use_twins(twins)
+        scores.append(scorer.segment(X.round() if rounded else X).score)
+    assert_close(*scores, atol=1e-4 if seed % 7 == 0 else 1e-9)
+
+
+@given(seed=st.integers(0, 999))
+def test_pruning_is_exact_for_channels_with_gaps(device, seed):
+    draw = np.random.default_rng(seed)
+    X = np.c_[steps(seed, [0, 60, 120], jump=1), draw.poisson(np.repeat([1, 3], [90, 30]))]
+    X[:, 1][draw.random(120) < 0.3], X[20:40, 0] = np.nan, np.nan
+    scoring = tb.find_changepoints(torch.tensor(X, device=device), period=None)._scoring
+    with pytest.MonkeyPatch.context() as patch:
+        shrink(patch, 8)
+        assert_close(sweep.Sweep(scoring, 5).run(), plain_recursion(scoring, 5, np.max), atol=1e-8)
+
+
+def test_quadratic_work_on_a_long_series_is_refused_with_advice(device, monkeypatch):
+    monkeypatch.setattr(exact, "MOST_OPERATIONS", 2e7)
+    monkeypatch.setattr(exact, "ACCELERATION", 1)
+    scorer, bump = tb.ChangepointScorer().to(device), steps(0, [0, 2_000, 2_100, 4_000, 4_100, 6_000])
+    with pytest.raises(tb.InputError, match=r"one here has 2,000 rows.*probabilities"):
+        scorer.posterior(bump)
+    with pytest.raises(tb.InputError, match='method="binary"'):
+        scorer.segment(bump, n_changepoints=3)
+    assert len(scorer.segment(bump, n_changepoints=4).changepoints) == 4
+    assert float(scorer.posterior(steps(0, range(0, 6_001, 200), jump=9)).round().sum()) == 29

@@ -4,11 +4,13 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint.scoring import Scoring
+from torchbayes.changepoint.search.binary import binary_search
 from torchbayes.changepoint.search.blocks import blocks
-from torchbayes.changepoint.search.hypotheses import hypothesis_score
+from torchbayes.changepoint.search.hypotheses import Splitter, hypothesis_score, with_ends
 from torchbayes.changepoint.search.starts import POSITION, SUMS, advanced
 from torchbayes.changepoint.search.sweep import Sweep, deferral_margin
 from torchbayes.core.chunks import row_chunks
+from torchbayes.core.errors import InputError
 from torchbayes.kernels.dispatch import call_twin, expect, has_twins
 
 # Up to this many rows, the table for a fixed number of changes is quicker than a hunt for the right penalty.
@@ -18,6 +20,8 @@ MOST_PENALTIES = 40
 SECONDS_A_TERM = 5e-6
 # The compiled search's time grows with the least segment length.
 LARGEST_COMPILED_MIN_SIZE = 1_024
+# Quadratic work is refused past this many operations, which take a CPU up to a minute. A GPU is allowed more.
+MOST_OPERATIONS, ACCELERATION = 1.5e10, 50
 
 
 def exact_search(scoring: Scoring, min_size: int, changes: int | None, label: str | None = None) -> list[int]:
@@ -26,6 +30,9 @@ def exact_search(scoring: Scoring, min_size: int, changes: int | None, label: st
         return _traced(_last_changes(scoring, min_size, label))
     if changes == 0:
         return []
+    if changes == 1:
+        ends = with_ends(scoring.values.new_empty(0, dtype=torch.int64), scoring.rows)
+        return Splitter(scoring, min_size).best(ends[:1], ends[1:])[0].tolist()
     found = _by_penalty(scoring, min_size, changes, label) if scoring.rows > TABLE_ROWS else None
     if found is not None:
         return found
@@ -87,6 +94,12 @@ def by_count(scoring: Scoring, min_size: int, most: int, label: str | None = Non
 
     Nothing can be pruned with the number fixed, so this costs `most` N^2.
     """
+    _require_feasible(
+        scoring,
+        scoring.rows**2 / 2 * (2 * scoring.term_count + most),
+        f"The best of exactly {most} changes in these {scoring.rows:,} rows needs a table of all pairs of rows",
+        'Use segment(X, method="binary", n_changepoints=...), leave the number free, or search a shorter stretch.',
+    )
     best = scoring.values.new_full((most + 1, scoring.rows + 1), -torch.inf)
     previous = torch.zeros_like(best, dtype=torch.int64)
     starts = scoring.values.new_zeros(3 + scoring.term_count, 1)
@@ -115,6 +128,14 @@ def by_count(scoring: Scoring, min_size: int, most: int, label: str | None = Non
 
 def change_probabilities(scoring: Scoring, min_size: int, tolerance: float, label: str | None = None) -> Tensor:
     """The share of all hypotheses' weight, exp(score), that has a change at each row: (N,)."""
+    if not _is_feasible(scoring, 2 * scoring.term_count * scoring.rows**2):
+        lengths = with_ends(binary_search(scoring, min_size), scoring.rows).diff().double()
+        _require_feasible(
+            scoring,
+            2 * scoring.term_count * float(lengths @ lengths),
+            f"The posterior sums over all pairs of rows in a segment, and one here has {int(lengths.max()):,} rows",
+            "Use segment(X).probabilities, which places each change given its neighbours, or a shorter stretch.",
+        )
     # Each sum is short by at most N times its tolerance at one stop, and a probability uses three.
     forward, backward = (
         Sweep(scoring.replace(values=values), min_size, tolerance / (2 * scoring.rows)).run(label)
@@ -123,3 +144,12 @@ def change_probabilities(scoring: Scoring, min_size: int, tolerance: float, labe
     probabilities = (forward + backward.flip(0) - forward[-1])[:-1].exp().clamp_max(1)
     probabilities[0] = 0
     return probabilities
+
+
+def _is_feasible(scoring: Scoring, operations: float) -> bool:
+    return operations <= MOST_OPERATIONS * (1 if scoring.values.device.type == "cpu" else ACCELERATION)
+
+
+def _require_feasible(scoring: Scoring, operations: float, cause: str, advice: str) -> None:
+    if not _is_feasible(scoring, operations):
+        raise InputError(f"{cause}, which would take too long. {advice}")
