@@ -1,6 +1,8 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from scipy.signal import lfilter
 from scipy.special import logsumexp
 
 import torchbayes as tb
@@ -44,3 +46,110 @@ def test_a_saved_detector_carries_on_and_a_bad_row_changes_nothing(device):
         with pytest.raises(tb.InputError, match=cause):
             detector.update(bad)
     assert torch.equal(twin.update(X[-1]).probabilities, detector.update(X[-1]).probabilities)
+
+
+def followed(stream, device="cpu", **settings):
+    detector = tb.OnlineDetector(alarm_probability=0.95, **settings).to(device)
+    raised = [detector.alarm for value in stream if detector.update(value) and detector.alarm]
+    assert raised == detector.alarms
+    return detector
+
+
+def wave(rows, period):
+    return np.sin(2 * np.pi * np.arange(rows) / period)
+
+
+STREAMS = {  # each with a change at row 250 of 330, and its period
+    "noise": (lambda draw, after: draw.normal(3 * after), None),
+    "ar1": (lambda draw, after: lfilter([1], [1, -0.9], draw.normal(size=330)) + 10 * after, None),
+    "cycle": (lambda draw, after: draw.normal(3 * after + 5 * wave(330, 12)), 12),
+    "sparse counts": (lambda draw, after: draw.poisson(0.3 + 2 * after), None),
+    "seasonal counts": (lambda draw, after: draw.poisson((3 + 2.5 * wave(330, 24)) * (1 + 2 * after)), 24),
+    "zero-heavy": (lambda draw, after: (draw.random(330) < 0.3) * draw.lognormal(4 + 3 * after), None),
+}
+
+
+@pytest.mark.parametrize("kind", STREAMS)
+def test_a_change_raises_one_alarm_and_nothing_else_does(device, kind):
+    stream, period = STREAMS[kind]
+    (alarm,) = followed(stream(np.random.default_rng(0), np.arange(330) >= 250), device, period=period).alarms
+    assert abs(alarm.row - 250) <= 6
+    assert 250 < alarm.raised_at < 290
+    assert 0.95 <= alarm.probability <= 1
+
+
+def test_an_alarm_comes_when_the_posterior_reaches_the_stated_probability():
+    detector = tb.OnlineDetector(model=tb.changepoint.Gaussian(), alarm_probability=0.8)
+    for row, value in enumerate(steps(3, [0, 60, 120], jump=1.5)):
+        lengths, probabilities = detector.update(value)
+        if (probability := float(probabilities[(lengths >= 3) & (lengths <= row)].sum())) >= 0.8:
+            break
+        assert not detector.alarms
+    assert detector.alarm[1:] == (row, pytest.approx(probability))
+
+
+@pytest.mark.parametrize("model", [None, "auto", tb.changepoint.Gaussian("shared")])
+def test_units_do_not_matter_even_after_a_flat_start(device, model):
+    stream, seen = np.r_[np.zeros(30), steps(4, [0, 70, 110], jump=5)[:, 0]], []
+    for unit in (1, 1e-6, 1e6):
+        detector = tb.OnlineDetector(model=model).to(device)
+        seen.append([detector.update(value) and detector.last_change for value in stream * unit])
+    assert seen[0] == seen[1] == seen[2]
+    assert seen[0][-1] in (99, 100)
+
+
+@pytest.mark.parametrize("stop", [10, 40, 270])
+@pytest.mark.parametrize("kind", ["cycle", "zero-heavy"])
+def test_a_file_resumes_the_stream_exactly(tmp_path, kind, stop):
+    stream, period = STREAMS[kind]
+    stream = stream(np.random.default_rng(1), np.arange(330) >= 250)[: stop + 40]
+    detector = followed(stream[:stop], period=period)
+    tb.save(detector, tmp_path / "detector")
+    resumed = tb.load(tmp_path / "detector")
+    for value in stream[stop:]:
+        assert torch.equal(resumed.update(value).probabilities, detector.update(value).probabilities)
+    assert resumed.alarms == detector.alarms
+
+
+@pytest.mark.parametrize("stop", [10, 40])
+def test_a_state_dict_of_format_1_carries_on(stop):
+    X, detector, resumed = steps(5, [0, 45, 60], 2), tb.OnlineDetector(), tb.OnlineDetector()
+    for row in X[:stop]:
+        detector.update(row)
+    old = {name: detector.state_dict()[name] for name in ("_reference", "_held", "_runs", "_log_posterior")}
+    old["_extra_state"] = torch.tensor(list(b'{"rows": %d}' % stop), dtype=torch.uint8)
+    resumed.load_state_dict(old | ({"_held": old["_held"].new_empty(0)} if stop > 20 else {}))
+    for row in X[stop:]:
+        assert torch.equal(resumed.update(row).probabilities, detector.update(row).probabilities)
+
+
+def test_a_reference_gives_the_season_and_the_names():
+    draw = np.random.default_rng(6)
+    stream = draw.normal(5 * wave(130, 7) + 4 * (np.arange(130) >= 110))
+    assert [alarm.row for alarm in followed(stream[100:], reference=stream[:100], period=7).alarms] == [10]
+    visits = np.repeat([50.0, 50, 200, 200], 30)
+    table = pd.DataFrame({"sales": draw.poisson(visits * np.repeat([0.1, 0.1, 0.1, 0.2], 30)), "visits": visits})
+    detector = followed(table[30:].to_numpy(), reference=table[:30], model=tb.changepoint.Poisson("visits"))
+    assert [alarm.row for alarm in detector.alarms] == [60]
+    with pytest.raises(tb.InputError, match='row 90, column "sales": -1 is no count'):
+        detector.update([-1, 5])
+    assert detector.rows == 90
+
+
+def test_the_automatic_model_follows_a_stream_that_stops_being_counts():
+    draw = np.random.default_rng(7)
+    assert [alarm.row for alarm in followed(np.r_[draw.poisson(3, 60), draw.normal(-9, 1, 20)]).alarms] == [60]
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: tb.OnlineDetector().alarms, "alarm_probability=0.95"),
+        (lambda: tb.OnlineDetector(period=1), "at least 2 rows"),
+        (lambda: tb.OnlineDetector(period=7, model=tb.changepoint.Bernoulli()), "takes no period"),
+        (lambda: tb.OnlineDetector(period=7, reference=np.arange(10.0)), "needs 3 turns"),
+    ],
+)
+def test_mistakes_are_named(call, cause):
+    with pytest.raises(tb.InputError, match=cause):
+        call()

@@ -7,7 +7,7 @@ from torchbayes.changepoint.models.gaussian import Gaussian
 from torchbayes.changepoint.models.level_or_line import LevelOrLine
 from torchbayes.changepoint.models.linear import Linear
 from torchbayes.changepoint.models.summed import SegmentModel
-from torchbayes.changepoint.online import OnlineDetector
+from torchbayes.changepoint.online.detector import OnlineDetector
 from torchbayes.changepoint.scorer import ChangepointScorer
 from torchbayes.changepoint.segmentation import Segmentation
 

@@ -91,6 +91,7 @@ class Observed:
     kept: list[int] | None = None  # the channels' positions; None if they are all the channels
     # Whether a stream goes on from here, so that a channel which tells nothing yet must be kept.
     more_to_come: bool = False
+    exposure: Tensor | None = None  # (n, 1) of counts, from their season
 
     @classmethod
     def of(cls, series: Series) -> "Observed":
@@ -157,7 +158,11 @@ class Observed:
         if not valid.all():
             *batch, position, channel = index = (~valid).nonzero()[0].tolist()
             row = position if self.rows is None else int(self.rows[position])
-            where = place("X", [*batch, row, self.channels[channel]], self.series.names)
+            if self.more_to_come:
+                row = int(self.ticks[position])
+            where = place(
+                "The stream" if self.more_to_come else "X", [*batch, row, self.channels[channel]], self.series.names
+            )
             raise InputError(f"{where}: {float(self.values[tuple(index)]):g} {fault}.")
 
     def user_rows(self, positions: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ import torch
 
 from torchbayes.boosting import Booster
 from torchbayes.boosting.objectives import is_numeric
-from torchbayes.changepoint import ChangepointScorer
+from torchbayes.changepoint import ChangepointScorer, OnlineDetector
 from torchbayes.core.errors import InputError, NotFittedError
 from torchbayes.core.settings import listing
 from torchbayes.data.files import place
@@ -106,8 +106,8 @@ def _loaded(path: str | None) -> Predictor:
     if path is None:
         raise InputError("problem=predict needs a saved model. Name it with model_path=FILE.")
     model = load(str(path))
-    if isinstance(model, ChangepointScorer):
-        raise InputError(f"{path} is a ChangepointScorer, which has nothing to predict. Use problem=segment.")
+    if isinstance(model, ChangepointScorer | OnlineDetector):
+        raise InputError(f"{path} finds changepoints, and has nothing to predict. Use problem=segment.")
     try:
         model._columns()
     except NotFittedError as error:

@@ -27,7 +27,8 @@ VERSION = 2
 def model_bytes(model: Model) -> bytes:
     if type(model) not in MODELS:
         raise InputError(
-            f"save takes a NaiveBayes, ChangepointScorer, Booster or BasisRegression, not {type(model).__name__}."
+            "save takes a NaiveBayes, ChangepointScorer, OnlineDetector, Booster or BasisRegression, "
+            f"not {type(model).__name__}."
         )
     tensors = {
         name: value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)

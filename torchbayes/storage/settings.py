@@ -13,14 +13,15 @@ from torchbayes.changepoint import (
     LevelOrLine,
     Linear,
     NegativeBinomial,
+    OnlineDetector,
     Poisson,
 )
 from torchbayes.core.errors import InputError
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.regression import AdditiveBasis, BasisRegression, LinearBasis, PolynomialBasis, RBFBasis
 
-Model = NaiveBayes | ChangepointScorer | Booster | BasisRegression
-MODELS = (NaiveBayes, ChangepointScorer, Booster, BasisRegression)
+Model = NaiveBayes | ChangepointScorer | OnlineDetector | Booster | BasisRegression
+MODELS = (NaiveBayes, ChangepointScorer, OnlineDetector, Booster, BasisRegression)
 PARTS = (
     RBFLearner,
     StumpLearner,

@@ -1,4 +1,4 @@
-"""What kind of data each channel is, and so which parts the series has."""
+"""Each channel's kind, season and scale, and so the parts of the series."""
 
 import math
 from collections import defaultdict
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from torchbayes.changepoint import noise
+from torchbayes.changepoint import kinds
 from torchbayes.changepoint.automatic.measurements import Measured, Measurements
 from torchbayes.changepoint.automatic.parts import Part, settle
 from torchbayes.changepoint.automatic.tallies import Tallies, YesOrNo
@@ -17,12 +17,7 @@ from torchbayes.changepoint.seasons.season import Season
 from torchbayes.changepoint.seasons.spectrum import without_jumps
 from torchbayes.changepoint.seasons.yardstick import residual_log_likelihood
 
-# Counts that are typically larger than this are as good as measurements, which may also have slopes.
-LARGEST_COUNT = 15
-# Whole numbers whose steps vary less than this share of what Poisson counts' would are ratings or roundings.
-LEAST_DISPERSION = 0.6
-# A channel is zero-heavy from this share of zeros, in so many separate runs.
-ZERO_SHARE, ZERO_RUNS = 0.05, 3
+ZERO_RUNS = 3
 # Without a season, logs are for skewed noise: they must gain this much, and steps must be this share of the variance.
 LOG_ODDS_OF_LOGS, NOISY = 5.0, 0.1
 # With fewer turns than this, a few changes may explain a cycle as well.
@@ -41,11 +36,11 @@ def as_parts(values: Tensor, ticks: Tensor, calendar: Calendar) -> list[Part]:
     for column in _informative(values):
         present = ~values[:, column].isnan()
         own, times = values[present, column], ticks[present]
-        if ((own == 0) | (own == 1)).all():
+        if kinds.is_yes_or_no(own):
             parts.append(YesOrNo(column, own, times, present, _periods_of_counts(own, times, calendar)))
-        elif _are_small_counts(own):
+        elif kinds.is_small_counts(own):
             parts.append(Tallies(column, own, times, present, _periods_of_counts(own, times, calendar)))
-        elif _is_zero_heavy(own):
+        elif kinds.is_zero_heavy(own, ZERO_RUNS):
             any_at_all, amounts = (own > 0).double(), own[own > 0]
             parts.append(YesOrNo(column, any_at_all, times, present, _periods_of_counts(any_at_all, times, calendar)))
             if len(amounts) >= 2 * MIN_SIZE and amounts.std() > 0:
@@ -64,19 +59,6 @@ def _informative(values: Tensor) -> list[int]:
     if 1 < len(complete) < len(values) / 2:
         useful[complete] = independent_channels(values[:, complete])
     return useful.nonzero()[:, 0].tolist()
-
-
-def _are_small_counts(values: Tensor) -> bool:
-    if not ((values >= 0) & (values % 1 == 0)).all() or values[values > 0].median() > LARGEST_COUNT:
-        return False
-    is_noisy = values.diff().square().mean() / 2 > LEAST_DISPERSION * values.mean()
-    return bool(is_noisy and not noise.is_noiseless(values, MIN_SIZE))
-
-
-def _is_zero_heavy(values: Tensor) -> bool:
-    zero = values == 0
-    runs = (zero[1:] & ~zero[:-1]).sum() + zero[0]
-    return bool((values >= 0).all() and zero.sum() >= ZERO_SHARE * len(values) and runs >= ZERO_RUNS)
 
 
 def _periods_of_counts(counts: Tensor, ticks: Tensor, calendar: Calendar) -> list[float]:

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchbayes.changepoint.automatic.channels import as_parts
 from torchbayes.changepoint.automatic.description import Description
-from torchbayes.changepoint.automatic.kinds import as_parts
 from torchbayes.changepoint.automatic.parts import joined, settle
 from torchbayes.changepoint.automatic.review import reviewed
 from torchbayes.changepoint.clock import Clock

@@ -1,6 +1,9 @@
 """What the scorer and the online detector ask of a segment model."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
+
+from torch import Tensor
 
 from torchbayes.changepoint.scoring import Scoring
 from torchbayes.changepoint.series import Observed
@@ -15,6 +18,14 @@ class Model(ABC):
     def _memory(self) -> int:
         """How many earlier rows a row's score depends on."""
         return 0
+
+    @property
+    def _takes_a_season(self) -> bool:
+        return True
+
+    def _without_season(self, observed: Observed, season: Tensor, factors: Tensor) -> Observed:
+        """A stream's rows, given what their season adds and the factors by which it multiplies, both (n, d)."""
+        return replace(observed, values=observed.values - season)
 
     def _levels(self, observed: Observed) -> Levels:
         """What the sizes of changes are read from."""

@@ -1,6 +1,6 @@
 """Segments of counts, and of yes and no. Channels are independent, each with a rate of its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -43,10 +43,18 @@ class Counts(SegmentModel):
         counts, exposure = observed.apart([] if self.exposure is None else [self.exposure], "exposure")
         counts.require((counts.values >= 0) & (counts.values % 1 == 0), "is no count: a whole number from 0")
         if self.exposure is None:
-            return torch.cat([counts.values, torch.ones_like(counts.values[..., :1])], -1).movedim(-1, 0)
+            each = torch.ones_like(counts.values[..., :1]) if observed.exposure is None else observed.exposure
+            return torch.cat([counts.values, each], -1).movedim(-1, 0)
         possible = (exposure.values > 0) | ((exposure.values == 0) & (counts.values == 0).all(-1, keepdim=True))
         exposure.require(possible, "is no exposure: it must be above 0, or 0 where nothing was counted")
         return torch.cat([counts.values, exposure.values], -1).movedim(-1, 0)
+
+    @property
+    def _takes_a_season(self) -> bool:
+        return self.exposure is None
+
+    def _without_season(self, observed: Observed, season: Tensor, factors: Tensor) -> Observed:
+        return replace(observed, exposure=factors.mean(1, keepdim=True))
 
     def _levels(self, observed: Observed) -> Levels:
         """Rates, for each unit of exposure."""

@@ -41,6 +41,10 @@ class SegmentModel(Model):
         """The part of each row's log-likelihood that is free of the parameters: (channels, ...) -> (...)."""
         return torch.zeros_like(x[0])
 
+    @property
+    def _takes_a_season(self) -> bool:
+        return False
+
     def _channels(self, observed: Observed) -> Tensor:
         """The x of the methods above."""
         return observed.values.movedim(-1, 0)

@@ -1,21 +1,32 @@
-"""Changepoints in a stream, one row at a time."""
+"""The OnlineDetector module."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from torchbayes.changepoint.clock import Clock
+from torchbayes.changepoint.models.base import Model, given_model
 from torchbayes.changepoint.models.gaussian import Gaussian
+from torchbayes.changepoint.online.choice import suited_model
+from torchbayes.changepoint.online.runs import COUNT, START, Runs
+from torchbayes.changepoint.online.waves import fit_waves, season_at
 from torchbayes.changepoint.scoring import Scoring
+from torchbayes.changepoint.seasons.calendar import FEWEST_TURNS, several
 from torchbayes.changepoint.series import Observed, Series, as_series
 from torchbayes.core.arrays import as_numbers, require_finite
 from torchbayes.core.errors import InputError
-from torchbayes.core.settings import one_of, positive_number, whole_number
-from torchbayes.core.state import Stateful
+from torchbayes.core.settings import fraction, one_of, positive_number, whole_number
+from torchbayes.core.state import Stateful, with_defaults
 
-# Rows of the matrix of runs; its anchor and its sums follow.
-START, BEFORE, COUNT = 0, 1, 2
+# So many of the latest rows, or turns of the season, are remembered to learn from.
+REMEMBERED_ROWS, REMEMBERED_TURNS = 500, 10
+# A season and an automatic model are learnt again when those rows have grown, or moved on, by this share.
+RELEARNING = 0.5
+# A run raises an alarm only from this length, so that the two ends of a spike do not raise one each.
+SHORTEST_ALARM = 3
 
 
 class RunLengths(NamedTuple):
@@ -25,22 +36,35 @@ class RunLengths(NamedTuple):
     probabilities: Tensor  # (runs,)
 
 
+class Alarm(NamedTuple):
+    row: int  # at which the change most probably came
+    raised_at: int  # the row that made it probable enough
+    probability: float  # then, of a change since the alarm before
+
+
 class OnlineDetector(Stateful):
-    """The posterior of the current segment's length (Adams and MacKay, 2007), by `criterion="evidence"`.
+    """The posterior of the current segment's length, by `criterion="evidence"`, and an alarm for each change.
 
     Args:
         expected_length: of a segment; the prior odds of a change at any row are 1 in this many.
-        covariance: "full" or "diagonal".
-        reference: rows (n, d) like the stream's, to scale the prior from. None takes the stream's own first rows.
-        warmup: how many rows that is. They are held, taken for one segment, and then worked through.
+        covariance: "full" or "diagonal"; short for `model=Gaussian(...)`.
+        reference: rows (n, d) from just before the stream, to scale the prior from. None takes its own first rows.
+        warmup: how many rows that is, or three turns of the season if that is more. They are then worked through.
         max_runs: only this many of the likeliest run lengths are kept, which bounds time and memory.
+        model: of one segment. "auto" suits it to the stream: counts, zero-heavy amounts or correlated noise.
+            None is "auto" if there are alarms, and else Gaussian.
+        period: of the season in rows, or several.
+        alarm_probability: how probable a change must be to raise an alarm. None raises none.
     """
 
-    _described_by = ("rows",)
-    _reference: Tensor  # (n, d)
-    _held: Tensor  # (n, 1 + d) during warm-up: each row's number and values
-    _runs: Tensor  # (3 + d + terms, runs), the oldest first
-    _log_posterior: Tensor  # (runs,)
+    _described_by = ("rows", "_alarms", "_names", "_rows_to_learning")
+    _buffer_names = ("_reference", "_reference_rows", "_held", "_waves", "_runs", "_log_posterior")
+    _reference: Tensor  # (n, d) what the prior is scaled from; empty during warm-up
+    _reference_rows: Tensor  # (n,) their numbers
+    _held: Tensor  # (n, 1 + d) the latest rows: each one's number and values
+    _waves: Tensor
+    _runs: Tensor
+    _log_posterior: Tensor
 
     def __init__(
         self,
@@ -50,22 +74,37 @@ class OnlineDetector(Stateful):
         reference: Any = None,
         warmup: int = 20,
         max_runs: int = 256,
+        model: Model | str | None = None,
+        period: float | Sequence[float] | None = None,
+        alarm_probability: float | None = None,
     ) -> None:
-        super().__init__(**dict.fromkeys(("_reference", "_held", "_runs", "_log_posterior"), torch.float64))
+        super().__init__(**dict.fromkeys(self._buffer_names, torch.float64))
         self.expected_length = positive_number("expected_length", expected_length)
         self.covariance = one_of("covariance", covariance, ["full", "diagonal"])
         self.warmup = whole_number("warmup", warmup, 2)
         self.max_runs = whole_number("max_runs", max_runs, 2)
+        if model is None and alarm_probability is not None and covariance == "full":
+            model = "auto"
+        self.model = one_of("model", model, ["auto"]) if isinstance(model, str) else given_model(model, covariance)
+        self.period = sorted(positive_number("period", one) for one in several(period)) or None
+        if self.period and self.period[0] < 2:
+            raise InputError(f"A period must be at least 2 rows, not {self.period[0]:g}.")
+        if self.period and isinstance(self.model, Model) and not self.model._takes_a_season:
+            raise InputError(
+                f'{self.model!r} takes no period. Use Gaussian, Linear, a count model without exposure, or "auto".'
+            )
+        self.alarm_probability = None if alarm_probability is None else fraction("alarm_probability", alarm_probability)
         self.rows = 0
-        self._prior: tuple[Tensor, Scoring] | None = None
+        self._alarms: list[list[Any]] = []
+        self._names: list[str] | None = None
+        self._rows_to_learning: int | None = max(self.warmup, math.ceil(FEWEST_TURNS * self._longest_period))
+        self._prior: tuple[Tensor, Model, Scoring] | None = None
         if reference is not None:
-            series = as_series(reference, self.device)
-            if series.values.ndim > 2:
-                raise InputError(f"reference must be one series (n, d), not of shape {tuple(series.values.shape)}.")
-            self._reference = Observed.of(series).values
+            self._start_from(as_series(reference, self.device))
 
     def extra_repr(self) -> str:
-        return f"expected_length={self.expected_length:g}, covariance={self.covariance!r}, max_runs={self.max_runs}"
+        model = f"covariance={self.covariance!r}" if self.model is None else f"model={self.model!r}"
+        return f"expected_length={self.expected_length:g}, {model}, max_runs={self.max_runs}"
 
     @property
     def run_lengths(self) -> RunLengths:
@@ -79,6 +118,18 @@ class OnlineDetector(Stateful):
         lengths, probabilities = self.run_lengths
         return self.rows - int(lengths[probabilities.argmax()])
 
+    @property
+    def alarms(self) -> list[Alarm]:
+        """All so far, one for each change."""
+        self._require_alarms()
+        return [Alarm(*alarm) for alarm in self._alarms]
+
+    @property
+    def alarm(self) -> Alarm | None:
+        """The one that the latest row raised, if it did."""
+        self._require_alarms()
+        return Alarm(*self._alarms[-1]) if self._alarms and self._alarms[-1][1] == self.rows - 1 else None
+
     def update(self, x: Any) -> RunLengths:
         """Take the next row, a number or (d,). One with a missing value only moves the clock."""
         row = as_numbers([x], "x").detach().to(self.device, torch.float64).flatten()
@@ -86,38 +137,128 @@ class OnlineDetector(Stateful):
         width = self._reference.shape[-1] or self._held.shape[-1] - 1
         if not len(row) or width not in (-1, len(row)):
             raise InputError(f"x has {len(row)} values, but update takes one row of {max(width, 1)} channels.")
-        with self._all_or_nothing():
+        with self._all_or_nothing(), torch.inference_mode():  # a quarter off the cost of each small operation
             if not row.isnan().any():
                 self._take(row)
+                self._raise_alarm()
             self.rows += 1
         return self.run_lengths
 
-    def _take(self, row: Tensor) -> None:
-        if self._reference.numel():
-            self._extend(self.rows, row)
-            return
-        self._held = torch.cat([self._held, torch.cat([row.new_tensor([self.rows]), row])[None]])
-        if len(self._held) == self.warmup:
-            held, self._reference, self._held = self._held, self._held[:, 1:], self._held.new_empty(0)
-            for number, values in zip(held[:, 0].tolist(), self._reference, strict=True):
-                self._extend(int(number), values)
+    @property
+    def _longest_period(self) -> float:
+        return max(self.period or [0])
 
-    def _extend(self, number: int, row: Tensor) -> None:
+    def _require_alarms(self) -> None:
+        if self.alarm_probability is None:
+            raise InputError("This detector raises no alarms. Make it with alarm_probability=0.95, for instance.")
+
+    def _start_from(self, series: Series) -> None:
+        if series.values.ndim > 2:
+            raise InputError(f"reference must be one series (n, d), not of shape {tuple(series.values.shape)}.")
+        observed = Observed.of(series)
+        if observed.length < FEWEST_TURNS * self._longest_period:
+            raise InputError(f"reference has {observed.length} rows, and the season needs {FEWEST_TURNS} turns.")
+        numbers = observed.user_rows(torch.arange(len(observed.values), device=self.device)) - observed.length
+        self._names = series.names and [series.names[channel] for channel in observed.channels]
+        self._held = torch.cat([numbers[:, None], observed.values], dim=1)
+        self._learn()
+
+    def _take(self, row: Tensor) -> None:
+        remembered = max(REMEMBERED_ROWS, self.warmup, math.ceil(REMEMBERED_TURNS * self._longest_period))
+        self._held = torch.cat([self._held[1 - remembered :], torch.cat([row.new_tensor([self.rows]), row])[None]])
+        if self._rows_to_learning is not None:
+            self._rows_to_learning -= 1
+        if self._rows_to_learning == 0 and len(self._reference) >= remembered and self._still_suits():
+            self._learn_season()
+            self._extend_by_the_latest()
+        elif self._rows_to_learning == 0:
+            self._learn()
+        elif self._reference.numel():
+            self._extend_by_the_latest()
+
+    def _extend_by_the_latest(self) -> None:
+        model, scoring = self._scoring()
+        try:
+            values = scoring.values_of(self._observed(model, self._held[-1 - model._memory :]))[:, -1:]
+        except InputError:
+            if self.model != "auto":
+                raise
+            self._learn()  # such as a fraction after whole numbers
+            return
+        least, most = scoring.values.aminmax(dim=1, keepdim=True)
+        if ((least == most) & (values != least)).any():
+            # What had never moved gave the prior no scale. Its first step does, and its next rows do better.
+            self._learn()
+            self._rows_to_learning = min(self.warmup, self._rows_to_learning or self.warmup)
+        else:
+            self._extend(scoring, values, self.rows)
+
+    def _learn(self) -> None:
+        """Take the remembered rows for the reference, and work through them again."""
+        numbers, earlier_change = self._held[:, 0], self.last_change
+        self._reference_rows, self._reference = numbers, self._held[:, 1:]
+        self._learn_season()
+        model, scoring = self._scoring()
+        # An automatic model has much to learn of a segment, so for it the user's reference begins the first one.
+        used = (numbers >= 0) | (self.model == "auto")
+        values, starts = scoring.values_of(self._observed(model, self._held))[:, used], numbers[used].tolist()
+        self._runs = self._runs.new_empty(0)
+        for index, (start, row) in enumerate(zip(starts, values.T, strict=True)):
+            if index == 0:
+                start = earlier_change if earlier_change <= start else 0
+            self._extend(scoring, row[:, None], max(start, 0))
+
+    def _learn_season(self) -> None:
+        if self.period:
+            self._waves = fit_waves(self._held[:, 1:], self._held[:, 0], self.period)
+        goes_on = self.period or self.model == "auto"
+        self._rows_to_learning = max(round(RELEARNING * len(self._held)), 1) if goes_on else None
+
+    def _still_suits(self) -> bool:
+        has_scale = (self._reference != self._reference[0]).sum(0).min() > 1
+        return bool(has_scale) and self._model_for(self._held[:, 0], self._held[:, 1:]) == self._scoring()[0]
+
+    def _model_for(self, numbers: Tensor, values: Tensor) -> Model:
+        if isinstance(self.model, str):
+            return suited_model(values, season_at(self._waves, numbers)[0] if self.period else torch.zeros_like(values))
+        return self.model or Gaussian(self.covariance)
+
+    def _scoring(self) -> tuple[Model, Scoring]:
         if self._prior is None or self._prior[0] is not self._reference:  # new, loaded or moved
-            reference = Observed(Series(self._reference), self._reference, None, more_to_come=True)
-            self._prior = self._reference, Gaussian(self.covariance)._evidence(reference, 1)
-        scoring = self._prior[1]
-        value = scoring.values_of(Observed.of(Series(row[None])))
-        first = not self._runs.numel()
-        fresh = row.new_tensor([[0], [0], [0]] if first else [[number], [-math.log(self.expected_length)], [0]])
-        fresh = torch.cat([fresh, value, scoring.terms(value - value)])
-        runs = fresh if first else torch.cat([self._runs, fresh], dim=1)
-        anchors, sums = runs[3 : 3 + len(row)], runs[3 + len(row) :]
-        runs[COUNT] += 1
-        sums += scoring.terms(value - anchors)
-        scores = runs[BEFORE] + scoring.score(runs[COUNT], sums.clone(), anchors)
-        if len(scores) > self.max_runs:  # the newest run always stays: its evidence is yet to come
-            kept = torch.arange(len(scores), device=self.device) != scores[:-1].argmin()
-            runs, scores = runs[:, kept], scores[kept]
-        runs[BEFORE] -= scores.logsumexp(0)
-        self._runs, self._log_posterior = runs, scores.log_softmax(0)
+            model = self._model_for(self._reference_rows, self._reference)
+            reference = torch.cat([self._reference_rows[:, None], self._reference], dim=1)
+            self._prior = self._reference, model, model._evidence(self._observed(model, reference), 1)
+        return self._prior[1:]
+
+    def _observed(self, model: Model, held: Tensor) -> Observed:
+        numbers, values = held[:, 0], held[:, 1:]
+        observed = Observed(Series(values, self._names, Clock(numbers)), values, None, more_to_come=True)
+        return model._without_season(observed, *season_at(self._waves, numbers)) if self.period else observed
+
+    def _extend(self, scoring: Scoring, values: Tensor, start: float) -> None:
+        runs = Runs(self._runs, self._log_posterior)
+        if not self._runs.numel():
+            runs = runs.with_new(scoring, values, start, 0.0)
+        elif start > 0:
+            runs = runs.with_new(scoring, values, start, -math.log(self.expected_length))
+        self._runs, self._log_posterior = runs.extended(scoring, values, self.max_runs)
+
+    def _raise_alarm(self) -> None:
+        if self.alarm_probability is None or not self._runs.numel():
+            return
+        since = self._alarms[-1][1] if self._alarms else 0
+        chances = self._log_posterior.exp() * ((self._runs[START] > since) & (self._runs[COUNT] >= SHORTEST_ALARM))
+        if (probability := float(chances.sum())) >= self.alarm_probability:
+            self._alarms = [*self._alarms, [int(self._runs[START, chances.argmax()]), self.rows, min(probability, 1.0)]]
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
+        """Format 1 had no alarms and no season, and kept rows only during warm-up."""
+        if prefix + "_waves" not in state_dict and prefix + "_reference" in state_dict:
+            reference, held = state_dict[prefix + "_reference"], state_dict[prefix + "_held"]
+            state_dict[prefix + "_waves"] = reference.new_empty(0)
+            state_dict[prefix + "_reference_rows"] = torch.arange(len(reference), device=reference.device).double()
+            self._alarms, self._rows_to_learning = [], None if reference.numel() else max(self.warmup - len(held), 1)
+            state_dict[prefix + "_extra_state"] = with_defaults(
+                state_dict[prefix + "_extra_state"], self.get_extra_state()
+            )
+        super()._load_from_state_dict(state_dict, prefix, *args, **kw)

@@ -50,7 +50,7 @@ def _whole_if_near(period: float) -> float:
 
 def _given(period: Any, clock: Clock, span: float) -> list[float]:
     periods = []
-    for one in [] if period is None else [period] if isinstance(period, str) or not _is_several(period) else period:
+    for one in several(period):
         if isinstance(one, str) and one in DAYS:
             if clock.days is None:
                 raise InputError(f'period="{one}" needs dates. Give them as the time, or give the period in rows.')
@@ -68,5 +68,9 @@ def _given(period: Any, clock: Clock, span: float) -> list[float]:
     return sorted(set(periods))
 
 
-def _is_several(value: Any) -> bool:
-    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
+def several(period: Any) -> list[Any]:
+    """None, one or many as a list."""
+    if period is None:
+        return []
+    is_many = not isinstance(period, str) and hasattr(period, "__len__") and getattr(period, "ndim", 1) > 0
+    return list(period) if is_many else [period]

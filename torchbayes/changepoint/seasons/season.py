@@ -27,7 +27,7 @@ class Season:
     """Of the values (n,) at `ticks`, with these periods in steps."""
 
     def __init__(self, values: Tensor, ticks: Tensor, periods: Sequence[float] = ()) -> None:
-        self.ticks, self.cycles = ticks, list[Cycle]()
+        self.ticks, self.cycles = ticks.contiguous(), list[Cycle]()
         self.parts: list[Tensor] = []
         self.fitted = torch.zeros_like(values)
         for period in sorted(periods):

@@ -1,0 +1,1 @@
+"""Changepoints in a stream, one row at a time."""
