@@ -62,6 +62,8 @@ def step_correlation(values: Tensor, changes: Tensor) -> Tensor:
 
     def variance(lag: int) -> Tensor:
         steps = (values[lag:] - values[:-lag])[segment[lag:] == segment[:-lag]]
+        if not len(steps):  # a sparse channel, cut by the others' changes
+            return torch.zeros_like(values[0])
         sizes = (steps - steps.median(0).values).abs()
         typical = sizes.kthvalue(math.ceil(0.8 * len(sizes)), dim=0).values / 1.28
         return sizes.minimum(3 * typical).square().mean(0)

@@ -122,7 +122,10 @@ class Segmentation:
 
     @property
     def percents(self) -> Tensor:
-        """The same jumps in per cent of the level before; NaN where that is not clearly above 0: (changes, d)."""
+        """The same jumps in per cent of the level before: (changes, d).
+
+        NaN where a per cent has no meaning: that level is not clearly above 0, or the channel goes below 0.
+        """
         return self._sizes.in_percent(LEVEL)[..., 0]
 
     @property
@@ -130,13 +133,13 @@ class Segmentation:
         """(changes, d, 2)."""
         return self._sizes.in_percent(LEVEL)[..., 1:]
 
-    @property
+    @cached_property
     def adjusted(self) -> Tensor:
         """The series without its season: (N, d)."""
         adjusted = self._findings.adjusted
         return self._observed.series.values if adjusted is None else self._observed.spread(adjusted, torch.nan)
 
-    @property
+    @cached_property
     def fitted(self) -> Tensor:
         """Each segment's level or line through that: (N, d)."""
         return self._observed.spread(self._sizes.fitted, torch.nan)

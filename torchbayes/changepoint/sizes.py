@@ -21,6 +21,7 @@ class Levels:
     weights: Tensor | None = None  # (N, d) such as exposures
     # (2, changes, d): steps and their standard errors that are known better than lines tell them, or NaN.
     steps: Tensor | None = None
+    units: Tensor | None = None  # (d,) of the values, if those are not the user's
 
     @classmethod
     def plain(cls, values: Tensor, *, sloped: bool, weights: Tensor | None = None) -> "Levels":
@@ -32,19 +33,20 @@ class Sizes:
     """The jump, at each change, from the level or line before it to the one after. `bounds` is (changes + 2,)."""
 
     def __init__(self, levels: Levels, ticks: Tensor, bounds: Tensor) -> None:
-        self.logged = levels.logged
+        self.logged, self.is_signed = levels.logged, (levels.values < 0).any(0)
+        self.units = torch.ones_like(levels.values[0]) if levels.units is None else levels.units
         lines = fit_lines(levels.values, ticks, bounds, levels.weights)
         counts = lines.counts if levels.weights is None else fit_lines(levels.values, ticks, bounds).counts
         fraction = noise.effective_fraction(noise.residual_correlation(lines.standardised, len(counts)))
         gain = counts * fraction * (lines.spreads.square() / lines.variances).log() / 2
-        is_line = levels.sloped & (gain > math.log(len(ticks)) / 2)
+        is_line = levels.sloped & (lines.time_variances > 0) & (gain > math.log(len(ticks)) / 2)
         variances = lines.variances.where(is_line, lines.spreads.square())
         self.slopes = lines.slopes * is_line
         of_the_mean = variances / (fraction * (counts - 1 - is_line.long()).clamp_min(1))
         fitted = lines.means[lines.segment] + self.slopes[lines.segment] * (
             ticks[:, None] - lines.middles[lines.segment]
         )
-        self.fitted = fitted.exp().where(self.logged, fitted)
+        self.fitted = fitted.exp().where(self.logged, fitted) * self.units
 
         def at_the_changes(side: slice) -> tuple[Tensor, Tensor]:
             away = (ticks[bounds[1:-1] - 1] + ticks[bounds[1:-1]])[:, None] / 2 - lines.middles[side]
@@ -59,17 +61,17 @@ class Sizes:
     def in_units(self, level: float) -> Tensor:
         """Each size, and the ends of its interval: (changes, d, 3)."""
         steps = self.steps[..., None] + self.errors[..., None] * self._quantiles(level)
-        return (self.before.exp()[..., None] * steps.expm1()).where(self.logged[:, None], steps)
+        return (self.before.exp()[..., None] * steps.expm1()).where(self.logged[:, None], steps) * self.units[:, None]
 
     def in_percent(self, level: float) -> Tensor:
-        """The same, of the level before. NaN where that is not clearly above 0."""
+        """The same, of the level before. NaN where that is not clearly above 0, or the channel goes below 0."""
         shares = self.steps / self.before
         # The level before is in both the step and the divisor (the delta method).
         variances = self.errors.square() + self.before_variance.minimum(self.errors.square() / 2) * shares * (
             shares + 2
         )
         plain = shares[..., None] + (variances.sqrt() / self.before)[..., None] * self._quantiles(level)
-        plain[~(self.before > 3 * self.before_variance.sqrt())] = math.nan
+        plain[self.is_signed | ~(self.before > 3 * self.before_variance.sqrt())] = math.nan
         of_logs = (self.steps[..., None] + self.errors[..., None] * self._quantiles(level)).expm1()
         return 100 * of_logs.where(self.logged[:, None], plain)
 

@@ -18,6 +18,9 @@ from torchbayes.changepoint.series import Observed, as_series
 from torchbayes.core.errors import InputError
 from torchbayes.core.times import time_in
 
+# Squares of squares of numbers within this factor of 1 neither overflow nor vanish.
+RANGE = 1e30
+
 
 def find_changepoints(X: Any, time: Any = None, period: Any = "auto") -> Segmentation:
     """Where a real series (N,) or (N, d) changes in level, slope, spread or rate. It runs on the device of X.
@@ -41,7 +44,8 @@ def find_changepoints(X: Any, time: Any = None, period: Any = "auto") -> Segment
     if (most := int((~values.isnan()).sum(0).max())) < 2 * MIN_SIZE:
         raise InputError(f"X is too short: it has {most} rows with a value, and two segments need {2 * MIN_SIZE}.")
 
-    calendar, description = Calendar.of(replace(series.clock, ticks=ticks), period), Description.of(values)
+    values, units = _tamed(values)
+    calendar, description = Calendar.of(replace(series.clock, ticks=ticks), period), Description.of(values, units)
     with torch.inference_mode():  # a quarter off the cost of each small operation
         parts = as_parts(values, ticks, calendar)
     if not parts:
@@ -57,7 +61,7 @@ def find_changepoints(X: Any, time: Any = None, period: Any = "auto") -> Segment
     periods = sorted(
         {period * series.clock.step for part in parts for season in part.seasons for period in season.periods}
     )
-    findings = Findings(description.levels, description.models, periods, description.adjusted)
+    findings = Findings(description.levels, description.models, periods, description.adjusted * units)
     if review is not None:
         findings = replace(
             findings,
@@ -68,3 +72,10 @@ def find_changepoints(X: Any, time: Any = None, period: Any = "auto") -> Segment
         )
         scoring, changes = joined([part.for_positions() for part in parts]), review.changes
     return Segmentation(observed, scoring, MIN_SIZE, changes, findings)
+
+
+def _tamed(values: Tensor) -> tuple[Tensor, Tensor]:
+    """The values in units (d,) that are 1 unless their size is extreme, with sentinels such as 1e308 cut back."""
+    typical = values.abs().masked_fill_(values == 0, torch.nan).nanmedian(0).values.nan_to_num(1)
+    units = typical.where((typical > RANGE) | (typical < 1 / RANGE), 1.0)
+    return (values / units).clamp_(-RANGE * typical / units, RANGE * typical / units), units

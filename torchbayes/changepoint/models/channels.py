@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.devices import can_peek, may_have_gaps
-from torchbayes.core.errors import require_in_graph
+from torchbayes.core.errors import InputError, require_in_graph
 
 # The least variance of a segment, in squares of the channel's typical step from row to row.
 LEAST_VARIANCE = 1e-12
@@ -15,6 +15,8 @@ LEAST_VARIANCE = 1e-12
 REDUNDANT = 1e-10
 # The typical step and the resolution need a sort, so they are read from about this many rows.
 SAMPLE_ROWS = 8_192
+# Further than this many typical steps, products of variances overflow.
+MOST_STEPS = 1e35
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,10 @@ def as_channels(series: Tensor, *, drop_collinear: bool, keep_all: bool = False)
     resolution = _resolution(values[..., ::stride], values).where(informative, 1.0)
     floors = ((resolution / units).square() / (2 * math.pi)).clamp_min(LEAST_VARIANCE)
     parts = [(values - values[..., :1]).div_(units[..., None]), values[..., 0], units, floors]
+    if not torch.compiler.is_compiling() and not all(abs(end) < MOST_STEPS for end in parts[0].aminmax()):
+        raise InputError(
+            f"X has a value over {MOST_STEPS:g} times its typical step from the others. If it marks a gap, make it NaN."
+        )
     if torch.compiler.is_compiling():
         message = "A compiled or exported ChangepointScorer takes no channel that is constant or follows from others."
         require_in_graph(informative | (len(values) == 1), message)

@@ -40,7 +40,8 @@ class Spectrum:
         correlation = (level[1:] @ level[:-1] / (level @ level).clamp_min(1e-300)).clamp_min(0)
         innovations = clipped(level[1:] - correlation * level[:-1], LARGEST_INNOVATION)
         self.span = float(ticks[-1] - ticks[0]) + 1
-        self.cell = math.ceil(self.span / (MOST_CELLS_A_ROW * len(values)))
+        own_step = math.floor(ticks.diff()[:: len(ticks) // 10_000 | 1].median())  # a channel may have every other row
+        self.cell = max(math.ceil(self.span / (MOST_CELLS_A_ROW * len(values))), own_step)
         cells = ((ticks[1:] - ticks[0]) / self.cell).round().long()
         self.size = _smooth_size(PADDING * math.ceil(self.span / self.cell + 1))
         grid = values.new_zeros(self.size).index_add_(0, cells, innovations - innovations.mean())
