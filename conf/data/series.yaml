@@ -2,6 +2,6 @@ defaults:
   - file
   - _self_
 
-time: null     # the column that labels the rows; null looks for one
+time: null     # the column of dates, times or labels; null looks for one
 columns: null  # the channels; null is all
 ignore: []

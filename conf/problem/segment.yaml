@@ -1,11 +1,16 @@
 # @package _global_
 defaults:
   - /data: series
+  - /model/model: null  # for the scorer: poisson, negative_binomial, bernoulli or linear
   - _self_
+
+data:
+  by: null  # the columns that name the series, in a table of several
 
 problem:
   _target_: torchbayes.problems.segment.run
   method: auto          # auto tunes itself, unless a setting below asks for the scorer; or exact, binary, window
+  period: auto          # of the season: a number of steps, day, week, month, year, a list, or null for none
   n_changepoints: null  # the best of exactly this many
   window: null          # the first width, in rows, for method=window
   truth: null           # the true changes, as a list of rows or, for a recording, of seconds

@@ -1,24 +1,28 @@
-"""A table as a series: channels of numbers, and perhaps a column that labels the rows."""
+"""A table as a series: channels of numbers, and perhaps a time. In long format, it is several."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
 
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
+from torchbayes.core.times import is_named_like_a_time
+from torchbayes.data.options import as_names
 from torchbayes.data.source import DataSource
+from torchbayes.data.time_columns import time_column, with_one_time
 
-TIME_NAMES = {"date", "datetime", "day", "index", "month", "t", "time", "times", "timestamp", "week", "year"}
+# A column names the series of a long table only if each has about this many rows.
+FEWEST_ROWS_OF_A_SERIES = 5
 
 
 @dataclass(frozen=True)
 class Series:
     channels: pd.DataFrame
     time_name: str | None
-    times: list[str] | None
+    times: list[str] | None  # as labels
     notes: list[str]
+    clock: "pd.Series[Any] | None" = None  # the same as dates or numbers, if they can be computed with
 
     def label(self, row: int) -> str:
         return f"row {row}" if self.times is None else f"{self.time_name} {self.times[row]} (row {row})"
@@ -27,36 +31,100 @@ class Series:
 def read_series(data: DataSource) -> Series:
     """In the order of its time, whatever the order of the file's rows."""
     cells = data.cells()
-    notes = list(cells.attrs.get("notes", []))
-    time = None if data.time is None else data.column(cells, "data.time", data.time)
-    table = data.typed(cells, data.kept(cells, [time] if time else []))
-    time = time or _time_column(table)
+    table, time, notes = _typed(data, cells, [])
+    _require_one_series(data, cells, table, time)
+    time = time or time_column(table)
+    series = _in_order(_channels(data, table, time, notes), None if time is None else table[time])
+    return replace(series, notes=notes + series.notes)
+
+
+def read_each_series(data: DataSource) -> tuple[dict[str, Series], list[str]]:
+    """By the values of the columns `data.by`, and notes on the whole file."""
+    cells = data.cells()
+    keys = [data.column(cells, "data.by", name) for name in as_names(data.by or ())]
+    table, time, notes = _typed(replace(data, categories=[*as_names(data.categories), *keys]), cells, keys)
+    if unnamed := int(table[keys].isna().any(axis=1).sum()):
+        notes.append(f"Left out {unnamed:,} rows with no {listing(keys)}.")
+    groups = table.groupby(keys, sort=False).indices
+    if not groups:
+        raise InputError(f"{data.file} has no value in {listing(keys)} (data.by).")
+    table = table.drop(columns=keys)
+    time = time or time_column(table.iloc[max(groups.values(), key=len)]) or _named_time(table)
+    channels = _channels(data, table, time, notes)
+    each = {}
+    for key, rows in groups.items():
+        name = ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
+        each[name] = _in_order(channels.iloc[rows], None if time is None else table[time].iloc[rows])
+    return each, notes
+
+
+def _typed(data: DataSource, cells: pd.DataFrame, keys: list[str]) -> tuple[pd.DataFrame, str | None, list[str]]:
+    """The table, its time if that is given or beyond doubt, and notes."""
+    given = [] if data.time is None else [data.column(cells, "data.time", data.time)]
+    table = data.typed(cells, data.kept(cells, given + keys))
+    joined, time, notes = with_one_time(table.drop(columns=keys), given[0] if given else None)
+    return pd.concat([joined, table[keys]], axis=1), time, [*cells.attrs.get("notes", []), *notes]
+
+
+def _named_time(table: pd.DataFrame) -> str | None:
+    """A column that is named like a time and holds only whole numbers or text, though it may not run one way."""
+    for name, column in table.items() if table.shape[1] > 1 else ():
+        if is_named_like_a_time(name) and (column.dtype.kind != "f" or (column % 1 == 0).all()):
+            return str(name)
+    return None
+
+
+def _require_one_series(data: DataSource, cells: pd.DataFrame, table: pd.DataFrame, time: str | None) -> None:
+    time = time or _named_time(table)
+    if time is None or table[time].duplicated().mean() < 1 / 3:
+        return
+    ignored = data.named(cells, "ignore") | {time}
+    others = [name for name in cells.columns if name not in ignored and not is_named_like_a_time(name)]
+    keys = sorted(
+        (name for name in others if 1 < cells[name].nunique() <= len(cells) / FEWEST_ROWS_OF_A_SERIES),
+        key=lambda name: (cells[name].dtype.kind in "iuf", cells[name].nunique()),
+    )[:4]
+    for chosen in [[key] for key in keys] + [
+        [first, second] for at, first in enumerate(keys) for second in keys[at + 1 :]
+    ]:
+        by = cells[chosen]
+        is_few = len(by.drop_duplicates()) <= len(cells) / FEWEST_ROWS_OF_A_SERIES
+        if is_few and pd.concat([by, table[time]], axis=1).duplicated().mean() < 0.01:
+            raise InputError(
+                f'{data.file}: the times in "{time}" repeat, once for each {" and ".join(chosen)}. Search each series '
+                f"with data.by={','.join(chosen)}, or take all rows as one with data.ignore={','.join(chosen)}."
+            )
+
+
+def _channels(data: DataSource, table: pd.DataFrame, time: str | None, notes: list[str]) -> pd.DataFrame:
     channels = table if time is None else table.drop(columns=time)
     words = [name for name in channels.columns if channels[name].dtype.kind not in "iuf"]
     remarks = [name for name in words if not channels[name].astype(str).str.match(r"[-+.]?\d").any()]
     if remarks and data.columns is None:
         channels = channels.drop(columns=remarks)
         notes.append(f"Left out the text in {listing(remarks)}.")
+    if dates := [name for name in words if name in channels and channels[name].dtype.kind == "M"]:
+        channels = channels.drop(columns=dates)
+        notes.append(f"Left out the dates in {listing(dates)}. To make them the time, set data.time.")
     if channels.empty:
         raise InputError(f"{data.file} has no column of numbers to search.")
     data.require_numbers(channels, or_missing=True, advice="Correct it, or list the column in data.ignore.")
-    if time is None:
-        return Series(channels, None, None, notes)
-    times = table[time]
-    if times.dtype.kind in "iufM" and times.notna().all() and not times.is_monotonic_increasing:
+    return channels
+
+
+def _in_order(channels: pd.DataFrame, times: "pd.Series[Any] | None") -> Series:
+    if times is None:
+        return Series(channels, None, None, [])
+    name, notes = str(times.name), []
+    is_clock = times.dtype.kind in "iufM" and bool(times.notna().all())
+    if is_clock and not times.is_monotonic_increasing:
         times = times[::-1] if times.is_monotonic_decreasing else times.sort_values(kind="stable")
-        notes.append(f'The rows were put in the order of "{time}", and are numbered in that order.')
-    return Series(channels.loc[times.index], time, times.astype(str).fillna("").tolist(), notes)
-
-
-def _time_column(table: pd.DataFrame) -> str | None:
-    """The first column that is dates or unrepeated text, counts the rows, or is named like a time and runs one way."""
-    for name, column in table.items() if table.shape[1] > 1 else ():
-        named = not TIME_NAMES.isdisjoint(re.findall("[a-z]+", str(name).lower())[:1])
-        if is_numeric_dtype(column):
-            counts_rows = name == table.columns[0] and (column.diff().iloc[1:] == 1).all()
-            if counts_rows or (named and (column.is_monotonic_increasing or column.is_monotonic_decreasing)):
-                return str(name)
-        elif column.is_unique or column.dtype.kind == "M" or named:
-            return str(name)
-    return None
+        notes.append(f'The rows were put in the order of "{name}", and are numbered in that order.')
+    if is_clock and (repeats := int(times.duplicated().sum())):
+        notes.append(f'"{name}" repeats an earlier row\'s in {repeats:,} rows. All were kept.')
+    if not is_clock or times.iloc[0] == times.iloc[-1]:
+        is_clock = False
+        notes.append(f'"{name}" only labels the rows, which are taken as evenly spaced and in order.')
+    return Series(
+        channels.loc[times.index], name, times.astype(str).fillna("").tolist(), notes, times if is_clock else None
+    )

@@ -33,6 +33,7 @@ class DataSource(Reading):
     seed: int = 0
     stream: bool | None = None
     chunk_megabytes: float = 16
+    by: Sequence[str | int] | None = None
 
     @property
     def file(self) -> Path:

@@ -6,28 +6,35 @@ from typing import Any, Literal
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.dates import date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from torch import Tensor
 
 from torchbayes.changepoint import Segmentation
-from torchbayes.plots.canvas import BLUE, GREEN, GREY, ORANGE, PALETTE, host, name_axes, panels, plain
+from torchbayes.plots.canvas import BLUE, GREEN, GREY, ORANGE, PALETTE, date_ticks, host, name_axes, panels, plain
 from torchbayes.speech import Turn
 
-MOST_CHANNELS = 6
+MOST_PANELS = 6
 MOST_CHANGES = 100  # more lines than this would hide the series
 COLUMNS_OF_PIXELS = 2_000
 
 
-def trace(axes: Axes, values: Any, per_unit: float = 1.0, colour: str = GREY) -> None:
-    """A long series is drawn as its envelope, which looks the same and hides no spike."""
+def trace(axes: Axes, values: Any, per_unit: float = 1.0, colour: str = GREY, at: Any = None) -> None:
+    """Against the rows over `per_unit`, or else `at`. A long series is drawn as its envelope, which hides no spike."""
     series = np.asarray(values.cpu() if isinstance(values, Tensor) else values)  # no copy: it may be an hour of sound
     if len(series) <= 2 * COLUMNS_OF_PIXELS:
-        axes.plot(np.arange(len(series)) / per_unit, host(series), color=colour, linewidth=0.8)
+        places, heights = np.arange(len(series)) / per_unit if at is None else at, host(series)
+        present = np.isfinite(heights)
+        alone = present & ~np.r_[False, present[:-1]] & ~np.r_[present[1:], False]
+        axes.plot(places, heights, color=colour, linewidth=0.8)
+        axes.plot(places[alone], heights[alone], ".", color=colour, markersize=2)  # which no line would show
         return
     starts = np.linspace(0, len(series), COLUMNS_OF_PIXELS, endpoint=False).astype(int)
     low, high = np.fmin.reduceat(series, starts), np.fmax.reduceat(series, starts)
-    axes.fill_between(starts / per_unit, host(low), host(high), color=colour, linewidth=0.6)
+    axes.fill_between(
+        starts / per_unit if at is None else at[starts], host(low), host(high), color=colour, linewidth=0.6
+    )
 
 
 def changes(
@@ -47,30 +54,58 @@ def label_rows(axes: Axes, times: Sequence[str] | None, name: str | None) -> Non
         )
 
 
-def segmented_series(values: Any, names: Sequence[str], found: Segmentation) -> tuple[Figure, list[Axes]]:
-    """The first few channels of (N, d) with their segments' lines, and below them the probability of a change."""
-    shown = min(len(names), MOST_CHANNELS)
-    heights = [3.0 if shown == 1 else 1.7] * shown + [1.0]
-    figure, grid = panels(1, shown + 1, sum(heights) / len(heights), sharex=True, height_ratios=heights)
-    series, ends = host(values), np.array(found.segments) - [0, 1]
-    for index, axes in enumerate(grid[:-1]):
-        channel = series[:, index]
-        trace(axes, channel)
-        present = np.isfinite(channel)
-        with np.errstate(invalid="ignore"):
-            middles = np.add.reduceat(np.arange(len(channel)) * present, ends[:, 0]) / np.add.reduceat(
-                present * 1, ends[:, 0]
-            )
-        fitted = host(found.means)[:, index, None] + host(found.slopes)[:, index, None] * (ends - middles[:, None])
-        axes.add_collection(LineCollection(list(np.stack([ends, fitted], axis=-1)), colors=BLUE, linewidths=1.8))
+def segmented_series(
+    values: Any,
+    names: Sequence[str],
+    found: Segmentation,
+    clock: Any,
+    labels: Sequence[str] | None,
+    time_name: str | None,
+) -> Figure:
+    """The first few channels of (N, d), each also without its season if it has one, and where the changes may be.
+
+    `clock` (N,) is dates or numbers. If it is None, the rows are evenly spaced and have the `labels`.
+    """
+    series, adjusted, fitted = host(values), host(found.adjusted), host(found.fitted)
+    is_dated = clock is not None and clock.dtype.kind == "M"
+    at = np.arange(len(series), dtype=float) if clock is None else host(date2num(clock) if is_dated else clock)  # type: ignore[no-untyped-call]
+    before = np.r_[at[0], (at[1:] + at[:-1]) / 2]  # a change is drawn between its row and the one before
+    views: list[tuple[str, Any, Any]] = []
+    for index, name in enumerate(names):
+        if len(views) >= MOST_PANELS:
+            break
+        if np.allclose(series[:, index], adjusted[:, index], rtol=1e-9, atol=0, equal_nan=True):
+            views.append((name, series[:, index], fitted[:, index]))
+        else:
+            views += [(name, series[:, index], None), ("without its season", adjusted[:, index], fitted[:, index])]
+    heights = [3.0 if len(views) == 1 else 2.2 if len(views) == 2 else 1.7] * len(views) + [1.0]
+    figure, grid = panels(1, len(heights), sum(heights) / len(heights), sharex=True, height_ratios=heights)
+    for axes, (name, channel, line) in zip(grid, views, strict=False):
+        trace(axes, channel, at=at)
+        if line is not None:
+            _segment_lines(axes, at, line, found.segments)
         if len(found.changepoints) <= MOST_CHANGES:
-            changes(axes, [row - 0.5 for row in found.changepoints])
-            spans = [(first - 1, last - first + 1) for first, last in found.intervals]
+            changes(axes, before[found.changepoints].tolist())
+            spans = [(at[first - 1], at[last] - at[first - 1]) for first, last in found.intervals]
             axes.broken_barh(spans, (0, 1), transform=axes.get_xaxis_transform(), color=ORANGE, alpha=0.15, linewidth=0)
-        name_axes(axes, y=names[index])
-    trace(grid[-1], found.probabilities, colour=ORANGE)
+        name_axes(axes, y=name)
+    trace(grid[-1], found.probabilities, colour=ORANGE, at=before)
     grid[-1].set(ylabel="P(change)", ylim=(-0.03, 1.03))
-    return figure, grid
+    label_rows(grid[-1], labels if clock is None else None, time_name)
+    if is_dated:
+        date_ticks(grid[-1].xaxis)
+    return figure
+
+
+def _segment_lines(axes: Axes, at: Any, fitted: Any, segments: Sequence[tuple[int, int]]) -> None:
+    """By a few points each, since a line in logs is a curve."""
+    curves = []
+    for start, stop in segments:
+        rows = start + np.flatnonzero(np.isfinite(fitted[start:stop]))
+        if len(rows):
+            rows = rows[np.linspace(0, len(rows) - 1, 16).round().astype(int)]
+            curves.append(np.c_[at[rows], fitted[rows]])
+    axes.add_collection(LineCollection(curves, colors=BLUE, linewidths=1.8))
 
 
 def speaker_bands(axes: Axes, turns: Sequence[Turn]) -> None:

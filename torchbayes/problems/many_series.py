@@ -1,7 +1,8 @@
-"""problem=segment on a folder: each file is a series of its own, and the ranks share them out."""
+"""problem=segment on a folder of files or a table in long format. The ranks share the series out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -10,57 +11,120 @@ import pandas as pd
 from torchbayes.core.errors import InputError
 from torchbayes.core.progress import tracked
 from torchbayes.core.ranks import Ranks
+from torchbayes.core.settings import listing
 from torchbayes.data.audio import is_audio
 from torchbayes.data.files import format_of, visible_files
+from torchbayes.data.series import Series, read_each_series
 from torchbayes.data.source import DataSource
 from torchbayes.data.tables import NAMED, WORKBOOKS
-from torchbayes.report.result import Grid, Result, counted
+from torchbayes.problems.changes import COLUMNS, changes_grid
+from torchbayes.report.result import Grid, Picture, Result, counted
 
 TABLES = (".csv", ".tsv", *NAMED, *WORKBOOKS)
 MOST_LISTED = 200
+MOST_DRAWN = 3
 
 
-def segment_each(data: DataSource, search: Callable[[DataSource], Result], ranks: Ranks) -> Result:
+def segment_files(data: DataSource, search: Callable[[DataSource], Result], ranks: Ranks) -> Result:
     folder, every = data.file, visible_files(data.file)
     files = [file for file in every if is_audio(file) or format_of(file) in TABLES]
     if not files:
         raise InputError(f"{folder} is a folder, so it should hold a table or a recording for each series.")
-    own = [_in_brief(search, data, file) for file in tracked(files[ranks.share(len(files))], "Searching each file")]
-    names = [file.relative_to(folder).as_posix() for file in files]
-    results = dict(zip(names, chain.from_iterable(ranks.gather(own)), strict=True))
-    changes = {name: one.numbers["changepoints"] for name, one in results.items()}
-    segments = {
-        name: table for name, one in results.items() if isinstance(table := one.csv_files["segments.csv"], pd.DataFrame)
-    }
-    turns = "".join(one.text_files.get("turns.rttm", "") for one in results.values())
+
+    def of_file(file: Path) -> Result:
+        try:
+            return search(replace(data, path=str(file)))
+        except InputError as error:
+            raise InputError(str(error) if str(file) in str(error) else f"{file}: {error}") from error
+
+    results = _each({file.relative_to(folder).as_posix(): partial(of_file, file) for file in files}, ranks)
+    result = _together(folder.name, "file", results)
     passed_over = f" Passed over {counted(len(every) - len(files), 'other file')}." if len(every) > len(files) else ""
-    return Result(
-        f"Changes in {folder.name}",
-        f"Found {counted(sum(map(len, changes.values())), 'change')} in {sum(map(bool, changes.values())):,} of "
-        f"{len(files):,} series. For figures, run on one file.",
+    result.notes = [
+        f"Read {counted(len(files), 'file')}, each as one series.{passed_over} For figures, run on one file."
+    ]
+    if turns := "".join(one.text_files.get("turns.rttm", "") for one in results.values()):
+        result.text_files = {"turns.rttm": turns}
+    return result
+
+
+def segment_groups(
+    data: DataSource, search: Callable[[Series], Result], draw: Callable[[Series], Picture], ranks: Ranks
+) -> Result:
+    """A series that cannot be searched, such as a shop that has just opened, is told of and does not stop the rest."""
+    each, notes = read_each_series(data)
+
+    def of_series(series: Series) -> Result:
+        try:
+            return search(series)
+        except InputError as error:
+            return Result("", f"Not searched: {error}")
+
+    results = _each({name: partial(of_series, series) for name, series in each.items()}, ranks)
+    if failed := [name for name, one in results.items() if not one.numbers]:
+        first = f'"{failed[0]}": {results[failed[0]].answer.removeprefix("Not searched: ")}'
+        if len(failed) == len(results):
+            raise InputError(f"{data.file}: no series of data.by can be searched. {first}")
+        notes.append(f"Could not search {listing(failed)}. {first}")
+    result = _together(data.file.name, "series", results)
+    result.notes = [f"Read {sum(len(one.channels) for one in each.values()):,} rows as {len(each):,} series.", *notes]
+    for place, name in enumerate(result.numbers["ranking"][:MOST_DRAWN] if ranks.index == 0 else [], 1):
+        result.body.insert(
+            place, replace(draw(each[name]), name=f"series_{place}", caption=f"{name}: {results[name].answer}")
+        )
+    return result
+
+
+def _each(searches: Mapping[str, Callable[[], Result]], ranks: Ranks) -> dict[str, Result]:
+    """Without figures, and with nothing on a GPU."""
+    own = []
+    for search in tracked(list(searches.values())[ranks.share(len(searches))], "Searching each series"):
+        result = search()
+        numbers = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in result.numbers.items()}
+        own.append(replace(result, numbers=numbers, body=[], model=None))
+    return dict(zip(searches, chain.from_iterable(ranks.gather(own)), strict=True))
+
+
+def _together(title: str, label: str, results: dict[str, Result]) -> Result:
+    searched = {name: one for name, one in results.items() if one.numbers}
+    changepoints = {name: one.numbers["changepoints"] for name, one in searched.items()}
+    changes = _ranked(_stacked(searched, "changes.csv", label))
+    foremost = changes.drop_duplicates(label)
+    ranking = foremost[label].tolist()
+    count, changed = sum(map(len, changepoints.values())), sum(map(bool, changepoints.values()))
+    answer = f"Found {counted(count, 'change')} in {changed:,} of {len(searched):,} series."
+    each = [[name, results[name].answer, " ".join(results[name].notes)] for name in dict.fromkeys([*ranking, *results])]
+    caption = "Each series" + f" (the first {MOST_LISTED})" * (len(each) > MOST_LISTED)
+    result = Result(
+        f"Changes in {title}",
+        answer + (f" First, {ranking[0]}: {results[ranking[0]].answer}" if ranking else ""),
         {
-            "rows_read": sum(one.numbers["rows_read"] for one in results.values()),
-            "changepoints": changes,
-            "series": {name: one.numbers for name, one in results.items()},
+            "rows_read": sum(one.numbers["rows_read"] for one in searched.values()),
+            "changepoints": changepoints,
+            "ranking": ranking,
+            "series": {name: one.numbers for name, one in searched.items()},
         },
-        [
-            Grid(
-                "Each series" + f" (the first {MOST_LISTED})" * (len(files) > MOST_LISTED),
-                ["file", "result", "notes"],
-                [[name, one.answer, " ".join(one.notes)] for name, one in results.items()][:MOST_LISTED],
-            )
-        ],
-        [f"Read {counted(len(files), 'file')}, each as one series.{passed_over}"],
-        {"segments.csv": pd.concat(segments, names=["file", None]).reset_index("file")},
-        {"turns.rttm": turns} if turns else {},
+        [Grid(caption, [label, "result", "notes"], each[:MOST_LISTED])],
+        csv_files={"segments.csv": _stacked(searched, "segments.csv", label), "changes.csv": changes},
+    )
+    if ranking:
+        result.body.insert(0, changes_grid("The series by their largest sure change", foremost, [label, "at"]))
+    return result
+
+
+def _stacked(results: dict[str, Result], file: str, label: str) -> pd.DataFrame:
+    tables = {
+        name: table
+        for name, one in results.items()
+        if isinstance(table := one.csv_files.get(file), pd.DataFrame) and len(table)
+    }
+    return (
+        pd.concat(tables, names=[label, None]).reset_index(label) if tables else pd.DataFrame(columns=[label, *COLUMNS])
     )
 
 
-def _in_brief(search: Callable[[DataSource], Result], data: DataSource, file: Path) -> Result:
-    """Without its figures, and with nothing on a GPU."""
-    try:
-        result = search(replace(data, path=str(file)))
-    except InputError as error:
-        raise InputError(str(error) if str(file) in str(error) else f"{file}: {error}") from error
-    numbers = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in result.numbers.items()}
-    return replace(result, numbers=numbers, body=[], model=None)
+def _ranked(changes: pd.DataFrame) -> pd.DataFrame:
+    """By the per cent that a change surely exceeds, the near end of its interval; then by its Bayes factor."""
+    ends = changes[["per cent from", "per cent to"]].astype(float)
+    sure = ends.abs().min(axis=1).where(ends.prod(axis=1, skipna=False) > 0, 0)
+    return changes.assign(sure=sure).sort_values(["sure", "log Bayes factor"], ascending=False).drop(columns="sure")

@@ -1,0 +1,3 @@
+_target_: torchbayes.changepoint.NegativeBinomial
+dispersion: 1.0
+exposure: null

@@ -1,0 +1,2 @@
+_target_: torchbayes.changepoint.Poisson
+exposure: null  # the column that each count is in proportion to

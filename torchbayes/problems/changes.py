@@ -1,0 +1,203 @@
+"""The changes of one series, in words and in tables."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from torchbayes.changepoint import Segmentation
+from torchbayes.core.settings import listing
+from torchbayes.data.series import Series
+from torchbayes.report.result import Grid, counted
+
+MOST_TOLD = 3
+MOST_LISTED = 100
+# A spread must move by this factor to be what a change is about.
+SPREAD_RATIO = 1.5
+COLUMNS = ["row", "at", "earliest", "latest", "channel", "size", "size from", "size to"]
+COLUMNS += ["per cent", "per cent from", "per cent to", "log Bayes factor"]
+
+
+class Changes:
+    def __init__(self, series: Series, found: Segmentation) -> None:
+        self.series, self.found, self.names = series, found, list(map(str, series.channels.columns))
+        self.sizes = torch.cat([found.sizes[..., None], found.size_intervals], -1).cpu()  # (changes, d, 3)
+        self.percents = torch.cat([found.percents[..., None], found.percent_intervals], -1).cpu()
+        # In half widths of its interval, so that above 1 the interval leaves out 0.
+        self.clearness = (self.sizes[..., 0].abs() / (self.sizes[..., 2] - self.sizes[..., 1]) * 2).nan_to_num(0)
+
+    def numbers(self) -> dict[str, Any]:
+        found = self.found
+        numbers = {
+            "rows_read": len(self.series.channels),
+            "rows_left_out": found.rows_left_out,
+            "changepoints": found.changepoints,
+            "intervals": found.intervals,
+            "score": float(found.score),
+            "log_bayes_factors": found.log_bayes_factors,
+            "periods": found.periods,
+            "models": found.models,
+            "best_candidate": found.best_candidate and found.best_candidate._asdict(),
+        }
+        for name in ("sizes", "size_intervals", "percents", "percent_intervals"):
+            values = getattr(found, name).cpu().numpy()
+            numbers[name] = np.where(np.isnan(values), np.array(None), values).tolist()  # null where there is none
+        if self.series.times is not None:
+            numbers["times"] = [self.series.times[row] for row in found.changepoints]
+        return numbers
+
+    def headline(self) -> str:
+        found = self.found
+        if not found.changepoints:
+            if (best := found.best_candidate) is None:
+                return "Found no change."
+            odds = _odds(best.log_bayes_factor)
+            return f"Found no change. The best candidate, {self._when(best.row)}, has odds of {odds}."
+        told = sorted(found.log_bayes_factors.argsort(descending=True)[:MOST_TOLD].tolist())
+        sentences = "; ".join(map(self.sentence, told))
+        many = len(found.changepoints) > MOST_TOLD
+        return f"Found {len(found.changepoints):,} changes. The clearest: {sentences}." if many else f"{sentences}."
+
+    def sentence(self, change: int) -> str:
+        when, channel = self._when(self.found.changepoints[change]), int(self.clearness[change].argmax())
+        if self.clearness[change, channel] > 1:
+            return f"{self.names[channel]} {self._step(change, channel)} {when}"
+        before, after = self._scatter(change), self._scatter(change + 1)
+        ratios = (after / before).log().abs().nan_to_num(0)
+        if ratios.max() > math.log(SPREAD_RATIO):
+            channel = int(ratios.argmax())
+            first, second = _rounded(before[channel]), _rounded(after[channel])
+            return f"the spread of {self.names[channel]} went from {first} to {second} {when}"
+        slopes = self._slopes(change), self._slopes(change + 1)
+        turns = ((slopes[1] - slopes[0]).abs() / (before + after)).nan_to_num(0)
+        if turns.max() > 0:
+            channel = int(turns.argmax())
+            first, second = (_rounded(each[channel]) for each in slopes)
+            return f"the slope of {self.names[channel]} went from {first} to {second} a row {when}"
+        return f"{listing(self.names, 3)} changed {when}"
+
+    def table(self) -> pd.DataFrame:
+        """A row for each change and channel, the clearest channel first."""
+        found, time = self.found, self._time
+        factors, sizes, percents = found.log_bayes_factors.tolist(), self.sizes.tolist(), self.percents.tolist()
+        rows = [
+            [
+                row,
+                time(row),
+                *map(time, span),
+                self.names[channel],
+                *sizes[change][channel],
+                *percents[change][channel],
+                factors[change],
+            ]
+            for change, (row, span) in enumerate(zip(found.changepoints, found.intervals, strict=True))
+            for channel in self.clearness[change].argsort(descending=True).tolist()
+        ]
+        return pd.DataFrame(rows, columns=COLUMNS)
+
+    def segments(self) -> pd.DataFrame:
+        found = self.found
+        segments = pd.DataFrame(found.segments, columns=["start", "stop"])
+        if self.series.times is not None:
+            segments["from"], segments["to"] = segments.start.map(self._time), (segments.stop - 1).map(self._time)
+        described = [
+            pd.DataFrame(values.cpu().numpy(), columns=[f"{what} of {name}" for name in self.names])
+            for what, values in (("mean", found.means), ("spread", found.spreads), ("slope", found.slopes))
+        ]
+        return pd.concat([segments, *described], axis=1)
+
+    def notes(self) -> list[str]:
+        found, series = self.found, self.series
+        timed = f', with "{series.time_name}" as the time' if series.times else ""
+        left_out = f" Passed over {found.rows_left_out:,} with a missing value." if found.rows_left_out else ""
+        notes = [f"Read {len(series.channels):,} rows of {counted(len(self.names), 'channel')}{timed}.{left_out}"]
+        if found.periods:
+            periods = " and ".join(f"{period:.5g}" for period in found.periods)
+            unit = "rows" if series.clock is None else f'steps of "{series.time_name}"'
+            notes.append(
+                f"Took out a season of {periods} {unit}. Set problem.period to overrule that, or null for none."
+            )
+        for model in dict.fromkeys(found.models):
+            names = listing(name for name, own in zip(self.names, found.models, strict=True) if own == model)
+            if model == "left out":
+                notes.append(f"Left out {names}: constant, nearly empty, or following from other channels.")
+            elif model != "Gaussian":
+                notes.append(f"The model of {names} is {model}.")
+        return notes + series.notes
+
+    def _time(self, row: int) -> object:
+        return row if self.series.times is None else self.series.times[row]
+
+    def _when(self, row: int) -> str:
+        clock = self.series.clock
+        if clock is None or clock.dtype.kind != "M":
+            return f"at {self.series.label(row)}"
+        date, days = clock.iloc[row], clock.drop_duplicates().diff().median() / pd.Timedelta(days=1)
+        if days > 360:
+            return f"in {date.year} (row {row})"
+        if days > 27:
+            return f"in {date:%B %Y} (row {row})"
+        day = f"on {date.day} {date:%B %Y}"
+        return f"{day} (row {row})" if days >= 1 else f"{day} at {date.round('s').time()} (row {row})"
+
+    def _step(self, change: int, channel: int) -> str:
+        size, percent = self.sizes[change, channel], self.percents[change, channel]
+        verb, sign = ("rose", 1) if size[0] > 0 else ("fell", -1)
+        if percent.isfinite().all():
+            middle, *ends = (sign * percent).tolist()
+            digits = 0 if middle >= 10 else 1 - math.floor(math.log10(middle))
+            low, high = sorted(min(end, 100) if sign < 0 and middle <= 100 else end for end in ends)
+            return f"{verb} {middle:,.{digits}f}% ({low:,.{digits}f}% to {high:,.{digits}f}%)"
+        low, high = (sign * size[1:]).sort().values
+        return f"{verb} by {_rounded(sign * size[0])} ({_rounded(low)} to {_rounded(high)})"
+
+    def _scatter(self, segment: int) -> Tensor:
+        rows = slice(*self.found.segments[segment])
+        return (self.found.adjusted[rows] - self.found.fitted[rows]).square().nanmean(0).sqrt()
+
+    def _slopes(self, segment: int) -> Tensor:
+        return self.found.fitted[slice(*self.found.segments[segment])].diff(dim=0).nanmean(0)
+
+
+def changes_grid(caption: str, table: pd.DataFrame, leading: list[str]) -> Grid:
+    """Rows of `Changes.table`, with each interval in one cell."""
+
+    def spanned(row: "pd.Series[Any]", name: str, unit: str = "") -> str:
+        middle, low, high = (row[key] for key in (name, f"{name} from", f"{name} to"))
+        return "" if pd.isna(middle) else f"{_rounded(middle)}{unit} ({_rounded(low)} to {_rounded(high)})"
+
+    rows = [
+        [
+            *row[leading],
+            f"{row.earliest} to {row.latest}" if row.earliest != row.latest else "only then",
+            row.channel,
+            spanned(row, "size"),
+            spanned(row, "per cent", "%"),
+            row["log Bayes factor"],
+        ]
+        for _, row in table.head(MOST_LISTED).iterrows()
+    ]
+    header = [*leading, "possibly", "channel", "size", "per cent", "log Bayes factor"]
+    return Grid(f"{caption}, with 95% intervals{_part(table)}", header, rows)
+
+
+def listed(caption: str, table: pd.DataFrame) -> Grid:
+    return Grid(caption + _part(table), list(table.columns), list(table.head(MOST_LISTED).itertuples(index=False)))
+
+
+def _part(table: pd.DataFrame) -> str:
+    return f" (the first {MOST_LISTED} of {len(table):,})" if len(table) > MOST_LISTED else ""
+
+
+def _rounded(value: Tensor | float) -> str:
+    number = float(value)
+    return f"{number:,.0f}" if 100 <= abs(number) < 1e9 else f"{number:.3g}"
+
+
+def _odds(log_odds: float) -> str:
+    ratio = math.exp(min(abs(log_odds), 20))
+    text = "over a million" if ratio > 1e6 else _rounded(float(f"{ratio:.2g}"))
+    return f"1 to {text}" if log_odds <= 0 else f"{text} to 1"
