@@ -9,8 +9,8 @@ from torchbayes.changepoint.lines import Lines
 
 # A spike stands this many local steps from the median of the five rows around it.
 SPIKE = 5.0
-# And a holiday this many from the median of a longer stretch.
-HOLIDAY = 2.5
+# And a holiday this many median deviations from the median of a longer stretch.
+HOLIDAY = 3.5
 # Dickey and Fuller's 1% point of N (1 - rho), with a trend: below it, a series may be a random walk.
 UNIT_ROOT = 29.5
 MOST_LAGS = 24
@@ -39,10 +39,13 @@ def without_holidays(values: Tensor, longest: int) -> Tensor:
     def medians(sample: Tensor, reach: int) -> Tensor:
         return _mirrored(sample, reach).unfold(0, 2 * reach + 1, 1).median(-1).values
 
-    levels = _mirrored(medians(values[::stride], reach), 1).unfold(0, 3, 1)  # three, so that a step stays sharp
-    edge = HOLIDAY * medians(values.diff(append=values[-2:-1]).abs()[::stride], 3 * reach).clamp_min(1)
+    sample = values[::stride]
+    levels = medians(sample, reach)
+    edge = HOLIDAY * medians((sample - levels).abs(), 3 * reach).clamp_min(1 / math.sqrt(2))
+    # Beside a step the median is drawn towards the other side, so those nearby count too.
+    nearby = _mirrored(levels, reach // 3).unfold(0, 2 * (reach // 3) + 1, 1)
     low, high = (
-        bound.repeat_interleave(stride)[: len(values)] for bound in (levels.amin(1) - edge, levels.amax(1) + edge)
+        bound.repeat_interleave(stride)[: len(values)] for bound in (nearby.amin(1) - edge, nearby.amax(1) + edge)
     )
     return values.clamp(low, high)
 

@@ -20,8 +20,11 @@ from torchbayes.changepoint.seasons.yardstick import residual_log_likelihood
 ZERO_RUNS = 3
 # Without a season, logs are for skewed noise: they must gain this much, and steps must be this share of the variance.
 LOG_ODDS_OF_LOGS, NOISY = 5.0, 0.1
-# With fewer turns than this, a few changes may explain a cycle as well.
-FEW_TURNS = 10
+# Changes may explain a cycle as well, if it has fewer turns than this, or is this long and not of the calendar.
+FEW_TURNS, LONG_PERIOD = 10, 100
+BLOCKS_A_TURN = 50
+# About the log of the number of periods that might have been picked, with the odds against any.
+FREE_PERIOD_PENALTY = 10.0
 
 
 def as_parts(values: Tensor, ticks: Tensor, calendar: Calendar) -> list[Part]:
@@ -97,22 +100,29 @@ def _confirmed(channel: Measured, ticks: Tensor, calendar: Calendar) -> Measured
     turns = float(ticks[-1] - ticks[0]) / periods[-1]
     if _is_staircase(channel.values, math.floor(turns)):
         return replace(channel, season=Season(channel.values, ticks))
-    if turns >= FEW_TURNS:
+    if turns >= FEW_TURNS and (periods[-1] < LONG_PERIOD or periods[-1] in calendar.periods):
         return channel
 
-    def log_posterior(periods: list[float]) -> float:
-        rival = replace(channel, present=ticks >= 0, season=Season(channel.values, ticks, periods), longest_holiday=0)
-        part = Measurements([rival], ticks)
-        scoring, changes = settle([part])
-        parameters = sum(cycle.parameters for cycle in rival.season.cycles)
-        residuals = part.lines(changes).residuals[:, 0] * part.channels.units
-        return (
-            residual_log_likelihood(residuals) - len(changes) * scoring.penalty - parameters / 2 * math.log(len(ticks))
-        )
-
-    if log_posterior(periods) >= log_posterior(periods[:-1]):
+    index = max(range(len(periods)), key=lambda index: channel.season.cycles[index].period)
+    adjusted = channel.values - channel.season.fitted
+    # A long cycle shows as well in the means of blocks of rows, which are far quicker to search.
+    block = max(int(len(ticks) / turns / BLOCKS_A_TURN), 1)
+    occam = float(channel.season.cycles[index].occam[: BLOCKS_A_TURN // 2].sum())
+    with_it, without = (
+        _log_posterior(values, ticks, block) for values in (adjusted, adjusted + channel.season.parts[index])
+    )
+    if with_it - occam - FREE_PERIOD_PENALTY * (periods[-1] not in calendar.periods) >= without:
         return channel
-    return replace(channel, season=Season(channel.values, ticks, periods[:-1]))
+    return _confirmed(replace(channel, season=Season(channel.values, ticks, periods[:-1])), ticks, calendar)
+
+
+def _log_posterior(values: Tensor, ticks: Tensor, block: int) -> float:
+    """Of the best changes in the means of blocks of so many rows."""
+    means, ticks = (each.unfold(0, block, block).mean(1) for each in (values, ticks))
+    part = Measurements([Measured(0, means, ticks >= 0, Season(means, ticks))], ticks)
+    scoring, changes = settle([part], most_searches=2)
+    residuals = part.lines(changes).residuals[:, 0] * part.channels.units
+    return residual_log_likelihood(residuals) - len(changes) * scoring.penalty
 
 
 def _is_staircase(values: Tensor, stairs: int) -> bool:

@@ -64,14 +64,8 @@ class Measurements(Part):
 
     def learn(self, changes: Tensor, searches: int) -> bool:
         rows, before, wandered = len(self.ticks), self.fraction / self.usual, self.wandering
+        seasonal = searches <= SEASON_FITS and self.learn_season(changes)
         lines = self.lines(changes)
-        seasonal = searches <= SEASON_FITS and self._is_seasonal
-        if seasonal:
-            trend = (self.values - lines.residuals) * self.channels.units + self.channels.origins
-            for season, left in zip(self.seasons, (self.raw - trend).T, strict=True):
-                season.refit(left)
-            self._take_out_season()
-            lines = self.lines(changes)
         self.usual = noise.usual_variance(lines, changes)
         if searches == 1:
             # Taken for independent, the rows give too many changes; but the steps between those show the dependence.
@@ -84,7 +78,18 @@ class Measurements(Part):
         # The correlation of a wandering channel has no meaning, so its rows count in full against a high floor.
         self.fraction = noise.fraction_of_rows(lines).where(~self.wandering, 1.0)
         moved = (self.fraction / self.usual / before).log().abs() > 0.1
-        return seasonal or bool((self.wandering != wandered).any() or (moved & ~self.wandering).any())
+        if self._is_seasonal:  # the review takes over
+            return seasonal
+        return bool((self.wandering != wandered).any() or (moved & ~self.wandering).any())
+
+    def learn_season(self, changes: Tensor) -> bool:
+        if not self._is_seasonal:
+            return False
+        trend = (self.values - self.lines(changes).residuals) * self.channels.units + self.channels.origins
+        for season, left in zip(self.seasons, (self.raw - trend).T, strict=True):
+            season.refit(left)
+        self._take_out_season()
+        return True
 
     def lines(self, changes: Tensor) -> Lines:
         return fit_lines(self.values, self.ticks, with_ends(changes, len(self.ticks)))

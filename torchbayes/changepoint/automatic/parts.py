@@ -52,6 +52,10 @@ class Part(ABC):
     def learn(self, changes: Tensor, searches: int) -> bool:
         """From the changes (m,) among its own rows that the latest of so many searches found. True if that mattered."""
 
+    def learn_season(self, changes: Tensor) -> bool:
+        """From changes among its own rows. False if it has no season to learn again."""
+        return False
+
     @abstractmethod
     def describe(self, description: Description) -> None: ...
 
@@ -87,15 +91,15 @@ class Part(ABC):
         return positions[(positions > 0) & (positions < self.present.sum())]
 
 
-def settle(parts: Sequence[Part]) -> tuple[Scoring, Tensor]:
+def settle(parts: Sequence[Part], most_searches: int = MOST_SEARCHES) -> tuple[Scoring, Tensor]:
     """Search for changes and learn the rest, in turn, until neither moves the other."""
-    for searches in range(1, MOST_SEARCHES + 1):
+    for searches in range(1, most_searches + 1):
         scoring = joined(parts)
         if scoring.rows * sum(part.width for part in parts) > EXACT_VALUES:
             changes = binary_search(scoring, MIN_SIZE)
         else:
             changes = torch.tensor(exact_search(scoring, MIN_SIZE, None), device=scoring.values.device).long()
-        moved = searches < MOST_SEARCHES and sum(part.learn(part.own(changes), searches) for part in parts)
+        moved = searches < most_searches and sum(part.learn(part.own(changes), searches) for part in parts)
         if not moved:
             break
     return scoring, changes

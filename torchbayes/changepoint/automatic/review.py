@@ -22,6 +22,8 @@ RARITY = 3.0
 REACH = 3 * MIN_SIZE
 # Steps recur if the review adds so many for each turn of the shortest cycle.
 RECURRING = 1 / 3
+# Among those, one stands out if it is this many times their median size.
+OUTSTANDING = 2.5
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,19 @@ class Review:
     best_rejected: tuple[int, float] | None
 
 
-def reviewed(parts: Sequence[Part], changes: Tensor, width: int) -> Review | None:
-    """None if sharp steps are so common that they belong to the season, as pay days do that keep no exact beat."""
+def reviewed(parts: Sequence[Part], changes: Tensor, width: int) -> Review:
+    review = _reviewed(parts, changes, width)
+    # A step that the search missed has partly gone into the season.
+    if not torch.isin(review.changes, changes).all() and sum(
+        part.learn_season(part.own(review.changes)) for part in parts
+    ):
+        return _reviewed(parts, changes, width, review.changes)
+    return review
+
+
+def _reviewed(parts: Sequence[Part], changes: Tensor, width: int, *others: Tensor) -> Review:
     rows = len(parts[0].present)
-    candidates = torch.cat([changes, *(part.sharpest_steps() for part in parts)]).unique()
+    candidates = torch.cat([changes, *others, *(part.sharpest_steps() for part in parts)]).unique()
     candidates = candidates[(candidates >= MIN_SIZE) & (candidates <= rows - MIN_SIZE)]
     penalty = math.log(RARITY * rows)
     verdicts = [verdict for part in parts for verdict in part.verdicts(candidates, changes, penalty)]
@@ -54,7 +65,9 @@ def reviewed(parts: Sequence[Part], changes: Tensor, width: int) -> Review | Non
     kept[kept.clone()] = ~_holidays(candidates[kept], steps[0, kept], max(part.longest_holiday for part in parts))
     turns = max(season.turns for part in parts for season in part.seasons)
     if kept.sum() - len(changes) > max(turns * RECURRING, 3):
-        return None
+        # They are the series' habit, like pay days that keep no exact beat. Only those that stand out are changes.
+        sizes = steps[0].abs()
+        kept &= torch.isin(candidates, changes) | (sizes > OUTSTANDING * sizes[kept].nanmedian(0).values).any(1)
     wanders = torch.stack([verdict.wanders for verdict in verdicts]).any(0)
     best = None if kept.any() or not len(odds) else (int(candidates[odds.argmax()]), float(odds.max()))
     return Review(candidates[kept], odds[kept], torch.where(wanders, REACH, rows)[kept], steps[:, kept], best)

@@ -11,14 +11,17 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool1d
+from torch.nn.functional import max_pool1d, pad
 
 from torchbayes.changepoint.models.level_or_line import MIN_SIZE
+from torchbayes.changepoint.seasons.spectrum import fft_size
 
 # The noise is AR(1), plus a random walk, plus a random walk of the slope. Variances are of a step, over the noise's.
 CORRELATIONS = (0.0, 0.25, 0.5, 0.7, 0.85, 0.93)
 LEVEL_VARIANCES = (0.0, 1e-4, 1e-3, 0.005, 0.02, 0.08, 0.3, 1.5)
 SLOPE_VARIANCES = (0.0, 1e-7, 1e-5, 3e-4, 1e-2)
+# The prior log odds of a level that stays, against one that wanders, and what each change that it needs takes off them.
+STEADY_LOG_ODDS, FOR_EACH_CHANGE = 4.0, 1.0
 # The spreads of a step, and of a bend's effect after BEND_ROWS rows, in the noise's standard deviations.
 STEP_SPREAD, BEND_SPREAD, BEND_ROWS = 5.0, 5.0, 30
 # Cosines whose frequencies are within this factor are taken to have the same noise.
@@ -31,8 +34,8 @@ SCAN_DECAYS, SLOPE_DECAY, SCAN_ROWS = (0.0, 0.5, 0.8), 0.95, 40
 
 class Fit(NamedTuple):
     log_evidence: Tensor  # (k,)
-    weights: Tensor  # (k, 2 m) in units of their priors' spreads
-    covariance: Tensor  # (k, 2 m, 2 m) of those, over the noise's
+    weights: Tensor  # (k, 2 m + 1) in units of their priors' spreads
+    covariance: Tensor  # (k, 2 m + 1, 2 m + 1) of those, over the noise's
     scatter: Tensor  # (k,) the weighted sum of squared residuals
 
 
@@ -56,12 +59,12 @@ class Regression:
     def verdicts(self, penalty: float) -> tuple[Tensor, Tensor, Tensor]:
         """Each change's log Bayes factor given the others (m,), whether the level wanders, and the steps (2, m)."""
         mix, used = self._best(penalty)
-        own = torch.eye(self.changes, dtype=torch.bool, device=used.device)
-        step, bend = torch.cat([own, own & False], 1), torch.cat([own & False, own], 1)
+        step, bend, line = torch.eye(len(used), dtype=torch.bool, device=used.device).split([self.changes] * 2 + [1])
         others = used & ~(step | bend)
-        fit = self._fit(mix, torch.cat([others, others | step, others | bend, others | step | bend]))
-        evidence = fit.log_evidence.view(4, -1)
-        gains = evidence[1:].amax(0) - evidence[0]
+        choices = [others, others | step, others | bend, others | step | bend, others | line]
+        fit = self._fit(mix, torch.cat(choices))
+        evidence = fit.log_evidence.view(len(choices), -1)
+        gains = evidence[1:4].amax(0) - evidence[0].maximum(evidence[4])
         # A step's size is read with or without a bend, whichever is the more probable.
         index = torch.arange(self.changes, device=used.device)
         chosen = index + self.changes * torch.where(evidence[3] > evidence[1], 3, 1)
@@ -69,16 +72,16 @@ class Regression:
         return gains, self.wanders[mix], STEP_SPREAD * torch.stack([fit.weights[chosen, index], errors])
 
     def _best(self, penalty: float) -> tuple[Tensor, Tensor]:
-        """The best mix, and which steps and then bends (2 m,) are left under it when the weakest go, one by one."""
+        """The best mix, and which steps, bends and line (2 m + 1,) are left under it when the weakest go in turn."""
         mixes = torch.arange(len(self.gram), device=self.gram.device)
-        used = torch.ones(len(mixes), 2 * self.changes, dtype=torch.bool, device=mixes.device)
+        used = torch.ones(len(mixes), 2 * self.changes + 1, dtype=torch.bool, device=mixes.device)
         fit = self._fit(mixes, used)
         evidence, weights, covariance, scatter = fit.log_evidence, fit.weights, fit.covariance, fit.scatter
         while len(mixes):
             variances = covariance.diagonal(dim1=1, dim2=2).clamp_min(1e-300)
             loss = (self.rows - 1) / 2 * (weights.square() / variances / scatter[:, None]).log1p() + variances.log() / 2
             # A change pays for its place once, so only the last of its two parts gets that back.
-            alone = ~used[mixes].roll(self.changes, 1)
+            alone = pad(~used[mixes, :-1].roll(self.changes, 1), (0, 1))
             gain, weakest = (penalty * alone - loss).where(used[mixes], -math.inf).max(1)
             going = (gain > 0).nonzero()[:, 0]
             mixes, weakest = mixes[going], weakest[going]
@@ -89,23 +92,24 @@ class Regression:
             scatter, shares = scatter[going] + weight.square() / variance, column / variance[:, None]
             weights = weights[going].sub_(shares * weight[:, None])
             covariance = covariance[going].addcmul_(shares[:, :, None], column[:, None], value=-1)
-        best = (evidence - penalty * used.unflatten(1, (2, -1)).any(1).sum(1)).argmax()
+        places = used[:, :-1].unflatten(1, (2, -1)).any(1).sum(1)
+        best = (evidence - penalty * places + ~self.wanders * (STEADY_LOG_ODDS - FOR_EACH_CHANGE * places)).argmax()
         return best, used[best]
 
     def _fit(self, mixes: Tensor, used: Tensor) -> Fit:
-        """Under one mix, or one for each of k choices (k, 2 m) of steps and bends. The line is always used."""
-        gram, kept = self.gram[mixes], torch.cat([used, torch.ones_like(used[:, :1])], 1)
-        precision = gram[..., :-1, :-1] * (kept[:, :, None] & kept[:, None]) + torch.diag_embed((~kept).double())
-        projections, total = gram[..., :-1, -1] * kept, gram[..., -1, -1]
+        """Under one mix, or one for each of k choices (k, 2 m + 1) of steps, bends and the line."""
+        gram = self.gram[mixes]
+        precision = gram[..., :-1, :-1] * (used[:, :, None] & used[:, None]) + torch.diag_embed((~used).double())
+        projections, total = gram[..., :-1, -1] * used, gram[..., -1, -1]
         factor = torch.linalg.cholesky(precision)
         inverse = torch.linalg.solve_triangular(
-            factor, torch.eye(kept.shape[1], dtype=gram.dtype, device=gram.device), upper=False
+            factor, torch.eye(used.shape[1], dtype=gram.dtype, device=gram.device), upper=False
         )
         covariance = inverse.mT @ inverse
         weights = (covariance * projections[:, None]).sum(-1)
         scatter = (total - (weights * projections).sum(1)).maximum(1e-13 * total + 1e-300)
         occam = factor.diagonal(dim1=1, dim2=2).log().sum(1) + self.log_noise[mixes] / 2
-        return Fit(-occam - (self.rows - 1) / 2 * scatter.log(), weights[:, :-1], covariance[:, :-1, :-1], scatter)
+        return Fit(-occam - (self.rows - 1) / 2 * scatter.log(), weights, covariance, scatter)
 
 
 def step_evidence(
@@ -136,11 +140,11 @@ def sharpest_steps(values: Tensor) -> Tensor:
     lags = torch.arange(-SCAN_ROWS, SCAN_ROWS + 1, device=values.device).abs()
     windows = values.new_tensor([*SCAN_DECAYS, SLOPE_DECAY])[:, None] ** lags
     windows = windows[:-1] - windows[-1] * windows[:-1].sum(1, keepdim=True) / windows[-1].sum()
-    size = steps.shape[1] + 2 * SCAN_ROWS
+    size = fft_size(steps.shape[1] + 2 * SCAN_ROWS)
     spectra = torch.fft.rfft(steps - steps.median(1, keepdim=True).values, size)[:, None] * torch.fft.rfft(
         windows, size
     )
-    jumps = torch.fft.irfft(spectra, size)[..., SCAN_ROWS:-SCAN_ROWS].abs_()
+    jumps = torch.fft.irfft(spectra, size)[..., SCAN_ROWS : SCAN_ROWS + steps.shape[1]].abs_()
     typical = jumps[..., :: size // 10_000 + 1].median(-1, keepdim=True).values / 0.6745
     standing = jumps.div_(typical.clamp_min(1e-9)).amax((0, 1))
     highest = max_pool1d(standing[None], 2 * MIN_SIZE - 1, 1, MIN_SIZE - 1)[0]

@@ -58,7 +58,8 @@ def _last_changes(scoring: Scoring, min_size: int, label: str | None) -> Tensor:
 
 def _traced(last_changes: Tensor) -> list[int]:
     previous = last_changes.cpu().numpy()
-    found, stop = [], len(previous) - 1
+    found: list[int] = []
+    stop = len(previous) - 1
     while stop := int(previous[stop]):
         if found and stop >= found[-1]:
             raise InputError("The scores of this series are not numbers. Look for values of extreme size in it.")

@@ -12,7 +12,10 @@ from torchbayes.core.times import DAYS
 # For a series without dates, in steps: a week of working days or of all days, and a day of hours, halves or quarters;
 CUSTOMARY_SHORT = (5, 7, 24, 48, 96)
 # a year of quarters, months, weeks or days, a month of days, and a week of hours, halves or quarters.
-CUSTOMARY = (*CUSTOMARY_SHORT, 4, 12, 52, DAYS["year"] / 7, DAYS["year"], DAYS["month"], 168, 336, 672)
+CUSTOMARY = (*CUSTOMARY_SHORT, 4, 12, 52, DAYS["year"] / 7, DAYS["month"], 168, 336, 672, DAYS["year"])
+COMMONEST = (4, 7, 12, DAYS["year"] / 7)
+# The cycle that shows what a step is, and so makes the longer one as likely as dates would.
+SHORTER = {168: 24, 336: 48, 672: 96, DAYS["year"]: 7}
 # So many turns must have been seen, of a period that is given or that dates suggest, and of any other.
 FEWEST_CALENDAR_TURNS, FEWEST_TURNS = 2, 3
 # A holiday lasts at most this many turns of a daily or weekly cycle.
@@ -23,21 +26,34 @@ HOLIDAY_TURNS = 1.5
 class Calendar:
     """All periods are in steps."""
 
-    suggested: list[float]
+    periods: list[float]
     short: list[float]  # those of a day or a week
     has_dates: bool
     given: list[float] | None  # None leaves them to the evidence
+    span: float
 
     @classmethod
     def of(cls, clock: Clock, period: Any) -> "Calendar":
         span = float(clock.ticks[-1]) + 1
         given = None if isinstance(period, str) and period == "auto" else _given(period, clock, span)
         if clock.days is None:
-            suggested = [float(period) for period in CUSTOMARY if period <= span / FEWEST_TURNS]
-            return cls(suggested, list(CUSTOMARY_SHORT), False, given)
+            return cls(list(CUSTOMARY), list(CUSTOMARY_SHORT), False, given, span)
         periods = {name: _whole_if_near(days / clock.days) for name, days in DAYS.items()}
-        suggested = [period for period in periods.values() if period <= span / FEWEST_CALENDAR_TURNS + 1]
-        return cls(suggested, [periods["day"], periods["week"]], True, given)
+        return cls(list(periods.values()), [periods["day"], periods["week"]], True, given, span)
+
+    def expected_after(self, found: Sequence[float]) -> list[float]:
+        """Those that are likely enough to be believed from two turns, given the periods `found` so far."""
+        return [
+            float(period)
+            for period in self.periods
+            if period <= self.span / FEWEST_CALENDAR_TURNS + 1
+            and (self.has_dates or period in COMMONEST or SHORTER.get(period) in found)
+        ]
+
+    def suggested_after(self, found: Sequence[float]) -> list[float]:
+        """Those, and the others that the series is long enough to show."""
+        others = (float(period) for period in self.periods if period <= self.span / FEWEST_TURNS)
+        return sorted({*self.expected_after(found), *others})
 
     def longest_holiday(self, periods: Sequence[float]) -> int:
         """In rows. Among months or years, a holiday is a spike of one row."""

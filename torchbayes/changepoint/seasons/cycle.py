@@ -19,7 +19,8 @@ class Cycle:
     def __init__(self, period: float, ticks: Tensor, shares: Tensor) -> None:
         self.period, self.ticks = period, ticks
         orders = (shares > LEAST_SHARE).nonzero()[:, 0] + 1
-        self.parameters = 2 * float(shares.sum())
+        # What each harmonic costs in log evidence, against how closely it fits.
+        self.occam = shares - (1 - shares).clamp_min(1 / len(ticks)).log()
         phases = round(period) if period == round(period) and torch.equal(ticks, ticks.round()) else PHASES
         used, self.phase = ((ticks * (phases / period)).round() % phases).long().unique(return_inverse=True)
         angles = (2 * math.pi / phases) * (used[:, None] * orders).double()

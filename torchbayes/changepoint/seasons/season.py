@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.changepoint.seasons.calendar import Calendar
+from torchbayes.changepoint.seasons.calendar import FEWEST_TURNS, Calendar
 from torchbayes.changepoint.seasons.cycle import Cycle
 from torchbayes.changepoint.seasons.periods import SEPARATE, best_period, harmonics
 from torchbayes.changepoint.seasons.spectrum import Spectrum, clipped, without_jumps
@@ -41,11 +41,12 @@ class Season:
         season = cls(values, ticks)
         while len(values) >= FEWEST_ROWS and len(season.cycles) < MOST_CYCLES and not season._explains(values):
             spectrum = Spectrum(season._left(values), ticks)
-            period = best_period(spectrum, calendar.suggested, season.every_period)
+            suggested = calendar.suggested_after(season.every_period)
+            period = best_period(spectrum, suggested, calendar.expected_after(season.every_period), season.every_period)
             if period is None:
                 break
-            if not (calendar.has_dates and period in calendar.suggested):
-                period = season._sharpened(values, spectrum, period, calendar.suggested)
+            if not (calendar.has_dates and period in suggested):
+                period = season._sharpened(values, spectrum, period, suggested)
             season._add(values, spectrum, period)
         return season
 
@@ -67,7 +68,7 @@ class Season:
 
     def refit(self, values: Tensor, *, drifting: bool = True) -> None:
         """To values (n,) from which the changes have been taken out."""
-        for _ in range(2):
+        for _ in range(2 if drifting or len(self.cycles) > 1 else 1):
             for index, cycle in enumerate(self.cycles):
                 left = values - self.fitted
                 left = clipped(left - self._moving_average(left, cycle.period), LARGEST_RESIDUAL)
@@ -80,7 +81,7 @@ class Season:
         return Cycle(period, self.ticks, harmonics(spectrum, self.ticks.new_tensor([period]), self.every_period)[1][0])
 
     def _add(self, values: Tensor, spectrum: Spectrum, period: float) -> None:
-        cycle = self._cycle(spectrum, period)
+        cycle = self._cycle(spectrum.for_period(period), period)
         left = values - self.fitted
         rough = cycle.steady(without_jumps(left, self.ticks))
         # Without clipping, since a cycle may be one tall peak.
@@ -93,6 +94,9 @@ class Season:
 
     def _sharpened(self, values: Tensor, spectrum: Spectrum, period: float, calendar: Sequence[float]) -> float:
         """The spectrum places a period only roughly. A round one stays, unless another fits clearly better."""
+        spectrum = spectrum.for_period(period)
+        if period in calendar and spectrum.span < FEWEST_TURNS * period:
+            return period
         target = without_jumps(values - self.fitted, self.ticks)
         cycle = self._cycle(spectrum, period)
         free = cycle.corrected_period(target)

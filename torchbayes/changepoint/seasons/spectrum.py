@@ -1,9 +1,11 @@
 """The evidence for a sinusoid at any frequency, against noise of whatever colour."""
 
+import copy
 import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchbayes.changepoint.lines import detrended
 
@@ -16,6 +18,8 @@ NEIGHBOURHOOD, FEWEST_NEIGHBOURS = 1.5, 16
 POWERS = tuple(4.0**exponent for exponent in range(10))
 # Rows that are spread more thinly than this over their span are pooled in cells of several steps.
 MOST_CELLS_A_ROW = 4
+# With at most so many turns, the noise is read only from frequencies this many Fourier steps from any harmonic.
+CROWDED_TURNS, CLEARANCE = 6.5, 0.8
 
 
 def clipped(values: Tensor, most: float) -> Tensor:
@@ -42,12 +46,36 @@ class Spectrum:
         self.span = float(ticks[-1] - ticks[0]) + 1
         own_step = math.floor(ticks.diff()[:: len(ticks) // 10_000 | 1].median())  # a channel may have every other row
         self.cell = max(math.ceil(self.span / (MOST_CELLS_A_ROW * len(values))), own_step)
-        cells = ((ticks[1:] - ticks[0]) / self.cell).round().long()
-        self.size = _smooth_size(PADDING * math.ceil(self.span / self.cell + 1))
-        grid = values.new_zeros(self.size).index_add_(0, cells, innovations - innovations.mean())
-        power = torch.view_as_real(torch.fft.rfft(grid)).square_().sum(-1)
-        noise, self.neighbours = _background(power[::PADDING])
-        self.ratios = power.div_(_stretched(noise, len(power)).exp_())
+        self.innovations, self.elapsed = innovations - innovations.mean(), ticks[1:] - ticks[0]
+        self.size = fft_size(PADDING * math.ceil(self.span / self.cell + 1))
+        self.power = self._power(self.innovations)
+        self._weigh_against(self.power[::PADDING])
+
+    def for_period(self, period: float) -> "Spectrum":
+        """The harmonics of a cycle with few turns crowd the spectrum, so the noise is read from between them."""
+        if self.span / period > CROWDED_TURNS:
+            return self
+        phase = (self.elapsed / period * round(period)).round().long() % round(period)
+        left = self.innovations - (phase.bincount(self.innovations) / phase.bincount().clamp_min(1))[phase]
+        # Of each PADDING frequencies, the furthest from a harmonic.
+        orders = torch.arange(len(self.power), dtype=left.dtype, device=left.device) * (
+            period / (self.size * self.cell)
+        )
+        distances = pad((orders - orders.round()).abs() * (self.span / period), (PADDING // 2, PADDING))
+        distances, offsets = distances.unfold(0, PADDING, PADDING)[: len(self.power[::PADDING])].max(1)
+        index = torch.arange(len(offsets), device=left.device) * PADDING + offsets - PADDING // 2
+        between = self._power(left)[index.clamp(0, len(orders) - 1)].where(distances > CLEARANCE, math.nan)
+        spectrum = copy.copy(self)
+        spectrum._weigh_against(between)
+        return spectrum
+
+    def _power(self, innovations: Tensor) -> Tensor:
+        grid = innovations.new_zeros(self.size).index_add_(0, (self.elapsed / self.cell).round().long(), innovations)
+        return torch.view_as_real(torch.fft.rfft(grid)).square_().sum(-1)
+
+    def _weigh_against(self, power: Tensor) -> None:
+        noise, self.neighbours = _background(power)
+        self.ratios = self.power / noise.exp().repeat_interleave(PADDING)[: len(self.power)]
 
     @property
     def highest(self) -> float:
@@ -76,7 +104,7 @@ class Spectrum:
 
 
 def _background(power: Tensor) -> tuple[Tensor, Tensor]:
-    """At each frequency, the log of the noise's power and how many neighbours tell of it: (m,), (m,)."""
+    """At each frequency, the log of the noise's power and how many neighbours, NaN aside, tell of it: (m,), (m,)."""
     count = len(power)
     knots = sorted({round(count ** (index / 24)) - 1 for index in range(25)} | set(range(0, count, count // 8 + 1)))
     medians, sizes = [], []
@@ -86,20 +114,16 @@ def _background(power: Tensor) -> tuple[Tensor, Tensor]:
         )
         first = max(min(knot - size // 2, count - size), 1)
         neighbours = power[first : first + size]
-        medians.append(neighbours[:: size // 2_000 + 1].median())
-        sizes.append(min(len(neighbours), 200))
-    noise = (torch.stack(medians) / math.log(2)).clamp_min(1e-20 * power.max() + 1e-300).log()
+        medians.append(neighbours[:: size // 2_000 + 1].nanmedian())
+        sizes.append(neighbours[:200].isfinite().sum())
+    noise = (torch.stack(medians).nan_to_num(1e300) / math.log(2)).clamp_min(1e-20 * power.nansum() + 1e-300).log()
     places, at = power.new_tensor(knots), torch.arange(count, dtype=power.dtype, device=power.device)
     right = torch.searchsorted(places, at).clamp_(1, len(knots) - 1)
     share = (at - places[right - 1]) / places.diff()[right - 1]
-    return noise[right - 1].lerp(noise[right], share), power.new_tensor(sizes)[right]
+    return noise[right - 1].lerp(noise[right], share), torch.stack(sizes).double().clamp_min(1)[right]
 
 
-def _stretched(values: Tensor, length: int) -> Tensor:
-    return values.repeat_interleave(PADDING)[:length]
-
-
-def _smooth_size(least: int) -> int:
+def fft_size(least: int) -> int:
     """A multiple of 2 PADDING with small factors, for which the FFT is quick."""
     power_of_two = max(2 ** (least.bit_length() - 4), 2 * PADDING)
     return -(-least // power_of_two) * power_of_two
