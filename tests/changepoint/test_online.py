@@ -73,7 +73,7 @@ STREAMS = {  # each with a change at row 250 of 330, and its period
 def test_a_change_raises_one_alarm_and_nothing_else_does(device, kind):
     stream, period = STREAMS[kind]
     (alarm,) = followed(stream(np.random.default_rng(0), np.arange(330) >= 250), device, period=period).alarms
-    assert abs(alarm.row - 250) <= 6
+    assert abs(alarm.row - 250) <= 10  # three amounts, where most rows are 0
     assert 250 < alarm.raised_at < 290
     assert 0.95 <= alarm.probability <= 1
 

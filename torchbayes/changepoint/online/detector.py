@@ -168,7 +168,8 @@ class OnlineDetector(Stateful):
         self._held = torch.cat([self._held[1 - remembered :], torch.cat([row.new_tensor([self.rows]), row])[None]])
         if self._rows_to_learning is not None:
             self._rows_to_learning -= 1
-        if self._rows_to_learning == 0 and len(self._reference) >= remembered and self._still_suits():
+        is_settled = len(self._reference) >= (remembered if self.period else 2 * self.warmup)
+        if self._rows_to_learning == 0 and is_settled and self._still_suits():
             self._learn_season()
             self._extend_by_the_latest()
         elif self._rows_to_learning == 0:
