@@ -37,7 +37,10 @@ def without_holidays(values: Tensor, longest: int) -> Tensor:
     reach = longest // stride
 
     def medians(sample: Tensor, reach: int) -> Tensor:
-        return _mirrored(sample, reach).unfold(0, 2 * reach + 1, 1).median(-1).values
+        """Each end takes the nearest whole window, since a mirror would double a holiday there."""
+        reach = min(reach, (len(sample) - 1) // 2)
+        whole = sample.unfold(0, 2 * reach + 1, 1).median(-1).values
+        return torch.cat([whole[:1].expand(reach), whole, whole[-1:].expand(reach)])
 
     sample = values[::stride]
     levels = medians(sample, reach)
@@ -47,7 +50,11 @@ def without_holidays(values: Tensor, longest: int) -> Tensor:
     low, high = (
         bound.repeat_interleave(stride)[: len(values)] for bound in (nearby.amin(1) - edge, nearby.amax(1) + edge)
     )
-    return values.clamp(low, high)
+    beyond = values - values.clamp(low, high)
+    # What is far out goes altogether. What has not come back by the last row is no holiday yet.
+    cleaned = (values - beyond).where(beyond.abs() < (high - low) / 2, (low + high) / 2)
+    has_come_back = (beyond * beyond[-1] <= 0).flip(0).cumsum(0).flip(0) > 0
+    return cleaned.where(has_come_back, values)
 
 
 def _mirrored(values: Tensor, reach: int) -> Tensor:

@@ -41,13 +41,17 @@ class Calendar:
         periods = {name: _whole_if_near(days / clock.days) for name, days in DAYS.items()}
         return cls(list(periods.values()), [periods["day"], periods["week"]], True, given, span)
 
+    def vouches_for(self, period: float, found: Sequence[float]) -> bool:
+        """Whether it is known to be a day, a week or a year, by the dates or by the shorter periods `found`."""
+        return period in self.periods and (self.has_dates or SHORTER.get(period) in found)
+
     def expected_after(self, found: Sequence[float]) -> list[float]:
         """Those that are likely enough to be believed from two turns, given the periods `found` so far."""
         return [
             float(period)
             for period in self.periods
             if period <= self.span / FEWEST_CALENDAR_TURNS + 1
-            and (self.has_dates or period in COMMONEST or SHORTER.get(period) in found)
+            and (period in COMMONEST or self.vouches_for(period, found))
         ]
 
     def suggested_after(self, found: Sequence[float]) -> list[float]:

@@ -6,14 +6,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.seasons.calendar import FEWEST_TURNS
+from torchbayes.changepoint.seasons.calendar import FEWEST_TURNS, Calendar
 from torchbayes.changepoint.seasons.spectrum import Spectrum
 
 MOST_HARMONICS = 100
 # The prior odds of a cycle, for each of three groups: the calendar's periods, whole numbers, and all others.
 LOG_PRIOR_ODDS = math.log(0.02)
-# A cycle that fits fewer times than this into another is only its harmonic.
-SEPARATE = 5
 PEAKS, SUBHARMONICS = 4, 12
 
 
@@ -39,20 +37,18 @@ def harmonics(spectrum: Spectrum, periods: Tensor, known: Sequence[float]) -> tu
     return by_shape.logsumexp(0), shares * chances * seen
 
 
-def best_period(
-    spectrum: Spectrum, calendar: Sequence[float], expected: Sequence[float], known: Sequence[float]
-) -> float | None:
-    """The most probable period besides those that are `known`, if it is more probable than none.
-
-    Those of the calendar's that are `expected` can be found from few turns.
-    """
-    periods, log_priors = _candidates(spectrum, calendar)
+def best_period(spectrum: Spectrum, calendar: Calendar, known: Sequence[float]) -> float | None:
+    """The most probable period besides those that are `known`, if it is more probable than none."""
+    suggested, expected = calendar.suggested_after(known), calendar.expected_after(known)
+    periods, log_priors = _candidates(spectrum, suggested)
     if not len(periods):
         return None
     evidence = harmonics(spectrum, periods, known)[0]
-    spectra = {}
-    for index, period in enumerate(periods[: len(calendar)].tolist()):
-        if period in expected and (between := spectrum.for_period(period)) is not spectrum:
+    spectra, plain = {}, (evidence + log_priors).max(0)
+    # One that is expected may be hidden, or show only by one of its first harmonics.
+    longest = SUBHARMONICS * float(periods[plain.indices]) + 1 if plain.values > 0 else math.inf
+    for index, period in enumerate(periods[: len(suggested)].tolist()):
+        if period in expected and period < longest and (between := spectrum.for_period(period)) is not spectrum:
             spectra[index], evidence[index] = between, harmonics(between, periods[index, None], known)[0][0]
     best = int((evidence + log_priors).argmax())
     if best in spectra:  # its divisors must be weighed against the same noise
@@ -63,12 +59,13 @@ def best_period(
     # A multiple of the period holds all its harmonics, and may gain a little more by chance.
     times = periods[best] / periods
     divides = ((times - times.round()).abs() * spectrum.span < 0.25 * periods[best]) & (times > 1.5) & (odds > 0)
-    # A day is a cycle of its own, and not just a harmonic of the week or the year.
-    is_a_day = torch.isin(periods, periods.new_tensor(calendar)) & (periods > 7)
-    separate = is_a_day & ((times.round() == 7) | (times.round() == 365)) & (evidence > evidence[best] / 20)
-    enough = separate | (evidence[best] - evidence < -log_priors[best] / 2)
-    if (divides & enough).any():
-        best = int(odds.where(divides & enough, -math.inf).argmax())
+    # A day or a week is a cycle of its own, and not just a harmonic of a longer one.
+    is_short = torch.isin(periods, periods.new_tensor(calendar.short))
+    separate = is_short & torch.isin(times.round(), times.new_tensor([7, 52, 365])) & (evidence > evidence[best] / 20)
+    enough = evidence[best] - evidence < -log_priors[best] / 2
+    for preferred in (divides & separate, divides & enough):
+        if preferred.any():
+            return float(periods[odds.where(preferred, -math.inf).argmax()])
     return float(periods[best])
 
 

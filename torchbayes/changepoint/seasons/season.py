@@ -9,11 +9,13 @@ from torch.nn.functional import pad
 
 from torchbayes.changepoint.seasons.calendar import FEWEST_TURNS, Calendar
 from torchbayes.changepoint.seasons.cycle import Cycle
-from torchbayes.changepoint.seasons.periods import SEPARATE, best_period, harmonics
+from torchbayes.changepoint.seasons.periods import best_period, harmonics
 from torchbayes.changepoint.seasons.spectrum import Spectrum, clipped, without_jumps
 from torchbayes.changepoint.seasons.yardstick import residual_log_likelihood
 
 MOST_CYCLES = 3
+# A cycle that fits fewer times than this into another is only its harmonic.
+SEPARATE = 7
 FEWEST_ROWS = 16
 # In turns over the whole series: what drift easily makes up for, and what it cannot.
 LITTLE_SLIP, MOST_SLIP = 0.05, 0.25
@@ -42,7 +44,7 @@ class Season:
         while len(values) >= FEWEST_ROWS and len(season.cycles) < MOST_CYCLES and not season._explains(values):
             spectrum = Spectrum(season._left(values), ticks)
             suggested = calendar.suggested_after(season.every_period)
-            period = best_period(spectrum, suggested, calendar.expected_after(season.every_period), season.every_period)
+            period = best_period(spectrum, calendar, season.every_period)
             if period is None:
                 break
             if not (calendar.has_dates and period in suggested):
@@ -113,7 +115,9 @@ class Season:
             # Halfway to the fit with drift, which can make up for much of a wrong period.
             return residual_log_likelihood(left - cycle.drift(left) / 2) + prior
 
-        near = [other for other in {*calendar, float(round(free))} if self._slip(other, free) < MOST_SLIP]
+        near = {*sorted(nearby, key=lambda other: abs(other - free))[:1]}
+        if self._slip(round(free), free) < 2 * LITTLE_SLIP and torch.equal(self.ticks, self.ticks.round()):
+            near.add(float(round(free)))
         return max([*sorted(near), free], key=odds)
 
     def _slip(self, one: float, other: float) -> float:

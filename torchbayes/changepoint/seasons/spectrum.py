@@ -18,12 +18,16 @@ NEIGHBOURHOOD, FEWEST_NEIGHBOURS = 1.5, 16
 POWERS = tuple(4.0**exponent for exponent in range(10))
 # Rows that are spread more thinly than this over their span are pooled in cells of several steps.
 MOST_CELLS_A_ROW = 4
+LONG_GAP = 0.03  # of the span
+LONGEST_BRIDGE = 8  # in cells
 # With at most so many turns, the noise is read only from frequencies this many Fourier steps from any harmonic.
 CROWDED_TURNS, CLEARANCE = 6.5, 0.8
 
 
 def clipped(values: Tensor, most: float) -> Tensor:
     """(n,) -> (n,), with none further from the median than `most` times the distance that holds 90%."""
+    if not len(values):
+        return values
     sample = values[:: len(values) // 10_000 | 1]
     median = sample.median()
     distances = (sample - median).abs()
@@ -33,29 +37,44 @@ def clipped(values: Tensor, most: float) -> Tensor:
 
 def without_jumps(values: Tensor, ticks: Tensor) -> Tensor:
     """(n,) -> (n,), without its largest steps and its trend, which would hide a cycle."""
-    return detrended(clipped(values.diff(prepend=values[:1]), LARGEST_STEP).cumsum(0), ticks)
+    level = detrended(values, ticks)  # or the rise over a gap in time would be a jump
+    return detrended(clipped(level.diff(prepend=level[:1]), LARGEST_STEP).cumsum(0), ticks)
 
 
 class Spectrum:
     """Whittle's likelihood, on the innovations of AR(1). Frequencies are in cycles for each step."""
 
     def __init__(self, values: Tensor, ticks: Tensor) -> None:
-        level = without_jumps(values, ticks)
-        correlation = (level[1:] @ level[:-1] / (level @ level).clamp_min(1e-300)).clamp_min(0)
-        innovations = clipped(level[1:] - correlation * level[:-1], LARGEST_INNOVATION)
         self.span = float(ticks[-1] - ticks[0]) + 1
         own_step = math.floor(ticks.diff()[:: len(ticks) // 10_000 | 1].median())  # a channel may have every other row
         self.cell = max(math.ceil(self.span / (MOST_CELLS_A_ROW * len(values))), own_step)
-        self.innovations, self.elapsed = innovations - innovations.mean(), ticks[1:] - ticks[0]
-        self.size = fft_size(PADDING * math.ceil(self.span / self.cell + 1))
+        level, cells = without_jumps(values, ticks), ((ticks - ticks[0]) / self.cell).round().long()
+        even = _on_a_grid(level, cells)
+        correlation = (even[1:] @ even[:-1] / (even @ even).clamp_min(1e-300)).clamp_min(0)
+
+        gaps = cells.diff()
+        bridged = (gaps <= LONGEST_BRIDGE).repeat_interleave(gaps)  # a line across a longer gap would be a signal
+
+        def innovations(even: Tensor) -> Tensor:
+            kept = clipped((even[1:] - correlation * even[:-1])[bridged], LARGEST_INNOVATION)
+            return torch.zeros_like(even[1:]).masked_scatter_(bridged, kept - kept.mean())
+
+        self.innovations, self.size = innovations(even), fft_size(PADDING * math.ceil(self.span / self.cell + 1))
         self.power = self._power(self.innovations)
         self._weigh_against(self.power[::PADDING])
+        if ticks.diff().max() > max(LONG_GAP * self.span, 3 * self.cell):
+            # A long gap smears each peak over its neighbours, so the noise is read without the highest.
+            angles = 2 * math.pi * ticks[:, None] * self.peaks(1, 2 / self.span)
+            waves = torch.cat([angles.cos(), angles.sin()], dim=1)
+            left = level - waves @ (torch.linalg.pinv(waves.T @ waves) @ (level @ waves))
+            self._weigh_against(self._power(innovations(_on_a_grid(left, cells)))[::PADDING])
 
     def for_period(self, period: float) -> "Spectrum":
         """The harmonics of a cycle with few turns crowd the spectrum, so the noise is read from between them."""
         if self.span / period > CROWDED_TURNS:
             return self
-        phase = (self.elapsed / period * round(period)).round().long() % round(period)
+        phases, cells = max(round(period / self.cell), 1), torch.arange(len(self.innovations), device=self.power.device)
+        phase = (cells.double() * (self.cell * phases / period)).round().long() % phases
         left = self.innovations - (phase.bincount(self.innovations) / phase.bincount().clamp_min(1))[phase]
         # Of each PADDING frequencies, the furthest from a harmonic.
         orders = torch.arange(len(self.power), dtype=left.dtype, device=left.device) * (
@@ -70,8 +89,7 @@ class Spectrum:
         return spectrum
 
     def _power(self, innovations: Tensor) -> Tensor:
-        grid = innovations.new_zeros(self.size).index_add_(0, (self.elapsed / self.cell).round().long(), innovations)
-        return torch.view_as_real(torch.fft.rfft(grid)).square_().sum(-1)
+        return torch.view_as_real(torch.fft.rfft(innovations, self.size)).square_().sum(-1)
 
     def _weigh_against(self, power: Tensor) -> None:
         noise, self.neighbours = _background(power)
@@ -103,6 +121,23 @@ class Spectrum:
         return by_power.logsumexp(-1) - math.log(len(POWERS)), by_power.softmax(-1) @ (powers / (1 + powers))
 
 
+def _on_a_grid(values: Tensor, cells: Tensor) -> Tensor:
+    """The mean in each cell, with straight lines across the empty ones: (n,), (n,) rising -> (cells,)."""
+    counts = cells.bincount()
+    if len(counts) == len(values) and counts.all():
+        return values
+    filled = counts.nonzero()[:, 0]
+    means = cells.bincount(values)[filled] / counts[filled]
+    return _interpolated(filled.double(), means, len(counts))[0]
+
+
+def _interpolated(places: Tensor, heights: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """At 0 ... count - 1, and the index of the next place from each."""
+    at = torch.arange(count, dtype=places.dtype, device=places.device)
+    right = torch.searchsorted(places, at).clamp_(1, len(places) - 1)
+    return heights[right - 1].lerp(heights[right], (at - places[right - 1]) / places.diff()[right - 1]), right
+
+
 def _background(power: Tensor) -> tuple[Tensor, Tensor]:
     """At each frequency, the log of the noise's power and how many neighbours, NaN aside, tell of it: (m,), (m,)."""
     count = len(power)
@@ -117,10 +152,8 @@ def _background(power: Tensor) -> tuple[Tensor, Tensor]:
         medians.append(neighbours[:: size // 2_000 + 1].nanmedian())
         sizes.append(neighbours[:200].isfinite().sum())
     noise = (torch.stack(medians).nan_to_num(1e300) / math.log(2)).clamp_min(1e-20 * power.nansum() + 1e-300).log()
-    places, at = power.new_tensor(knots), torch.arange(count, dtype=power.dtype, device=power.device)
-    right = torch.searchsorted(places, at).clamp_(1, len(knots) - 1)
-    share = (at - places[right - 1]) / places.diff()[right - 1]
-    return noise[right - 1].lerp(noise[right], share), torch.stack(sizes).double().clamp_min(1)[right]
+    noise, right = _interpolated(power.new_tensor(knots), noise, count)
+    return noise, torch.stack(sizes).double().clamp_min(1)[right]
 
 
 def fft_size(least: int) -> int:
