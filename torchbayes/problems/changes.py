@@ -63,7 +63,10 @@ class Changes:
 
     def sentence(self, change: int) -> str:
         when, channel = self._when(self.found.changepoints[change]), int(self.clearness[change].argmax())
-        if self.clearness[change, channel] > 1:
+        slopes, (first_row, last_row) = (self._slopes(change), self._slopes(change + 1)), self.found.intervals[change]
+        # Lines that meet a little way off leave a step, though only the slope has changed.
+        by_the_bend = float((slopes[1] - slopes[0])[channel].abs().nan_to_num(0)) * (last_row - first_row + 2)
+        if self.clearness[change, channel] > 1 and self.sizes[change, channel, 0].abs() > by_the_bend:
             return f"{self.names[channel]} {self._step(change, channel)} {when}"
         before, after = self._scatter(change), self._scatter(change + 1)
         ratios = (after / before).log().abs().nan_to_num(0)
@@ -71,7 +74,6 @@ class Changes:
             channel = int(ratios.argmax())
             first, second = _rounded(before[channel]), _rounded(after[channel])
             return f"the spread of {self.names[channel]} went from {first} to {second} {when}"
-        slopes = self._slopes(change), self._slopes(change + 1)
         turns = ((slopes[1] - slopes[0]).abs() / (before + after)).nan_to_num(0)
         if turns.max() > 0:
             channel = int(turns.argmax())

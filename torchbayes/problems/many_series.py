@@ -65,7 +65,7 @@ def segment_groups(
         first = f'"{failed[0]}": {results[failed[0]].answer.removeprefix("Not searched: ")}'
         if len(failed) == len(results):
             raise InputError(f"{data.file}: no series of data.by can be searched. {first}")
-        notes.append(f"Could not search {listing(failed)}. {first}")
+        notes.append(f"Could not search {first}" + f" Nor {listing(failed[1:])}." * (len(failed) > 1))
     result = _together(data.file.name, "series", results)
     result.notes = [f"Read {sum(len(one.channels) for one in each.values()):,} rows as {len(each):,} series.", *notes]
     for place, name in enumerate(result.numbers["ranking"][:MOST_DRAWN] if ranks.index == 0 else [], 1):

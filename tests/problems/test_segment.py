@@ -1,0 +1,154 @@
+"""problem=segment on tables as people have them."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from torchbayes.data.series import read_series
+from torchbayes.data.source import DataSource
+
+MONTHS = pd.date_range("1975", periods=120, freq="MS")
+
+
+def sales(factor=1.0, at=97, seed=0):
+    logs = np.random.default_rng(seed).normal(5 + 0.2 * np.sin(np.arange(120) * np.pi / 6), 0.03)
+    return np.exp(logs) * np.where(np.arange(120) >= at, factor, 1)
+
+
+def printed(command):
+    return " ".join(command.capsys.readouterr().out.split())
+
+
+def test_the_headline_says_how_much_and_when(command):
+    pd.DataFrame({"month": MONTHS, "sales": sales(0.79)}).to_csv("s.csv", index=False)
+    results = command.results("problem=segment", "data.path=s.csv")
+    told = printed(command)
+    size, low, high = map(int, re.search(r"sales fell (\d+)% \((\d+)% to (\d+)%\) in February 1983", told).groups())
+    assert 17 < low <= 21 <= high <= 25
+    assert "season of 12" in told
+    assert (results["periods"], round(-results["percents"][0][0])) == ([12], size)
+    (change,) = pd.read_csv("out/changes.csv").to_dict("records")
+    assert (change["at"], change["log Bayes factor"]) == ("1983-02-01", pytest.approx(results["log_bayes_factors"][0]))
+    assert command.results("problem=segment", "data.path=s.csv", "problem.period=null")["periods"] == []
+    assert command.results("problem=segment", "data.path=s.csv", "problem.period=[quarter,year]")["periods"] == [12]
+
+
+@pytest.mark.parametrize(
+    ("values", "headline"),
+    [
+        (lambda noise: noise, r"Found no change. The best candidate, at row \d+, has odds of 1 to \d"),
+        (lambda noise: noise + 9 * (np.arange(300) >= 150), r"x rose by [89].\d+ \([\d.]+ to [\d.]+\) at row 150"),
+        (lambda noise: noise * np.repeat([1, 9], 150), r"the spread of x went from (0.9|1.0)\d* to [89].\d+ at row 15"),
+        (
+            lambda noise: noise + np.abs(np.arange(300) - 150),
+            r"the slope of x went from -(1|0.99\d) to (1|0.99\d) a row",
+        ),
+    ],
+)
+def test_the_headline_names_what_changed(command, values, headline):
+    pd.DataFrame({"x": values(np.random.default_rng(0).normal(size=300))}).to_csv("s.csv", index=False)
+    command.results("problem=segment", "data.path=s.csv")
+    assert re.search(headline, printed(command))
+
+
+HOURS = pd.date_range("2021-03-01 20:00", periods=120, freq="h")
+
+
+@pytest.mark.parametrize(
+    ("columns", "times"),
+    [
+        ({"year": MONTHS.year, "month": MONTHS.month}, MONTHS),
+        ({"Month": MONTHS.month_name(), "Year": MONTHS.year}, MONTHS),
+        (
+            {"year": 1975 + np.arange(120) // 4, "quarter": 1 + np.arange(120) % 4},
+            pd.date_range("1975", periods=120, freq="QS"),
+        ),
+        (
+            dict(
+                pd.date_range("2020-01-06", periods=120, freq="7D")
+                .isocalendar()[["year", "week"]]
+                .reset_index(drop=True)
+                .items()
+            ),
+            pd.date_range("2020-01-06", periods=120, freq="7D"),
+        ),
+        ({"ts": HOURS.as_unit("s").astype("int64")}, HOURS),
+        ({"logged": HOURS.as_unit("ms").astype("int64")}, HOURS),
+        ({"date": HOURS.date, "time": HOURS.strftime("%H:%M")}, HOURS),
+        ({"date": HOURS.date, "clock": HOURS.strftime("%I:%M:%S %p")}, HOURS),
+        ({"date": HOURS.date, "hour": HOURS.hour}, HOURS),
+        ({"year": HOURS.year, "month": HOURS.month, "day": HOURS.day, "hour": HOURS.hour}, HOURS),
+    ],
+)
+def test_columns_that_tell_the_time_are_never_channels(tmp_path, columns, times):
+    pd.DataFrame(columns | {"sales": sales()})[::-1].to_csv(tmp_path / "s.csv", index=False)
+    series = read_series(DataSource(path=str(tmp_path / "s.csv")))
+    assert (list(series.channels), series.clock.tolist()) == (["sales"], times.tolist())
+    assert series.channels.sales.tolist() == pytest.approx(sales())
+    assert "for the time" in series.notes[0]
+
+
+def test_slopes_follow_the_dates_across_a_gap(command):
+    days = np.r_[0:100, 400:500]
+    values = np.random.default_rng(0).normal(0.1 * days)
+    pd.DataFrame({"date": np.datetime64("2020-01-01") + days, "v": values}).to_csv("s.csv", index=False)
+    assert command.results("problem=segment", "data.path=s.csv")["changepoints"] == []
+    assert pd.read_csv("out/segments.csv")["slope of v"][0] == pytest.approx(np.polyfit(days, values, 1)[0])
+
+
+@pytest.fixture
+def shops():
+    factors = {"007": 1.0, "east": 0.85, "=west": 1.5, "new": 1.0}
+    table = pd.concat(
+        pd.DataFrame({"month": MONTHS, "shop": shop, "sales": sales(factor, 80, seed)}).tail(
+            4 if shop == "new" else 120
+        )
+        for seed, (shop, factor) in enumerate(factors.items())
+    )
+    return table.sort_values("month", kind="stable")
+
+
+def test_a_long_table_is_searched_by_series_and_ranked(command, shops):
+    shops.to_csv("s.csv", index=False)
+    results = command.results("problem=segment", "data.path=s.csv", "data.by=shop")
+    assert results["changepoints"] == {"007": [], "east": [80], "=west": [80]}
+    assert results["ranking"] == ["=west", "east"]
+    assert results["series"]["east"]["times"] == ["1981-09-01"]
+    assert 'Could not search "new": X is too short' in printed(command)
+    assert pd.read_csv("out/changes.csv").series.tolist() == ["'=west", "east"]
+    assert Path("out/report.html").read_text().count("<img") == 2
+
+
+@pytest.mark.parametrize("by", ["shop", "shop,item", "code"])
+def test_repeated_times_suggest_the_column(command, shops, by):
+    if by == "shop,item":
+        shops = pd.concat([shops.assign(item=item) for item in "abcde"])
+    if by == "code":  # numbers for the series and for the time, one series after another
+        shops = pd.DataFrame(
+            {"code": np.repeat([3, 1, 2], 40), "year": np.tile(np.arange(1980, 2020), 3), "v": sales()}
+        )
+    shops.to_csv("s.csv", index=False)
+    assert f"data.by={by}," in command.error("problem=segment", "data.path=s.csv")
+    found = command.results("problem=segment", "data.path=s.csv", f"data.by={by}")
+    assert len(found["series"]) == (15 if by == "shop,item" else 3)
+    assert {len(one["models"]) for one in found["series"].values()} == {1}
+
+
+def test_repeated_times_that_no_column_explains_are_kept_with_a_note(command):
+    pd.DataFrame({"month": MONTHS.repeat(2), "v": np.random.default_rng(0).normal(size=240)}).to_csv(
+        "s.csv", index=False
+    )
+    assert command.results("problem=segment", "data.path=s.csv")["rows_read"] == 240
+    assert "in 120 rows. All were kept" in printed(command)
+
+
+def test_the_scorer_takes_a_segment_model_and_its_columns(command):
+    visits = np.repeat([100, 400, 400], 40)
+    orders = np.random.default_rng(0).poisson(visits * np.repeat([0.1, 0.1, 0.2], 40))
+    pd.DataFrame({"month": MONTHS, "orders": orders, "visits": visits}).to_csv("s.csv", index=False)
+    settings = "problem=segment", "data.path=s.csv", "model.model=poisson", "model.model.exposure=visits"
+    assert command.results(*settings, "model.criterion=evidence")["changepoints"] == [80]
+    assert "has no season" in command.error(*settings, "problem.period=12")
