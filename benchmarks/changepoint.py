@@ -3,6 +3,7 @@
 import json
 import tempfile
 import warnings
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import pandas as pd
 import soundfile
 import torch
 from numpy.typing import NDArray
-from scipy.signal import resample_poly
+from scipy.signal import lfilter, resample_poly
 
 import torchbayes as tb
 from benchmarks.harness import SHARED, isolated, main, peak_megabytes, report, report_speed, timed
@@ -30,7 +31,7 @@ def series(rows: int, channels: int, *, spreads: bool = True) -> NDArray[np.floa
 
 
 def settings(X: NDArray[np.float64]) -> tuple[float, int]:
-    """Our price of a change, in nats, and our least segment length."""
+    """Our penalty of a change, in nats, and our least segment length."""
     rows, channels = X.shape
     return (channels + channels * (channels + 1) / 2 + 1) / 2 * float(np.log(rows)), 3 * channels + 2
 
@@ -41,9 +42,9 @@ def against_ruptures(device: torch.device) -> None:
     warnings.filterwarnings("ignore", "New behaviour")
     for channels in (1, 3):
         X = series(4_000, channels)
-        price, min_size = settings(X)
+        penalty, min_size = settings(X)
         ours, found = timed(partial(tb.ChangepointScorer().to(device).segment, X))
-        theirs, ends = timed(partial(ruptures.Pelt("normal", min_size=min_size, jump=1).fit_predict, X, 2 * price))
+        theirs, ends = timed(partial(ruptures.Pelt("normal", min_size=min_size, jump=1).fit_predict, X, 2 * penalty))
         report_speed(
             f"exact, 4,000 x {channels}, ruptures",
             ours,
@@ -59,11 +60,12 @@ def against_skchange(device: torch.device) -> None:
     from skchange.interval_scorers import GaussianCost, MultivariateGaussianCost
 
     scorer = tb.ChangepointScorer().to(device)
+    scorer.segment(series(100_000, 1))  # loads the compiled search
     for rows, channels in ((100_000, 1), (20_000, 3), (5_000, 13)):
         X = series(rows, channels)
-        price, min_size = settings(X)
+        penalty, min_size = settings(X)
         cost = GaussianCost() if channels == 1 else MultivariateGaussianCost(store_cov=True)
-        peer = PELT(cost=cost, penalty=2 * price, min_segment_length=min_size)
+        peer = PELT(cost=cost, penalty=2 * penalty, min_segment_length=min_size)
         peer.fit_predict(X[:300])
         ours, found = timed(partial(scorer.segment, X))
         theirs, changes = timed(partial(peer.fit_predict, X))
@@ -74,13 +76,14 @@ def against_skchange(device: torch.device) -> None:
 def against_fastcpd(device: torch.device) -> None:
     import fastcpd
 
+    tb.ChangepointScorer().to(device).segment(series(100_000, 1))  # loads the compiled search
     for channels in (1, 2):
         X = series(100_000, channels)
         ours, found = timed(partial(tb.ChangepointScorer().to(device).segment, X))
         peer = partial(fastcpd.detect_meanvariance, X, beta=settings(X)[0], cost_adjustment="BIC", cp_only=True)
         theirs, result = timed(peer)
         as_good = bool(found.score >= tb.ChangepointScorer().score(X, result.cp_set.tolist()) - 1e-6)
-        report_speed(f"exact, 100,000 x {channels}, fastcpd", ours, theirs, 2, as_good, "a score at least as good")
+        report_speed(f"exact, 100,000 x {channels}, fastcpd", ours, theirs, 5, as_good, "a score at least as good")
 
     truth = range(SEGMENT, 1_000_000, SEGMENT)
     for covariance, detect in (("full", fastcpd.detect_meanvariance), ("shared", fastcpd.detect_mean)):
@@ -99,25 +102,38 @@ def against_fastcpd(device: torch.device) -> None:
         )
 
 
-def _cost_of(job: str, rows: int, quiet: bool, device: torch.device) -> tuple[float, float]:
-    X = torch.tensor(np.random.default_rng(0).normal(size=rows) if quiet else series(rows, 1), device=device)
+def two_seasons(rows: int) -> NDArray[np.float64]:
+    """Hours of the day and a weekend, on a level that changes every 10,000 rows."""
+    draw, hours = np.random.default_rng(0), np.arange(rows)
+    season = 3 * np.sin(2 * np.pi * hours / 24) + 2 * (hours % 168 >= 120)
+    return draw.normal(20 + season + draw.normal(0, 2, rows // 10_000).repeat(10_000))
+
+
+SHAPES: dict[str, Callable[[int], NDArray[np.float64]]] = {
+    "": lambda rows: series(rows, 1),
+    ", no change": lambda rows: np.random.default_rng(0).normal(size=rows),
+    ", two seasons": two_seasons,
+}
+
+
+def _cost_of(job: str, rows: int, shape: str, device: torch.device) -> tuple[float, float]:
+    X = torch.tensor(SHAPES[shape](rows), device=device)
     scorer = tb.ChangepointScorer().to(device)
     jobs: dict[str, Any] = {"single-change curve": scorer, "find_changepoints": tb.find_changepoints}
     work = jobs.get(job, partial(scorer.segment, method=job))
-    work(X[:6_000])
+    work(X[:100_000] if job == "exact" else X[:6_000])  # enough to load the compiled search
     before = peak_megabytes()
     return timed(partial(work, X), 3)[0], max(peak_megabytes() - before, X.nbytes / 1e6)
 
 
 def scaling(device: torch.device) -> None:
-    changing = [(job, False) for job in ("single-change curve", "exact", "binary", "window")]
-    for job, quiet in [*changing, ("exact", True), ("find_changepoints", True)]:
-        small, large = (isolated(_cost_of, job, rows, quiet, device) for rows in (100_000, 1_000_000))
+    changing = [(job, "") for job in ("single-change curve", "exact", "binary", "window")]
+    automatic = [("find_changepoints", shape) for shape in (", no change", ", two seasons")]
+    for job, shape in [*changing, ("exact", ", no change"), *automatic]:
+        small, large = (isolated(_cost_of, job, rows, shape, device) for rows in (100_000, 1_000_000))
         time, memory = (after / before for before, after in zip(small, large, strict=True))
         measured = f"{time:.1f}x the time (to {large[0]:.3g} s), {memory:.1f}x the memory (to {large[1]:.0f} MB)"
-        report(
-            f"{job}, 100,000 to 1,000,000 rows{', no change' * quiet}", measured, "at most 15x", max(time, memory) <= 15
-        )
+        report(f"{job}, 100,000 to 1,000,000 rows{shape}", measured, "at most 15x", max(time, memory) <= 15)
 
 
 def turing_series(device: torch.device) -> None:
@@ -135,6 +151,67 @@ def turing_series(device: torch.device) -> None:
         "0.80, 0.78",
         f1 >= 0.8 and cover >= 0.78,
     )
+
+
+def seasonal_series(device: torch.device) -> None:
+    import Rbeast
+
+    if not SHARED.is_dir():
+        return report("seasonal series", "skipped: needs ../shared")
+
+    def ours(y: NDArray[np.float64], period: int) -> list[int]:
+        return tb.find_changepoints(torch.tensor(y, device=device)).changepoints
+
+    def theirs(y: NDArray[np.float64], period: int) -> list[int]:
+        trend = Rbeast.beast(
+            y, start=0, period=period, mcmc_seed=1, quiet=True, print_param=False, print_progress=False
+        ).trend
+        return np.asarray(trend.cp)[np.asarray(trend.cpPr) > 0.5].astype(int).tolist()
+
+    def read(name: str) -> NDArray[np.float64]:
+        return pd.read_csv(SHARED / f"seasonal/{name}.csv").value.to_numpy(float)
+
+    results = []  # for each case and tool: found, others, seconds
+    for name, period, row, factor in pd.read_csv(SHARED / "seasonal/planted.csv").itertuples(index=False):
+        y = read(name)
+        y = y * np.where(np.arange(len(y)) >= row, factor, 1)
+        for search in (ours, theirs):
+            seconds, changes = timed(partial(search, y, period), 2)
+            found = any(abs(change - row) <= 2 for change in changes)
+            results.append((found, len(changes) - found, seconds))
+    mine, peer = np.reshape(results, (-1, 2, 3)).mean(0)
+    measured = (
+        f"{mine[0]:.0%} found, {mine[1]:.2f} others a series; Rbeast, told the period: {peer[0]:.0%}, {peer[1]:.2f}"
+    )
+    report("32 steps planted in seasonal series", measured, "90%, 1", bool(mine[0] >= 0.9 and mine[1] <= 1))
+    report_speed("the same, each series, Rbeast", mine[2], peer[2], 5, bool(mine[0] >= peer[0]), "as many found")
+    changes = ours(read("uk_drivers"), 12)
+    report("the seat-belt law", f"rows {changes}", "169", any(abs(change - 169) <= 1 for change in changes))
+
+
+QUIET_ROWS = 400
+QUIET: dict[str, Callable[[np.random.Generator], Any]] = {
+    "noise": lambda draw: draw.normal(size=QUIET_ROWS),
+    "AR(1)": lambda draw: lfilter([1], [1, -draw.uniform(0.5, 0.9)], draw.normal(size=100 + QUIET_ROWS))[100:],
+    "a cycle": lambda draw: draw.normal(draw.uniform(0.5, 5) * np.sin(2 * np.pi * np.arange(QUIET_ROWS) / 12)),
+    "sparse counts": lambda draw: draw.poisson(draw.uniform(0.1, 1) * draw.gamma(2, 0.5, QUIET_ROWS)),
+    "zero-heavy amounts": lambda draw: (draw.random(QUIET_ROWS) < 0.3) * draw.lognormal(4, 1, QUIET_ROWS),
+}
+
+
+def no_change(device: torch.device) -> None:
+    for kind, simulate in QUIET.items():
+        every = [torch.tensor(simulate(np.random.default_rng(seed)), device=device) for seed in range(200)]
+        false = np.mean([bool(tb.find_changepoints(X).changepoints) for X in every])
+        alarms = 0
+        for X in every:
+            detector = tb.OnlineDetector(period=12 if kind == "a cycle" else None, alarm_probability=0.95).to(device)
+            for value in X:
+                detector.update(value)
+            alarms += len(detector.alarms)
+        rate = 1_000 * alarms / (len(every) * QUIET_ROWS)
+        measured = f"a change in {false:.1%}; {rate:.2f} alarms in 1,000 rows"
+        report(f"200 series of {kind}, no change", measured, "5%; 1", bool(false <= 0.05 and rate <= 1))
 
 
 def _listen(path: Path, device: torch.device) -> tuple[float, list[float], float]:
@@ -167,5 +244,14 @@ def speech(device: torch.device) -> None:
 
 
 if __name__ == "__main__":
-    parts = [against_ruptures, against_skchange, against_fastcpd, scaling, turing_series, speech]
-    main(parts, ["ruptures", "skchange", "fastcpd"])
+    parts = [
+        against_ruptures,
+        against_skchange,
+        against_fastcpd,
+        scaling,
+        turing_series,
+        seasonal_series,
+        no_change,
+        speech,
+    ]
+    main(parts, ["ruptures", "skchange", "fastcpd", "Rbeast"])
