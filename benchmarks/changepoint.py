@@ -121,7 +121,8 @@ def _cost_of(job: str, rows: int, shape: str, device: torch.device) -> tuple[flo
     scorer = tb.ChangepointScorer().to(device)
     jobs: dict[str, Any] = {"single-change curve": scorer, "find_changepoints": tb.find_changepoints}
     work = jobs.get(job, partial(scorer.segment, method=job))
-    work(X[:100_000] if job == "exact" else X[:6_000])  # enough to load the compiled search
+    for _ in range(20 if job == "exact" else 1):  # enough to load the compiled search
+        work(X[:6_000])
     before = peak_megabytes()
     return timed(partial(work, X), 3)[0], max(peak_megabytes() - before, X.nbytes / 1e6)
 

@@ -21,6 +21,8 @@ POSITION, BEFORE, CEILING, RECORD = 0, 1, 2, 3
 FIRST, STOP = 0, 1
 DEFER_THRESHOLD = 96
 MOST_GROUPS = 64
+# Room for deferred starts costs nothing until it is used, and growing it costs a copy.
+RESERVED_CELLS = 1 << 24
 
 
 class Block(NamedTuple):
@@ -64,7 +66,8 @@ def best_partition(
     )
     best = np.full(rows + LANES + 1, -math.inf)
     best[0] = 0.0
-    active, deferred = np.zeros((4 * LANES, RECORD + entries)), np.zeros((4 * LANES, RECORD + entries))
+    active = np.zeros((4 * LANES, RECORD + entries))
+    deferred = np.empty((min(rows + 4 * LANES, RESERVED_CELLS // entries), RECORD + entries))
     groups, bounds = np.zeros((MOST_GROUPS, RECORD + entries)), np.zeros(LANES)
     row, chunk = np.zeros(entries), np.zeros(entries)
     count, group_count, threshold = 1, 0, DEFER_THRESHOLD
