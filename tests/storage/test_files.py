@@ -71,6 +71,15 @@ def test_files_of_version_2_still_open(device, name):
     assert_close(torch.stack([model(X), *model.interval(X)]), saved["answer"], 1e-6)
 
 
+def test_a_detector_and_a_segment_model_of_version_2_still_open(device):
+    saved = json.loads((VERSION_2 / "answers.json").read_text("utf-8"))
+    detector, scorer = (tb.load(VERSION_2 / f"{name}.safetensors").to(device) for name in ("detector", "segment_model"))
+    for value in saved["detector"]["X"]:
+        detector.update(value)
+    assert_close(detector.alarms, saved["detector"]["answer"], 1e-6)
+    assert_close(scorer.score(saved["segment_model"]["X"], [28]), saved["segment_model"]["answer"], 1e-6)
+
+
 @pytest.mark.parametrize("name", ["regression", "relevance"])
 def test_a_regression_of_version_1_takes_gaps_explains_itself_and_saves_again(tmp_path, name):
     model, X = tb.load(VERSION_1 / f"{name}.safetensors"), fitted(name)[1].assign(b=np.nan)
