@@ -136,6 +136,13 @@ def test_a_reference_gives_the_season_and_the_names():
     assert detector.rows == 90
 
 
+def test_a_row_that_does_not_suit_the_model_is_refused_during_warm_up_too():
+    detector = tb.OnlineDetector(model=tb.changepoint.Poisson(), warmup=4)
+    with pytest.raises(tb.InputError, match=r"row 0, column 0: 0\.5 is no count"):
+        detector.update(0.5)
+    assert [len(detector.update(count).lengths) for count in (1, 0, 2, 1, 3)] == [1, 1, 1, 4, 5]
+
+
 def test_the_automatic_model_follows_a_stream_that_stops_being_counts():
     draw = np.random.default_rng(7)
     assert [alarm.row for alarm in followed(np.r_[draw.poisson(3, 60), draw.normal(-9, 1, 20)]).alarms] == [60]

@@ -176,6 +176,8 @@ class OnlineDetector(Stateful):
             self._learn()
         elif self._reference.numel():
             self._extend_by_the_latest()
+        elif isinstance(self.model, Model):  # a row that does not suit it must not be held until warm-up ends
+            self.model._evidence(self._as_observed(self._held[-1:]), 1)
 
     def _extend_by_the_latest(self) -> None:
         model, scoring = self._scoring()
@@ -232,9 +234,11 @@ class OnlineDetector(Stateful):
         return self._prior[1:]
 
     def _observed(self, model: Model, held: Tensor) -> Observed:
-        numbers, values = held[:, 0], held[:, 1:]
-        observed = Observed(Series(values, self._names, Clock(numbers)), values, None, more_to_come=True)
-        return model._without_season(observed, *season_at(self._waves, numbers)) if self.period else observed
+        observed = self._as_observed(held)
+        return model._without_season(observed, *season_at(self._waves, held[:, 0])) if self.period else observed
+
+    def _as_observed(self, held: Tensor) -> Observed:
+        return Observed(Series(held[:, 1:], self._names, Clock(held[:, 0])), held[:, 1:], None, more_to_come=True)
 
     def _extend(self, scoring: Scoring, values: Tensor, start: float) -> None:
         runs = Runs(self._runs, self._log_posterior)
