@@ -49,11 +49,12 @@ class Measurements(Part):
         self.raw = values = torch.stack([channel.values for channel in measured], dim=1)
         self.channels = as_channels(values - self._season(), drop_collinear=False, keep_all=True)
         self._take_out_season()
-        whole = fit_lines(self.values, ticks, with_ends(ticks[:0].long(), len(ticks)))
+        whole = fit_lines(self.values, ticks, torch.tensor([0, len(ticks)], device=ticks.device))
         self.detrended_variance = whole.scatter[0].square()
         self.floors = self._floors()
         self.usual = torch.full_like(self.floors, NOISE_VARIANCE)
-        self.fraction, self.wandering = torch.ones_like(self.floors), self.floors < 0
+        self.fraction, self.wandering = torch.ones_like(self.floors), torch.zeros_like(self.floors, dtype=torch.bool)
+        self.correlation = self.by_steps = torch.zeros_like(self.floors)
 
     def scoring(self) -> LevelOrLineBIC:
         floors = self.floors.maximum(self.detrended_variance * self.wandering)
@@ -102,11 +103,8 @@ class Measurements(Part):
             if channel.is_amount:  # its size is that of the mean of all rows, zeros and all
                 levels.values[cells], description.models[channel.column] = description.adjusted[cells], "zero-heavy"
             else:
-                levels.values[cells], levels.sloped[channel.column], levels.logged[channel.column] = (
-                    values,
-                    True,
-                    channel.logged,
-                )
+                levels.values[cells] = values
+                levels.sloped[channel.column], levels.logged[channel.column] = True, channel.logged
                 description.models[channel.column] = "Gaussian in logs" if channel.logged else "Gaussian"
 
     @property
@@ -127,17 +125,13 @@ class Measurements(Part):
         for index, channel in enumerate(self.measured):
             breaks = own[by_spread[:, index] > penalty]
             gains, wanders, steps = step_evidence(self.values[:, index], self.ticks, at, breaks, penalty)
-            gains = gains.maximum(
-                gains.new_full((len(self.ticks) + 1,), -math.inf).index_copy_(0, own, by_spread[:, index])[at]
-            )
+            by_position = gains.new_full((len(self.ticks) + 1,), -math.inf).index_copy_(0, own, by_spread[:, index])
+            gains = gains.maximum(by_position[at])
             if self.wandering[index]:  # the search has kept only what is large against the whole picture
                 large = self._gains_between(candidates, changes, self.scoring()) + penalty - math.log(len(self.ticks))
                 is_large = torch.isin(candidates, changes) & (gains <= penalty)
-                gains, steps, wanders = (
-                    large.where(is_large, gains),
-                    steps.where(~is_large, math.nan),
-                    wanders & ~is_large,
-                )
+                gains, steps = large.where(is_large, gains), steps.where(~is_large, math.nan)
+                wanders = wanders & ~is_large
             steps = steps * self.channels.units[index]
             verdicts.append(Verdict(gains, wanders, channel.column, None if channel.is_amount else steps))
         return verdicts

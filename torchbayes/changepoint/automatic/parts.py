@@ -61,11 +61,12 @@ class Part(ABC):
 
     def sharpest_steps(self) -> Tensor:
         """Candidates that the search may have missed, among all rows: (k,)."""
-        return self.present[:0].long()
+        return self.present.new_empty(0, dtype=torch.int64)
 
     def verdicts(self, candidates: Tensor, changes: Tensor, penalty: float) -> list[Verdict]:
         """On the candidates (k,), for each channel. By default, each is tried between the search's changes."""
-        return [Verdict(self._gains_between(candidates, changes, self.scoring()), candidates < 0)]
+        gains = self._gains_between(candidates, changes, self.scoring())
+        return [Verdict(gains, torch.zeros_like(gains, dtype=torch.bool))]
 
     def for_positions(self) -> "Part":
         """As it should be for placing a change that is known to be there."""
@@ -99,8 +100,10 @@ def settle(parts: Sequence[Part], most_searches: int = MOST_SEARCHES) -> tuple[S
             changes = binary_search(scoring, MIN_SIZE)
         else:
             changes = torch.tensor(exact_search(scoring, MIN_SIZE, None), device=scoring.values.device).long()
-        moved = searches < most_searches and sum(part.learn(part.own(changes), searches) for part in parts)
-        if not moved:
+        if searches == most_searches:
+            break
+        moved = [part.learn(part.own(changes), searches) for part in parts]
+        if not any(moved):
             break
     return scoring, changes
 

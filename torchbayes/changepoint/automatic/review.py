@@ -5,8 +5,6 @@ misses sharp steps. So the search's changes and the sharpest steps are all tried
 """
 
 import math
-
-# A change has prior odds of 1 in this many times N at each row.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,6 +15,7 @@ from torch.nn.functional import max_pool1d
 from torchbayes.changepoint.automatic.parts import Part
 from torchbayes.changepoint.models.level_or_line import MIN_SIZE
 
+# A change has prior odds of 1 in this many times N at each row.
 RARITY = 3.0
 # A wandering level tells where a step is only from about this many rows on either side.
 REACH = 3 * MIN_SIZE
@@ -38,11 +37,10 @@ class Review:
 def reviewed(parts: Sequence[Part], changes: Tensor, width: int) -> Review:
     review = _reviewed(parts, changes, width)
     # A step that the search missed has partly gone into the season.
-    if not torch.isin(review.changes, changes).all() and sum(
-        part.learn_season(part.own(review.changes)) for part in parts
-    ):
-        return _reviewed(parts, changes, width, review.changes)
-    return review
+    if torch.isin(review.changes, changes).all():
+        return review
+    learnt = [part.learn_season(part.own(review.changes)) for part in parts]
+    return _reviewed(parts, changes, width, review.changes) if any(learnt) else review
 
 
 def _reviewed(parts: Sequence[Part], changes: Tensor, width: int, *others: Tensor) -> Review:
@@ -54,7 +52,8 @@ def _reviewed(parts: Sequence[Part], changes: Tensor, width: int, *others: Tenso
     gains = torch.stack([verdict.gains for verdict in verdicts])
     # One channel may change alone, or each with probability one half.
     together = (gains.logaddexp(gains.new_zeros(())) - math.log(2)).sum(0)
-    odds = gains.amax(0).maximum(together) - penalty if len(gains) > 1 else gains[0] - penalty
+    alone = gains.amax(0) - math.log(len(gains))
+    odds = (alone.maximum(together) if len(gains) > 1 else alone) - penalty
     by_row = odds.new_full((1, rows), -math.inf).index_copy_(1, candidates, odds[None])
     kept = (odds > 0) & (odds == max_pool1d(by_row, 2 * MIN_SIZE - 1, 1, MIN_SIZE - 1)[0, candidates])
     kept[1:] &= ~(kept[:-1] & (candidates.diff() < MIN_SIZE))  # ties
@@ -78,7 +77,7 @@ def _holidays(changes: Tensor, steps: Tensor, longest: int) -> Tensor:
     steps = steps.nan_to_num(0)
     lasting = (steps[:-1] + steps[1:]).abs() > steps[:-1].abs().maximum(steps[1:].abs()) / 2
     pairs = (changes.diff() <= longest) & ~lasting.any(1)
-    ends = changes < 0
+    ends = torch.zeros_like(changes, dtype=torch.bool)
     ends[:-1] |= pairs
     ends[1:] |= pairs
     return ends

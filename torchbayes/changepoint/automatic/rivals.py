@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 from torchbayes.changepoint.automatic.measurements import Measured, Measurements
@@ -51,7 +52,7 @@ def _longest_cycle_stands(values: Tensor, season: Season, calendar: Calendar) ->
 def _log_posterior(values: Tensor, ticks: Tensor, block: int) -> float:
     """Of the best changes in the means of blocks of so many rows."""
     means, ticks = (each.unfold(0, block, block).mean(1) for each in (values, ticks))
-    part = Measurements([Measured(0, means, ticks >= 0, Season(means, ticks))], ticks)
+    part = Measurements([Measured(0, means, torch.ones_like(ticks, dtype=torch.bool), Season(means, ticks))], ticks)
     scoring, changes = settle([part], most_searches=2)
     residuals = part.lines(changes).residuals[:, 0] * part.channels.units
     return residual_log_likelihood(residuals) - len(changes) * scoring.penalty

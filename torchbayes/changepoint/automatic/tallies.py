@@ -53,7 +53,7 @@ class Tallies(Part):
         mean = counts.mean()
         steps = (counts - mean * self.exposure).diff()
         self.dispersion = max(float((steps.square().mean() / 2 - mean) / mean**2), DISPERSIONS[0])
-        trend, gain = self._best_trend(ticks[:0].long())
+        trend, gain = self._best_trend(ticks.new_empty(0, dtype=torch.int64))
         scoring = self.scoring()
         scores = split_scores(scoring, scoring.values, MIN_SIZE)
         if gain > max(float(scores[1:].max() - scores[0]) - scoring.penalty, 0):

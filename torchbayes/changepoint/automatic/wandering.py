@@ -119,7 +119,7 @@ def step_evidence(
     rows = len(values)
     places, which = at.unique(return_inverse=True)
     gains, steps = values.new_zeros(len(places)), values.new_full((2, len(places)), math.nan)
-    wanders, listed = places < 0, places.tolist()
+    wanders, listed = torch.zeros_like(places, dtype=torch.bool), places.tolist()
     for start, stop in pairwise([0, *breaks.tolist(), rows]):
         inside = range(bisect_right(listed, start + 1), bisect_left(listed, stop - 1))
         groups = math.ceil(len(inside) / GROUP)

@@ -14,6 +14,9 @@ from torchbayes.core.errors import InputError
 class Model(ABC):
     """A model holds settings only. Given a series, it makes the `Scoring` of each criterion."""
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"  # with no address, since ranks compare it
+
     @property
     def _memory(self) -> int:
         """How many earlier rows a row's score depends on."""
