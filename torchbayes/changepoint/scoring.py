@@ -32,10 +32,6 @@ class Scoring(ABC):
     def rows(self) -> int:
         return self.values.shape[-1]
 
-    @abstractmethod
-    def values_of(self, observed: Observed) -> Tensor:
-        """Later rows of the same stream, as `values` would hold them: (d, n)."""
-
     def anchor(self, values: Tensor) -> Tensor:
         """What is taken from other rows when these are their anchors: (d, ...) -> (d, ...)."""
         return values
@@ -71,7 +67,15 @@ class Scoring(ABC):
         return changed
 
 
-class MomentScoring(Scoring):
+class ModelScoring(Scoring):
+    """That of one segment model, which can also follow a stream."""
+
+    @abstractmethod
+    def values_of(self, observed: Observed) -> Tensor:
+        """Later rows of the same stream, as `values` would hold them: (d, n)."""
+
+
+class MomentScoring(ModelScoring):
     """The sums are each channel's deviations, and then some of their products."""
 
     @abstractmethod

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from torchbayes.changepoint.scoring import Scoring
+from torchbayes.changepoint.scoring import ModelScoring
 from torchbayes.changepoint.series import Observed
 from torchbayes.changepoint.sizes import Levels
 from torchbayes.core.errors import InputError
@@ -35,11 +35,11 @@ class Model(ABC):
         return Levels.plain(observed.every_channel, sloped=False)
 
     @abstractmethod
-    def _bic(self, observed: Observed, penalty_scale: float) -> Scoring:
+    def _bic(self, observed: Observed, penalty_scale: float) -> ModelScoring:
         """The greatest log-likelihood, less half a log N for each parameter and each position."""
 
     @abstractmethod
-    def _evidence(self, observed: Observed, penalty_scale: float) -> Scoring:
+    def _evidence(self, observed: Observed, penalty_scale: float) -> ModelScoring:
         """The log evidence under a prior that is scaled from the series, less log N for each change."""
 
 

@@ -7,7 +7,7 @@ from torchbayes.changepoint.models.base import Model
 from torchbayes.changepoint.models.channels import as_channels
 from torchbayes.changepoint.models.gaussian_bic import DiagonalBIC, FullBIC, SharedBIC
 from torchbayes.changepoint.models.gaussian_evidence import DiagonalEvidence, FullEvidence, SharedEvidence
-from torchbayes.changepoint.scoring import Scoring
+from torchbayes.changepoint.scoring import ModelScoring
 from torchbayes.changepoint.series import Observed
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import one_of
@@ -30,7 +30,7 @@ class Gaussian(Model):
     def __post_init__(self) -> None:
         one_of("covariance", self.covariance, COVARIANCES)
 
-    def _bic(self, observed: Observed, penalty_scale: float) -> Scoring:
+    def _bic(self, observed: Observed, penalty_scale: float) -> ModelScoring:
         rows, width = observed.values.shape[-2:]
         if self.covariance == "full" and width > MOST_FULL_CHANNELS and not observed.more_to_come:
             raise InputError(
@@ -42,5 +42,5 @@ class Gaussian(Model):
         )
         return COVARIANCES[self.covariance][0](channels, penalty_scale)
 
-    def _evidence(self, observed: Observed, penalty_scale: float) -> Scoring:
+    def _evidence(self, observed: Observed, penalty_scale: float) -> ModelScoring:
         return COVARIANCES[self.covariance][1](self._bic(observed, penalty_scale), observed.more_to_come)

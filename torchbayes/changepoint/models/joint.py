@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint.scoring import Scoring
-from torchbayes.changepoint.series import Observed
 
 
 class WithGaps(Scoring):
@@ -19,9 +18,6 @@ class WithGaps(Scoring):
         self.parameters, self.min_size = inner.parameters, inner.min_size
         # A missing row holds the one before it, so that it too can be an anchor.
         self.values = torch.cat([inner.values[:, (present.cumsum(0) - 1).clamp_min(0)], present[None]])
-
-    def values_of(self, observed: Observed) -> Tensor:
-        raise NotImplementedError("A stream passes over rows with a gap.")
 
     def anchor(self, values: Tensor) -> Tensor:
         return torch.cat([self.inner.anchor(values[:-1]), torch.zeros_like(values[-1:])])
@@ -48,9 +44,6 @@ class Joint(Scoring):
         self.penalty = sum(part.penalty for part in parts) - sum(log_rows) + math.log(self.rows)
         self.parameters, self.slack = sum(part.parameters for part in parts), sum(part.slack for part in parts)
         self.term_count, self.min_size = sum(part.term_count for part in parts), max(part.min_size for part in parts)
-
-    def values_of(self, observed: Observed) -> Tensor:
-        raise NotImplementedError("A stream has one model.")
 
     def anchor(self, values: Tensor) -> Tensor:
         return torch.cat([part.anchor(own) for part, own in zip(self.parts, self._split(values), strict=True)])

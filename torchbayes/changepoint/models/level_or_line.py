@@ -10,7 +10,7 @@ from torchbayes.changepoint.models.base import Model
 from torchbayes.changepoint.models.channels import Channels, as_channels
 from torchbayes.changepoint.models.gaussian_bic import GaussianBIC, misfit
 from torchbayes.changepoint.models.gaussian_evidence import NOISE_VARIANCE, GaussianEvidence
-from torchbayes.changepoint.scoring import Scoring, aligned, total
+from torchbayes.changepoint.scoring import ModelScoring, aligned, total
 from torchbayes.changepoint.series import Observed
 from torchbayes.changepoint.sizes import Levels
 
@@ -33,7 +33,7 @@ class LevelOrLine(Model):
         usual = channels.floors.clamp_min(NOISE_VARIANCE)
         return LevelOrLineBIC(channels, observed.ticks, penalty_scale, usual, torch.ones_like(usual))
 
-    def _evidence(self, observed: Observed, penalty_scale: float) -> Scoring:
+    def _evidence(self, observed: Observed, penalty_scale: float) -> ModelScoring:
         return LevelOrLineEvidence(self._bic(observed, penalty_scale), observed.more_to_come)
 
 

@@ -12,7 +12,7 @@ from torchbayes.changepoint.models.channels import Channels, as_channels
 from torchbayes.changepoint.models.gaussian import MOST_FULL_CHANNELS
 from torchbayes.changepoint.models.gaussian_bic import FullBIC
 from torchbayes.changepoint.models.gaussian_evidence import FullEvidence
-from torchbayes.changepoint.scoring import Scoring
+from torchbayes.changepoint.scoring import ModelScoring
 from torchbayes.changepoint.series import ColumnName, Observed, column_name
 from torchbayes.changepoint.sizes import Levels
 from torchbayes.core.errors import InputError
@@ -64,7 +64,7 @@ class Linear(Model):
         covariates, targets = (as_channels(part, drop_collinear=True, keep_all=observed.more_to_come) for part in parts)
         return LinearBIC(self, covariates, targets, penalty_scale)
 
-    def _evidence(self, observed: Observed, penalty_scale: float) -> Scoring:
+    def _evidence(self, observed: Observed, penalty_scale: float) -> ModelScoring:
         return FullEvidence(self._bic(observed, penalty_scale), observed.more_to_come)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint.models.base import Model
-from torchbayes.changepoint.scoring import Scoring, aligned
+from torchbayes.changepoint.scoring import ModelScoring, aligned
 from torchbayes.changepoint.series import Observed
 from torchbayes.core.errors import InputError
 from torchbayes.kernels.partitions import Recipe
@@ -53,14 +53,14 @@ class SegmentModel(Model):
         """If the compiled searches know this very class: for the evidence or, with nothing `typical`, for BIC."""
         return None
 
-    def _bic(self, observed: Observed, penalty_scale: float) -> Scoring:
+    def _bic(self, observed: Observed, penalty_scale: float) -> ModelScoring:
         return SummedBIC(self, observed, penalty_scale)
 
-    def _evidence(self, observed: Observed, penalty_scale: float) -> Scoring:
+    def _evidence(self, observed: Observed, penalty_scale: float) -> ModelScoring:
         return SummedEvidence(self, observed, penalty_scale)
 
 
-class Summed(Scoring):
+class Summed(ModelScoring):
     """The values are the statistics themselves, and nothing is anchored."""
 
     def __init__(self, model: SegmentModel, observed: Observed) -> None:

@@ -13,7 +13,7 @@ from torchbayes.changepoint.models.gaussian import Gaussian
 from torchbayes.changepoint.online.choice import suited_model
 from torchbayes.changepoint.online.runs import COUNT, START, Runs
 from torchbayes.changepoint.online.waves import fit_waves, season_at
-from torchbayes.changepoint.scoring import Scoring
+from torchbayes.changepoint.scoring import ModelScoring
 from torchbayes.changepoint.seasons.calendar import FEWEST_TURNS, several
 from torchbayes.changepoint.series import Observed, Series, as_series
 from torchbayes.core.arrays import as_numbers, require_finite
@@ -98,7 +98,7 @@ class OnlineDetector(Stateful):
         self._alarms: list[list[Any]] = []
         self._names: list[str] | None = None
         self._rows_to_learning: int | None = max(self.warmup, math.ceil(FEWEST_TURNS * self._longest_period))
-        self._prior: tuple[Tensor, Model, Scoring] | None = None
+        self._prior: tuple[Tensor, Model, ModelScoring] | None = None
         if reference is not None:
             self._start_from(as_series(reference, self.device))
 
@@ -226,7 +226,7 @@ class OnlineDetector(Stateful):
             return suited_model(values, season_at(self._waves, numbers)[0] if self.period else torch.zeros_like(values))
         return self.model or Gaussian(self.covariance)
 
-    def _scoring(self) -> tuple[Model, Scoring]:
+    def _scoring(self) -> tuple[Model, ModelScoring]:
         if self._prior is None or self._prior[0] is not self._reference:  # new, loaded or moved
             model = self._model_for(self._reference_rows, self._reference)
             reference = torch.cat([self._reference_rows[:, None], self._reference], dim=1)
@@ -240,7 +240,7 @@ class OnlineDetector(Stateful):
     def _as_observed(self, held: Tensor) -> Observed:
         return Observed(Series(held[:, 1:], self._names, Clock(held[:, 0])), held[:, 1:], None, more_to_come=True)
 
-    def _extend(self, scoring: Scoring, values: Tensor, start: float) -> None:
+    def _extend(self, scoring: ModelScoring, values: Tensor, start: float) -> None:
         runs = Runs(self._runs, self._log_posterior)
         if not self._runs.numel():
             runs = runs.with_new(scoring, values, start, 0.0)
