@@ -42,6 +42,11 @@ def test_commands_have_only_settings_that_exist(page, command):
         assert "_target_: torchbayes.problems." in command.capsys.readouterr().out
 
 
+def test_a_segment_model_of_ones_own_takes_under_25_lines():
+    (example,) = (text for text in examples(ROOT / "docs/segment-models.md") if "SegmentModel" in text)
+    assert len(example.splitlines()) < 25
+
+
 def test_links_lead_to_files():
     for page in PAGES:
         for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8")):

@@ -28,7 +28,7 @@ def test_the_headline_says_how_much_and_when(command):
     told = printed(command)
     size, low, high = map(int, re.search(r"sales fell (\d+)% \((\d+)% to (\d+)%\) in February 1983", told).groups())
     assert 17 < low <= 21 <= high <= 25
-    assert "season of 12" in told
+    assert "season of 12 months" in told
     assert (results["periods"], round(-results["percents"][0][0])) == ([12], size)
     (change,) = pd.read_csv("out/changes.csv").to_dict("records")
     assert (change["at"], change["log Bayes factor"]) == ("1983-02-01", pytest.approx(results["log_bayes_factors"][0]))

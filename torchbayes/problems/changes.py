@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint import Segmentation
+from torchbayes.changepoint.clock import Clock
 from torchbayes.core.settings import listing
+from torchbayes.core.times import DAYS
 from torchbayes.data.series import Series
 from torchbayes.report.result import Grid, counted
 
@@ -66,10 +68,12 @@ class Changes:
         slopes, (first_row, last_row) = (self._slopes(change), self._slopes(change + 1)), self.found.intervals[change]
         # Lines that meet a little way off leave a step, though only the slope has changed.
         by_the_bend = float((slopes[1] - slopes[0])[channel].abs().nan_to_num(0)) * (last_row - first_row + 2)
-        if self.clearness[change, channel] > 1 and self.sizes[change, channel, 0].abs() > by_the_bend:
-            return f"{self.names[channel]} {self._step(change, channel)} {when}"
         before, after = self._scatter(change), self._scatter(change + 1)
         ratios = (after / before).log().abs().nan_to_num(0)
+        # Beside a change of spread, a step must be twice as clear to be the news.
+        needed = 2 if ratios[channel] > math.log(SPREAD_RATIO) else 1
+        if self.clearness[change, channel] > needed and self.sizes[change, channel, 0].abs() > by_the_bend:
+            return f"{self.names[channel]} {self._step(change, channel)} {when}"
         if ratios.max() > math.log(SPREAD_RATIO):
             channel = int(ratios.argmax())
             first, second = _rounded(before[channel]), _rounded(after[channel])
@@ -118,9 +122,8 @@ class Changes:
         notes = [f"Read {len(series.channels):,} rows of {counted(len(self.names), 'channel')}{timed}.{left_out}"]
         if found.periods:
             periods = " and ".join(f"{period:.5g}" for period in found.periods)
-            unit = "rows" if series.clock is None else f'steps of "{series.time_name}"'
             notes.append(
-                f"Took out a season of {periods} {unit}. Set problem.period to overrule that, or null for none."
+                f"Took out a season of {periods} {self.time_unit}s. Set problem.period to overrule that, or null for none."
             )
         for model in dict.fromkeys(found.models):
             names = listing(name for name, own in zip(self.names, found.models, strict=True) if own == model)
@@ -130,6 +133,20 @@ class Changes:
                 notes.append(f"The model of {names} is {model}.")
         return notes + series.notes
 
+    @property
+    def time_unit(self) -> str:
+        """Of periods and slopes."""
+        clock = self.series.clock
+        if clock is None:
+            return "row"
+        if clock.dtype.kind != "M":
+            return "time unit"
+        step = self._days_a_step()
+        return next((name for name, days in DAYS.items() if abs(step / days - 1) < 0.05), "step")
+
+    def _days_a_step(self) -> float:
+        return Clock.given(self.series.clock, len(self.series.channels), torch.device("cpu")).days or 1.0
+
     def _time(self, row: int) -> object:
         return row if self.series.times is None else self.series.times[row]
 
@@ -137,7 +154,7 @@ class Changes:
         clock = self.series.clock
         if clock is None or clock.dtype.kind != "M":
             return f"at {self.series.label(row)}"
-        date, days = clock.iloc[row], clock.drop_duplicates().diff().median() / pd.Timedelta(days=1)
+        date, days = clock.iloc[row], self._days_a_step()
         if days > 360:
             return f"in {date.year} (row {row})"
         if days > 27:

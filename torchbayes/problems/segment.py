@@ -110,10 +110,9 @@ class Search:
     def in_full(self, series: Series) -> Result:
         changes = self.changes(series)
         result, count = self._result(changes), len(changes.found.changepoints)
-        slope = "row" if series.clock is None else f'step of "{series.time_name}"'
         result.body = [
             _picture(changes),
-            listed(f"Segments. Each stops before its stop row; slopes are for each {slope}", changes.segments()),
+            listed(f"Segments. Each stops before its stop row; slopes are per {changes.time_unit}", changes.segments()),
         ]
         if count:
             leading = ["row"] if series.times is None else ["row", "at"]
