@@ -49,8 +49,15 @@ class Segmentation:
     """
 
     def __init__(
-        self, observed: Observed, scoring: Scoring, min_size: int, positions: Tensor | list[int], findings: Findings
+        self,
+        observed: Observed,
+        cost: Scoring,
+        min_size: int,
+        positions: Tensor | list[int],
+        findings: Findings | None = None,
     ) -> None:
+        scoring = cost  # the argument's name has been released
+        findings = findings or Findings(Levels.plain(observed.every_channel, sloped=False), [])
         self._observed, self._scoring, self._min_size = observed, scoring, min_size
         self._positions = torch.as_tensor(positions, dtype=torch.int64, device=scoring.values.device)
         self.changepoints: list[int] = observed.user_rows(self._positions).tolist()

@@ -123,7 +123,8 @@ class Changes:
         if found.periods:
             periods = " and ".join(f"{period:.5g}" for period in found.periods)
             notes.append(
-                f"Took out a season of {periods} {self.time_unit}s. Set problem.period to overrule that, or null for none."
+                f"Took out a season of {periods} {self.time_unit}s. "
+                "Set problem.period to overrule that, or null for none."
             )
         for model in dict.fromkeys(found.models):
             names = listing(name for name, own in zip(self.names, found.models, strict=True) if own == model)
