@@ -26,6 +26,7 @@ STEADY_LOG_ODDS, FOR_EACH_CHANGE = 4.0, 1.0
 STEP_SPREAD, BEND_SPREAD, BEND_ROWS = 5.0, 5.0, 30
 # Cosines whose frequencies are within this factor are taken to have the same noise.
 BAND = 1.1
+ROUNDING = 1e-13
 # So many changes are weighed together.
 GROUP = 12
 # A step is looked for with weights that fall by these factors from row to row, and the slope with the last.
@@ -53,7 +54,8 @@ class Regression:
         edges = values.new_tensor(bounds)
         variances, self.wanders = _noise_spectra((edges[:-1] + edges[1:] - 1) * (math.pi / (2 * self.rows)))
         self.gram = (variances.reciprocal() @ by_band.flatten(1)).unflatten(1, by_band.shape[1:])
-        self.gram.diagonal(dim1=1, dim2=2)[:, :-1] += 1
+        # The prior's precision. In a long series, an early bend is the line to within rounding, so that is added too.
+        self.gram.diagonal(dim1=1, dim2=2)[:, :-1].mul_(1 + ROUNDING).add_(1)
         self.log_noise = variances.log() @ edges.diff()
 
     def verdicts(self, penalty: float) -> tuple[Tensor, Tensor, Tensor]:
