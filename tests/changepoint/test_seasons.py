@@ -206,6 +206,21 @@ def test_the_evidence_for_a_step_is_that_of_the_dense_gaussian(device, monkeypat
     assert_close(gains, [evidence(covariance + 25 * np.outer(step, step)) - without], 1e-8)
 
 
+def test_a_step_at_the_very_start_of_a_long_series_is_weighed(device):
+    rows = torch.arange(1_000_000, dtype=torch.float64, device=device)
+    y = torch.tensor(noise(len(rows)), device=device) + 20 * (rows >= 6)
+    gains, _, (sizes, _) = wandering.Regression(y, rows, torch.tensor([5, 6, 7], device=device)).verdicts(15)
+    assert (gains > 15).tolist() == [False, True, False]
+    assert_close(sizes[1], 20, atol=1.5)
+
+
+def test_a_holiday_in_counts_is_no_change(find):
+    y = np.random.default_rng(0).poisson(3 + 2 * wave(np.arange(400), 7))
+    y[[100, 250, 251]] = 60
+    found = find(y)
+    assert (found.changepoints, found.models, found.periods) == ([], ["Poisson"], [7])
+
+
 def test_planted_steps_and_the_seat_belt_law(shared, find):
     found, others = [], []
     for name, _, row, factor in pd.read_csv(shared.path("seasonal/planted.csv")).itertuples(index=False):

@@ -23,6 +23,8 @@ TREND_RATIOS = tuple(math.exp(math.sinh(step / 16)) for step in range(-40, 41))
 TREND_BINS = 64
 LEAST_EXPOSURE = 0.05
 SAMPLE_ROWS = 10_000
+# Spikes in more than this share of the rows with any count are the way that the counts come.
+RARE = 0.02
 
 
 class TwoOutcomes(SegmentModel):
@@ -47,7 +49,8 @@ class Tallies(Part):
     width = 1
 
     def __init__(self, column: int, counts: Tensor, ticks: Tensor, present: Tensor, periods: list[float]) -> None:
-        self.column, self.counts, self.ticks, self.present = column, counts, ticks, present
+        self.column, self.raw, self.ticks, self.present = column, counts, ticks, present
+        self.counts = counts = _without_rare_spikes(counts)
         self.season = Season(counts / counts.mean(), ticks, periods)
         self.seasons, self.trend, self.fraction = [self.season], torch.ones_like(counts), counts.new_ones(())
         mean = counts.mean()
@@ -91,7 +94,10 @@ class Tallies(Part):
 
     def describe(self, description: Description) -> None:
         cells, levels = (self.present, self.column), description.levels
-        description.adjusted[cells] = levels.values[cells] = self.counts / self.seasonal_factor
+        description.adjusted[cells], levels.values[cells] = (
+            self.raw / self.seasonal_factor,
+            self.counts / self.seasonal_factor,
+        )
         description.weights[cells] = self.seasonal_factor
         levels.sloped[self.column] = (self.trend != 1).any()
         description.models[self.column] = "Poisson" if self.dispersion == DISPERSIONS[0] else "negative binomial"
@@ -139,6 +145,14 @@ class Tallies(Part):
         mean = self.counts.mean()
         gain = (fits.max() - fits[len(ratios) // 2]) * self.fraction * mean / self._variances(mean).mean()
         return trend / trend.mean(), float(gain) - math.log(len(elapsed)) / 2
+
+
+def _without_rare_spikes(counts: Tensor) -> Tensor:
+    roots = 2 * (counts + 3 / 8).sqrt()  # Anscombe's, whose noise is about 1
+    cleaned = noise.without_spikes(roots[:, None])[:, 0]
+    if (cleaned != roots).sum() > RARE * counts.count_nonzero():
+        return counts
+    return (cleaned.square() / 4 - 3 / 8).round().abs()
 
 
 class YesOrNo(Tallies):
