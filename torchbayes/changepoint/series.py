@@ -76,7 +76,8 @@ def as_series(X: Any, device: torch.device, find_time: Callable[[Table], Time | 
 
 
 def _clock_of_index(X: Any, device: torch.device) -> Clock | None:
-    if not hasattr(getattr(X, "index", None), "to_period"):  # which pandas' index of dates has
+    # Of all indexes, only pandas' of dates has this method.
+    if isinstance(X, Tensor) or not hasattr(getattr(X, "index", None), "to_period"):
         return None
     return Clock.found(as_table(X.index.to_frame()).numbers()[:, 0].to(device), True, "The index of X")
 
