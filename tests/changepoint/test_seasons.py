@@ -133,6 +133,13 @@ def test_working_days_have_a_week_of_seven_days(find):
     assert (found.periods, found.changepoints) == ([7], [77])
 
 
+def test_dates_may_be_of_any_kind(find):
+    days = pd.date_range("2024-05-01", periods=70)
+    y, zoned = 5 * wave(np.arange(70), 7) + noise(70), days.tz_localize("Europe/Paris")
+    for time in (days.to_numpy(), list(days.date), days.strftime("%Y-%m-%d"), days.to_period(), zoned, list(zoned)):
+        assert find(y, time, period="week").periods == [7]
+
+
 def frames(y):
     months = pd.date_range("2000", periods=len(y), freq="MS")
     yield pd.DataFrame({"when": months, "y": y})
@@ -163,6 +170,7 @@ def test_a_frames_dates_that_are_out_of_order_are_told_of_and_not_used():
         ({"time": np.arange(59)}, "each of the 60 rows"),
         ({"time": np.r_[0:30, 0:30]}, "out of order at row 30"),
         ({"time": np.r_[0:59, np.nan]}, "missing in row 59"),
+        ({"time": ["01/03/2024"] * 60}, "text only as in 2024-03-01"),
         ({"period": 1}, "at least two steps"),
         ({"period": 40}, "must be seen twice"),
         ({"period": "week"}, "needs dates"),

@@ -4,10 +4,13 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbayes.core.errors import InputError, ModelWarning
+from torchbayes.core.levels import Coded
 from torchbayes.core.table import as_table
 from torchbayes.core.times import DAYS
 
@@ -41,6 +44,8 @@ class Clock:
         table = as_table(time.to_frame() if hasattr(time, "to_frame") else time, "time")
         if (table.rows, table.width) != (rows, 1):
             raise InputError(f"time must have one entry for each of the {rows} rows, not {table.rows} x {table.width}.")
+        if isinstance(column := table.column(0), Coded):
+            table = as_table(_as_dates(column), "time")
         table.require_no_infinity()
         times = table.numbers()[:, 0].to(device, torch.float64)
         if fault := _fault(times):
@@ -50,6 +55,15 @@ class Clock:
     def warn_of_doubt(self) -> None:
         if self.doubt:
             warnings.warn(self.doubt, ModelWarning, stacklevel=3)
+
+
+def _as_dates(column: Coded) -> NDArray[np.datetime64]:
+    """Text in ISO 8601, which is also how Python's dates and pandas' periods are written."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # that a time zone becomes UTC
+            return np.array(column.levels, dtype="datetime64[us]")[column.codes.numpy()]
+    except (TypeError, ValueError) as error:
+        raise InputError(f"time must be numbers or dates, and text only as in 2024-03-01 ({error}).") from error
 
 
 def _fault(times: Tensor) -> str:
