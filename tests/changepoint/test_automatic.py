@@ -127,6 +127,15 @@ def test_a_gap_in_one_channel_costs_only_that_channel(device):
     assert_close(found.sizes[:, :2], [[5, 0], [0, -5]], atol=0.4)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_huge_step_in_a_channel_with_gaps_leaves_no_others(find, seed):
+    draw = np.random.default_rng(seed)
+    X = draw.normal(size=(300, 2))
+    X[150:, 0] += 1e9
+    X[np.r_[draw.choice(140, 60), 160 + draw.choice(140, 60), 150:155], 0] = np.nan
+    assert_close(find(X), [152], atol=3)
+
+
 def test_no_change_names_the_best_candidate_and_its_odds(device):
     y = np.random.default_rng(5).normal(np.repeat([0, 0.1], 40))
     scorer = tb.ChangepointScorer().to(device)

@@ -13,7 +13,7 @@ from torchbayes.changepoint.automatic.description import Description
 from torchbayes.changepoint.automatic.parts import Part, Verdict
 from torchbayes.changepoint.automatic.wandering import sharpest_steps, step_evidence
 from torchbayes.changepoint.lines import Lines, fit_lines
-from torchbayes.changepoint.models.channels import as_channels
+from torchbayes.changepoint.models.channels import LEAST_VARIANCE, as_channels
 from torchbayes.changepoint.models.gaussian_evidence import NOISE_VARIANCE
 from torchbayes.changepoint.models.level_or_line import MIN_SIZE, LevelOrLineBIC
 from torchbayes.changepoint.search.hypotheses import with_ends
@@ -60,6 +60,8 @@ class Measurements(Part):
         floors = self.floors.maximum(self.detrended_variance * self.wandering)
         if not self.present.all():
             floors = floors.maximum(self.usual * LEAST_VARIANCE_WITH_GAPS)
+            # The anchor in a gap may be from another segment, so sums cancel as far as the whole range allows.
+            floors = floors.maximum(LEAST_VARIANCE * self.values.square().amax(0))
         channels = replace(self.channels, values=self.values.T, floors=floors)
         return LevelOrLineBIC(channels, self.ticks, 1.0, self.usual.maximum(floors), self.fraction)
 
