@@ -36,7 +36,7 @@ class Sizes:
         self.logged, self.is_signed = levels.logged, (levels.values < 0).any(0)
         self.units = torch.ones_like(levels.values[0]) if levels.units is None else levels.units
         lines = fit_lines(levels.values, ticks, bounds, levels.weights)
-        counts = lines.counts if levels.weights is None else fit_lines(levels.values, ticks, bounds).counts
+        counts = torch.zeros_like(lines.counts).index_add_(0, lines.segment, (~levels.values.isnan()).double())
         fraction = noise.effective_fraction(noise.residual_correlation(lines.standardised, len(counts)))
         gain = counts * fraction * (lines.spreads.square() / lines.variances).log() / 2
         is_line = levels.sloped & (lines.time_variances > 0) & (gain > math.log(len(ticks)) / 2)

@@ -1,6 +1,7 @@
 """The changes of one series, in words and in tables."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,7 @@ class Changes:
             return f"the slope of {self.names[channel]} went from {first} to {second} a row {when}"
         return f"{listing(self.names, 3)} changed {when}"
 
+    @cached_property
     def table(self) -> pd.DataFrame:
         """A row for each change and channel, the clearest channel first."""
         found, time = self.found, self._time
@@ -104,6 +106,7 @@ class Changes:
         ]
         return pd.DataFrame(rows, columns=COLUMNS)
 
+    @cached_property
     def segments(self) -> pd.DataFrame:
         found = self.found
         segments = pd.DataFrame(found.segments, columns=["start", "stop"])

@@ -112,11 +112,11 @@ class Search:
         result, count = self._result(changes), len(changes.found.changepoints)
         result.body = [
             _picture(changes),
-            listed(f"Segments. Each stops before its stop row; slopes are per {changes.time_unit}", changes.segments()),
+            listed(f"Segments. Each stops before its stop row; slopes are per {changes.time_unit}", changes.segments),
         ]
         if count:
             leading = ["row"] if series.times is None else ["row", "at"]
-            result.body.insert(1, changes_grid("Changes", changes.table().drop_duplicates("row"), leading))
+            result.body.insert(1, changes_grid("Changes", changes.table.drop_duplicates("row"), leading))
         if "scores_by_count" in result.numbers:
             result.body.append(_scores_by_count(result.numbers["scores_by_count"], count))
         return result
@@ -126,7 +126,7 @@ class Search:
         if self.method == "exact" and len(changes.series.channels) <= CURVE_ROWS and count <= CURVE_CHANGES:
             with suppress(InputError):  # too many channels for it
                 numbers["scores_by_count"] = self.model().scores_by_count(_frame(changes.series), count + 5)
-        files = {"segments.csv": changes.segments(), "changes.csv": changes.table()}
+        files = {"segments.csv": changes.segments, "changes.csv": changes.table}
         return Result("", changes.headline(), numbers, notes=changes.notes(), csv_files=dict(files))
 
 

@@ -66,12 +66,14 @@ class Summed(ModelScoring):
     def __init__(self, model: SegmentModel, observed: Observed) -> None:
         self.model, self.min_size = model, model.min_size
         x = model._channels(observed)
-        self.values = self.values_of(observed)
+        self.values = self._statistics(x, observed)
         self.parameters, self.term_count = model.parameters(len(x)), len(self.values)
         self.baseline = model.log_constant(x).sum(-1)
 
     def values_of(self, observed: Observed) -> Tensor:
-        x = self.model._channels(observed)
+        return self._statistics(self.model._channels(observed), observed)
+
+    def _statistics(self, x: Tensor, observed: Observed) -> Tensor:
         values, name = self.model.statistics(x), type(self.model).__name__
         if values.shape[1:] != x.shape[1:]:
             raise InputError(
