@@ -19,7 +19,7 @@ from sklearn.naive_bayes import BernoulliNB, CategoricalNB, GaussianNB, Multinom
 
 import torchbayes as tb
 from benchmarks.harness import SHARED, main, report, report_speed, timed
-from torchbayes.data.corpus import read_corpus
+from torchbayes.data.corpus import document_names
 
 CLASSES = 8
 # What scikit-learn calls alpha=1.
@@ -128,9 +128,9 @@ def mail(device: torch.device) -> None:
     if "SPAM_ASSASSIN" not in os.environ:
         return report("SpamAssassin", "skipped: set SPAM_ASSASSIN")
     folder = Path(os.environ["SPAM_ASSASSIN"])
-    corpus = read_corpus(folder)
+    corpus = tb.data.read_table(folder)
     raw, y = (
-        np.array([(folder / name).read_text("latin-1") for name in corpus.index], dtype=object),
+        np.array([(folder / name).read_text("latin-1") for name in document_names(folder)], dtype=object),
         corpus["class"].str.startswith("spam").to_numpy(),
     )
     scores = []

@@ -20,7 +20,6 @@ import scipy.io
 
 import torchbayes as tb
 from torchbayes.core.ranks import ALONE
-from torchbayes.data import tables as reader
 from torchbayes.data.source import DataSource
 from torchbayes.data.stream import open_split
 
@@ -77,8 +76,6 @@ def main(target: str, seconds: float) -> None:
         while time.monotonic() < end:
             name, content = chance.choice(samples)
             Path(folder, name).write_bytes(content := damaged(content, chance))
-            # So that small files take the large ones' paths too.
-            reader.TOP_BYTES = chance.choice([300, 10**6])  # type: ignore[attr-defined]
             read: Any = chance.choice([tb.data.read_table, streamed]) if target == "tables" else tb.load
             try:
                 read(Path(folder, name))

@@ -2,7 +2,7 @@ from email.message import EmailMessage
 
 import pytest
 
-from torchbayes import InputError
+from torchbayes import InputError, ModelWarning
 from torchbayes.data import read_table
 
 
@@ -22,7 +22,9 @@ def test_mail_and_text_are_decoded(tmp_path):
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(content)
-    table = read_table(tmp_path)
+    with pytest.warns(ModelWarning) as told:
+        table = read_table(tmp_path)
+    assert ["photo.jpg" in str(told[0].message), "cp1252" in str(told[1].message)] == [True, True]
     assert table["class"].tolist() == ["a", "a", "b", "b"]
     assert all(part in table.text[0] for part in ("Grüße", "déjà vu", "bill.pdf"))
     assert "secret" not in table.text[0]

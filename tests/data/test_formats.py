@@ -9,7 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchbayes import InputError
-from torchbayes.data import options, read_table, tables
+from torchbayes.data import options, read_table, text
+
+# What the reader says is tested in test_cases.py and test_round_trip.py.
+pytestmark = pytest.mark.filterwarnings("ignore::torchbayes.ModelWarning")
 
 TABLE = pd.DataFrame(
     {
@@ -53,7 +56,7 @@ def test_any_dialect_reads_back_equal(
 def test_a_large_file_reads_as_a_small_one_does(tmp_path, monkeypatch, extra):
     (tmp_path / "t.csv").write_text("A title\n" + pd.concat([TABLE] * 99).to_csv(index=False) + extra, "utf-8")
     small = read_table(tmp_path / "t.csv")
-    monkeypatch.setattr(tables, "TOP_BYTES", 2000)
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 2000)
     same(read_table(tmp_path / "t.csv"), small)
     (tmp_path / "t.csv").write_text("A title\n" + pd.concat([TABLE] * 99).to_csv(index=False) + "1,x,y,\n", "utf-8")
     with pytest.raises(InputError, match='line 300, column "n"'):
@@ -85,7 +88,7 @@ def test_matrices_give_the_same_table(tmp_path):
 
 def test_pickled_arrays_are_refused_and_sheets_are_not_guessed(tmp_path):
     np.save(tmp_path / "m.npy", np.array([{}, 1], dtype=object))
-    with pytest.raises(InputError, match="objects"):
+    with pytest.raises(InputError, match="Object arrays"):
         read_table(tmp_path / "m.npy")
     with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
         TABLE.to_excel(book, sheet_name="old")

@@ -12,10 +12,14 @@ from hypothesis import strategies as st
 
 from torchbayes import InputError
 from torchbayes.core.ranks import ALONE
-from torchbayes.data import pieces, read_table, survey
-from torchbayes.data.records import blocks
+from torchbayes.data import read_table, stream, text
+from torchbayes.data.options import Reading
+from torchbayes.data.reader import Reader
 from torchbayes.data.source import DataSource
 from torchbayes.data.stream import open_split
+
+# What the reader says is tested in test_cases.py and test_round_trip.py.
+pytestmark = pytest.mark.filterwarnings("ignore::torchbayes.ModelWarning")
 
 random = np.random.default_rng(0)
 ROWS = 120
@@ -51,8 +55,8 @@ FILES = {
 
 
 @pytest.fixture(autouse=True)
-def _short_head(monkeypatch):
-    monkeypatch.setattr(pieces, "HEAD_ROWS", 20)
+def _short_blocks(monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 500)
 
 
 def opened(path, stratify=True, **settings):
@@ -66,7 +70,7 @@ def cells(split, part):
 
 def assert_same_rows(streamed, whole):
     assert streamed.stream and not whole.stream
-    assert (streamed.counts, streamed.account) == (whole.counts, whole.account)
+    assert (streamed.counts, streamed.notes) == (whole.counts, whole.notes)
     for part in ("train", "test"):
         assert cells(streamed, part) == cells(whole, part)
         assert getattr(streamed, part).y.equals(getattr(whole, part).y)
@@ -106,11 +110,12 @@ def test_a_folder_of_shards_is_the_table_in_the_order_of_their_numbers(suffix, t
     (folder / "_SUCCESS").touch()
     empty = folder / "year=2023" / f"part-0.{suffix}"
     TABLE[:0].to_csv(empty, index=False) if suffix == "csv" else TABLE[:0].to_parquet(empty)
-    table.to_csv(tmp_path / "t.csv", index=False)
-    pd.testing.assert_frame_equal(read_table(folder), read_table(tmp_path / "t.csv"))
+    whole = tmp_path / f"t.{suffix}"
+    table.to_csv(whole, index=False) if suffix == "csv" else table.to_parquet(whole)
+    pd.testing.assert_frame_equal(read_table(folder), read_table(whole))
     streamed = opened(folder, target="label", chunk_megabytes=7e-4)
     assert_same_rows(streamed, opened(folder, target="label", stream=False))
-    assert cells(streamed, "test")["data"] == cells(opened(tmp_path / "t.csv", target="label"), "test")["data"]
+    assert cells(streamed, "test")["data"] == cells(opened(whole, target="label"), "test")["data"]
 
 
 @pytest.mark.parametrize(
@@ -149,7 +154,7 @@ def test_a_file_that_changes_between_passes_is_noticed(tmp_path):
 
 
 def test_the_sample_is_bounded_and_has_both_parts(tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "SAMPLE_ROWS", 10)
+    monkeypatch.setattr(stream, "SAMPLE_ROWS", 10)
     PLAIN.assign(label=["a", "b"] * 60, split=["train"] * 119 + ["test"]).to_csv(tmp_path / "t.csv", index=False)
     small, large = (opened(tmp_path / "t.csv", stream=True, chunk_megabytes=size) for size in (7e-4, 1))
     assert 0 < len(small.train) <= 10
@@ -158,10 +163,15 @@ def test_the_sample_is_bounded_and_has_both_parts(tmp_path, monkeypatch):
 
 
 @given(
-    rows=st.lists(st.lists(st.text('ab", \n', max_size=5), min_size=2, max_size=2), min_size=1), size=st.integers(1, 30)
+    rows=st.lists(st.lists(st.text('ab", \n', max_size=5), min_size=2, max_size=2), min_size=1),
+    ending=st.sampled_from(["\n", "\r\n"]),
 )
-def test_a_block_ends_where_a_row_does(rows, size, tmp_path_factory):
-    text, file = io.StringIO(), tmp_path_factory.getbasetemp() / "blocks.csv"
-    csv.writer(text).writerows(rows)
-    file.write_bytes(text.getvalue().encode())
-    assert [row for block in blocks(file, size) for row in csv.reader(io.StringIO(block.decode(), newline=""))] == rows
+def test_rows_and_their_lines_are_those_of_pythons_parser(rows, ending, tmp_path):
+    rows = [["n", "one", "two"], *([str(number), *row] for number, row in enumerate([["x", "y"]] * 150 + rows))]
+    written = io.StringIO()
+    csv.writer(written, lineterminator=ending).writerows(rows)
+    (file := tmp_path / "t.csv").write_bytes(written.getvalue().encode())
+    parser = csv.reader(io.StringIO(written.getvalue(), newline=""))
+    lines = [parser.line_num + 1 for _ in parser]
+    found = pd.concat(cells.as_written() for cells in Reader(file, Reading(), chunk_bytes=300).chunks(""))
+    assert (found.fillna("").to_numpy().tolist(), found.index.tolist()) == (rows[1:], lines[:-1])

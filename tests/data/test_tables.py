@@ -8,7 +8,10 @@ import scipy.io
 from torchbayes import InputError
 from torchbayes.data import bundled_path, read_table
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import read_split
+from torchbayes.data.stream import read_split
+
+# What the reader says is tested in test_cases.py and test_round_trip.py.
+pytestmark = pytest.mark.filterwarnings("ignore::torchbayes.ModelWarning")
 
 CLEAN = "size,café,kind\n1.5,2,None\n-0.25,,Some\n3.125,7,None\n"
 EXPECTED = {"size": [1.5, -0.25, 3.125], "café": [2, np.nan, 7], "kind": ["None", "Some", "None"]}

@@ -64,6 +64,8 @@ def test_columns_ignore_and_a_test_file(command, sales):
     two = command.results(
         "problem=classify", "data.path=train.csv", "data.ignore=junk,ref", "data.test_path=test (new).xlsx"
     )
+    assert one.pop("notes")[1:] == []
+    assert '"köln" as "Köln"' in two.pop("notes")[1]
     assert one == two
     assert list(one["likelihoods"]) == ["net size [m]", "town"]
 
@@ -86,9 +88,9 @@ def test_newest_first_gives_the_same_changes(command):
     )
     table.to_csv("up.csv", index=False)
     table[::-1].assign(remark="checked").to_csv("down.csv", index=False, date_format="%d.%m.%Y")
-    assert command.results("problem=segment", "data.path=down.csv") == command.results(
-        "problem=segment", "data.path=up.csv"
-    )
+    down, up = (command.results("problem=segment", f"data.path={name}.csv") for name in ("down", "up"))
+    assert ["put in the order" in " ".join(run.pop("notes")) for run in (down, up)] == [True, False]
+    assert down == up
 
 
 PROBE = """<iframe src="report.html" width="{width}" height="800" onload="

@@ -13,7 +13,7 @@ import pytest
 import torchbayes as tb
 from tests.checks import assert_close
 from tests.samples import mixed_rows
-from torchbayes.data import survey
+from torchbayes.data import census
 
 FRAME, Y = mixed_rows(900)
 RUN = str(Path(__file__).parents[2] / "run.py")
@@ -100,7 +100,7 @@ def test_extrapolation_is_told_once_and_by_the_files_line(command, files):
 
 
 def test_a_column_of_too_many_texts_to_count_is_ignored(command, monkeypatch):
-    monkeypatch.setattr(survey, "MOST_COUNTED", 100)
+    monkeypatch.setattr(census, "MOST_COUNTED", 100)
     FRAME.assign(user=[f"u{row % 200}" for row in range(900)], grade=Y).to_csv("table.csv", index=False)
     assert (
         command.results("problem=classify", "data.path=table.csv", "data.stream=true")["likelihoods"]["user"]

@@ -2,20 +2,30 @@
 
 import email
 import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from email.errors import MessageError
 from email.header import decode_header
 from email.message import Message
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from torchbayes.core.errors import InputError
-from torchbayes.data.text import decoded
+from torchbayes.data.cells import Cells, Column, Declared
+from torchbayes.data.files import visible_files
+from torchbayes.data.notes import notes_on
+from torchbayes.data.options import Reading
+from torchbayes.data.text import encoding_notes, encoding_of
 
 SUFFIXES = (".txt", ".eml")
 MOST_BYTES = 100_000_000
 # How raw mail begins, whatever its file is called: an mbox separator or a header that only mail has.
 RAW_MAIL = re.compile(rb"From \S+ +\w{3} \w{3} |(?i:return-path|received|delivered-to|message-id|mime-version): ")
+
+Decoder = Callable[[bytes, str | None], str]  # from bytes and the encoding that they declare
 
 
 def document_names(folder: Path) -> list[Path]:
@@ -25,7 +35,7 @@ def document_names(folder: Path) -> list[Path]:
     return [name for name in names if (folder / name).is_file()]
 
 
-def read_corpus(folder: Path) -> pd.DataFrame:
+def read_corpus(folder: Path, reading: Reading) -> Cells:
     """The columns "text" and "class", indexed by each file's path in the folder."""
     names = document_names(folder)
     if not names:
@@ -33,11 +43,27 @@ def read_corpus(folder: Path) -> pd.DataFrame:
             f"{folder} is a folder, so it should hold Parquet or CSV shards, or a "
             "subfolder of .txt or .eml files for each class."
         )
-    table = {"text": [_document(folder / name) for name in names], "class": [name.parts[0] for name in names]}
-    return pd.DataFrame(table, index=pd.Index([name.as_posix() for name in names], name="file"))
+    others = sorted(set(visible_files(folder)) - {folder / name for name in names})
+    notes = notes_on((file.name for file in others), "Passed over files that are no .txt or .eml in a subfolder")
+
+    def decoded(raw: bytes, declared: str | None) -> str:
+        if declared not in (None, "us-ascii", "unknown-8bit"):
+            with suppress(LookupError, ValueError):  # mail often declares what does not exist
+                return raw.decode(str(declared), "replace").encode(errors="replace").decode()
+        encoding = reading.encoding or encoding_of(raw, reading.legacy_encoding)
+        text = raw.decode(encoding, "replace")
+        notes.extend(encoding_notes(text, encoding, reading))
+        return text
+
+    texts = pa.array([_document(folder / name, decoded).strip() for name in names], pa.large_string())
+    columns = [
+        Column(texts, Declared.EXACT, "text"),
+        Column(pa.array([name.parts[0] for name in names]), heading="class"),
+    ]
+    return replace(Cells.of(columns, pd.Index([name.as_posix() for name in names], name="file")), notes=notes)
 
 
-def _document(file: Path) -> str:
+def _document(file: Path, decoded: Decoder) -> str:
     try:
         if file.stat().st_size > MOST_BYTES:
             raise InputError(f"{file} is larger than {MOST_BYTES // 10**6} MB, the most for one document.")
@@ -45,25 +71,25 @@ def _document(file: Path) -> str:
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror}.") from error
     if file.suffix.lower() != ".eml" and not RAW_MAIL.match(raw):
-        return decoded(raw)
+        return decoded(raw, None)
     try:
-        return mail_text(email.message_from_bytes(raw.removeprefix(b"\xef\xbb\xbf")))
+        return mail_text(email.message_from_bytes(raw.removeprefix(b"\xef\xbb\xbf")), decoded)
     except RecursionError as error:
         raise InputError(f"{file} has its parts nested too deeply to read.") from error
 
 
-def mail_text(message: Message) -> str:
+def mail_text(message: Message, decoded: Decoder) -> str:
     """The headers' values and every text part, decoded; of other attachments, only the name and type."""
     pieces = []
     for part in message.walk():
-        pieces += [_header(value) for value in part.values()]
+        pieces += [_header(value, decoded) for value in part.values()]
         body = part.get_payload(decode=True)
         if part.get_content_maintype() in ("text", "multipart") and isinstance(body, bytes):
             pieces.append(decoded(body, part.get_content_charset()))
     return "\n".join(pieces)
 
 
-def _header(value: str) -> str:
+def _header(value: str, decoded: Decoder) -> str:
     try:
         parts = decode_header(value)
     except (MessageError, ValueError):  # a broken encoded word is still text

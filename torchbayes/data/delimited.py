@@ -1,162 +1,186 @@
-"""Delimited text -> a grid of text cells, indexed by their lines in the file."""
+"""Delimited text, parsed by Arrow a block at a time."""
 
-import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from torchbayes.core.errors import InputError
-from torchbayes.data.files import NoRowsError
-from torchbayes.data.options import LONGEST_CELL, MOST_COLUMNS, require_shape
-
-# In order of trust: a file that splits evenly on both semicolons and commas has decimal commas.
-DELIMITERS = ("\t", ";", "|", ",", " ")
-SAMPLE_ROWS, SAMPLE_CHARACTERS = 200, 4_000_000
-
-Row = tuple[int, list[str]]
-
-
-def read_grid(file: Path, text: str) -> pd.DataFrame:
-    """The header, if there is one, is the first row. Blank rows, comments and a title are left out."""
-    if text[:4].lower() == "sep=":  # Excel's own hint
-        text = text[text.find("\n") :]
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
-    delimiter, width = _delimiter(text[:SAMPLE_CHARACTERS])
-    require_shape(file, text.count("\n"), width)
-    grid = as_grid(file, _rows(file, text, delimiter, width), width)
-    grid.attrs["delimiter"] = delimiter
-    return grid
+from torchbayes.data.cells import Cells, Column
+from torchbayes.data.dialect import QUOTED, find_dialect, too_long
+from torchbayes.data.header import Row, find_header, is_ragged_comment, top_rows
+from torchbayes.data.notes import Note, notes_on
+from torchbayes.data.options import Reading, require_shape
+from torchbayes.data.rows import DataRows, grid_of
+from torchbayes.data.text import LONGEST_LINE, TextFile
 
 
-def read_rows(file: Path, text: str, delimiter: str, width: int, needed: int, first_line: int) -> pd.DataFrame:
-    """Rows from the middle of a file, each of which must have the `needed` cells."""
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
-    rows = _filled(_rows(file, text, delimiter, width, first_line), width)
-    return _grid([_of_width(file, row, width, needed) for row in rows], width)
+class DelimitedFile:
+    def __init__(self, file: Path, reading: Reading) -> None:
+        self.file, self.text = file, TextFile(file, reading)
+        top = re.sub(r'\A"?(?i:sep)=.*', "", next(self.text.blocks(), ""))  # Excel's own hint
+        self.dialect = dialect = find_dialect(file, top)
+        self.rows = 1 + top.count("\n") * self.text.size // max(len(top.encode(self.text.encoding, "replace")), 1)
+        require_shape(file, 1, dialect.width)
+        first = list(islice(dialect.rows(file, io.StringIO(top)), top_rows(dialect.width)))
+        self.header = find_header(file, first, dialect.width, reading)
+        self._data = DataRows(self._grids, self.header, reading)
+        self.names = list(self._cells(grid_of([], dialect.width)).columns)
+        self._joined: dict[int, None] = {}
 
+    def chunks(self, size: int) -> Iterator[Cells]:
+        for grid, notes in self._data.chunks(size):
+            cells = self._cells(grid)
+            yield replace(cells, notes=[] if notes is None else self._notes() + notes + cells.notes)
 
-def as_grid(file: Path, rows: Iterable[Row], width: int) -> pd.DataFrame:
-    filled = _filled(rows, width)
-    if not (head := _below_title(list(islice(filled, SAMPLE_ROWS)))):
-        raise NoRowsError(f"{file} is empty.")
-    line, first = head[0]
-    if len(first) < width:  # R writes no name above its row names; some tools, no trailing separator
-        first = ["", *first] if len(head) > 1 and all(other[-1] for _, other in head[1:]) else [*first, ""]
-    needed = max(i for i, cell in enumerate(first) if cell) + 1
-    return _grid([_of_width(file, row, width, needed) for row in chain([(line, first)], head[1:], filled)], width)
+    def _notes(self) -> list[Note]:
+        lines = (f"line {line}" for line in self._joined)
+        what, advice = "A quoted cell holds what look like whole rows", "If they are rows, remove the stray quote."
+        return self.text.notes + notes_on(lines, what, advice)
 
+    def _cells(self, grid: Any) -> Cells:
+        columns = [Column(grid[position], heading=name) for position, name in self.header.names.items()]
+        lines = pd.Index(grid["line"].to_numpy(), name="line")
+        return Cells.of(columns, lines, has_row_labels=self.header.has_row_labels)
 
-def _grid(rows: list[Row], width: int) -> pd.DataFrame:
-    lines = pd.Index([line for line, _ in rows], dtype="int64", name="line")
-    return pd.DataFrame([row for _, row in rows], lines, range(width), dtype=str)
+    def _grids(self) -> Iterator[Any]:
+        """The text is given one more line, a blank one. If that is no row, a quote was left open."""
+        grids = self._by_python() if self.dialect.is_spaced else self._by_arrow()
+        grid = next(grids)
+        for following in grids:
+            yield grid
+            grid = following
+        if any(cells[-1].is_valid for cells in grid.columns[:-1]):
+            raise self._open_quote(grid["line"][-1].as_py())
+        yield grid[:-1]
 
+    def _blocks(self) -> Iterator[str]:
+        """From the first line of data to the last that is not empty, and then one that is."""
+        skipped, waiting = self.header.first_line - 1, ""
+        for block in self.text.blocks():
+            *above, block = block.split("\n", skipped)
+            skipped -= len(above)
+            if body := "" if skipped else block.rstrip("\n"):
+                yield waiting + body + "\n"
+                waiting = block[len(body) + 1 :]
+            elif not skipped:
+                waiting += block
+        yield "\n"
 
-def _filled(rows: Iterable[Row], width: int) -> Iterator[Row]:
-    """Stripped, and without blank rows and comments."""
-    for line, raw in rows:
-        row = [cell.strip() for cell in raw]
-        alone = not any(row[1:])
-        if not any(row) or (alone and row[0].startswith("```")):
-            continue
-        if not (row[0].startswith("#") and row[0] != "#N/A" and (alone or len(row) != width)):
-            yield line, row
+    def _by_python(self) -> Iterator[Any]:
+        lines = chain.from_iterable(map(io.StringIO, self._blocks()))
+        rows = map(self._fitted, self.dialect.rows(self.file, lines, self.header.first_line))
+        while some := list(islice(rows, 50 * top_rows(self.dialect.width))):
+            yield grid_of(some, self.dialect.width)
 
+    def _by_arrow(self) -> Iterator[Any]:
+        """Arrow hands back the rows that have too few or too many cells, and numbers them if it has one thread."""
+        names, ragged = [str(position) for position in range(self.dialect.width)], deque[Any]()
+        done, line = 0, self.header.first_line
 
-def _below_title(head: list[Row]) -> list[Row]:
-    """Above the table, a line that fills one cell, or is too short for a header, is a title."""
-    for usual, _ in Counter(max(i for i, cell in enumerate(row) if cell) + 1 for _, row in head).most_common(1):
-        while len(head) > 1 and usual > 1 and (top := head[0][1])[0] and (not any(top[1:]) or len(top) < usual - 1):
-            head.pop(0)
-    return head
+        def set_aside(row: Any) -> str:
+            ragged.append(row)
+            return "skip"
 
-
-def _of_width(file: Path, numbered: Row, width: int, needed: int) -> Row:
-    line, row = numbered
-    if len(row) < needed or any(row[width:]):
-        raise InputError(f"{file}, line {line}: {len(row)} cells, where the other rows have {width}.")
-    return line, row[:width] + [""] * (width - len(row))
-
-
-def _rows(file: Path, text: str, delimiter: str, width: int, first_line: int = 1) -> Iterator[Row]:
-    if delimiter == " ":
-        text = re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text).replace("\t", " ")
-    if delimiter == "\t" and '"' in text and _one_row_a_line(text, width):
-        for line, content in enumerate(text.split("\n"), first_line):
-            yield line, [_unquoted(cell) for cell in content.split("\t")]
-        return
-    reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), first_line
-    try:
-        for row in reader:
-            following = first_line + reader.line_num
-            if following > line + 1 and any(_is_glued(cell, delimiter, width) for cell in row):
-                raise InputError(f"{file}, line {line}: a double quote opens here and runs on into the next rows.")
-            yield line, row
-            line = following
-    except csv.Error as error:
-        raise InputError(
-            f"{file}, line {line}: a cell of more than {LONGEST_CELL:,} characters, or a stray double quote."
-        ) from error
-
-
-def _is_glued(cell: str, delimiter: str, width: int) -> bool:
-    """Whether the lines inside a quoted cell look like whole rows."""
-    inner = cell.split("\n")[1:]
-    return (
-        width > 1
-        and bool(inner)
-        and cell.endswith("\n")
-        and all(line.count(delimiter) == width - 1 for line in inner[:-1])
-        and len(inner) > 1
-    )
-
-
-def _one_row_a_line(text: str, width: int) -> bool:
-    """If so, no quote in tab-separated text can be meant to join lines."""
-    tabs = [line.count("\t") + 1 for line in text.split("\n") if line.strip()]
-    return width in tabs and set(tabs[tabs.index(width) :]) == {width}
-
-
-def _unquoted(cell: str) -> str:
-    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]++|"")*+"', cell) else cell
-
-
-def _delimiter(text: str) -> tuple[str, int]:
-    """The delimiter that cuts most of the first rows into the same number of cells, and that number."""
-    lines = list(
-        islice((line for line in io.StringIO(text) if line.strip() and not line.startswith("# ")), 5 * SAMPLE_ROWS)
-    )
-    best, best_share = (",", 1), 0.5
-    for delimiter in DELIMITERS:
-        sample = [" ".join(line.split()) for line in lines] if delimiter == " " else lines
-        quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+        options = (
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=4 * LONGEST_LINE),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.dialect.delimiter,
+                quote_char='"' if self.dialect.quotes else False,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
         try:
-            widths = [
-                len(row)
-                for row in islice(
-                    csv.reader(sample, delimiter=delimiter, quoting=quoting, skipinitialspace=True), SAMPLE_ROWS
+            for batch in pyarrow.csv.open_csv(_Utf8Stream(self._blocks()), *options):
+                among = list[Any]()
+                while ragged and ragged[0].number <= done + len(batch) + len(among):
+                    among.append(ragged.popleft())
+                is_ragged = np.zeros(len(batch) + len(among), bool)
+                is_ragged[[row.number - done - 1 for row in among]] = True
+                spans = np.ones(len(is_ragged), np.int64)
+                spans[is_ragged] += np.array([row.text.count("\n") for row in among], np.int64)
+                breaks, is_joined = self._line_breaks(batch)
+                spans[~is_ragged] += breaks
+                lines = line + spans.cumsum() - spans
+                done, line = done + len(spans), line + int(spans.sum())
+                self._joined |= dict.fromkeys(lines[~is_ragged][is_joined].tolist())
+                grid = pa.table([*map(self._plain, batch.columns), lines[~is_ragged]], [*names, "line"])
+                if among:
+                    starts = zip(among, lines[is_ragged].tolist(), strict=True)
+                    rows = [self._fitted(self._split(row.text, start)) for row, start in starts]
+                    grid = pa.concat_tables([grid, grid_of(rows, len(names))]).sort_by("line")
+                if len(grid):
+                    yield grid
+        except pa.ArrowInvalid as error:  # a row that spans more than two blocks
+            raise too_long(self.file, line) from error
+        if ragged:
+            raise self._open_quote(line + len(ragged) - 1)
+
+    def _line_breaks(self, batch: Any) -> tuple[Any, Any]:
+        """Within the cells of each row, and whether such a cell has just the delimiters of that many rows."""
+        breaks, is_joined = np.zeros(len(batch), np.int64), np.zeros(len(batch), bool)
+        for cells in batch.columns:
+            if cells.buffers()[2] and np.frombuffer(cells.buffers()[2], np.uint8).min(initial=255) <= ord("\n"):
+                own, delimiters = (
+                    pc.count_substring(cells, mark).fill_null(0).to_numpy() for mark in ("\n", self.dialect.delimiter)
                 )
-            ]
-        except csv.Error:
-            widths = [line.count(delimiter) + 1 for line in sample[:1] if line.count(delimiter) > MOST_COLUMNS]
-        counts = Counter(width for width in widths if width > 1)
-        if counts:
-            width = max(counts, key=lambda width: (counts[width], width))
-            # Lines before the first full one may be a title, so they count neither way.
-            start = min(next(i for i, each in enumerate(widths) if each >= width), len(widths) // 2, 5)
-            share = counts[width] / (len(widths) - start) - 0.15 * (start > 0)
-            # A space is common inside cells, so it counts only if nothing else does and the rows agree.
-            if share > best_share and (delimiter != " " or (best[1] == 1 and share > 0.8)):
-                best, best_share = (delimiter, width), share + 0.1 * (share < 1)
-    if (
-        best == (",", 2)
-        and "," not in lines[0]
-        and all(re.fullmatch(r"[+-]?\d+(,\d+)?", line.strip()) for line in lines[1:])
-    ):
-        return ";", 1  # one column, with decimal commas
-    return best
+                breaks += own
+                is_joined |= (delimiters > 1) & (delimiters == own * (self.dialect.width - 1))
+        return breaks, is_joined
+
+    def _plain(self, cells: Any) -> Any:
+        """Without what only the dialect put there."""
+        if self.dialect.is_padded:
+            return pc.utf8_ltrim(cells, " ")
+        if self.dialect.quotes or not pc.any(pc.starts_with(cells, '"')).as_py():
+            return cells
+        inner = pc.replace_substring(pc.utf8_slice_codeunits(cells, 1, -1), '""', '"')
+        return pc.if_else(pc.match_substring_regex(cells, QUOTED), inner, cells)
+
+    def _split(self, text: str, line: int) -> Row:
+        return next(self.dialect.rows(self.file, [text], line))
+
+    def _fitted(self, row: Row) -> Row:
+        """With as many cells as the others, if all that it lacks or adds is empty."""
+        (line, cells), width = row, self.dialect.width
+        if self.header.comment and is_ragged_comment(cells, width):
+            cells = ["# comment"]
+        elif "".join(cells[width:]).strip() or (len(cells) < self.header.needed and "".join(cells).strip(" \t`")):
+            if any("\n" in cell for cell in cells):
+                raise self._open_quote(line)
+            raise InputError(f"{self.file}, line {line}: {len(cells)} cells, where the other rows have {width}.")
+        return line, (cells + [""] * width)[:width]
+
+    def _open_quote(self, line: int) -> InputError:
+        return InputError(f"{self.file}, line {line}: a double quote opens here and runs on into the next rows.")
+
+
+class _Utf8Stream(io.RawIOBase):
+    """Gives Arrow a block for each read."""
+
+    def __init__(self, blocks: Iterator[str]) -> None:
+        self._blocks = blocks
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        return next(self._blocks, "").encode(errors="replace")

@@ -11,6 +11,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.settings import suggestion
 
 PathLike = str | os.PathLike[str]
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 
 
 class NoRowsError(InputError):
@@ -42,8 +43,8 @@ def visible_files(folder: Path) -> list[Path]:
 
 
 def format_of(file: Path) -> str:
-    """The suffix in lower case, under any .gz."""
-    return Path(file.name.lower().removesuffix(".gz")).suffix
+    """The suffix in lower case, under any of compression."""
+    return Path(file.stem if file.suffix.lower() in COMPRESSED else file.name).suffix.lower()
 
 
 def place(path: Path, index: Any, row: int) -> str:
@@ -61,4 +62,4 @@ def parsing(file: Path) -> Iterator[None]:
         raise
     except Exception as error:
         cause = " ".join(str(error).split())[:200]
-        raise InputError(f"{file} cannot be read as {format_of(file) or 'text'}: {cause}") from error
+        raise InputError(f"{file} cannot be read as {''.join(file.suffixes[-2:]) or 'text'}: {cause}") from error

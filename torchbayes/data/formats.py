@@ -1,142 +1,148 @@
-"""Tables that are not delimited text. Each reader refuses too large a file before it loads it."""
+"""Formats that say what their values are: Parquet, Feather, Stata and JSON."""
 
-import csv
-import datetime
 import json
-import math
 import re
-import zipfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
+import pyarrow.feather
 import pyarrow.parquet
 
 from torchbayes.core.errors import InputError
-from torchbayes.core.settings import listing
-from torchbayes.data.delimited import as_grid
-from torchbayes.data.matrices import chosen_table
-from torchbayes.data.options import Reading, folded, require_bytes, require_shape
-from torchbayes.data.text import read_text
+from torchbayes.data.cells import EXACT_BELOW, Cells, Column, Declared
+from torchbayes.data.files import COMPRESSED
+from torchbayes.data.numbers import bare, certain_marks
+from torchbayes.data.options import Reading, require_shape
+from torchbayes.data.rows import MOST_CHUNK_ROWS
+from torchbayes.data.text import TextFile
+from torchbayes.data.unpacking import contents
 
 
-def read_workbook(file: Path, reading: Reading) -> pd.DataFrame:
-    """One sheet as a grid of text, like a delimited file's. Formulas give their saved values."""
-    from python_calamine import CalamineWorkbook
+class ParquetFile:
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        with self._opened() as source:
+            metadata, self.names = source.metadata, list(arrow_cells(source.schema_arrow.empty_table()).columns)
+        stored = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
+        self.rows, self.size = metadata.num_rows, max(stored, 8 * metadata.num_rows * metadata.num_columns, 1)
 
-    _require_small_archive(file)
-    book = CalamineWorkbook.from_path(file)
-    if reading.sheet is None:
-        names = [name for name in book.sheet_names if book.get_sheet_by_name(name).height]
-        if len(names) > 1:
-            raise InputError(f"{file} has data in the sheets {listing(names)}. Choose one with data.sheet.")
-    else:
-        names = [name for name in book.sheet_names if folded(name) == folded(reading.sheet)]
-        names = names or [name for position, name in enumerate(book.sheet_names) if str(position) == str(reading.sheet)]
-        if not names:
-            raise InputError(
-                f'{file} has no sheet "{reading.sheet}" (data.sheet). Its sheets are {listing(book.sheet_names)}.'
-            )
-    if not names or (sheet := book.get_sheet_by_name(names[0])).start is None:
-        raise InputError(f"{file} is empty.")
-    require_shape(file, sheet.height, sheet.width)
-    rows = enumerate(sheet.to_python(), (sheet.start or (0, 0))[0] + 1)
-    return as_grid(file, ((line, [_as_text(cell) for cell in row]) for line, row in rows), sheet.width)
+    def chunks(self, size: int) -> Iterator[Cells]:
+        step, start = min(max(size * self.rows // self.size, 1), MOST_CHUNK_ROWS), 0
+        with self._opened() as source:
+            for batch in source.iter_batches(step):
+                cells = arrow_cells(pa.table(batch).replace_schema_metadata(source.schema_arrow.metadata), start)
+                start += len(cells)
+                yield cells if start == self.rows else Cells(cells.columns, cells.places)
 
-
-def _as_text(cell: Any) -> str:
-    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
-        return ""
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
-        return str(int(cell))
-    if isinstance(cell, datetime.date):
-        return cell.isoformat()
-    return json.dumps(cell, ensure_ascii=False) if isinstance(cell, list | dict) else str(cell)
+    def _opened(self) -> Any:
+        source = contents(self.file) if self.file.suffix.lower() in COMPRESSED else self.file
+        return pyarrow.parquet.ParquetFile(
+            source, buffer_size=1 << 20, pre_buffer=False
+        )  # so no row group is held whole
 
 
-def read_parquet(file: Path, reading: Reading) -> pd.DataFrame:
-    require_bytes(file, parquet_bytes(file))
-    with pyarrow.parquet.ParquetFile(file) as source:
-        require_shape(file, source.metadata.num_rows, source.metadata.num_columns)
-        return arrow_cells(source.read()).rename_axis("row")
+def read_feather(file: Path, reading: Reading) -> Cells:
+    return arrow_cells(pyarrow.feather.read_table(contents(file)))
 
 
-def parquet_bytes(file: Path) -> int:
-    """About how much memory its rows take."""
-    metadata = pyarrow.parquet.read_metadata(file)
-    stored = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
-    return max(stored, 8 * metadata.num_rows * metadata.num_columns, 1)
+def read_stata(file: Path, reading: Reading) -> Cells:
+    table = pd.read_stata(contents(file))
+    labelled = dict.fromkeys(table.select_dtypes("category"), str)
+    return arrow_cells(pa.table(table.astype(labelled).replace("", None)))  # in Stata, empty text is missing
 
 
-def arrow_cells(table: Any) -> pd.DataFrame:
-    """Numbers and times as they are, and all else as text."""
-
-    def cells(column: Any) -> "pd.Series[Any]":
-        if pa.types.is_dictionary(column.type):
-            column = column.cast(column.type.value_type)
-        if pa.types.is_boolean(column.type):
-            column = pc.if_else(column, "True", "False")
-        values = column.to_pandas(date_as_object=False)
-        if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-            return values.fillna("")
-        return values if values.dtype.kind in "iufM" else values.astype(object).map(_as_text).astype(str)
-
-    kept = [index for index, name in enumerate(table.column_names) if not re.fullmatch(r"__index_level_\d+__", name)]
-    frame = pd.DataFrame({index: cells(table.column(index)) for index in kept}, copy=False)
-    return frame.set_axis([table.column_names[index] for index in kept], axis=1)
-
-
-def read_json_lines(file: Path, reading: Reading) -> pd.DataFrame:
-    records = {}
-    for line, content in enumerate(read_text(file).split("\n"), 1):
-        if content.strip():
-            try:
-                records[line] = {key: _as_text(cell) for key, cell in json.loads(content).items()}
-            except (ValueError, AttributeError, RecursionError) as error:
-                raise InputError(
-                    f"{file}, line {line}: not one JSON object, as each line of JSON Lines must be."
-                ) from error
-    require_shape(file, len(records), len(set().union(*records.values())))
-    return pd.DataFrame(list(records.values()), index=pd.Index(list(records), name="line"), dtype=str).fillna("")
-
-
-def read_arff(file: Path, reading: Reading) -> pd.DataFrame:
-    """Weka's format, dense or sparse. SciPy's reader takes neither text attributes nor sparse rows."""
-    attributes: list[tuple[str, str]] = []
-    rows: dict[int, list[str]] = {}
-    for line, content in enumerate(map(str.strip, read_text(file).split("\n")), 1):
-        if declared := re.match(r"""(?i)@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(?:\{([^,}]*))?""", content):
-            attributes.append((declared[1].strip("'\""), "0" if declared[2] is None else declared[2].strip(" '\"")))
-            require_shape(file, len(rows), len(attributes))
-        elif content.startswith("{"):
-            given = dict(re.findall(r"""(\d+)\s+('[^']*'|"[^"]*"|[^,}]+)""", content))
-            rows[line] = [given.get(str(index), default).strip(" '\"") for index, (_, default) in enumerate(attributes)]
-        elif content and content[0] not in "%@":
-            quote = '"' if re.search(r'(^|,)\s*"', content) and not re.search(r"(^|,)\s*'", content) else "'"
-            rows[line] = next(csv.reader([content], quotechar=quote, escapechar="\\", skipinitialspace=True))
-            if len(rows[line]) != len(attributes):
-                raise InputError(
-                    f"{file}, line {line}: {len(rows[line])} cells, but {len(attributes)} attributes are declared."
-                )
-    return pd.DataFrame(
-        list(rows.values()), pd.Index(list(rows), name="line"), [name for name, _ in attributes], dtype=str
+def arrow_cells(table: Any, start: int = 0) -> Cells:
+    """The index that pandas saved comes first, and is left out only if it is unnamed and counts the rows."""
+    places = pd.RangeIndex(start, start + len(table), name="row")
+    indexes, columns = (
+        [],
+        [_declared(values, name) for name, values in zip(table.column_names, table.columns, strict=True)],
     )
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict) and index["name"]:  # a range, of which only the ends are stored
+            indexes.append(
+                Column(pa.array(index["start"] + index["step"] * places), Declared.EXACT, str(index["name"]))
+            )
+        indexes += [column for column in columns if column.heading == index]
+    columns = indexes + [column for column in columns if not any(column is index for index in indexes)]
+    has_row_labels = (
+        len(indexes) == 1 and columns[0].heading == "__index_level_0__" and pa.types.is_integer(columns[0].values.type)
+    )
+    for column in indexes:
+        column.heading = re.sub(r"^__index_level_\d+__$", "" if has_row_labels else "index", column.heading)
+    return Cells.of(columns, places, has_row_labels=has_row_labels)
 
 
-def read_numpy(file: Path, reading: Reading) -> pd.DataFrame:
-    """Arrays of Python objects are refused, since loading them runs code."""
-    _require_small_archive(file)
-    loaded = np.load(file, mmap_mode="r", allow_pickle=False)
-    if isinstance(loaded, np.ndarray):
-        return chosen_table(file, {file.stem: loaded}, None)
-    with loaded:
-        return chosen_table(file, dict(loaded), reading.variable)
+def _declared(values: Any, name: str) -> Column:
+    kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    if pa.types.is_date(kind):
+        kind = pa.timestamp("us")
+    elif pa.types.is_decimal(kind) and not kind.scale:
+        return Column(values.cast(pa.string()), heading=name)  # which may be too long for float64
+    elif pa.types.is_decimal(kind):
+        values, kind = values.cast(pa.string()), pa.float64()
+    elif pa.types.is_string_view(kind) or pa.types.is_null(kind):
+        kind = pa.string()
+    elif not (pa.types.is_primitive(kind) or kind in (pa.string(), pa.large_string())) or pa.types.is_time(kind):
+        values, kind = pa.array([as_text(value) or None for value in values.to_pylist()], pa.string()), pa.string()
+    return Column(values.cast(kind), Declared.EXACT, name)
 
 
-def _require_small_archive(file: Path) -> None:
-    if zipfile.is_zipfile(file):
-        with zipfile.ZipFile(file) as archive:
-            require_bytes(file, sum(member.file_size for member in archive.infolist()))
+def read_json(file: Path, reading: Reading) -> Cells:
+    """An array of rows or an object of columns; or JSON Lines, an object on each line."""
+    source = TextFile(file, reading)
+    text = "".join(source.blocks())
+    if re.match(r"\s*\{.*\}\s*\n\s*\{", text) or (
+        ".json" not in map(str.lower, file.suffixes) and text.lstrip()[:1] != "["
+    ):
+        records = {
+            line: _record(file, line, content) for line, content in enumerate(text.split("\n"), 1) if content.strip()
+        }
+        rows, places = list(records.values()), pd.Index(list(records), int, name="line")
+    else:
+        rows, places = json.loads(text), None
+    if isinstance(rows, list):
+        require_shape(file, len(rows), len({key for row in rows if isinstance(row, dict) for key in row}))
+    table = pd.DataFrame(rows, dtype=object)
+    columns = [column_of(values.tolist(), str(name), Declared.NOTHING, reading) for name, values in table.items()]
+    cells = Cells.of(columns, pd.RangeIndex(len(table), name="row") if places is None else places)
+    cells.notes += source.notes
+    return cells
+
+
+def _record(file: Path, line: int, content: str) -> dict[str, Any]:
+    try:
+        return {**json.loads(content)}
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"{file}, line {line}: not one JSON object, as each line of JSON Lines must be.") from error
+
+
+def column_of(values: Sequence[Any], heading: str, of_text: Declared, reading: Reading) -> Column:
+    """From cells that each have a type. Among text, a number is written so that it can be read only one way."""
+    values = [None if value == "" or value != value else value for value in values]
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {bool} or (float in kinds and kinds <= {int, float}):
+        return Column(
+            pa.array(np.array(values, float), from_pandas=True) if float in kinds else pa.array(values),
+            Declared.NOTHING if float in kinds else Declared.EXACT,
+            heading,
+        )
+    texts = [as_text(value) or None for value in values]
+    if float in kinds:
+        shown = certain_marks(bare(pd.Series([value for value in values if isinstance(value, str)], dtype=str)))
+        mark = reading.decimal_mark or ("," if shown == {","} else ".")
+        for row in (row for row, value in enumerate(values) if isinstance(value, float)):
+            texts[row] = re.sub(r"^(-?[1-9]\d{0,2}\.\d{3})$", r"\g<1>0", as_text(values[row])).replace(".", mark)
+    return Column(pa.array(texts, pa.large_string()), of_text if kinds == {str} else Declared.NOTHING, heading)
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer() and abs(value) < EXACT_BELOW:
+        return str(int(value))
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return "" if value is None else str(value)

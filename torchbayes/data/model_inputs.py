@@ -1,57 +1,57 @@
-"""A new file's cells as the columns that a saved model learnt."""
+"""A new file's cells as the columns that a model learnt."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-
 from torchbayes.core.errors import InputError
+from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import listing, suggestion
-from torchbayes.data.columns import TEXT, respelled
-from torchbayes.data.dates import require_clear_dates
+from torchbayes.data.guesses import FEATURE, LABEL, NUMBER, Role, as_labels_among
+from torchbayes.data.notes import notes_on, quoted
 from torchbayes.data.options import as_names, folded
-from torchbayes.data.schema import Schema
 from torchbayes.data.source import DataSource
+from torchbayes.data.survey import Schema, Survey
+
+Memory = Mapping[str, Any]  # how a training file was read, as JSON
 
 
-class ModelInputs:
+def memory_of(schema: Schema) -> Memory:
+    reading = schema.survey.reader.reading
+    return {"missing": as_names(reading.missing), "encoding": reading.encoding, "columns": schema.habits}
+
+
+def schema_like(data: DataSource, ranks: Ranks, columns: Mapping[str, list[Any] | None], memory: Memory) -> Schema:
     """`columns` has each column's levels: None for numbers, [] for free text, [None] if it is ignored.
 
-    `head` is the file's first rows, or all of them.
+    The memory settles only what the settings and the file itself leave in doubt.
     """
+    missing = as_names(data.missing) or memory.get("missing", [])
+    reader = replace(data, missing=missing, legacy_encoding=memory.get("encoding") or data.legacy_encoding).reader(
+        ranks
+    )
+    names = [name for name in reader.names if name]
+    needed = [name for name, levels in columns.items() if levels != [None]]
+    present = {folded(name): name for name in names}
+    sources = {name: name if name in names else present.get(folded(name), "") for name in needed}
+    if list(columns) == [str(position) for position in range(len(names))]:  # fitted on columns without names
+        sources = {name: names[int(name)] for name in needed}
+    if absent := [name for name, source in sources.items() if not source]:
+        raise InputError(
+            f"{data.file} lacks columns that the model needs: {listing(absent)}.{suggestion(absent[0], names)}"
+        )
+    survey = Survey(reader, exact=[sources[name] for name in needed if columns[name]])
+    schema = survey.schema({name: _role(columns[name]) for name in needed}, memory.get("columns"), sources)
+    if missing and not data.missing:
+        schema.notes += notes_on(
+            map(quoted, missing), "Took for missing, as in training", "data.missing says otherwise."
+        )
+    return schema
 
-    def __init__(self, data: DataSource, head: pd.DataFrame, columns: dict[str, list[Any] | None]) -> None:
-        self.data, self.columns = data, columns
-        self.numeric = [name for name, levels in columns.items() if levels is None]
-        needed = [name for name, levels in columns.items() if levels != [None]]
-        present = {folded(name): name for name in head.columns}
-        found = {name: name if name in head.columns else present.get(folded(name)) for name in needed}
-        if list(columns) == [str(position) for position in range(head.shape[1])]:  # fitted on columns without names
-            found = {name: head.columns[int(name)] for name in needed}
-        if absent := [name for name, source in found.items() if source is None]:
-            raise InputError(
-                f"{data.file} lacks columns that the model needs: "
-                f"{listing(absent)}.{suggestion(absent[0], head.columns)}"
-            )
-        self.sources = found
-        texts = [name for name in needed if (own := columns[name]) is not None and all(isinstance(v, str) for v in own)]
-        reading = replace(data, categories=[*texts, *as_names(data.categories)])
-        schema = Schema.of(self._renamed(head), data.file, reading)
-        self.schema = replace(schema, kinds=schema.kinds | dict.fromkeys(texts, TEXT))
-        self.labelled = [name for name in texts if columns[name]]
 
-    def of(self, cells: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, list[str]]]:
-        """Typed and spelled as the model learnt them, with the labels that it never saw."""
-        X, unseen = self.schema.typed(self._renamed(cells)).reindex(columns=list(self.columns)), {}
-        for name in self.numeric:
-            require_clear_dates(X[name], self.data.file)
-        self.data.require_numbers(X[self.numeric], or_missing=True)
-        for name in self.labelled:
-            spelled = respelled(X[name], self.columns[name] or [])
-            if new := [label for label in X[name][spelled.isna()].dropna().unique() if folded(label) != "na"]:
-                unseen[name] = new
-            X[name] = spelled.fillna(X[name].where(X[name].isin(new)))
-        return X, unseen
-
-    def _renamed(self, cells: pd.DataFrame) -> pd.DataFrame:
-        return cells[list(self.sources.values())].set_axis(list(self.sources), axis=1)
+def _role(levels: list[Any] | None) -> Role:
+    if levels is None:
+        return NUMBER
+    if not all(isinstance(level, str) for level in levels):
+        return FEATURE
+    return [as_labels_among(set(levels))] if levels else LABEL

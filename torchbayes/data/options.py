@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchbayes.core.errors import InputError
-from torchbayes.core.settings import one_of
+from torchbayes.core.settings import listing, one_of, suggestion
 
 MOST_BYTES = 4_000_000_000  # once decompressed
 MOST_CELLS = 500_000_000
 MOST_COLUMNS = 20_000
-LONGEST_CELL = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -25,13 +24,28 @@ class Reading:
     dayfirst: bool | None = None
     missing: Sequence[str] = ()
     categories: Sequence[str] = ()
+    encoding: str | None = None
+    yearfirst: bool | None = None
+    numbers: Sequence[str] = ()
+    tidy: bool = True
+    # These two are no settings.
+    legacy_encoding: str = "cp1252"  # of text that is in no UTF; a saved model may know better
+    keeps_gaps: bool = False  # whether a blank row is a row of missing values, as it always is in one column
 
     def __post_init__(self) -> None:
-        for name, value in (("header", self.header), ("dayfirst", self.dayfirst)):
-            if not isinstance(value, bool | None):
-                raise InputError(f"data.{name} must be true, false or null, not {value!r}.")
+        for name in ("header", "dayfirst", "yearfirst", "tidy"):
+            if not isinstance(value := getattr(self, name), bool | None):
+                raise InputError(f"data.{name} must be true or false, not {value!r}.")
         if self.decimal is not None:
             one_of("data.decimal", self.decimal, [".", ",", "point", "comma"])
+        try:
+            b"a".decode(self.encoding or self.legacy_encoding, "replace")
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(f'data.encoding must be a name like utf-8 or cp1250, not "{self.encoding}".') from error
+
+    @property
+    def decimal_mark(self) -> str | None:
+        return self.decimal and ("." if self.decimal in (".", "point") else ",")
 
 
 def as_names(names: object) -> list[str]:
@@ -40,7 +54,7 @@ def as_names(names: object) -> list[str]:
 
 
 def folded(text: object) -> str:
-    """What is left of a name or a label once case and spacing are set aside."""
+    """What is left of a name once case and spacing are set aside."""
     return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
 
 
@@ -55,3 +69,15 @@ def require_shape(file: Path, rows: int, columns: int) -> None:
             f"{file} has {rows:,} rows of {columns:,} columns; the most is "
             f"{MOST_COLUMNS:,} columns and {MOST_CELLS:,} cells."
         )
+
+
+def find_column(file: Path, names: Sequence[str], setting: str, wanted: str | int) -> str:
+    """A column by its name, whatever its case and spacing, or failing that by its position."""
+    text = str(wanted)
+    for name in [text] if text in names else (name for name in names if folded(name) == folded(text)):
+        return name
+    if text.removeprefix("-").isdecimal() and -len(names) <= int(text) < len(names):
+        return names[int(text)]
+    raise InputError(
+        f'{file} has no column "{text}" ({setting}). Its columns are {listing(names)}.{suggestion(text, names)}'
+    )

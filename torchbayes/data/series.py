@@ -3,13 +3,17 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
 from torchbayes.core.times import is_named_like_a_time
+from torchbayes.data.guesses import LABEL, MEASUREMENT, VERBATIM
 from torchbayes.data.options import as_names
+from torchbayes.data.reader import Reader
 from torchbayes.data.source import DataSource
+from torchbayes.data.survey import Survey
 from torchbayes.data.time_columns import time_column, with_one_time
 
 # A column names the series of a long table only if each has about this many rows.
@@ -30,19 +34,19 @@ class Series:
 
 def read_series(data: DataSource) -> Series:
     """In the order of its time, whatever the order of the file's rows."""
-    cells = data.cells()
-    table, time, notes = _typed(data, cells, [])
-    _require_one_series(data, cells, table, time)
+    table, others, time, notes = _typed(data, [])
+    _require_one_series(data, others, table, time)
     time = time or time_column(table)
+    if time is None and not data.keeps_gaps and table.index.name == "line" and (np.diff(table.index) > 1).any():
+        return read_series(replace(data, keeps_gaps=True))  # only a row's place tells its time
     series = _in_order(_channels(data, table, time, notes), None if time is None else table[time])
     return replace(series, notes=notes + series.notes)
 
 
 def read_each_series(data: DataSource) -> tuple[dict[str, Series], list[str]]:
     """By the values of the columns `data.by`, and notes on the whole file."""
-    cells = data.cells()
-    keys = [data.column(cells, "data.by", name) for name in as_names(data.by or ())]
-    table, time, notes = _typed(replace(data, categories=[*as_names(data.categories), *keys]), cells, keys)
+    table, others, time, notes = _typed(data, as_names(data.by or ()))
+    keys = data.named(list(others.columns), "by")
     if unnamed := int(table[keys].isna().any(axis=1).sum()):
         notes.append(f"Left out {unnamed:,} rows with no {listing(keys)}.")
     groups = table.groupby(keys, sort=False).indices
@@ -58,12 +62,17 @@ def read_each_series(data: DataSource) -> tuple[dict[str, Series], list[str]]:
     return each, notes
 
 
-def _typed(data: DataSource, cells: pd.DataFrame, keys: list[str]) -> tuple[pd.DataFrame, str | None, list[str]]:
-    """The table, its time if that is given or beyond doubt, and notes."""
-    given = [] if data.time is None else [data.column(cells, "data.time", data.time)]
-    table = data.typed(cells, data.kept(cells, given + keys))
-    joined, time, notes = with_one_time(table.drop(columns=keys), given[0] if given else None)
-    return pd.concat([joined, table[keys]], axis=1), time, [*cells.attrs.get("notes", []), *notes]
+def _typed(data: DataSource, by: list[str]) -> tuple[pd.DataFrame, pd.DataFrame, str | None, list[str]]:
+    """The columns that are kept; all columns; the time if it is given or beyond doubt; and notes."""
+    survey = Survey(Reader(data.file, data))
+    keys = [data.column(survey.names, "by", name) for name in by]
+    given = [] if data.time is None else [data.column(survey.names, "time", data.time)]
+    kept = data.kept(survey.names, given + keys)
+    roles = dict.fromkeys(survey.names, VERBATIM) | dict.fromkeys(kept, MEASUREMENT) | dict.fromkeys(keys, LABEL)
+    schema = survey.schema(roles)
+    every = schema.collected()
+    joined, time, notes = with_one_time(every[kept].drop(columns=keys), given[0] if given else None)
+    return pd.concat([joined, every[keys]], axis=1), every, time, schema.lines() + notes
 
 
 def _named_time(table: pd.DataFrame) -> str | None:
@@ -78,7 +87,7 @@ def _require_one_series(data: DataSource, cells: pd.DataFrame, table: pd.DataFra
     time = time or _named_time(table)
     if time is None or table[time].duplicated().mean() < 1 / 3:
         return
-    ignored = data.named(cells, "ignore") | {time}
+    ignored = {*data.named(list(cells.columns), "ignore"), time}
     others = [name for name in cells.columns if name not in ignored and not is_named_like_a_time(name)]
     keys = sorted(
         (name for name in others if 1 < cells[name].nunique() <= len(cells) / FEWEST_ROWS_OF_A_SERIES),

@@ -7,11 +7,12 @@ from pathlib import Path
 import pandas as pd
 
 from torchbayes.core.errors import InputError
-from torchbayes.core.settings import fraction, listing, one_of, positive_number, suggestion
+from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.settings import fraction, one_of, positive_number
 from torchbayes.data.bundled import bundled_path
 from torchbayes.data.files import existing_file, place
-from torchbayes.data.options import Reading, as_names, folded
-from torchbayes.data.tables import read_cells, streamed_bytes, typed_table
+from torchbayes.data.options import Reading, as_names, find_column
+from torchbayes.data.reader import Reader, streamed_bytes
 
 TEST_FRACTION = 0.25
 STREAMED_FROM = 100_000_000  # bytes
@@ -46,16 +47,16 @@ class DataSource(Reading):
     @property
     def tested(self) -> "DataSource":
         """Where the test rows are."""
-        return self if self.test_path is None else replace(self, path=self.test_path)
+        return self if self.test_path is None else replace(self, path=self.test_path, stream=self.is_streamed)
 
-    def cells(self, *, verbatim: bool = False) -> pd.DataFrame:
-        return read_cells(self.file, self, verbatim=verbatim)
+    def reader(self, ranks: Ranks = ALONE) -> Reader:
+        return Reader(self.file, self, ranks, self.chunk_bytes if self.is_streamed else None)
 
     @property
     def is_streamed(self) -> bool:
         if not isinstance(self.stream, bool | None):
             raise InputError(f"data.stream must be true, false or null, not {self.stream!r}.")
-        paths = list(dict.fromkeys([self.file, self.tested.file]))
+        paths = list(dict.fromkeys([self.file, replace(self, path=self.test_path or self.path).file]))
         sizes = [streamed_bytes(path) for path in paths]
         if self.stream and None in sizes:
             raise InputError(f"{paths[sizes.index(None)]} cannot be streamed: only delimited text and Parquet can.")
@@ -75,46 +76,29 @@ class DataSource(Reading):
         """Whether this column, if there is one, says which rows are for testing."""
         return one_of("data.split", self.split, ["auto", "random"]) == "auto" and marks is not None
 
-    def named(self, cells: pd.DataFrame, setting: str) -> set[str]:
-        return {self.column(cells, f"data.{setting}", name) for name in as_names(getattr(self, setting))}
+    def column(self, names: list[str], setting: str, wanted: str | int) -> str:
+        return find_column(self.file, names, f"data.{setting}", wanted)
 
-    def kept(self, cells: pd.DataFrame, always: list[str]) -> list[str]:
+    def named(self, names: list[str], setting: str) -> list[str]:
+        return [self.column(names, setting, name) for name in as_names(getattr(self, setting))]
+
+    def kept(self, names: list[str], always: list[str]) -> list[str]:
         """The columns that the settings keep, and those of `always`. A fault in any other does not matter."""
-        kept = set(cells.columns) if self.columns is None else self.named(cells, "columns")
-        kept -= self.named(cells, "ignore")
-        return [name for name in cells.columns if name in kept or name in always]
+        kept = set(names if self.columns is None else self.named(names, "columns")) - set(self.named(names, "ignore"))
+        return [name for name in names if name in kept or name in always]
 
-    def roles(self, cells: pd.DataFrame, marks: str | None) -> tuple[str, list[str]]:
+    def target_among(self, names: list[str], marks: str | None) -> str:
+        others = {*self.named(names, "ignore"), marks}
+        candidates = [name for name in names if name not in others]
+        return self.column(names, "target", (candidates or ["-1"])[-1] if self.target is None else self.target)
+
+    def roles(self, names: list[str], marks: str | None) -> tuple[str, list[str]]:
         """The target, and all the columns that a fit uses."""
-        others = self.named(cells, "ignore") | {marks}
-        candidates = [name for name in cells.columns if name not in others]
-        target = self.column(cells, "data.target", (candidates or ["-1"])[-1] if self.target is None else self.target)
-        kept = [name for name in self.kept(cells, [target]) if name != marks or name == target]
+        target = self.target_among(names, marks)
+        kept = [name for name in self.kept(names, [target]) if name != marks or name == target]
         if len(kept) < 2:
             raise InputError(f'{self.file} has only the column "{target}", so there is nothing to predict it from.')
         return target, kept
-
-    def matching(self, cells: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-        """Of a test file, the columns that the first file has under these names."""
-        return cells[[self.column(cells, "as in data.path", name) for name in names]].set_axis(names, axis=1)
-
-    def reading_of(self, cells: pd.DataFrame) -> Reading:
-        return replace(self, categories=list(self.named(cells, "categories")))
-
-    def typed(self, cells: pd.DataFrame, kept: list[str]) -> pd.DataFrame:
-        return typed_table(cells[kept], self.file, self.reading_of(cells))
-
-    def column(self, table: pd.DataFrame, setting: str, wanted: str | int) -> str:
-        """A column by its name, whatever its case and spacing, or failing that by its position."""
-        names, text = list(table.columns), str(wanted)
-        for name in [text] if text in names else (name for name in names if folded(name) == folded(text)):
-            return name
-        if text.removeprefix("-").isdecimal() and -len(names) <= int(text) < len(names):
-            return names[int(text)]
-        raise InputError(
-            f'{self.file} has no column "{text}" ({setting}). Its columns are '
-            f"{listing(names)}.{suggestion(text, names)}"
-        )
 
     def require_numbers(
         self, table: pd.DataFrame, *, or_missing: bool = False, advice: str = "Correct it or drop the row."

@@ -1,6 +1,6 @@
 """Training and test rows."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,15 +10,13 @@ from numpy.typing import NDArray
 
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
-from torchbayes.core.shuffle import held_out, places_in_class
-from torchbayes.data.bundled import SPLITS
-from torchbayes.data.columns import respelled, text_columns, whole_if_possible
+from torchbayes.data.cells import EXACT_BELOW
 from torchbayes.data.source import DataSource
 
 TRAIN, TEST = "train", "test"
 
-# Whether the target holds classes, or a function that tells from its first values.
-Stratify = bool | Callable[["pd.Series[Any]"], bool]
+# Whether the target holds classes, or a function that tells from the count of each value.
+Stratify = bool | Callable[["pd.Series[int]"], bool]
 
 
 @dataclass(frozen=True)
@@ -32,8 +30,10 @@ class Examples:
         return len(self.y)
 
     def take(self, rows: NDArray[Any] | slice) -> "Examples":
-        # A gap elsewhere in the column must not turn the label 1 into 1.0.
-        return Examples(self.X.iloc[rows], whole_if_possible(self.y.iloc[rows]))
+        y = self.y.iloc[rows]
+        if y.dtype.kind == "f" and ((y.round() == y) & (y.abs() < EXACT_BELOW)).all():
+            y = y.astype(np.int64)  # a gap elsewhere in the column must not turn the label 1 into 1.0
+        return Examples(self.X.iloc[rows], y)
 
     def sample(self, most: int, seed: int) -> "Examples":
         """At random, in their order."""
@@ -50,7 +50,7 @@ class Counts:
     train: int
     test: int
 
-    def account(self, data: DataSource, target: str, marks: str | None, classes: int | None) -> str:
+    def account(self, data: DataSource, target: str, marks: str | None, classes: int) -> str:
         """What became of the rows, in words. It is an error if either part is empty."""
         if not self.test and classes and self.train > 10:
             raise no_classes(data, target, f"{classes:,} different values in {self.train:,} rows")
@@ -76,7 +76,8 @@ class Split:
     train: Examples
     test: Examples
     counts: Counts
-    account: str
+    notes: list[str]  # what became of the rows and cells
+    memory: Mapping[str, Any]  # of how the file was read, for the saved model
     ranks: Ranks = ALONE
     stream: Callable[[str], Parts] | None = None
     distinct: Mapping[str, float] | None = None  # in a stream, of each column that is text or empty; inf if very many
@@ -94,7 +95,7 @@ class Split:
     def batches(self) -> "TrainingBatches":
         return TrainingBatches(self)
 
-    def changed(self, change: Callable[[str, Examples], Examples], note: str = "") -> "Split":
+    def changed(self, change: Callable[[str, Examples], Examples], notes: Sequence[str] = ()) -> "Split":
         """With a change or a check applied to all rows."""
         stream = self.stream and (lambda label: ((part, change(part, rows)) for part, rows in self.parts(label)))
         return replace(
@@ -102,7 +103,7 @@ class Split:
             train=change(TRAIN, self.train),
             test=change(TEST, self.test),
             stream=stream,
-            account=self.account + note,
+            notes=[*self.notes, *notes],
         )
 
     def distinct_values(self, column: str) -> float:
@@ -127,67 +128,3 @@ def no_classes(data: DataSource, target: str, what: str) -> InputError:
     return InputError(
         f'{data.file}: "{target}" has {what}, so it is no column of classes. Set data.target, or use problem=regress.'
     )
-
-
-def split_marks(column: "pd.Series[Any]") -> "pd.Series[str]":
-    return column.astype(str).str.strip().str.lower()
-
-
-def marks_column(cells: pd.DataFrame, *, both: bool) -> str | None:
-    """The column named split, if it marks training and test rows or, without `both`, either."""
-    for name in cells.columns:
-        if name.lower() == "split" and len({TRAIN, TEST} & set(split_marks(cells[name]).unique())) > both:
-            return name
-    return None
-
-
-def read_split(data: DataSource, *, stratify: Stratify = False, ranks: Ranks = ALONE) -> Split:
-    """In memory: from two files, as the file's own split column says, or else drawn with the seed."""
-    cells = data.cells()
-    marks = marks_column(cells, both=True)
-    target, kept = data.roles(cells, marks)
-    table = data.typed(cells, kept)
-    first = second = Examples(table.drop(columns=target), table[target])
-    labelled, stratify = first.y.notna().to_numpy(), stratify(first.y) if callable(stratify) else stratify
-    if data.test_path is not None:
-        table = _second_file(data, table)
-        second = Examples(table.drop(columns=target), table[target])
-        train, test = np.flatnonzero(labelled), np.flatnonzero(second.y.notna())
-        labelled = np.r_[labelled, second.y.notna()]
-    elif marks and data.follows(marks):
-        parts = split_marks(cells[marks]).to_numpy()
-        train, test = (np.flatnonzero((parts == part) & labelled) for part in (TRAIN, TEST))
-    else:
-        train, test = _draw(data, np.flatnonzero(labelled), first.y if stratify else None)
-    counts = Counts(len(labelled), int(labelled.sum()), len(train), len(test))
-    account = counts.account(data, target, marks, first.y.nunique() if stratify else None)
-    return Split(
-        first.take(train),
-        second.take(test),
-        counts,
-        " ".join([account, *cells.attrs.get("notes", [])]),
-        ranks,
-        stratified=stratify,
-    )
-
-
-def _second_file(data: DataSource, first: pd.DataFrame) -> pd.DataFrame:
-    """The test file, with the first one's columns, types and spellings."""
-    texts = text_columns(first)
-    source = replace(data.tested, categories=texts)
-    table = source.typed(source.matching(source.cells(), list(first.columns)), list(first.columns))
-    source.require_numbers(table.drop(columns=texts), or_missing=True)
-    for name in texts:
-        table[name] = respelled(table[name], first[name].dropna().unique()).fillna(table[name])
-    return table
-
-
-def _draw(
-    data: DataSource, rows: NDArray[np.intp], strata: "pd.Series[Any] | None"
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    if data.path is None and data.test_fraction is None and data.bundled in SPLITS:
-        rows, (train, test) = np.random.default_rng(data.seed).permutation(rows), SPLITS[data.bundled]
-        return np.sort(rows[:train]), np.sort(rows[train:][:test])
-    classes = np.zeros_like(rows) if strata is None else pd.factorize(strata)[0][rows]
-    held = held_out(places_in_class(classes), np.bincount(classes)[classes], data.test_share, data.seed)
-    return rows[~held], rows[held]

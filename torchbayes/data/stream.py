@@ -1,108 +1,177 @@
-"""The training and test rows of more than fits in memory.
+"""A table's training and test rows, a chunk at a time. In memory they are the same stream, collected.
 
-After a survey, any chunk can be spelled and split alone, just as it would be within the whole table.
+The first pass finds the columns' types. The second counts each class's rows and keeps a sample, or all. After that any
+chunk can be split alone.
 """
 
-from collections import Counter
-from itertools import accumulate
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from torchbayes.core.errors import InputError
-from torchbayes.core.ranks import Ranks
-from torchbayes.core.shuffle import held_out, held_out_counts
-from torchbayes.data.columns import spellings
-from torchbayes.data.options import folded
+from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.shuffle import held_out, held_out_counts, places_in_class, shuffled
+from torchbayes.data.bundled import SPLITS
+from torchbayes.data.cells import Cells
+from torchbayes.data.guesses import CLASSES, FEATURE, MEASUREMENT
+from torchbayes.data.labels import MOST_LABELS, Labels
+from torchbayes.data.model_inputs import memory_of, schema_like
+from torchbayes.data.reader import streamed_bytes
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import TEST, TRAIN, Counts, Examples, Parts, Split, Stratify, read_split
-from torchbayes.data.survey import DRAWN, NEITHER, Chunk, Group, Reader, Survey
-from torchbayes.data.tables import stacked
+from torchbayes.data.split import TEST, TRAIN, Counts, Examples, Parts, Split, Stratify, no_classes
+from torchbayes.data.survey import Survey
+
+SAMPLE_ROWS, SAMPLE_CELLS, SAMPLE_BYTES = 40_000, 4_000_000, 32_000_000
+# A row's group is one of these or, if its part is to be drawn, DRAWN plus the position of its class.
+UNLABELLED, NEITHER, IN_TRAIN, IN_TEST, DRAWN = range(5)
 
 
-def open_split(data: DataSource, ranks: Ranks, *, stratify: Stratify = False) -> Split:
+class Chunk(NamedTuple):
+    file: int  # 1 for the test file
+    cells: Cells
+    groups: NDArray[np.int64]
+    places: NDArray[np.int64]  # how many rows of its group came before each row
+
+
+def open_split(data: DataSource, ranks: Ranks = ALONE, *, stratify: Stratify = False) -> Split:
     """Streamed if the settings or the size of the input say so, else in memory."""
+    stream = _Stream(data, ranks if data.is_streamed else ALONE, stratify)
+    notes = [stream.counts.account(data, stream.target, stream.marks, stream.class_count), *stream.notes]
+    train, test = stream.sample()
+    split = Split(train, test, stream.counts, notes, stream.memory, ranks, stratified=stream.stratified)
     if not data.is_streamed:
-        return read_split(data, stratify=stratify, ranks=ranks)
-    reader = Reader(data, ranks, stratify)
-    surveys = reader.surveys()
-    stream = _Stream(reader, surveys)
-    counts, classes = stream.counts()
-    account = [counts.account(data, reader.target, reader.marks, classes if reader.stratify else None)]
-    account += [note for survey in surveys for note in survey.notes]
-    train, test = (stream.sample(surveys, part) for part in (TRAIN, TEST))
-    if len(train) + len(test) < counts.train + counts.test:
-        account.append(
-            f"The rows were streamed, and curves and scatter plots are of a sample of {len(train) + len(test):,}."
-        )
-    return Split(train, test, counts, " ".join(account), ranks, stream.parts, stream.distinct, reader.stratify)
+        return split
+    if (sampled := len(train) + len(test)) < stream.counts.train + stream.counts.test:
+        notes.append(f"The rows were streamed, and curves and scatter plots are of a sample of {sampled:,}.")
+    return replace(split, stream=stream.parts, distinct=stream.distinct())
+
+
+def read_split(data: DataSource, *, stratify: Stratify = False) -> Split:
+    return open_split(replace(data, stream=False), stratify=stratify)
 
 
 class _Stream:
-    def __init__(self, reader: Reader, surveys: list[Survey]) -> None:
-        self.reader, self.data = reader, reader.data
-        # The rows before each rank's, and last those of all ranks.
-        self.before = list(accumulate((survey.groups for survey in surveys), initial=Counter[Group]()))
-        whole = Survey()
-        for survey in surveys:
-            for name, counts in survey.texts.items():
-                whole.count(name, counts)
-        self.distinct = dict.fromkeys(reader.schema.of_kind(None), 0)
-        self.spellings: dict[str, dict[str, str | None]] = {}  # of the columns where any changes
-        for name, counts in whole.texts.items():
-            if counts is not None:
-                spelled = spellings(counts)
-                self.distinct[name] = len(set(spelled.values()) - {None}) if spelled else len(counts)
-                if any(cell != label for cell, label in spelled.items()):
-                    self.spellings[name] = spelled
-        # Whether "NA" is a class is known only now.
-        missing = (cell for cell, label in self.spellings.get(reader.target, {}).items() if label is None)
-        self.no_class = {None, *map(folded, missing)}
+    def __init__(self, data: DataSource, ranks: Ranks, stratify: Stratify) -> None:
+        self.data, self.ranks = data, ranks
+        reader = data.reader(ranks)
+        names = [name for name in reader.names if name]
+        marks = next((name for name in names if name.lower() == "split"), None)
+        survey = Survey(reader, exact={data.target_among(names, None), data.target_among(names, marks), marks})
+        parts = {cell.strip().lower() for cell in survey.censuses[marks].counts} if marks else set()
+        self.marks = marks if parts >= {TRAIN, TEST} else None
+        self.target, kept = data.roles(names, self.marks)
+        self.stratified = (
+            stratify(survey.schema({self.target: MEASUREMENT}).counts(self.target)) if callable(stratify) else stratify
+        )
+        self.schema = survey.schema(
+            dict.fromkeys(kept, FEATURE) | {self.target: CLASSES if self.stratified else MEASUREMENT}
+        )
+        self.classes = self.schema.counts(self.target).index if self.stratified else pd.Index([])
+        if self.stratified and (survey.censuses[self.target].is_cut or len(self.classes) > 4 * MOST_LABELS):
+            raise no_classes(data, self.target, f"more than {MOST_LABELS:,} different values")
+        self.class_count, self.memory = len(self.classes), memory_of(self.schema)
+        self.notes, self.inputs = self.schema.lines(), [self.schema]
+        if data.test_path is not None:
+            levels = {
+                name: self.schema.counts(name).index.tolist() if isinstance(own, Labels) else None
+                for name, own in self.schema.formats.items()
+            }
+            self.inputs.append(schema_like(data.tested, ranks, levels, self.memory))
+            self.notes += [f"{data.tested.file.name}: {note}" for note in self.inputs[1].lines()]
+        self._count()
 
     def parts(self, label: str) -> Parts:
-        rank = self.reader.ranks.index
-        seen = self.before[rank].copy()
-        for chunk in self.reader.chunks(label, seen):
-            yield from self._halves(chunk)
-        if seen != self.before[rank + 1]:
+        seen = self.before[self.ranks.index].copy()
+        for chunk in self._chunks(label, seen):
+            yield from self._halves(self.inputs[chunk.file].table([chunk.cells]), chunk.groups, chunk.places)
+        if (seen != self.before[self.ranks.index + 1]).any():
             raise self._changed()
 
-    def counts(self) -> tuple[Counts, int]:
-        """With the number of classes."""
-        labelled = {group: rows for group, rows in self.before[-1].items() if group[1] not in self.no_class}
-        train, test, drawn = (
-            np.array([rows for (own, _), rows in labelled.items() if own == part], int) for part in (TRAIN, TEST, DRAWN)
-        )
-        held = held_out_counts(drawn, self.data.test_share).sum()
-        parts = int(train.sum() + drawn.sum() - held), int(test.sum() + held)
-        return Counts(self.before[-1].total(), sum(labelled.values()), *parts), len({label for _, label in labelled})
+    def sample(self) -> list[Examples]:
+        """Of each part. If one is too rare to be in the sample, its first row."""
+        found: dict[str, list[Examples]] = {TRAIN: [], TEST: []}
+        for file, schema in enumerate(self.inputs):
+            _, cells, groups, places = zip(*(chunk for chunk in self._sample if chunk.file == file), strict=True)
+            for part, rows in self._halves(schema.table(cells), np.concatenate(groups), np.concatenate(places)):
+                found[part] += [rows] if len(rows) else []
+        self._sample.clear()
+        for part in found:
+            if not found[part]:
+                first = [rows.take(np.arange(1)) for own, rows in self.parts("Sampling") if own == part and len(rows)]
+                found[part] = list(chain.from_iterable(self.ranks.gather(first[:1])))
+        return [rows[0] for rows in found.values()]
 
-    def sample(self, surveys: list[Survey], part: str) -> Examples:
-        """If the part is too rare to be in the surveys' sample, its first row."""
-        chunks = (
-            chunk._replace(places=chunk.places + np.array([before[group] for group in chunk.groups])[chunk.codes])
-            for survey, before in zip(surveys, self.before, strict=False)
-            for chunk in survey.sample
-        )
-        found = [rows for chunk in chunks for own, rows in self._halves(chunk) if own == part and len(rows)]
-        if not found:
-            first = [rows.take(np.arange(1)) for own, rows in self.parts("Sampling") if own == part and len(rows)][:1]
-            found = next(rows for rows in self.reader.ranks.gather(first) if rows)
-        return Examples(stacked([rows.X for rows in found]), pd.concat([rows.y for rows in found]))
+    def distinct(self) -> dict[str, float]:
+        """Of each column that is text or empty; inf if very many."""
+        counts = {}
+        for name, own in self.schema.formats.items():
+            census = self.schema.survey.censuses[name]
+            if isinstance(own, Labels) or not (census.uncounted or len(self.schema.counts(name))):
+                counts[name] = np.inf if census.is_cut else len(self.schema.counts(name))
+        return counts
 
-    def _halves(self, chunk: Chunk) -> Parts:
-        table, groups, codes, places = chunk
-        parts = np.array([NEITHER if label in self.no_class else part for part, label in groups])
-        train, test, drawn = ((parts == part)[codes] for part in (TRAIN, TEST, DRAWN))
-        totals = np.array([self.before[-1][group] for group in groups])[codes]
+    def _count(self) -> None:
+        seen, sample = np.zeros(DRAWN + max(self.class_count, 1), np.int64), []
+        rows = [sum(schema.survey.rows[: self.ranks.index]) for schema in self.inputs]
+        for chunk in self._chunks("Counting", seen):
+            survey, start = self.inputs[chunk.file].survey, rows[chunk.file]
+            rows[chunk.file] += len(chunk.cells)
+            if survey.reader.is_streamed:
+                total, size = sum(survey.rows), streamed_bytes(survey.reader.path) or 1
+                wanted = min(SAMPLE_ROWS, SAMPLE_CELLS // len(survey.names), SAMPLE_BYTES * total // size + 1)
+                numbers = np.arange(start, rows[chunk.file]) % total
+                drawn = np.flatnonzero(shuffled(numbers, total, self.data.seed + 1) < wanted)
+                chunk = Chunk(chunk.file, chunk.cells.take(drawn), chunk.groups[drawn], chunk.places[drawn])
+            sample.append(chunk)
+        every = self.ranks.gather((seen, sample))
+        # The rows before each rank's, and last those of all ranks.
+        self.before = np.cumsum([0 * seen, *(own for own, _ in every)], 0)
+        self._sample = [
+            chunk._replace(places=chunk.places + before[chunk.groups])
+            for (_, own), before in zip(every, self.before, strict=False)
+            for chunk in own
+        ]
+        totals = self.before[-1]
+        held = int(held_out_counts(totals[DRAWN:], self.data.test_share).sum())
+        train, test = int(totals[IN_TRAIN] + totals[DRAWN:].sum()) - held, int(totals[IN_TEST]) + held
+        self.counts = Counts(int(totals.sum()), int(totals[NEITHER:].sum()), train, test)
+
+    def _chunks(self, label: str, seen: NDArray[np.int64]) -> Iterator[Chunk]:
+        """`seen` counts each group's rows before this rank's, and is kept up to date."""
+        for file, schema in enumerate(self.inputs):
+            for cells in schema.survey.chunks(label):
+                targets = schema.table([cells], [self.target])[self.target]
+                groups = np.where(
+                    targets.isna() | (targets == ""), UNLABELLED, self._groups(file, cells, targets, seen)
+                )
+                yield Chunk(file, cells, groups, places_in_class(groups) + seen[groups])
+                seen += np.bincount(groups, minlength=len(seen))
+
+    def _groups(self, file: int, cells: Cells, targets: "pd.Series[Any]", seen: NDArray[np.int64]) -> Any:
+        data = self.data
+        if data.test_path is not None:
+            return IN_TEST if file else IN_TRAIN
+        if self.marks and data.follows(self.marks):
+            marks = cells.columns[self.marks].texts.to_pandas().str.strip().str.lower()
+            return np.select([marks == TRAIN, marks == TEST], [IN_TRAIN, IN_TEST], NEITHER)
+        if data.path is None and data.test_fraction is None and data.bundled in SPLITS:
+            order = np.random.default_rng(data.seed).permutation(sum(self.schema.survey.rows)).argsort()
+            order, (train, test) = order[seen.sum() :][: len(cells)], SPLITS[data.bundled]
+            return np.select([order < train, order < train + (test or np.inf)], [IN_TRAIN, IN_TEST], NEITHER)
+        return DRAWN + self.classes.get_indexer(pd.Index(targets)) if self.stratified else DRAWN
+
+    def _halves(self, table: pd.DataFrame, groups: NDArray[np.int64], places: NDArray[np.int64]) -> Parts:
+        totals, drawn, test = self.before[-1][groups], groups >= DRAWN, groups == IN_TEST
         if (places >= totals).any():
             raise self._changed()
         test[drawn] = held_out(places[drawn], totals[drawn], self.data.test_share, self.data.seed)
-        table = table.copy(deep=False)
-        for name, spelled in self.spellings.items():
-            table[name] = table[name].map(spelled).astype(str)
-        examples = Examples(table.drop(columns=self.reader.target), table[self.reader.target])
-        yield TRAIN, examples.take(np.flatnonzero(train | (drawn & ~test)))
+        examples = Examples(table.drop(columns=self.target), table[self.target])
+        yield TRAIN, examples.take(np.flatnonzero((groups == IN_TRAIN) | (drawn & ~test)))
         yield TEST, examples.take(np.flatnonzero(test))
 
     def _changed(self) -> InputError:

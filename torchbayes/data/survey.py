@@ -1,152 +1,120 @@
-"""The first pass over a stream: how many rows each class has, how each label is spelled, and a sample."""
+"""The first pass over a table, and the types that it shows."""
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache, reduce
+from typing import Any
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from torchbayes.core.ranks import Ranks
-from torchbayes.core.shuffle import places_in_class, shuffled
-from torchbayes.data.columns import MOST_LABELS, NUMBER, TEXT, decimal_marks, plain_texts
-from torchbayes.data.options import folded
-from torchbayes.data.pieces import Pieces
-from torchbayes.data.schema import Schema
-from torchbayes.data.source import DataSource
-from torchbayes.data.split import TEST, TRAIN, Stratify, marks_column, no_classes, split_marks
+from torchbayes.core.errors import InputError
+from torchbayes.data.cells import ROW_LABELS, CellError, Cells, Column, Declared
+from torchbayes.data.census import Census
+from torchbayes.data.files import NoRowsError, place
+from torchbayes.data.guesses import NUMBER, VERBATIM, Evidence, Format, Role
+from torchbayes.data.notes import Note, merged, quoted
+from torchbayes.data.numbers import Numbers, bare, certain_marks
+from torchbayes.data.options import as_names, find_column
+from torchbayes.data.reader import Reader
 
-SAMPLE_ROWS, SAMPLE_CELLS, SAMPLE_BYTES = 40_000, 4_000_000, 32_000_000
-# A column's texts are counted until there are more different ones than this, or they are longer in all.
-MOST_COUNTED, MOST_CHARACTERS = 100_000, 10_000_000
-FIRST_CELLS = 1_000
-DRAWN, NEITHER = "drawn", "neither"
-
-Group = tuple[str, Any]  # a part, and a class within it; the class is None for rows without a target
+Habits = Mapping[str, Mapping[str, str]]  # of each column
 
 
-class Chunk(NamedTuple):
-    table: pd.DataFrame  # typed, with each label as it was spelled
-    groups: list[Group]
-    codes: NDArray[np.intp]  # each row's group
-    places: NDArray[np.int64]  # how many rows of its group came before it
-
-
-@dataclass
 class Survey:
-    """Of one rank's rows."""
+    """`exact` names the columns whose every value is to be counted. Unless the reader streams, the rows are kept."""
 
-    groups: Counter[Group] = field(default_factory=Counter)
-    texts: dict[str, "pd.Series[int] | None"] = field(default_factory=dict)  # None once there are too many
-    first_cells: dict[str, "pd.Series[Any]"] = field(default_factory=dict)  # of columns that were empty at the top
-    sample: list[Chunk] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    def __init__(self, reader: Reader, exact: Collection[str | None] = ()) -> None:
+        self.reader, self.names = reader, [name for name in reader.names if name != ROW_LABELS]
+        categories, numbers = self.named("categories"), self.named("numbers")
+        self._set_roles = dict.fromkeys(numbers, NUMBER) | dict.fromkeys(categories, VERBATIM)
+        censuses = {name: Census(is_exact=name in exact or name in categories) for name in self.names}
+        self._kept, notes, rows = list[Cells](), list[Note](), 0
+        for cells in reader.chunks("Surveying"):
+            lighter = {name: census.add(cells.columns[name]) for name, census in censuses.items()}
+            rows, notes = rows + len(cells), merged(notes + cells.notes)
+            if not reader.is_streamed:
+                self._kept.append(Cells(lighter, cells.places))
+        every = reader.ranks.gather((censuses, notes, rows))
+        self.censuses = {name: reduce(Census.merge, (own[name] for own, _, _ in every)) for name in self.names}
+        self.notes = reader.notes + [note for _, own, _ in every for note in own]
+        self.rows = [own for _, _, own in every]  # of each rank
+        if not sum(self.rows):
+            raise NoRowsError(f"{reader.path} has a header but no rows." if self.names else f"{reader.path} is empty.")
 
-    def count(self, name: str, counts: "pd.Series[int] | None") -> None:
-        if counts is not None and name in self.texts:
-            known = self.texts[name]
-            counts = None if known is None else pd.concat([known, counts]).groupby(level=0, sort=False).sum()
-        if counts is not None and (
-            len(counts) > MOST_COUNTED or sum(map(len, counts.index.tolist())) > MOST_CHARACTERS
-        ):
-            counts = None
-        self.texts[name] = counts
+    def named(self, setting: str) -> list[str]:
+        wanted = as_names(getattr(self.reader.reading, setting))
+        return [find_column(self.reader.path, self.names, f"data.{setting}", name) for name in wanted]
 
-    def note_first(self, name: str, filled: "pd.Series[Any]") -> None:
-        known = self.first_cells.get(name, filled[:0])
-        if len(filled) and len(known) < FIRST_CELLS:
-            self.first_cells[name] = pd.concat([known, filled.head(FIRST_CELLS)]).head(FIRST_CELLS)
+    def schema(
+        self, roles: Mapping[str, Role], learnt: Habits | None = None, sources: Mapping[str, str] | None = None
+    ) -> "Schema":
+        """`sources` has the file's names for these columns. `data.categories` and `data.numbers` overrule a role."""
+        schema, marks = Schema(self, sources or {name: name for name in roles}), cache(self._decimal_marks)
+        for name, role in roles.items():
+            source = schema.sources[name]
+            seen = Evidence(source, self.censuses[source], self.reader.reading, marks, (learnt or {}).get(name, {}))
+            guesses = (guess(seen) for guess in self._set_roles.get(source, role))
+            schema.formats[name], schema.habits[name] = next(filter(None, guesses)), seen.habits
+            schema.notes += seen.notes
+            if (
+                seen.census.uncounted
+                and pa.string() in seen.census.types
+                and not isinstance(schema.formats[name], Numbers)
+            ):
+                self._kept = []  # some of its text was kept only as numbers
+        return schema
+
+    def chunks(self, label: str) -> Iterator[Cells]:
+        return iter(self._kept) if self._kept else self.reader.chunks(label)
+
+    def _decimal_marks(self) -> set[str]:
+        untyped = (
+            own for own in self.censuses.values() if own.declared == Declared.NOTHING and pa.string() in own.types
+        )
+        cells = pd.Series([cell for own in untyped for cell in list(own.counts)[:1000]], dtype=str)
+        # Spreadsheets write semicolons where the comma is the decimal mark, so there "1.234" is in doubt too.
+        has_semicolons = getattr(getattr(self.reader.shards[0], "dialect", None), "delimiter", "") == ";"
+        return certain_marks(bare(cells)) or ({".", ","} if has_semicolons else set())
 
 
-class Reader:
-    """This rank's chunks of the file, and then of the test file if there is one."""
+class Schema:
+    """The format of each column. With it any chunk can be typed alone, just as within the whole table."""
 
-    schema: Schema
+    def __init__(self, survey: Survey, sources: Mapping[str, str]) -> None:
+        self.survey, self.sources, self.notes = survey, sources, list(survey.notes)
+        self.formats: dict[str, Format] = {}
+        self.habits: dict[str, dict[str, str]] = {}
 
-    def __init__(self, data: DataSource, ranks: Ranks, stratify: Stratify) -> None:
-        self.data, self.ranks, self._asked = data, ranks, stratify
-        self.sources = [data] if data.test_path is None else [data, data.tested]
-        self.files = [Pieces(source.file, data, data.chunk_bytes, ranks) for source in self.sources]
-        self._plan(marks_column(self.files[0].head, both=False))
+    def table(self, chunks: Iterable[Cells], names: Sequence[str] | None = None) -> pd.DataFrame:
+        """Numbers, dates and text, indexed by their places in the file."""
+        names, parts, places = list(names or self.formats), [], []
+        for cells in chunks:
+            parts.append(pa.table([self._read(cells, name) for name in names], names))
+            places.append(cells.places)
+        whole = pa.concat_tables([part for part in parts if len(part)] or parts, promote_options="permissive")
+        return whole.to_pandas().set_axis(places[0].append(places[1:]))
 
-    def surveys(self) -> list[Survey]:
-        """Every rank's. They are taken again if the rows below the top show more than the top did."""
-        while True:
-            surveys, late = self.ranks.gather(self._survey()), Survey()
-            for survey in surveys:
-                for name, cells in survey.first_cells.items():
-                    late.note_first(name, cells)
-            shown = self.schema.shown(late.first_cells.values())
-            parts = {part for survey in surveys for part, _ in survey.groups}
-            if self._by_marks and not parts >= {TRAIN, TEST}:
-                self._plan(None)
-            elif shown.kinds != self.schema.kinds:
-                self.schema = shown
-            else:
-                return surveys
+    def lines(self) -> list[str]:
+        return [str(note) for note in merged(self.notes)]
 
-    def chunks(self, label: str, seen: Counter[Group]) -> Iterator[Chunk]:
-        """`seen` counts the rows before this rank's, and is kept up to date."""
-        return (self._chunk(file, cells, seen) for file, _, cells in self._cells(label))
+    def collected(self) -> pd.DataFrame:
+        return self.table(self.survey.chunks("Reading"))
 
-    @property
-    def _by_marks(self) -> bool:
-        return self.data.follows(self.marks) and len(self.files) == 1
+    def counts(self, name: str) -> "pd.Series[int]":
+        """Of the values that the survey counted. A cell that does not fit is left for `table` to name."""
+        counts = self.survey.censuses[self.sources[name]].counts
+        try:
+            values = self.formats[name].read(Column(pa.array(counts, pa.string())))
+        except CellError:
+            return pd.Series(index=pd.Index([], float), dtype=int)
+        return pd.Series(counts.values(), dtype=int).groupby(values.to_pandas()).sum()
 
-    def _plan(self, marks: str | None) -> None:
-        head = self.files[0].head
-        self.marks, (self.target, kept) = marks, self.data.roles(head, marks)
-        self.schema = Schema.of(head[kept], self.data.file, self.data.reading_of(head))
-        self._decimal_marks = [self.schema.marks, *(decimal_marks(other.head, self.data) for other in self.files[1:])]
-        asked = self._asked
-        self.stratify = asked(self.schema.typed(head)[self.target]) if callable(asked) else asked
-        if not self.stratify and self.schema.kinds[self.target] == TEXT:  # this names the first word
-            self.data.require_numbers(self.schema.typed(head)[[self.target]], or_missing=True)
-
-    def _survey(self) -> Survey:
-        survey = Survey()
-        for file, offset, cells in self._cells("Surveying"):
-            survey.notes += cells.attrs.get("notes", [])
-            for name in self.schema.of_kind(None):
-                survey.note_first(name, cells[name][plain_texts(cells[name], self.data).notna()])
-            table, groups, codes, places = self._chunk(file, cells, survey.groups)
-            for name in self.schema.of_kind(TEXT):
-                if survey.texts.get(name, ()) is not None:
-                    survey.count(name, table[name].value_counts())
-            if len(survey.groups) > 4 * MOST_LABELS:
-                raise no_classes(self.data, self.target, f"more than {MOST_LABELS:,} different values")
-            rows, size = self.files[file].rows, self.files[file].size
-            wanted = min(SAMPLE_ROWS, SAMPLE_CELLS // table.shape[1], SAMPLE_BYTES * rows // size + 1)
-            numbers = (cells.index.get_level_values(-1).to_numpy() + offset) % rows
-            if len(drawn := np.flatnonzero(shuffled(numbers, rows, self.data.seed + 1) < wanted)):
-                sample = table.iloc[drawn]
-                if isinstance(sample.index, pd.MultiIndex):  # or it would hold on to every row's number
-                    sample.index = sample.index.remove_unused_levels()
-                used, own = np.unique(codes[drawn], return_inverse=True)
-                survey.sample.append(Chunk(sample, [groups[code] for code in used], own, places[drawn]))
-        return survey
-
-    def _cells(self, label: str) -> Iterator[tuple[int, int, pd.DataFrame]]:
-        """Each with its file (0, or 1 for the test file) and the offset of its rows' numbers."""
-        for file, (source, pieces) in enumerate(zip(self.sources, self.files, strict=True)):
-            for offset, cells in pieces.read(label, self.schema.of_kind(NUMBER)):
-                if len(cells) or cells.attrs.get("notes"):
-                    yield file, offset, source.matching(cells, list(self.schema.kinds)) if file else cells
-
-    def _chunk(self, file: int, cells: pd.DataFrame, seen: Counter[Group]) -> Chunk:
-        table = replace(self.schema, file=self.files[file].path, marks=self._decimal_marks[file]).typed(cells)
-        targets = table[self.target]
-        codes, values = pd.factorize(targets if self.stratify else targets.isna().astype(float).mask(targets.isna()))
-        classes = [*(folded(value) if isinstance(value, str) else value for value in values.tolist()), None]
-        codes, parts = codes % len(classes), [DRAWN if len(self.files) == 1 else (TRAIN, TEST)[file]]
-        if self._by_marks:
-            parts = [TRAIN, TEST, NEITHER]
-            codes += pd.Index(parts).get_indexer(pd.Index(split_marks(cells[str(self.marks)]))) % 3 * len(classes)
-        every = [(part, label) for part in parts for label in classes]
-        position = {group: index for index, group in enumerate(dict.fromkeys(every))}
-        codes, groups = np.array([position[group] for group in every])[codes], list(position)
-        places = places_in_class(codes) + np.array([seen[group] for group in groups])[codes]
-        seen.update({group: int(rows) for group, rows in zip(groups, np.bincount(codes), strict=False) if rows})
-        return Chunk(table, groups, codes, places)
+    def _read(self, cells: Cells, name: str) -> Any:
+        column = cells.columns[self.sources[name]]
+        try:
+            return self.formats[name].read(column)
+        except CellError as error:
+            cell, what = error.args
+            where = place(self.survey.reader.path, cells.places, pc.index(column.texts, cell).as_py())
+            raise InputError(f"{where}, column {quoted(self.sources[name])}: {quoted(cell.strip())} {what}") from error

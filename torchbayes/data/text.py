@@ -1,69 +1,74 @@
 """Bytes -> text."""
 
 import codecs
-import gzip
-import mmap
-import zlib
+import io
+import re
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
+import chardet
+
 from torchbayes.core.errors import InputError
-from torchbayes.data.options import require_bytes
+from torchbayes.data.notes import Note, notes_on, quoted
+from torchbayes.data.options import Reading
+from torchbayes.data.unpacking import unpacked
 
-GZIP = b"\x1f\x8b"
-MAPPED_BYTES = 20_000_000  # a larger file is mapped, which saves copying it
-MARKED = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# Left free to choose any encoding, detectors misread most small tables.
+UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+SAMPLE_BYTES, BLOCK_CHARACTERS, LONGEST_LINE = 1 << 16, 1 << 22, 64_000_000
+ADVICE = "If that is wrong, set data.encoding to one like utf-8, cp1250 or shift_jis."
 
 
-def decoded(raw: bytes, declared: str | None = None) -> str:
-    """By the byte-order mark, else the declared encoding, else UTF-8, else Windows-1252."""
-    marked = [encoding for mark, encoding in MARKED.items() if raw.startswith(mark)]
-    for encoding in [*marked, *filter(None, [declared]), "utf-8-sig"]:
-        try:
-            text = raw.decode(encoding)
-            return text.encode(errors="replace").decode() if encoding == declared else text  # no lone surrogates
-        except (ValueError, LookupError):
-            continue
-    return raw.decode("cp1252", "replace")
+def encoding_of(sample: bytes, legacy: str) -> str:
+    """A UTF, or else `legacy`."""
+    found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=[*UNICODE, legacy])["encoding"]
+    return codecs.lookup(found).name if found and found != "ascii" else "utf-8"
 
 
-def read_bytes(file: Path) -> bytes | mmap.mmap:
-    """A file's contents, gzipped or not."""
-    require_bytes(file, file.stat().st_size)
-    with file.open("rb") as source:
-        large = file.stat().st_size > MAPPED_BYTES
-        raw = mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ) if large else source.read()
-    if raw[:2] == GZIP:
-        try:
-            with gzip.open(file) as stream:  # measured first, so that too large a file costs no memory
-                while stream.read(1 << 24):
-                    require_bytes(file, stream.tell())
-            raw = gzip.decompress(raw)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"{file} is a damaged gzip file: {error}.") from error
-    return raw
+def encoding_notes(text: str, encoding: str, reading: Reading) -> list[Note]:
+    """If the encoding was a guess, a note that shows a word that depends on it."""
+    word = not (reading.encoding or encoding.startswith("utf")) and re.search(r"\w{0,20}[^\0-\x7f][^\s,;|\"]*", text)
+    return notes_on([quoted(word[0])] if word else [], f"Took the encoding for {encoding}, which gives", ADVICE)
 
 
-def read_text(file: Path) -> str:
-    return as_text(file, read_bytes(file)[:])
+class TextFile:
+    def __init__(self, file: Path, reading: Reading) -> None:
+        self.file, self.size = file, 0
+        sample = b""
+        with unpacked(file) as stream:
+            for block in iter(partial(stream.read, SAMPLE_BYTES), b""):
+                if not sample or (sample.isascii() and not block.isascii()):  # ASCII says nothing of the encoding
+                    sample = block = block + stream.read(SAMPLE_BYTES)
+                self.size += len(block)
+        self.encoding = reading.encoding or encoding_of(sample, reading.legacy_encoding)
+        self._guessed = encoding_notes(sample.decode(self.encoding, "replace"), self.encoding, reading)
+        self._damaged: list[Note] = []
 
+    @property
+    def notes(self) -> list[Note]:
+        """Of the blocks that have been read."""
+        return self._guessed + self._damaged
 
-def wide_encoding(top: bytes) -> str | None:
-    """UTF-16 or UTF-32, if a file's first bytes show one of them."""
-    unmarked = "utf-16-le" if top[1:8:2] == b"\0" * 4 else "utf-16-be" if top[0:8:2] == b"\0" * 4 else None
-    return next((encoding for mark, encoding in MARKED.items() if top.startswith(mark)), unmarked)
+    def blocks(self) -> Iterator[str]:
+        """Runs of whole lines, with plain line ends."""
+        with unpacked(self.file) as stream, io.TextIOWrapper(stream, self.encoding, "replace") as text:
+            while block := text.read(BLOCK_CHARACTERS) + text.readline(LONGEST_LINE):
+                if len(block) > LONGEST_LINE:
+                    raise InputError(f"{self.file} has a line of more than {LONGEST_LINE // 10**6} MB. It is no table.")
+                if "\0" in block:
+                    raise InputError(
+                        f"{self.file}, {self._line_with(chr(0))}: a NUL byte, so this is not text. Save it as CSV, "
+                        "or give it its own suffix."
+                    )
+                if "\ufffd" in block and not self._damaged:
+                    what = f"Put \ufffd for bytes that are not {self.encoding}, first in"
+                    self._damaged = notes_on([self._line_with("\ufffd")], what, ADVICE)
+                yield block.replace("\ufeff", "").rstrip("\x1a")
 
+    def lines(self) -> Iterator[str]:
+        return (line for block in self.blocks() for line in io.StringIO(block))
 
-def as_text(file: Path, raw: bytes, first_line: int = 1) -> str:
-    """With plain line ends."""
-    text = decoded(raw, wide_encoding(raw[:8])).rstrip("\x1a")
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + first_line
-        raise InputError(
-            f"{file}, line {line}: a NUL byte, so this is not text. Save it as CSV, or give it its own suffix."
-        )
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    def _line_with(self, character: str) -> str:
+        with unpacked(self.file) as stream, io.TextIOWrapper(stream, self.encoding, "replace") as text:
+            return next(f"line {number}" for number, line in enumerate(text, 1) if character in line)

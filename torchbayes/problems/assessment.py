@@ -113,7 +113,7 @@ def assessed(title: str, model: NaiveBayes | Booster, split: Split, workspace: W
                 [[str(label), *row.values()] for label, row in by_class.items()][:MOST_LISTED],
             ),
         ],
-        [split.account],
+        [*split.notes],
         {"predictions.csv": predictions.collect()},
         model=model,
     )

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from torchbayes.core.settings import listing, positive_number, whole_number
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import read_split
+from torchbayes.data.stream import read_split
 from torchbayes.evidence import laplace
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.plots.canvas import GREY, name_axes, panels
@@ -66,7 +66,10 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], features: int, small
                 list(zip(counts, exact, by_laplace, by_bic, strict=True)),
             ),
         ],
-        [f"Read {split.counts.read:,} rows, and took ever more of them in a random order (seed {data.seed})."],
+        [
+            f"Read {split.counts.read:,} rows, and took ever more of them in a random order (seed {data.seed}).",
+            *split.notes[1:],
+        ],
     )
 
 

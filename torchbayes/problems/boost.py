@@ -28,6 +28,7 @@ from torchbayes.problems.errors import LEVELS, MEASURES, Forecast, checks_pictur
 from torchbayes.problems.scoring import has_intervals, predicted_labels, prediction_table
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.result import Grid, Picture, Result, counted
+from torchbayes.storage.readings import remember_reading
 
 RHO = (0.01, 0.05, 0.1)
 WEIGHT = "weight over the mean"
@@ -48,6 +49,7 @@ def run(data: DataSource, model: Builder[Booster], workspace: Workspace) -> Resu
     split = split if split.stratified else with_numeric_target(data, split)
     booster, train = model(loss=loss or ("logistic" if split.stratified else "squared")), split.train
     booster.fit(split.batches(), group=ranks.group)
+    remember_reading(booster, split.memory)
     result = (_of_classes if split.stratified else _of_a_number)(
         f"Boosting on {data.file.name}", booster, split, workspace
     )
@@ -72,11 +74,10 @@ def run(data: DataSource, model: Builder[Booster], workspace: Workspace) -> Resu
     return result
 
 
-def _holds_classes(targets: "pd.Series[Any]") -> bool:
+def _holds_classes(counts: "pd.Series[int]") -> bool:
     """Numbers do if they are few, or if they are not very many and none is rare."""
-    if not is_numeric_dtype(targets):
-        return targets.dtype.kind != "M"
-    counts = targets.value_counts()
+    if not is_numeric_dtype(counts.index):
+        return counts.index.dtype.kind != "M"
     if len(counts) <= FEW_CLASSES:
         return bool(len(counts) <= 2 or counts.mean() >= 2)
     return bool(
@@ -131,7 +132,7 @@ def _of_a_number(title: str, booster: Booster, split: Split, workspace: Workspac
             _rounds(booster, split),
             Picture("errors", "The loss by round.", figure),
         ],
-        [split.account],
+        [*split.notes],
         {"predictions.csv": predictions.collect()},
         model=booster,
     )

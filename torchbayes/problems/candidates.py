@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError, ModelWarning
-from torchbayes.data.columns import text_columns
 from torchbayes.data.split import Examples, Split
+from torchbayes.data.tables import text_columns
 from torchbayes.problems.builder import Builder
 from torchbayes.regression import AdditiveBasis, BasisRegression, compare_bases
 from torchbayes.regression.bases import AdditiveDesign, design_for

@@ -5,11 +5,10 @@ import math
 from torchbayes.core.errors import warn
 from torchbayes.core.settings import listing
 from torchbayes.core.table import as_table
-from torchbayes.data.columns import text_columns
-from torchbayes.data.dates import require_clear_dates
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Split
 from torchbayes.data.stream import open_split
+from torchbayes.data.tables import text_columns
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.naive_bayes.kinds import Likelihood, declared_kinds
 from torchbayes.plots.canvas import name_axes, panels
@@ -19,6 +18,7 @@ from torchbayes.problems.builder import Builder
 from torchbayes.problems.duplicates import near_duplicates
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.result import Grid, Picture, Result
+from torchbayes.storage.readings import remember_reading
 
 MOST_DRAWN, MOST_LISTED = 25, 200
 WORDS, CLASSES = 15, 20
@@ -26,9 +26,8 @@ WORDS, CLASSES = 15, 20
 
 def run(data: DataSource, model: Builder[NaiveBayes], workspace: Workspace, select_features: bool) -> Result:
     split = open_split(data, workspace.ranks, stratify=True)
-    for _, column in split.train.X.items():
-        require_clear_dates(column, data.file)
     fitted = model(likelihood=_bounded(model().likelihood, split)).fit(split.batches(), group=workspace.ranks.group)
+    remember_reading(fitted, split.memory)
     if select_features:
         fitted.select_features()
     names = list(split.train.X.columns)

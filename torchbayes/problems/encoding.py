@@ -3,17 +3,14 @@
 from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
-from torchbayes.data.columns import text_columns
-from torchbayes.data.dates import require_clear_dates
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import TEST, Examples, Split
+from torchbayes.data.tables import text_columns
 
 
 def usable(data: DataSource, split: Split, most_levels: int = MOST_LEVELS) -> Split:
     """Without the columns that are empty, name the rows, or have too many levels."""
     X = split.train.X
-    for name in X.columns:
-        require_clear_dates(X[name], data.file)
     levels = {name: split.distinct_values(name) for name in text_columns(X)}
     naming = [name for name, count in levels.items() if count > max(0.9 * split.counts.train, 10)]
     reasons = {
@@ -24,10 +21,10 @@ def usable(data: DataSource, split: Split, most_levels: int = MOST_LEVELS) -> Sp
         ],
     }
     dropped = [name for names in reasons.values() for name in names]
-    note = "".join(f" Left out {listing(names)}: {reason}." for reason, names in reasons.items() if names)
+    notes = [f"Left out {listing(names)}: {reason}." for reason, names in reasons.items() if names]
     if len(dropped) == X.shape[1]:
-        raise InputError(f"{data.file} has no numbers or categories to predict from.{note}")
-    return split.changed(lambda _, rows: Examples(rows.X.drop(columns=dropped), rows.y), note)
+        raise InputError(f"{data.file} has no numbers or categories to predict from. {' '.join(notes)}")
+    return split.changed(lambda _, rows: Examples(rows.X.drop(columns=dropped), rows.y), notes)
 
 
 def with_numeric_target(data: DataSource, split: Split) -> Split:

@@ -13,7 +13,8 @@ from torchbayes.core.arrays import as_vector
 from torchbayes.core.errors import InputError, ModelWarning
 from torchbayes.core.settings import whole_number
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import Examples, read_split
+from torchbayes.data.split import Examples
+from torchbayes.data.stream import read_split
 from torchbayes.plots.canvas import BLUE, ORANGE, name_axes, panels
 from torchbayes.plots.charts import lines
 from torchbayes.plots.fits import decision_boundary, points
@@ -49,7 +50,7 @@ def run(
         f"the test error was lowest, {test[best]:.1%}, in round {best + 1}.",
         split.numbers() | errors | {"test_accuracy": 1 - test[-1], "alphas": narrow.alphas},
         [picture, *boundary(narrow, train)],
-        [split.account],
+        [*split.notes],
     )
     findings = {
         "margin_errors": _margin_errors({beta: narrow, wide_beta: wide}, train, as_vector(rho, "problem.rho").tolist()),

@@ -11,7 +11,8 @@ from torchbayes.core.arrays import as_vector
 from torchbayes.core.errors import InputError, ModelWarning
 from torchbayes.core.settings import positive_number, whole_number
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import Split, read_split
+from torchbayes.data.split import Split
+from torchbayes.data.stream import read_split
 from torchbayes.plots.canvas import host, name_axes, panels
 from torchbayes.plots.charts import lines, marks
 from torchbayes.plots.fits import regression_fit
@@ -81,7 +82,7 @@ def run(
         f"{best['loo']['test_rmse']:.4g}, and the best alpha in hindsight {best['test']['test_rmse']:.4g}.",
         split.numbers() | numbers | {"test_rmse": best["evidence"]["test_rmse"]},
         body,
-        [split.account],
+        [*split.notes],
     )
 
 

@@ -11,7 +11,8 @@ import pandas as pd
 from torchbayes.core.errors import ModelWarning
 from torchbayes.core.settings import whole_number
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import Examples, Split, read_split
+from torchbayes.data.split import Examples, Split
+from torchbayes.data.stream import read_split
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.naive_bayes.model import STRUCTURES
 from torchbayes.plots.canvas import name_axes, panels
@@ -107,7 +108,7 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], repeats: int, halves
                 figure,
             ),
         ],
-        [split.account],
+        [*split.notes],
     )
 
 

@@ -1,7 +1,6 @@
 """problem=predict: a saved model on a new file."""
 
 from collections import Counter
-from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import reduce
@@ -17,10 +16,11 @@ from torchbayes.boosting.objectives import is_numeric
 from torchbayes.changepoint import ChangepointScorer, OnlineDetector
 from torchbayes.core.errors import InputError, NotFittedError
 from torchbayes.core.settings import listing
+from torchbayes.data.cells import Cells
 from torchbayes.data.files import place
-from torchbayes.data.model_inputs import ModelInputs
-from torchbayes.data.pieces import Pieces
+from torchbayes.data.model_inputs import schema_like
 from torchbayes.data.source import DataSource
+from torchbayes.data.survey import Schema
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.problems.extrapolation import Extrapolation
 from torchbayes.problems.scoring import has_intervals, interval_columns, label_columns, steps
@@ -29,6 +29,7 @@ from torchbayes.regression import BasisRegression
 from torchbayes.report.result import Grid, Result, counted
 from torchbayes.report.tables import LongCsv
 from torchbayes.storage import load
+from torchbayes.storage.readings import reading_of
 
 NAMED_LABELS = 5
 SHOWN_ROWS, SHOWN_COLUMNS = 15, 5
@@ -46,12 +47,11 @@ class _Tally:
     first_gap: str = ""  # the place of the first row that got no prediction
     answers: Counter[Any] = field(default_factory=Counter)
     unseen: dict[str, list[str]] = field(default_factory=dict)  # a few of each column's new labels
-    notes: list[str] = field(default_factory=list)
     shown: pd.DataFrame | None = None
 
     def add(self, other: "_Tally") -> "_Tally":
         self.read, self.predicted = self.read + other.read, self.predicted + other.predicted
-        self.first_gap, self.notes = self.first_gap or other.first_gap, self.notes + other.notes
+        self.first_gap = self.first_gap or other.first_gap
         self.with_gaps += other.with_gaps
         self.answers.update(other.answers)
         for name, labels in other.unseen.items():
@@ -63,22 +63,17 @@ class _Tally:
 
 def run(data: DataSource, workspace: Workspace, model_path: str | None) -> Result:
     model, ranks = _loaded(model_path).to(workspace.device), workspace.ranks
-    if data.is_streamed:
-        pieces = Pieces(data.file, data, data.chunk_bytes, ranks)
-        inputs = ModelInputs(data, pieces.head, model._columns())
-        chunks: Iterable[pd.DataFrame] = (cells for _, cells in pieces.read("Predicting"))
-    else:
-        whole = data.cells(verbatim=True)
-        inputs, chunks = ModelInputs(data, whole, model._columns()), [whole.iloc[ranks.share(len(whole))]]
+    schema = schema_like(data, ranks, model._columns(), reading_of(model))
     predictions, extrapolation = workspace.long_csv(), Extrapolation(data.file)
     outputs = len(model.classes) if _classifies(model) else 3
-    runs = (cells.iloc[run] for cells in chunks for run in steps(len(cells), outputs))
-    own = reduce(_Tally.add, (_predict(model, inputs, cells, predictions, extrapolation) for cells in runs), _Tally())
+    chunks = schema.survey.reader.chunks("Predicting")
+    runs = (cells.take(run) for cells in chunks for run in steps(len(cells), outputs))
+    own = reduce(_Tally.add, (_predict(model, schema, cells, predictions, extrapolation) for cells in runs), _Tally())
     tally = reduce(_Tally.add, ranks.gather(own))
     extrapolation.warn(ranks)
     if not tally.predicted or tally.shown is None:
         raise InputError(f"Every row of {data.file} lacks a number that the model needs.")
-    notes = [f"Read {counted(tally.read, 'row')}.", *dict.fromkeys(tally.notes)]
+    notes = [f"Read {counted(tally.read, 'row')}.", *schema.lines()]
     for name, labels in tally.unseen.items():
         named = listing(labels[:NAMED_LABELS]) + " and more" * (len(labels) > NAMED_LABELS)
         fate = "get no effect of their own" if isinstance(model, BasisRegression) else "count as missing"
@@ -122,10 +117,13 @@ def _classifies(model: Predictor) -> bool:
 
 
 def _predict(
-    model: Predictor, inputs: ModelInputs, cells: pd.DataFrame, predictions: LongCsv, extrapolation: Extrapolation
+    model: Predictor, schema: Schema, rows_read: Cells, predictions: LongCsv, extrapolation: Extrapolation
 ) -> _Tally:
-    X, unseen = inputs.of(cells)
-    gaps = X[inputs.numeric].isna().any(axis=1).to_numpy()
+    known, cells = model._columns(), rows_read.as_written()
+    X = schema.table([rows_read]).reindex(columns=list(known))
+    new = {name: X[name][~X[name].isin(own)].dropna() for name, own in known.items() if own and own != [None]}
+    unseen = {name: [str(label) for label in labels.unique()] for name, labels in new.items() if len(labels)}
+    gaps = X[[name for name, levels in known.items() if levels is None]].isna().any(axis=1).to_numpy()
     complete = ~gaps if isinstance(model, Booster) and not model._inputs.takes_gaps else np.ones_like(gaps)
     rows = X if complete.all() else X[complete]
     with extrapolation.counted(model, rows) if isinstance(model, BasisRegression) else nullcontext():
@@ -151,6 +149,5 @@ def _predict(
         "" if complete.all() else place(Path(), cells.index, int(complete.argmin())).removeprefix("., "),
         Counter(added.predicted.value_counts().to_dict() if _classifies(model) else {}),
         unseen,
-        cells.attrs.get("notes", []),
         shown.astype(object).where(shown.notna(), None),
     )

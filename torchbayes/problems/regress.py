@@ -29,6 +29,7 @@ from torchbayes.problems.regress_figures import (
 from torchbayes.problems.workspace import Workspace
 from torchbayes.regression import AdditiveBasis, BasisRegression, LinearBasis, PolynomialBasis
 from torchbayes.report.result import Grid, Result
+from torchbayes.storage.readings import remember_reading
 
 # The coefficients of a curved polynomial are printed only if they are few; otherwise its effects say more.
 FEW_COEFFICIENTS = 10
@@ -50,6 +51,7 @@ def run(data: DataSource, model: Builder[BasisRegression], workspace: Workspace)
         fitted = candidates[0].model
     else:
         fitted = model(**changes).fit(split.batches(), group=ranks.group)
+    remember_reading(fitted, split.memory)
     extrapolation = Extrapolation(data.tested.file)
     errors = measured(split, predictions, partial(_forecast, fitted, extrapolation))
     numbers = errors.numbers | {
@@ -75,7 +77,7 @@ def run(data: DataSource, model: Builder[BasisRegression], workspace: Workspace)
         | {"basis": str(fitted.basis), "likelihood": fitted.likelihood}
         | {"alpha": fitted.alpha, "weights": fitted.weights, "coverage": errors.coverage},
         [fit],
-        [split.account, *_notes(split, fitted, numbers)],
+        [*split.notes, *_notes(split, fitted, numbers)],
         {"predictions.csv": predictions.collect()},
         model=fitted,
     )

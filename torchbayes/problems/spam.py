@@ -7,7 +7,7 @@ from torch.distributions import Beta
 
 from torchbayes.core.errors import InputError
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import read_split
+from torchbayes.data.stream import read_split
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.plots.canvas import name_axes, panels
 from torchbayes.plots.charts import bars, lines
@@ -94,5 +94,5 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], r_plus: float, r_min
             ),
             Picture("bayes_factors", "A word is kept when its log Bayes factor is above 0.", ranking),
         ],
-        [split.account],
+        [*split.notes],
     )

@@ -47,7 +47,8 @@ class Result:
         yield from ((f"{name}_", part) for name, part in self.parts.items())
 
     def all_numbers(self) -> dict[str, Any]:
-        return self.numbers | {name: part.all_numbers() for name, part in self.parts.items()}
+        notes = {"notes": self.notes} if self.notes else {}
+        return self.numbers | notes | {name: part.all_numbers() for name, part in self.parts.items()}
 
 
 def shown(value: Any) -> str:

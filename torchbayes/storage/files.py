@@ -17,6 +17,7 @@ from torchbayes.boosting import Learner
 from torchbayes.boosting.objectives import LossSetting
 from torchbayes.changepoint import SegmentModel
 from torchbayes.core.errors import InputError
+from torchbayes.storage.readings import reading_of, remember_reading
 from torchbayes.storage.settings import MODELS, Model, built, described
 
 FORMAT = "torchbayes"
@@ -34,7 +35,7 @@ def model_bytes(model: Model) -> bytes:
         name: value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, value in model.state_dict().items()
     }
-    settings = json.dumps(described(model))
+    settings = json.dumps(described(model) | {"reading": reading_of(model)})
     metadata = {
         "format": FORMAT,
         "format_version": str(VERSION),
@@ -81,7 +82,9 @@ def load(
         if metadata["sha256"] != _digest(metadata["model"], tensors):
             raise InputError("it is damaged: its contents do not match their checksum")
         own = {"loss": loss, "learner": learner, "basis": basis, "model": model}
-        loaded = built(json.loads(metadata["model"]), own)
+        description = json.loads(metadata["model"])
+        loaded = built(description, own)
+        remember_reading(loaded, description.get("reading", {}))
         loaded.load_state_dict(tensors)
     except InputError as error:
         raise InputError(f"{file} cannot be loaded: {str(error).rstrip('.')}.") from error

@@ -1,0 +1,83 @@
+"""What one pass over a column finds out: enough to tell its type and its labels, in bounded memory."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from torchbayes.data.cells import Column, Declared
+
+# Texts are counted until there are more different ones than this, or they are longer in all.
+MOST_COUNTED, MOST_CHARACTERS = 100_000, 10_000_000
+# Plain numbers are counted only until there are this many, since more would tell nothing.
+ENOUGH_NUMBERS = 20
+GLIMPSE = 100  # cells that stand for a chunk
+CERTAIN_POINT = r"^-?(0\.\d+|\d*\.(\d\d?|\d{4,})|\d{4,}\.\d+)$"  # unlike that of 1.234
+
+
+@dataclass
+class Census:
+    is_exact: bool = False  # whether even numbers are all counted, since they may be labels
+    counts: Counter[str] = field(default_factory=Counter)
+    uncounted: int = 0  # plain numbers, or times that the file declares
+    gaps: int = 0
+    is_cut: bool = False  # there are more texts than `counts` has
+    is_plain: bool = True  # all are numbers that can be read only one way
+    has_point: bool = False
+    types: set[Any] = field(default_factory=set)  # Arrow's, of the chunks that have values
+    declared: Declared = Declared.NOTHING
+
+    def add(self, column: Column) -> Column:
+        """Gives the column back, as numbers if its text told nothing new."""
+        values = column.values
+        self.gaps += values.null_count
+        if values.null_count == len(values):
+            return column
+        self.types.add(pa.string() if column.is_text else values.type)
+        self.declared = column.declared
+        is_plain = self._is_plain(column)
+        self.is_plain &= is_plain
+        self.gaps += column.plain.null_count - values.null_count if is_plain else 0
+        if self.is_exact or not (is_plain or pa.types.is_timestamp(values.type)):
+            self._count(column.texts)
+            return column
+        if is_plain and len(self.counts) <= ENOUGH_NUMBERS:
+            self._count(Column(values[:GLIMPSE]).texts)
+            if len(self.counts) <= ENOUGH_NUMBERS or len(values) <= GLIMPSE:
+                self._count(Column(values[GLIMPSE:]).texts)
+                return column
+            self.uncounted -= GLIMPSE - values[:GLIMPSE].null_count
+        self.uncounted += len(values) - values.null_count
+        return replace(column, values=column.plain) if column.is_text else column
+
+    def merge(self, other: "Census") -> "Census":
+        self.counts.update(other.counts)
+        self.uncounted, self.gaps = self.uncounted + other.uncounted, self.gaps + other.gaps
+        self.is_cut |= other.is_cut or len(self.counts) > MOST_COUNTED
+        self.is_plain, self.has_point = self.is_plain and other.is_plain, self.has_point or other.has_point
+        self.declared = other.declared if other.types else self.declared
+        self.types |= other.types
+        return self
+
+    def _is_plain(self, column: Column) -> bool:
+        if (column.is_text and column.declared in (Declared.TEXT, Declared.EXACT)) or column.plain is None:
+            return False
+        if pa.types.is_integer(column.plain.type):
+            return True
+        if not self.has_point:
+            found = pc.match_substring_regex(Column(column.values[: 10 * GLIMPSE]).texts, CERTAIN_POINT)
+            self.has_point = not column.is_text or bool(pc.any(found).as_py())
+        return self.has_point
+
+    def _count(self, texts: Any) -> None:
+        found = _spread(texts, GLIMPSE if self.is_cut else len(texts)).drop_null().value_counts()
+        found = _spread(found, MOST_COUNTED + 1)
+        self.counts.update(dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True)))
+        self.is_cut = self.is_cut or len(self.counts) > MOST_COUNTED or sum(map(len, self.counts)) > MOST_CHARACTERS
+
+
+def _spread(values: Any, most: int) -> Any:
+    return values.take(np.linspace(0, len(values) - 1, most).astype(np.int64)) if len(values) > most else values

@@ -1,0 +1,168 @@
+"""Any supported file, or a folder of them, as chunks of cells. Each rank takes its own run of the chunks."""
+
+import re
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import unquote
+
+import pandas as pd
+import pyarrow as pa
+
+from torchbayes.core.errors import InputError
+from torchbayes.core.progress import tracked
+from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.settings import listing
+from torchbayes.data import formats
+from torchbayes.data.arff import read_arff
+from torchbayes.data.cells import ROW_LABELS, Cells, Column
+from torchbayes.data.corpus import document_names, read_corpus
+from torchbayes.data.delimited import DelimitedFile
+from torchbayes.data.files import COMPRESSED, NoRowsError, format_of, parsing, visible_files
+from torchbayes.data.matrices import read_matlab, read_numpy
+from torchbayes.data.notes import notes_on
+from torchbayes.data.options import Reading, require_bytes, require_shape
+from torchbayes.data.unpacking import inner_format, require_small
+from torchbayes.data.workbooks import read_workbook
+
+READ_WHOLE: dict[str, Callable[[Path, Reading], Cells]] = {
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], read_workbook),
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], formats.read_json),
+    **dict.fromkeys([".feather", ".arrow"], formats.read_feather),
+    **dict.fromkeys([".npy", ".npz"], read_numpy),
+    ".dta": formats.read_stata,
+    ".arff": read_arff,
+    ".mat": read_matlab,
+}
+SHARD_FORMATS = (".parquet", ".csv", ".tsv")
+NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+CHUNK_BYTES, USUAL_COMPRESSION = 16_000_000, 4
+
+
+class Shard(Protocol):
+    file: Path
+    names: list[str]
+    rows: int  # about
+
+    def chunks(self, size: int) -> Iterator[Cells]: ...
+
+
+class Loaded:
+    def __init__(self, file: Path, cells: Cells) -> None:
+        self.file, self.cells, self.names, self.rows = file, cells, list(cells.columns), len(cells)
+
+    def chunks(self, size: int) -> Iterator[Cells]:
+        yield self.cells
+
+
+class Reader:
+    """Without `chunk_bytes`, the rows are meant to be collected, so too many are refused."""
+
+    def __init__(self, path: Path, reading: Reading, ranks: Ranks = ALONE, chunk_bytes: int | None = None) -> None:
+        self.path, self.reading, self.ranks, self.size = path, reading, ranks, chunk_bytes or CHUNK_BYTES
+        self.is_streamed, shards = chunk_bytes is not None, shard_files(path)
+        self.is_sharded, files = bool(shards), shards or [path]
+        if not self.is_streamed:
+            require_bytes(path, streamed_bytes(path, 1) or 0)
+        own = [self._open(file) for file in tracked(files[ranks.share(len(files))], "Opening the files")]
+        self.shards = [shard for shard in chain.from_iterable(ranks.gather(own)) if shard]
+        if not self.shards:
+            raise NoRowsError(f"{path} has no rows.")
+        self.names = self._names(self.shards[0])
+        self.rows = sum(shard.rows for shard in self.shards)
+        require_shape(path, 1 if self.is_streamed else self.rows, len(self.names))
+        for shard in self.shards:
+            if unlike := sorted(set(self.names) ^ set(self._names(shard))):
+                raise InputError(
+                    f"{shard.file} and the first file of its folder differ in the columns {listing(unlike)}."
+                )
+        others = sorted(set(visible_files(path)) - set(shards)) if shards else []
+        self.notes = notes_on((file.name for file in others), "Passed over files of another kind")
+
+    def chunks(self, label: str) -> Iterator[Cells]:
+        """This rank's. While the caller works on one, a thread parses the next."""
+        own, done = self.ranks.share(self.rows), 0.0
+        with (
+            closing(tracked(range(100), label)) as ticks,
+            closing(self._own_chunks(own)) as chunks,
+            ThreadPoolExecutor(1) as parser,
+        ):
+            following = parser.submit(next, chunks, None)
+            while (cells := following.result()) is not None:
+                following = parser.submit(next, chunks, None)
+                yield cells
+                before, done = done, done + 100 * len(cells) / max(own.stop - own.start, 1)
+                for _ in range(int(before), int(done)):
+                    next(ticks, None)
+
+    def _own_chunks(self, own: slice) -> Generator[Cells, None, None]:
+        """Those that begin among these rows. Rows past a file's estimate count as its last."""
+        start = 0
+        for shard in self.shards:
+            row, stop = start, start + max(shard.rows, 1)
+            with parsing(shard.file):
+                for cells in shard.chunks(self.size) if start < own.stop and stop > own.start else ():
+                    if row >= own.stop:
+                        return
+                    if row >= own.start:
+                        yield self._as_shard(cells, shard.file) if self.is_sharded else cells
+                    row = min(row + len(cells), stop - 1)
+            start = stop
+
+    def _open(self, file: Path) -> Shard | None:
+        with parsing(file):
+            if file.is_dir():
+                return Loaded(file, read_corpus(file, self.reading))
+            if not self.is_streamed:
+                require_small(file)
+            if (kind := inner_format(file)) in READ_WHOLE:
+                return Loaded(file, READ_WHOLE[kind](file, self.reading))
+            try:
+                return formats.ParquetFile(file) if kind == ".parquet" else DelimitedFile(file, self.reading)
+            except NoRowsError:
+                if not self.is_sharded:
+                    raise
+                return None
+
+    def _keys(self, file: Path) -> dict[str, str | None]:
+        """A column for each subfolder named like year=2024."""
+        parts = (re.fullmatch(r"([^=]+)=(.*)", part) for part in file.relative_to(self.path).parts[:-1])
+        return {unquote(found[1]): unquote(found[2]).replace(NO_VALUE, "") or None for found in parts if found}
+
+    def _names(self, shard: Shard) -> list[str]:
+        if not self.is_sharded:
+            return shard.names
+        return [name for name in dict.fromkeys([*shard.names, *self._keys(shard.file)]) if name != ROW_LABELS]
+
+    def _as_shard(self, cells: Cells, file: Path) -> Cells:
+        name, keys = file.relative_to(self.path).as_posix(), self._keys(file)
+        columns = {
+            key: Column(pa.repeat(pa.scalar(value, pa.string()), len(cells)), heading=key)
+            for key, value in keys.items()
+        }
+        places = pd.MultiIndex.from_product([[name], cells.places], names=["file", cells.places.name])
+        notes = [replace(note, places=tuple(f"{name} {place}" for place in note.places)) for note in cells.notes]
+        return Cells({name: (columns | cells.columns)[name] for name in self.names}, places, notes)
+
+
+def shard_files(path: Path) -> list[Path]:
+    """None if the path is a file, or a folder of texts by class."""
+    files = [file for file in visible_files(path) if format_of(file) in SHARD_FORMATS] if path.is_dir() else []
+    if parquet := [file for file in files if format_of(file) == ".parquet"]:
+        return parquet
+    return files if files and not document_names(path) else []
+
+
+def streamed_bytes(path: Path, compression: int = USUAL_COMPRESSION) -> int | None:
+    """About how large the table is, or None if it can only be read whole."""
+    if path.is_dir():
+        return sum(streamed_bytes(file, compression) or 0 for file in files) if (files := shard_files(path)) else None
+    with parsing(path):
+        if (kind := inner_format(path)) in READ_WHOLE:
+            return None
+        size = formats.ParquetFile(path).size if kind == ".parquet" else path.stat().st_size
+    return size * (compression if path.suffix.lower() in COMPRESSED else 1)

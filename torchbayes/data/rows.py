@@ -1,0 +1,109 @@
+"""The rows below a header, without those that are not data. A grid is a table of text, and of each row's "line"."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from torchbayes.data.header import KEEP, Header, Row
+from torchbayes.data.notes import Note, merged, notes_on
+from torchbayes.data.numbers import either_way, looks_numeric
+from torchbayes.data.options import Reading
+
+TOTAL = r"(?i:totals?|grand total|sum|gesamt|summe):?"
+MOST_CHUNK_ROWS = 500_000  # each row costs some memory, however short it is
+
+
+def grid_of(rows: list[Row], width: int) -> Any:
+    cells = {str(index): pa.array([row[index] or None for _, row in rows], pa.string()) for index in range(width)}
+    return pa.table(cells | {"line": pa.array([line for line, _ in rows], pa.int64())})
+
+
+class DataRows:
+    def __init__(self, grids: Callable[[], Iterable[Any]], header: Header, reading: Reading) -> None:
+        self.grids, self.header, self.tidy = grids, header, reading.tidy
+        has_gaps = (reading.keeps_gaps or len(header.names) == 1) and not header.is_double_spaced
+        self.keeps_gaps = has_gaps or not reading.tidy
+
+    def chunks(self, size: int) -> Iterator[tuple[Any, list[Note] | None]]:
+        """Grids of about `size` bytes. Only the last, which may be empty, comes with notes: those on all."""
+        notes, waiting = self.header.notes, list[Any]()
+        for grid in self.grids():
+            grid, left_out = self._cleaned(grid)
+            notes, rest = merged(notes + left_out), pa.concat_tables([*waiting, grid])
+            step = min(max(size * len(rest) // max(rest.nbytes, 1), 1), MOST_CHUNK_ROWS)
+            while len(rest) > step:
+                yield rest[:step], None
+                rest = rest[step:]
+            waiting = [rest]
+        if len(rest) and self.tidy and self._is_totals(rest[-1:].to_pylist()[0]):
+            notes, rest = notes + _on_lines(rest["line"][-1:], "Left out a row of totals", KEEP), rest[:-1]
+        yield rest, notes
+
+    def _cleaned(self, grid: Any) -> tuple[Any, list[Note]]:
+        blank = [""] * (grid.num_columns - 1)
+        alone = _equal_rows(grid, blank, start=1)
+        first = _trimmed(grid["0"].take(alone))
+        found = {"a repeated header": [row for cells in self.header.repeats for row in _equal_rows(grid, cells)]}
+        if self.tidy:
+            pattern = f"^(```|{self.header.comment})" if self.header.comment else "^```"
+            is_comment = pc.and_(pc.match_substring_regex(first, pattern), pc.not_equal(first, "#N/A"))
+            found["a comment"] = alone[np.asarray(is_comment)].tolist()
+        gaps, notes = alone[np.asarray(pc.equal(first, ""))].tolist(), list[Note]()
+        if self.keeps_gaps:
+            notes += _on_lines(_lines(grid, gaps), "Took a blank row for missing values", warns=False)
+        else:
+            found["a blank row"] = gaps
+        for what, rows in found.items():
+            notes += _on_lines(_lines(grid, rows), f"Left out {what}", KEEP)
+        if dropped := [row for rows in found.values() for row in rows]:
+            grid = grid.take(np.setdiff1d(np.arange(len(grid)), dropped))
+        for position in sorted(set(range(len(blank))) - set(self.header.names)):
+            stray = grid["line"].filter(pc.not_equal(_trimmed(grid[position]), ""))
+            notes += _on_lines(stray, "Left out a cell whose column has no name and is empty at the top", "Name it.")
+        return grid, notes
+
+    def _is_totals(self, last: dict[str, Any]) -> bool:
+        """If it says so and no other row has that label, or if its numbers are the sums of those above."""
+        cells = pd.Series({str(position): last[str(position)] or "" for position in self.header.names}).str.strip()
+        numbers, label = cells[looks_numeric(cells)], cells.iloc[0]
+        is_named = len(cells) > 1 and bool(re.fullmatch(TOTAL, label))
+        is_unlabelled = 0 < len(numbers) == (cells != "").sum() < len(cells)
+        if not (is_named or is_unlabelled or cells.str.match(rf"(?i)(\w+ )?{TOTAL}").any()):
+            return False  # and the file is spared another pass
+        sums, terms, has_namesake = np.zeros((2, len(numbers))), np.zeros(len(numbers)), False
+        for grid in self.grids():
+            above = grid.filter(pc.less(grid["line"], last["line"]))
+            has_namesake |= bool(pc.any(pc.equal(_trimmed(above[cells.index[0]]), label)).as_py())
+            for index, name in enumerate(numbers.index):
+                values = either_way(above[name].to_pandas())
+                sums[:, index] += np.nansum(values, 1)
+                terms[index] += (np.abs(values) > 0).any(0).sum()
+        adds_up = (np.isclose(sums, either_way(numbers), rtol=1e-4, atol=0) & (sums != 0) & (terms > 2)).any(0)
+        return (is_named and not has_namesake) or bool(adds_up.sum() >= max(len(numbers) / 2, 1))
+
+
+def _trimmed(cells: Any) -> Any:
+    return pc.utf8_trim_whitespace(cells).fill_null("")
+
+
+def _equal_rows(grid: Any, cells: list[str], start: int = 0) -> Any:
+    """The rows that have these cells from column `start` on. Each column is tried only on the rows that are left."""
+    rows = np.arange(len(grid))
+    for position in range(start, len(cells)):
+        column = grid[position] if position == start else grid[position].take(rows)
+        if not len(rows := rows[np.asarray(pc.equal(_trimmed(column), cells[position]))]):
+            break
+    return rows
+
+
+def _lines(grid: Any, rows: list[int]) -> Any:
+    return grid["line"].take(pa.array(rows, pa.int64()))
+
+
+def _on_lines(lines: Any, what: str, advice: str = "", *, warns: bool = True) -> list[Note]:
+    return notes_on((f"line {line}" for line in lines.to_pylist()), what, advice, warns=warns)
