@@ -1,16 +1,19 @@
 """Sound files."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from torchbayes.core.errors import InputError
+from torchbayes.core.errors import InputError, warn
 from torchbayes.data.files import PathLike, existing_file
 
 SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
 MOST_SAMPLES = 2**31  # twelve hours at 48 kHz
+UNKNOWN_LENGTH = 2**63 - 1
 BLOCK = 1 << 20
+LONGEST_TAG = 400  # bytes, after the sound
 
 
 def is_audio(path: Path) -> bool:
@@ -21,18 +24,39 @@ def read_audio(path: PathLike) -> tuple[Tensor, int]:
     """A recording, its channels averaged: float32 (samples,) in [-1, 1], and samples per second."""
     import soundfile  # loads a C library, which tables do not need
 
-    file = existing_file(path)
+    class Unbroken(soundfile.SoundFile):  # type: ignore[misc]
+        def seekable(self) -> bool:
+            return False  # or soundfile seeks after each block, which restarts an MP3's decoder
+
+    file, blocks = existing_file(path), list[Tensor]()
     try:
-        with soundfile.SoundFile(file) as sound:
-            if sound.frames > MOST_SAMPLES:
-                raise InputError(f"{file} has more than {MOST_SAMPLES:,} samples a channel. Cut it into parts.")
+        with Unbroken(file) as sound:
             # Block by block, so that all the channels of a long recording are never in memory together.
-            samples, filled, rate = torch.empty(sound.frames, dtype=torch.float32, device="cpu"), 0, sound.samplerate
-            while len(block := sound.read(min(BLOCK, len(samples) - filled), "float32", always_2d=True)):
-                samples[filled : filled + len(block)] = torch.from_numpy(block).mean(1)
-                filled += len(block)
+            while len(block := sound.read(BLOCK, "float32", always_2d=True)):
+                blocks.append(torch.from_numpy(block).mean(1))
+                if MOST_SAMPLES < sound.frames < UNKNOWN_LENGTH or len(blocks) * BLOCK > MOST_SAMPLES:
+                    raise InputError(f"{file} has more than {MOST_SAMPLES:,} samples a channel. Cut it into parts.")
+            rate, may_go_on = sound.samplerate, sound.format in ("MP3", "OGG")
     except soundfile.LibsndfileError as error:
-        raise InputError(f"{file} cannot be read as sound: {error.error_string}") from error
-    if not filled:
+        raise InputError(f"{file} cannot be read as sound: {error.error_string} Convert it to WAV or FLAC.") from error
+    if not blocks:
         raise InputError(f"{file} is empty: it holds no sound.")
-    return samples[:filled], rate
+    samples = torch.cat(blocks)
+    if may_go_on and (unread := _bytes_after(file, len(samples))) > LONGEST_TAG:
+        warn(
+            f"{file.name} was read only to {len(samples) / rate:,.1f} s, and its last {unread:,} bytes were not: it "
+            "may be joined from several, or lack its length. Convert it to WAV or FLAC."
+        )
+    return samples, rate
+
+
+def _bytes_after(file: Path, samples: int) -> int:
+    """libsndfile stops at the length that the first header gives, or that it guesses."""
+    import soundfile
+
+    with file.open("rb", buffering=0) as stream, suppress(soundfile.LibsndfileError):
+        with soundfile.SoundFile(stream.fileno(), closefd=False) as sound:
+            sound.seek(max(samples - sound.samplerate, 0))
+            sound.buffer_read(-1, "float32")
+        return file.stat().st_size - stream.tell()
+    return 0
