@@ -204,3 +204,29 @@ def test_one_huge_number_leaves_naive_bayes_finite():
 def test_labels_of_mixed_types_come_back_as_given(build):
     labels = [[1, "a"][each] for each in (X[:, 1] > 0).astype(int)]
     assert build().fit(X, labels).predict(X).tolist() == labels
+
+
+LONG_CODES = {
+    "uint64": np.array([2**64 - 1, 2**64 - 2, 5] * 10, np.uint64),
+    "a frame": pd.DataFrame({"code": np.array([2**64 - 1, 2**64 - 2, 5] * 10, np.uint64)}),
+    "a gap": pd.DataFrame({"code": pd.array([2**62, 2**62 + 1, 5] * 9 + [2**62, 2**62 + 1, None], "Int64")}),
+    "a list": [[2**70], [2**70 + 1], [5]] * 10,
+}
+
+
+@pytest.mark.parametrize("name", LONG_CODES)
+def test_codes_too_long_for_a_tensor_are_neither_wrapped_nor_rounded(name, tmp_path):
+    X, y = LONG_CODES[name], ["a", "b", "c"] * 10
+    tb.save(tb.NaiveBayes().fit(X, y), tmp_path / "model")
+    model = tb.load(tmp_path / "model")
+    assert model.levels(0) == sorted(
+        X.code[:3].tolist() if hasattr(X, "code") else [np.array(row).item() for row in X[:3]]
+    )
+    assert model.predict(X).tolist()[:29] == y[:29]
+
+
+def test_so_are_such_labels_and_targets():
+    codes, X = LONG_CODES["uint64"], pd.DataFrame({"kind": ["a", "b", "c"] * 10})
+    assert tb.NaiveBayes().fit(X, codes).predict(X).tolist() == codes.tolist()
+    noisy = codes - np.arange(30, dtype=np.uint64) * np.uint64(2**50) * (codes > 5)
+    assert float(tb.BasisRegression().fit(X, noisy)(X)[0]) == pytest.approx(2.0**64, rel=0.01)

@@ -39,10 +39,14 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
     return array
 
 
+def exceeds_int64(array: NDArray[Any]) -> bool:
+    return array.dtype == np.uint64 and bool(array.max(initial=0) >= 2**63)
+
+
 def from_array(array: NDArray[Any]) -> Tensor:
     """A tensor on the memory of a numeric array, where torch supports its layout."""
     if array.dtype.kind == "u" and array.itemsize > 1:
-        array = array.astype(np.int64)
+        array = array.astype(np.float64 if exceeds_int64(array) else np.int64)
     elif array.dtype.kind == "f" and array.itemsize > 8:
         array = array.astype(np.float64)
     if not array.dtype.isnative or any(step < 0 or step % array.itemsize for step in array.strides):

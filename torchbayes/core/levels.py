@@ -90,9 +90,10 @@ def code_numbers(column: Tensor) -> Coded:
 
 
 def level_array(levels: Sequence[Level], device: torch.device) -> Tensor | NDArray[np.str_]:
-    """Numbers as a tensor, and text as a NumPy array of strings, or of objects if there are numbers among it."""
+    """Numbers as a tensor, and text as a NumPy array of strings, or of objects if no one type holds them."""
     array = np.asarray(levels)
-    if array.dtype.kind == "U" and not all(isinstance(level, str) for level in levels):
+    is_too_long = any(isinstance(level, int) and abs(level) >= 2**63 for level in levels)
+    if is_too_long or (array.dtype.kind == "U" and not all(isinstance(level, str) for level in levels)):
         return np.asarray(levels, dtype=object)
     return array if array.dtype.kind == "U" else torch.from_numpy(array).to(device)
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbayes.core.arrays import as_array, as_numbers, from_array, is_scipy_sparse, require_finite
+from torchbayes.core.arrays import as_array, as_numbers, exceeds_int64, from_array, is_scipy_sparse, require_finite
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded, as_level, code_numbers, code_objects
 from torchbayes.core.settings import listing
@@ -161,7 +161,7 @@ def as_table(values: Any, title: str = "X") -> Table:
     if cells.ndim != 2:
         raise InputError(f"{title} must be rows of columns, but its shape is {tuple(cells.shape)}.")
     _require_cells(cells.shape, title)
-    if isinstance(cells, Tensor) or cells.dtype.kind in "biufc":
+    if isinstance(cells, Tensor) or (cells.dtype.kind in "biufc" and not exceeds_int64(cells)):
         return Table(as_numbers(cells, title), title=title)
     dates = tuple(range(cells.shape[1])) if cells.dtype.kind == "M" else ()
     return Table([_from_objects(column, title) for column in cells.T], title=title, dates=dates)
@@ -183,11 +183,15 @@ def _from_objects(cells: Any, title: str) -> Column:
 
 
 def _text_or_numbers(column: Coded) -> Column:
-    return column if any(isinstance(level, str) for level in column.levels) else _as_numbers(column)
+    """Whole numbers that no tensor would hold exactly are codes."""
+    longest = 2**53 if None in column.levels else 2**63 - 1
+    is_code = (isinstance(level, str) or (isinstance(level, int) and abs(level) > longest) for level in column.levels)
+    return column if any(is_code) else _as_numbers(column)
 
 
 def _as_numbers(column: Coded) -> Tensor:
-    return from_array(np.array([np.nan if level is None else level for level in column.levels]))[column.codes]
+    values = np.array([np.nan if level is None else level for level in column.levels])
+    return from_array(values.astype(np.float64) if values.dtype == object else values)[column.codes]
 
 
 def _from_frame(values: Any, title: str) -> Table:
@@ -203,7 +207,7 @@ def _from_frame(values: Any, title: str) -> Table:
         raise InputError(f"{title} is a {type(values).__name__}, not a data frame held in memory.") from error
     _require_cells(frame.shape, title)
     types = set(values.dtypes) if frame.implementation.is_pandas() else set()
-    if len(types) == 1 and isinstance(only := types.pop(), np.dtype) and only.kind in "biuf":
+    if len(types) == 1 and isinstance(only := types.pop(), np.dtype) and only.kind in "biuf" and only != np.uint64:
         return Table(as_numbers(values.to_numpy(), title), names, title)
     columns: list[Column] = []
     for series in frame.iter_columns():
@@ -212,7 +216,9 @@ def _from_frame(values: Any, title: str) -> Table:
             columns.append(_text_or_numbers(Coded(list(map(as_level, labels.to_numpy())), from_array(codes))))
             continue
         array = (series.cast(narwhals.Datetime) if series.dtype == narwhals.Date else series).to_numpy()
-        numeric = array.dtype.kind in "biufc"
+        numeric = array.dtype.kind in "biufc" and not exceeds_int64(array)
+        if series.dtype.is_integer() and array.dtype.kind == "f" and (np.abs(array) >= 2**53).any():
+            array, numeric = np.array(series.to_list(), object), False  # the gaps have made NumPy round them
         if series.dtype in (narwhals.Categorical, narwhals.Enum):
             columns.append(code_objects(array))
         else:
