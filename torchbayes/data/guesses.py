@@ -300,9 +300,8 @@ def _fits_int64(seen: Evidence) -> bool:
     """And has no gap, which int64 cannot hold."""
     if seen.census.gaps or len(seen.cells) < len(seen.census.counts):
         return False
-    return all(
-        cell.removeprefix("-").isdecimal() and len(cell) < 21 and abs(int(cell)) < 2**63 for cell in seen.cells.tolist()
-    )
+    digits = (cell.removeprefix("-") for cell in seen.cells.tolist())
+    return all(cell.isdecimal() and len(cell) < 20 and int(cell) < 2**63 for cell in digits)
 
 
 Role = Sequence[Guess]
