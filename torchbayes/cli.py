@@ -69,7 +69,7 @@ def _run(config: DictConfig) -> None:
     # Imported late, so that --help and a mistyped option do not wait for matplotlib and pandas.
     from torchbayes.problems.studies import together
     from torchbayes.problems.workspace import Workspace
-    from torchbayes.report.folder import write_folder
+    from torchbayes.report.folder import require_writable, write_folder
     from torchbayes.report.formats import result_files
     from torchbayes.report.terminal import print_summary
 
@@ -81,6 +81,7 @@ def _run(config: DictConfig) -> None:
         jobs = dict(config.studies) if "studies" in config else {"": config}
         sources = {name: _source(job.data) for name, job in jobs.items()}
         with ranks.in_step():  # rank 0 writes nothing unless every rank comes to the end
+            require_writable(folder, ["report.html", "results.json", "settings.yaml"])  # before a long fit
             results = {name: _solve(job, sources[name], Workspace(device, ranks, folder)) for name, job in jobs.items()}
         if ranks.index:
             return

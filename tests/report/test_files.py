@@ -81,3 +81,58 @@ def test_being_stopped_never_leaves_half_of_each_run(stop, tmp_path, monkeypatch
     with pytest.raises(KeyboardInterrupt):
         write_folder(tmp_path, {"a": b"new", "b": b"new"})
     assert visible(tmp_path) == {"a": b"new", "b": b"new"}
+
+
+def test_a_file_that_no_run_wrote_is_not_overwritten(command):
+    Path("t.csv").write_text("x,y\n" + "1,a\n2,b\n" * 10)
+    Path("out").mkdir()
+    Path("out/predictions.csv").write_text("mine")
+    assert "predictions.csv would be overwritten" in command.error("problem=classify", "data.path=t.csv")
+    assert visible(Path("out")) == {"predictions.csv": b"mine"}
+
+
+def test_nor_is_one_that_was_edited_since(tmp_path):
+    write_folder(tmp_path, {"a": b"old", "b": b"old"})
+    (tmp_path / "a").write_bytes(b"old, with remarks")
+    with pytest.raises(InputError, match="would be overwritten"):
+        write_folder(tmp_path, {"a": b"new"})
+    write_folder(tmp_path, {"c": b"new"})
+    assert visible(tmp_path) == {"a": b"old, with remarks", "c": b"new"}
+
+
+def test_the_first_releases_files_and_a_runs_input_stay_ours(tmp_path):
+    (tmp_path / "model").write_bytes(b"old")
+    (tmp_path / ".torchbayes-files").write_text("model\n../elsewhere")
+    write_folder(tmp_path, {"a": b"1"}, [tmp_path / "model"])
+    write_folder(tmp_path, {"model": b"new"})
+    assert visible(tmp_path) == {"model": b"new"}
+
+
+@pytest.mark.parametrize("locked", ["a", "b", "stale"])
+def test_a_locked_file_leaves_the_earlier_run_whole(locked, tmp_path, monkeypatch):
+    earlier = {"a": b"old", "b": b"old", "stale": b"old"}
+    write_folder(tmp_path, earlier)
+
+    def refusing(act):
+        def guarded(*paths):
+            if tmp_path / locked in paths:  # as Windows does while a spreadsheet has it open
+                raise PermissionError(13, "Permission denied")
+            return act(*paths)
+
+        return guarded
+
+    with monkeypatch.context() as patch:
+        for name in ("replace", "unlink"):
+            patch.setattr(Path, name, refusing(getattr(Path, name)))
+        with pytest.raises(InputError, match=f"{locked}: Permission denied"):
+            write_folder(tmp_path, {"a": b"new", "added": b"new", "b": b"new"})
+    assert visible(tmp_path) == earlier
+    write_folder(tmp_path, {"a": b"new"})
+    assert visible(tmp_path) == {"a": b"new"}
+
+
+def test_the_next_run_clears_what_a_killed_one_left(tmp_path):
+    (tmp_path / ".writing-x1").mkdir()
+    (tmp_path / ".writing-x1/0").write_bytes(b"half")
+    write_folder(tmp_path, {"a": b"1"})
+    assert sorted(file.name for file in tmp_path.iterdir()) == [".torchbayes-files", "a"]
