@@ -2,13 +2,16 @@ import csv
 import io
 import json
 import signal
+import warnings
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
+from matplotlib import font_manager
 
 from torchbayes import InputError
+from torchbayes.plots import fonts
 from torchbayes.plots.canvas import name_axes, panels
 from torchbayes.report.folder import write_folder
 from torchbayes.report.formats import result_files
@@ -20,13 +23,13 @@ MARKUP = r"<script>$\frac{$"
 def test_users_text_stays_text():
     figure, (axes,) = panels()
     name_axes(axes, MARKUP, MARKUP, MARKUP)
-    table = pd.DataFrame({"=name": ["=1+1", "-3.5", "-a", "@x", "plain"], "n": [-1.5] * 5})
+    table = pd.DataFrame({"=name": ["=1+1", "-3.5", "-a", "@x", "plain", "-5%", "-1+2"], "n": [-1.5] * 7})
     body = [MARKUP, Picture("p", MARKUP, figure), Grid(MARKUP, [MARKUP], [[MARKUP]])]
     files = result_files(Result(MARKUP, MARKUP, {}, body, [MARKUP], {"t.csv": table}))
     assert b"<script" not in files["report.html"]
     assert axes.get_xlabel() == r"<script>\$\frac{\$"
     names, numbers = zip(*csv.reader(io.StringIO(files["t.csv"].decode())), strict=True)
-    assert names == ("'=name", "'=1+1", "-3.5", "'-a", "'@x", "plain")
+    assert names == ("'=name", "'=1+1", "-3.5", "'-a", "'@x", "plain", "-5%", "'-1+2")
     assert numbers[1] == "-1.5"
 
 
@@ -136,3 +139,30 @@ def test_the_next_run_clears_what_a_killed_one_left(tmp_path):
     (tmp_path / ".writing-x1/0").write_bytes(b"half")
     write_folder(tmp_path, {"a": b"1"})
     assert sorted(file.name for file in tmp_path.iterdir()) == [".torchbayes-files", "a"]
+
+
+@pytest.mark.parametrize(("label", "has_mark"), [("Köln", True), ("Oslo", False)])
+def test_a_csv_with_accents_is_marked_as_utf_8_for_excel(label, has_mark, command):
+    Path("t.csv").write_text("x,y\n" + f"1,{label}\n2,Rome\n" * 10, "utf-8")
+    command.run("problem=classify", "data.path=t.csv")
+    short = result_files(Result("", "", csv_files={"t.csv": pd.DataFrame({"town": [label]})}))["t.csv"]
+    for content in (short, Path("out/predictions.csv").read_bytes()):
+        assert content.startswith(b"\xef\xbb\xbf") == has_mark
+        assert label in content.decode("utf-8-sig")
+
+
+def test_a_label_is_drawn_in_a_font_that_has_it_or_a_note_says_that_none_does(monkeypatch):
+    # Of matplotlib's own fonts, only STIX has the first of these, and none the second.
+    own = [font for font in font_manager.fontManager.ttflist if "mpl-data" in font.fname]
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", own)
+    monkeypatch.setattr(fonts, "_installed", fonts._installed.__wrapped__)
+    monkeypatch.setattr(fonts, "_family_with", fonts._family_with.__wrapped__)
+    notes = []
+    for label in ("東", "の"):
+        figure, (axes,) = panels()
+        axes.bar([label], [1])
+        files = result_files(Result("", "", body=[Picture("p", "", figure)]))
+        notes.append(json.loads(files["results.json"]).get("notes", []))
+    assert (len(notes[0]), '"東"' in notes[0][0], notes[1]) == (1, True, [])
+    with warnings.catch_warnings(action="error"):  # matplotlib warns of each glyph that it lacks
+        figure.savefig(io.BytesIO())

@@ -8,6 +8,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from torchbayes.plots.fonts import find_fonts
 from torchbayes.report.page import render_page
 from torchbayes.report.result import Picture, Result
 from torchbayes.report.tables import LongCsv, csv_bytes
@@ -19,7 +20,12 @@ def result_files(result: Result) -> dict[str, bytes | LongCsv]:
     images: dict[str, bytes] = {}
     files: dict[str, bytes | LongCsv] = {}
     for prefix, section in result.sections():
-        images |= {prefix + item.name: _png(item.figure) for item in section.body if isinstance(item, Picture)}
+        pictures = [item for item in section.body if isinstance(item, Picture)]
+        if lacking := "".join(dict.fromkeys("".join(find_fonts(picture.figure) for picture in pictures))):
+            section.notes.append(
+                f'No installed font has "{lacking[:20]}", so figures show boxes there. The Noto fonts have most.'
+            )
+        images |= {prefix + picture.name: _png(picture.figure) for picture in pictures}
         files |= {
             prefix + name: table if isinstance(table, LongCsv) else csv_bytes(table)
             for name, table in section.csv_files.items()
@@ -49,6 +55,6 @@ def _strict(value: Any) -> Any:
 def _png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # the page's tables still show it
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # a note says so
         figure.savefig(buffer, format="png", dpi=120)
     return buffer.getvalue()

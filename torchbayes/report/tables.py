@@ -1,5 +1,6 @@
 """CSV files in which users' text stays text, of any length."""
 
+import codecs
 import io
 import tempfile
 from contextlib import suppress
@@ -17,20 +18,23 @@ from torchbayes.core.ranks import Ranks
 
 # What a spreadsheet would run as a formula: these first characters, unless the cell is a plain number.
 FORMULA = r"^([\s\v\pZ]*[=+\-@]|[\t\r])"
-NUMBER = r"^[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?$"
+NUMBER = r"^ *([+-]?[$€£¥]?(\d[\d.,' ]*|[.,]\d+)([eE][+-]?\d+)? ?[%$€£¥]?|-) *$"
 HARMLESS_START = np.array([bytes([first]).isalnum() for first in range(256)])
 SENT_BYTES = 1 << 23
+# Without this mark, Excel takes a CSV for the system's own encoding.
+BOM = codecs.BOM_UTF8
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:
-    return _header(table) + _rows(table)
+    content = _header(table) + _rows(table)
+    return content if content.isascii() else BOM + content
 
 
 class LongCsv:
     """Rows wait in a file without a name, which the system removes however the run ends."""
 
     def __init__(self, folder: Path | None, ranks: Ranks) -> None:
-        self._ranks, self.header = ranks, b""
+        self._ranks, self.header, self._is_ascii = ranks, b"", True
         self.rows: IO[bytes] = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - closed once it is copied
 
     def add(self, table: pd.DataFrame) -> None:
@@ -49,9 +53,12 @@ class LongCsv:
                 if self._ranks.index == 0:
                     self._write(sent[sender])
         self.rows.seek(0)
+        if not (self._is_ascii and self.header.isascii()):
+            self.header = BOM + self.header
         return self
 
     def _write(self, content: bytes) -> None:
+        self._is_ascii &= content.isascii()
         try:
             self.rows.write(content)
             self.rows.flush()
