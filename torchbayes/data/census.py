@@ -40,7 +40,6 @@ class Census:
         self.declared = column.declared
         is_plain = self._is_plain(column)
         self.is_plain &= is_plain
-        self.gaps += column.plain.null_count - values.null_count if is_plain else 0
         if self.is_exact or not (is_plain or pa.types.is_timestamp(values.type)):
             self._count(column.texts)
             return column
@@ -49,8 +48,13 @@ class Census:
             if len(self.counts) <= ENOUGH_NUMBERS or len(values) <= GLIMPSE:
                 self._count(Column(values[GLIMPSE:]).texts)
                 return column
-            self.uncounted -= GLIMPSE - values[:GLIMPSE].null_count
-        self.uncounted += len(values) - values.null_count
+            start = GLIMPSE
+        else:
+            start = 0
+        read = (column.plain if is_plain else values)[start:]
+        self.uncounted += len(read) - read.null_count
+        if read.null_count > values[start:].null_count:  # cells like NA
+            self._count(values[start:].filter(read.is_null()))
         return replace(column, values=column.plain) if column.is_text else column
 
     def merge(self, other: "Census") -> "Census":

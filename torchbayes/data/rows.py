@@ -73,7 +73,8 @@ class DataRows:
         numbers, label = cells[looks_numeric(cells)], cells.iloc[0]
         is_named = len(cells) > 1 and bool(re.fullmatch(TOTAL, label))
         is_unlabelled = 0 < len(numbers) == (cells != "").sum() < len(cells)
-        if not (is_named or is_unlabelled or cells.str.match(rf"(?i)(\w+ )?{TOTAL}").any()):
+        mentions_totals = cells.str.match(rf"(?:\w+ )?{TOTAL}(?: |$)").any()
+        if not (is_unlabelled or mentions_totals):
             return False  # and the file is spared another pass
         sums, terms, has_namesake = np.zeros((2, len(numbers))), np.zeros(len(numbers)), False
         for grid in self.grids():
@@ -84,7 +85,7 @@ class DataRows:
                 sums[:, index] += np.nansum(values, 1)
                 terms[index] += (np.abs(values) > 0).any(0).sum()
         adds_up = (np.isclose(sums, either_way(numbers), rtol=1e-4, atol=0) & (sums != 0) & (terms > 2)).any(0)
-        return (is_named and not has_namesake) or bool(adds_up.sum() >= max(len(numbers) / 2, 1))
+        return (is_named and not has_namesake) or bool(adds_up.sum() > (0 if mentions_totals else len(numbers) / 2))
 
 
 def _trimmed(cells: Any) -> Any:
