@@ -241,8 +241,8 @@ def test_the_first_accent_may_be_far_down(read, encoding, monkeypatch):
 def zipped(files):
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, text in files.items():
-            archive.writestr(name, text)
+        for name, written in files.items():
+            archive.writestr(name, written)
     return content.getvalue()
 
 

@@ -31,15 +31,16 @@ class DataRows:
 
     def chunks(self, size: int) -> Iterator[tuple[Any, list[Note] | None]]:
         """Grids of about `size` bytes. Only the last, which may be empty, comes with notes: those on all."""
-        notes, waiting = self.header.notes, list[Any]()
+        notes, rest = self.header.notes, None
         for grid in self.grids():
             grid, left_out = self._cleaned(grid)
-            notes, rest = merged(notes + left_out), pa.concat_tables([*waiting, grid])
+            notes, rest = merged(notes + left_out), grid if rest is None else pa.concat_tables([rest, grid])
             step = min(max(size * len(rest) // max(rest.nbytes, 1), 1), MOST_CHUNK_ROWS)
             while len(rest) > step:
                 yield rest[:step], None
                 rest = rest[step:]
-            waiting = [rest]
+        if rest is None:
+            rest = grid_of([], max(self.header.names) + 1)
         if len(rest) and self.tidy and self._is_totals(rest[-1:].to_pylist()[0]):
             notes, rest = notes + _on_lines(rest["line"][-1:], "Left out a row of totals", KEEP), rest[:-1]
         yield rest, notes
