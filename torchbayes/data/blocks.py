@@ -1,5 +1,7 @@
 """One block of delimited text -> its rows, by Arrow's parser."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,8 +31,13 @@ class Block(NamedTuple):
         return self.last_line not in self.ragged and not any(cells[-1].is_valid for cells in self.columns)
 
 
-def parse_block(dialect: Dialect, text: str) -> Block:
-    table, ragged = _parsed(dialect, pa.py_buffer(text.encode(errors="replace")))
+def parse_block(dialect: Dialect, decimals: Collection[int], text: str) -> Block:
+    """All columns are text, but for `decimals` if they hold only numbers and no row is ragged."""
+    source, table, ragged = pa.py_buffer(text.encode(errors="replace")), None, list[Any]()
+    with suppress(pa.ArrowInvalid):
+        table, ragged = _parsed(dialect, source, decimals)
+    if table is None or (ragged and decimals):
+        table, ragged = _parsed(dialect, source, ())
     is_ragged = np.zeros(len(table) + len(ragged), bool)
     is_ragged[[row.number - 1 for row in ragged]] = True
     breaks, is_joined = _line_breaks(dialect, table)
@@ -42,9 +49,10 @@ def parse_block(dialect: Dialect, text: str) -> Block:
     return Block([_plain(dialect, cells) for cells in table.columns], lines[~is_ragged], is_joined, by_line)
 
 
-def _parsed(dialect: Dialect, source: Any) -> tuple[Any, list[Any]]:
+def _parsed(dialect: Dialect, source: Any, decimals: Collection[int]) -> tuple[Any, list[Any]]:
     """Arrow hands back the rows that have too few or too many cells, and numbers them if it has one thread."""
-    names, ragged = [str(position) for position in range(dialect.width)], []
+    types = {str(position): pa.float64() if position in decimals else pa.string() for position in range(dialect.width)}
+    ragged = []
 
     def set_aside(row: Any) -> str:
         ragged.append(row)
@@ -52,7 +60,7 @@ def _parsed(dialect: Dialect, source: Any) -> tuple[Any, list[Any]]:
 
     table = pyarrow.csv.read_csv(
         source,
-        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=source.size),
+        pyarrow.csv.ReadOptions(column_names=list(types), use_threads=False, block_size=source.size),
         pyarrow.csv.ParseOptions(
             delimiter=dialect.delimiter,
             quote_char='"' if dialect.quotes else False,
@@ -60,9 +68,7 @@ def _parsed(dialect: Dialect, source: Any) -> tuple[Any, list[Any]]:
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
         ),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True, check_utf8=False
-        ),
+        pyarrow.csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True, check_utf8=False),
     )
     return table, ragged
 
@@ -70,7 +76,7 @@ def _parsed(dialect: Dialect, source: Any) -> tuple[Any, list[Any]]:
 def _line_breaks(dialect: Dialect, table: Any) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
     """Within the cells of each row, and whether such a cell has just the delimiters of that many rows."""
     breaks, is_joined = np.zeros(len(table), np.int64), np.zeros(len(table), bool)
-    for cells in table.columns:
+    for cells in (cells for cells in table.columns if cells.type == pa.string()):
         characters = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in cells.chunks)
         if any(some.min(initial=255) <= ord("\n") for some in characters):  # far quicker than counting
             own = pc.count_substring(cells, "\n").fill_null(0).to_numpy()
@@ -82,6 +88,8 @@ def _line_breaks(dialect: Dialect, table: Any) -> tuple[NDArray[np.int64], NDArr
 
 def _plain(dialect: Dialect, cells: Any) -> Any:
     """Without what only the dialect put there."""
+    if cells.type != pa.string():
+        return cells
     if dialect.is_padded:
         return pc.utf8_ltrim(cells, " ")
     if dialect.quotes or not pc.any(pc.starts_with(cells, '"')).as_py():

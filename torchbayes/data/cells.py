@@ -24,6 +24,7 @@ class Declared(Enum):
     """What the file says of a column, beyond its Arrow type."""
 
     NOTHING = auto()  # text may be numbers or dates
+    DECIMALS = auto()  # nothing, but the text was so plainly numbers that it was parsed at once
     TEXT = auto()  # it is text, but was typed by hand
     EXACT = auto()  # each value is what it is
     PER_CENT = auto()  # fractions that a workbook shows as per cents
@@ -61,8 +62,7 @@ class Column:
                 numbers = _cast(pc.if_else(pc.is_in(self.values, pa.array([*ALWAYS_MISSING, "NA"])), None, self.values))
         if numbers is None or not (pa.types.is_integer(numbers.type) or pa.types.is_floating(numbers.type)):
             return None
-        array = np.asarray(numbers)
-        if np.fmax.reduce(array, initial=0) >= EXACT_BELOW or np.fmin.reduce(array, initial=0) <= -EXACT_BELOW:
+        if any(abs(end or 0) >= EXACT_BELOW for end in pc.min_max(numbers).as_py().values()):
             return None
         return numbers.cast(pa.int64() if pa.types.is_integer(numbers.type) else pa.float64())
 

@@ -27,6 +27,7 @@ class Census:
     is_cut: bool = False  # there are more texts than `counts` has
     is_plain: bool = True  # all are numbers that can be read only one way
     has_point: bool = False
+    lacks_text: bool = False  # some of it was handed on only as numbers
     types: set[Any] = field(default_factory=set)  # Arrow's, of the chunks that have values
     declared: Declared = Declared.NOTHING
 
@@ -36,8 +37,10 @@ class Census:
         self.gaps += values.null_count
         if values.null_count == len(values):
             return column
-        self.types.add(pa.string() if column.is_text else values.type)
-        self.declared = column.declared
+        was_text = column.declared == Declared.DECIMALS
+        self.types.add(pa.string() if column.is_text or was_text else values.type)
+        self.declared = Declared.NOTHING if was_text else column.declared
+        self.lacks_text |= was_text
         is_plain = self._is_plain(column)
         self.is_plain &= is_plain
         if self.is_exact or not (is_plain or pa.types.is_timestamp(values.type)):
@@ -55,6 +58,7 @@ class Census:
         self.uncounted += len(read) - read.null_count
         if read.null_count > values[start:].null_count:  # cells like NA
             self._count(values[start:].filter(read.is_null()))
+        self.lacks_text |= column.is_text
         return replace(column, values=column.plain) if column.is_text else column
 
     def merge(self, other: "Census") -> "Census":
@@ -63,6 +67,7 @@ class Census:
         self.is_cut |= other.is_cut or len(self.counts) > MOST_COUNTED
         self.is_plain, self.has_point = self.is_plain and other.is_plain, self.has_point or other.has_point
         self.declared = other.declared if other.types else self.declared
+        self.lacks_text |= other.lacks_text
         self.types |= other.types
         return self
 
@@ -85,3 +90,10 @@ class Census:
 
 def _spread(values: Any, most: int) -> Any:
     return values.take(np.linspace(0, len(values) - 1, most).astype(np.int64)) if len(values) > most else values
+
+
+def are_decimals(texts: Any) -> bool:
+    """Whether these first cells of a column are many different numbers that can be read only one way."""
+    census = Census()
+    census.add(Column(texts))
+    return census.is_plain and census.has_point and len(census.counts) > ENOUGH_NUMBERS and "NA" not in census.counts

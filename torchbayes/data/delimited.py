@@ -1,8 +1,7 @@
 """A file of delimited text -> chunks of cells."""
 
-import io
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice, pairwise
@@ -14,15 +13,18 @@ import pyarrow as pa
 
 from torchbayes.core.errors import InputError
 from torchbayes.data.blocks import Block, parse_block
-from torchbayes.data.cells import Cells, Column
-from torchbayes.data.dialect import LONGEST_CELL, find_dialect, too_long
+from torchbayes.data.cells import Cells, Column, Declared
+from torchbayes.data.census import are_decimals
+from torchbayes.data.dialect import LONGEST_CELL, find_dialect, lines_of, too_long
 from torchbayes.data.header import Row, find_header, is_ragged_comment, top_rows
 from torchbayes.data.notes import Note, notes_on
+from torchbayes.data.numbers import looks_numeric
 from torchbayes.data.options import Reading, require_shape
 from torchbayes.data.rows import DataRows, grid_of
 from torchbayes.data.text import TextFile
 from torchbayes.data.threads import ahead
 
+QUICK_BYTES = 2_000_000  # a smaller file gains nothing by a look at its first rows
 MOST_THREADS = 4  # more would only wait for the rest of the work
 
 
@@ -31,18 +33,28 @@ class DelimitedFile:
         self.file, self.text = file, TextFile(file, reading)
         top = re.sub(r'\A"?(?i:sep)=.*', "", next(self.text.blocks(), ""))  # Excel's own hint
         self.dialect = dialect = find_dialect(file, top)
+        self.delimiter = dialect.delimiter
         self.rows = 1 + top.count("\n") * self.text.size // max(len(top.encode(self.text.encoding, "replace")), 1)
         require_shape(file, 1, dialect.width)
-        first = list(islice(dialect.rows(file, io.StringIO(top)), top_rows(dialect.width)))
+        first = list(islice(dialect.rows(file, lines_of(top)), top_rows(dialect.width)))
         self.header = find_header(file, first, dialect.width, reading)
-        self._data = DataRows(self._by_python if dialect.is_spaced else self._by_arrow, self.header, reading)
+        self._reading, below = reading, [row for row in first[:-1] if row[0] >= self.header.first_line]
+        self._top = grid_of([row for row in below if len(row[1]) == dialect.width], dialect.width)
         self.names = list(self._cells(grid_of([], dialect.width)).columns)
         self._joined: dict[int, None] = {}
 
-    def chunks(self, size: int) -> Iterator[Cells]:
-        for grid, notes in self._data.chunks(size):
+    def chunks(self, size: int, numeric: Collection[str]) -> Iterator[Cells]:
+        grids = self._by_python if self.dialect.is_spaced else partial(self._by_arrow, self._decimals(numeric))
+        for grid, notes in DataRows(grids, self.header, self._reading).chunks(size):
             cells = self._cells(grid)
             yield replace(cells, notes=[] if notes is None else self._notes() + notes + cells.notes)
+
+    def _decimals(self, numeric: Collection[str]) -> set[int]:
+        """Parsing these at once saves a third of the time. A header that may repeat must be told from numbers."""
+        positions = [position for name, position in zip(self.names, self.header.names, strict=True) if name in numeric]
+        if self.text.size < QUICK_BYTES or looks_numeric(pd.Series([*chain(*self.header.repeats)], dtype=str)).any():
+            return set()
+        return {position for position in positions if are_decimals(self._top[position])}
 
     def _notes(self) -> list[Note]:
         lines = (f"line {line}" for line in self._joined)
@@ -50,7 +62,10 @@ class DelimitedFile:
         return self.text.notes + notes_on(lines, what, advice)
 
     def _cells(self, grid: Any) -> Cells:
-        columns = [Column(grid[position], heading=name) for position, name in self.header.names.items()]
+        columns = [
+            Column(grid[position], Declared.NOTHING if grid[position].type == pa.string() else Declared.DECIMALS, name)
+            for position, name in self.header.names.items()
+        ]
         lines = pd.Index(grid["line"].to_numpy(), name="line")
         return Cells.of(columns, lines, has_row_labels=self.header.has_row_labels)
 
@@ -67,7 +82,7 @@ class DelimitedFile:
                 waiting += block
 
     def _by_python(self) -> Iterator[Any]:
-        lines = chain.from_iterable(io.StringIO(text[:-1]) for text in self._blocks())
+        lines = chain.from_iterable(lines_of(text[:-1]) for text in self._blocks())
         rows = pairwise(self.dialect.rows(self.file, chain(lines, ["\n"]), self.header.first_line))
         last: Row = (0, [])
         while some := list(islice(rows, 50 * top_rows(self.dialect.width))):
@@ -76,9 +91,9 @@ class DelimitedFile:
         if last[1]:
             raise self._open_quote(last[0])
 
-    def _by_arrow(self) -> Iterator[Any]:
+    def _by_arrow(self, decimals: set[int]) -> Iterator[Any]:
         """Several blocks at once. If one's blank line is no row, it ended in a quoted cell, which the next goes on."""
-        parse, line, unfinished = partial(parse_block, self.dialect), self.header.first_line, ""
+        parse, line, unfinished = partial(parse_block, self.dialect, decimals), self.header.first_line, ""
         for text, block in ahead(parse, self._blocks(), min(pa.cpu_count(), MOST_THREADS)):
             if unfinished:
                 text = unfinished + text

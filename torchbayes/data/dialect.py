@@ -1,7 +1,6 @@
 """How delimited text separates and quotes its cells."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -43,12 +42,17 @@ class Dialect:
             raise too_long(file, line) from error
 
 
+def lines_of(text: str) -> Iterator[str]:
+    """Unlike `splitlines`, at line feeds only and as they are asked for."""
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
+
+
 def too_long(file: Path, line: int) -> InputError:
     return InputError(f"{file}, line {line}: a cell of more than {LONGEST_CELL:,} characters, or a stray double quote.")
 
 
 def find_dialect(file: Path, top: str) -> Dialect:
-    filled = (line for line in io.StringIO(top) if line.strip() and not line.startswith("# "))
+    filled = (line for line in lines_of(top) if line.strip() and not line.startswith("# "))
     lines = list(islice(filled, 5 * SAMPLE_ROWS))
     delimiter, width = _delimiter(file, lines)
     if delimiter == "\t":

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ from torchbayes.data.unpacking import contents
 
 
 class ParquetFile:
+    delimiter = ""
+
     def __init__(self, file: Path) -> None:
         self.file = file
         with self._opened() as source:
@@ -30,7 +32,7 @@ class ParquetFile:
         stored = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
         self.rows, self.size = metadata.num_rows, max(stored, 8 * metadata.num_rows * metadata.num_columns, 1)
 
-    def chunks(self, size: int) -> Iterator[Cells]:
+    def chunks(self, size: int, numeric: Collection[str]) -> Iterator[Cells]:
         step, start = min(max(size * self.rows // self.size, 1), MOST_CHUNK_ROWS), 0
         with self._opened() as source:
             for batch in source.iter_batches(step):

@@ -1,7 +1,7 @@
-"""Any supported file, or a folder of them, as chunks of cells. Each rank takes its own run of the chunks."""
+"""Any supported file, or a folder of them, as chunks of cells. Each rank takes its own run of the rows."""
 
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -47,15 +47,19 @@ class Shard(Protocol):
     file: Path
     names: list[str]
     rows: int  # about
+    delimiter: str  # if it is text
 
-    def chunks(self, size: int) -> Iterator[Cells]: ...
+    def chunks(self, size: int, numeric: Collection[str]) -> Iterator[Cells]:
+        """Of about `size` bytes. The `numeric` columns need not come as they were written."""
 
 
 class Loaded:
+    delimiter = ""
+
     def __init__(self, file: Path, cells: Cells) -> None:
         self.file, self.cells, self.names, self.rows = file, cells, list(cells.columns), len(cells)
 
-    def chunks(self, size: int) -> Iterator[Cells]:
+    def chunks(self, size: int, numeric: Collection[str]) -> Iterator[Cells]:
         yield self.cells
 
 
@@ -73,7 +77,7 @@ class Reader:
         if not self.shards:
             raise NoRowsError(f"{path} has no rows.")
         self.names = self._names(self.shards[0])
-        self.rows = sum(shard.rows for shard in self.shards)
+        self.rows = sum(max(shard.rows, 1) for shard in self.shards)
         require_shape(path, 1 if self.is_streamed else self.rows, len(self.names))
         for shard in self.shards:
             if unlike := sorted(set(self.names) ^ set(self._names(shard))):
@@ -83,12 +87,12 @@ class Reader:
         others = sorted(set(visible_files(path)) - set(shards)) if shards else []
         self.notes = notes_on((file.name for file in others), "Passed over files of another kind")
 
-    def chunks(self, label: str) -> Iterator[Cells]:
+    def chunks(self, label: str, numeric: Collection[str] = ()) -> Iterator[Cells]:
         """This rank's. While the caller works on one, a thread parses the next."""
         own, done = self.ranks.share(self.rows), 0.0
         with (
             closing(tracked(range(100), label)) as ticks,
-            closing(self._own_chunks(own)) as chunks,
+            closing(self._own_chunks(own, numeric)) as chunks,
             ThreadPoolExecutor(1) as parser,
         ):
             following = parser.submit(next, chunks, None)
@@ -99,19 +103,22 @@ class Reader:
                 for _ in range(int(before), int(done)):
                     next(ticks, None)
 
-    def _own_chunks(self, own: slice) -> Generator[Cells, None, None]:
-        """Those that begin among these rows. Rows past a file's estimate count as its last."""
-        start = 0
+    def _own_chunks(self, own: slice, numeric: Collection[str]) -> Generator[Cells, None, None]:
+        """Rows past a file's estimate, and its notes, go to the rank that has the last row of that estimate."""
+        stop = 0
         for shard in self.shards:
-            row, stop = start, start + max(shard.rows, 1)
+            row, stop = stop, stop + max(shard.rows, 1)
+            has_end = own.stop >= stop
             with parsing(shard.file):
-                for cells in shard.chunks(self.size) if start < own.stop and stop > own.start else ():
-                    if row >= own.stop:
+                for cells in shard.chunks(self.size, numeric) if row < own.stop and stop > own.start else ():
+                    rows = range(len(cells))[max(own.start - row, 0) : None if has_end else own.stop - row]
+                    part = cells if len(rows) == len(cells) else cells.take(slice(rows.start, rows.stop))
+                    part = replace(part, notes=cells.notes if has_end else [])
+                    if rows or part.notes or not len(cells):
+                        yield self._as_shard(part, shard.file) if self.is_sharded else part
+                    row += len(cells)
+                    if not has_end and row >= own.stop:
                         return
-                    if row >= own.start:
-                        yield self._as_shard(cells, shard.file) if self.is_sharded else cells
-                    row = min(row + len(cells), stop - 1)
-            start = stop
 
     def _open(self, file: Path) -> Shard | None:
         with parsing(file):

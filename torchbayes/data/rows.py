@@ -1,4 +1,4 @@
-"""The rows below a header, without those that are not data. A grid is a table of text, and of each row's "line"."""
+"""The rows below a header, without those that are not data. A grid is a table of cells, and of each row's "line"."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -34,6 +34,9 @@ class DataRows:
         notes, rest = self.header.notes, None
         for grid in self.grids():
             grid, left_out = self._cleaned(grid)
+            if rest is not None and rest.schema != grid.schema:
+                yield rest, None
+                rest = None
             notes, rest = merged(notes + left_out), grid if rest is None else pa.concat_tables([rest, grid])
             step = min(max(size * len(rest) // max(rest.nbytes, 1), 1), MOST_CHUNK_ROWS)
             while len(rest) > step:
@@ -70,7 +73,7 @@ class DataRows:
 
     def _is_totals(self, last: dict[str, Any]) -> bool:
         """If it says so and no other row has that label, or if its numbers are the sums of those above."""
-        cells = pd.Series({str(position): last[str(position)] or "" for position in self.header.names}).str.strip()
+        cells = pd.Series(last, dtype=str)[list(map(str, self.header.names))].fillna("").str.strip()
         numbers, label = cells[looks_numeric(cells)], cells.iloc[0]
         is_named = len(cells) > 1 and bool(re.fullmatch(TOTAL, label))
         is_unlabelled = 0 < len(numbers) == (cells != "").sum() < len(cells)
@@ -82,7 +85,7 @@ class DataRows:
             above = grid.filter(pc.less(grid["line"], last["line"]))
             has_namesake |= bool(pc.any(pc.equal(_trimmed(above[cells.index[0]]), label)).as_py())
             for index, name in enumerate(numbers.index):
-                values = either_way(above[name].to_pandas())
+                values = either_way(_trimmed(above[name]).to_pandas())
                 sums[:, index] += np.nansum(values, 1)
                 terms[index] += (np.abs(values) > 0).any(0).sum()
         adds_up = (np.isclose(sums, either_way(numbers), rtol=1e-4, atol=0) & (sums != 0) & (terms > 2)).any(0)
@@ -90,7 +93,7 @@ class DataRows:
 
 
 def _trimmed(cells: Any) -> Any:
-    return pc.utf8_trim_whitespace(cells).fill_null("")
+    return pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
 
 
 def _equal_rows(grid: Any, cells: list[str], start: int = 0) -> Any:
@@ -98,7 +101,11 @@ def _equal_rows(grid: Any, cells: list[str], start: int = 0) -> Any:
     rows = np.arange(len(grid))
     for position in range(start, len(cells)):
         column = grid[position] if position == start else grid[position].take(rows)
-        if not len(rows := rows[np.asarray(pc.equal(_trimmed(column), cells[position]))]):
+        if column.type == pa.string():
+            rows = rows[np.asarray(pc.equal(_trimmed(column), cells[position]))]
+        else:
+            rows = rows[np.asarray(column.is_null()) & (cells[position] == "")]
+        if not len(rows):
             break
     return rows
 

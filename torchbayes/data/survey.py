@@ -30,7 +30,10 @@ class Survey:
         self._set_roles = dict.fromkeys(numbers, NUMBER) | dict.fromkeys(categories, VERBATIM)
         censuses = {name: Census(is_exact=name in exact or name in categories) for name in self.names}
         self._kept, notes, rows = list[Cells](), list[Note](), 0
-        for cells in reader.chunks("Surveying"):
+        self._numeric = {
+            name for name, own in censuses.items() if not own.is_exact and reader.reading.decimal_mark != ","
+        }
+        for cells in reader.chunks("Surveying", self._numeric):
             lighter = {name: census.add(cells.columns[name]) for name, census in censuses.items()}
             rows, notes = rows + len(cells), merged(notes + cells.notes)
             if not reader.is_streamed:
@@ -57,25 +60,22 @@ class Survey:
             guesses = (guess(seen) for guess in self._set_roles.get(source, role))
             schema.formats[name], schema.habits[name] = next(filter(None, guesses)), seen.habits
             schema.notes += seen.notes
-            if (
-                seen.census.uncounted
-                and pa.string() in seen.census.types
-                and not isinstance(schema.formats[name], Numbers)
-            ):
-                self._kept = []  # some of its text was kept only as numbers
+            if not isinstance(schema.formats[name], Numbers):  # then it needs its cells as they were written
+                self._numeric.discard(source)
+                self._kept = [] if seen.census.lacks_text else self._kept
         return schema
 
     def chunks(self, label: str) -> Iterator[Cells]:
-        return iter(self._kept) if self._kept else self.reader.chunks(label)
+        return iter(self._kept) if self._kept else self.reader.chunks(label, self._numeric)
 
     def _decimal_marks(self) -> set[str]:
-        untyped = (
+        untyped = [
             own for own in self.censuses.values() if own.declared == Declared.NOTHING and pa.string() in own.types
-        )
+        ]
         cells = pd.Series([cell for own in untyped for cell in list(own.counts)[:1000]], dtype=str)
+        marks = certain_marks(bare(cells)) | {"." for own in untyped if own.has_point}
         # Spreadsheets write semicolons where the comma is the decimal mark, so there "1.234" is in doubt too.
-        has_semicolons = getattr(getattr(self.reader.shards[0], "dialect", None), "delimiter", "") == ";"
-        return certain_marks(bare(cells)) or ({".", ","} if has_semicolons else set())
+        return marks or ({".", ","} if self.reader.shards[0].delimiter == ";" else set())
 
 
 class Schema:
