@@ -62,7 +62,8 @@ class Column:
                 numbers = _cast(pc.if_else(pc.is_in(self.values, pa.array([*ALWAYS_MISSING, "NA"])), None, self.values))
         if numbers is None or not (pa.types.is_integer(numbers.type) or pa.types.is_floating(numbers.type)):
             return None
-        if any(abs(end or 0) >= EXACT_BELOW for end in pc.min_max(numbers).as_py().values()):
+        array = np.asarray(numbers)
+        if np.fmax.reduce(array, initial=0) >= EXACT_BELOW or np.fmin.reduce(array, initial=0) <= -EXACT_BELOW:
             return None
         return numbers.cast(pa.int64() if pa.types.is_integer(numbers.type) else pa.float64())
 

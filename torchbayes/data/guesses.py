@@ -118,7 +118,7 @@ def as_codes(seen: Evidence) -> Format | None:
     """Digits that would not survive as numbers: 007 beside 7, or nineteen of them beside a gap."""
     cells = seen.cells
     padded = cells[cells.str.fullmatch(r"0\d+").to_numpy()]
-    padded = padded[((padded.str.len() > 2) | padded.str[1:].isin(cells)).to_numpy()]
+    padded = padded[((padded.str.len() > 2) | padded.str[1:].isin(cells[cells.str.len() == 1])).to_numpy()]
     long = [] if len(padded) or _fits_int64(seen) else [cell for cell in cells[cells.str.len() > 15] if _is_long(cell)]
     if not (len(padded) or long) or cells.str.contains(r"[.,]").any():
         return None

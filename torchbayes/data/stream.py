@@ -163,7 +163,10 @@ class _Stream:
             order = np.random.default_rng(data.seed).permutation(sum(self.schema.survey.rows)).argsort()
             order, (train, test) = order[seen.sum() :][: len(cells)], SPLITS[data.bundled]
             return np.select([order < train, order < train + (test or np.inf)], [IN_TRAIN, IN_TEST], NEITHER)
-        return DRAWN + self.classes.get_indexer(pd.Index(targets)) if self.stratified else DRAWN
+        if not self.stratified:
+            return DRAWN
+        codes, values = targets.factorize(use_na_sentinel=False)
+        return DRAWN + self.classes.get_indexer(values)[codes]
 
     def _halves(self, table: pd.DataFrame, groups: NDArray[np.int64], places: NDArray[np.int64]) -> Parts:
         totals, drawn, test = self.before[-1][groups], groups >= DRAWN, groups == IN_TEST
