@@ -365,3 +365,13 @@ def test_a_sparse_matrix_is_read_and_a_matlab_table_is_refused(read, tmp_path):
         file["T"].attrs.update({"MATLAB_class": np.bytes_("table"), "MATLAB_object_decode": 3})
     with pytest.raises(InputError, match='"T" is no matrix: export it'):
         read(None, "new.mat")
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx", "t.parquet", "t.zip"])
+def test_a_file_of_no_bytes_is_called_empty(read, name):
+    with pytest.raises(InputError, match="is empty"):
+        read(b"", name)
+
+
+def test_a_minus_may_follow_any_decimals(read):
+    assert read(column(["1.1595-", "2.5-", "3.25"]))[0]["v"] == [-1.1595, -2.5, 3.25]

@@ -22,7 +22,7 @@ STYLES = {
     rf"|[{mark}]\d+)(?:[eE][+-]?\d+)?|[+-]?(?i:inf|infinity)"
     for mark, other in (".,", ",.")
 }
-ACCOUNTING = r"^\( ?([\d.,' ]+)\)$|^([\d.,]+[.,]\d\d)-$"  # (1,200) and 12.00- are negative
+ACCOUNTING = r"^\( ?([\d.,' ]+)\)$|^([\d.,]+[.,]\d+)-$"  # (1,200) and 12.00- are negative
 
 
 def bare(cells: "pd.Series[str]", units: str = UNITS) -> "pd.Series[str]":

@@ -124,6 +124,8 @@ class Reader:
         with parsing(file):
             if file.is_dir():
                 return Loaded(file, read_corpus(file, self.reading))
+            if not (file.stat().st_size or self.is_sharded):
+                raise NoRowsError(f"{file} is empty.")
             if not self.is_streamed:
                 require_small(file)
             if (kind := inner_format(file)) in READ_WHOLE:
