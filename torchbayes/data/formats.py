@@ -19,7 +19,7 @@ from torchbayes.data.numbers import bare, certain_marks
 from torchbayes.data.options import Reading, require_shape
 from torchbayes.data.rows import MOST_CHUNK_ROWS
 from torchbayes.data.text import TextFile
-from torchbayes.data.unpacking import contents
+from torchbayes.data.unpacking import contents, inner_format
 
 
 class ParquetFile:
@@ -42,9 +42,8 @@ class ParquetFile:
 
     def _opened(self) -> Any:
         source = contents(self.file) if self.file.suffix.lower() in COMPRESSED else self.file
-        return pyarrow.parquet.ParquetFile(
-            source, buffer_size=1 << 20, pre_buffer=False
-        )  # so no row group is held whole
+        # With a buffer, no row group is held whole.
+        return pyarrow.parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
 
 
 def read_feather(file: Path, reading: Reading) -> Cells:
@@ -60,10 +59,8 @@ def read_stata(file: Path, reading: Reading) -> Cells:
 def arrow_cells(table: Any, start: int = 0) -> Cells:
     """The index that pandas saved comes first, and is left out only if it is unnamed and counts the rows."""
     places = pd.RangeIndex(start, start + len(table), name="row")
-    indexes, columns = (
-        [],
-        [_declared(values, name) for name, values in zip(table.column_names, table.columns, strict=True)],
-    )
+    columns = [_declared(values, name) for name, values in zip(table.column_names, table.columns, strict=True)]
+    indexes = []
     for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
         if isinstance(index, dict) and index["name"]:  # a range, of which only the ends are stored
             indexes.append(
@@ -98,9 +95,8 @@ def read_json(file: Path, reading: Reading) -> Cells:
     """An array of rows or an object of columns; or JSON Lines, an object on each line."""
     source = TextFile(file, reading)
     text = "".join(source.blocks())
-    if re.match(r"\s*\{.*\}\s*\n\s*\{", text) or (
-        ".json" not in map(str.lower, file.suffixes) and text.lstrip()[:1] != "["
-    ):
+    has_objects_on_lines = re.match(r"\s*\{.*\}\s*\n\s*\{", text)
+    if has_objects_on_lines or (inner_format(file) != ".json" and text.lstrip()[:1] != "["):
         records = {
             line: _record(file, line, content) for line, content in enumerate(text.split("\n"), 1) if content.strip()
         }
@@ -127,12 +123,10 @@ def column_of(values: Sequence[Any], heading: str, of_text: Declared, reading: R
     """From cells that each have a type. Among text, a number is written so that it can be read only one way."""
     values = [None if value == "" or value != value else value for value in values]
     kinds = set(map(type, values)) - {type(None)}
-    if kinds == {bool} or (float in kinds and kinds <= {int, float}):
-        return Column(
-            pa.array(np.array(values, float), from_pandas=True) if float in kinds else pa.array(values),
-            Declared.NOTHING if float in kinds else Declared.EXACT,
-            heading,
-        )
+    if kinds == {bool}:
+        return Column(pa.array(values), Declared.EXACT, heading)
+    if float in kinds and kinds <= {int, float}:
+        return Column(pa.array(np.array(values, float), from_pandas=True), heading=heading)
     texts = [as_text(value) or None for value in values]
     if float in kinds:
         shown = certain_marks(bare(pd.Series([value for value in values if isinstance(value, str)], dtype=str)))

@@ -19,6 +19,7 @@ from torchbayes.data.options import Reading, require_bytes, require_shape
 from torchbayes.data.unpacking import contents
 
 SPLIT_LAYOUT = ("xtrain", "ytrain", "xtest", "ytest")
+HDF5 = b"\x89HDF\r\n\x1a\n"
 NUMERIC = ("double", "single", "logical", "sparse", "int", "uint")
 
 # Each variable's values, or None if it is no array of numbers or text.
@@ -39,7 +40,8 @@ def read_numpy(file: Path, reading: Reading) -> Cells:
 
 def read_matlab(file: Path, reading: Reading) -> Cells:
     source = contents(file)
-    is_hdf5 = source.read(520)[512:] == b"\x89HDF\r\n\x1a\n" or source.seek(0) + (source.read(4) == b"\x89HDF")
+    top = source.read(1024)
+    is_hdf5 = top.startswith(HDF5) or top[512:].startswith(HDF5)  # MATLAB writes its own header first
     return _chosen(file, _version_7_3(file, source) if is_hdf5 else _older(file, source), reading.variable)
 
 
@@ -116,12 +118,9 @@ def _matrix(file: Path, value: Any) -> NDArray[Any] | None:
     if is_scipy_sparse(value):
         require_shape(file, *value.shape)
         value = value.toarray()
-    if (
-        value is None
-        or not (value.dtype.kind in "biufU" or value.dtype.names)
-        or value.ndim not in (1, 2)
-        or not value.size
-    ):
+    if value is None or value.ndim not in (1, 2) or not value.size:
+        return None
+    if not (value.dtype.kind in "biufU" or value.dtype.names):
         return None
     matrix = value if value.dtype.names or (value.ndim == 2 and len(value) > 1) else value.reshape(-1, 1)
     return matrix.astype(np.int64 if matrix.dtype.kind == "b" else matrix.dtype.newbyteorder("="), copy=False)

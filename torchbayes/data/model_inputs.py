@@ -27,9 +27,8 @@ def schema_like(data: DataSource, ranks: Ranks, columns: Mapping[str, list[Any] 
     The memory settles only what the settings and the file itself leave in doubt.
     """
     missing = as_names(data.missing) or memory.get("missing", [])
-    reader = replace(data, missing=missing, legacy_encoding=memory.get("encoding") or data.legacy_encoding).reader(
-        ranks
-    )
+    encoding = memory.get("encoding") or data.legacy_encoding
+    reader = replace(data, missing=missing, legacy_encoding=encoding).reader(ranks)
     names = [name for name in reader.names if name]
     needed = [name for name, levels in columns.items() if levels != [None]]
     present = {folded(name): name for name in names}
