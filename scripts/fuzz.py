@@ -47,6 +47,11 @@ def tables(folder: Path) -> list[Path]:
     (folder / "e.csv.gz").write_bytes(gzip.compress((folder / "a.csv").read_bytes()))
     (folder / "f.arff").write_text("@attribute a numeric\n@attribute b {x,y}\n@data\n1,x\n{0 2,1 y}\n")
     table.to_json(folder / "g.jsonl", orient="records", lines=True, date_format="iso")
+    table.to_json(folder / "g.json", orient="records", date_format="iso")
+    for suffix in ("zip", "bz2", "xz"):
+        table.to_csv(folder / f"e.csv.{suffix}", index=False)
+    table.to_feather(folder / "m.feather")
+    table.to_stata(folder / "n.dta", version=118)
     table.to_excel(folder / "h.xlsx")
     table.to_parquet(folder / "i.parquet")
     np.save(folder / "j.npy", np.eye(3))
