@@ -14,10 +14,9 @@ LAYERS = [
     {"evidence", "kernels"},
     MODELS,
     {"speech", "storage", "sklearn"},
-    {"plots"},
     {"report"},
     {"problems"},
-    {"arguments", "launch"},
+    {"studies"},
     {"cli"},
     {"__main__"},
 ]
@@ -25,6 +24,7 @@ ALLOWED = {name: set().union(*LAYERS[:depth]) for depth, layer in enumerate(LAYE
 ALLOWED["data"] = {"core"}
 ALLOWED["speech"].add("data")
 ALLOWED["problems"].add("data")
+ALLOWED["studies"].add("data")
 ALLOWED["cli"].add("data")
 SOURCES = sorted(file.relative_to(PACKAGE) for file in PACKAGE.rglob("*.py") if file != PACKAGE / "__init__.py")
 
@@ -46,7 +46,8 @@ def test_imports_point_one_way():
 
 @pytest.mark.parametrize("library", ["hydra", "omegaconf"])
 def test_only_the_command_line_knows_hydra(library):
-    assert [str(source) for source in SOURCES if any(name[0] == library for name in imports(source))] == ["cli.py"]
+    users = [source.as_posix() for source in SOURCES if any(name[0] == library for name in imports(source))]
+    assert users == ["cli/program.py"]
 
 
 def test_importing_the_package_is_light_and_sets_no_global_state():

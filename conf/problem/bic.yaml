@@ -4,7 +4,7 @@ defaults:
   - _self_
 
 problem:
-  _target_: torchbayes.problems.bic.run
+  _target_: torchbayes.studies.bic.run
   features: 3  # the model takes the first few columns
   smallest: 20
   sizes: 16    # how many sizes, from the smallest to all rows

@@ -4,7 +4,7 @@ defaults:
   - _self_
 
 problem:
-  _target_: torchbayes.problems.margins.run
+  _target_: torchbayes.studies.margins.run
   beta: 4.0
   wide_beta: 0.5
   rho: [0.01, 0.1, 0.5]

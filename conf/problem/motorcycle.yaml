@@ -4,7 +4,7 @@ defaults:
   - _self_
 
 problem:
-  _target_: torchbayes.problems.motorcycle.run
+  _target_: torchbayes.studies.motorcycle.run
   max_order: 19
   drawn_orders: [0, 1, 3, 5, 19]
   rbf_sizes: [5, 10, 15, 20, 25, 30]

@@ -4,7 +4,7 @@ defaults:
   - _self_
 
 problem:
-  _target_: torchbayes.problems.nursery.run
+  _target_: torchbayes.studies.nursery.run
   repeats: 20  # further copies of the last attribute
   halves: 200  # random halves, to count how often ML finds the test half impossible
 

@@ -5,7 +5,7 @@ defaults:
   - _self_
 
 problem:
-  _target_: torchbayes.problems.single_change.run
+  _target_: torchbayes.studies.single_change.run
 
 data:
   bundled: nile

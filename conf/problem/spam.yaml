@@ -4,7 +4,7 @@ defaults:
   - _self_
 
 problem:
-  _target_: torchbayes.problems.spam.run
+  _target_: torchbayes.studies.spam.run
   r_plus: 1.0   # the prior is theta^r_plus (1 - theta)^r_minus, theta the chance that a word is present
   r_minus: 4.0
 

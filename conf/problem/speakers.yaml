@@ -5,7 +5,7 @@ defaults:
   - _self_
 
 problem:
-  _target_: torchbayes.problems.speakers.run
+  _target_: torchbayes.studies.speakers.run
   coefficients: 13
   window: null         # the first width in frames of 10 ms; null is four times model.min_size
   truth: null          # the true changes in data.path, as a list of seconds

@@ -131,8 +131,8 @@ def test_two_ranks_give_the_run_of_one(command, files):
         command.run(*arguments, f"out=one/{name}")
     # One launch for all, since starting takes longer than running.
     Path("each.py").write_text(
-        f"import sys\nsys.path.insert(0, {str(Path(RUN).parent)!r})\nfrom torchbayes import cli, launch\n"
-        f"launch.leave = lambda: None\nfor name, arguments in {runs!r}.items():\n"
+        f"import sys\nsys.path.insert(0, {str(Path(RUN).parent)!r})\nfrom torchbayes import cli\n"
+        f"cli.launch.leave = lambda: None\nfor name, arguments in {runs!r}.items():\n"
         "    sys.argv[1:] = [*arguments, f'out=two/{name}', 'device=cpu']\n    cli.main()\n"
     )
     finished = two_ranks("each.py")

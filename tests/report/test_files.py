@@ -11,10 +11,10 @@ import torch
 from matplotlib import font_manager
 
 from torchbayes import InputError
-from torchbayes.plots import fonts
-from torchbayes.plots.canvas import name_axes, panels
 from torchbayes.report.folder import write_folder
 from torchbayes.report.formats import result_files
+from torchbayes.report.plots import fonts
+from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.result import Grid, Picture, Result
 
 MARKUP = r"<script>$\frac{$"

@@ -11,10 +11,10 @@ from torchbayes.boosting import Booster
 from torchbayes.core.levels import ordered
 from torchbayes.data.split import TRAIN, Examples, Split
 from torchbayes.naive_bayes import NaiveBayes
-from torchbayes.plots.canvas import GREY, name_axes, panels
-from torchbayes.plots.charts import confusion_matrix, lines
 from torchbayes.problems.scoring import label_columns, prediction_table, steps
 from torchbayes.problems.workspace import Workspace
+from torchbayes.report.plots.canvas import GREY, name_axes, panels
+from torchbayes.report.plots.charts import confusion_matrix, lines
 from torchbayes.report.result import Grid, Picture, Result
 from torchbayes.report.tables import LongCsv
 

@@ -18,15 +18,15 @@ from torchbayes.core.settings import listing
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import TEST, TRAIN, Examples, Split
 from torchbayes.data.stream import open_split
-from torchbayes.plots.canvas import BLUE, GREY, host, name_axes, panels
-from torchbayes.plots.charts import bars, lines
-from torchbayes.plots.fits import decision_boundary, points
 from torchbayes.problems.assessment import assessed
 from torchbayes.problems.builder import Builder
 from torchbayes.problems.encoding import columns_with_gaps, complete, usable, with_numeric_target
 from torchbayes.problems.errors import LEVELS, MEASURES, Forecast, checks_picture, measured, scatter_picture
 from torchbayes.problems.scoring import has_intervals, predicted_labels, prediction_table
 from torchbayes.problems.workspace import Workspace
+from torchbayes.report.plots.canvas import BLUE, GREY, host, name_axes, panels
+from torchbayes.report.plots.charts import bars, lines
+from torchbayes.report.plots.fits import decision_boundary, points
 from torchbayes.report.result import Grid, Picture, Result, counted
 from torchbayes.storage.readings import remember_reading
 

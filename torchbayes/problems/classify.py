@@ -11,12 +11,12 @@ from torchbayes.data.stream import open_split
 from torchbayes.data.tables import text_columns
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.naive_bayes.kinds import Likelihood, declared_kinds
-from torchbayes.plots.canvas import name_axes, panels
-from torchbayes.plots.charts import bars
 from torchbayes.problems.assessment import assessed
 from torchbayes.problems.builder import Builder
 from torchbayes.problems.duplicates import near_duplicates
 from torchbayes.problems.workspace import Workspace
+from torchbayes.report.plots.canvas import name_axes, panels
+from torchbayes.report.plots.charts import bars
 from torchbayes.report.result import Grid, Picture, Result
 from torchbayes.storage.readings import remember_reading
 

@@ -10,10 +10,10 @@ import pandas as pd
 from torch import Tensor
 
 from torchbayes.data.split import TEST, TRAIN, Examples, Split
-from torchbayes.plots.canvas import BLUE, GREY, ORANGE, host, name_axes, panels
-from torchbayes.plots.charts import lines
-from torchbayes.plots.fits import MOST_POINTS, points
 from torchbayes.problems.scoring import interval_columns, prediction_table
+from torchbayes.report.plots.canvas import BLUE, GREY, ORANGE, host, name_axes, panels
+from torchbayes.report.plots.charts import lines
+from torchbayes.report.plots.fits import MOST_POINTS, points
 from torchbayes.report.result import Picture
 from torchbayes.report.tables import LongCsv
 

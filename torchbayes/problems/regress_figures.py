@@ -6,13 +6,13 @@ from pandas.api.types import is_numeric_dtype
 from torch import Tensor
 
 from torchbayes.data.split import Split
-from torchbayes.plots.canvas import date_ticks, name_axes, panels
-from torchbayes.plots.charts import lines, marks
-from torchbayes.plots.effects import Scale, effects_figure, pairs_figure
-from torchbayes.plots.fits import regression_fit
 from torchbayes.problems.errors import scatter_picture
 from torchbayes.regression import BasisRegression
 from torchbayes.regression.effects import Effect
+from torchbayes.report.plots.canvas import date_ticks, name_axes, panels
+from torchbayes.report.plots.charts import lines, marks
+from torchbayes.report.plots.effects import Scale, effects_figure, pairs_figure
+from torchbayes.report.plots.fits import regression_fit
 from torchbayes.report.result import Grid, Picture
 
 MOST_DRAWN, MOST_PAIRS, MOST_LISTED = 9, 4, 60

@@ -17,13 +17,13 @@ from torchbayes.core.settings import one_of, positive_number
 from torchbayes.data.audio import is_audio, read_audio
 from torchbayes.data.series import Series, read_series
 from torchbayes.data.source import DataSource
-from torchbayes.plots.canvas import name_axes, panels
-from torchbayes.plots.charts import lines, marks
-from torchbayes.plots.series import recording, segmented_series, speaker_bands
 from torchbayes.problems.builder import Builder
 from torchbayes.problems.changes import Changes, changes_grid, listed
 from torchbayes.problems.many_series import segment_files, segment_groups
 from torchbayes.problems.workspace import Workspace
+from torchbayes.report.plots.canvas import name_axes, panels
+from torchbayes.report.plots.charts import lines, marks
+from torchbayes.report.plots.series import recording, segmented_series, speaker_bands
 from torchbayes.report.result import Picture, Result, counted
 from torchbayes.speech import Turn, cepstra
 from torchbayes.speech.labels import audacity_labels, rttm

@@ -8,8 +8,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from torchbayes.plots.fonts import find_fonts
 from torchbayes.report.page import render_page
+from torchbayes.report.plots.fonts import find_fonts
 from torchbayes.report.result import Picture, Result
 from torchbayes.report.tables import LongCsv, csv_bytes
 from torchbayes.storage.files import model_bytes

@@ -20,8 +20,8 @@ from hydra.utils import get_object, instantiate
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from torchbayes import launch
-from torchbayes.arguments import for_hydra
+from torchbayes.cli import launch
+from torchbayes.cli.arguments import for_hydra
 from torchbayes.core.errors import InputError, ModelWarning
 from torchbayes.core.ranks import LostRankError
 from torchbayes.core.settings import listing, suggestion, whole_number
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from torchbayes.problems.workspace import Workspace
     from torchbayes.report.result import Result
 
-PACKAGE = Path(__file__).resolve().parent
+PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries conf/ inside the package; in a checkout it stands beside it.
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
 SHOW_TRACEBACKS = os.environ.get("HYDRA_FULL_ERROR") == "1"
@@ -67,11 +67,11 @@ def main() -> None:
 
 def _run(config: DictConfig) -> None:
     # Imported late, so that --help and a mistyped option do not wait for matplotlib and pandas.
-    from torchbayes.problems.studies import together
     from torchbayes.problems.workspace import Workspace
     from torchbayes.report.folder import require_writable, write_folder
     from torchbayes.report.formats import result_files
     from torchbayes.report.terminal import print_summary
+    from torchbayes.studies.together import together
 
     with _plain_errors():  # here too, or Hydra adds a line of its own
         ranks, device = launch.join(config.device)

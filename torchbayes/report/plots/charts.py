@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from torchbayes.plots.canvas import BLUE, GREY, ORANGE, host, plain
+from torchbayes.report.plots.canvas import BLUE, GREY, ORANGE, host, plain
 
 
 def lines(axes: Axes, x: Any, named: Mapping[str, Any], *, log: str = "", marker: str = "") -> None:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from torchbayes.changepoint import ChangepointScorer
 from torchbayes.data.series import read_series
 from torchbayes.data.source import DataSource
-from torchbayes.plots.canvas import BLUE, GREY, PALETTE, name_axes, panels
-from torchbayes.plots.series import changes, label_rows, trace
+from torchbayes.report.plots.canvas import BLUE, GREY, PALETTE, name_axes, panels
+from torchbayes.report.plots.series import changes, label_rows, trace
 from torchbayes.report.result import Picture, Result, shown
 
 

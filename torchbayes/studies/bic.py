@@ -13,8 +13,8 @@ from torchbayes.data.source import DataSource
 from torchbayes.data.stream import read_split
 from torchbayes.evidence import laplace
 from torchbayes.naive_bayes import NaiveBayes
-from torchbayes.plots.canvas import GREY, name_axes, panels
-from torchbayes.plots.charts import lines
+from torchbayes.report.plots.canvas import GREY, name_axes, panels
+from torchbayes.report.plots.charts import lines
 from torchbayes.report.result import Grid, Picture, Result
 
 

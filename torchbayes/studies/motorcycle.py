@@ -13,12 +13,12 @@ from torchbayes.core.settings import positive_number, whole_number
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Split
 from torchbayes.data.stream import read_split
-from torchbayes.plots.canvas import host, name_axes, panels
-from torchbayes.plots.charts import lines, marks
-from torchbayes.plots.fits import regression_fit
 from torchbayes.problems.encoding import complete, usable, with_numeric_target
 from torchbayes.problems.scoring import rmse
 from torchbayes.regression import BasisRegression, PolynomialBasis, RBFBasis, compare_bases
+from torchbayes.report.plots.canvas import host, name_axes, panels
+from torchbayes.report.plots.charts import lines, marks
+from torchbayes.report.plots.fits import regression_fit
 from torchbayes.report.result import Grid, Picture, Result
 
 Model = Callable[..., BasisRegression]

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 
 from torchbayes.boosting import Booster
 from torchbayes.core.table import as_table
-from torchbayes.plots.canvas import BLUE, GREY, ORANGE, PALETTE, host, plain
 from torchbayes.regression import BasisRegression
+from torchbayes.report.plots.canvas import BLUE, GREY, ORANGE, PALETTE, host, plain
 
 # More points than this hide one another and slow the drawing; every k-th is shown.
 MOST_POINTS = 4_000

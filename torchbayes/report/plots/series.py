@@ -12,7 +12,18 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from torch import Tensor
 
 from torchbayes.changepoint import Segmentation
-from torchbayes.plots.canvas import BLUE, GREEN, GREY, ORANGE, PALETTE, date_ticks, host, name_axes, panels, plain
+from torchbayes.report.plots.canvas import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PALETTE,
+    date_ticks,
+    host,
+    name_axes,
+    panels,
+    plain,
+)
 from torchbayes.speech import Turn
 
 MOST_PANELS = 6

@@ -15,9 +15,9 @@ from torchbayes.data.split import Examples, Split
 from torchbayes.data.stream import read_split
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.naive_bayes.model import STRUCTURES
-from torchbayes.plots.canvas import name_axes, panels
-from torchbayes.plots.charts import bars, lines
 from torchbayes.problems.scoring import accuracy
+from torchbayes.report.plots.canvas import name_axes, panels
+from torchbayes.report.plots.charts import bars, lines
 from torchbayes.report.result import Grid, Picture, Result, shown
 
 ESTIMATES = {"ml": "ML", "map": "MAP", "predictive": "posterior predictive"}

@@ -18,8 +18,8 @@ from torchbayes.data.audio import is_audio, read_audio
 from torchbayes.data.bundled import bundled_path
 from torchbayes.data.series import read_series
 from torchbayes.data.source import DataSource
-from torchbayes.plots.canvas import name_axes, panels
-from torchbayes.plots.series import recording
+from torchbayes.report.plots.canvas import name_axes, panels
+from torchbayes.report.plots.series import recording
 from torchbayes.report.result import Grid, Picture, Result, counted
 from torchbayes.speech import Cepstra, cepstra
 

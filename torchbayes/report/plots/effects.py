@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from torchbayes.plots.canvas import BLUE, GREY, date_ticks, host, name_axes, panels, plain
 from torchbayes.regression.effects import Effect
+from torchbayes.report.plots.canvas import BLUE, GREY, date_ticks, host, name_axes, panels, plain
 
 ACROSS, MOST_LEVELS, LONGEST_LEVEL = 3, 14, 18
 SPREADS_95 = 1.96

@@ -15,11 +15,11 @@ from torchbayes.core.settings import whole_number
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Examples
 from torchbayes.data.stream import read_split
-from torchbayes.plots.canvas import BLUE, ORANGE, name_axes, panels
-from torchbayes.plots.charts import lines
-from torchbayes.plots.fits import decision_boundary, points
 from torchbayes.problems.boost import boundary, learning_curves
 from torchbayes.problems.encoding import complete, usable
+from torchbayes.report.plots.canvas import BLUE, ORANGE, name_axes, panels
+from torchbayes.report.plots.charts import lines
+from torchbayes.report.plots.fits import decision_boundary, points
 from torchbayes.report.result import Picture, Result
 
 Finding = tuple[dict[str, Any], str, Picture]

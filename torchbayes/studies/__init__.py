@@ -1,0 +1,1 @@
+"""The seven studies: each a lesson, worded from the numbers of its run."""
