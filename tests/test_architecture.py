@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -42,6 +43,13 @@ def test_imports_point_one_way():
         owner = source.parts[0].removesuffix(".py")
         used = {name[1] for name in imports(source) if name[0] == "torchbayes"}
         assert used <= ALLOWED[owner] | {owner}, source
+
+
+def test_problems_and_studies_use_no_private_member():
+    for source in (source for source in SOURCES if source.parts[0] in ("problems", "studies")):
+        uses = (node for node in ast.walk(ast.parse((PACKAGE / source).read_text("utf-8"))))
+        private = [node for node in uses if isinstance(node, ast.Attribute) and re.match("_(?!_|asdict)", node.attr)]
+        assert [ast.unparse(node) for node in private if ast.unparse(node.value) != "self"] == [], source
 
 
 @pytest.mark.parametrize("library", ["hydra", "omegaconf"])

@@ -131,6 +131,16 @@ class Booster(Stateful):
         self._require_fit(self._start.numel())
         return self._held_out.public()
 
+    @property
+    def takes_gaps(self) -> bool:
+        """Whether a row that lacks a number can be predicted."""
+        return self._inputs.takes_gaps
+
+    def input_columns(self) -> dict[str, list[Any] | None]:
+        """Each column's name or position, with its levels, or None for numbers."""
+        self._require_fit(self._start.numel())
+        return self._encoder.columns()
+
     @torch.no_grad()
     def fit(
         self,
@@ -252,7 +262,7 @@ class Booster(Stateful):
 
     def row_weights(self, X: Any, y: Any) -> Tensor:
         """The weight that a further round would give each row: (n,), summing to 1. The heaviest may be mislabelled."""
-        return self._log_row_weights(X, y).softmax(0)
+        return self.log_row_weights(X, y).softmax(0)
 
     def feature_importances(self, X: Any) -> Tensor:
         """How far the votes move when one column of X is shuffled, as shares that sum to 1: (features,)."""
@@ -266,8 +276,8 @@ class Booster(Stateful):
         moves = torch.stack([(members.total(rows) - votes).abs().mean() for rows in changed])
         return moves / moves.sum().clamp_min(1e-300)
 
-    def _log_row_weights(self, X: Any, y: Any) -> Tensor:
-        """Before they are scaled to sum to 1, so that those of several batches can be compared: (n,)."""
+    def log_row_weights(self, X: Any, y: Any) -> Tensor:
+        """The logs of `row_weights` before they are scaled to sum to 1, so that those of several batches can be compared: (n,)."""
         table, objective = self._table(X), self._objective
         return objective.log_pulls(
             self._members.total(self._inputs.matrix(table)).T, objective.encode(self._targets(y, table))
@@ -318,10 +328,6 @@ class Booster(Stateful):
     @property
     def _members(self) -> Members:
         return Members(self.learner, self._start, self._alphas, self._thetas)
-
-    def _columns(self) -> dict[str, list[Any] | None]:
-        self._require_fit(self._start.numel())
-        return self._encoder.columns()
 
     def _require_classes(self, what: str) -> None:
         self._require_fit(self._start.numel())

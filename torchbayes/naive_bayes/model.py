@@ -199,14 +199,7 @@ class NaiveBayes(Stateful):
         assert isinstance(group, CategoricalFeatures | BernoulliFeatures)
         return Dirichlet(group.posterior(index, prior))
 
-    def _discrete(self, column: str | int) -> tuple[Factor, int]:
-        position = column_position(column, self._counted().names, len(self.selected))
-        for factor in self._factors():
-            if position in factor.group.columns and isinstance(factor.group, CategoricalFeatures | BernoulliFeatures):
-                return factor, factor.group.columns.index(position)
-        raise InputError(f'Column "{column}" is {self.kinds[position]}, and has no levels.')
-
-    def _columns(self) -> dict[str, list[Any] | None]:
+    def input_columns(self) -> dict[str, list[Any] | None]:
         """Each column's name or position, with its levels; None for numbers, [] for free text, [None] if ignored."""
         counted = self._counted()
         levels = {
@@ -219,6 +212,13 @@ class NaiveBayes(Stateful):
             counted.names[i] if counted.names else str(i): special.get(kind, levels.get(i))
             for i, kind in enumerate(self.kinds)
         }
+
+    def _discrete(self, column: str | int) -> tuple[Factor, int]:
+        position = column_position(column, self._counted().names, len(self.selected))
+        for factor in self._factors():
+            if position in factor.group.columns and isinstance(factor.group, CategoricalFeatures | BernoulliFeatures):
+                return factor, factor.group.columns.index(position)
+        raise InputError(f'Column "{column}" is {self.kinds[position]}, and has no levels.')
 
     def _counted(self) -> Statistics:
         self._require_fit(self._statistics.declared)

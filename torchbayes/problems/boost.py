@@ -201,7 +201,7 @@ def _heaviest(booster: Booster, split: Split) -> pd.DataFrame:
     own = []
     trained = (rows for part, rows in split.parts("Weighing the rows") if part == TRAIN)
     for rows in trained:
-        logs = booster._log_row_weights(rows.X, rows.y)
+        logs = booster.log_row_weights(rows.X, rows.y)
         largest = logs.argsort(descending=True, stable=True)[:HEAVIEST]
         heaviest = rows.take(largest.cpu().numpy())
         table = prediction_table(heaviest, {"predicted": predicted_labels(booster, heaviest), WEIGHT: logs[largest]})

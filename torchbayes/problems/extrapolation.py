@@ -23,12 +23,11 @@ class Extrapolation:
     @contextmanager
     def counted(self, model: BasisRegression, X: pd.DataFrame) -> Iterator[None]:
         """Take note of these rows, and keep the model from warning of them."""
-        table = model._design.table(X)
-        outside = model._design.outside(table)
-        self.rows, self.beyond = self.rows + len(X), self.beyond + int(outside.any(1).sum())
-        if self.beyond and not self.first:
-            row, column, fault = model._design.first_outside(table, outside)
-            self.first = f'{place(self.file, X.index, row)}, column "{model._design.encoder.name(column)}": {fault}'
+        self.rows += len(X)
+        if beyond := model.beyond_range(X):
+            name = list(model.input_columns())[beyond.column]
+            self.beyond += beyond.rows
+            self.first = self.first or f'{place(self.file, X.index, beyond.row)}, column "{name}": {beyond.fault}'
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Extrapolating")
             yield

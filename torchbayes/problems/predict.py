@@ -63,7 +63,7 @@ class _Tally:
 
 def run(data: DataSource, workspace: Workspace, model_path: str | None) -> Result:
     model, ranks = _loaded(model_path).to(workspace.device), workspace.ranks
-    schema = schema_like(data, ranks, model._columns(), reading_of(model))
+    schema = schema_like(data, ranks, model.input_columns(), reading_of(model))
     predictions, extrapolation = workspace.long_csv(), Extrapolation(data.file)
     outputs = len(model.classes) if _classifies(model) else 3
     chunks = schema.survey.reader.chunks("Predicting")
@@ -104,7 +104,7 @@ def _loaded(path: str | None) -> Predictor:
     if isinstance(model, ChangepointScorer | OnlineDetector):
         raise InputError(f"{path} finds changepoints, and has nothing to predict. Use problem=segment.")
     try:
-        model._columns()
+        model.input_columns()
     except NotFittedError as error:
         raise InputError(f"{path} was saved before it was fitted.") from error
     return model
@@ -119,12 +119,12 @@ def _classifies(model: Predictor) -> bool:
 def _predict(
     model: Predictor, schema: Schema, rows_read: Cells, predictions: LongCsv, extrapolation: Extrapolation
 ) -> _Tally:
-    known, cells = model._columns(), rows_read.as_written()
+    known, cells = model.input_columns(), rows_read.as_written()
     X = schema.table([rows_read]).reindex(columns=list(known))
     new = {name: X[name][~X[name].isin(own)].dropna() for name, own in known.items() if own and own != [None]}
     unseen = {name: [str(label) for label in labels.unique()] for name, labels in new.items() if len(labels)}
     gaps = X[[name for name, levels in known.items() if levels is None]].isna().any(axis=1).to_numpy()
-    complete = ~gaps if isinstance(model, Booster) and not model._inputs.takes_gaps else np.ones_like(gaps)
+    complete = ~gaps if isinstance(model, Booster) and not model.takes_gaps else np.ones_like(gaps)
     rows = X if complete.all() else X[complete]
     with extrapolation.counted(model, rows) if isinstance(model, BasisRegression) else nullcontext():
         if isinstance(model, BasisRegression) and not _classifies(model):

@@ -15,6 +15,7 @@ from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table
 from torchbayes.regression import fitting
 from torchbayes.regression.bases import design_for
+from torchbayes.regression.bases.design import Beyond
 from torchbayes.regression.coefficients import Coefficients, to_own_units
 from torchbayes.regression.effects import Effect, effects_of, shares_of
 from torchbayes.regression.formats import upgrade
@@ -237,6 +238,16 @@ class BasisRegression(Stateful):
             total += chunk.weighted(errors.square_()).sum(-2)
         return (total / batch.count).sqrt().squeeze(-1)
 
+    def input_columns(self) -> dict[str, list[Any] | None]:
+        """Each column's name or position, with its levels, or None for numbers."""
+        self._require_fit(self.weights.numel())
+        return self._design.encoder.columns()
+
+    def beyond_range(self, x: Any) -> Beyond | None:
+        """The rows that have a number well beyond those of training, if there are any."""
+        self._require_fit(self.weights.numel())
+        return self._design.beyond_range(self._design.table(x))
+
     def _asked(self) -> Likelihood:
         """A new likelihood of the kind that the settings name."""
         with self.device:
@@ -270,10 +281,6 @@ class BasisRegression(Stateful):
             omitted = self._design.omitted_variance(part, features, posterior)
             variances.append(posterior.leverage(features) * posterior.noise + omitted)
         return Latent(table, torch.cat(means), torch.cat(variances), posterior)
-
-    def _columns(self) -> dict[str, list[Any] | None]:
-        self._require_fit(self.weights.numel())
-        return self._design.encoder.columns()
 
     def _new_rows(self, x: Any) -> Table:
         self._require_fit(self.weights.numel())

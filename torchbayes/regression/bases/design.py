@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import torch
@@ -29,6 +29,15 @@ LEEWAY = 0.05
 FIRST_ROWS = 1_024
 # The codes of a level that training never saw, and of a missing cell in a column that had some in training.
 UNSEEN, MISSING = -1, -2
+
+
+class Beyond(NamedTuple):
+    """Rows that lie beyond the training range, and the first such cell."""
+
+    rows: int
+    row: int
+    column: int
+    fault: str
 
 
 @dataclass(frozen=True)
@@ -231,25 +240,25 @@ class Design(Stateful, ABC):
 
     # Rows beyond the training range
 
-    def outside(self, table: Table) -> Tensor:
+    def _outside(self, table: Table) -> Tensor:
         """The cells of the numeric columns that lie well beyond the training range: (n, d) bool."""
         low, high = self.seen
         parts = (self.encoder.numbers(table.take(chunk)) for chunk in row_chunks(table.rows, table.width, self.device))
         return torch.cat([(part - (low + high) / 2).abs() > (0.5 + LEEWAY) * (high - low) for part in parts])
 
-    def first_outside(self, table: Table, outside: Tensor) -> tuple[int, int, str]:
-        """The first such cell's row and column, and what is wrong with it."""
+    def beyond_range(self, table: Table) -> Beyond | None:
+        outside = self._outside(table)
+        if not (rows := int(outside.any(1).sum())):
+            return None
         row, index = divmod(int(outside.flatten().byte().argmax()), outside.shape[1])
         column, value = self.encoder.numeric[index], self.encoder.numbers(table.take(slice(row, row + 1)))[:, index]
         shown = self.in_own_units(column, torch.cat([value, self.seen[:, index]]))
         texts = np.datetime_as_string(shown, "auto") if column in self.dates else [f"{each:g}" for each in shown]
-        return row, column, "{} is outside {} to {}".format(*texts)
+        return Beyond(rows, row, column, "{} is outside {} to {}".format(*texts))
 
     def warn_of_extrapolation(self, table: Table) -> None:
-        outside = self.outside(table)
-        if beyond := int(outside.any(1).sum()):
-            row, column, fault = self.first_outside(table, outside)
-            warn(extrapolating(beyond, table.rows, f"{table.place(column, row)}: {fault}"))
+        if beyond := self.beyond_range(table):
+            warn(extrapolating(beyond.rows, table.rows, f"{table.place(beyond.column, beyond.row)}: {beyond.fault}"))
 
 
 def extrapolating(beyond: int, rows: int, first: str) -> str:
