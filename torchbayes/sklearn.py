@@ -125,9 +125,11 @@ class NaiveBayesClassifier(_Classifier):
         *,
         select_features: bool = False,
         device: str = "cpu",
+        calibrate: bool = False,
     ) -> None:
         self.likelihood, self.prior, self.class_prior = likelihood, prior, class_prior
         self.estimate, self.structure, self.select_features, self.device = estimate, structure, select_features, device
+        self.calibrate = calibrate
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -154,7 +156,9 @@ class NaiveBayesClassifier(_Classifier):
         return np.exp(self.predict_log_proba(X))
 
     def _build(self) -> NaiveBayes:
-        return NaiveBayes(self.likelihood, self.prior, self.class_prior, self.estimate, self.structure)
+        return NaiveBayes(
+            self.likelihood, self.prior, self.class_prior, self.estimate, self.structure, calibrate=self.calibrate
+        )
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, *, partial: bool = False) -> Self:
         super()._fit(X, y, sample_weight, partial=partial)

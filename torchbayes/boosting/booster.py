@@ -277,7 +277,7 @@ class Booster(Stateful):
         return moves / moves.sum().clamp_min(1e-300)
 
     def log_row_weights(self, X: Any, y: Any) -> Tensor:
-        """The logs of `row_weights` before they are scaled to sum to 1, so that those of several batches can be compared: (n,)."""
+        """The logs of `row_weights` before they are scaled to sum to 1, so that batches can be compared: (n,)."""
         table, objective = self._table(X), self._objective
         return objective.log_pulls(
             self._members.total(self._inputs.matrix(table)).T, objective.encode(self._targets(y, table))

@@ -47,6 +47,13 @@ class Batch:
         """A copy on the CPU, without the weights."""
         return Batch(self.table.head(rows), self.y.head(rows), None)
 
+    def take(self, rows: Tensor) -> "Batch":
+        """The rows at these positions (m,). A sparse table stays sparse."""
+        cells = self.table.cells
+        table = replace(self.table, cells=cells.take(rows)) if isinstance(cells, SparseRows) else self.table.take(rows)
+        weights = None if self.weights is None else self.weights[rows.to(self.weights.device)]
+        return Batch(table, self.y.take(rows), weights)
+
     def like(self, first: "Batch") -> "Batch":
         if self.y.width != first.y.width:
             raise InputError(f"y has {self.y.width} columns, but the first rows' has {first.y.width}.")
@@ -84,7 +91,7 @@ class Batches:
                 if self._kept is None:
                     self._kept = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as these batches
                     weakref.finalize(self, self._kept.close)
-                pickle.dump(_together([batch]), self._kept)  # a view would take all that it is a view of
+                pickle.dump(together([batch]), self._kept)  # a view would take all that it is a view of
             try:
                 value = function(batch if batch is self.head else batch.like(self.head))
             except InputError as error:
@@ -103,7 +110,7 @@ class Batches:
     def whole(self) -> Batch:
         """All this rank's rows at once, which may be none."""
         parts = list(self.map(lambda batch: batch))
-        return parts[0] if len(parts) == 1 else _together(parts or [self.head.head(0)])
+        return parts[0] if len(parts) == 1 else together(parts or [self.head.head(0)])
 
     def chosen(self, choose: Callable[[Batch], Tensor], ranks: Ranks) -> Batch:
         """One pass, after which every rank has the rows of all that `choose` marks, on the CPU."""
@@ -113,7 +120,7 @@ class Batches:
             weights = None if batch.weights is None else batch.weights.cpu()[rows]
             return replace(Batch(batch.table.take(rows), batch.y.take(rows), None).head(len(rows)), weights=weights)
 
-        return _together(list(chain.from_iterable(ranks.gather(list(self.map(part, again=True))))))
+        return together(list(chain.from_iterable(ranks.gather(list(self.map(part, again=True))))))
 
     def _reread(self) -> Iterator[Batch]:
         if self._kept is None:
@@ -136,12 +143,12 @@ class Batches:
                 raise InputError(f"Batch {number}: {error}") from error
             cells += _cells(batch.table)
             if cells < JOINED_CELLS:
-                waiting.append(_together([batch]))  # a copy, since a loader may fill the same memory again
+                waiting.append(together([batch]))  # a copy, since a loader may fill the same memory again
             else:
-                yield _together([*waiting, batch]) if waiting else batch
+                yield together([*waiting, batch]) if waiting else batch
                 waiting, cells = [], 0
         if waiting:
-            yield _together(waiting)
+            yield together(waiting)
 
     def _checked(self, given: Any) -> Batch | None:
         """None for a batch that has no rows, or no weight."""
@@ -179,10 +186,10 @@ def _common_head(first: Batch | None, ranks: Ranks) -> Batch:
     heads = [head for head in ranks.gather(first and first.head(rows)) if head]
     if not heads:
         raise InputError("The batches hold no rows, or none that has any weight.")
-    return _together([head.like(heads[0]) for head in heads]).head(wanted(heads[0]))
+    return together([head.like(heads[0]) for head in heads]).head(wanted(heads[0]))
 
 
-def _together(parts: Sequence[Batch]) -> Batch:
+def together(parts: Sequence[Batch]) -> Batch:
     weights = None
     if given := [part.weights for part in parts if part.weights is not None]:
         weights = torch.cat([given[0].new_ones(p.table.rows) if p.weights is None else p.weights for p in parts])

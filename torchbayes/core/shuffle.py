@@ -41,6 +41,12 @@ def places_in_class(classes: Whole) -> Whole:
     return places
 
 
+def folds_of(classes: Whole, count: int, seed: int) -> Whole:
+    """Each class's rows, dealt out at random among so many folds: (n,) codes from 0 -> (n,)."""
+    totals = np.bincount(classes)
+    return (shuffled(places_in_class(classes), totals[classes], seed) + (totals.cumsum() - totals)[classes]) % count
+
+
 def held_out(places: Whole, totals: Whole, share: float, seed: int) -> NDArray[np.bool_]:
     """Whether each row is in a random `share` of its class, from its place in the class and the class's size: (n,).
 

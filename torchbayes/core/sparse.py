@@ -65,6 +65,14 @@ class SparseRows:
             self.width,
         )
 
+    def take(self, rows: Tensor) -> "SparseRows":
+        """The rows at these positions (m,)."""
+        sizes = self.offsets.diff()[rows.to(self.offsets.device)]
+        offsets = pad(sizes.cumsum(0), (1, 0))
+        moves = self.offsets[rows.to(sizes.device)] - offsets[:-1]
+        entries = torch.arange(int(offsets[-1]), device=sizes.device) + moves.repeat_interleave(sizes)
+        return SparseRows(offsets, self.columns[entries], self.values[entries], self.width)
+
     def parts(self, device: torch.device) -> Iterator[tuple[slice, "SparseRows"]]:
         """Chunks of rows, on the device."""
         rows = self.shape[0]

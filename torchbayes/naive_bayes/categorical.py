@@ -11,7 +11,7 @@ from torchbayes.core.devices import can_peek
 from torchbayes.core.levels import Level, ordered
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import log_rising_factorial
-from torchbayes.naive_bayes.features import Features, Rows, log_shares
+from torchbayes.naive_bayes.features import Features, Rows, difference, log_shares
 from torchbayes.naive_bayes.prior import Prior
 from torchbayes.naive_bayes.slots import Levels, Lookup, Slots, as_slots, slots_among, starts
 from torchbayes.naive_bayes.sums import slot_sums
@@ -38,6 +38,12 @@ class CategoricalFeatures(Features):
         counts, levels = self.counts, self.levels
         self.levels = [ordered(ours + theirs) for ours, theirs in zip(levels, other.levels, strict=True)]
         self.counts = self._in_our_slots(counts, levels) + self._in_our_slots(other.counts, other.levels)
+
+    def subtract(self, part: Self) -> None:
+        self.counts = difference(self.counts, self._in_our_slots(part.counts, part.levels))
+
+    def forget_unused_levels(self) -> None:
+        self._keep(self.counts, self.levels)
 
     def of_column(self, index: int) -> Tensor:
         """The counts of our column `index`: (levels, classes)."""

@@ -7,23 +7,46 @@ from torchbayes.core.chunks import row_chunks
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
 from torchbayes.naive_bayes.bernoulli import BernoulliFeatures
+from torchbayes.naive_bayes.calibration import Calibration
 from torchbayes.naive_bayes.multinomial import MultinomialFeatures
 from torchbayes.naive_bayes.predictor import Factor, Predictor
 
 
-def log_odds_shares(predictor: Predictor, table: Table, label: Tensor | None, against: Tensor | None) -> Tensor:
+def log_odds_shares(
+    predictor: Predictor, calibration: Calibration, table: Table, label: Tensor | None, against: Tensor | None
+) -> Tensor:
     """Of one class (1,) against another (1,): (n, features + 1), with the classes' own odds last.
 
     None is each row's likeliest class that is not the other.
     """
-    joint = predictor.possible_joint(table).nan_to_num(neginf=-1e300)
+    exact, log_shares = predictor.possible_joint(table), predictor.log_class_shares()
+    joint = calibration(exact, log_shares).nan_to_num(neginf=-1e300)
 
     def likeliest(but: Tensor | None) -> Tensor:
         return (joint if but is None else joint.scatter(1, but.expand(table.rows)[:, None], -torch.inf)).argmax(1)
 
     first = likeliest(against) if label is None else label.expand(table.rows)
     second = likeliest(first) if against is None else against.expand(table.rows)
-    predictor = predictor.never_zero()
+    shares = _exact_shares(predictor.never_zero(), table, first, second)
+    if not len(calibration.curve):
+        return shares
+    rows, base = torch.arange(table.rows, device=joint.device), log_shares + calibration.offsets
+    odds, prior = joint[rows, first] - joint[rows, second], log_shares[first] - log_shares[second]
+    return _tempered(shares, prior, odds - (base[first] - base[second]), odds, calibration.curve[0])
+
+
+def _tempered(shares: Tensor, prior: Tensor, wanted: Tensor, odds: Tensor, slope: Tensor) -> Tensor:
+    """The features' shares shrink alike until they sum to what is `wanted`, and the last makes up the `odds`: (n,)."""
+    sums = shares.sum(1).to_dense()
+    factors = (wanted / (sums - prior)).where((sums - prior).abs() > 1e-9, slope)
+    rows = torch.arange(len(odds), device=odds.device)
+    last = torch.stack([rows, torch.full_like(rows, shares.shape[1] - 1)])
+    rest = torch.sparse_coo_tensor(last, odds - factors * sums, shares.shape, check_invariants=False)
+    tempered = shares * factors[:, None] + rest
+    return tempered.coalesce() if tempered.is_sparse else tempered
+
+
+def _exact_shares(predictor: Predictor, table: Table, first: Tensor, second: Tensor) -> Tensor:
     factors, class_shares = list(predictor.factors.values()), predictor.log_class_shares()
     if isinstance(table.cells, SparseRows):
         return _sparse_shares(

@@ -53,6 +53,10 @@ class Features(Stateful, ABC):
         """Add the statistics of the same columns and classes, from the same device."""
         self.counts = self.counts + other.counts
 
+    def subtract(self, part: Self) -> None:
+        """Give up the statistics of some of our own rows."""
+        self.counts = difference(self.counts, part.counts)
+
     def widen(self, positions: Tensor, classes: int) -> None:
         """Make room for new classes. `positions` (our classes,) says where the present ones go."""
         for name, buffer in list(self.named_buffers()):
@@ -94,6 +98,11 @@ class Features(Stateful, ABC):
 
     def _counts(self, pooled: bool) -> Tensor:
         return self.counts.sum(-1, keepdim=True) if pooled else self.counts
+
+
+def difference(counts: Tensor, part: Tensor) -> Tensor:
+    """Without the crumbs that weights leave where nothing should be."""
+    return (counts - part).where(counts - part > 1e-12 * counts, 0.0)
 
 
 def log_shares(smoothed: Tensor, totals: Tensor, sizes: Tensor | int) -> Tensor:

@@ -11,7 +11,7 @@ from torchbayes.core.chunks import large_empty, row_chunks
 from torchbayes.core.devices import can_peek, may_have_gaps
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import wishart_log_normaliser
-from torchbayes.naive_bayes.features import Features, Rows
+from torchbayes.naive_bayes.features import Features, Rows, difference
 from torchbayes.naive_bayes.prior import Prior
 from torchbayes.naive_bayes.tally import Tally
 
@@ -75,6 +75,12 @@ class GaussianFeatures(Features):
 
     def add(self, other: Self) -> None:
         self._combine(other.counts, other.means, other.scatter)
+
+    def subtract(self, part: Self) -> None:
+        counts, step = difference(self.counts, part.counts), self.means - part.means
+        share = (part.counts / counts).where(counts > 0, 0.0)
+        scatter = difference(self.scatter, part.scatter + step.square() * self.counts * share)
+        self.counts, self.means, self.scatter = counts, self.means + step * share, scatter * (counts > 0)
 
     def only(self, indices: list[int]) -> "GaussianFeatures":
         columns = [self.columns[index] for index in indices]

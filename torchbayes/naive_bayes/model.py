@@ -16,7 +16,7 @@ from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.chunks import row_chunks
 from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, known_labels, require_two_classes
-from torchbayes.core.levels import Level, decode, level_array
+from torchbayes.core.levels import Level, decode, level_array, positions
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.settings import one_of
 from torchbayes.core.sparse import SparseRows
@@ -24,8 +24,10 @@ from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table, as_table
 from torchbayes.evidence import bic, dirichlet_log_evidence
 from torchbayes.naive_bayes.bernoulli import BernoulliFeatures
+from torchbayes.naive_bayes.calibration import Calibration
 from torchbayes.naive_bayes.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.explanation import log_odds_shares
+from torchbayes.naive_bayes.held_out import FOLDS, held_out_likelihoods, reservoir_for
 from torchbayes.naive_bayes.kinds import Likelihood, checked_likelihood, column_position, declared_kinds
 from torchbayes.naive_bayes.predictor import Factor, Predictor
 from torchbayes.naive_bayes.prior import Prior
@@ -48,6 +50,7 @@ class NaiveBayes(Stateful):
         class_prior: the concentration of each class. None takes `prior`, or 1 if that is not one number.
         estimate: "ml", "map" or "predictive".
         structure: "independent", or "tree" to let each categorical column depend on one other.
+        calibrate: temper the probabilities to what held-out rows bear out. The evidence stays that of the exact model.
     """
 
     selected: Tensor  # (features,) those that prediction uses
@@ -59,18 +62,23 @@ class NaiveBayes(Stateful):
         class_prior: float | None = None,
         estimate: str = "predictive",
         structure: str = "independent",
+        *,
+        calibrate: bool = False,
     ) -> None:
         super().__init__(selected=torch.bool)
         self.likelihood = checked_likelihood(likelihood)
         self.prior, self.class_prior, self.estimate = prior, class_prior, estimate
         self.structure = one_of("structure", structure, STRUCTURES)
+        if not isinstance(calibrate, bool | np.bool_):
+            raise InputError(f"calibrate must be true or false, not {calibrate!r}.")
+        self.calibrate = bool(calibrate)
         self._class_prior()
-        self._statistics = Statistics()
+        self._statistics, self._calibration = Statistics(), Calibration()
         self._made: Predictor | None = None
         self.register_load_state_dict_post_hook(NaiveBayes._renew)  # type: ignore[no-untyped-call]
 
     def extra_repr(self) -> str:
-        settings = ("likelihood", "prior", "class_prior", "estimate", "structure")
+        settings = ("likelihood", "prior", "class_prior", "estimate", "structure", *["calibrate"] * self.calibrate)
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in settings)
 
     def __repr__(self) -> str:
@@ -112,22 +120,27 @@ class NaiveBayes(Stateful):
         Without y, X is a DataLoader or any iterable of (X, y) or (X, y, sample_weight), and is read once.
         With a torch.distributed `group`, each rank passes its own rows, and all get the model of all rows.
         """
-        statistics = self._count(X, y, sample_weight, Ranks(group))
+        statistics, sample = self._count(X, y, sample_weight, Ranks(group))
         require_two_classes(statistics.classes)
         statistics.require_ordinary_units()
-        return self._take(statistics)
+        return self._take(statistics, sample)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to the counts. They may bring new levels and classes, or hold only one class."""
         if not self._statistics.declared:
-            return self._take(self._count(X, y, sample_weight))
-        return self._take(self._count(self._table(X), y, sample_weight, declared=self._statistics.declared), add=True)
+            return self._take(*self._count(X, y, sample_weight))
+        return self._take(*self._count(self._table(X), y, sample_weight, declared=self._statistics.declared), add=True)
 
     def merge(self, other: "NaiveBayes") -> Self:
         """Add the counts of a model that was fitted on other rows of the same columns."""
         if not isinstance(other, NaiveBayes):
             raise InputError(f"merge takes another NaiveBayes, not {type(other).__name__}.")
-        return self._take(copy.deepcopy(other._counted()).to(self.device), add=bool(self._statistics.declared))
+        with self._all_or_nothing():
+            self._take(copy.deepcopy(other._counted()).to(self.device), add=bool(self._statistics.declared))
+            if self.calibrate and other._calibration.rows > self._calibration.rows:
+                classes, self._calibration = self._statistics.classes, copy.deepcopy(other._calibration).to(self.device)
+                self._calibration.widen(positions(other._statistics.classes, classes, self.device), len(classes))
+        return self
 
     def forward(self, X: Any) -> Tensor:
         """log P(y | x): (n, features) -> (n, classes)."""
@@ -139,7 +152,14 @@ class NaiveBayes(Stateful):
 
     def predict(self, X: Any) -> Tensor | NDArray[np.str_]:
         """The most probable label: (n, features) -> (n,)."""
-        return decode(self._statistics.classes, self._predictor().possible_joint(self._table(X)).argmax(1))
+        return decode(self._statistics.classes, self._logits(self._table(X)).argmax(1))
+
+    @torch.no_grad()
+    def predict_left_out(self, X: Any, y: Any, *, sample_weight: Any = None) -> Tensor:
+        """What calling the model would give for some of its training rows, each without its fifth of them."""
+        rows, shares = Batch.of(self._table(X), y, sample_weight), self._predictor().log_class_shares()
+        likelihoods = held_out_likelihoods(self._statistics, rows, self._predictor_of)
+        return self._calibration(likelihoods + shares, shares).log_softmax(1)
 
     def explain(self, X: Any, label: Level | None = None, against: Level | None = None) -> Tensor:
         """Each feature's share of log P(label | x) / P(against | x), then the prior's: (n, features + 1).
@@ -153,7 +173,7 @@ class NaiveBayes(Stateful):
         if label is None and against is None and len(classes) == 2:
             label = classes[1]
         pair = (None if one is None else known_labels([one], 1, classes).to(self.device) for one in (label, against))
-        return log_odds_shares(self._predictor(), table, *pair)
+        return log_odds_shares(self._predictor(), self._calibration, table, *pair)
 
     def log_likelihood(self, X: Any, y: Any) -> Tensor:
         """Sum of log P(x, y) over the rows; -inf if one is impossible, as one of an unseen class is."""
@@ -226,13 +246,15 @@ class NaiveBayes(Stateful):
 
     def _count(
         self, X: Any, y: Any, sample_weight: Any, ranks: Ranks = ALONE, declared: list[str] | None = None
-    ) -> Statistics:
-        """Of every batch on every rank."""
+    ) -> tuple[Statistics, Batch | None]:
+        """Of every batch on every rank; and some rows to calibrate on, if that is wanted."""
 
         def count(batch: Batch) -> Statistics:
             with self.device:
                 statistics = Statistics()
             statistics.count(batch, kinds, tree)
+            if self.calibrate:
+                reservoir.offer(batch)
             return statistics
 
         with ranks.in_step():
@@ -242,17 +264,40 @@ class NaiveBayes(Stateful):
             sparse = isinstance(batches.head.table.cells, SparseRows)
             if tree and not isinstance(self.prior, list | tuple) and not sparse:  # only a tally has pairs of levels
                 kinds = ["categorical" if kind == "bernoulli" else kind for kind in kinds]
+            reservoir = reservoir_for(batches.head.table, ranks)
             counted = batches.map(count)
             own = (first := next(counted, None)) and reduce(Statistics.add, counted, first)
-            if own and ranks.alone:
-                return own
-            return reduce(Statistics.add, [each.to(self.device) for each in ranks.gather(own and own.cpu()) if each])
+            if not (own and ranks.alone):
+                own = reduce(Statistics.add, [each.to(self.device) for each in ranks.gather(own and own.cpu()) if each])
+            return own, reservoir.sample() if self.calibrate else None
 
-    def _take(self, statistics: Statistics, *, add: bool = False) -> Self:
+    def _take(self, statistics: Statistics, sample: Batch | None = None, *, add: bool = False) -> Self:
         with self._all_or_nothing():
+            before = self._statistics.classes
             self._statistics = self._statistics.add(statistics) if add else statistics
             self.selected = torch.ones(len(statistics.declared), dtype=torch.bool, device=self.device)
+            classes = self._statistics.classes
+            if add:
+                self._calibration.widen(positions(before, classes, self.device), len(classes))
+            else:
+                self._calibration = Calibration().to(self.device)
+            has_all_classes = len(statistics.classes) == len(classes) > 1
+            if sample and has_all_classes and sample.table.rows >= max(self._calibration.rows, FOLDS):
+                self._calibrate(sample)
         return self
+
+    @torch.no_grad()
+    def _calibrate(self, sample: Batch) -> None:
+        """Each class's rows in the sample stand for all of its own."""
+        labels = known_labels(sample.y, sample.table.rows, self._statistics.classes).to(self.device)
+        weights = self.class_counts.new_ones(len(labels)) if sample.weights is None else sample.weights.to(self.device)
+        weights = weights * (self.class_counts / labels.bincount(weights, len(self.class_counts)))[labels]
+        likelihoods = held_out_likelihoods(self._statistics, sample, self._predictor_of)
+        self._calibration.learn(likelihoods, self._predictor().log_class_shares(), labels, weights)
+
+    def _logits(self, table: Table) -> Tensor:
+        predictor = self._predictor()
+        return self._calibration(predictor.possible_joint(table), predictor.log_class_shares())
 
     def _table(self, X: Any) -> Table:
         counted = self._counted()
@@ -264,12 +309,15 @@ class NaiveBayes(Stateful):
 
     def _predictor(self) -> Predictor:
         if self._made is None:
-            counted, tree = self._counted(), self.structure == "tree"
-            if tree and not counted.has_pairs:
-                raise InputError('These counts were taken without structure="tree". Fit again with it.')
-            priors = Prior.of(self.prior, self.estimate), self._class_prior()
-            self._made = Predictor.of(counted, self.selected, *priors, tune=self.prior == "evidence", tree=tree)
+            self._made = self._predictor_of(self._counted())
         return self._made
+
+    def _predictor_of(self, counted: Statistics) -> Predictor:
+        tree = self.structure == "tree"
+        if tree and not counted.has_pairs:
+            raise InputError('These counts were taken without structure="tree". Fit again with it.')
+        priors = Prior.of(self.prior, self.estimate), self._class_prior()
+        return Predictor.of(counted, self.selected, *priors, tune=self.prior == "evidence", tree=tree)
 
     def _renew(self, *_: object) -> None:
         """Follow a change of the counts or the settings. Settings that do not go together are refused when used."""
@@ -295,10 +343,15 @@ class NaiveBayes(Stateful):
         return list(self._predictor().factors.values())
 
     def _normalised(self, X: Any, softmax: Callable[[Tensor, int], Tensor]) -> Tensor:
-        joint = self._predictor().possible_joint(self._table(X))
+        joint = self._logits(self._table(X))
         if joint.requires_grad or torch.compiler.is_compiling():
             return softmax(joint, 1)
         # In place, since fresh memory costs as much as the softmax.
         for chunk in row_chunks(len(joint), joint.shape[1], self.device):
             joint[chunk] = softmax(joint[chunk], 1)
         return joint
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
+        if prefix + "selected" in state_dict and prefix + "_calibration.curve" not in state_dict:  # model format 1
+            state_dict |= Calibration().state_dict(prefix=prefix + "_calibration.")
+        super()._load_from_state_dict(state_dict, prefix, *args, **kw)

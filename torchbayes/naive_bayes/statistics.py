@@ -98,6 +98,27 @@ class Statistics(Stateful):
                     "hold their variance. Give it in other units."
                 )
 
+    def without(self, rows: Batch) -> "Statistics":
+        """As if these rows, which were counted, had not been. All classes stay."""
+        with self.device:
+            rest, part = copy.deepcopy(self), Statistics()
+        part.count(rows, self.declared, self.has_pairs)
+        theirs, everyone = (positions(side.classes, self.classes, self.device) for side in (part, self))
+        for group, part_group in zip(rest.groups(), part.groups(), strict=True):
+            part_group.widen(theirs, len(self.classes))
+            group.subtract(part_group)
+        if self.has_pairs and self.tally.columns:
+            part.pairs.counts = -part.pairs.counts
+            rest.pairs.add(part.pairs, rest.tally, (everyone, theirs))
+            rest.pairs.counts = rest.pairs.counts.clamp_min(0)
+        elif self.tally.columns:  # the pairs would need the same levels
+            rest.tally.forget_unused_levels()
+        if self.text.columns:
+            rest.text.forget_unused_levels()
+        rest.class_counts = self.class_counts.index_add(0, theirs, -part.class_counts).clamp_min(0)
+        rest.rows -= part.rows
+        return rest
+
     def add(self, other: "Statistics") -> "Statistics":
         if len(other.declared) != len(self.declared) or (self.names and other.names not in (None, self.names)):
             raise InputError("The two models were fitted on different columns, or in a different order.")

@@ -73,6 +73,11 @@ class Tally(CategoricalFeatures):
         self.fractions = [a or b for a, b in zip(self.fractions, other.fractions, strict=True)]
         self._round()
 
+    def subtract(self, part: Self) -> None:
+        part.dropped = self.dropped
+        part._round()
+        super().subtract(part)
+
     def _round(self) -> None:
         levels, self.dropped = list(self.levels), list(self.dropped)
         for index, (column, dropped) in enumerate(zip(self.levels, self.dropped, strict=True)):

@@ -1,0 +1,64 @@
+"""Probabilities that claim no more than held-out rows bear out.
+
+Columns that depend on one another are counted again and again, so large log odds are far too large. Each class's log
+likelihood L, less the best class's, becomes `slope bend asinh(L / bend) + offset`: a line near 0, and then a logarithm.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torchbayes.core.state import Stateful
+from torchbayes.evidence.search import log_loss_and_slopes, minimise
+
+# Gaussian priors, which matter only if the rows are few.
+SLOPE_DEVIATION, USUAL_BEND, LOG_BEND_DEVIATION, OFFSET_DEVIATION = 1.0, 3.0, 1.5, 0.5
+IMPOSSIBLE = -1e6
+
+
+class Calibration(Stateful):
+    _described_by = ("rows",)
+    curve: Tensor  # the slope and the bend; empty if nothing has been learnt
+    offsets: Tensor  # (classes,)
+
+    def __init__(self) -> None:
+        super().__init__(curve=torch.float64, offsets=torch.float64)
+        self.rows = 0  # that it was learnt from
+
+    def learn(self, likelihoods: Tensor, log_shares: Tensor, labels: Tensor, weights: Tensor) -> None:
+        """From held-out log likelihoods (n, classes), with their rows' labels and weights (n,)."""
+        behind, weights = _behind(likelihoods), weights / weights.mean()
+        means = behind.new_tensor([0, math.log(USUAL_BEND), *[0] * len(log_shares)])
+        precisions = (
+            behind.new_tensor([SLOPE_DEVIATION, LOG_BEND_DEVIATION, *[OFFSET_DEVIATION] * len(log_shares)]) ** -2
+        )
+
+        def cost(point: Tensor) -> tuple[Tensor, Tensor]:
+            slope, bend, offsets = point[0], point[1].clamp(-20, 20).exp(), point[2:]
+            bent = bend * (behind / bend).asinh()
+            loss, slopes = log_loss_and_slopes(slope * bent + offsets + log_shares, labels, weights)
+            by_bend = slope * (bent - behind / behind.new_ones(()).hypot(behind / bend))
+            gradient = torch.cat([(slopes * bent).sum()[None], (slopes * by_bend).sum()[None], slopes.sum(0)])
+            pull = precisions * (point - means)
+            return (loss + pull @ (point - means) / 2) / len(labels), (gradient + pull) / len(labels)
+
+        best = minimise(cost, torch.cat([means.new_tensor([0.5]), means[1:]]), least=[0])
+        self.curve, self.offsets, self.rows = torch.stack([best[0], best[1].exp()]), best[2:], len(labels)
+
+    def widen(self, positions: Tensor, classes: int) -> None:
+        """Make room for new classes. `positions` says where the present ones go."""
+        if len(self.curve):
+            self.offsets = self.offsets.new_zeros(classes).index_copy(0, positions, self.offsets)
+
+    def forward(self, joint: Tensor, log_shares: Tensor) -> Tensor:
+        """log P(x, y) -> logits: (n, classes)."""
+        if not len(self.curve):
+            return joint
+        slope, bend = self.curve
+        return slope * bend * (_behind(joint - log_shares) / bend).asinh() + self.offsets + log_shares
+
+
+def _behind(likelihoods: Tensor) -> Tensor:
+    likelihoods = likelihoods.nan_to_num(nan=-torch.inf, neginf=-torch.inf)  # NaN is of a class without rows
+    return (likelihoods - likelihoods.amax(1, keepdim=True)).nan_to_num(nan=0).clamp_min(IMPOSSIBLE)

@@ -1,0 +1,39 @@
+"""Training rows, each scored by the counts that are left when its fold is taken out."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+from torchbayes.core.arrays import from_array
+from torchbayes.core.batches import Batch
+from torchbayes.core.labels import known_labels
+from torchbayes.core.ranks import Ranks
+from torchbayes.core.reservoir import Reservoir
+from torchbayes.core.shuffle import folds_of
+from torchbayes.core.sparse import SparseRows
+from torchbayes.core.table import Table
+from torchbayes.naive_bayes.predictor import Predictor
+from torchbayes.naive_bayes.statistics import Statistics
+
+FOLDS = 5
+# A sample has so many rows; or fewer, if the columns or the classes are very many.
+SAMPLE_ROWS, SAMPLE_CELLS, SAMPLE_SCORES = 20_000, 20_000_000, 2_000_000
+
+
+def reservoir_for(head: Table, ranks: Ranks) -> Reservoir:
+    width = 1 if isinstance(head.cells, SparseRows) else head.width
+    return Reservoir(min(SAMPLE_ROWS, SAMPLE_CELLS // width), SAMPLE_SCORES, ranks)
+
+
+def held_out_likelihoods(counted: Statistics, rows: Batch, predictor_of: Callable[[Statistics], Predictor]) -> Tensor:
+    """log P(x | y): (n, classes)."""
+    labels = known_labels(rows.y, rows.table.rows, counted.classes)
+    folds = from_array(folds_of(labels.cpu().numpy(), FOLDS, seed=0))
+    likelihoods = counted.class_counts.new_zeros(len(labels), len(counted.classes))
+    for fold in folds.unique().tolist():
+        positions = (folds == fold).nonzero()[:, 0]
+        held = rows.take(positions)
+        predictor = predictor_of(counted.without(held)).never_zero()
+        joint = predictor.log_joint(counted.prepared(held.table))
+        likelihoods[positions.to(counted.device)] = joint - predictor.log_class_shares()
+    return likelihoods
