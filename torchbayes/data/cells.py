@@ -63,7 +63,7 @@ class Column:
         if numbers is None or not (pa.types.is_integer(numbers.type) or pa.types.is_floating(numbers.type)):
             return None
         array = np.asarray(numbers)
-        if np.fmax.reduce(array, initial=0) >= EXACT_BELOW or np.fmin.reduce(array, initial=0) <= -EXACT_BELOW:
+        if ((array >= EXACT_BELOW) | (array <= -EXACT_BELOW)).any():
             return None
         return numbers.cast(pa.int64() if pa.types.is_integer(numbers.type) else pa.float64())
 
