@@ -1,23 +1,16 @@
 """A booster's predictions for training rows that it had not learnt from, and the intervals that they give."""
 
-import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from torchbayes.boosting.calibration import learn_mixture
 from torchbayes.boosting.early_stopping import EarlyStopping
-from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR
+from torchbayes.core.conformal import conformal_interval
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.state import Stateful
-
-# The errors' size follows the prediction through up to so many groups, of at least so many rows.
-MOST_GROUPS, GROUP_ROWS = 10, 100
-# No group's size is below this share of the mean.
-LEAST_SIZE = 0.02
 
 
 class OutOfFoldPredictions(NamedTuple):
@@ -55,31 +48,4 @@ class HeldOut(Stateful):
         return OutOfFoldPredictions(self.rows, self.predictions)
 
     def interval(self, predictions: Tensor, levels: list[float], never_negative: bool) -> tuple[Tensor, Tensor]:
-        """Conformal: the held-out errors' quantiles, in units of their mean size near each prediction: (levels, n)."""
-        held = self.public().predictions
-        errors, order = self.targets - held, held.argsort(stable=True)
-        groups = order.tensor_split(min(max(len(order) // GROUP_ROWS, 1), MOST_GROUPS))
-        centres, sizes = ([float(part[rows].mean()) for rows in groups] for part in (held, errors.abs()))
-        sizes = [max(size, LEAST_SIZE * float(errors.abs().mean()), 1e-300) for size in sizes]
-
-        def size_at(values: Tensor) -> Tensor:
-            return values.new_tensor(np.interp(values.detach().cpu().numpy(), centres, sizes))
-
-        scaled = (errors / size_at(held)).sort().values
-        floor = 0.0 if never_negative and len(scaled) >= ROWS_TO_TRUST_A_FLOOR else -math.inf
-        ends = torch.stack([_quantiles(scaled, level) for level in levels], dim=1)
-        low, high = (predictions + ends[..., None] * size_at(predictions)).clamp_min(floor)
-        return low, high
-
-
-def _quantiles(errors: Tensor, level: float) -> Tensor:
-    """The ends (2,) of a central interval for one more of these rising errors (m,)."""
-    outside = math.floor((len(errors) + 1) * (1 - level) / 2 + 1e-9) - 1
-    if outside >= 0:
-        return errors[[outside, -1 - outside]]
-    # Too few rows to have seen such a tail, so it is taken to be Student's.
-    from scipy.special import stdtrit
-
-    degrees = max(len(errors) - 1, 1)
-    reach = float(stdtrit(degrees, (1 + level) / 2)) * (errors.square().mean() * (1 + 1 / len(errors))).sqrt()
-    return torch.stack([errors[0].minimum(-reach), errors[-1].maximum(reach)])
+        return conformal_interval(self.public().predictions, self.targets, predictions, levels, never_negative)
