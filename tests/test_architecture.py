@@ -14,6 +14,7 @@ LAYERS = [
     {"core"},
     {"evidence", "kernels"},
     MODELS,
+    {"ensemble"},
     {"speech", "storage", "sklearn"},
     {"report"},
     {"problems"},

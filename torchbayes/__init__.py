@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from torchbayes import changepoint, data, evidence, speech
     from torchbayes.boosting import Booster, Learner, LinearSVMLearner, RBFLearner, StumpLearner, TreeLearner
     from torchbayes.changepoint import ChangepointScorer, OnlineDetector, Segmentation, find_changepoints
+    from torchbayes.ensemble import Ensemble
     from torchbayes.naive_bayes import NaiveBayes
     from torchbayes.regression import (
         AdditiveBasis,
@@ -27,6 +28,7 @@ else:  # a program waits only for the models that it uses
             "boosting": ["Booster", "Learner", "LinearSVMLearner", "RBFLearner", "StumpLearner", "TreeLearner"],
             "changepoint": ["ChangepointScorer", "OnlineDetector", "Segmentation", "find_changepoints"],
             "data": [],
+            "ensemble": ["Ensemble"],
             "evidence": [],
             "naive_bayes": ["NaiveBayes"],
             "regression": [
@@ -47,6 +49,7 @@ __all__ = [
     "BasisRegression",
     "Booster",
     "ChangepointScorer",
+    "Ensemble",
     "InputError",
     "Learner",
     "LinearBasis",

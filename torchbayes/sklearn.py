@@ -25,12 +25,21 @@ from torchbayes.boosting.objectives import LossSetting, is_numeric
 from torchbayes.core.devices import choose_device
 from torchbayes.core.errors import InputError
 from torchbayes.core.table import is_frame
+from torchbayes.ensemble import Ensemble
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.naive_bayes.kinds import Likelihood
 from torchbayes.regression import BasisRegression
 from torchbayes.regression.bases import design_for
 
-__all__ = ["BasisClassifier", "BasisRegressor", "BoostingClassifier", "BoostingRegressor", "NaiveBayesClassifier"]
+__all__ = [
+    "BasisClassifier",
+    "BasisRegressor",
+    "BoostingClassifier",
+    "BoostingRegressor",
+    "EnsembleClassifier",
+    "EnsembleRegressor",
+    "NaiveBayesClassifier",
+]
 
 Array = NDArray[Any]
 
@@ -190,16 +199,13 @@ class _Boosting(_Estimator):
     def _build(self) -> Booster:
         if is_numeric(self.loss) != is_regressor(self):
             raise InputError(f"{type(self).__name__} cannot use loss={self.loss!r}, which is for the other kind of y.")
-        seed = self.random_state
-        if seed is None or isinstance(seed, np.random.RandomState):
-            seed = check_random_state(seed).randint(2**31)
         return Booster(
             self.learner,
             self.loss,
             self.rounds,
             shrinkage=self.shrinkage,
             patience=self.patience,
-            seed=seed,
+            seed=_seed(self.random_state),
             progress=False,
         )
 
@@ -343,6 +349,41 @@ class BasisRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return BasisRegression(
             copy.deepcopy(self.basis), *settings, input_range=self.input_range, likelihood=self.likelihood
         )
+
+
+class _Ensembling(_Estimator):
+    def __init__(self, *, random_state: Any = 0, device: str = "cpu") -> None:
+        self.random_state, self.device = random_state, device
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _build(self) -> Ensemble:
+        return Ensemble("regress" if is_regressor(self) else "classify", seed=_seed(self.random_state), progress=False)
+
+
+class EnsembleClassifier(_Classifier, _Ensembling):
+    """`torchbayes.Ensemble` for classes. `random_state` is its `seed`."""
+
+
+class EnsembleRegressor(RegressorMixin, _Ensembling):  # type: ignore[misc]
+    """`torchbayes.Ensemble` for a number. `random_state` is its `seed`, and intervals are `model_`'s."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._require_y(y)
+        targets = check_array(column_or_1d(y, warn=True), ensure_2d=False, input_name="y", estimator=self)
+        return self._fit(X, targets, sample_weight)
+
+    def predict(self, X: Any) -> Array:
+        rows = self._new_rows(X)
+        return _array(self.model_(rows))
+
+
+def _seed(random_state: Any) -> int:
+    is_generator = random_state is None or isinstance(random_state, np.random.RandomState)
+    return check_random_state(random_state).randint(2**31) if is_generator else random_state
 
 
 def _array(values: Tensor) -> Array:

@@ -47,3 +47,9 @@ def require_few_classes(classes: Sequence[Level], most: int) -> None:
 def require_two_classes(classes: Sequence[Level]) -> None:
     if len(classes) < 2:
         raise InputError(f"y has only one class, {listing(classes)}. A classifier needs at least two.")
+
+
+def log_odds(logs: Tensor) -> Tensor:
+    """Log probabilities -> each class's log odds against the rest, within what float64 tells apart: (n, classes)."""
+    logs = logs.clamp(-36, -2.4e-16)
+    return logs - (-logs.expm1()).log()

@@ -28,7 +28,7 @@ VERSION = 2
 def model_bytes(model: Model) -> bytes:
     if type(model) not in MODELS:
         raise InputError(
-            "save takes a NaiveBayes, ChangepointScorer, OnlineDetector, Booster or BasisRegression, "
+            "save takes a NaiveBayes, ChangepointScorer, OnlineDetector, Booster, BasisRegression or Ensemble, "
             f"not {type(model).__name__}."
         )
     tensors = {

@@ -17,11 +17,12 @@ from torchbayes.changepoint import (
     Poisson,
 )
 from torchbayes.core.errors import InputError
+from torchbayes.ensemble import Ensemble
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.regression import AdditiveBasis, BasisRegression, LinearBasis, PolynomialBasis, RBFBasis
 
-Model = NaiveBayes | ChangepointScorer | OnlineDetector | Booster | BasisRegression
-MODELS = (NaiveBayes, ChangepointScorer, OnlineDetector, Booster, BasisRegression)
+Model = NaiveBayes | ChangepointScorer | OnlineDetector | Booster | BasisRegression | Ensemble
+MODELS = (NaiveBayes, ChangepointScorer, OnlineDetector, Booster, BasisRegression, Ensemble)
 PARTS = (
     RBFLearner,
     StumpLearner,
@@ -43,8 +44,8 @@ CLASSES: dict[str, type] = {known.__name__: known for known in MODELS + PARTS}
 
 def described(value: Any) -> Any:
     if type(value) in CLASSES.values():
-        # Regression's `alpha` and `noise_variance` attributes are what it learnt, so it keeps what was asked apart.
-        asked = value._settings if isinstance(value, BasisRegression) else {}
+        # Attributes like a regression's `alpha` are what it learnt, so these keep what was asked apart.
+        asked = value._settings if isinstance(value, BasisRegression | Ensemble) else {}
         names = (
             [field.name for field in dataclasses.fields(value)]
             if dataclasses.is_dataclass(value)

@@ -1,0 +1,5 @@
+"""The best model of a table: several, weighted by how they predict rows that they have not learnt from."""
+
+from torchbayes.ensemble.model import Ensemble
+
+__all__ = ["Ensemble"]
