@@ -70,11 +70,18 @@ class DataSource(Reading):
 
     @property
     def test_share(self) -> float:
-        return TEST_FRACTION if self.test_fraction is None else fraction("data.test_fraction", self.test_fraction)
+        if self.test_fraction is None:
+            return TEST_FRACTION
+        return 0.0 if self.test_fraction == 0 else fraction("data.test_fraction", self.test_fraction)
+
+    @property
+    def tests_the_last(self) -> bool:
+        is_last = one_of("data.split", self.split, ["auto", "random", "last"]) == "last"
+        return is_last and self.test_path is None and self.test_share > 0
 
     def follows(self, marks: str | None) -> bool:
         """Whether this column, if there is one, says which rows are for testing."""
-        return one_of("data.split", self.split, ["auto", "random"]) == "auto" and marks is not None
+        return self.split == "auto" and marks is not None and self.test_fraction != 0
 
     def column(self, names: list[str], setting: str, wanted: str | int) -> str:
         return find_column(self.file, names, f"data.{setting}", wanted)

@@ -50,18 +50,19 @@ class Counts:
     train: int
     test: int
 
-    def account(self, data: DataSource, target: str, marks: str | None, classes: int) -> str:
-        """What became of the rows, in words. It is an error if either part is empty."""
-        if not self.test and classes and self.train > 10:
+    def account(self, data: DataSource, target: str, how: str, classes: int) -> str:
+        """What became of the rows, in words. It is an error if a part that is wanted is empty."""
+        lacks_test = not self.test and (data.test_share > 0 or data.test_path is not None)
+        if lacks_test and classes and self.train > 10:
             raise no_classes(data, target, f"{classes:,} different values in {self.train:,} rows")
-        if not self.train or not self.test:
+        if not self.train or lacks_test:
             raise InputError(
                 f'{data.file} has too few rows with a value of "{target}" '
                 f"({self.labelled}) to train on some and test on others."
             )
-        how = f'by the column "{marks}"' if data.follows(marks) else f"at random (seed {data.seed})"
-        how = how if data.test_path is None else f"from {data.tested.file.name}"
         account = f"Read {self.read:,} rows: {self.train:,} to train on and {self.test:,} to test on, {how}."
+        if not self.test:
+            account = f"Read {self.read:,} rows: {self.train:,} to train on, and none to test on."
         if self.labelled < self.read:
             account += f' Left out {self.read - self.labelled:,} with no value of "{target}".'
         if unused := self.labelled - self.train - self.test:

@@ -20,6 +20,7 @@ from torchbayes.data.bundled import SPLITS
 from torchbayes.data.cells import Cells
 from torchbayes.data.guesses import CLASSES, FEATURE, MEASUREMENT
 from torchbayes.data.labels import MOST_LABELS, Labels
+from torchbayes.data.latest import Latest
 from torchbayes.data.model_inputs import memory_of, schema_like
 from torchbayes.data.reader import streamed_bytes
 from torchbayes.data.source import DataSource
@@ -41,7 +42,7 @@ class Chunk(NamedTuple):
 def open_split(data: DataSource, ranks: Ranks = ALONE, *, stratify: Stratify = False) -> Split:
     """Streamed if the settings or the size of the input say so, else in memory."""
     stream = _Stream(data, ranks if data.is_streamed else ALONE, stratify)
-    notes = [stream.counts.account(data, stream.target, stream.marks, stream.class_count), *stream.notes]
+    notes = [stream.counts.account(data, stream.target, stream.how, stream.class_count), *stream.notes]
     train, test = stream.sample()
     split = Split(train, test, stream.counts, notes, stream.memory, ranks, stratified=stream.stratified)
     if not data.is_streamed:
@@ -52,6 +53,9 @@ def open_split(data: DataSource, ranks: Ranks = ALONE, *, stratify: Stratify = F
 
 
 def read_split(data: DataSource, *, stratify: Stratify = False) -> Split:
+    """In memory, and with rows in both parts."""
+    if not data.test_share and data.test_path is None:
+        raise InputError("A study needs rows to test on, so data.test_fraction must be above 0.")
     return open_split(replace(data, stream=False), stratify=stratify)
 
 
@@ -83,7 +87,17 @@ class _Stream:
             }
             self.inputs.append(schema_like(data.tested, ranks, levels, self.memory))
             self.notes += [f"{data.tested.file.name}: {note}" for note in self.inputs[1].lines()]
+        self.latest = Latest(data, self.schema, self.target) if data.tests_the_last else None
         self._count()
+
+    @property
+    def how(self) -> str:
+        """The test rows were chosen."""
+        if self.data.test_path is not None:
+            return f"from {self.data.tested.file.name}"
+        if self.data.follows(self.marks):
+            return f'by the column "{self.marks}"'
+        return str(self.latest or f"at random (seed {self.data.seed})")
 
     def parts(self, label: str) -> Parts:
         seen = self.before[self.ranks.index].copy()
@@ -100,11 +114,14 @@ class _Stream:
             for part, rows in self._halves(schema.table(cells), np.concatenate(groups), np.concatenate(places)):
                 found[part] += [rows] if len(rows) else []
         self._sample.clear()
+        if not self.counts.test:
+            del found[TEST]
         for part in found:
             if not found[part]:
                 first = [rows.take(np.arange(1)) for own, rows in self.parts("Sampling") if own == part and len(rows)]
                 found[part] = list(chain.from_iterable(self.ranks.gather(first[:1])))
-        return [rows[0] for rows in found.values()]
+        train = found[TRAIN][0]
+        return [train, found[TEST][0] if self.counts.test else train.take(slice(0))]
 
     def distinct(self) -> dict[str, float]:
         """Of each column that is text or empty; inf if very many."""
@@ -144,24 +161,29 @@ class _Stream:
     def _chunks(self, label: str, seen: NDArray[np.int64]) -> Iterator[Chunk]:
         """`seen` counts each group's rows before this rank's, and is kept up to date."""
         for file, schema in enumerate(self.inputs):
+            start = sum(schema.survey.rows[: self.ranks.index])
             for cells in schema.survey.chunks(label):
                 targets = schema.table([cells], [self.target])[self.target]
                 groups = np.where(
-                    targets.isna() | (targets == ""), UNLABELLED, self._groups(file, cells, targets, seen)
+                    targets.isna() | (targets == ""), UNLABELLED, self._groups(file, cells, targets, start)
                 )
                 yield Chunk(file, cells, groups, places_in_class(groups) + seen[groups])
                 seen += np.bincount(groups, minlength=len(seen))
+                start += len(cells)
 
-    def _groups(self, file: int, cells: Cells, targets: "pd.Series[Any]", seen: NDArray[np.int64]) -> Any:
+    def _groups(self, file: int, cells: Cells, targets: "pd.Series[Any]", start: int) -> Any:
+        """`start` counts the file's rows before these."""
         data = self.data
         if data.test_path is not None:
             return IN_TEST if file else IN_TRAIN
         if self.marks and data.follows(self.marks):
             marks = cells.columns[self.marks].texts.to_pandas().str.strip().str.lower()
             return np.select([marks == TRAIN, marks == TEST], [IN_TRAIN, IN_TEST], NEITHER)
+        if self.latest:
+            return np.where(self.latest.are_tested(cells, start), IN_TEST, IN_TRAIN)
         if data.path is None and data.test_fraction is None and data.bundled in SPLITS:
             order = np.random.default_rng(data.seed).permutation(sum(self.schema.survey.rows)).argsort()
-            order, (train, test) = order[seen.sum() :][: len(cells)], SPLITS[data.bundled]
+            order, (train, test) = order[start:][: len(cells)], SPLITS[data.bundled]
             return np.select([order < train, order < train + (test or np.inf)], [IN_TRAIN, IN_TEST], NEITHER)
         if not self.stratified:
             return DRAWN
