@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import jinja2
 
-from torchbayes.report.result import Grid, Picture, Result, shown
+from torchbayes.report.result import Result, shown
 
 
 def render_page(result: Result, images: Mapping[str, bytes]) -> str:
@@ -18,6 +18,6 @@ def render_page(result: Result, images: Mapping[str, bytes]) -> str:
         lstrip_blocks=True,
     )
     environment.filters["shown"] = shown
-    environment.tests |= {"picture": lambda v: isinstance(v, Picture), "grid": lambda v: isinstance(v, Grid)}
+    environment.filters["kind"] = lambda item: type(item).__name__
     encoded = {name: base64.b64encode(png).decode() for name, png in images.items()}
     return environment.get_template("page.html").render(result=result, images=encoded)

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from torchbayes.report.plots.canvas import SMALL_WIDTH
 from torchbayes.report.tables import LongCsv
 from torchbayes.storage.settings import Model
 
@@ -18,6 +19,23 @@ class Picture:
     name: str  # of its file, without the suffix
     caption: str
     figure: Figure
+
+    @property
+    def is_small(self) -> bool:
+        """Then two stand side by side on a wide screen."""
+        return self.figure.get_figwidth() <= SMALL_WIDTH
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Bars that are text, and so are legible on any screen."""
+
+    rows: Sequence[tuple[str, float, str]]  # a name, its share from 0 to 1, and a sentence
 
 
 @dataclass(frozen=True)
@@ -29,17 +47,26 @@ class Grid:
     rows: Sequence[Sequence[object]]
 
 
+Item = str | Picture | Grid | Heading | Ranking  # text is a paragraph
+
+
 @dataclass
 class Result:
     title: str
     answer: str  # one sentence
     numbers: dict[str, Any] = field(default_factory=dict)
-    body: list[str | Picture | Grid] = field(default_factory=list)  # in reading order; text is a paragraph
+    body: list[Item] = field(default_factory=list)  # in reading order
     notes: list[str] = field(default_factory=list)  # what became of the rows, and warnings
     csv_files: dict[str, pd.DataFrame | LongCsv] = field(default_factory=dict)
     text_files: dict[str, str] = field(default_factory=dict)
     model: Model | None = None  # to save beside the report
     parts: dict[str, "Result"] = field(default_factory=dict)
+
+    @property
+    def closing_notes(self) -> list[str]:
+        """A page that has headings begins with its answer and its warnings, and leaves the other notes to its end."""
+        has_headings = any(isinstance(item, Heading) for item in self.body)
+        return [note for note in self.notes if has_headings and not note.startswith("Warning")]
 
     def sections(self) -> Iterator[tuple[str, "Result"]]:
         """This result and then its parts, each with the prefix of its file names."""

@@ -21,7 +21,7 @@ BLUE, ORANGE, GREEN, PINK, GOLD, SKY, GREY = (
     "#666666",
 )
 PALETTE = [BLUE, ORANGE, GREEN, PINK, GOLD, SKY]
-WIDTH = 9.0
+WIDTH, SMALL_WIDTH = 9.0, 4.4  # inches; a small figure is legible on a phone
 LONGEST_LABEL = 40
 
 
@@ -33,6 +33,12 @@ def panels(columns: int = 1, rows: int = 1, height: float = 3.4, **sharing: Any)
         axes.set_prop_cycle(color=PALETTE)
         axes.spines[["top", "right"]].set_visible(False)
     return figure, grid
+
+
+def small_panel(height: float = 3.2) -> tuple[Figure, Axes]:
+    figure, (axes,) = panels(height=height)
+    figure.set_figwidth(SMALL_WIDTH)
+    return figure, axes
 
 
 def plain(text: object, longest: int = LONGEST_LABEL) -> str:
