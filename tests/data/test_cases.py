@@ -375,3 +375,12 @@ def test_a_file_of_no_bytes_is_called_empty(read, name):
 
 def test_a_minus_may_follow_any_decimals(read):
     assert read(column(["1.1595-", "2.5-", "3.25"]))[0]["v"] == [-1.1595, -2.5, 3.25]
+
+
+@pytest.mark.parametrize("suffix", ["feather", "parquet"])
+def test_a_stored_column_that_is_damaged_is_refused(read, suffix):
+    content = io.BytesIO()
+    options = {"compression": "uncompressed"} if suffix == "feather" else {"compression": None}
+    getattr(pd.DataFrame({"town": ["Lund", "Oslo"]}), f"to_{suffix}")(content, **options)
+    with pytest.raises(InputError, match="cannot be read"):
+        read(content.getvalue().replace(b"Oslo", b"Os\xfflo"[:4]), f"t.{suffix}")

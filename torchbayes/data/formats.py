@@ -58,6 +58,7 @@ def read_stata(file: Path, reading: Reading) -> Cells:
 
 def arrow_cells(table: Any, start: int = 0) -> Cells:
     """The index that pandas saved comes first, and is left out only if it is unnamed and counts the rows."""
+    table.validate(full=True)  # Arrow takes a file's buffers on trust
     places = pd.RangeIndex(start, start + len(table), name="row")
     columns = [_declared(values, name) for name, values in zip(table.column_names, table.columns, strict=True)]
     indexes = []
