@@ -21,6 +21,7 @@ hydra:
       torchbayes: Bayesian model selection in closed form.
 
       On your own file:
+        problem=fit            the best model of a table, how good it is, and why
         problem=classify       naive Bayes on a table
         problem=segment        changepoints in a series, a recording or a folder of them
         problem=boost          boosted RBFs, stumps or trees, for classes or a number
@@ -40,6 +41,7 @@ hydra:
       Examples (in a checkout, "python run.py" is the same program):
         torchbayes
         torchbayes problem=motorcycle device=cuda
+        torchbayes problem=fit data.path=customers.csv data.target=churned
         torchbayes problem=classify data.path=admissions.csv data.target=decision
         torchbayes problem=segment data.path=meeting.wav
         torchbayes problem=boost data.path=points.csv model.learner=stump model.loss=exponential

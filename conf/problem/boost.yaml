@@ -6,3 +6,5 @@ defaults:
 
 problem:
   _target_: torchbayes.problems.boost.run
+  threshold: null  # answer problem.positive from this probability on; null answers the likeliest class
+  positive: null   # the class that you look for; null is the rarest

@@ -7,3 +7,5 @@ defaults:
 problem:
   _target_: torchbayes.problems.classify.run
   select_features: false  # predict from only the columns whose Bayes factor is above 1
+  threshold: null  # answer problem.positive from this probability on; null answers the likeliest class
+  positive: null   # the class that you look for; null is the rarest

@@ -8,3 +8,6 @@ model_path: null  # the model.safetensors of an earlier run
 problem:
   _target_: torchbayes.problems.predict.run
   model_path: ${model_path}
+  reasons: false   # whether to add each row's three strongest reasons
+  threshold: null  # null takes the model's own
+  positive: null

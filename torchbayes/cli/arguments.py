@@ -5,7 +5,7 @@ from pathlib import Path
 
 # Their values are names, to be taken letter for letter: "a,b.csv" is no sweep and "007" is no number.
 PATHS = ("data.path", "data.test_path", "model_path", "out")
-NAMES = ("data.target", "data.time", "data.variable", "data.sheet", "data.decimal", "data.encoding")
+NAMES = ("data.target", "data.time", "data.variable", "data.sheet", "data.decimal", "data.encoding", "problem.positive")
 LISTS = ("data.columns", "data.ignore", "data.categories", "data.numbers", "data.missing", "data.by")
 # Hydra picks from a nested config group with a slash; a dot is what people try first.
 GROUPS = ("model.learner", "model.basis", "model.model")

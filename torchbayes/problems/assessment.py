@@ -1,27 +1,28 @@
-"""How a classifier did on the test rows: the part of the report that `classify` and `boost` share."""
+"""How a classifier did on the test rows: the numbers that `fit`, `classify` and `boost` share."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from torchbayes.boosting import Booster
+from torchbayes.core.errors import warn
 from torchbayes.core.levels import ordered
-from torchbayes.data.split import TRAIN, Examples, Split
-from torchbayes.naive_bayes import NaiveBayes
-from torchbayes.problems.scoring import label_columns, prediction_table, steps
-from torchbayes.problems.workspace import Workspace
-from torchbayes.report.plots.canvas import GREY, name_axes, panels
-from torchbayes.report.plots.charts import confusion_matrix, lines
-from torchbayes.report.result import Grid, Picture, Result
+from torchbayes.data.split import TRAIN, Split
+from torchbayes.problems import measures
+from torchbayes.problems.decision import Decision
+from torchbayes.problems.scoring import MOST_SPELLED_OUT, label_columns, prediction_table, steps
+from torchbayes.problems.tested import Arrays, Keeper, Tested, standard_error, verdict
 from torchbayes.report.tables import LongCsv
 
-MOST_DRAWN, MOST_LISTED = 15, 100
+MOST_MEASURED = 20  # classes; the commonest
 CALIBRATION_BINS = 10
 # One row that the model holds impossible would make the log loss infinite.
 LEAST_PROBABILITY = 1e-15
+MODEL = "model"
 
 
 @dataclass
@@ -33,95 +34,137 @@ class _Tally:
     sums: Counter[str] = field(default_factory=Counter)
 
 
-def _tally(model: NaiveBayes | Booster, split: Split, predictions: LongCsv) -> _Tally:
-    known, own = pd.Index(model.classes.tolist()), _Tally()
+@dataclass(frozen=True)
+class Assessment:
+    numbers: dict[str, Any]
+    known: list[Any]  # the model's classes
+    decision: Decision
+    confusion: pd.DataFrame  # of the commonest classes; rows are the true ones
+    shares: NDArray[np.float64]  # of the known classes in training
+    tested: Tested
+    truth: NDArray[np.intp]  # of the tested rows, as positions among the known classes, or -1
+
+    def losses(self, chances: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Of each tested row, from probabilities (n, classes) or (classes,)."""
+        return _losses(np.broadcast_to(chances, (len(self.truth), len(self.known))), self.truth)
+
+    def are_wrong(self, name: str = MODEL) -> NDArray[np.bool_]:
+        return self.decision.answers(self.known, self.tested.arrays[name]) != self.truth
+
+    def warning(self) -> str:
+        return verdict(self.losses(self.tested.arrays[MODEL]), self.losses(self.shares), self.numbers["test_rows"])
+
+
+def assess(
+    predict: Callable[[pd.DataFrame], Arrays],
+    known: list[Any],
+    decision: Decision,
+    split: Split,
+    predictions: LongCsv,
+    *,
+    on_training: bool = True,
+) -> Assessment:
+    """One pass. `predict` gives probabilities (n, classes) as "model", and any others' that are to be kept."""
+    tally, tested = _pass(predict, known, decision, split, predictions, on_training)
+    actual, guesses = (list(side) for side in zip(*tally.answers, strict=True))
+    classes, rows = pd.Index([*known, *ordered(set(actual) - set(known))]), split.counts.test
+    cells = pd.DataFrame({"true": classes.get_indexer(pd.Index(actual)), "said": guesses, "n": tally.answers.values()})
+    right = cells[cells.true == cells.said]
+    hits, said, sizes = (
+        np.bincount(part[side], part.n, len(classes))
+        for part, side in ((right, "true"), (cells, "said"), (cells, "true"))
+    )
+
+    def confusion(among: Any) -> pd.DataFrame:
+        some = cells[cells.true.isin(among) & cells.said.isin(among)].set_index(["true", "said"]).n
+        return some.unstack(fill_value=0).reindex(index=among, columns=among, fill_value=0)
+
+    shares = np.array([tally.trained[label] for label in classes]) / split.counts.train
+    numbers = split.numbers() | {
+        "test_accuracy": hits.sum() / rows,
+        "majority_accuracy": sizes[shares.argmax()] / rows,
+        "test_log_loss": tally.sums["log loss"] / rows,
+        "baseline_log_loss": -np.log(shares.clip(LEAST_PROBABILITY)) @ sizes / rows,
+        **({"train_accuracy": tally.sums["right in training"] / split.counts.train} if on_training else {}),
+        "classes": classes.tolist(),
+        "confusion_matrix": confusion(range(len(classes))).to_numpy() if len(classes) <= MOST_SPELLED_OUT else None,
+        "by_class": {
+            label: {"rows": int(size), "precision": hit / n if n else None, "recall": hit / size if size else None}
+            for label, hit, n, size in zip(classes, hits, said, sizes, strict=True)
+        },
+    }
+    commonest = np.sort(np.argsort(-sizes, kind="stable")[:MOST_MEASURED])
+    drawn = confusion(commonest).set_axis(classes[commonest]).set_axis(classes[commonest], axis=1)
+    truth = pd.Index(known).get_indexer(pd.Index(tested.y))
+    found = Assessment(numbers, known, decision, drawn, shares[: len(known)], tested, truth)
+    numbers |= _of_probabilities(found, commonest[commonest < len(known)].tolist())
+    return found
+
+
+def _pass(
+    predict: Callable[[pd.DataFrame], Arrays],
+    known: list[Any],
+    decision: Decision,
+    split: Split,
+    predictions: LongCsv,
+    on_training: bool,
+) -> tuple[_Tally, Tested]:
+    index, own, keeper = pd.Index(known), _Tally(), Keeper(split, len(known))
     runs = ((part, rows.take(run)) for part, rows in split.parts("Testing") for run in steps(len(rows), len(known)))
     for part, rows in runs:
-        chances, truth = model.predict_proba(rows.X).cpu().numpy(), known.get_indexer(pd.Index(rows.y))
-        guess = chances.argmax(1)
         if part == TRAIN:
             own.trained.update(rows.y.value_counts().to_dict())
+            if not on_training:
+                continue
+        codes, labels = rows.y.factorize()
+        arrays, truth = predict(rows.X), index.get_indexer(labels)[codes]
+        guess = decision.answers(known, arrays[MODEL])
+        if part == TRAIN:
             own.sums["right in training"] += int((truth == guess).sum())
             continue
-        own.answers.update(rows.y.groupby([rows.y.to_numpy(), guess], sort=False).size().to_dict())
-        of_truth = np.where(truth < 0, 0, chances[np.arange(len(truth)), truth])
-        own.sums.update({"log loss": -np.log(of_truth.clip(LEAST_PROBABILITY)).sum(), "claimed": chances.max(1).sum()})
-        predictions.add(prediction_table(rows, label_columns(known.tolist(), chances)))
+        own.answers.update(rows.y.groupby([rows.y.array, guess], sort=False).size().to_dict())
+        own.sums["log loss"] += _losses(arrays[MODEL], truth).sum()
+        predictions.add(prediction_table(rows, label_columns(index, arrays[MODEL], guess)))
+        keeper.add(rows, arrays)
     total = _Tally()
     for each in split.ranks.gather(own):
         for name, counter in vars(total).items():
             counter.update(getattr(each, name))
-    return total
+    return total, keeper.collect()
 
 
-def assessed(title: str, model: NaiveBayes | Booster, split: Split, workspace: Workspace) -> Result:
-    predictions, known, tested = workspace.long_csv(), model.classes.tolist(), split.counts.test
-    tally = _tally(model, split, predictions)
-    actual, guesses = zip(*tally.answers, strict=True)
-    classes = pd.Index([*known, *ordered(set(actual) - set(known))])
-    confusion = np.zeros((len(classes), len(classes)), int)
-    confusion[classes.get_indexer(pd.Index(actual)), guesses] = list(tally.answers.values())
-    shares = np.array([tally.trained[label] for label in classes]) / split.counts.train
-    by_class = {
-        label: {"rows": int(rows), "precision": hits / said if said else None, "recall": hits / rows if rows else None}
-        for label, hits, said, rows in zip(
-            classes, confusion.diagonal(), confusion.sum(0), confusion.sum(1), strict=True
-        )
-    }
-    numbers = {
-        "test_accuracy": confusion.trace() / tested,
-        "train_accuracy": tally.sums["right in training"] / split.counts.train,
-        "majority_accuracy": confusion[shares.argmax()].sum() / tested,
-        "test_log_loss": tally.sums["log loss"] / tested,
-    }
-    baseline_loss = -np.log(shares.clip(LEAST_PROBABILITY)) @ confusion.sum(1) / tested
-    calibration = _calibration(model, split.test)
-
-    figure, (left, right) = panels(2, height=4.0)
-    drawn = np.sort(np.argsort(-confusion.sum(1), kind="stable")[:MOST_DRAWN])
-    confusion_matrix(left, confusion[np.ix_(drawn, drawn)], classes[drawn].tolist())
-    right.plot([0, 1], [0, 1], color=GREY, linewidth=1, linestyle="--", label="honest")
-    lines(right, calibration["claimed"], {"this model": calibration["right"]}, marker="o")
-    right.set_xticks(np.linspace(0, 1, 6))
-    name_axes(right, "probability claimed for the prediction", "share that was right")
-    some = f" for the {MOST_DRAWN} commonest classes" if len(classes) > MOST_DRAWN else ""
-    return Result(
-        title,
-        f'The model gets "{split.train.y.name}" right in '
-        f"{numbers['test_accuracy']:.1%} of the test rows; always answering "
-        f"the commonest class gets {numbers['majority_accuracy']:.1%}.",
-        split.numbers()
-        | numbers
-        | {
-            "classes": classes.tolist(),
-            "confusion_matrix": confusion,
-            "by_class": by_class,
-            "calibration": calibration,
-        },
-        [
-            f"The test log loss is {numbers['test_log_loss']:.3g}, against "
-            f"{baseline_loss:.3g} for the classes' shares alone. "
-            f"On average the model claims {tally.sums['claimed'] / tested:.1%} for its predictions.",
-            Picture(
-                "assessment",
-                f"The test rows' confusion matrix{some}, and the calibration of the probabilities.",
-                figure,
-            ),
-            Grid(
-                "By class",
-                ["class", "test rows", "precision", "recall"],
-                [[str(label), *row.values()] for label, row in by_class.items()][:MOST_LISTED],
-            ),
-        ],
-        [*split.notes],
-        {"predictions.csv": predictions.collect()},
-        model=model,
-    )
+def _losses(chances: NDArray[np.float64], truth: NDArray[np.intp]) -> NDArray[np.float64]:
+    return -np.log(np.where(truth < 0, 0, chances[np.arange(len(truth)), truth]).clip(LEAST_PROBABILITY))
 
 
-def _calibration(model: NaiveBayes | Booster, test: Examples) -> dict[str, list[float]]:
-    """In groups of equally many rows, from the least sure to the surest."""
-    chances = model.predict_proba(test.X).cpu().numpy()
-    claimed, right = chances.max(1), pd.Index(model.classes.tolist()).get_indexer(pd.Index(test.y)) == chances.argmax(1)
+def _of_probabilities(found: Assessment, measured: list[int]) -> dict[str, Any]:
+    chances, truth, known, rows = found.tested.arrays[MODEL], found.truth, found.known, found.numbers["test_rows"]
+    positive = known.index(found.decision.positive)
+    sides = {known[own]: (chances[:, own], truth == own) for own in dict.fromkeys([positive, *measured])}
+    aucs = {label: measures.auc(*side) for label, side in sides.items()}
+    calibrations = {label: measures.calibration(*side) for label, side in sides.items()}
+    for label, claim in ((label, measures.worst_claim(own)) for label, own in calibrations.items()):
+        if claim:
+            warn(
+                f'The probabilities do not come true: of the test rows given {claim[0]:.0%} for "{label}", '
+                f"{claim[1]:.0%} were that."
+            )
+            break
+    # In groups of equally many rows, from the least sure to the surest.
+    claimed, right = chances.max(1), truth == chances.argmax(1)
     groups = np.array_split(claimed.argsort(kind="stable"), min(CALIBRATION_BINS, len(claimed) // 10 + 1))
-    return {"claimed": [claimed[rows].mean() for rows in groups], "right": [right[rows].mean() for rows in groups]}
+    defined = [value for value in aucs.values() if value is not None]
+    return {
+        "standard_errors": {
+            "test_accuracy": standard_error(found.are_wrong(), rows),
+            "test_log_loss": standard_error(found.losses(chances), rows),
+        },
+        "test_auc": np.mean(defined) if defined else None,
+        "auc_by_class": aucs,
+        "positive": found.decision.positive,
+        "threshold": found.decision.threshold,
+        "by_threshold": measures.by_threshold(*sides[known[positive]], found.decision.threshold),
+        "lift": measures.lift(*sides[known[positive]]),
+        "calibration": {"claimed": [claimed[g].mean() for g in groups], "right": [right[g].mean() for g in groups]},
+        "calibration_by_class": calibrations,
+    }

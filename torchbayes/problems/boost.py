@@ -17,20 +17,21 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import TEST, TRAIN, Examples, Split
-from torchbayes.data.stream import open_split
-from torchbayes.problems.assessment import assessed
 from torchbayes.problems.builder import Builder
+from torchbayes.problems.class_report import classified
+from torchbayes.problems.decision import Decision, decision_for
 from torchbayes.problems.encoding import columns_with_gaps, complete, usable, with_numeric_target
-from torchbayes.problems.errors import LEVELS, MEASURES, Forecast, checks_picture, measured, scatter_picture
+from torchbayes.problems.errors import LEVELS, MEASURES, Forecast, checks_pictures, measured, scatter_picture
+from torchbayes.problems.outcome import load, outcome, untested
 from torchbayes.problems.scoring import has_intervals, predicted_labels, prediction_table
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.plots.canvas import BLUE, GREY, host, name_axes, panels
 from torchbayes.report.plots.charts import bars, lines
 from torchbayes.report.plots.fits import decision_boundary, points
-from torchbayes.report.result import Grid, Picture, Result, counted
-from torchbayes.storage.readings import remember_reading
+from torchbayes.report.result import Grid, Item, Picture, Result, counted
 
 RHO = (0.01, 0.05, 0.1)
+PARTS = {TRAIN: "training", TEST: "test"}
 WEIGHT = "weight over the mean"
 HEAVIEST, MOST_DRAWN = 10, 25
 FEW_CLASSES = 20
@@ -38,20 +39,28 @@ FEW_CLASSES = 20
 CURVE_VOTES, CURVE_ROWS = 30_000_000, 1_000
 
 
-def run(data: DataSource, model: Builder[Booster], workspace: Workspace) -> Result:
+def run(
+    data: DataSource,
+    model: Builder[Booster],
+    workspace: Workspace,
+    threshold: float | None = None,
+    positive: object = None,
+) -> Result:
     traits, ranks, loss = Traits.of(model().learner), workspace.ranks, model.settings.get("loss")
     if not (traits.takes_ranks or ranks.alone):
         raise InputError("Only stumps and trees can be shared among ranks. Set model.learner=stump or tree.")
     of_classes = not is_numeric(loss) if loss else "class_weight" in model.settings or _holds_classes
-    split = usable(data, open_split(data, ranks, stratify=of_classes), traits.takes_levels or MOST_LEVELS)
+    split = usable(data, load(data, ranks, of_classes), traits.takes_levels or MOST_LEVELS)
     if not (traits.takes_gaps or traits.takes_means):
         split = complete(data, split, advice=" Or set model.learner=stump, which takes missing cells.")
     split = split if split.stratified else with_numeric_target(data, split)
     booster, train = model(loss=loss or ("logistic" if split.stratified else "squared")), split.train
+    decision, title = decision_for(split, positive, threshold), f"Boosting on {data.file.name}"
     booster.fit(split.batches(), group=ranks.group)
-    remember_reading(booster, split.memory)
-    result = (_of_classes if split.stratified else _of_a_number)(
-        f"Boosting on {data.file.name}", booster, split, workspace
+    result = (
+        _of_classes(title, booster, decision, split, workspace)
+        if decision
+        else _of_a_number(title, booster, split, workspace)
     )
     if not loss and is_numeric_dtype(train.y) and 2 < train.y.nunique() <= MOST_CLASSES:
         taken, other = ("classes", "squared") if split.stratified else ("a number", "logistic")
@@ -85,8 +94,8 @@ def _holds_classes(counts: "pd.Series[int]") -> bool:
     )
 
 
-def _of_classes(title: str, booster: Booster, split: Split, workspace: Workspace) -> Result:
-    result = assessed(title, booster, split, workspace)
+def _of_classes(title: str, booster: Booster, decision: Decision, split: Split, workspace: Workspace) -> Result:
+    result = classified(title, booster, decision, split, workspace)
     (errors, curves), (margin_errors, margins) = (
         learning_curves(booster, split),
         _margins(booster, _for_curves(booster, split.train)),
@@ -104,38 +113,29 @@ def _of_a_number(title: str, booster: Booster, split: Split, workspace: Workspac
         wanted = part == TEST and has_intervals(booster)
         return Forecast(torch.as_tensor(booster.predict(X)), booster.interval(X, LEVELS) if wanted else None)
 
-    predictions, test = workspace.long_csv(), split.test
-    errors, mean = measured(split, predictions, forecast), torch.as_tensor(booster.predict(test.X))
-    parts = {"training": _for_curves(booster, split.train), "test": _for_curves(booster, test)}
+    if not split.counts.test:
+        result = untested(title, booster, split)
+        result.body.append(_rounds(booster, split))
+        return result
+    predictions = workspace.long_csv()
+    errors = measured(split, predictions, forecast)
+    parts = {"training": _for_curves(booster, split.train), "test": _for_curves(booster, split.test)}
     losses = {name: booster.staged_loss(rows.X, rows.y).tolist() for name, rows in parts.items()}
     figure, (axes,) = panels()
     lines(axes, range(1, len(booster.alphas) + 1), losses, marker="o" * (len(booster.alphas) < 20))
     name_axes(axes, "round", "mean loss")
-    return Result(
-        title,
-        f"The model {errors.sentence(test.y.name)}",
-        split.numbers()
-        | errors.numbers
-        | {
-            "coverage": errors.coverage,
-            "train_loss_by_round": losses["training"],
-            "test_loss_by_round": losses["test"],
-        },
-        [
-            scatter_picture(test, mean),
-            checks_picture(test, mean, booster.interval(test.X), errors.coverage)
-            if errors.coverage
-            else "Intervals need held-out rows: leave model.rounds at auto, or set model.patience.",
-            Grid(
-                "The fit in numbers", ["", "value"], [[MEASURES[key], value] for key, value in errors.numbers.items()]
-            ),
-            _rounds(booster, split),
-            Picture("errors", "The loss by round.", figure),
-        ],
-        [*split.notes],
-        {"predictions.csv": predictions.collect()},
-        model=booster,
-    )
+    by_round = {"train_loss_by_round": losses["training"], "test_loss_by_round": losses["test"]}
+    no_intervals = "Intervals need held-out rows: leave model.rounds at auto, or set model.patience."
+    body: list[Item] = [
+        scatter_picture(errors),
+        *(checks_pictures(errors) if errors.coverage else [no_intervals]),
+        Grid("The fit in numbers", ["", "value"], [[MEASURES[key], value] for key, value in errors.numbers.items()]),
+        _rounds(booster, split),
+        Picture("errors", "The loss by round.", figure),
+    ]
+    answer = f"{errors.warning(split.counts.test)}The model {errors.sentence(split.train.y.name)}"
+    numbers = errors.numbers | {"coverage": errors.coverage} | by_round
+    return outcome(title, answer, numbers, body, booster, split, predictions)
 
 
 def _curve_rows(booster: Booster) -> int:
@@ -158,13 +158,14 @@ def learning_curves(booster: Booster, split: Split) -> tuple[dict[str, list[floa
     """Error and loss by round, on the rows whose class the model knows."""
     numbers = {}
     for name, rows in (("train", split.train), ("test", split.test)):
-        rows = _for_curves(booster, rows.take(rows.y.isin(booster.classes.tolist()).to_numpy()))
+        if not len(rows := _for_curves(booster, rows.take(rows.y.isin(booster.classes.tolist()).to_numpy()))):
+            continue
         numbers[f"{name}_error_by_round"] = booster.margin_errors(rows.X, rows.y, rho=0)[:, 0].tolist()
         numbers[f"{name}_loss_by_round"] = booster.staged_loss(rows.X, rows.y).tolist()
     figure, grid = panels(2)
     rounds = range(1, len(booster.alphas) + 1)
     for axes, key, label in zip(grid, ("error", "loss"), ("share of rows wrong", "mean loss"), strict=True):
-        named = {"training": numbers[f"train_{key}_by_round"], "test": numbers[f"test_{key}_by_round"]}
+        named = {name: numbers[own] for part, name in PARTS.items() if (own := f"{part}_{key}_by_round") in numbers}
         lines(axes, rounds, named, marker="o" * (len(rounds) < 20))
         name_axes(axes, "round", label)
     return numbers, Picture("errors", "Error and loss by round. A tied vote counts as wrong.", figure)

@@ -7,34 +7,49 @@ from torchbayes.core.settings import listing
 from torchbayes.core.table import as_table
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Split
-from torchbayes.data.stream import open_split
 from torchbayes.data.tables import text_columns
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.naive_bayes.kinds import Likelihood, declared_kinds
-from torchbayes.problems.assessment import assessed
 from torchbayes.problems.builder import Builder
+from torchbayes.problems.class_report import classified
+from torchbayes.problems.decision import Decision, decision_for
 from torchbayes.problems.duplicates import near_duplicates
+from torchbayes.problems.favours import favouring_levels, levels_grid, strongest_words, word_grids
+from torchbayes.problems.outcome import load
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.charts import bars
 from torchbayes.report.result import Grid, Picture, Result
-from torchbayes.storage.readings import remember_reading
 
-MOST_DRAWN, MOST_LISTED = 25, 200
-WORDS, CLASSES = 15, 20
+MOST_DESCRIBED, MOST_DRAWN, MOST_LISTED = 10, 25, 200
 
 
-def run(data: DataSource, model: Builder[NaiveBayes], workspace: Workspace, select_features: bool) -> Result:
-    split = open_split(data, workspace.ranks, stratify=True)
+def run(
+    data: DataSource,
+    model: Builder[NaiveBayes],
+    workspace: Workspace,
+    select_features: bool,
+    threshold: float | None = None,
+    positive: object = None,
+) -> Result:
+    split = load(data, workspace.ranks, stratify=True)
+    decision = decision_for(split, positive, threshold) or Decision()
     fitted = model(likelihood=_bounded(model().likelihood, split)).fit(split.batches(), group=workspace.ranks.group)
-    remember_reading(fitted, split.memory)
     if select_features:
         fitted.select_features()
+    result = classified(f"Naive Bayes on {data.file.name}", fitted, decision, split, workspace)
+    _describe(result, fitted, split)
+    return result
+
+
+def _describe(result: Result, fitted: NaiveBayes, split: Split) -> None:
     names = list(split.train.X.columns)
     kinds, parents = dict(zip(names, fitted.kinds, strict=True)), fitted.parents
     factors = dict(zip(names, fitted.log_bayes_factors().tolist(), strict=True))
     used = dict(zip(names, fitted.selected.tolist(), strict=True))
-    result = assessed(f"Naive Bayes on {data.file.name}", fitted, split, workspace)
+    ranked = sorted(names, key=lambda name: -factors[name])
+    telling = [name for name in ranked if factors[name] > 0 and kinds[name] not in ("text", "ignored")]
+    levels, words = favouring_levels(split.train, telling[:MOST_DESCRIBED]), strongest_words(fitted)
     result.numbers |= {
         "log_evidence": fitted.log_evidence(),
         "bic": fitted.bic(),
@@ -42,10 +57,11 @@ def run(data: DataSource, model: Builder[NaiveBayes], workspace: Workspace, sele
         "concentrations": fitted.concentrations,
         "log_bayes_factors": factors,
         "parents": parents,
-        "strongest_words": {name: _strongest_words(fitted, name) for name in names if kinds[name] == "text"},
+        "strongest_words": words,
+        "favouring_levels": levels,
     }
 
-    ranked = sorted(names, key=lambda name: -factors[name])
+    result.body += [*[levels_grid(levels)] * bool(levels), *word_grids(words)]
     if len(ranked) > 1:
         figure, (axes,) = panels(height=1.2 + 0.24 * len(ranked[:MOST_DRAWN]))
         bars(axes, ranked[:MOST_DRAWN], [factors[name] for name in ranked[:MOST_DRAWN]], "{:,.1f}")
@@ -74,14 +90,6 @@ def run(data: DataSource, model: Builder[NaiveBayes], workspace: Workspace, sele
             + ", ".join(f"{a:.3g} for {kind} columns" for kind, a in fitted.concentrations.items())
             + "."
         )
-    for name, by_class in result.numbers["strongest_words"].items():
-        result.body.append(
-            Grid(
-                f'The strongest words in "{name}"',
-                ["class", "words"],
-                [[str(label), ", ".join(found)] for label, found in by_class.items()],
-            )
-        )
 
     if ignored := [name for name in names if kinds[name] == "ignored"]:
         result.notes.append(f"Ignored, as identifiers, empty or by request: {listing(ignored)}.")
@@ -95,7 +103,6 @@ def run(data: DataSource, model: Builder[NaiveBayes], workspace: Workspace, sele
             f"Near-duplicate columns are counted twice: {named}{more}. Drop them or, "
             "for categories, set model.structure=tree."
         )
-    return result
 
 
 def _bounded(likelihood: Likelihood, split: Split) -> Likelihood:
@@ -106,17 +113,3 @@ def _bounded(likelihood: Likelihood, split: Split) -> Likelihood:
         return likelihood
     kinds = dict(zip(X.columns, declared_kinds(likelihood, as_table(X)), strict=True))
     return kinds | {name: "ignored" for name in endless if kinds[name] == "auto"}
-
-
-def _strongest_words(fitted: NaiveBayes, column: str) -> dict[object, list[str]]:
-    """For each class, the words that add most to its log odds in an average document of its own."""
-    vocabulary = fitted.levels(column)
-    if not vocabulary:
-        return {}
-    chances = fitted.posterior(column).mean
-    others = (chances.sum(0) - chances) / (len(chances) - 1)
-    best = (chances * (chances / others).log()).topk(min(WORDS, len(vocabulary))).indices.tolist()
-    return {
-        label: [str(vocabulary[word]) for word in row]
-        for label, row in zip(fitted.classes.tolist()[:CLASSES], best, strict=False)
-    }

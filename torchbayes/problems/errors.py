@@ -1,4 +1,4 @@
-"""How far a model's numbers are from the targets: the part of the report that `regress` and `boost` share."""
+"""How far a model's numbers are from the targets: the part of the report that `fit`, `regress` and `boost` share."""
 
 import math
 from collections import Counter
@@ -6,12 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbayes.data.split import TEST, TRAIN, Examples, Split
+from torchbayes.data.split import TEST, TRAIN, Split
 from torchbayes.problems.scoring import interval_columns, prediction_table
-from torchbayes.report.plots.canvas import BLUE, GREY, ORANGE, host, name_axes, panels
+from torchbayes.problems.tested import Keeper, Tested, verdict
+from torchbayes.report.plots.canvas import BLUE, GREY, ORANGE, host, name_axes, small_panel
 from torchbayes.report.plots.charts import lines
 from torchbayes.report.plots.fits import MOST_POINTS, points
 from torchbayes.report.result import Picture
@@ -28,6 +31,7 @@ class Forecast:
     mean: Tensor  # (n,)
     intervals: tuple[Tensor, Tensor] | None = None  # (LEVELS, n) each
     terms: dict[str, Tensor] = field(default_factory=dict)  # (n,) each, of which the means are wanted too
+    others: dict[str, Tensor] = field(default_factory=dict)  # (n,) each, other models' predictions that are to be kept
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,14 @@ class Errors:
     numbers: dict[str, float]  # those of MEASURES
     coverage: dict[float, float]  # the share of the test rows inside the interval of each level, if there are any
     means: dict[tuple[str, str], float]  # of each term, in the training or the test rows
+    tested: Tested  # with the "mean", any "low" and "high" of the 95% intervals, and the `others`
+    baseline: float  # the training rows' mean
+
+    def residuals(self, name: str = "mean") -> NDArray[np.float64]:
+        return self.tested.y.to_numpy(float) - self.tested.arrays[name]
+
+    def warning(self, rows: int) -> str:
+        return verdict(self.residuals() ** 2, (self.tested.y.to_numpy(float) - self.baseline) ** 2, rows)
 
     def sentence(self, target: object) -> str:
         """It lacks its subject."""
@@ -45,11 +57,20 @@ class Errors:
         )
 
 
-def measured(split: Split, predictions: LongCsv, forecast: Callable[[str, pd.DataFrame, Any], Forecast]) -> Errors:
+def measured(
+    split: Split,
+    predictions: LongCsv,
+    forecast: Callable[[str, pd.DataFrame, Any], Forecast],
+    *,
+    on_training: bool = True,
+) -> Errors:
     """One pass. `forecast` takes the part's name, and some of its inputs and targets."""
     origin = float(split.train.y.mean())  # near enough to the mean that sums about it lose no digits
-    own = Counter[Any]()
+    own, keeper = Counter[Any](), Keeper(split, 4)
     for part, rows in split.parts("Testing"):
+        if part == TRAIN and not on_training:
+            own[TRAIN, "y"] += (rows.y - origin).sum()
+            continue
         found = forecast(part, rows.X, rows.y.to_numpy(float))
         actual, ends = found.mean.new_tensor(rows.y.to_numpy(float)), []
         terms = {"errors": (found.mean - actual).square(), "y": actual - origin, "squares": (actual - origin).square()}
@@ -58,37 +79,43 @@ def measured(split: Split, predictions: LongCsv, forecast: Callable[[str, pd.Dat
             terms |= dict(zip(map(str, LEVELS), (low <= actual) & (actual <= high), strict=True))
         if part == TEST:
             predictions.add(prediction_table(rows, interval_columns(found.mean, *ends)))
+            kept = dict(zip(("mean", "low", "high"), (found.mean, *ends), strict=False)) | found.others
+            keeper.add(rows, {name: values.cpu().numpy() for name, values in kept.items()})
         own.update({(part, name): float(values.sum()) for name, values in (terms | found.terms).items()})
     every, counts = split.ranks.gather(own), {TRAIN: split.counts.train, TEST: split.counts.test}
     means = {key: sum(each[key] for each in every) / counts[key[0]] for key in set().union(*every)}
     shift = means[TRAIN, "y"]
     numbers = {
         "test_rmse": math.sqrt(means[TEST, "errors"]),
-        "train_rmse": math.sqrt(means[TRAIN, "errors"]),
+        **({"train_rmse": math.sqrt(means[TRAIN, "errors"])} if on_training else {}),
         "mean_rmse": math.sqrt(max(means[TEST, "squares"] - shift * (2 * means[TEST, "y"] - shift), 0)),
     }
-    return Errors(numbers, {level: means[TEST, str(level)] for level in LEVELS if (TEST, str(level)) in means}, means)
+    coverage = {level: means[TEST, str(level)] for level in LEVELS if (TEST, str(level)) in means}
+    return Errors(numbers, coverage, means, keeper.collect(), origin + shift)
 
 
-def scatter_picture(test: Examples, mean: Tensor) -> Picture:
-    figure, (axes,) = panels(height=4.2)
-    points(axes, mean, test.y, color=BLUE)
-    axes.axline((float(mean[0]), float(mean[0])), slope=1, color=GREY, linewidth=1)
-    name_axes(axes, "predicted", test.y.name)
+def scatter_picture(errors: Errors) -> Picture:
+    (figure, axes), actual, mean = small_panel(3.8), errors.tested.y, errors.tested.arrays["mean"]
+    points(axes, mean, actual, color=BLUE, s=8, alpha=0.6)
+    axes.axline((mean[0], mean[0]), slope=1, color=GREY, linewidth=1)
+    axes.locator_params(nbins=5)
+    name_axes(axes, "predicted", actual.name)
     return Picture("fit", "The test rows against their predictions.", figure)
 
 
-def checks_picture(
-    test: Examples, mean: Tensor, interval: tuple[Tensor, Tensor], coverage: dict[float, float]
-) -> Picture:
-    predicted, actual, (low, high) = host(mean), host(test.y), map(host, interval)
+def checks_pictures(errors: Errors) -> list[Picture]:
+    actual, (mean, low, high) = host(errors.tested.y), map(errors.tested.arrays.__getitem__, ("mean", "low", "high"))
     inside = (low <= actual) & (actual <= high)
-    figure, (left, right) = panels(2)
+    (residuals, left), (coverage, right) = small_panel(3.8), small_panel(3.8)
     step = len(actual) // MOST_POINTS + 1  # the same for both colours, so that their shares are true
     for name, rows, colour in (("inside its 95% interval", inside, BLUE), ("outside", ~inside, ORANGE)):
-        points(left, predicted[rows][::step], (actual - predicted)[rows][::step], name, color=colour)
-    name_axes(left, "predicted", "residual")
+        points(left, mean[rows][::step], (actual - mean)[rows][::step], name, color=colour, s=8)
+    left.locator_params(nbins=5)
+    name_axes(left, "predicted", "actual less predicted")
     right.plot([0.4, 1], [0.4, 1], color=GREY, linewidth=1, linestyle="--", label="honest")
-    lines(right, list(coverage), {"this model": list(coverage.values())}, marker="o")
+    lines(right, list(errors.coverage), {"this model": list(errors.coverage.values())}, marker="o")
     name_axes(right, "level of the interval", "share of test rows inside")
-    return Picture("residuals", "The test rows' residuals, and the intervals' coverage.", figure)
+    return [
+        Picture("residuals", "The test rows' errors.", residuals),
+        Picture("coverage", "Whether the intervals hold as many rows as they claim.", coverage),
+    ]

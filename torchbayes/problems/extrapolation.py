@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
+from torch import nn
 
 from torchbayes.core.errors import warn
 from torchbayes.core.ranks import Ranks
@@ -21,18 +22,23 @@ class Extrapolation:
         self.file, self.rows, self.beyond, self.first = file, 0, 0, ""
 
     @contextmanager
-    def counted(self, model: BasisRegression, X: pd.DataFrame) -> Iterator[None]:
-        """Take note of these rows, and keep the model from warning of them."""
+    def counted(self, model: nn.Module, X: pd.DataFrame) -> Iterator[None]:
+        """Take note of these rows, and keep the model from warning of them. Only a regression extrapolates."""
         self.rows += len(X)
-        if beyond := model.beyond_range(X):
-            name = list(model.input_columns())[beyond.column]
+        curve = next((part for part in model.modules() if isinstance(part, BasisRegression)), None)
+        names = list(curve.input_columns()) if curve else []
+        if curve and (beyond := curve.beyond_range(X[names] if set(names) <= set(X.columns) else X)):
+            name = names[beyond.column]
             self.beyond += beyond.rows
             self.first = self.first or f'{place(self.file, X.index, beyond.row)}, column "{name}": {beyond.fault}'
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Extrapolating")
             yield
 
-    def warn(self, ranks: Ranks) -> None:
+    def notes(self, ranks: Ranks) -> list[str]:
         rows, beyond, firsts = zip(*ranks.gather((self.rows, self.beyond, self.first)), strict=True)
-        if any(beyond):
-            warn(extrapolating(sum(beyond), sum(rows), next(filter(None, firsts))))
+        return [extrapolating(sum(beyond), sum(rows), next(filter(None, firsts)))] if any(beyond) else []
+
+    def warn(self, ranks: Ranks) -> None:
+        for note in self.notes(ranks):
+            warn(note)

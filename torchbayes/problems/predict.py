@@ -1,7 +1,6 @@
 """problem=predict: a saved model on a new file."""
 
 from collections import Counter
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from torchbayes.boosting import Booster
 from torchbayes.boosting.objectives import is_numeric
@@ -21,8 +21,11 @@ from torchbayes.data.files import place
 from torchbayes.data.model_inputs import schema_like
 from torchbayes.data.source import DataSource
 from torchbayes.data.survey import Schema
+from torchbayes.ensemble import Ensemble
 from torchbayes.naive_bayes import NaiveBayes
+from torchbayes.problems.decision import Decision
 from torchbayes.problems.extrapolation import Extrapolation
+from torchbayes.problems.reasons import TYPICAL_FROM, reason_columns, typical_memory
 from torchbayes.problems.scoring import has_intervals, interval_columns, label_columns, steps
 from torchbayes.problems.workspace import Workspace
 from torchbayes.regression import BasisRegression
@@ -34,7 +37,7 @@ from torchbayes.storage.readings import reading_of
 NAMED_LABELS = 5
 SHOWN_ROWS, SHOWN_COLUMNS = 15, 5
 
-Predictor = NaiveBayes | Booster | BasisRegression
+Predictor = NaiveBayes | Booster | BasisRegression | Ensemble
 
 
 @dataclass
@@ -61,22 +64,32 @@ class _Tally:
         return self
 
 
-def run(data: DataSource, workspace: Workspace, model_path: str | None) -> Result:
+def run(
+    data: DataSource,
+    workspace: Workspace,
+    model_path: str | None,
+    reasons: bool = False,
+    threshold: float | None = None,
+    positive: object = None,
+) -> Result:
     model, ranks = _loaded(model_path).to(workspace.device), workspace.ranks
     schema = schema_like(data, ranks, model.input_columns(), reading_of(model))
     predictions, extrapolation = workspace.long_csv(), Extrapolation(data.file)
     outputs = len(model.classes) if _classifies(model) else 3
+    decision = _decision(model, positive, threshold)
+    typical, told = _typical(model, schema) if reasons else (None, [])
     chunks = schema.survey.reader.chunks("Predicting")
     runs = (cells.take(run) for cells in chunks for run in steps(len(cells), outputs))
-    own = reduce(_Tally.add, (_predict(model, schema, cells, predictions, extrapolation) for cells in runs), _Tally())
+    job = _Job(model, schema, decision, typical, predictions, extrapolation)
+    own = reduce(_Tally.add, map(job.predict, runs), _Tally())
     tally = reduce(_Tally.add, ranks.gather(own))
     extrapolation.warn(ranks)
     if not tally.predicted or tally.shown is None:
         raise InputError(f"Every row of {data.file} lacks a number that the model needs.")
-    notes = [f"Read {counted(tally.read, 'row')}.", *schema.lines()]
+    notes = [f"Read {counted(tally.read, 'row')}.", *schema.lines(), *(decision.notes() if decision else []), *told]
     for name, labels in tally.unseen.items():
         named = listing(labels[:NAMED_LABELS]) + " and more" * (len(labels) > NAMED_LABELS)
-        fate = "get no effect of their own" if isinstance(model, BasisRegression) else "count as missing"
+        fate = "get no effect of their own" if isinstance(model, BasisRegression | Ensemble) else "count as missing"
         notes.append(f'Column "{name}" has values that training never saw, which {fate}: {named}.')
     if tally.with_gaps and not (tally.first_gap or isinstance(model, NaiveBayes)):
         notes.append(f"Predicted {counted(tally.with_gaps, 'row')} with a missing number from what else is known.")
@@ -88,7 +101,7 @@ def run(data: DataSource, workspace: Workspace, model_path: str | None) -> Resul
         numbers["predicted_counts"] = dict(tally.answers.most_common())
     return Result(
         f"Predictions for {data.file.name}",
-        f"Predicted {tally.predicted:,} of {counted(tally.read, 'row')} with a "
+        f"Predicted {tally.predicted:,} of {counted(tally.read, 'row')} with the saved "
         f"{type(model).__name__}; they are in predictions.csv.",
         numbers,
         [Grid("The first rows and columns", list(tally.shown.columns), list(tally.shown.itertuples(index=False)))],
@@ -113,41 +126,91 @@ def _loaded(path: str | None) -> Predictor:
 def _classifies(model: Predictor) -> bool:
     if isinstance(model, Booster):
         return not is_numeric(model.loss)
+    if isinstance(model, Ensemble):
+        return model.task == "classify"
     return not isinstance(model, BasisRegression) or model.likelihood == "categorical"
 
 
-def _predict(
-    model: Predictor, schema: Schema, rows_read: Cells, predictions: LongCsv, extrapolation: Extrapolation
-) -> _Tally:
-    known, cells = model.input_columns(), rows_read.as_written()
-    X = schema.table([rows_read]).reindex(columns=list(known))
-    new = {name: X[name][~X[name].isin(own)].dropna() for name, own in known.items() if own and own != [None]}
-    unseen = {name: [str(label) for label in labels.unique()] for name, labels in new.items() if len(labels)}
-    gaps = X[[name for name, levels in known.items() if levels is None]].isna().any(axis=1).to_numpy()
-    complete = ~gaps if isinstance(model, Booster) and not model.takes_gaps else np.ones_like(gaps)
-    rows = X if complete.all() else X[complete]
-    with extrapolation.counted(model, rows) if isinstance(model, BasisRegression) else nullcontext():
-        if isinstance(model, BasisRegression) and not _classifies(model):
-            columns = interval_columns(model(rows), *model.interval(rows))
-        elif isinstance(model, Booster) and not _classifies(model):
-            ends = model.interval(rows) if has_intervals(model) else ()
-            columns = interval_columns(torch.as_tensor(model.predict(rows)), *ends)
-        else:
+def _decision(model: Predictor, positive: object, threshold: object) -> Decision | None:
+    if _classifies(model):
+        return Decision.saved_in(reading_of(model)).changed(model.classes.tolist(), positive, threshold)
+    if positive is not None or threshold is not None:
+        raise InputError("problem.threshold and problem.positive are for classes, and this model predicts a number.")
+    return None
+
+
+def _typical(model: Predictor, schema: Schema) -> tuple[dict[str, Any], list[str]]:
+    """The rows that reasons are measured from, and notes that say how to read those."""
+    effect = "does to the odds of the answer" if _classifies(model) else "adds to the prediction"
+    notes = [f"A reason says what a cell {effect}, beside a typical cell."]
+    if (typical := reading_of(model).get("typical")) or isinstance(model, NaiveBayes):
+        return typical or {}, notes
+    first = next((cells.take(slice(TYPICAL_FROM)) for cells in schema.survey.chunks("Reading") if len(cells)), None)
+    tables = schema.survey.reader.ranks.gather(first and schema.table([first]))
+    X = next(table for table in tables if table is not None).reindex(columns=list(model.input_columns()))
+    found = typical_memory(X if _takes_gaps(model) or X.dropna().empty else X.dropna())
+    if not found:
+        raise InputError(f"This model has too many columns ({X.shape[1]:,}) for problem.reasons.")
+    return found["typical"], [*notes, "The model keeps no typical cells, so they are those of this file's first rows."]
+
+
+def _takes_gaps(model: Predictor) -> bool:
+    return not isinstance(model, Booster) or model.takes_gaps
+
+
+@dataclass(frozen=True)
+class _Job:
+    model: Predictor
+    schema: Schema
+    decision: Decision | None  # None for a number
+    typical: dict[str, Any] | None  # None if no reasons are wanted
+    predictions: LongCsv
+    extrapolation: Extrapolation
+
+    def predict(self, rows_read: Cells) -> _Tally:
+        known, cells = self.model.input_columns(), rows_read.as_written()
+        X = self.schema.table([rows_read]).reindex(columns=list(known))
+        new = {name: X[name][~X[name].isin(own)].dropna() for name, own in known.items() if own and own != [None]}
+        unseen = {name: [str(label) for label in labels.unique()] for name, labels in new.items() if len(labels)}
+        gaps = X[[name for name, levels in known.items() if levels is None]].isna().any(axis=1).to_numpy()
+        complete = np.ones_like(gaps) if _takes_gaps(self.model) else ~gaps
+        rows = X if complete.all() else X[complete]
+        with self.extrapolation.counted(self.model, rows):
+            columns = self._columns(rows)
+        added = pd.DataFrame(columns, index=np.flatnonzero(complete)).reindex(range(len(X))).set_axis(cells.index)
+        suffix = ""
+        while not set(cells.columns).isdisjoint(added.columns + suffix):
+            suffix += "_new"
+        self.predictions.add(pd.concat([cells, added.add_suffix(suffix)], axis=1))
+        shown = pd.concat([cells.iloc[:SHOWN_ROWS, :SHOWN_COLUMNS], added.iloc[:SHOWN_ROWS, :SHOWN_COLUMNS]], axis=1)
+        return _Tally(
+            len(cells),
+            len(rows),
+            int(gaps.sum()),
+            "" if complete.all() else place(Path(), cells.index, int(complete.argmin())).removeprefix("., "),
+            Counter(added.predicted.value_counts().to_dict() if self.decision else {}),
+            unseen,
+            shown.astype(object).where(shown.notna(), None),
+        )
+
+    def _columns(self, X: pd.DataFrame) -> dict[str, Any]:
+        """Those that are added to the file."""
+        model, answers = self.model, None
+        if self.decision:
             classes = model.classes.tolist()
-            chances = model.predict_proba(rows).cpu().numpy() if len(rows) else np.empty((0, len(classes)))
-            columns = label_columns(classes, chances)
-    added = pd.DataFrame(columns, index=np.flatnonzero(complete)).reindex(range(len(X))).set_axis(cells.index)
-    suffix = ""
-    while not set(cells.columns).isdisjoint(added.columns + suffix):
-        suffix += "_new"
-    predictions.add(pd.concat([cells, added.add_suffix(suffix)], axis=1))
-    shown = pd.concat([cells.iloc[:SHOWN_ROWS, :SHOWN_COLUMNS], added.iloc[:SHOWN_ROWS, :SHOWN_COLUMNS]], axis=1)
-    return _Tally(
-        len(cells),
-        len(rows),
-        int(gaps.sum()),
-        "" if complete.all() else place(Path(), cells.index, int(complete.argmin())).removeprefix("., "),
-        Counter(added.predicted.value_counts().to_dict() if _classifies(model) else {}),
-        unseen,
-        shown.astype(object).where(shown.notna(), None),
-    )
+            chances = model.predict_proba(X).cpu().numpy() if len(X) else np.empty((0, len(classes)))
+            answers = self.decision.answers(classes, chances)
+            columns = label_columns(pd.Index(classes), chances, answers)
+        else:
+            columns = interval_columns(*_with_interval(model, X))
+        if self.typical is None:
+            return columns
+        return columns | reason_columns(model, X, self.typical, answers)
+
+
+def _with_interval(model: Any, X: pd.DataFrame) -> tuple[Tensor, ...]:
+    """The predictions and, if the model has them, the ends of their intervals."""
+    mean = torch.as_tensor(model.predict(X))
+    if isinstance(model, Ensemble):
+        return mean, *model.interval_around(mean)
+    return (mean,) if isinstance(model, Booster) and not has_intervals(model) else (mean, *model.interval(X))

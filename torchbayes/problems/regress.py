@@ -1,7 +1,6 @@
 """problem=regress: basis regression on a user's table."""
 
 import math
-import warnings
 from functools import partial
 from typing import Any
 
@@ -10,26 +9,24 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from torchbayes.core.errors import ModelWarning
 from torchbayes.core.settings import listing
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import TEST, TRAIN, Split
-from torchbayes.data.stream import open_split
 from torchbayes.problems.builder import Builder
 from torchbayes.problems.candidates import Candidate, are_final, compared, given_basis, most_levels
 from torchbayes.problems.encoding import columns_with_gaps, usable, with_numeric_target
-from torchbayes.problems.errors import LEVELS, MEASURES, Forecast, checks_picture, measured
+from torchbayes.problems.errors import LEVELS, MEASURES, Forecast, checks_pictures, measured, scatter_picture
 from torchbayes.problems.extrapolation import Extrapolation
+from torchbayes.problems.outcome import load, outcome, untested
 from torchbayes.problems.regress_figures import (
     MOST_LISTED,
+    curve_picture,
     effects_shown,
     evidence_picture,
-    fit_picture,
 )
 from torchbayes.problems.workspace import Workspace
 from torchbayes.regression import AdditiveBasis, BasisRegression, LinearBasis, PolynomialBasis
-from torchbayes.report.result import Grid, Result
-from torchbayes.storage.readings import remember_reading
+from torchbayes.report.result import Grid, Item, Result
 
 # The coefficients of a curved polynomial are printed only if they are few; otherwise its effects say more.
 FEW_COEFFICIENTS = 10
@@ -43,47 +40,38 @@ OWN_MEASURES = {
 
 
 def run(data: DataSource, model: Builder[BasisRegression], workspace: Workspace) -> Result:
-    ranks, predictions = workspace.ranks, workspace.long_csv()
-    split = with_numeric_target(data, usable(data, open_split(data, ranks), most_levels(model)))
+    ranks = workspace.ranks
+    split = with_numeric_target(data, usable(data, load(data, ranks), most_levels(model)))
     candidates = compared(model, split, data.seed) if "basis" not in model.settings and ranks.index == 0 else []
     changes = ranks.gather(candidates[0].changes if candidates else given_basis(model, split))[0]
     if candidates and are_final(model, split):
         fitted = candidates[0].model
     else:
         fitted = model(**changes).fit(split.batches(), group=ranks.group)
-    remember_reading(fitted, split.memory)
-    extrapolation = Extrapolation(data.tested.file)
-    errors = measured(split, predictions, partial(_forecast, fitted, extrapolation))
-    numbers = errors.numbers | {
-        "loo_rmse": math.sqrt(errors.means[TRAIN, "left out"]),
-        "test_log_density": errors.means[TEST, "density"],
-        "noise_variance": float(fitted.noise_variance),
-        "log_evidence": float(fitted.log_evidence()),
-    }
-    extrapolation.warn(ranks)
-    with warnings.catch_warnings(action="ignore", category=ModelWarning):  # of extrapolation, which has been told
-        mean = fitted(split.test.X)
-        fit, checks = (
-            fit_picture(fitted, split, mean),
-            checks_picture(split.test, mean, fitted.interval(split.test.X), errors.coverage),
-        )
-    named = f"{fitted.basis} with {NOISES[fitted.likelihood]} noise"
-    chosen = f"The evidence chose {named} from {len(candidates)} bases. It" if len(candidates) > 1 else named
-    result = Result(
-        f"Regression on {data.file.name}",
-        f"{chosen} {errors.sentence(split.train.y.name)}",
-        split.numbers()
-        | numbers
-        | {"basis": str(fitted.basis), "likelihood": fitted.likelihood}
-        | {"alpha": fitted.alpha, "weights": fitted.weights, "coverage": errors.coverage},
-        [fit],
-        [*split.notes, *_notes(split, fitted, numbers)],
-        {"predictions.csv": predictions.collect()},
-        model=fitted,
-    )
+    title, named = f"Regression on {data.file.name}", f"{fitted.basis} with {NOISES[fitted.likelihood]} noise"
+    numbers = {"noise_variance": float(fitted.noise_variance), "log_evidence": float(fitted.log_evidence())}
+    if split.counts.test:
+        predictions, extrapolation = workspace.long_csv(), Extrapolation(data.tested.file)
+        errors = measured(split, predictions, partial(_forecast, fitted, extrapolation))
+        extrapolation.warn(ranks)
+        own = {
+            "loo_rmse": math.sqrt(errors.means[TRAIN, "left out"]),
+            "test_log_density": errors.means[TEST, "density"],
+        }
+        numbers = errors.numbers | own | numbers
+        chosen = f"The evidence chose {named} from {len(candidates)} bases. It" if len(candidates) > 1 else named
+        answer = f"{errors.warning(split.counts.test)}{chosen} {errors.sentence(split.train.y.name)}"
+        body: list[Item] = [curve_picture(fitted, split) or scatter_picture(errors), *checks_pictures(errors)]
+        result = outcome(title, answer, {"coverage": errors.coverage}, body, fitted, split, predictions)
+    else:
+        result = untested(title, fitted, split)
+        result.body += [f"The model is {named}.", *filter(None, [curve_picture(fitted, split)])]
+    result.numbers |= numbers | {"basis": str(fitted.basis), "likelihood": fitted.likelihood}
+    result.numbers |= {"alpha": fitted.alpha, "weights": fitted.weights}
+    result.notes += _notes(split, fitted, numbers)
     _add_effects(result, fitted, candidates, split)
     measures = [[(MEASURES | OWN_MEASURES)[key], value] for key, value in numbers.items()]
-    result.body += [checks, Grid("The fit in numbers", ["", "value"], measures)]
+    result.body.append(Grid("The fit in numbers", ["", "value"], measures))
     closed_form = changes.get("likelihood", "gaussian") in ("gaussian", "lognormal")
     if model.settings.get("alpha") == "ard":
         kept = int(fitted.alpha.isfinite().sum())
@@ -104,7 +92,7 @@ def _notes(split: Split, fitted: BasisRegression, numbers: dict[str, float]) -> 
         additive = isinstance(fitted.basis, AdditiveBasis)
         fate = "has an effect of its own, if training had any" if additive else "counts as its column's mean"
         notes.append(f"Numbers are missing in {listing(gapped)}. Those rows are kept: a gap {fate}.")
-    if numbers["test_log_density"] == -math.inf:
+    if numbers.get("test_log_density") == -math.inf:
         notes.append(
             f"Some test rows have a target that {NOISES[fitted.likelihood]} noise rules out, though no training row "
             "has. If they are right, set model.likelihood=gaussian."

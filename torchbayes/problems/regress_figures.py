@@ -1,12 +1,13 @@
 """The figures and tables of problem=regress."""
 
+import warnings
+
 import numpy as np
 import torch
 from pandas.api.types import is_numeric_dtype
-from torch import Tensor
 
+from torchbayes.core.errors import ModelWarning
 from torchbayes.data.split import Split
-from torchbayes.problems.errors import scatter_picture
 from torchbayes.regression import BasisRegression
 from torchbayes.regression.effects import Effect
 from torchbayes.report.plots.canvas import date_ticks, name_axes, panels
@@ -20,21 +21,19 @@ MOST_DRAWN, MOST_PAIRS, MOST_LISTED = 9, 4, 60
 STRONG = 1.0
 
 
-def fit_picture(fitted: BasisRegression, split: Split, mean: Tensor) -> Picture:
-    train, test = split.train, split.test
-    first = train.X.iloc[:, 0]
-    if train.X.shape[1] == 1 and (is_numeric_dtype(first) or first.dtype.kind == "M"):
-        figure, (axes,) = panels(height=4.2)
-        regression_fit(axes, fitted, {"training": (train.X, train.y), "test": (test.X, test.y)}, band=True)
-        if first.dtype.kind == "M":
-            date_ticks(axes.xaxis)
-        name_axes(axes, first.name, train.y.name)
-        return Picture(
-            "fit",
-            "The fitted curve. The dark band is for the curve itself, and the light one for new values; both are 95%.",
-            figure,
-        )
-    return scatter_picture(test, mean)
+def curve_picture(fitted: BasisRegression, split: Split) -> Picture | None:
+    """If there is just one input, and that is a number or a date."""
+    first, parts = split.train.X.iloc[:, 0], {"training": split.train, "test": split.test}
+    if split.train.X.shape[1] > 1 or not (is_numeric_dtype(first) or first.dtype.kind == "M"):
+        return None
+    figure, (axes,) = panels(height=4.2)
+    with warnings.catch_warnings(action="ignore", category=ModelWarning):  # of extrapolation, which has been told
+        regression_fit(axes, fitted, {name: (rows.X, rows.y) for name, rows in parts.items() if len(rows)}, band=True)
+    if first.dtype.kind == "M":
+        date_ticks(axes.xaxis)
+    name_axes(axes, first.name, split.train.y.name)
+    caption = "The fitted curve. The dark band is for the curve itself, and the light one for new values; both are 95%."
+    return Picture("fit", caption, figure)
 
 
 def effects_shown(effects: dict[str, Effect], likelihood: str, target: object) -> list[Picture | Grid]:

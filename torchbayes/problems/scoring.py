@@ -13,6 +13,7 @@ from torchbayes.data.split import Examples
 from torchbayes.naive_bayes import NaiveBayes
 
 MOST_CELLS = 1_000_000  # of the output, in memory at once
+MOST_SPELLED_OUT = 1_000  # classes that each get a column of predictions.csv, and a row of the confusion matrix
 
 
 def steps(rows: int, outputs: int) -> list[slice]:
@@ -42,10 +43,12 @@ def rmse(predictions: Tensor, rows: Examples) -> Tensor:
     return (predictions - predictions.new_tensor(rows.y.to_numpy(np.float64))).square().mean(-1).sqrt()
 
 
-def label_columns(classes: list[Any], chances: NDArray[np.float64]) -> dict[str, Any]:
-    """The likeliest label and each class's probability, from those (n, classes)."""
-    by_class = {f"P({label})": chance for label, chance in zip(classes, chances.T, strict=True)}
-    return {"predicted": pd.array(classes).take(chances.argmax(1)), **by_class}
+def label_columns(classes: "pd.Index[Any]", chances: NDArray[np.float64], answers: NDArray[np.intp]) -> dict[str, Any]:
+    """The label of each answer (n,), and each class's probability (n, classes); of very many, only the answer's."""
+    predicted = {"predicted": pd.array(classes).take(answers)}
+    if len(classes) > MOST_SPELLED_OUT:
+        return predicted | {"probability": chances[np.arange(len(answers)), answers]}
+    return predicted | {f"P({label})": chance for label, chance in zip(classes, chances.T, strict=True)}
 
 
 def interval_columns(mean: Tensor, *ends: Tensor) -> dict[str, Any]:

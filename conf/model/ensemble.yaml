@@ -1,0 +1,3 @@
+_target_: torchbayes.Ensemble
+task: auto  # or classify, regress
+seed: ${seed}

@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - /data: table
+  - /model: ensemble
+  - _self_
+
+problem:
+  _target_: torchbayes.problems.fit.run
+  threshold: null  # answer problem.positive from this probability on; null answers the likeliest class
+  positive: null   # the class that you look for; null is the rarest

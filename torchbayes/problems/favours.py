@@ -1,0 +1,70 @@
+"""Which levels and words favour which class."""
+
+from typing import Any
+
+import numpy as np
+
+from torchbayes.data.split import Examples
+from torchbayes.naive_bayes import NaiveBayes
+from torchbayes.problems.class_report import per_cent
+from torchbayes.problems.segments import segments
+from torchbayes.report.result import Grid
+
+WORDS, CLASSES, FOR_A_COLUMN = 15, 20, 3
+CLEAR = 3.0  # standard errors
+
+
+def favouring_levels(train: Examples, columns: list[str]) -> list[dict[str, Any]]:
+    """For each column and class, the level or range in which that class most clearly exceeds its share."""
+    shares = train.y.value_counts(normalize=True)[:CLASSES]
+    marks, usual = shares.index.get_indexer(train.y)[:, None] == np.arange(len(shares)), shares.to_numpy()
+    found = []
+    for name in columns:
+        groups = segments(train.X[name], marks)
+        means, rows = groups.drop(columns="rows").to_numpy(), groups[["rows"]].to_numpy()
+        scores = (means - usual) * np.sqrt(rows / (usual * (1 - usual)).clip(1e-12))
+        best = scores.max(0, initial=0)
+        for own in (own for own in np.argsort(-best)[:FOR_A_COLUMN] if best[own] > CLEAR):
+            group = scores[:, own].argmax()
+            level = {"column": name, "level": groups.index[group], "favours": shares.index[own]}
+            found.append(level | {"share": means[group, own], "usual_share": usual[own]})
+    return found
+
+
+def levels_grid(levels: list[dict[str, Any]]) -> Grid:
+    rows = [
+        [own["column"], own["level"], str(own["favours"]), per_cent(own["share"]), per_cent(own["usual_share"])]
+        for own in levels
+    ]
+    header = ["column", "level", "favours", "its share there", "in all rows"]
+    return Grid("Which levels favour which class, in the training rows", header, rows)
+
+
+def strongest_words(fitted: NaiveBayes) -> dict[str, dict[object, list[str]]]:
+    """For each column of text and each class, the words that add most to its log odds in its average document."""
+    texts = (name for name, kind in zip(fitted.input_columns(), fitted.kinds, strict=True) if kind == "text")
+    return {name: _strongest(fitted, name) for name in texts}
+
+
+def word_grids(by_column: dict[str, dict[object, list[str]]]) -> list[Grid]:
+    return [
+        Grid(
+            f'The words in "{name}" that favour each class',
+            ["class", "words"],
+            [[str(label), ", ".join(found)] for label, found in by_class.items()],
+        )
+        for name, by_class in by_column.items()
+    ]
+
+
+def _strongest(fitted: NaiveBayes, column: str) -> dict[object, list[str]]:
+    vocabulary = fitted.levels(column)
+    if not vocabulary:
+        return {}
+    chances = fitted.posterior(column).mean
+    others = (chances.sum(0) - chances) / (len(chances) - 1)
+    best = (chances * (chances / others).log()).topk(min(WORDS, len(vocabulary))).indices.tolist()
+    return {
+        label: [str(vocabulary[word]) for word in row]
+        for label, row in zip(fitted.classes.tolist()[:CLASSES], best, strict=False)
+    }

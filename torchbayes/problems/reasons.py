@@ -1,0 +1,103 @@
+"""Each row's strongest reasons, in words."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchbayes.core.attribution import shapley_shares, typical_rows
+from torchbayes.core.errors import ModelWarning
+from torchbayes.core.labels import log_odds
+from torchbayes.core.table import Table, as_table
+from torchbayes.naive_bayes import NaiveBayes
+from torchbayes.naive_bayes.kinds import declared_kinds
+from torchbayes.naive_bayes.words import words
+from torchbayes.problems.segments import cell_text
+
+REASONS, NAMED_WORDS = 3, 3
+TYPICAL_FROM, MOST_TYPICAL = 5_000, 2_000  # rows, and columns
+
+
+def typical_memory(X: pd.DataFrame) -> dict[str, Any]:
+    """What reasons are measured from. No free text and no identifier is kept."""
+    if X.shape[1] > MOST_TYPICAL:
+        return {}
+    table = as_table(X.iloc[:: len(X) // TYPICAL_FROM + 1])
+    is_label = [kind.kind not in "iufM" for kind in X.dtypes]
+    blank = {
+        index
+        for index, kind in enumerate(declared_kinds("auto", table))
+        if is_label[index] and len(table.coded(index).levels) > max(table.rows * (0.2 if kind == "text" else 0.9), 10)
+    }
+    return {"typical": dict(zip(X.columns, zip(*typical_rows(table, blank), strict=True), strict=True))}
+
+
+def reason_columns(
+    model: Any, X: pd.DataFrame, typical: Mapping[str, Any], answers: NDArray[np.intp] | None
+) -> dict[str, Any]:
+    """`answers` are positions among the classes, or None for a number."""
+    shares = _shares(model, X, typical, answers).cpu().numpy() if len(X) else np.zeros(X.shape)
+    reader = next((part for part in model.modules() if isinstance(part, NaiveBayes)), None)
+    texts = [name for name, levels in reader.input_columns().items() if levels == []] if reader else []
+    columns = {}
+    for rank, chosen in enumerate(np.argsort(-np.abs(shares), axis=1, kind="stable")[:, :REASONS].T, 1):
+        reasons, sizes = np.full(len(X), "", object), shares[np.arange(len(X)), chosen]
+        for column in np.unique(chosen):
+            rows, name = np.flatnonzero((chosen == column) & (np.abs(sizes) > 1e-9)), X.columns[column]
+            if reader and answers is not None and name in texts:
+                cells = _telling_words(reader, X[name].iloc[rows], answers[rows], sizes[rows])
+            else:
+                cells = [f"is {cell_text(cell)}" for cell in X[name].iloc[rows]]
+            effect = _as_number if answers is None else _as_odds
+            reasons[rows] = [f"{name} {cell} ({effect(size)})" for cell, size in zip(cells, sizes[rows], strict=True)]
+        columns[f"reason_{rank}"] = reasons
+    return columns
+
+
+def _shares(model: Any, X: pd.DataFrame, typical: Mapping[str, Any], answers: NDArray[np.intp] | None) -> Tensor:
+    """Of the number, or of the log odds of each row's answer: (n, columns)."""
+    if isinstance(model, NaiveBayes) and answers is not None:  # whose own are exact, and quick however wide X is
+        shares = model.class_counts.new_zeros(X.shape)
+        for own in np.unique(answers):
+            shares[torch.from_numpy(answers == own)] = model.explain(X[answers == own], model.classes.tolist()[own])[
+                :, :-1
+            ]
+        return shares
+
+    def output(table: Table) -> Tensor:
+        if answers is None:
+            return torch.as_tensor(model.predict(table)).reshape(table.rows, -1)
+        return log_odds(model.predict_proba(table).log())
+
+    rows = [list(row) for row in zip(*(typical[name] for name in X.columns), strict=True)]
+    with torch.no_grad(), warnings.catch_warnings(action="ignore", category=ModelWarning):
+        shares = shapley_shares(output, as_table(X), rows)[1].cpu()
+    return shares[..., 0] if answers is None else shares[torch.arange(len(X)), :, torch.from_numpy(answers)]
+
+
+def _telling_words(reader: NaiveBayes, texts: "pd.Series[Any]", answers: NDArray[np.intp], sizes: Any) -> list[str]:
+    """Those that push each text hardest the way that it goes as a whole."""
+    vocabulary, chances = pd.Index(reader.levels(str(texts.name))), reader.posterior(str(texts.name)).mean
+    weights = (chances / ((chances.sum(0) - chances) / (len(chances) - 1))).log().cpu().numpy()
+    found = []
+    for text, answer, size in zip(texts.fillna(""), answers, sizes, strict=True):
+        own = vocabulary.get_indexer(pd.Index(list(dict.fromkeys(words(str(text))))))
+        own = own[own >= 0]
+        found.append(
+            "has " + ", ".join(vocabulary[own[np.argsort(-np.sign(size) * weights[answer, own])[:NAMED_WORDS]]])
+        )
+    return found
+
+
+def _as_number(size: float) -> str:
+    return f"{size:+,.0f}" if abs(size) >= 100 else f"{size:+.3g}"
+
+
+def _as_odds(size: float) -> str:
+    factor = np.exp(min(abs(size), 30))
+    return f"odds {'x' if size > 0 else '/'}{'1000+' if factor >= 1000 else f'{factor:.3g}'}"
