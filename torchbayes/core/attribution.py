@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchbayes.core.levels import Coded, Level
 from torchbayes.core.table import Column, Table
@@ -48,22 +49,40 @@ def shapley_shares(output: Output, table: Table, typical: Typical) -> tuple[Tens
     return torch.stack(starts).mean(0), torch.cat(parts)
 
 
-def partial_dependence(output: Output, table: Table, column: int, values: Sequence[Level | None]) -> Tensor:
-    """The mean output, were every row to have each of these values in that column: (values, outputs)."""
-    rows = torch.arange(table.rows, device="cpu").repeat(len(values))
-    many, which = table.take(rows), torch.arange(len(values), device="cpu").repeat_interleave(table.rows)
-    is_numeric = isinstance(table.column(column), Tensor)
-    given = torch.from_numpy(np.array(values, np.float64))[which] if is_numeric else Coded(values, which)
-    return output(_with(many, column, given)).unflatten(0, (len(values), table.rows)).mean(1)
+def level_effects(output: Output, table: Table, column: int, levels: Sequence[Level | None]) -> Tensor:
+    """The mean output, were every row to have each of these levels in that column: (levels, outputs)."""
+    rows, which = torch.arange(table.rows, device="cpu"), torch.arange(len(levels), device="cpu")
+    many = _with(table.take(rows.repeat(len(levels))), column, Coded(levels, which.repeat_interleave(table.rows)))
+    return output(many).unflatten(0, (len(levels), table.rows)).mean(1)
 
 
-def shuffled_moves(output: Output, table: Table) -> Tensor:
-    """How far the output moves, on average, when one column takes other rows' values: (columns,)."""
+def shuffled_move(output: Output, table: Table, column: int, outputs: Tensor) -> float:
+    """How far the `outputs` (n, outputs) move, on average, when the column takes other rows' values."""
     order = torch.randperm(table.rows, generator=torch.Generator().manual_seed(0), device="cpu")
-    table, others = table.take(order), table.take(order.roll(1))
-    before = output(table)
-    moves = (output(_with(table, index, others.column(index))) - before for index in range(table.width))
-    return torch.stack([move.abs().sum(1).mean() for move in moves])
+    return float((output(_with(table, column, table.take(order).column(column))) - outputs).abs().sum(1).mean())
+
+
+def local_effects(output: Output, table: Table, column: int, edges: Tensor, outputs: Tensor) -> tuple[Tensor, float]:
+    """Apley and Zhu's accumulated local effects of a numeric column, at rising edges (k,): (k, outputs).
+
+    A row moves only across its own interval, so the model is not asked about rows that could not be, as it would be
+    where columns go together. Also how far the `outputs` (n, outputs) would travel between two rows' values.
+    """
+    values, outputs = table.numbers([column])[:, 0].detach().cpu().double(), outputs.cpu()
+    gaps, bins = values.isnan(), (torch.searchsorted(edges, values.contiguous()) - 1).clamp(0, len(edges) - 2)
+    low = output(_with(table, column, edges[bins].where(~gaps, values))).cpu()
+    high = output(_with(table, column, edges[bins + 1].where(~gaps, edges.median()))).cpu()
+    steps, bins = (high - low)[~gaps], bins[~gaps]
+    sizes = bins.bincount(minlength=len(edges) - 1).clamp_min(1)[:, None]
+    rises, moves = (
+        steps.new_zeros(len(sizes), steps.shape[1]).index_add_(0, bins, s) / sizes for s in (steps, steps.abs())
+    )
+    curve = pad(rises.cumsum(0), (0, 0, 1, 0))
+    nearest = (values[~gaps, None] - edges).abs().argmin(1)
+    below = nearest.bincount(minlength=len(edges)).cumsum(0)[:-1] / table.rows
+    travel = 2 * (below * (len(bins) / table.rows - below)).double() @ moves.sum(1)
+    travel += 2 * len(bins) / table.rows**2 * (high - low)[gaps].abs().sum()
+    return curve + (outputs[~gaps] - curve[nearest]).mean(0).nan_to_num(0), float(travel)
 
 
 def _with(table: Table, column: int, cells: Column) -> Table:

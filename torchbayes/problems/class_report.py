@@ -43,15 +43,15 @@ def headline(found: Assessment, target: object) -> str:
     own = numbers["by_class"][positive]
     if 1 - found.shares.max() < RARE and own["rows"] and numbers["lift"]:
         top = next(row for row in numbers["lift"] if row["top"] == 0.1)
-        answers = f'It never answers "{positive}"; problem.threshold makes it.'
+        answers = f'The model never answers that "{target}" is "{positive}"; problem.threshold makes it.'
         if own["precision"] is not None:
             answers = (
-                f"Its answers find {own['recall']:.0%} of them, and are right {own['precision']:.0%} of the times "
-                f'they say "{positive}".'
+                f'The model finds {per_cent(own["recall"])} of the test rows in which "{target}" is "{positive}", and '
+                f"is right {per_cent(own['precision'])} of the times that it says so."
             )
         return (
-            f'{warning}"{target}" is "{positive}" in {per_cent(own["rows"] / numbers["test_rows"])} of the test rows, '
-            f"and in {per_cent(top['precision'])} of the tenth that the model ranks highest. {answers}"
+            f"{warning}{answers} Such rows are {per_cent(own['rows'] / numbers['test_rows'])} of all, and "
+            f"{per_cent(top['precision'])} of the tenth that it ranks highest."
         )
     if numbers["test_accuracy"] <= numbers["majority_accuracy"] and found.decision.threshold is None:
         warning = (
@@ -64,7 +64,12 @@ def headline(found: Assessment, target: object) -> str:
 
 
 def per_cent(share: float | None) -> str:
-    return "" if share is None else f"{share:.0%}" if share >= 0.0995 or not share else f"{100 * share:.2g}%"
+    """With a decimal where a whole number would say "none" or "all" falsely, or say too little."""
+    if share is None:
+        return ""
+    if 0.995 <= share < 1:
+        return f"{min(share, 0.999):.1%}"
+    return f"{share:.0%}" if share >= 0.0995 else f"{round(100 * share, 3):.2g}%"
 
 
 def for_acting(found: Assessment) -> list[Item]:
@@ -82,8 +87,8 @@ def for_acting(found: Assessment) -> list[Item]:
     name_axes(axes, f'threshold for "{positive}"')
     _in_per_cent(axes)
     return [
-        f'A row that is "{positive}" is ranked above one that is not {area:.0%} of the time (AUC {area:.3f}); '
-        "by chance it would be 50%.",
+        f'Given one row that is "{positive}" and one that is not, the model picks the right one {per_cent(area)} of '
+        f"the time (AUC {area:.3f}), and a coin 50%.",
         Picture("thresholds", "A lower threshold finds more, with more false alarms.", figure),
         _calibration_picture(numbers["calibration_by_class"]),
         Grid(

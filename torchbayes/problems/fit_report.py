@@ -19,7 +19,7 @@ from torchbayes.report.result import Grid, Heading, Item, Ranking, counted, roun
 
 NAMES = {"ensemble": "together", "additive": "additive model", "trees": "boosted trees", "naive_bayes": "naive Bayes"}
 FIRST_SCREEN, WORST, MOST_SEARCHED = 3, 5, 40
-SPREADS_95, CLEAR, WORSE = 1.96, 3.0, 1.25
+SPREADS_95, CLEAR, WORSE = 1.96, 4.0, 1.25
 
 Score = tuple[float, float]  # and its standard error
 
@@ -65,7 +65,7 @@ def of_classes(fitted: Ensemble, found: Assessment, split: Split) -> Page:
         answers = found.decision.answers(found.known, arrays[MODEL])
         sure = arrays[MODEL][np.arange(len(answers)), answers]
         worst = [row for row in np.argsort(-sure * found.are_wrong())[:WORST] if found.are_wrong()[row]]
-        said = [f"{found.known[answers[row]]} ({sure[row]:.0%})" for row in worst]
+        said = [f"{found.known[answers[row]]} ({per_cent(sure[row])})" for row in worst]
         return [
             _weak_spots(found.tested, split, columns, found.are_wrong(), "answers wrong", per_cent),
             *mistakes(found),
@@ -84,7 +84,7 @@ def of_a_number(fitted: Ensemble, errors: Errors, split: Split) -> Page:
     sizes = {name: np.abs(own).mean() for name, own in misses.items()}
     explained = 1 - (errors.numbers["test_rmse"] / max(errors.numbers["mean_rmse"], 1e-300)) ** 2
     answer = (
-        f'{errors.warning(rows)}The model predicts "{split.train.y.name}" to within {rounded(sizes["ensemble"])} on '
+        f'{errors.warning(rows)}The model misses "{split.train.y.name}" by {rounded(sizes["ensemble"])} on '
         f"average, where always guessing the mean misses by {rounded(sizes['baseline'])}. It accounts for "
         f"{np.floor(max(explained, 0) * 100):.0f}% of the variation in rows that it had not seen."
     )
@@ -131,7 +131,7 @@ def _members(fitted: Ensemble, measure: str, scores: dict[str, Score], plain: di
     for name, loss in fitted.held_out_losses.items():
         weight = per_cent(fitted.weights.get(name)) or ("" if name in ("ensemble", "baseline") else "dropped")
         score = (
-            f"{rounded(scores[name][0])} ± {rounded(float(f'{SPREADS_95 * scores[name][1]:.2g}'))}"
+            f"{rounded(scores[name][0])}\u00a0±{rounded(float(f'{SPREADS_95 * scores[name][1]:.2g}'))}"
             if name in scores
             else ""
         )

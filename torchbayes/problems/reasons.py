@@ -100,4 +100,4 @@ def _as_number(size: float) -> str:
 
 def _as_odds(size: float) -> str:
     factor = np.exp(min(abs(size), 30))
-    return f"odds {'x' if size > 0 else '/'}{'1000+' if factor >= 1000 else f'{factor:.3g}'}"
+    return f"odds {'up' if size > 0 else 'down'} {'over 1000' if factor >= 1000 else f'{factor:.3g}'}x"
