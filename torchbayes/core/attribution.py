@@ -35,7 +35,7 @@ def shapley_shares(output: Output, table: Table, typical: Typical) -> tuple[Tens
     of them go through the columns backwards, so that two columns share evenly what they do together.
     """
     width, step = table.width, max(CELLS // (table.width * (table.width + 1)), 1)
-    parts, starts = [], []
+    parts, starts = [], list[Tensor]()
     for chunk in (table.take(slice(first, first + step)) for first in range(0, table.rows, step)):
         shares, starts = [], []
         for number, row in enumerate(typical):

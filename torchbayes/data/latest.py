@@ -46,5 +46,5 @@ class Latest:
     def _times(self, cells: Cells, start: int) -> NDArray[Any]:
         if not self.time:
             return np.arange(start, start + len(cells), dtype=float)
-        times = self._schema.table([cells])[self.time].to_numpy()
-        return (times - np.zeros((), times.dtype)) / np.timedelta64(1, "s") if times.dtype.kind == "M" else times * 1.0
+        times: Any = self._schema.table([cells])[self.time].to_numpy()
+        return (times - np.datetime64(0, "s")) / np.timedelta64(1, "s") if times.dtype.kind == "M" else times * 1.0

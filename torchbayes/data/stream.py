@@ -188,7 +188,7 @@ class _Stream:
         if not self.stratified:
             return DRAWN
         codes, values = targets.factorize(use_na_sentinel=False)
-        return DRAWN + self.classes.get_indexer(values)[codes]
+        return DRAWN + self.classes.get_indexer(pd.Index(values))[codes]
 
     def _halves(self, table: pd.DataFrame, groups: NDArray[np.int64], places: NDArray[np.int64]) -> Parts:
         totals, drawn, test = self.before[-1][groups], groups >= DRAWN, groups == IN_TEST

@@ -263,5 +263,6 @@ class Ensemble(Stateful):
         """The members are made before their own states are loaded."""
         super().set_extra_state(state)
         of_classes = self.task == "classify"
-        members = {name: MEMBERS[name].build(of_classes, self.seed, self.progress) for name in self._columns}
-        self.members = nn.ModuleDict(members).to(self.device)
+        with self.device:
+            members = {name: MEMBERS[name].build(of_classes, self.seed, self.progress) for name in self._columns}
+        self.members = nn.ModuleDict(members)

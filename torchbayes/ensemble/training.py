@@ -67,7 +67,9 @@ class Training:
         outputs = self.classes if self.classes > 2 else 1
         sample = order[: max(member.cells // (width * outputs), LEAST_ROWS, ROWS_OF_A_CLASS * outputs)].sort().values
         own = rows if len(sample) == total else rows.take(sample)
-        model, held = member.fit(member.build(bool(self.classes), self.seed, self.progress).to(device), own)
+        with device:
+            unfitted = member.build(bool(self.classes), self.seed, self.progress)
+        model, held = member.fit(unfitted, own)
 
         judged = self.judged
         if judged is None:

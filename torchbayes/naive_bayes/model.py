@@ -280,7 +280,8 @@ class NaiveBayes(Stateful):
             if add:
                 self._calibration.widen(positions(before, classes, self.device), len(classes))
             else:
-                self._calibration = Calibration().to(self.device)
+                with self.device:
+                    self._calibration = Calibration()
             has_all_classes = len(statistics.classes) == len(classes) > 1
             if sample and has_all_classes and sample.table.rows >= max(self._calibration.rows, FOLDS):
                 self._calibrate(sample)
@@ -353,5 +354,6 @@ class NaiveBayes(Stateful):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
         if prefix + "selected" in state_dict and prefix + "_calibration.curve" not in state_dict:  # model format 1
-            state_dict |= Calibration().state_dict(prefix=prefix + "_calibration.")
+            with self.device:
+                state_dict |= Calibration().state_dict(prefix=prefix + "_calibration.")
         super()._load_from_state_dict(state_dict, prefix, *args, **kw)

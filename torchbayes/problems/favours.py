@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from torchbayes.data.split import Examples
 from torchbayes.naive_bayes import NaiveBayes
@@ -17,7 +18,7 @@ CLEAR = 3.0  # standard errors
 def favouring_levels(train: Examples, columns: list[str]) -> list[dict[str, Any]]:
     """For each column and class, the level or range in which that class most clearly exceeds its share."""
     shares = train.y.value_counts(normalize=True)[:CLASSES]
-    marks, usual = shares.index.get_indexer(train.y)[:, None] == np.arange(len(shares)), shares.to_numpy()
+    marks, usual = shares.index.get_indexer(pd.Index(train.y))[:, None] == np.arange(len(shares)), shares.to_numpy()
     found = []
     for name in columns:
         groups = segments(train.X[name], marks)

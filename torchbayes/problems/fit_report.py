@@ -34,8 +34,9 @@ class Page:
 
     def body(self, drivers: Drivers) -> list[Item]:
         rows, wrong = drivers.ranking.rows, self.where_wrong(list(drivers.numbers["importances"])[:MOST_SEARCHED])
+        in_short: list[Item] = [Heading("What drives it, in short"), Ranking(rows[:FIRST_SCREEN])] if rows else []
         return [
-            *([Heading("What drives it, in short"), Ranking(rows[:FIRST_SCREEN])] if rows else []),
+            *in_short,
             Heading("How good it is"),
             *self.how_good,
             Heading("What matters, and how"),
@@ -153,7 +154,7 @@ def _weak_spots(
         groups = segments(X[name], misses[positions, None].astype(float))
         excess = groups[0] - misses.mean()
         clear = groups[(excess * groups.rows**0.5 > CLEAR * misses.std()) & (groups[0] > WORSE * misses.mean())]
-        spots += [(mean, name, level, rows) for level, mean, rows in clear.nlargest(1, 0).itertuples()]  # type: ignore[arg-type]
+        spots += [(mean, name, level, rows) for level, mean, rows in clear.nlargest(1, 0).itertuples()]
     if not spots:
         return "No level or range of a column is clearly worse than the others."
     rows = [[name, level, size, show(mean)] for mean, name, level, size in sorted(spots, reverse=True)[:WORST]]

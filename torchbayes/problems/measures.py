@@ -10,7 +10,9 @@ THRESHOLDS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 TOPS = (0.01, 0.05, 0.1, 0.2, 0.5)
 CALIBRATION_EDGES = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95)
 
-Chances, Marks, Rows = NDArray[np.float64], NDArray[np.bool_], list[dict[str, Any]]
+Chances = NDArray[np.float64]
+Marks = NDArray[np.bool_]
+Rows = list[dict[str, Any]]
 
 
 def auc(chances: Chances, is_class: Marks) -> float | None:

@@ -146,7 +146,7 @@ def _typical(model: Predictor, schema: Schema) -> tuple[dict[str, Any], list[str
     if (typical := reading_of(model).get("typical")) or isinstance(model, NaiveBayes):
         return typical or {}, notes
     first = next((cells.take(slice(TYPICAL_FROM)) for cells in schema.survey.chunks("Reading") if len(cells)), None)
-    tables = schema.survey.reader.ranks.gather(first and schema.table([first]))
+    tables = schema.survey.reader.ranks.gather(schema.table([first]) if first else None)
     X = next(table for table in tables if table is not None).reindex(columns=list(model.input_columns()))
     found = typical_memory(X if _takes_gaps(model) or X.dropna().empty else X.dropna())
     if not found:
@@ -200,7 +200,7 @@ class _Job:
             classes = model.classes.tolist()
             chances = model.predict_proba(X).cpu().numpy() if len(X) else np.empty((0, len(classes)))
             answers = self.decision.answers(classes, chances)
-            columns = label_columns(pd.Index(classes), chances, answers)
+            columns = label_columns(pd.Index(pd.array(classes)), chances, answers)
         else:
             columns = interval_columns(*_with_interval(model, X))
         if self.typical is None:

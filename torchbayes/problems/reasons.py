@@ -50,7 +50,7 @@ def reason_columns(
         for column in np.unique(chosen):
             rows, name = np.flatnonzero((chosen == column) & (np.abs(sizes) > 1e-9)), X.columns[column]
             if reader and answers is not None and name in texts:
-                cells = _telling_words(reader, X[name].iloc[rows], answers[rows], sizes[rows])
+                cells = _telling_words(reader, X.iloc[rows, int(column)], answers[rows], sizes[rows])
             else:
                 cells = [f"is {cell_text(cell)}" for cell in X[name].iloc[rows]]
             effect = _as_number if answers is None else _as_odds
@@ -82,7 +82,7 @@ def _shares(model: Any, X: pd.DataFrame, typical: Mapping[str, Any], answers: ND
 
 def _telling_words(reader: NaiveBayes, texts: "pd.Series[Any]", answers: NDArray[np.intp], sizes: Any) -> list[str]:
     """Those that push each text hardest the way that it goes as a whole."""
-    vocabulary, chances = pd.Index(reader.levels(str(texts.name))), reader.posterior(str(texts.name)).mean
+    vocabulary, chances = pd.Index(map(str, reader.levels(str(texts.name)))), reader.posterior(str(texts.name)).mean
     weights = (chances / ((chances.sum(0) - chances) / (len(chances) - 1))).log().cpu().numpy()
     found = []
     for text, answer, size in zip(texts.fillna(""), answers, sizes, strict=True):

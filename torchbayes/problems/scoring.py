@@ -45,7 +45,7 @@ def rmse(predictions: Tensor, rows: Examples) -> Tensor:
 
 def label_columns(classes: "pd.Index[Any]", chances: NDArray[np.float64], answers: NDArray[np.intp]) -> dict[str, Any]:
     """The label of each answer (n,), and each class's probability (n, classes); of very many, only the answer's."""
-    predicted = {"predicted": pd.array(classes).take(answers)}
+    predicted = {"predicted": classes.array.take(answers)}
     if len(classes) > MOST_SPELLED_OUT:
         return predicted | {"probability": chances[np.arange(len(answers)), answers]}
     return predicted | {f"P({label})": chance for label, chance in zip(classes, chances.T, strict=True)}

@@ -16,22 +16,16 @@ def cell_text(value: Any) -> str:
         return "missing"
     if isinstance(value, pd.Timestamp):
         return str(value.date() if value == value.normalize() else value.floor("s"))
-    is_whole = (
-        isinstance(value, float | int | np.integer)
-        and not isinstance(value, bool)
-        and value % 1 == 0
-        and abs(value) < 1e15
-    )
-    if is_whole and abs(value) < 10_000:
-        return str(int(value))  # a year has no comma
-    return shown(int(value) if is_whole else value)[:60]
+    if np.asarray(value).dtype.kind in "iuf" and value % 1 == 0 and abs(value) < 1e15:
+        return f"{int(value):,}" if abs(value) >= 10_000 else str(int(value))  # a year has no comma
+    return shown(value)[:60]
 
 
 def segments(column: "pd.Series[Any]", terms: NDArray[Any]) -> pd.DataFrame:
     """For each group of enough rows, by name: the means of the terms (n, k), and how many "rows" it has."""
     is_ranged = column.dtype.kind in "iufM" and column.nunique() > FEW_VALUES
     keys = np.ceil(column.rank(pct=True) * RANGES) if is_ranged else column
-    codes = keys.factorize(use_na_sentinel=False)[0]
+    codes = pd.Series(keys).factorize(use_na_sentinel=False)[0]
     means, cells = pd.DataFrame(terms).groupby(codes).mean(), column.groupby(codes)
     found = means.assign(rows=cells.size())[cells.size() >= LEAST_ROWS]
     ends = (cells.min(), cells.max()) if is_ranged else (cells.first(), cells.first())

@@ -19,10 +19,10 @@ from torchbayes.regression import BasisRegression, PolynomialBasis, RBFBasis, co
 from torchbayes.report.plots.canvas import host, name_axes, panels
 from torchbayes.report.plots.charts import lines, marks
 from torchbayes.report.plots.fits import regression_fit
-from torchbayes.report.result import Grid, Picture, Result
+from torchbayes.report.result import Grid, Item, Picture, Result
 
 Model = Callable[..., BasisRegression]
-Body = list[str | Picture | Grid]
+Body = list[Item]
 
 FAMILIES: dict[str, Callable[[int], nn.Module]] = {"polynomial": PolynomialBasis, "rbf": RBFBasis}
 NAMES = {"polynomial": "polynomial", "rbf": "RBF"}
