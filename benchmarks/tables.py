@@ -1,5 +1,9 @@
-"""python -m benchmarks.tables: the additive model and trees, on real tables, against CatBoost's defaults."""
+"""python -m benchmarks.tables: our models of a table, on real tables, against CatBoost's defaults.
 
+`texts` needs SPAM_ASSASSIN, as benchmarks/naive_bayes.py says.
+"""
+
+import os
 import statistics
 import tempfile
 import warnings
@@ -73,7 +77,9 @@ def _timed_peer(name: str) -> tuple[float, float]:
     return timed(partial(_their_loss, name), 1)
 
 
-def _against_the_peer(model: str, loss_on: Callable[[Table], float], targets: tuple[float, float]) -> None:
+def _against_the_peer(
+    model: str, loss_on: Callable[[Table], float], targets: tuple[float, float], speed: float = 2
+) -> None:
     for name in ("heart", "diamonds"):  # to warm up
         loss_on(load(name))
     our_seconds, their_seconds, ratios = 0.0, 0.0, []
@@ -87,11 +93,11 @@ def _against_the_peer(model: str, loss_on: Callable[[Table], float], targets: tu
                 name, f"{own[-1]:.3f} ({our_loss:.4g} against {their_loss:.4g}); {ours:.1f} s against {theirs:.1f} s"
             )
         ratio, wins = statistics.geometric_mean(own), sum(each < 1 for each in own)
-        measured = f"{ratio:.3f} of CatBoost's test loss; lower on {wins}"
-        report(f"{model}, {len(names)} {task} tables", measured, f"{target:.2f}", ratio <= target)
+        measured = f"{ratio:.3f} of CatBoost's test loss; lower on {wins}; at worst {max(own):.3f}"
+        report(f"{model}, {len(names)} {task} tables", measured, f"{target:g}", ratio <= target)
         ratios.append(ratio)
     work = f"{model}, all 24, fit and predict"
-    report_speed(work, our_seconds, their_seconds, 2, max(ratios) <= 1, "a loss at least as low")
+    report_speed(work, our_seconds, their_seconds, speed, max(ratios) <= 1, "a loss at least as low")
 
 
 def accuracy(device: torch.device) -> None:
@@ -103,6 +109,82 @@ def trees(device: torch.device) -> None:
     for name in WITH_INTERVALS:
         overall, worst = _coverage(_boosted(load(name), device), load(name))
         report(f"trees, 95% intervals, {name}", f"cover {overall:.1%}; {worst:.1%} in the worst fifth")
+
+
+def ensemble(device: torch.device) -> None:
+    fitted = {}
+
+    def loss_on(table: Table) -> float:
+        fitted[table.name] = tb.Ensemble().to(device).fit(table.X, table.y)
+        return _loss(fitted[table.name], table)
+
+    _against_the_peer("`Ensemble`", loss_on, (0.98, 0.955), speed=1)
+    for name in WITH_INTERVALS:
+        overall, worst = _coverage(fitted[name], load(name))
+        report(
+            f"`Ensemble`, 95% intervals, {name}",
+            f"cover {overall:.1%}; {worst:.1%} in the worst fifth",
+            "93% to 97%; 88%",
+            0.93 <= overall <= 0.97 and worst >= 0.88,
+        )
+
+
+def calibrated(device: torch.device) -> None:
+    ratios, of_shares = [], []
+    for table in map(load, CLASSIFY):
+        loss = _loss(tb.NaiveBayes(prior="evidence", calibrate=True).to(device).fit(table.X, table.y), table)
+        shares = table.y.value_counts(normalize=True)
+        ratios.append(loss / _timed_peer(table.name)[1])
+        of_shares.append(loss / _log_loss(shares.to_numpy()[None], shares.index, table))
+    ratio = statistics.geometric_mean(ratios)
+    measured = f"{ratio:.3f} of CatBoost's test loss; at worst {max(of_shares):.2f} of that of the classes' shares"
+    report("calibrated naive Bayes, 12 tables", measured, "1.25; 1", ratio <= 1.25 and max(of_shares) <= 1)
+
+
+def texts(device: torch.device) -> None:
+    """The mail as it is; and its first 25 words, beside numbers that describe the whole message."""
+    if "SPAM_ASSASSIN" not in os.environ:
+        return report("`problem=fit` on mail", "skipped: set SPAM_ASSASSIN")
+    path = Path(os.environ["SPAM_ASSASSIN"]).resolve()
+    mail = tb.data.read_table(path)
+    marks = {"capitals": "[A-Z]", "digits": "[0-9]", "exclamations": "!", "dollars": "[$]", "lines": "\n"}
+    mixed = pd.DataFrame({name: mail.text.str.count(mark) / mail.text.str.len() for name, mark in marks.items()})
+    mixed["opening"] = mail.text.str.split().str[:25].str.join(" ")
+    mixed["spam"] = mail["class"].str.startswith("spam").map({True: "yes", False: "no"})
+    with tempfile.TemporaryDirectory() as folder:
+        mixed.to_parquet(Path(folder, "mixed.parquet"))
+        for name, file in (("raw mail", path), ("text and numbers", "mixed.parquet")):
+            found = command(folder, "problem=fit", f"data.path={file}", f"device={device}")[0]
+            ours, best = found["test_log_loss"], min(own["test_log_loss"] for own in found["members"].values())
+            measured = f"test log loss {ours:.4f}; its best member's is {best:.4f}"
+            report(f"`problem=fit`, {name}", measured, "no higher", ours <= best * (1 + 1e-9))
+
+
+def large(device: torch.device) -> None:
+    from lightgbm import LGBMClassifier, LGBMRegressor
+
+    (X, truth), draw = _mixed(1_000_000), np.random.default_rng(1)
+    numbers, tested = X.assign(date=X.date.astype("int64")), np.arange(len(X)) % 4 == 0
+    targets = {"a number": draw.normal(truth), "two classes": (truth + draw.logistic(size=len(X)) > 0).astype(int)}
+    for kind, y in targets.items():
+        peer = (LGBMRegressor if kind == "a number" else LGBMClassifier)(verbose=-1)
+        theirs, _ = timed(partial(peer.fit, numbers, y), 1)
+        peer.fit(numbers[~tested], y[~tested])
+        table = Table(kind, X, pd.Series(y), X, pd.Series(y[tested]))
+        if kind == "a number":
+            key, their_loss = "test_rmse", _rmse(peer.predict(numbers[tested]), table)
+        else:
+            key, their_loss = "test_log_loss", _log_loss(peer.predict_proba(numbers[tested]), peer.classes_, table)
+        with tempfile.TemporaryDirectory() as folder:
+            X.assign(split=np.where(tested, "test", "train"), y=y).to_parquet(Path(folder, "table.parquet"))
+            found, seconds, peak = command(folder, "problem=fit", "data.path=table.parquet", f"device={device}")
+        report(
+            f"`problem=fit`, 1,000,000 x 20, {kind}",
+            f"{peak:,.0f} MB; {seconds:.0f} s from start to report, {seconds / theirs:.1f}x LightGBM's fit alone "
+            f"({theirs:.1f} s); test loss {found[key]:.4f} against {their_loss:.4f}",
+            "3 GB; 10x",
+            peak < 3_000 and seconds <= 10 * theirs,
+        )
 
 
 def _coverage(model: Any, table: Table) -> tuple[float, float]:
@@ -197,4 +279,6 @@ def rows(device: torch.device) -> None:
 warnings.filterwarnings("ignore", "Extrapolating", tb.ModelWarning)
 
 if __name__ == "__main__":
-    main([accuracy, trees, intervals, noise, riders, rows], ["catboost"])
+    main(
+        [ensemble, calibrated, texts, large, accuracy, trees, intervals, noise, riders, rows], ["catboost", "lightgbm"]
+    )
