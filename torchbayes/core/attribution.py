@@ -1,6 +1,6 @@
 """What each column does to any model's output, found by putting other values in its place."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -52,14 +52,16 @@ def shapley_shares(output: Output, table: Table, typical: Typical) -> tuple[Tens
 def level_effects(output: Output, table: Table, column: int, levels: Sequence[Level | None]) -> Tensor:
     """The mean output, were every row to have each of these levels in that column: (levels, outputs)."""
     rows, which = torch.arange(table.rows, device="cpu"), torch.arange(len(levels), device="cpu")
-    many = _with(table.take(rows.repeat(len(levels))), column, Coded(levels, which.repeat_interleave(table.rows)))
+    many = _with(table.take(rows.repeat(len(levels))), {column: Coded(levels, which.repeat_interleave(table.rows))})
     return output(many).unflatten(0, (len(levels), table.rows)).mean(1)
 
 
-def shuffled_move(output: Output, table: Table, column: int, outputs: Tensor) -> float:
-    """How far the `outputs` (n, outputs) move, on average, when the column takes other rows' values."""
+def shuffled_move(output: Output, table: Table, columns: Sequence[int], outputs: Tensor) -> float:
+    """How far the `outputs` (n, outputs) move, on average, when these columns take other rows' values."""
     order = torch.randperm(table.rows, generator=torch.Generator().manual_seed(0), device="cpu")
-    return float((output(_with(table, column, table.take(order).column(column))) - outputs).abs().sum(1).mean())
+    others = table.take(order)
+    changed = _with(table, {column: others.column(column) for column in columns})
+    return float((output(changed) - outputs).abs().sum(1).mean())
 
 
 def local_effects(output: Output, table: Table, column: int, edges: Tensor, outputs: Tensor) -> tuple[Tensor, float]:
@@ -70,8 +72,8 @@ def local_effects(output: Output, table: Table, column: int, edges: Tensor, outp
     """
     values, outputs = table.numbers([column])[:, 0].detach().cpu().double(), outputs.cpu()
     gaps, bins = values.isnan(), (torch.searchsorted(edges, values.contiguous()) - 1).clamp(0, len(edges) - 2)
-    low = output(_with(table, column, edges[bins].where(~gaps, values))).cpu()
-    high = output(_with(table, column, edges[bins + 1].where(~gaps, edges.median()))).cpu()
+    low = output(_with(table, {column: edges[bins].where(~gaps, values)})).cpu()
+    high = output(_with(table, {column: edges[bins + 1].where(~gaps, edges.median())})).cpu()
     steps, bins = (high - low)[~gaps], bins[~gaps]
     sizes = bins.bincount(minlength=len(edges) - 1).clamp_min(1)[:, None]
     rises, moves = (
@@ -85,8 +87,13 @@ def local_effects(output: Output, table: Table, column: int, edges: Tensor, outp
     return curve + (outputs[~gaps] - curve[nearest]).mean(0).nan_to_num(0), float(travel)
 
 
-def _with(table: Table, column: int, cells: Column) -> Table:
-    return replace(table, cells=[cells if index == column else table.column(index) for index in range(table.width)])
+def _with(table: Table, changed: Mapping[int, Column]) -> Table:
+    numbers = [cells for cells in changed.values() if isinstance(cells, Tensor)]
+    if isinstance(table.cells, Tensor) and table.cells.is_floating_point() and len(numbers) == len(changed):
+        matrix = table.cells.clone()  # a wide table is much quicker as one
+        matrix[:, list(changed)] = torch.stack(numbers, dim=1).to(matrix)
+        return replace(table, cells=matrix)
+    return replace(table, cells=[changed.get(index, table.column(index)) for index in range(table.width)])
 
 
 def _mixed(cells: Column, other: Level | None, is_own: Tensor) -> Column:

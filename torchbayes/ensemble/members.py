@@ -7,6 +7,7 @@ from torch import Tensor
 
 from torchbayes.boosting import Booster, TreeLearner
 from torchbayes.core.batches import Batch
+from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.regression import AdditiveBasis, BasisRegression
@@ -69,12 +70,18 @@ class Additive(_LeavesOut):
 
 class Bayes(_LeavesOut):
     cells: ClassVar[int] = 2_000_000
+    # Of more columns than this, those with fractions are taken as Gaussian, since a choice for each is slow.
+    MOST_CHOSEN = 200
 
     def build(self, of_classes: bool, seed: int, progress: bool) -> NaiveBayes:
         return NaiveBayes(prior="evidence", calibrate=True)
 
     def fit(self, model: NaiveBayes, rows: Batch) -> tuple[NaiveBayes, None]:
-        return model.fit(rows.table, rows.y, rows.weights), None
+        table = rows.table
+        if table.width > self.MOST_CHOSEN and not isinstance(table.cells, SparseRows):
+            has_fractions = (table.text_as_missing().numbers().frac().abs() > 0).any(0).nonzero()[:, 0].tolist()
+            model.likelihood = {table.names[i] if table.names else i: "gaussian" for i in has_fractions}
+        return model.fit(table, rows.y, rows.weights), None
 
 
 # The trees come first, since the others are judged on the rows that they held out.

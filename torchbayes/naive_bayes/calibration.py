@@ -29,6 +29,7 @@ class Calibration(Stateful):
     def learn(self, likelihoods: Tensor, log_shares: Tensor, labels: Tensor, weights: Tensor) -> None:
         """From held-out log likelihoods (n, classes), with their rows' labels and weights (n,)."""
         behind, weights = _behind(likelihoods), weights / weights.mean()
+        has_offsets = len(labels.unique()) == len(log_shares)  # or they would favour the classes that were drawn
         means = behind.new_tensor([0, math.log(USUAL_BEND), *[0] * len(log_shares)])
         precisions = (
             behind.new_tensor([SLOPE_DEVIATION, LOG_BEND_DEVIATION, *[OFFSET_DEVIATION] * len(log_shares)]) ** -2
@@ -39,7 +40,9 @@ class Calibration(Stateful):
             bent = bend * (behind / bend).asinh()
             loss, slopes = log_loss_and_slopes(slope * bent + offsets + log_shares, labels, weights)
             by_bend = slope * (bent - behind / behind.new_ones(()).hypot(behind / bend))
-            gradient = torch.cat([(slopes * bent).sum()[None], (slopes * by_bend).sum()[None], slopes.sum(0)])
+            gradient = torch.cat(
+                [(slopes * bent).sum()[None], (slopes * by_bend).sum()[None], slopes.sum(0) * has_offsets]
+            )
             pull = precisions * (point - means)
             return (loss + pull @ (point - means) / 2) / len(labels), (gradient + pull) / len(labels)
 

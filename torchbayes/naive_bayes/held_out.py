@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from torchbayes.core.arrays import from_array
@@ -15,7 +16,7 @@ from torchbayes.core.table import Table
 from torchbayes.naive_bayes.predictor import Predictor
 from torchbayes.naive_bayes.statistics import Statistics
 
-FOLDS = 5
+FOLDS, LEAST_ROWS = 5, 200
 # A sample has so many rows; or fewer, if the columns or the classes are very many.
 SAMPLE_ROWS, SAMPLE_CELLS, SAMPLE_SCORES = 20_000, 20_000_000, 2_000_000
 
@@ -23,6 +24,12 @@ SAMPLE_ROWS, SAMPLE_CELLS, SAMPLE_SCORES = 20_000, 20_000_000, 2_000_000
 def reservoir_for(head: Table, ranks: Ranks) -> Reservoir:
     width = 1 if isinstance(head.cells, SparseRows) else head.width
     return Reservoir(min(SAMPLE_ROWS, SAMPLE_CELLS // width), SAMPLE_SCORES, ranks)
+
+
+def thinned(sample: Batch, classes: int) -> Batch:
+    """A reservoir keeps rows of every class, which of thousands of classes are too many to score."""
+    step = sample.table.rows // max(SAMPLE_SCORES // classes, LEAST_ROWS)
+    return sample.take(torch.arange(0, sample.table.rows, step, device="cpu")) if step > 1 else sample
 
 
 def held_out_likelihoods(counted: Statistics, rows: Batch, predictor_of: Callable[[Statistics], Predictor]) -> Tensor:

@@ -27,7 +27,7 @@ from torchbayes.naive_bayes.bernoulli import BernoulliFeatures
 from torchbayes.naive_bayes.calibration import Calibration
 from torchbayes.naive_bayes.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.explanation import log_odds_shares
-from torchbayes.naive_bayes.held_out import FOLDS, held_out_likelihoods, reservoir_for
+from torchbayes.naive_bayes.held_out import FOLDS, held_out_likelihoods, reservoir_for, thinned
 from torchbayes.naive_bayes.kinds import Likelihood, checked_likelihood, column_position, declared_kinds
 from torchbayes.naive_bayes.predictor import Factor, Predictor
 from torchbayes.naive_bayes.prior import Prior
@@ -284,7 +284,7 @@ class NaiveBayes(Stateful):
                     self._calibration = Calibration()
             has_all_classes = len(statistics.classes) == len(classes) > 1
             if sample and has_all_classes and sample.table.rows >= max(self._calibration.rows, FOLDS):
-                self._calibrate(sample)
+                self._calibrate(thinned(sample, len(classes)))
         return self
 
     @torch.no_grad()

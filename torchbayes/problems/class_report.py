@@ -9,7 +9,7 @@ from torchbayes.boosting import Booster
 from torchbayes.data.split import Split
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.problems.assessment import MODEL, Assessment, assess
-from torchbayes.problems.decision import Decision
+from torchbayes.problems.decision import RARE, Decision
 from torchbayes.problems.outcome import outcome, untested
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.plots.canvas import GREY, PALETTE, name_axes, plain, small_panel
@@ -17,7 +17,6 @@ from torchbayes.report.plots.charts import confusion_matrix, lines
 from torchbayes.report.result import Grid, Item, Picture, Result
 
 MOST_LISTED, MOST_DRAWN, LEAST_DRAWN_ROWS = 100, 15, 5
-RARE = 0.2  # if the other classes together have less than this share, accuracy says little
 
 
 def classified(

@@ -12,6 +12,9 @@ from torchbayes.core.levels import as_level, ordered
 from torchbayes.core.settings import fraction, listing, suggestion
 from torchbayes.data.split import Split
 
+RARE = 0.2  # of the rows; beside classes that have less together, accuracy says little
+YES = ("1", "true", "yes", "y")
+
 
 @dataclass(frozen=True)
 class Decision:
@@ -54,7 +57,7 @@ class Decision:
 
 
 def decision_for(split: Split, positive: object, threshold: object) -> Decision | None:
-    """From the settings; None for a number. Unless they name it, the class looked for is the rarest in training."""
+    """From the settings; None for a number. Unless they name it, the class looked for is "yes", or the rarest."""
     if not split.stratified:
         if positive is not None or threshold is not None:
             raise InputError(
@@ -63,4 +66,6 @@ def decision_for(split: Split, positive: object, threshold: object) -> Decision 
         return None
     counts = {as_level(label): count for label, count in split.train.y.value_counts().items()}
     rarest = min(reversed(ordered(counts)), key=counts.__getitem__)
-    return Decision(rarest).changed(list(counts), positive, threshold)
+    is_even = len(counts) == 2 and counts[rarest] >= RARE * sum(counts.values())
+    yes = [label for label in counts if is_even and str(label).lower() in YES]
+    return Decision(yes[0] if yes else rarest).changed(list(counts), positive, threshold)

@@ -96,7 +96,7 @@ def drivers_of(fitted: Ensemble, rows: Examples, decision: Decision | None) -> D
     words = strongest_words(reader) if (reader := dict(fitted.members).get("naive_bayes")) else {}  # type: ignore[arg-type]
     with torch.no_grad(), warnings.catch_warnings(action="ignore", category=ModelWarning):
         few = Probe(output, rows.sample(min(max(CELLS // X.shape[1] ** 2, LEAST_ROWS), ROWS), 0).X)
-        moves = pd.Series({name: few.move(name) if known[name] != [None] else 0.0 for name in X.columns})
+        moves = pd.Series({name: few.move(name) if known[name] != [None] else 0.0 for name in few.candidates()})
         shares = moves.sort_values(ascending=False, kind="stable") / max(moves.sum(), 1e-300)
         many = Probe(output, rows.sample(CURVE_ROWS, 0).X)
         twins = many.twins(shares.index[:MOST_LISTED].tolist())
@@ -111,13 +111,14 @@ def drivers_of(fitted: Ensemble, rows: Examples, decision: Decision | None) -> D
             return curves[name].sentence()
         return " ".join(f'For "{label}": {", ".join(own[:4])}.' for label, own in list(words[name].items())[:3])
 
+    among = "all" if len(shares) == X.shape[1] else f"the {len(shares)} strongest"
     details: list[Item] = [
         "Each figure shows how the average prediction follows one column while the others stay as they are. It shows "
         "what the model uses, and not what causes what. Columns that say the same thing move together.",
         *(curve.picture(number) for number, curve in enumerate(curves.values(), 1)),
         *word_grids(words),
         Grid(
-            "How far the predictions move with each column, as a share of all columns' moves",
+            f"How far the predictions move with each column, as a share of {among} columns' moves",
             ["column", "share"],
             [[name, per_cent(round(share, 3))] for name, share in shares[:MOST_LISTED].items()],
         ),

@@ -13,6 +13,7 @@ from torchbayes.core.table import as_table
 
 QUANTILES = np.r_[0.01, np.linspace(0.05, 0.95, 13), 0.99]
 MOST_LEVELS, LEAST_LEVEL_ROWS, LEVEL_ROWS = 12, 5, 250
+MOST_PROBED, GROUPS, KEPT_GROUPS = 100, 31, 10
 ALIKE = 0.975  # a rank correlation
 
 
@@ -24,7 +25,16 @@ class Probe:
     def move(self, name: str) -> float:
         if (edges := self._edges(name)) is not None:
             return self._local(name, edges)[1]
-        return shuffled_move(self.output, self.table, list(self.X.columns).index(name), self.outputs)
+        return shuffled_move(self.output, self.table, [list(self.X.columns).index(name)], self.outputs)
+
+    def candidates(self) -> list[str]:
+        """All columns; or, of very many, what is left after shuffling them in groups and keeping the strongest."""
+        left = np.arange(self.X.shape[1])
+        while len(left) > MOST_PROBED:
+            groups = [left[first::GROUPS] for first in range(GROUPS)]
+            moves = [shuffled_move(self.output, self.table, group.tolist(), self.outputs) for group in groups]
+            left = np.sort(np.concatenate([groups[own] for own in np.argsort(moves)[-KEPT_GROUPS:]]))
+        return self.X.columns[left].tolist()
 
     def twins(self, ranked: Sequence[str]) -> dict[str, list[str]]:
         """Each column that follows no earlier one, with the later ones that rise or fall with it almost exactly."""

@@ -12,6 +12,7 @@ from torchbayes.core.shuffle import shuffled
 from torchbayes.data.split import Examples, Split
 
 MOST_KEPT = 4_000_000  # rows times outputs; of more, a random share
+LEAST_CLEAR = 5  # test rows; the spread of fewer says nothing
 
 Arrays = dict[str, NDArray[Any]]  # each with a first dimension for the rows
 
@@ -54,6 +55,6 @@ def verdict(losses: NDArray[Any], baselines: NDArray[Any], rows: int) -> str:
     gains = baselines - losses
     if gains.mean() <= 0.005 * baselines.mean():
         return "Warning: the model is no better than the baseline. "
-    if gains.mean() < 1.64 * standard_error(gains, rows):
+    if rows < LEAST_CLEAR or gains.mean() < 1.64 * standard_error(gains, rows):
         return "Warning: on so few test rows the model is not clearly better than the baseline. "
     return ""

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -23,6 +24,8 @@ BLUE, ORANGE, GREEN, PINK, GOLD, SKY, GREY = (
 PALETTE = [BLUE, ORANGE, GREEN, PINK, GOLD, SKY]
 WIDTH, SMALL_WIDTH = 9.0, 4.4  # inches; a small figure is legible on a phone
 LONGEST_LABEL = 40
+# Matplotlib fails if a tick falls outside the years 1 to 9999.
+YEAR_DAYS, EARLIEST_DAY, LATEST_DAY = 365.2425, -350_000, 1_000_000
 
 
 def panels(columns: int = 1, rows: int = 1, height: float = 3.4, **sharing: Any) -> tuple[Figure, list[Axes]]:
@@ -56,7 +59,12 @@ def name_axes(axes: Axes, x: object = "", y: object = "", title: str = "", *, le
 
 
 def date_ticks(axis: Axis) -> None:
-    """For dates, or for days since 1970, which is how matplotlib counts too."""
+    """For dates, or for days since 1970, which is how matplotlib counts too. Call it after drawing."""
+    low, high = sorted(axis.get_view_interval())
+    if low < EARLIEST_DAY or high > LATEST_DAY:  # as with 9999-12-31 for "never"
+        axis.set_major_locator(MaxNLocator(4))
+        axis.set_major_formatter(lambda days, _: f"{1970 + days / YEAR_DAYS:.0f}")
+        return
     locator = AutoDateLocator(minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
     axis.set_major_locator(locator)
     axis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
