@@ -20,6 +20,7 @@ from torchbayes.boosting.objectives import LossSetting, Objective, is_numeric, o
 from torchbayes.boosting.rows import ClassWeight, Labelled
 from torchbayes.boosting.training import Training
 from torchbayes.core.arrays import as_vector, require_same_rows
+from torchbayes.core.attribution import new_level_spreads
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
 from torchbayes.core.errors import InputError
@@ -217,10 +218,12 @@ class Booster(Stateful):
 
     def interval(self, X: Any, level: float | Sequence[float] = 0.95) -> tuple[Tensor, Tensor]:
         """The ends of a central interval for a new numeric y, from the held-out errors: (n,), or (levels, n)."""
-        (levels, shape), votes = fractions("level", level), self._members.total(self._matrix(X))
+        (levels, shape), table = fractions("level", level), self._table(X)
+        votes = self._members.total(self._inputs.matrix(table))
         if self._classes:
             raise InputError("interval is for a number, and this booster predicts classes. Use predict_proba.")
-        low, high = self._held_out.interval(self._objective.predictions(votes), levels, self._never_negative)
+        spreads = new_level_spreads(self.predict, table, self.input_columns().values())  # type: ignore[arg-type]
+        low, high = self._held_out.interval(self._objective.predictions(votes), spreads, levels, self._never_negative)
         return low.reshape(*shape, len(votes)), high.reshape(*shape, len(votes))
 
     def explain(self, X: Any) -> dict[str, Tensor]:

@@ -47,5 +47,7 @@ class HeldOut(Stateful):
             raise InputError('This booster held no rows out. Fit it with rounds="auto", or with a patience.')
         return OutOfFoldPredictions(self.rows, self.predictions)
 
-    def interval(self, predictions: Tensor, levels: list[float], never_negative: bool) -> tuple[Tensor, Tensor]:
-        return conformal_interval(self.public().predictions, self.targets, predictions, levels, never_negative)
+    def interval(
+        self, predictions: Tensor, spreads: Tensor, levels: list[float], never_negative: bool
+    ) -> tuple[Tensor, Tensor]:
+        return conformal_interval(self.public().predictions, self.targets, predictions, spreads, levels, never_negative)

@@ -1,6 +1,7 @@
 """What each column does to any model's output, found by putting other values in its place."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchbayes.core.errors import ModelWarning
 from torchbayes.core.levels import Coded, Level
 from torchbayes.core.table import Column, Table
 
 Output = Callable[[Table], Tensor]  # (n, outputs)
 Typical = list[list[Level | None]]  # a few rows, none of them real
-TYPICAL_ROWS = 6
+TYPICAL_ROWS, MOST_TRIED = 6, 30
 CELLS = 2_000_000  # that a model is given at once
 
 
@@ -54,6 +56,22 @@ def level_effects(output: Output, table: Table, column: int, levels: Sequence[Le
     rows, which = torch.arange(table.rows, device="cpu"), torch.arange(len(levels), device="cpu")
     many = _with(table.take(rows.repeat(len(levels))), {column: Coded(levels, which.repeat_interleave(table.rows))})
     return output(many).unflatten(0, (len(levels), table.rows)).mean(1)
+
+
+def new_level_spreads(output: Output, table: Table, known: Iterable[Sequence[Level | None] | None]) -> Tensor:
+    """How far each row's number would move if its levels that are not `known` were known ones: (n,), on the CPU."""
+    squares = torch.zeros(table.rows, dtype=torch.float64, device="cpu")
+    for column, levels in enumerate(known):
+        cells = table.column(column)
+        if not (levels and levels != [None] and isinstance(cells, Coded)):
+            continue
+        rows = (cells.positions_in([*levels, None]) < 0).nonzero()[:, 0].cpu()  # type: ignore[list-item]
+        if len(rows):
+            some, tried = table.take(rows), levels[:: len(levels) // MOST_TRIED + 1]
+            with torch.no_grad(), warnings.catch_warnings(action="ignore", category=ModelWarning):
+                others = [output(_with(some, {column: Coded([level], rows * 0)})) for level in tried]
+                squares[rows] += (torch.stack(others) - output(some)).square().mean(0).flatten().cpu()
+    return squares.sqrt()
 
 
 def shuffled_move(output: Output, table: Table, columns: Sequence[int], outputs: Tensor) -> float:

@@ -15,9 +15,12 @@ LEAST_SIZE = 0.02
 
 
 def conformal_interval(
-    held: Tensor, targets: Tensor, predictions: Tensor, levels: list[float], never_negative: bool
+    held: Tensor, targets: Tensor, predictions: Tensor, spreads: Tensor, levels: list[float], never_negative: bool
 ) -> tuple[Tensor, Tensor]:
-    """The quantiles of the `held` predictions' errors (m,), in units of their mean size nearby: (levels, n) each."""
+    """The quantiles of the `held` predictions' errors (m,), in units of their mean size nearby: (levels, n) each.
+
+    `spreads` (n,) are standard deviations of what no held-out row could show, and are added in quadrature.
+    """
     errors, order = targets - held, held.argsort(stable=True)
     groups = order.tensor_split(min(max(len(order) // GROUP_ROWS, 1), MOST_GROUPS))
     centres, sizes = ([float(part[rows].mean()) for rows in groups] for part in (held, errors.abs()))
@@ -29,7 +32,10 @@ def conformal_interval(
     scaled = (errors / size_at(held)).sort().values
     floor = 0.0 if never_negative and len(scaled) >= ROWS_TO_TRUST_A_FLOOR else -math.inf
     ends = torch.stack([_quantiles(scaled, level) for level in levels], dim=1)
-    low, high = (predictions + ends[..., None] * size_at(predictions)).clamp_min(floor)
+    reaches = ends[..., None] * size_at(predictions)
+    more = torch.special.ndtri((1 + ends.new_tensor(levels)) / 2)[:, None] * spreads.to(ends.device)
+    widened = torch.stack([-reaches[0].hypot(more), reaches[1].hypot(more)])
+    low, high = (predictions + reaches.where(more == 0, widened)).clamp_min(floor)
     return low, high
 
 

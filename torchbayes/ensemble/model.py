@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from torchbayes.boosting import TreeLearner
-from torchbayes.core.attribution import Typical, shapley_shares, typical_rows
+from torchbayes.core.attribution import Typical, new_level_spreads, shapley_shares, typical_rows
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR
 from torchbayes.core.conformal import conformal_interval
@@ -147,16 +147,18 @@ class Ensemble(Stateful):
         self._require_task("classify", "predict_proba")
         return self(X).exp()
 
-    def interval(self, X: Any, level: float | Sequence[float] = 0.95) -> tuple[Tensor, Tensor]:
-        """The ends of a central interval for a new y, from the held-out errors: (n,), or (levels, n)."""
-        self._require_task("regress", "interval")
-        return self.interval_around(self(X), level)
+    def interval(
+        self, X: Any, level: float | Sequence[float] = 0.95, *, around: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The ends of a central interval for a new y, from the held-out errors: (n,), or (levels, n).
 
-    def interval_around(self, predictions: Tensor, level: float | Sequence[float] = 0.95) -> tuple[Tensor, Tensor]:
-        """The same for predictions (n,) that were made already."""
+        `around` takes the predictions for X (n,), if they were made already.
+        """
         self._require_task("regress", "interval")
-        levels, shape = fractions("level", level)
-        ends = conformal_interval(self._held, self._targets, predictions, levels, self._never_negative)
+        (levels, shape), table = fractions("level", level), self._table(X)
+        predictions = self(table) if around is None else around
+        spreads = new_level_spreads(self, table, self.input_columns().values())
+        ends = conformal_interval(self._held, self._targets, predictions, spreads, levels, self._never_negative)
         return ends[0].reshape(*shape, -1), ends[1].reshape(*shape, -1)
 
     @torch.no_grad()

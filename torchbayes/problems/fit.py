@@ -124,7 +124,7 @@ def _tested(
         with extrapolation.counted(fitted, X):
             outputs = fitted.by_member(X)
         mean = outputs.pop("ensemble")
-        return Forecast(mean, fitted.interval_around(mean, LEVELS), others=outputs)
+        return Forecast(mean, fitted.interval(X, LEVELS, around=mean), others=outputs)
 
     if predictions is None:
         return fit_report.of_no_test(fitted, split)

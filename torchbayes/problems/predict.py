@@ -212,5 +212,5 @@ def _with_interval(model: Any, X: pd.DataFrame) -> tuple[Tensor, ...]:
     """The predictions and, if the model has them, the ends of their intervals."""
     mean = torch.as_tensor(model.predict(X))
     if isinstance(model, Ensemble):
-        return mean, *model.interval_around(mean)
+        return mean, *model.interval(X, around=mean)
     return (mean,) if isinstance(model, Booster) and not has_intervals(model) else (mean, *model.interval(X))
