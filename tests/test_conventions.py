@@ -23,6 +23,8 @@ MODELS = {
     "regression": lambda: tb.BasisRegression(tb.LinearBasis()),
     "additive": lambda: tb.BasisRegression(tb.AdditiveBasis()),
     "additive_classes": lambda: tb.BasisRegression(tb.AdditiveBasis(), likelihood="auto"),
+    "calibrated": lambda: tb.NaiveBayes(calibrate=True),
+    "ensemble": lambda: tb.Ensemble(),
 }
 X = np.random.default_rng(0).integers(0, [4, 2, 3], (60, 3)).astype(float)
 Y = (X.sum(1) + np.random.default_rng(1).normal(size=60) > 3).astype(int)
@@ -187,7 +189,7 @@ def test_extreme_units_give_the_ordinary_answer_or_a_message(build, unit):
     model, message = build(), ""
     try:
         model.fit(rows * unit, Y)
-    except tb.InputError as error:
+    except (tb.InputError, tb.ModelWarning) as error:  # an ensemble goes on without the member
         message = str(error)
     if message:
         assert "other units" in message

@@ -51,6 +51,7 @@ def network():
 
 CASES = {
     "mixed": lambda: (selected(tb.NaiveBayes(prior="evidence").fit(X, Y)), with_gaps(X)),
+    "calibrated": lambda: (tb.NaiveBayes(calibrate=True).fit(X, Y), with_gaps(X)),
     "tree": lambda: (tb.NaiveBayes(structure="tree").fit(X, Y), with_gaps(X)),
     "ml": lambda: (tb.NaiveBayes("categorical", estimate="ml").fit(X[:, :2], Y), X[:, :2]),
     "bernoulli": lambda: (tb.NaiveBayes("bernoulli").fit(COUNTS > 0, Y), COUNTS > 0),

@@ -17,6 +17,8 @@ from torchbayes.sklearn import (
     BasisRegressor,
     BoostingClassifier,
     BoostingRegressor,
+    EnsembleClassifier,
+    EnsembleRegressor,
     NaiveBayesClassifier,
 )
 
@@ -56,6 +58,8 @@ def test_scikit_learns_own_checks(estimator, check):
         (BoostingClassifier(rounds=20), IRIS, 0.9),
         (BasisRegressor(), DIABETES, 0.45),
         (BasisClassifier(tb.AdditiveBasis()), IRIS, 0.9),
+        (EnsembleClassifier(), IRIS, 0.9),
+        (EnsembleRegressor(), DIABETES, 0.45),
     ],
 )
 def test_cross_validation_in_two_processes_is_that_of_one(estimator, data, least):

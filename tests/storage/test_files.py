@@ -30,7 +30,9 @@ SINCE_VERSION_2 = {
     "classes": lambda: tb.BasisRegression(tb.AdditiveBasis(None), likelihood="categorical"),
     "counts": lambda: tb.BasisRegression(tb.RBFBasis(5), likelihood="negative_binomial"),
     "trees": lambda: tb.Booster(tb.TreeLearner(2, monotone={"a": 1}), "huber", "auto", shrinkage=0.7, patience=2),
+    "ensemble_of_numbers": lambda: tb.Ensemble("regress"),
 }
+CLASSIFIERS_SINCE_VERSION_2 = {"calibrated": lambda: tb.NaiveBayes(calibrate=True), "ensemble": tb.Ensemble}
 
 
 def fitted(name, seed=0):
@@ -44,11 +46,11 @@ def fitted(name, seed=0):
         }
     )
     X["note"] = X["größe"] + " note"
-    model = (MODELS | SINCE_VERSION_2)[name]()
+    model = (MODELS | SINCE_VERSION_2 | CLASSIFIERS_SINCE_VERSION_2)[name]()
     return (model, X[["a", "b"]]) if name == "changepoints" else (model.fit(X, y), X)
 
 
-@given(name=st.sampled_from([*MODELS, *SINCE_VERSION_2]), seed=st.integers(0, 99))
+@given(name=st.sampled_from([*MODELS, *SINCE_VERSION_2, *CLASSIFIERS_SINCE_VERSION_2]), seed=st.integers(0, 99))
 def test_a_loaded_model_predicts_identically(tmp_path, device, name, seed):
     model, X = fitted(name, seed)
     tb.save(model.to(device), tmp_path / "m")
@@ -69,6 +71,19 @@ def test_files_of_version_2_still_open(device, name):
     saved = json.loads((VERSION_2 / "answers.json").read_text("utf-8"))[name]
     model, X = tb.load(VERSION_2 / f"{name}.safetensors").to(device), pd.DataFrame(saved["X"])
     assert_close(torch.stack([model(X), *model.interval(X)]), saved["answer"], 1e-6)
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS_SINCE_VERSION_2)
+def test_classifiers_of_version_2_still_open_with_what_they_remember(command, name):
+    saved = json.loads((VERSION_2 / "answers.json").read_text("utf-8"))[name]
+    pd.DataFrame(saved["X"]).to_csv("new.csv", index=False, sep=";", decimal=",")
+    command.run(
+        "problem=predict", f"model_path={VERSION_2 / name}.safetensors", "data.path=new.csv", "problem.reasons=true"
+    )
+    found = pd.read_csv("out/predictions.csv")
+    assert_close(found.filter(like="P("), saved["answer"], 1e-6)
+    assert (found.predicted == 2).equals(found["P(2)"] >= 0.1)
+    assert found.reason_1.str.match("(a|b|größe|note) is").all()
 
 
 def test_a_detector_and_a_segment_model_of_version_2_still_open(device):
