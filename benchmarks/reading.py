@@ -31,7 +31,7 @@ def csv(device: torch.device) -> None:
     equal = np.allclose(table[numbers], expected[numbers], 1e-14, 0) and table.drop(columns=numbers).equals(
         expected.drop(columns=numbers)
     )
-    report_speed("CSV, 1,000,000 x 30, `pandas.read_csv`", ours, theirs, 0.667, equal, "equal tables")
+    report_speed("CSV, 1,000,000 x 30, `pandas.read_csv`", ours, theirs, 1 / 1.3, equal, "equal tables")
     report(
         "100,000 to 1,000,000 rows", f"{times[1] / times[0]:.1f}x the time", "at most 12x", times[1] <= 12 * times[0]
     )

@@ -7,4 +7,4 @@ defaults:
 problem:
   _target_: torchbayes.problems.fit.run
   threshold: null  # answer problem.positive from this probability on; null answers the likeliest class
-  positive: null   # the class that you look for; null is the rarest
+  positive: null   # the class that you look for; null is "yes", or the rarest
