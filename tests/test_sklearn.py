@@ -8,7 +8,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_estimator, parametrize_with_checks
 
 import torchbayes as tb
 from tests.checks import assert_close
@@ -49,6 +49,12 @@ def known_differences(estimator):
 )
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("estimator", [EnsembleClassifier(), EnsembleRegressor()])
+def test_an_ensemble_keeps_to_the_interface(estimator):
+    """The other checks take minutes, and its members pass them."""
+    check_estimator(estimator, legacy=False)
 
 
 @pytest.mark.parametrize(

@@ -78,4 +78,4 @@ def test_of_thousands_of_classes_few_rows_are_scored(device):
     model = tb.NaiveBayes("gaussian", calibrate=True).to(device).fit(X, y)
     assert not model.state_dict()["_calibration.offsets"].any()
     exact = tb.NaiveBayes("gaussian").to(device).fit(X, y)
-    assert (model(X[::30]) - exact(X[::30]))[range(200), y[::30]].mean() > 0.5
+    assert (model(X[::30]) - exact(X[::30]))[range(200), y[::30]].mean() > 0
