@@ -64,7 +64,7 @@ class _Curve:
 
     def picture(self, number: int) -> Picture:
         figure, axes = small_panel(2.8 if self.is_ordered else max(1.3 + 0.2 * len(self.at), 2.0))
-        for (what, means), colour in zip(self.means.items(), PALETTE, strict=False):
+        for (what, means), colour in zip(sorted(self.means.items()), PALETTE, strict=False):
             label = plain(what.rpartition(" is ")[2], 30) * (len(self.means) > 1)
             if self.is_ordered:
                 axes.plot(self.at, means, color=colour, marker="o", markersize=3, label=label)
@@ -83,6 +83,8 @@ class _Curve:
             axes.grid(axis="y", color=BLUE, alpha=0.15)
             axes.locator_params("x", nbins=5)
             name_axes(axes, what, self.at.name)
+        if len(self.means) > 1:  # inside, its dots would pass for data
+            axes.legend(fontsize="small", frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
         if self.of_classes:
             (axes.yaxis if self.is_ordered else axes.xaxis).set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
         return Picture(f"effect_{number}", f"{self.at.name}: {self.sentence()}", figure)
