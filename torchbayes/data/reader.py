@@ -171,6 +171,8 @@ def streamed_bytes(path: Path, compression: int = USUAL_COMPRESSION) -> int | No
     if path.is_dir():
         return sum(streamed_bytes(file, compression) or 0 for file in files) if (files := shard_files(path)) else None
     with parsing(path):
+        if not path.stat().st_size:
+            return 0
         if (kind := inner_format(path)) in READ_WHOLE:
             return None
         size = formats.ParquetFile(path).size if kind == ".parquet" else path.stat().st_size
