@@ -18,7 +18,7 @@ Rows = list[dict[str, Any]]
 def auc(chances: Chances, is_class: Marks) -> float | None:
     """How often a row of the class is ranked above one that is not, with ties halved."""
     inside, outside = int(is_class.sum()), int((~is_class).sum())
-    ranks = pd.Series(chances).rank().to_numpy()
+    ranks = pd.Series(_tied(chances)).rank().to_numpy()
     return (ranks[is_class].sum() - inside * (inside + 1) / 2) / (inside * outside) if inside and outside else None
 
 
@@ -40,6 +40,7 @@ def lift(chances: Chances, is_class: Marks) -> Rows:
     """Among the rows ranked highest. Rows that tie share their hits, so that the file's order counts for nothing."""
     if not is_class.any():
         return []
+    chances = _tied(chances)
     hits = pd.Series(is_class).groupby(chances).transform("mean").to_numpy()[np.argsort(-chances)].cumsum()
     sizes = {top: max(round(top * len(hits)), 1) for top in TOPS}
     return [
@@ -67,3 +68,9 @@ def worst_claim(found: dict[str, list[float]]) -> tuple[float, float] | None:
     gaps, middle = np.abs(claimed - observed), (claimed + observed) / 2
     gaps = gaps * (gaps > np.maximum(0.1, 4 * np.sqrt(middle * (1 - middle) / rows)))
     return (claimed[gaps.argmax()], observed[gaps.argmax()]) if gaps.any() else None
+
+
+def _tied(chances: Chances) -> Chances:
+    """Equal if they differ only by rounding, which changes with the chunks and the ranks."""
+    mantissas, exponents = np.frexp(chances)
+    return np.ldexp(mantissas.round(10), exponents)
