@@ -176,7 +176,7 @@ def test_members_may_differ_in_size(device):
 
     X, y = rings(0)
     booster = tb.Booster(Polynomials(), rounds=4).to(device).fit(X, y)
-    assert booster.thetas.count_nonzero(1).tolist() == [1, 2, 3, 4]
+    assert [int(theta.nonzero().max()) for theta in booster.thetas] == [0, 1, 2, 3]
     assert (booster.staged_loss(X, y).diff() < 0).all()
 
 

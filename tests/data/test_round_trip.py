@@ -40,8 +40,10 @@ def assert_equal_or_told(file, table):
             found = read_table(file)
     except InputError as error:
         raise AssertionError(file.read_bytes()) from error
-    assert (list(found), len(found)) == (list(table), ROWS)
     told = " ".join(str(warning.message) for warning in caught)
+    if "Left out a row of totals" in told and "Total" in table.iloc[-1].dropna().tolist():
+        table = table[:-1]
+    assert (list(found), len(found)) == (list(table), len(table))
     for name in table:
         written, read = ([None if pd.isna(cell) else cell for cell in each[name].tolist()] for each in (table, found))
         assert read == written or f'column "{name}"' in told or " more. " in told

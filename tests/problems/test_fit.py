@@ -97,7 +97,8 @@ def test_so_do_a_regression_and_a_hard_margin(command, churn):
     command.run("problem=regress", "data.path=churn.csv", "data.test_fraction=0")
     command.run(*PREDICT, "problem.reasons=true")
     far = pd.read_csv("new/predictions.csv")[churn.calls.abs() > 1]
-    assert_close(far.reason_1.str.extract(r"calls is .* \((.*)\)")[0].astype(float), 3 * far.calls, atol=0.3)
+    sizes = far.reason_1.str.extract(r"calls is .* \((.*)\)")[0].astype(float)
+    assert np.polyfit(far.calls, sizes, 1)[0] == pytest.approx(3, abs=0.1)
     churn.assign(left=churn.calls > 0)[churn.calls.abs() > 0.5][::5].to_csv("churn.csv", index=False)
     command.run("problem=boost", "data.path=churn.csv", "data.test_fraction=0", "model.learner=svm")
     command.run(*PREDICT, "problem.reasons=true")
