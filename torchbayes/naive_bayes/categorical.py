@@ -42,6 +42,11 @@ class CategoricalFeatures(Features):
     def subtract(self, part: Self) -> None:
         self.counts = difference(self.counts, self._in_our_slots(part.counts, part.levels))
 
+    def move_to(self, levels: list[list[Level]]) -> None:
+        """Take these sorted levels, among which are ours."""
+        before, self.levels = self.levels, levels
+        self.counts = self._in_our_slots(self.counts, before)
+
     def forget_unused_levels(self) -> None:
         self._keep(self.counts, self.levels)
 

@@ -1,7 +1,7 @@
 """The NaiveBayes module."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import reduce
 from typing import TYPE_CHECKING, Any, Self
@@ -29,6 +29,7 @@ from torchbayes.naive_bayes.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.explanation import log_odds_shares
 from torchbayes.naive_bayes.held_out import FOLDS, held_out_likelihoods, reservoir_for, thinned
 from torchbayes.naive_bayes.kinds import Likelihood, checked_likelihood, column_position, declared_kinds
+from torchbayes.naive_bayes.known import Known
 from torchbayes.naive_bayes.predictor import Factor, Predictor
 from torchbayes.naive_bayes.prior import Prior
 from torchbayes.naive_bayes.statistics import Statistics
@@ -114,13 +115,23 @@ class NaiveBayes(Stateful):
         names = self._statistics.names or range(len(self.selected))
         return {names[tree.columns[child]]: names[tree.columns[link.parent]] for child, link in tree.links.items()}
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, group: "ProcessGroup | None" = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        group: "ProcessGroup | None" = None,
+        classes: Iterable[Any] | None = None,
+        levels: Mapping[Any, Iterable[Any]] | None = None,
+    ) -> Self:
         """Count the rows of X (n, features) by their labels y (n,), forgetting any earlier fit.
 
         Without y, X is a DataLoader or any iterable of (X, y) or (X, y, sample_weight), and is read once.
         With a torch.distributed `group`, each rank passes its own rows, and all get the model of all rows.
+        `classes`, and `levels` by column, name all that there are, so that the prior covers those that no row has.
         """
-        statistics, sample = self._count(X, y, sample_weight, Ranks(group))
+        statistics, sample = self._count(X, y, sample_weight, Known(classes, levels), Ranks(group))
         require_two_classes(statistics.classes)
         statistics.require_ordinary_units()
         return self._take(statistics, sample)
@@ -128,8 +139,9 @@ class NaiveBayes(Stateful):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to the counts. They may bring new levels and classes, or hold only one class."""
         if not self._statistics.declared:
-            return self._take(*self._count(X, y, sample_weight))
-        return self._take(*self._count(self._table(X), y, sample_weight, declared=self._statistics.declared), add=True)
+            return self._take(*self._count(X, y, sample_weight, Known()))
+        counted = self._count(self._table(X), y, sample_weight, Known(), declared=self._statistics.declared)
+        return self._take(*counted, add=True)
 
     def merge(self, other: "NaiveBayes") -> Self:
         """Add the counts of a model that was fitted on other rows of the same columns."""
@@ -245,7 +257,7 @@ class NaiveBayes(Stateful):
         return self._statistics
 
     def _count(
-        self, X: Any, y: Any, sample_weight: Any, ranks: Ranks = ALONE, declared: list[str] | None = None
+        self, X: Any, y: Any, sample_weight: Any, known: Known, ranks: Ranks = ALONE, declared: list[str] | None = None
     ) -> tuple[Statistics, Batch | None]:
         """Of every batch on every rank; and some rows to calibrate on, if that is wanted."""
 
@@ -260,7 +272,7 @@ class NaiveBayes(Stateful):
         with ranks.in_step():
             ranks.require_same(repr(self), "the model's settings")
             batches, tree = Batches(X, y, sample_weight, ranks), self.structure == "tree"
-            kinds = declared or declared_kinds(self.likelihood, batches.head.table)
+            kinds = declared or known.kinds(declared_kinds(self.likelihood, batches.head.table), batches.head.table)
             sparse = isinstance(batches.head.table.cells, SparseRows)
             if tree and not isinstance(self.prior, list | tuple) and not sparse:  # only a tally has pairs of levels
                 kinds = ["categorical" if kind == "bernoulli" else kind for kind in kinds]
@@ -269,7 +281,7 @@ class NaiveBayes(Stateful):
             own = (first := next(counted, None)) and reduce(Statistics.add, counted, first)
             if not (own and ranks.alone):
                 own = reduce(Statistics.add, [each.to(self.device) for each in ranks.gather(own and own.cpu()) if each])
-            return own, reservoir.sample() if self.calibrate else None
+            return known.add_to(own), reservoir.sample() if self.calibrate else None
 
     def _take(self, statistics: Statistics, sample: Batch | None = None, *, add: bool = False) -> Self:
         with self._all_or_nothing():

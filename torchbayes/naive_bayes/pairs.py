@@ -1,5 +1,6 @@
 """Counts of each pair of levels in each class, from which a tree of dependences is chosen."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import torch
@@ -45,7 +46,14 @@ class PairCounts(Stateful):
 
     def add(self, other: Self, tally: Tally, positions: tuple[Tensor, Tensor]) -> None:
         """`tally` has been merged already, and `positions` finds each side's classes among its own."""
-        sides = [(side.columns, side.levels, side.counts) for side in (self, other)]
+        self._take([self, other], tally, positions)
+
+    def widen(self, tally: Tally, positions: Tensor) -> None:
+        """Follow a tally that has gained levels or classes."""
+        self._take([self], tally, [positions])
+
+    def _take(self, parts: Sequence[Self], tally: Tally, positions: Sequence[Tensor]) -> None:
+        sides = [(side.columns, side.levels, side.counts) for side in parts]
         size = self._follow(tally, tally.counts.shape[1])
         counts = self.counts.new_zeros(size + 1, size + 1, tally.counts.shape[1])
         known = dict(zip(self.columns, zip(starts(self.levels), self.levels, strict=False), strict=True))

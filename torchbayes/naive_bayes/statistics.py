@@ -98,6 +98,19 @@ class Statistics(Stateful):
                     "hold their variance. Give it in other units."
                 )
 
+    def widen(self, classes: list[Level], levels: list[list[Level]]) -> None:
+        """Make room for more classes, and for more levels of the tally's columns, with counts of 0."""
+        require_few_classes(classes, MOST_CLASSES)
+        ours = positions(self.classes, classes, self.device)
+        for group in self.groups():
+            group.widen(ours, len(classes))
+        if self.tally.columns:
+            self.tally.move_to(levels)
+        if self.has_pairs and self.tally.columns:
+            self.pairs.widen(self.tally, ours)
+        self.class_counts = self.class_counts.new_zeros(len(classes)).index_add(0, ours, self.class_counts)
+        self.classes = classes
+
     def without(self, rows: Batch) -> "Statistics":
         """As if these rows, which were counted, had not been. All classes stay."""
         with self.device:

@@ -9,7 +9,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from torchbayes.core.levels import Coded, Level, code_numbers
+from torchbayes.core.levels import Coded, Level, code_numbers, ordered
 from torchbayes.naive_bayes.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.features import Rows
 from torchbayes.naive_bayes.slots import as_slots
@@ -86,7 +86,8 @@ class Tally(CategoricalFeatures):
                 dropped = self.dropped[index] = bits_to_drop(values, dropped)
                 levels[index] = rounded(values, dropped).tolist()
         if levels != self.levels:
-            self._keep(self.counts, levels)
+            self.levels = levels
+            self.move_to([ordered(column) for column in levels])
 
 
 def _code_rounded(numbers: Tensor, dropped: int) -> Coded:

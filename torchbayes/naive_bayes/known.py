@@ -1,0 +1,51 @@
+"""Classes and levels that the user knows of, whether or not the rows have them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torchbayes.core.errors import InputError
+from torchbayes.core.levels import Level, ordered
+from torchbayes.core.settings import listing
+from torchbayes.core.table import Table, as_table
+from torchbayes.naive_bayes.kinds import column_position
+from torchbayes.naive_bayes.statistics import Statistics
+
+
+@dataclass(frozen=True)
+class Known:
+    classes: Iterable[Any] | None = None
+    levels: Mapping[Any, Iterable[Any]] | None = None  # by a column's name or position
+
+    def kinds(self, kinds: list[str], table: Table) -> list[str]:
+        """A column that has levels is categorical, unless it was declared otherwise."""
+        told = {column_position(column, table.names, table.width) for column in self._levels()}
+        return ["categorical" if index in told and kind == "auto" else kind for index, kind in enumerate(kinds)]
+
+    def add_to(self, counted: Statistics) -> Statistics:
+        classes = counted.classes if self.classes is None else _covering("classes", self.classes, counted.classes)
+        levels = list(counted.tally.levels)
+        for column, told in self._levels().items():
+            position = column_position(column, counted.names, len(counted.declared))
+            if (kind := counted.declared[position]) != "categorical":
+                raise InputError(f'`levels` is for categorical columns, and the likelihood of "{column}" is "{kind}".')
+            index = counted.tally.columns.index(position)
+            levels[index] = _covering(f'levels["{column}"]', told, levels[index])
+        if self.classes is not None or self.levels:
+            counted.widen(classes, levels)
+        return counted
+
+    def _levels(self) -> Mapping[Any, Iterable[Any]]:
+        if not isinstance(self.levels, Mapping | None):
+            raise InputError('`levels` must map each column to its levels, as {"size": ["small", "large"]} does.')
+        return self.levels or {}
+
+
+def _covering(name: str, told: Iterable[Any], seen: list[Level]) -> list[Level]:
+    if isinstance(told, str) or not isinstance(told, Iterable):
+        raise InputError(f"`{name}` must be a list, not {told!r}.")
+    values = [value.item() if hasattr(value, "item") else value for value in told]
+    levels = ordered(as_table(values).coded(0).levels) if values else []
+    if others := ordered(set(seen) - set(levels)):
+        raise InputError(f"The rows have {listing(others)}, which `{name}` lacks.")
+    return levels
