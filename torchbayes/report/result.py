@@ -32,6 +32,20 @@ class Heading:
 
 
 @dataclass(frozen=True)
+class Question:
+    """A heading with its answer, which the table of contents lists."""
+
+    number: str
+    text: str
+    answer: str
+
+
+@dataclass(frozen=True)
+class Formula:
+    tex: str  # ours, and never a user's text; in the part of TeX that matplotlib sets
+
+
+@dataclass(frozen=True)
 class Ranking:
     """Bars that are text, and so are legible on any screen."""
 
@@ -47,7 +61,7 @@ class Grid:
     rows: Sequence[Sequence[object]]
 
 
-Item = str | Picture | Grid | Heading | Ranking  # text is a paragraph
+Item = str | Picture | Grid | Heading | Question | Formula | Ranking  # text is a paragraph
 
 
 @dataclass
@@ -68,6 +82,10 @@ class Result:
         has_headings = any(isinstance(item, Heading) for item in self.body)
         return [note for note in self.notes if has_headings and not note.startswith("Warning")]
 
+    @property
+    def questions(self) -> list[Question]:
+        return [item for item in self.body if isinstance(item, Question)]
+
     def sections(self) -> Iterator[tuple[str, "Result"]]:
         """This result and then its parts, each with the prefix of its file names."""
         yield "", self
@@ -75,7 +93,8 @@ class Result:
 
     def all_numbers(self) -> dict[str, Any]:
         notes = {"notes": self.notes} if self.notes else {}
-        return self.numbers | notes | {name: part.all_numbers() for name, part in self.parts.items()}
+        answers = {"answers": {each.number: each.answer for each in self.questions}} if self.questions else {}
+        return self.numbers | answers | notes | {name: part.all_numbers() for name, part in self.parts.items()}
 
 
 def shown(value: Any) -> str:
