@@ -1,21 +1,21 @@
 """problem=bic: exact evidence, Laplace and BIC of one model as the data grows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import pad, softplus
 
 from torchbayes.core.settings import listing, positive_number, whole_number
 from torchbayes.data.source import DataSource
 from torchbayes.data.stream import read_split
 from torchbayes.evidence import laplace
 from torchbayes.naive_bayes import NaiveBayes
-from torchbayes.report.plots.canvas import GREY, name_axes, panels
+from torchbayes.report.plots.canvas import GREY, name_axes, panels, small_panel
 from torchbayes.report.plots.charts import lines
-from torchbayes.report.result import Grid, Picture, Result
+from torchbayes.report.result import Formula, Grid, Item, Picture, Question, Result
 
 
 def run(data: DataSource, model: Callable[..., NaiveBayes], features: int, smallest: int, sizes: int) -> Result:
@@ -38,7 +38,8 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], features: int, small
     lines(right, counts, {"Laplace": by_laplace / exact, "BIC": by_bic / exact}, log="x", marker="o")
     name_axes(right, "rows", "approximation over exact")
 
-    laplace_gap, bic_gap = np.abs(exact - by_laplace), np.abs(exact - by_bic)
+    laplace_gap, bic_gap = np.abs(exact - by_laplace).tolist(), np.abs(exact - by_bic).tolist()
+    parameters = sum(len(posterior) * (posterior.shape[1] - 1) for posterior in _posteriors(fits[-1]))
     return Result(
         "BIC and Laplace against the exact evidence",
         f"From {counts[0]:,} to {counts[-1]:,} rows, Laplace's error goes from {laplace_gap[0]:.2g} to "
@@ -51,10 +52,30 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], features: int, small
             "bic": by_bic,
         },
         [
-            f"The model is naive Bayes on {listing(X.columns)}. Laplace's method expands the log joint to second "
-            "order at its mode, here in log odds; a first-order expansion is flat there, and its integral diverges. "
-            "BIC keeps only the terms that grow with the rows, so its error need not vanish, only its relative "
-            f"error: at {counts[-1]:,} rows BIC is {by_bic[-1] / exact[-1]:.5f} times the exact value.",
+            f"The model is naive Bayes on {listing(X.columns)}, whose exact evidence is known.",
+            *_first_order(fits[0], counts[0]),
+            Question(
+                "MIT 1e",
+                "What does a second-order expansion give?",
+                "Laplace's approximation. The linear term is still 0, and the quadratic one makes the integrand a "
+                "Gaussian, whose integral is known. H is minus the Hessian of the log joint at its mode, here in log "
+                f"odds, and there are r = {parameters} parameters. The error {_course(laplace_gap, counts)}.",
+            ),
+            Formula(
+                r"\log P(D, \theta) \approx \log P(D, \hat{\theta})"
+                r" - \frac{1}{2} (\theta - \hat{\theta})^T H (\theta - \hat{\theta})"
+            ),
+            Formula(r"\log P(D) \approx \log P(D, \hat{\theta}) + \dfrac{r}{2} \log 2\pi - \dfrac{1}{2} \log \det H"),
+            Question(
+                "MIT 1f",
+                "How does BIC follow, as the rows grow?",
+                "H is a sum over n rows, so it grows as n C for some fixed C, and the mode tends to the ML estimate. "
+                "The prior, 2 pi and C stay bounded. BIC drops them, so its error need not vanish; only its share of "
+                f"the evidence must. Here its error {_course(bic_gap, counts)}, and its ratio to the exact value goes "
+                f"from {by_bic[0] / exact[0]:.4f} to {by_bic[-1] / exact[-1]:.4f}.",
+            ),
+            Formula(r"\log \det H \approx r \log n + \log \det C"),
+            Formula(r"\log P(D) \approx \log P(D \mid \hat{\theta}_{ML}) - \dfrac{r}{2} \log n = \mathrm{BIC}"),
             Picture(
                 "errors",
                 "Each approximation's difference from the exact log evidence, and its ratio to it.",
@@ -73,14 +94,47 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], features: int, small
     )
 
 
+def _first_order(fit: NaiveBayes, rows: int) -> list[Item]:
+    """Shown for one parameter: the log odds of the first class."""
+    posterior = _posteriors(fit)[0][0].cpu()
+    own, total = posterior[0], posterior.sum()
+    mode, curvature = (own / (total - own)).log(), own * (1 - own / total)
+    steps = torch.linspace(-4, 4, 201, dtype=torch.float64) / curvature.sqrt()
+    exact = (own * steps - total * (softplus(mode + steps) - softplus(mode))).exp()
+    curves = {"exact": exact, "first order": torch.ones_like(exact), "second order": (-curvature * steps**2 / 2).exp()}
+    figure, axes = small_panel()
+    lines(axes, mode + steps, curves)
+    name_axes(axes, "log odds of the first class", "P(D, theta) over its peak")
+    ratio = (steps[-1] - steps[0]) / torch.trapezoid(exact, steps)
+    return [
+        Question(
+            "MIT 1d",
+            "Why does a first-order expansion of the log joint fail?",
+            "At the mode the gradient is 0, so the expansion is a constant. It never falls away from the peak, and its "
+            f"integral over all parameters is infinite. With {rows:,} rows, over just the range drawn below, it "
+            f"already has {ratio:.1f} times the true area.",
+        ),
+        Formula(r"\log P(D, \theta) \approx \log P(D, \hat{\theta}) + 0^T (\theta - \hat{\theta})"),
+        Formula(r"P(D) \approx \int P(D, \hat{\theta})\, d\theta = \infty"),
+        Picture("expansions", "The integrand along one parameter, and its two expansions.", figure),
+    ]
+
+
+def _course(gaps: Sequence[float], rows: list[int]) -> str:
+    verb = "falls" if gaps[-1] < gaps[0] else "goes"
+    return f"{verb} from {gaps[0]:.2g} nats with {rows[0]:,} rows to {gaps[-1]:.2g} with {rows[-1]:,}"
+
+
+def _posteriors(fit: NaiveBayes) -> list[Tensor]:
+    """Of the labels and of each column: (vectors, levels)."""
+    labels = fit.class_counts[None] + positive_number("model.prior", fit.prior)
+    return [labels, *(fit.posterior(index).concentration for index in range(len(fit.kinds)))]
+
+
 def _laplace_evidence(fit: NaiveBayes) -> float:
     """The log joint is a sum over count vectors that share no parameter, so each is integrated alone."""
     prior = positive_number("model.prior", fit.prior)
-    posteriors = [
-        fit.class_counts[None] + prior,
-        *(fit.posterior(i).concentration for i in range(len(fit.kinds))),
-    ]
-    return sum(_laplace_of_counts(posterior, prior) for posterior in posteriors if posterior.shape[1] > 1)
+    return sum(_laplace_of_counts(posterior, prior) for posterior in _posteriors(fit) if posterior.shape[1] > 1)
 
 
 def _laplace_of_counts(posterior: Tensor, prior: float) -> float:

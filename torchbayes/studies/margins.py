@@ -1,28 +1,59 @@
-"""problem=margins: RBF boosting seen through its margins and its weights."""
+"""problem=margins: whether boosting overfits, seen through its margins."""
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch.nn.functional import softplus
+import pandas as pd
+from matplotlib.axes import Axes
 
-from torchbayes.boosting import Booster, LinearSVMLearner, RBFLearner
+from torchbayes.boosting import Booster, RBFLearner, StumpLearner
 from torchbayes.core.arrays import as_vector
 from torchbayes.core.errors import InputError, ModelWarning
-from torchbayes.core.settings import whole_number
+from torchbayes.core.settings import positive_number, whole_number
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Examples
 from torchbayes.data.stream import read_split
 from torchbayes.problems.boost import boundary, learning_curves
 from torchbayes.problems.encoding import complete, usable
-from torchbayes.report.plots.canvas import BLUE, ORANGE, name_axes, panels
+from torchbayes.report.plots.canvas import GREY, name_axes, panels
 from torchbayes.report.plots.charts import lines
-from torchbayes.report.plots.fits import decision_boundary, points
-from torchbayes.report.result import Picture, Result
+from torchbayes.report.result import Formula, Item, Picture, Question, Result, counted
+from torchbayes.studies.boosting_arguments import all_labellings, outlier_weights, separable
 
-Finding = tuple[dict[str, Any], str, Picture]
+# The simulation in which margins are large: two Gaussian clouds.
+CLOUD_ROWS, CLOUD_TEST_ROWS, CLOUD_COLUMNS = 400, 4_000, 30
+NEARLY_ALL, CLEAR_MOVE = 0.9, 0.02  # shares of the rows
+A_LITTLE = 1.25  # the last test error over the least
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Of one booster, by round."""
+
+    margin_errors: dict[float, list[float]]  # of the training rows, by rho
+    test_errors: list[float]
+    median_margin: float  # at the end
+
+    @classmethod
+    def of(cls, booster: Booster, train: Examples, test: Examples, rho: list[float]) -> "Curves":
+        test = test.take(test.y.isin(booster.classes.tolist()).to_numpy())
+        return cls(
+            dict(zip(rho, booster.margin_errors(train.X, train.y, rho).T.tolist(), strict=True)),
+            booster.margin_errors(test.X, test.y, 0)[:, 0].tolist(),
+            float(booster.margins(train.X, train.y).median()),
+        )
+
+    def draw(self, axes: Axes, title: str, *, legend: bool) -> None:
+        rounds = range(1, len(self.test_errors) + 1)
+        lines(axes, rounds, {f"rho = {rho:g}": shares for rho, shares in self.margin_errors.items()})
+        axes.plot(rounds, self.test_errors, color=GREY, linestyle="--", label="test error")
+        name_axes(axes, "round", "share of rows", title, legend=legend)
+
+    def in_words(self) -> str:
+        moves = [f"at rho = {rho:g} it {_move(shares)}" for rho, shares in self.margin_errors.items()]
+        return f"{'; '.join(moves)}. The test error {_move(self.test_errors)}."
 
 
 def run(
@@ -33,9 +64,10 @@ def run(
     rho: Sequence[float],
     outliers: int,
     points: int,
+    separation: float = 3.0,
 ) -> Result:
     split = complete(data, usable(data, read_split(data)))
-    train = split.train
+    train, levels = split.train, as_vector(rho, "problem.rho").tolist()
     if train.y.nunique() != 2 or train.X.select_dtypes("number").shape != train.X.shape:
         raise InputError(f"This study takes columns of numbers and two classes. For {data.file}, use problem=boost.")
     narrow, wide = (model(learner=RBFLearner(value)).fit(train.X, train.y) for value in (beta, wide_beta))
@@ -43,133 +75,115 @@ def run(
         raise InputError(f"{data.file}: no RBF has a positive edge, so there are no margins to study.")
     errors, picture = learning_curves(narrow, split)
     training, test = errors["train_error_by_round"], errors["test_error_by_round"]
-    best = int(np.argmin(test))
+    overfits, verdict = _overfitting(training, test, len(split.test))
     result = Result(
         "Margins: boosting with RBFs",
-        f"After {len(test)} rounds the training error is {training[-1]:.1%} and the test error {test[-1]:.1%}; "
-        f"the test error was lowest, {test[best]:.1%}, in round {best + 1}.",
-        split.numbers() | errors | {"test_accuracy": 1 - test[-1], "alphas": narrow.alphas},
-        [picture, *boundary(narrow, train)],
-        [*split.notes],
+        f"After {counted(len(test), 'round')} the training error is {training[-1]:.1%} and the test error "
+        f"{test[-1]:.1%}. Boosting {'overfits' if overfits else 'shows no clear overfitting'}.",
+        split.numbers() | errors | {"test_accuracy": 1 - test[-1], "alphas": narrow.alphas, "overfits": overfits},
+        notes=[*split.notes],
     )
-    findings = {
-        "margin_errors": _margin_errors({beta: narrow, wide_beta: wide}, train, as_vector(rho, "problem.rho").tolist()),
-        "outliers": _outliers(
-            model, narrow, train, whole_number("problem.outliers", outliers, 1, len(train) // 2), data.seed
-        ),
-        "svm": _separable(model, data.seed),
-        "labellings": _labellings(train, whole_number("problem.points", points, 2, 14), narrow.device),
-    }
-    for name, (numbers, words, figure) in findings.items():
+    flipped = whole_number("problem.outliers", outliers, 1, len(train) // 2)
+    for name, (numbers, items) in {
+        "outliers": outlier_weights(model, narrow, train, flipped, data.seed),
+        "svm": separable(model, data.seed),
+        "labellings": all_labellings(train, whole_number("problem.points", points, 2, 14), narrow.device),
+    }.items():
         result.numbers[name] = numbers
-        result.body += [words, figure]
+        result.body += items
+
+    of_rbfs = {value: Curves.of(own, train, split.test, levels) for value, own in ((beta, narrow), (wide_beta, wide))}
+    of_stumps = _two_clouds(model, positive_number("problem.separation", separation), levels, data.seed)
+    result.numbers["margin_errors"] = {f"beta={value}": own.margin_errors for value, own in of_rbfs.items()}
+    result.numbers["two_clouds"] = vars(of_stumps)
+    result.body += [
+        Question("MIT 3d", "Does boosting with RBFs overfit as the rounds go on?", verdict),
+        picture,
+        *boundary(narrow, train),
+        *_margin_errors(of_rbfs, of_stumps),
+    ]
     return result
 
 
-def _margin_errors(boosters: dict[float, Booster], train: Examples, rho: list[float]) -> Finding:
-    figure, grid = panels(2, sharey=True)
-    numbers, sentences = {}, []
-    for axes, (beta, booster) in zip(grid, boosters.items(), strict=False):
-        errors = dict(zip(rho, booster.margin_errors(train.X, train.y, rho).T.tolist(), strict=True))
-        numbers[f"beta={beta}"] = errors
-        lines(axes, range(1, len(booster.alphas) + 1), {f"rho = {level:g}": v for level, v in errors.items()})
-        name_axes(axes, "round", "share of training rows", f"beta = {beta}")
-        last = ", ".join(f"{shares[-1]:.0%} at rho = {level:g}" for level, shares in errors.items())
-        median = float(booster.margins(train.X, train.y).median())
-        sentences.append(f"With beta = {beta}, the median margin ends at {median:.3f} and the margin errors at {last}.")
-    words = " ".join(sentences) + (
-        " A margin is divided by the sum of all alphas. A narrow RBF votes near one row only, and wide ones of "
-        "opposite sign cancel, so both keep margins far below 1."
+def _overfitting(training: list[float], test: list[float], rows: int) -> tuple[bool, str]:
+    """It overfits if the test error ends two standard errors above its least."""
+    best = int(np.argmin(test))
+    by_chance = 2 * (test[best] * (1 - test[best]) / rows) ** 0.5
+    overfits = test[-1] - test[best] > by_chance
+    verdict = "Not clearly" if not overfits else "Yes, a little" if test[-1] < A_LITTLE * test[best] else "Yes"
+    return overfits, (
+        f"{verdict}. The test error is lowest, {test[best]:.1%}, in round {best + 1}, and "
+        f"ends at {test[-1]:.1%} in round {len(test)}. Chance explains {100 * by_chance:.1f} points on {rows:,} test "
+        f"rows, and the rise is {'more' if overfits else 'no more'}. Meanwhile the training error goes from "
+        f"{training[best]:.1%} to {training[-1]:.1%}."
     )
+
+
+def _two_clouds(model: Callable[..., Booster], separation: float, rho: list[float], seed: int) -> Curves:
+    """The classes' means lie so many standard deviations apart in every column."""
+    y = np.arange(CLOUD_ROWS + CLOUD_TEST_ROWS) % 2
+    X = np.random.default_rng(seed).normal(size=(len(y), CLOUD_COLUMNS)) + separation * y[:, None]
+    every = Examples(pd.DataFrame(X), pd.Series(y))
+    train, test = every.take(slice(CLOUD_ROWS)), every.take(slice(CLOUD_ROWS, None))
+    with warnings.catch_warnings(action="ignore", category=ModelWarning):  # it may stop early, with nothing to learn
+        booster = model(learner=StumpLearner(discrete=True)).fit(train.X, train.y)
+    return Curves.of(booster, train, test, rho)
+
+
+def _margin_errors(of_rbfs: dict[float, Curves], of_stumps: Curves) -> list[Item]:
+    figure, grid = panels(len(of_rbfs) + 1)
+    titled = {f"RBFs, beta = {beta}": own for beta, own in of_rbfs.items()} | {"stumps, two clouds": of_stumps}
+    for axes, (title, own) in zip(grid, titled.items(), strict=True):
+        own.draw(axes, title, legend=own is of_stumps)
+    beta, first = next(iter(of_rbfs.items()))
+    answer = (
+        "A margin error is a training row whose margin is at most rho. The test error is bounded by their share, plus "
+        "a term that grows as rho shrinks but not with the rounds. So more rounds are safe while that share falls. "
+        f"With RBFs of beta = {beta}, {first.in_words()} {_why_of_rbfs(first)} {_at_the_best_round(first)}"
+    )
+    return [
+        Question("MIT 3e", "How do the margin errors move, and how does that explain the test error?", answer),
+        Formula(r"\mathrm{margin}_t = y_t\, h_m(x_t) \;/\; \sum_j \alpha_j"),
+        Formula(
+            r"\mathrm{test\ error} \;\leq\; \dfrac{\#\{\mathrm{margin}_t \leq \rho\}}{n}"
+            r" + \tilde{O}\left(\sqrt{\dfrac{d_{VC}}{n \rho^2}}\right)"
+        ),
+        f"Stumps vote -1 or 1 on every row, so their margins can be large. On {CLOUD_ROWS} simulated rows from two "
+        f"Gaussian clouds, the median margin ends at {of_stumps.median_margin:.2f}, and the share of margin errors "
+        f"moves thus: {of_stumps.in_words()} {_why_of_stumps(of_stumps)}",
+        Picture("margin_errors", "The training rows' margin errors by round, and the test error.", figure),
+    ]
+
+
+def _why_of_rbfs(curves: Curves) -> str:
+    high = [f"{rho:g}" for rho, shares in curves.margin_errors.items() if shares[-1] >= NEARLY_ALL]
+    if not high:
+        return f"The median margin is {curves.median_margin:.3f}, which is large enough for each curve to count."
     return (
-        numbers,
-        words,
-        Picture("margin_errors", "The share of training rows with a margin of at most rho.", figure),
+        f"At rho = {' and '.join(high)} nearly all rows are margin errors, so there the bound explains nothing. An RBF "
+        "votes only near its centre and only for its own class, yet all the alphas are in the divisor. So the median "
+        f"margin is just {curves.median_margin:.3f}, and only a rho below that can follow the test error."
     )
 
 
-def _outliers(model: Callable[..., Booster], clean: Booster, train: Examples, count: int, seed: int) -> Finding:
-    """Flip some labels that the clean model is sure of, and see how much weight they draw."""
-    surest = clean.margins(train.X, train.y).topk(len(train) // 2).indices.cpu().numpy()
-    flipped = np.random.default_rng(seed).choice(surest, count, replace=False)
-    positive = (train.y == clean.classes.tolist()[1]).to_numpy(copy=True)
-    positive[flipped] = ~positive[flipped]
-    figure, grid = panels(2, sharey=True)
-    numbers = {}
-    for axes, loss in zip(grid, ("logistic", "exponential"), strict=True):
-        booster = model(learner=clean.learner, loss=loss).fit(train.X, positive)
-        votes = booster(train.X).cpu().numpy() * np.where(positive, 1, -1)
-        weights = len(train) * booster.row_weights(train.X, positive).cpu().numpy()
-        numbers[loss] = {
-            "share_of_weight": weights[flipped].sum() / len(train),
-            "largest_weight": weights.max(),
-        }
-        points(axes, votes, weights, "other rows", color=BLUE)
-        points(axes, votes[flipped], weights[flipped], "flipped labels", color=ORANGE, s=28)
-        name_axes(axes, "y h(x)", "weight over the mean weight", f"{loss} loss")
-    logistic, exponential = numbers.values()
-    words = (
-        f"With {count} labels flipped ({count / len(train):.0%} of the rows), those rows end with "
-        f"{logistic['share_of_weight']:.0%} of the weight under the logistic loss "
-        f"and {exponential['share_of_weight']:.0%} "
-        f"under the exponential. The heaviest row weighs {logistic['largest_weight']:.1f} and "
-        f"{exponential['largest_weight']:.1f} times the mean. The logistic loss's slope never passes 1, however wrong "
-        "a row is; the exponential's has no bound."
-    )
-    return numbers, words, Picture("weights", "Each row's weight after the last round.", figure)
+def _at_the_best_round(curves: Curves) -> str:
+    best, rho = int(np.argmin(curves.test_errors)), min(curves.margin_errors)
+    first, then, last = (curves.margin_errors[rho][index] for index in (0, best, -1))
+    words = f"At rho = {rho:g} the share is {then:.1%} in round {best + 1}, where the test error is lowest"
+    if best + 1 < len(curves.test_errors) and then - last < (first - then) / 2 > 0:
+        return f"{words}: the later rounds add RBFs but hardly any margin, and gain nothing."
+    return f"{words}."
 
 
-def _separable(model: Callable[..., Booster], seed: int) -> Finding:
-    X = np.random.default_rng(seed).normal(size=(60, 2))
-    y = np.where(X.sum(1) > 0, 1, -1)
-    X += 0.3 * y[:, None]
-    with warnings.catch_warnings(action="ignore", category=ModelWarning):  # the stop is the finding
-        booster = model(learner=LinearSVMLearner(), loss="logistic").fit(X, y)
-    alphas = torch.linspace(0, 20, 101, dtype=torch.float64, device=booster.device)
-    losses = softplus(-alphas[:, None] * booster.margins(X, y)).sum(1)
-    figure, (left, right) = panels(2)
-    decision_boundary(left, booster, X, y)
-    name_axes(left, "x1", "x2")
-    lines(right, alphas, {"": losses}, log="y")
-    name_axes(right, "alpha", "logistic loss")
-    unbounded = "unbounded" in (booster.stop_reason or "")
-    numbers = {
-        "best_alpha": torch.inf if unbounded else booster.alphas[0],
-        "stop_reason": booster.stop_reason,
-        "rounds": len(booster.alphas),
-    }
-    words = (
-        f"On {len(y)} simulated, separable points, the loss along a hard-margin SVM "
-        f"goes from {losses[0]:.1f} at alpha = 0 "
-        f"to {losses[-1]:.1e} at alpha = {alphas[-1]:g}. Boosting stops in round "
-        f"{len(booster.alphas)}: {booster.stop_reason}."
-    )
-    return numbers, words, Picture("svm", "The SVM's boundary, and the loss against its alpha.", figure)
+def _why_of_stumps(curves: Curves) -> str:
+    have_fallen = all(shares[-1] < shares[0] for shares in curves.margin_errors.values())
+    if have_fallen and curves.test_errors[-1] < curves.test_errors[0]:
+        return "Here the rounds widen the margins, so the bound tightens and the test error falls with it."
+    return "Not all of them fall in this run. problem.separation sets how far apart the clouds are."
 
 
-def _labellings(train: Examples, count: int, device: torch.device) -> Finding:
-    """The share of all labellings of some rows that their own RBFs, equally weighted, reproduce."""
-    X = torch.tensor(train.X.drop_duplicates().head(count).to_numpy(float), device=device)
-    labellings = torch.cartesian_prod(*[X.new_tensor([-1, 1])] * len(X))
-    distances = (X[:, None] - X).square().sum(-1)
-    # At this beta, the other rows' votes together are weaker than a row's own.
-    enough = float(np.log(len(X)) / distances[distances > 0].min())
-    betas = enough * torch.logspace(-4, 0, 41, dtype=X.dtype, device=device)
-    votes = labellings @ torch.exp(-betas[:, None, None] * distances)
-    shares = (votes * labellings > 0).all(-1).double().mean(-1)
-    figure, (axes,) = panels(height=2.8)
-    lines(axes, betas, {"": shares}, log="x", marker="o")
-    name_axes(axes, "beta", "share of labellings")
-    first = int((shares == shares[-1]).nonzero()[0])
-    words = (
-        f"One RBF on each of {len(X)} training rows, all with the same alpha, reproduces {shares[-1]:.0%} of their "
-        f"{len(labellings):,} labellings from beta = {betas[first]:.3g} on, and "
-        f"{shares[0]:.1%} at beta = {betas[0]:.2g}. "
-        "So a low training error alone says nothing about such an ensemble; its margins do."
-    )
-    numbers = {"points": len(X), "betas": betas, "share_reproduced": shares}
-    return (
-        numbers,
-        words,
-        Picture("labellings", "Narrow enough RBFs can give distinct points any labels.", figure),
-    )
+def _move(shares: list[float]) -> str:
+    first, last = shares[0], shares[-1]
+    if abs(last - first) < min(CLEAR_MOVE, first / 2) or last == first:
+        return f"stays near {last:.1%}"
+    return f"{'falls' if last < first else 'rises'} from {first:.1%} to {last:.1%}"

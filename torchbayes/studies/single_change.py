@@ -2,17 +2,23 @@
 
 from collections.abc import Callable
 
+import pandas as pd
+from torch import Tensor
+
 from torchbayes.changepoint import ChangepointScorer
 from torchbayes.data.series import read_series
 from torchbayes.data.source import DataSource
 from torchbayes.report.plots.canvas import BLUE, GREY, PALETTE, name_axes, panels
 from torchbayes.report.plots.series import changes, label_rows, trace
-from torchbayes.report.result import Picture, Result, shown
+from torchbayes.report.result import Formula, Grid, Item, Picture, Question, Result, counted, shown
+
+MOST_CHANGES, MOST_ROWS = 4, 5_000  # for the best score with each number of changes, which costs rows^2
 
 
 def run(data: DataSource, model: Callable[..., ChangepointScorer]) -> Result:
     series = read_series(data)
-    scores = model()(series.channels)
+    scorer = model()
+    scores, name = scorer(series.channels), "BIC" if scorer.criterion == "bic" else "The evidence"
     best = int(scores[1:].argmax()) + 1
     gain = float(scores[best] - scores[0])
     better = int((scores[1:] > scores[0]).sum())
@@ -27,13 +33,13 @@ def run(data: DataSource, model: Callable[..., ChangepointScorer]) -> Result:
     below.axhline(float(scores[0]), color=GREY, linestyle="--", label="no change")
     changes(above, [best])
     changes(below, [best], "best single change")
-    name_axes(below, y="BIC of one change")
+    name_axes(below, y="score of one change")
     label_rows(below, series.times, series.time_name)
 
     verdict = "prefers one change" if gain > 0 else "prefers no change; the best one would be"
     return Result(
         "One change: where, and is it worth its price?",
-        f"BIC {verdict} at {series.label(best)}: it scores {shown(scores[best])}, against {shown(scores[0])} "
+        f"{name} {verdict} at {series.label(best)}: it scores {shown(scores[best])}, against {shown(scores[0])} "
         "for no change.",
         {
             "rows_read": len(scores),
@@ -44,10 +50,41 @@ def run(data: DataSource, model: Callable[..., ChangepointScorer]) -> Result:
             "scores": scores,
         },
         [
-            f"The best position {'leads' if gain > 0 else 'trails'} no change by {abs(gain):.1f} nats, after paying "
-            f"for a second segment and for the position itself. {better:,} of the "
-            f"{int(scores[1:].isfinite().sum()):,} positions that leave both segments long enough beat no change.",
-            Picture("curve", "The series, and below it the BIC of a single change at each row.", figure),
+            *_for_many_changes(scorer, series.channels, scores),
+            Question(
+                "MIT 2b",
+                "How can every position of one change be scored in linear time?",
+                "Keep running sums of x and of its products. A segment's covariance then comes from two rows of "
+                "them, whatever its length. So one pass scores all "
+                f"{int(scores[1:].isfinite().sum()):,} positions that leave both segments long enough, of which "
+                f"{better:,} beat no change. The best, {series.label(best)}, {'leads' if gain > 0 else 'trails'} no "
+                f"change by {abs(gain):.1f} nats.",
+            ),
+            Formula(r"u_t = \sum_{i < t} x_i, \qquad V_t = \sum_{i < t} x_i x_i^T"),
+            Formula(r"S_{a:b} = \dfrac{V_b - V_a}{b - a} - \dfrac{(u_b - u_a)(u_b - u_a)^T}{(b - a)^2}"),
+            Picture("curve", "The series, and below it the score of a single change at each row.", figure),
         ],
         [f"Read {len(scores):,} rows of {data.file.name}.", *series.notes],
     )
+
+
+def _for_many_changes(scorer: ChangepointScorer, X: pd.DataFrame, scores: Tensor) -> list[Item]:
+    by_count = [float(scores[0]), float(scores[1:].max())]
+    if len(X) <= MOST_ROWS:
+        by_count = scorer.scores_by_count(X, MOST_CHANGES).tolist()
+    is_plain = (scorer.criterion, scorer.covariance, scorer.penalty, scorer.model) == ("bic", "full", 1, None)
+    channels = X.shape[1]
+    answer = (
+        "Segment k has n_k rows, and its ML covariance S_k gives its greatest log-likelihood. Each of the m + 1 "
+        f"segments pays for a mean and a covariance, p = {channels * (channels + 3) // 2} parameters with "
+        f"{counted(channels, 'channel')}, and each change for its position. "
+        + ("" if is_plain else f"This run's scores are instead those of {scorer}. ")
+        + f"Of up to {counted(len(by_count) - 1, 'change')}, the best score is with {by_count.index(max(by_count))}."
+    )
+    return [
+        Question("MIT 2a", "What is BIC for a series with m changes?", answer),
+        Formula(r"\log L = -\sum_{k=0}^{m} \dfrac{n_k}{2} \left( \log \det S_k + d \log 2\pi + d \right)"),
+        Formula(r"\mathrm{BIC} = \log L - \dfrac{(m + 1)\,p + m}{2} \log N"),
+        Formula(r"p = d + d\,(d + 1) / 2"),
+        Grid("The best score with each number of changes", ["changes", "score"], list(enumerate(by_count))),
+    ]

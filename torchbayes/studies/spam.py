@@ -12,7 +12,7 @@ from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.problems.scoring import accuracy
 from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.charts import bars, lines
-from torchbayes.report.result import Grid, Picture, Result, shown
+from torchbayes.report.result import Formula, Grid, Picture, Question, Result, shown
 
 MOST_SHOWN = 60
 
@@ -63,7 +63,7 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], r_plus: float, r_min
         bars(axes, words, [factors[word] for word in words], "{:.1f}")
         name_axes(axes, "log Bayes factor")
 
-    gain = sum(-factors[word] for word in dropped)
+    gain, example = sum(-factors[word] for word in dropped), exponents[ends[0]][classes[-1]]
     return Result(
         "Spam: choosing words by their Bayes factors",
         f"The evidence keeps {kept} of {len(factors)} words. Test accuracy is {with_all:.1%} with all of them and "
@@ -79,20 +79,50 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], r_plus: float, r_min
             "test_accuracy_after_selection": with_kept,
         },
         [
-            f"With r+ = {r_plus:g} and r- = {r_minus:g}, the prior on each word's chance is Beta({r_plus + 1:g}, "
-            f"{r_minus + 1:g}), and the log evidence of the training rows is {shown(fitted.log_evidence())}. Giving "
-            f"each of the {len(dropped)} dropped words one chance for all classes raises it by {gain:.1f}.",
-            Picture(
-                "posteriors",
-                "The posterior in each class, for the strongest word and for the weakest.",
-                densities,
+            Question(
+                "MIT 1a",
+                "What are the exponents of the Beta posterior?",
+                "Each row multiplies the prior by theta if it has the word, and by 1 - theta if not, so the counts "
+                f"add to the exponents. Here r+ = {r_plus:g} and r- = {r_minus:g}. In class {classes[-1]}, "
+                f'"{ends[0]}" is in {example["m_plus"] - r_plus:g} training rows and not in '
+                f"{example['m_minus'] - r_minus:g}, so m+ = {example['m_plus']:g} and m- = {example['m_minus']:g}.",
             ),
+            Formula(r"P(\theta_{i|y}) \propto \theta_{i|y}^{\,r^+} (1 - \theta_{i|y})^{r^-}"),
+            Formula(r"P(\theta_{i|y} \mid D) \propto \theta_{i|y}^{\,m^+} (1 - \theta_{i|y})^{m^-}"),
+            Formula(r"m^+ = r^+ + n(x_i = +1,\, y), \qquad m^- = r^- + n(x_i = -1,\, y)"),
+            Picture("posteriors", "The posterior in each class, for the strongest word and the weakest.", densities),
             Grid(
-                "The posterior is proportional to theta^m+ (1 - theta)^m-",
+                "Their exponents",
                 ["word", "class", "m+", "m-"],
                 [[word, str(label), *m.values()] for word in ends for label, m in exponents[word].items()],
             ),
-            Picture("bayes_factors", "A word is kept when its log Bayes factor is above 0.", ranking),
+            Question(
+                "MIT 1b",
+                "What is the evidence, with the parameters integrated out?",
+                "No two words or classes share a theta, so the integral is a product. Each factor is the posterior's "
+                "normaliser Z over the prior's, and the labels have a factor of the same kind. For these "
+                f"{len(split.train):,} rows the log evidence is {shown(fitted.log_evidence())}.",
+            ),
+            Formula(
+                r"Z(a, b) = \int_0^1 \theta^a (1 - \theta)^b d\theta"
+                r" = \dfrac{\Gamma(a + 1)\,\Gamma(b + 1)}{\Gamma(a + b + 2)}"
+            ),
+            Formula(r"P(D) = P(y_1, \ldots, y_n) \prod_i \prod_y \dfrac{Z(m_{i|y}^+,\, m_{i|y}^-)}{Z(r^+, r^-)}"),
+            Question(
+                "MIT 1c",
+                "When should a feature be kept?",
+                "When its evidence with a theta for each class is above that with one theta for all, whose exponents "
+                "add the counts of all rows. Every other factor cancels, so each word is decided alone. "
+                + (
+                    f"That keeps {kept} of {len(factors)}, and dropping the rest raises the log evidence by {gain:.1f}."
+                    if dropped
+                    else f"That keeps all {kept}."
+                ),
+            ),
+            Formula(
+                r"\prod_y \dfrac{Z(m_{i|y}^+,\, m_{i|y}^-)}{Z(r^+, r^-)} \;>\; \dfrac{Z(m_i^+,\, m_i^-)}{Z(r^+, r^-)}"
+            ),
+            Picture("bayes_factors", "The log of the left side over the right. A word is kept above 0.", ranking),
         ],
         [*split.notes],
     )

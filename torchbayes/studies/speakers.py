@@ -20,7 +20,7 @@ from torchbayes.data.series import read_series
 from torchbayes.data.source import DataSource
 from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.series import recording
-from torchbayes.report.result import Grid, Picture, Result, counted
+from torchbayes.report.result import Grid, Picture, Question, Result, counted
 from torchbayes.speech import Cepstra, cepstra
 
 # Taken for a table of cepstra, which does not say how it was framed.
@@ -75,41 +75,61 @@ def run(
     if first.truth is not None:
         answer += f", with {tally['hits']} of the {len(first.truth)} true ones within {tolerance:g} s"
     false_alarms = len(second_tally["false_alarms"])
+    where = (
+        "Test a window for one change. If BIC prefers it, record it and begin a new window there; if not, widen the "
+        f"window. {answer}. In the second recording three voices each read a few sentences. "
+        + _what_goes_wrong(second_tally, causes, tolerance)
+    )
     return Result(
         "Speakers: a sliding window over cepstra",
-        f"{answer}. In a recording of whole sentences it finds {len(wrong)}, of which {false_alarms} are no change "
-        "of speaker.",
+        f"{answer}. In a recording of whole sentences it finds {len(wrong)}, with "
+        f"{counted(false_alarms, 'false one')}.",
         {
             "rows_read": len(first.frames.values),
             **tally,
             "second": second_tally | causes | {"by_penalty": by_penalty},
         },
         [
+            Question("MIT 2c", "Where do the speakers change, and what goes wrong in the second recording?", where),
             first.picture(
                 "first",
                 f"{data.file.name}: changes found at {_times(found)}"
                 + (f"; true ones at {_times(first.truth)}." if first.truth else "."),
                 found,
             ),
-            "In the second recording three voices each read a few sentences. The "
-            f"search hits {second_tally['hits']} of "
-            f"the {len(second.truth or ())} true changes and adds {false_alarms} others. BIC takes the frames for "
-            "independent draws from one Gaussian for each speaker, and they are not. Frames overlap and sounds last: "
-            f"each coefficient's correlation with the frame before averages {causes['frame_correlation']:.2f}, so the "
-            "same evidence is counted several times. And a pause is unlike speech, whoever speaks: "
-            f"{causes['false_alarms_at_pauses']} of the false changes lie within {tolerance:g} s of a frame from the "
-            f"quietest tenth of the recording, as {causes['share_of_time_at_pauses']:.0%} of all frames do. "
-            "A single word leaves little room for such errors, since a segment has a "
-            "least length.",
             second.picture("second", "The second recording, with the same settings.", wrong),
             Grid(
-                "The second recording under heavier penalties",
+                "The second recording under other penalties",
                 ["penalty", "true changes hit", "false changes"],
                 [[penalty, score["hits"], len(score["false_alarms"])] for penalty, score in by_penalty.items()],
             ),
         ],
         [f"Read {len(first.frames.values):,} frames of {first.frames.values.shape[1]} cepstral coefficients."],
     )
+
+
+def _what_goes_wrong(tally: dict[str, Any], causes: dict[str, Any], tolerance: float) -> str:
+    false, missed = len(tally["false_alarms"]), len(tally["true_seconds"]) - tally["hits"]
+    sentences = [f"The search hits {tally['hits']} of its {len(tally['true_seconds'])} true changes."]
+    if false:
+        sentences.append(
+            f"It adds {counted(false, 'false one')}. BIC takes the frames for independent draws from one Gaussian for "
+            "each speaker, and they are not. Frames overlap and sounds last: each coefficient's correlation with the "
+            f"frame before averages {causes['frame_correlation']:.2f}, so the same evidence is counted several times."
+        )
+    if false and causes["false_alarms_at_pauses"] / false > causes["share_of_time_at_pauses"]:
+        sentences.append(
+            f"And a pause is unlike speech, whoever speaks: {causes['false_alarms_at_pauses']} of the false changes "
+            f"lie within {tolerance:g} s of a very quiet frame, as {causes['share_of_time_at_pauses']:.0%} of all "
+            "frames do."
+        )
+    if missed and not tally["seconds"]:
+        sentences.append("It finds nothing at all: with these settings no change gains as much as it costs.")
+    elif missed:
+        sentences.append(f"It misses {missed}, or places {'it' if missed == 1 else 'them'} over {tolerance:g} s away.")
+    elif not false:
+        sentences.append("With these settings nothing goes wrong.")
+    return " ".join(sentences)
 
 
 def _listen(file: Path, coefficients: int, truth: list[float] | None) -> Voices:
