@@ -23,7 +23,7 @@ class Cepstra:
     hop: float  # seconds from one frame to the next
     length: float  # seconds in a frame
 
-    def seconds(self, frame: int) -> float:
+    def seconds(self, frame: float) -> float:
         """The time of a change at this frame: midway between its centre and the one before."""
         return frame * self.hop + (self.length - self.hop) / 2
 

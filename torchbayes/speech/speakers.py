@@ -12,8 +12,8 @@ PENALTY = 1.5
 MOST_FRAMES = 1_000
 
 
-def group_by_speaker(scoring: Scoring, bounds: Tensor) -> Tensor:
-    """Join the two most alike groups while BIC prefers one Gaussian: bounds (m + 1,) -> a group number each (m,)."""
+def group_by_speaker(scoring: Scoring, bounds: Tensor, most: int | None = None) -> Tensor:
+    """Join the two most alike groups while BIC prefers one Gaussian, or they are too many: (m + 1,) -> (m,)."""
     anchor = scoring.values.mean(1, keepdim=True)
     counts, segment = bounds.diff().double(), torch.repeat_interleave(bounds.diff())
     sums = counts.new_zeros(scoring.term_count, len(counts))
@@ -31,7 +31,7 @@ def group_by_speaker(scoring: Scoring, bounds: Tensor) -> Tensor:
     groups = torch.arange(len(counts), device=sums.device)
     apart = torch.cat([apartness(rows) for rows in row_chunks(len(counts), sums.numel(), sums.device, least=8)])
     apart.fill_diagonal_(torch.inf)
-    while apart.min() < 0:
+    while apart.min() < 0 or (most is not None and len(groups.unique()) > most):
         kept, joined = sorted(divmod(int(apart.argmin()), len(counts)))
         groups[groups == joined] = kept
         counts[kept] += counts[joined]
