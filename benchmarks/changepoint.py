@@ -19,6 +19,8 @@ import torchbayes as tb
 from benchmarks.harness import SHARED, isolated, main, peak_megabytes, report, report_speed, timed
 from torchbayes.changepoint import covering, f1_score
 from torchbayes.changepoint.metrics import unmatched
+from torchbayes.data.rttm import read_rttm
+from torchbayes.speech.scoring import diarisation_error, wrong_speaker_share
 
 SEGMENT = 500
 
@@ -219,6 +221,22 @@ def _listen(path: Path, device: torch.device) -> tuple[float, list[float], float
     return *timed(partial(tb.find_speaker_changes, path, device=str(device)), 1), peak_megabytes()
 
 
+def meetings(device: torch.device) -> None:
+    if not SHARED.is_dir():
+        return report("meetings", "skipped: needs ../shared")
+    for file in sorted(SHARED.glob("meetings/*.flac")):
+        truth = [tb.speech.Turn(*turn) for turn in read_rttm(file.with_suffix(".rttm"), file.stem)]
+        count = len({turn.speaker for turn in truth})
+        told, untold = (tb.speech.find_speaker_turns(file, device=str(device), speakers=n) for n in (count, None))
+        errors = ", ".join(f"{name} {share:.2f}" for name, share in diarisation_error(told, truth).items())
+        report(
+            f"{file.stem}, {count} speakers",
+            f"{wrong_speaker_share(told, truth):.2f} to the wrong speaker; diarisation error: {errors}. "
+            f"Without the number: {wrong_speaker_share(untold, truth):.2f}, "
+            f"with {len({turn.speaker for turn in untold})} heard",
+        )
+
+
 def speech(device: torch.device) -> None:
     if not SHARED.is_dir():
         return report("speaker changes", "skipped: needs ../shared")
@@ -253,6 +271,7 @@ if __name__ == "__main__":
         turing_series,
         seasonal_series,
         no_change,
+        meetings,
         speech,
     ]
     main(parts, ["ruptures", "skchange", "fastcpd", "Rbeast"])

@@ -27,6 +27,10 @@ def _rewritten(argument: str, sweep: bool) -> str:
     if equals and among(LISTS) and value not in ("", "null", "[]") and not re.match(r"""\[?['"]""", value):
         names = value[1:-1] if value[0] + value[-1] == "[]" else value
         return f"{key}=[" + ",".join(_quoted(name.strip()) for name in names.split(",")) + "]"
+    if (
+        among(("problem.truth",)) and not value.startswith("[") and Path(value).expanduser().is_file()
+    ):  # otherwise a list
+        return f"{key}={_quoted(str(Path(value).expanduser()))}"
     already_quoted = re.fullmatch(r"""(['"]).*\1""", value)
     if not equals or not among(PATHS + NAMES) or already_quoted or value in ("", "null"):
         return argument

@@ -89,6 +89,7 @@ def _run(config: DictConfig) -> None:
         files = result_files(result) | {"settings.yaml": OmegaConf.to_yaml(config).encode()}
         inputs = [
             config.get("model_path"),
+            *(truth for job in jobs.values() if isinstance(truth := job.problem.get("truth"), str)),
             *(path for source in sources.values() for path in (source.file, source.test_path)),
         ]
         write_folder(folder, files, [Path(str(path)).expanduser() for path in inputs if path is not None])

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -14,22 +13,21 @@ from torchbayes.changepoint.scorer import METHODS
 from torchbayes.core.arrays import as_vector
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import one_of, positive_number
-from torchbayes.data.audio import is_audio, read_audio
+from torchbayes.data.audio import is_audio
 from torchbayes.data.series import Series, read_series
 from torchbayes.data.source import DataSource
 from torchbayes.problems.builder import Builder
 from torchbayes.problems.changes import Changes, changes_grid, listed
 from torchbayes.problems.many_series import segment_files, segment_groups
+from torchbayes.problems.recording import segment_recording, true_turns
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.charts import lines, marks
-from torchbayes.report.plots.series import recording, segmented_series, speaker_bands
-from torchbayes.report.result import Picture, Result, counted
-from torchbayes.speech import Turn, cepstra
-from torchbayes.speech.labels import audacity_labels, rttm
-from torchbayes.speech.turns import speaker_turns, speech_frames
+from torchbayes.report.plots.series import segmented_series
+from torchbayes.report.result import Picture, Result
+from torchbayes.speech import Turn
+from torchbayes.speech.turns import changes_of, checked_speakers
 
-MOST_NAMED = 6
 # The score against the number of changes costs rows^2 for each number, so only short series get it.
 CURVE_ROWS, CURVE_CHANGES = 5_000, 30
 
@@ -41,9 +39,10 @@ def run(
     method: str,
     n_changepoints: int | None,
     window: int | None,
-    truth: Sequence[float] | None,
+    truth: Sequence[float] | str | None,
     margin: float | None,
     period: Any = "auto",
+    speakers: int | None = None,
 ) -> Result:
     one_of("problem.method", method, ["auto", *METHODS])
     if method == "auto" and (model.settings or n_changepoints is not None or window is not None):
@@ -52,7 +51,11 @@ def run(
         raise InputError(
             "problem.period is for the automatic search: the scorer, which other settings ask for, has no season."
         )
-    search = Search(model, method, n_changepoints, window, period)
+    search = Search(model, method, n_changepoints, window, period, checked_speakers("problem.speakers", speakers))
+    if not is_audio(data.file) and not data.file.is_dir() and speakers is not None:
+        raise InputError(f"problem.speakers is for a recording, and {data.file} is a table.")
+    if not is_audio(data.file) and isinstance(truth, str):
+        raise InputError(f"problem.truth takes an RTTM file for one recording. For {data.file}, list rows: [28,60].")
     if truth is not None and (data.file.is_dir() or data.by):
         raise InputError(
             f"problem.truth is for one series, and {data.file} is {'a table' if data.by else 'a folder'} of them."
@@ -62,9 +65,11 @@ def run(
     if data.file.is_dir():
         return segment_files(data, search.of_file_in_brief, workspace.ranks)
 
-    marked = None if truth is None else as_vector(truth, "problem.truth").tolist()
+    marked, turns = None, true_turns(truth, data.file)
+    if truth is not None:
+        marked = changes_of(turns) if turns else as_vector(truth, "problem.truth").tolist()
     if is_audio(data.file):
-        result = _recording(data, search, marked or [])
+        result = search.of_recording(data, marked or [], turns)
         found, usual_margin = result.numbers["seconds"], 0.5
     else:
         result = search.in_full(read_series(data))
@@ -88,6 +93,7 @@ class Search:
     n_changepoints: int | None
     window: int | None
     period: Any
+    speakers: int | None
 
     def by_scorer(self, X: Any) -> Segmentation:
         return self.model().segment(X, self.method, self.n_changepoints, window=self.window)
@@ -102,7 +108,13 @@ class Search:
         return _picture(self.changes(series))
 
     def of_file_in_brief(self, data: DataSource) -> Result:
-        return _recording(data, self, []) if is_audio(data.file) else self.in_brief(read_series(data))
+        return self.of_recording(data) if is_audio(data.file) else self.in_brief(read_series(data))
+
+    def of_recording(self, data: DataSource, marked: Sequence[float] = (), truth: list[Turn] | None = None) -> Result:
+        scorer = None if self.method == "auto" else self.by_scorer
+        result = segment_recording(data.file, self.model.device, self.speakers, scorer, marked, truth)
+        result.numbers["method"] = self.method
+        return result
 
     def in_brief(self, series: Series) -> Result:
         return self._result(self.changes(series))
@@ -150,58 +162,3 @@ def _scores_by_count(scores: torch.Tensor, found: int) -> Picture:
     marks(axes, {"found": found})
     name_axes(axes, "number of changes", "best score")
     return Picture("scores_by_count", "The best score with each number of changes.", figure)
-
-
-def _recording(data: DataSource, search: Search, truth: list[float]) -> Result:
-    device, by_speaker = search.model.device, search.method == "auto"
-    samples, rate = read_audio(data.file)
-    duration = len(samples) / rate
-    if by_speaker:
-        frames = speech_frames(samples, rate, device)
-        turns = speaker_turns(frames)
-    else:  # plain segments of all frames, which nothing groups into speakers
-        frames = cepstra(samples.to(device), rate)
-        bounds = [
-            0,
-            *(round(frames.seconds(frame), 3) for frame in search.by_scorer(frames.values).changepoints),
-            duration,
-        ]
-        turns = [Turn(bounds[index], bounds[index + 1], index) for index in range(len(bounds) - 1)]
-    seconds = [turn.start for turn in turns[1:]]
-    figure, (axes,) = panels()
-    recording(axes, samples, rate, seconds, truth)
-    segments = pd.DataFrame(turns, columns=["start_seconds", "stop_seconds", "speaker"])
-    places = [f"{time:.2f} s" for time in seconds]
-    result = Result(
-        f"Changes in {data.file.name}",
-        _found(places),
-        {
-            "rows_read": len(frames.values),
-            "changepoints": np.round((np.array(seconds) - frames.seconds(0)) / frames.hop).astype(int),
-            "seconds": seconds,
-            "method": search.method,
-        },
-        notes=[f"Read {duration:,.1f} s of sound at {rate:,} Hz."],
-    )
-    if by_speaker:
-        speaker_bands(axes, turns)
-        speakers = result.numbers["speakers"] = segments.speaker.nunique()
-        result.answer = f"Heard {counted(speakers, 'speaker')}. {_found(places)}" if turns else "Heard no speech."
-        result.text_files = {"turns.rttm": rttm(turns, data.file.stem), "labels.txt": audacity_labels(turns)}
-    else:
-        segments = segments.drop(columns="speaker")
-    result.body = [
-        Picture("segments", "The recording, with a line at each change.", figure),
-        listed("Segments", segments),
-    ]
-    result.csv_files = {"segments.csv": segments}
-    return result
-
-
-def _found(places: list[str]) -> str:
-    more = f" and {len(places) - MOST_NAMED:,} more" if len(places) > MOST_NAMED else ""
-    return (
-        f"Found {counted(len(places), 'change')}, at {', '.join(places[:MOST_NAMED])}{more}."
-        if places
-        else "Found no change."
-    )

@@ -18,10 +18,12 @@ from torchbayes.data.audio import is_audio, read_audio
 from torchbayes.data.bundled import bundled_path
 from torchbayes.data.series import read_series
 from torchbayes.data.source import DataSource
+from torchbayes.problems.recording import true_turns, turn_files
 from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.series import recording
 from torchbayes.report.result import Grid, Picture, Question, Result, counted
-from torchbayes.speech import Cepstra, cepstra
+from torchbayes.speech import Cepstra, Turn, cepstra
+from torchbayes.speech.turns import changes_of, speaker_turns, speech_frames
 
 # Taken for a table of cepstra, which does not say how it was framed.
 TABLE_HOP = 0.01
@@ -40,6 +42,9 @@ class Voices:
         found = scorer.segment(self.frames.values, "window", window=window)
         return [round(self.frames.seconds(frame), 3) for frame in found.changepoints]
 
+    def turns(self, found: list[float]) -> list[Turn]:
+        return speaker_turns(speech_frames(self.samples, int(self.rate), self.samples.device), cuts=found)
+
     def picture(self, name: str, caption: str, found: list[float]) -> Picture:
         figure, (axes,) = panels(height=2.8)
         recording(axes, self.samples, self.rate, found, self.truth or ())
@@ -53,14 +58,16 @@ def run(
     model: Callable[..., ChangepointScorer],
     coefficients: int,
     window: int | None,
-    truth: Sequence[float] | None,
+    truth: Sequence[float] | str | None,
     tolerance: float,
     penalties: Sequence[float],
 ) -> Result:
     tolerance = positive_number("problem.tolerance", tolerance)
     joins = json.loads(bundled_path("hello").with_name("voices.json").read_text())
     known = joins.get(data.bundled) if data.path is None else None
-    known = known if truth is None else as_vector(truth, "problem.truth").tolist()
+    if truth is not None:
+        turns = true_turns(truth, data.file)
+        known = changes_of(turns) if turns else as_vector(truth, "problem.truth").tolist()
     first = _listen(data.file, coefficients, known) if is_audio(data.file) else _read_cepstra(data, known)
     second = _listen(bundled_path("sentences"), coefficients, joins["sentences"])
     found, wrong = first.search(model(), window), second.search(model(), window)
@@ -105,6 +112,7 @@ def run(
             ),
         ],
         [f"Read {len(first.frames.values):,} frames of {first.frames.values.shape[1]} cepstral coefficients."],
+        text_files=turn_files(first.turns(found), data.file) if is_audio(data.file) else {},
     )
 
 

@@ -119,15 +119,16 @@ def _segment_lines(axes: Axes, at: Any, fitted: Any, segments: Sequence[tuple[in
     axes.add_collection(LineCollection(curves, colors=BLUE, linewidths=1.8))
 
 
-def speaker_bands(axes: Axes, turns: Sequence[Turn]) -> None:
-    """A coloured strip along the top for each speaker's turns."""
+def speaker_bands(axes: Axes, turns: Sequence[Turn], *, are_true: bool = False) -> None:
+    """A coloured strip for each speaker's turns, along the top; or, of true ones, in a row each along the bottom."""
     for speaker in sorted({turn.speaker for turn in turns}):
         spans = [(turn.start, turn.stop - turn.start) for turn in turns if turn.speaker == speaker]
-        name = f"speaker {speaker}" if speaker < len(PALETTE) else ""
+        name = f"speaker {speaker}" if speaker < len(PALETTE) and not are_true else ""
+        height = (0.025 * speaker, 0.02) if are_true else (0.96, 0.04)
         axes.broken_barh(
-            spans, (0.96, 0.04), transform=axes.get_xaxis_transform(), color=PALETTE[speaker % len(PALETTE)], label=name
+            spans, height, transform=axes.get_xaxis_transform(), color=PALETTE[speaker % len(PALETTE)], label=name
         )
-    if turns:
+    if turns and not are_true:
         axes.legend(fontsize="small", frameon=False, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
 
 
