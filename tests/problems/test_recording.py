@@ -19,7 +19,7 @@ def test_true_turns_give_the_diarisation_error(command):
     assert "input" in command.error(*VOICES, "problem.truth=out/turns.rttm")
 
 
-@pytest.mark.parametrize("setting", ["problem.method=window", "problem.n_changepoints=2", "model.penalty=3"])
+@pytest.mark.parametrize("setting", ["problem.method=window", "problem.method=binary"])
 def test_the_plain_scorer_writes_turns_that_change_only_at_its_cuts(command, setting):
     cuts = command.results(*VOICES, setting, "problem.speakers=3")["seconds"]
     turns = read_rttm("out/turns.rttm", "sentences")

@@ -81,7 +81,7 @@ def segment_recording(
         turn_files(turns, file),
     )
     if speakers is None and turns:
-        result.notes.append("If you know how many people speak, problem.speakers gives better turns.")
+        result.notes.append("The number of speakers is a guess. If you know it, set problem.speakers.")
     if truth is not None:
         _compare(result, turns, truth, duration)
     return result

@@ -6,8 +6,9 @@ from torch import Tensor
 # Speech stands this share of the way from the background's loudness to the peaks', and within so many dB of those.
 SPEECH_SHARE, SPEECH_RANGE = 0.25, 40.0
 LEAST_RANGE = 3.0
-LONG_PAUSE = 100  # frames; it ends a turn
-CLICK = 10  # frames; fewer than this between two long pauses are no speech
+LONG_PAUSE = 75  # frames; it ends a turn
+# A sound between two gaps of so many frames is a click or a rustle, unless so many of its frames stand this high.
+GAP, CLEAR_FRAMES, CLEAR_SHARE = 30, 5, 0.4
 
 
 def spoken_frames(decibels: Tensor) -> Tensor:
@@ -19,8 +20,9 @@ def spoken_frames(decibels: Tensor) -> Tensor:
         return torch.zeros(0, dtype=torch.int64, device=decibels.device)
     threshold = (background + SPEECH_SHARE * (peaks - background)).maximum(peaks - SPEECH_RANGE)
     loud = (decibels > threshold).nonzero()[:, 0]
-    stretches = (pauses_before(loud) >= LONG_PAUSE).cumsum(0)
-    return loud[stretches.bincount()[stretches] >= CLICK]
+    sounds = (pauses_before(loud) >= GAP).cumsum(0)
+    is_clear = decibels[loud] > background + CLEAR_SHARE * (peaks - background)
+    return loud[sounds.bincount(is_clear.double())[sounds] >= CLEAR_FRAMES]
 
 
 def pauses_before(spoken: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from torchbayes.speech.viterbi import viterbi
 BLOCK, SHORT_PAUSE = 10, 10  # frames
 PRIOR_FRAMES = 80  # what the prior on a speaker's mean is worth
 # A switch costs SWITCH + NAMING log(other speakers), and less at a pause. Both are large because frames overlap.
-SWITCH, NAMING, MOST_NAMED = 22.0, 75.0, 3
+SWITCH, PAUSE_WEIGHT, NAMING, MOST_NAMED = 30.0, 3.0, 75.0, 3
 # A new speaker is tried at so many places, on so many blocks; switches reach their full cost in so many rounds.
 STARTS, SEED_BLOCKS, WARMING_ROUNDS = 32, 10, 5
 MOST_ROUNDS = 20
@@ -49,8 +49,8 @@ class Blocks:
 
     def switch_costs(self, speakers: int) -> Tensor:
         """(blocks,)."""
-        others = min(max(speakers - 1, 1), MOST_NAMED)
-        return (SWITCH + NAMING * math.log(others)) / (1 + torch.log1p(self.pauses / SHORT_PAUSE))
+        others, pauses = min(max(speakers - 1, 1), MOST_NAMED), torch.log1p(self.pauses / SHORT_PAUSE)
+        return SWITCH / (1 + PAUSE_WEIGHT * pauses) + NAMING * math.log(others) / (1 + pauses)
 
     def fit(self, labels: Tensor, speakers: int) -> tuple[Tensor, Tensor]:
         """Of labellings (k, blocks): each block's score for each speaker (k, blocks, speakers), and their own (k,)."""
