@@ -10,7 +10,7 @@ problem:
   rho: [0.01, 0.1, 0.5]
   outliers: 8  # labels flipped to compare the two losses' weights
   points: 10   # rows that get every labelling
-  separation: 3.0  # of two simulated clouds, in standard deviations of each column
+  separation: 2.5  # of two simulated clouds, in standard deviations of each column
 
 data:
   bundled: banana

@@ -77,8 +77,8 @@ def test_conclusions_follow_the_numbers(command):
     [
         ("speakers model.penalty=50 problem.penalties=[50]", "MIT 2c", "finds nothing", "false"),
         ("nursery problem.halves=4 problem.repeats=1 model.prior=1", "UBC 1.4", "MAP is ML", "No probability is 0"),
-        ("nursery problem.halves=1 problem.repeats=1 model.prior=3000", "UBC 1.5", "many answers", "few"),
-        ("margins model.rounds=10", "MIT 3d", "Not clearly", "Yes"),
+        ("nursery problem.halves=1 problem.repeats=1 model.prior=100000", "UBC 1.5", "many answers", "few"),
+        ("margins model.rounds=8", "MIT 3d", "Not clearly", "Yes"),
         ("single_change model.criterion=evidence", "MIT 2a", "instead", "inf"),
         ("motorcycle problem.size=6 problem.max_order=5", "UBC 2.6", "ML is possible", "not possible"),
         ("motorcycle problem.rbf_sizes=[2] problem.size=6", "UBC 2.5", "the polynomial basis is better", "overfits"),

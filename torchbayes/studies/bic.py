@@ -74,7 +74,7 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], features: int, small
                 f"the evidence must. Here its error {_course(bic_gap, counts)}, and its ratio to the exact value goes "
                 f"from {by_bic[0] / exact[0]:.4f} to {by_bic[-1] / exact[-1]:.4f}.",
             ),
-            Formula(r"\log \det H \approx r \log n + \log \det C"),
+            Formula(r"\log \det H \approx r\,\log n + \log \det C"),
             Formula(r"\log P(D) \approx \log P(D \mid \hat{\theta}_{ML}) - \dfrac{r}{2} \log n = \mathrm{BIC}"),
             Picture(
                 "errors",
@@ -115,7 +115,7 @@ def _first_order(fit: NaiveBayes, rows: int) -> list[Item]:
             f"already has {ratio:.1f} times the true area.",
         ),
         Formula(r"\log P(D, \theta) \approx \log P(D, \hat{\theta}) + 0^T (\theta - \hat{\theta})"),
-        Formula(r"P(D) \approx \int P(D, \hat{\theta})\, d\theta = \infty"),
+        Formula(r"P(D) \approx \int\, P(D, \hat{\theta})\, d\theta = \infty"),
         Picture("expansions", "The integrand along one parameter, and its two expansions.", figure),
     ]
 

@@ -83,7 +83,7 @@ def separable(model: Callable[..., Booster], seed: int) -> Finding:
     )
     return numbers, [
         Question("MIT 3b", "What alpha does a hard-margin SVM get as the first learner?", answer),
-        Formula(r"J(\alpha) = \sum_t \log\left(1 + e^{-\alpha\, y_t h(x_t)}\right)"),
+        Formula(r"J(\alpha) = \sum_t\, \log\left(1 + e^{-\alpha\, y_t h(x_t)}\right)"),
         Formula(r"y_t h(x_t) > 0 \;\;\Rightarrow\;\; J\,'(\alpha) < 0 \;\;\mathrm{for\ all}\; \alpha"),
         Picture("svm", "The SVM's boundary, and the loss against its alpha.", figure),
     ]
@@ -114,7 +114,7 @@ def all_labellings(train: Examples, count: int, device: torch.device) -> Finding
     return {"points": len(X), "betas": betas, "share_reproduced": shares}, [
         Question("MIT 3c", "Why can n RBFs give n distinct points every labelling?", answer),
         Formula(
-            r"y_s h(x_s) = 1 + \sum_{t \neq s} y_s y_t\, e^{-\beta \|x_s - x_t\|^2}"
+            r"y_s h(x_s) = 1 + \sum_{t \neq s}\, y_s y_t\, e^{-\beta \|x_s - x_t\|^2}"
             r" \geq 1 - (n - 1)\, e^{-\beta \delta^2}"
         ),
         Formula(r"\beta > \log(n - 1) \,/\, \delta^2 \;\;\Rightarrow\;\; y_s h(x_s) > 0"),

@@ -47,7 +47,7 @@ class Curves:
 
     def draw(self, axes: Axes, title: str, *, legend: bool) -> None:
         rounds = range(1, len(self.test_errors) + 1)
-        lines(axes, rounds, {f"rho = {rho:g}": shares for rho, shares in self.margin_errors.items()})
+        lines(axes, rounds, {f"rho = {rho:g}": shares for rho, shares in self.margin_errors.items()}, log="x")
         axes.plot(rounds, self.test_errors, color=GREY, linestyle="--", label="test error")
         name_axes(axes, "round", "share of rows", title, legend=legend)
 
@@ -64,7 +64,7 @@ def run(
     rho: Sequence[float],
     outliers: int,
     points: int,
-    separation: float = 3.0,
+    separation: float = 2.5,
 ) -> Result:
     split = complete(data, usable(data, read_split(data)))
     train, levels = split.train, as_vector(rho, "problem.rho").tolist()
@@ -143,7 +143,7 @@ def _margin_errors(of_rbfs: dict[float, Curves], of_stumps: Curves) -> list[Item
     )
     return [
         Question("MIT 3e", "How do the margin errors move, and how does that explain the test error?", answer),
-        Formula(r"\mathrm{margin}_t = y_t\, h_m(x_t) \;/\; \sum_j \alpha_j"),
+        Formula(r"\mathrm{margin}_t = y_t\, h_m(x_t) \;/\; \sum_j\, \alpha_j"),
         Formula(
             r"\mathrm{test\ error} \;\leq\; \dfrac{\#\{\mathrm{margin}_t \leq \rho\}}{n}"
             r" + \tilde{O}\left(\sqrt{\dfrac{d_{VC}}{n \rho^2}}\right)"

@@ -81,7 +81,7 @@ def run(data: DataSource, model: Model, repeats: int, halves: int) -> Result:
                 f"{len(split.test):,} test rows right, and {scores['ml']['train']['accuracy']:.1%} of the training "
                 f"rows. Always answering the commonest class gets {commonest:.1%}.",
             ),
-            Formula(r"P(x, y) = P(y) \prod_i P(x_i \mid y), \qquad \hat{\theta}_k = \dfrac{n_k}{n}"),
+            Formula(r"P(x, y) = P(y)\, \prod_i\, P(x_i \mid y), \qquad \hat{\theta}_k = \dfrac{n_k}{n}"),
             Question(
                 "UBC 1.2",
                 f"What happens if the last attribute is repeated {repeats} more times?",
@@ -103,7 +103,7 @@ def run(data: DataSource, model: Model, repeats: int, halves: int) -> Result:
                 _under_ml(scores["ml"], _never_seen(split.train, split.test))
                 + f" In {impossible['ml']:.0%} of {counted(halves, 'other random split')}, the test half gets -inf.",
             ),
-            Formula(r"\ell = \sum_t \left[ \log P(y_t) + \sum_i \log P(x_{t,i} \mid y_t) \right]"),
+            Formula(r"\ell = \sum_t\, \left[ \log P(y_t) + \sum_i\, \log P(x_{t,i} \mid y_t) \right]"),
             Question(
                 "UBC 1.4",
                 f"What changes under MAP, with a Dirichlet prior of a = {fits['map'].prior}?",
@@ -111,7 +111,7 @@ def run(data: DataSource, model: Model, repeats: int, halves: int) -> Result:
             ),
             Formula(r"\hat{\theta}_k = \dfrac{n_k + a - 1}{n + K\,(a - 1)}"),
             Question("UBC 1.5", "And under the posterior predictive?", _under_the_predictive(scores)),
-            Formula(r"P(k \mid D) = \int \theta_k\, P(\theta \mid D)\, d\theta = \dfrac{n_k + a}{n + K a}"),
+            Formula(r"P(k \mid D) = \int\, \theta_k\, P(\theta \mid D)\, d\theta = \dfrac{n_k + a}{n + K a}"),
             Grid(
                 "The three estimates",
                 ["estimate", "training accuracy", "test accuracy", "training log P(x, y)", "test log P(x, y)"],

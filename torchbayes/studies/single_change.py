@@ -60,7 +60,7 @@ def run(data: DataSource, model: Callable[..., ChangepointScorer]) -> Result:
                 f"{better:,} beat no change. The best, {series.label(best)}, {'leads' if gain > 0 else 'trails'} no "
                 f"change by {abs(gain):.1f} nats.",
             ),
-            Formula(r"u_t = \sum_{i < t} x_i, \qquad V_t = \sum_{i < t} x_i x_i^T"),
+            Formula(r"u_t = \sum_{i < t}\, x_i, \qquad V_t = \sum_{i < t}\, x_i x_i^T"),
             Formula(r"S_{a:b} = \dfrac{V_b - V_a}{b - a} - \dfrac{(u_b - u_a)(u_b - u_a)^T}{(b - a)^2}"),
             Picture("curve", "The series, and below it the score of a single change at each row.", figure),
         ],
@@ -83,7 +83,7 @@ def _for_many_changes(scorer: ChangepointScorer, X: pd.DataFrame, scores: Tensor
     )
     return [
         Question("MIT 2a", "What is BIC for a series with m changes?", answer),
-        Formula(r"\log L = -\sum_{k=0}^{m} \dfrac{n_k}{2} \left( \log \det S_k + d \log 2\pi + d \right)"),
+        Formula(r"\log L = -\sum_{k=0}^{m}\, \dfrac{n_k}{2} \left( \log \det S_k + d\,\log 2\pi + d \right)"),
         Formula(r"\mathrm{BIC} = \log L - \dfrac{(m + 1)\,p + m}{2} \log N"),
         Formula(r"p = d + d\,(d + 1) / 2"),
         Grid("The best score with each number of changes", ["changes", "score"], list(enumerate(by_count))),

@@ -107,7 +107,7 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], r_plus: float, r_min
                 r"Z(a, b) = \int_0^1 \theta^a (1 - \theta)^b d\theta"
                 r" = \dfrac{\Gamma(a + 1)\,\Gamma(b + 1)}{\Gamma(a + b + 2)}"
             ),
-            Formula(r"P(D) = P(y_1, \ldots, y_n) \prod_i \prod_y \dfrac{Z(m_{i|y}^+,\, m_{i|y}^-)}{Z(r^+, r^-)}"),
+            Formula(r"P(D) = P(y_1, \ldots, y_n)\, \prod_i\, \prod_y\, \dfrac{Z(m_{i|y}^+,\, m_{i|y}^-)}{Z(r^+, r^-)}"),
             Question(
                 "MIT 1c",
                 "When should a feature be kept?",
@@ -120,7 +120,7 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], r_plus: float, r_min
                 ),
             ),
             Formula(
-                r"\prod_y \dfrac{Z(m_{i|y}^+,\, m_{i|y}^-)}{Z(r^+, r^-)} \;>\; \dfrac{Z(m_i^+,\, m_i^-)}{Z(r^+, r^-)}"
+                r"\prod_y\, \dfrac{Z(m_{i|y}^+,\, m_{i|y}^-)}{Z(r^+, r^-)} \;>\; \dfrac{Z(m_i^+,\, m_i^-)}{Z(r^+, r^-)}"
             ),
             Picture("bayes_factors", "The log of the left side over the right. A word is kept above 0.", ranking),
         ],

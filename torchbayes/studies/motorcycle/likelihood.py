@@ -86,6 +86,7 @@ def of_polynomials(fits: Fits, drawn: Sequence[int]) -> list[Item]:
     order = max(fits.compared)
     figure, axes = small_panel()
     axes.plot(host(GRID), host(PolynomialBasis(order)(GRID)), linewidth=1)
+    axes.locator_params("x", nbins=4)
     name_axes(axes, "scaled x")
     errors = ", ".join(f"{fits.errors[size]['train_rmse']:.3g} at order {size}" for size in sorted(drawn))
     least = fits.errors[fits.best("train")]["train_rmse"]
@@ -113,7 +114,7 @@ def of_polynomials(fits: Fits, drawn: Sequence[int]) -> list[Item]:
             f"{fits.in_words()} The training RMSE squared is the ML estimate of the noise variance: {least**2:.4g} at "
             f"order {fits.best('train')}. So a fit that follows the noise also takes the noise for less than it is.",
         ),
-        Formula(r"\hat{\sigma}^2 = \dfrac{1}{N} \sum_t \left(y_t - \hat{w}^T \phi(x_t)\right)^2 = \mathrm{RMSE}^2"),
+        Formula(r"\hat{\sigma}^2 = \dfrac{1}{N} \sum_t\, \left(y_t - \hat{w}^T \phi(x_t)\right)^2 = \mathrm{RMSE}^2"),
         fits.errors_by_size(),
     ]
 

@@ -112,7 +112,7 @@ def evidence_by_alpha(sweeps: dict[str, Sweep]) -> list[Item]:
         sentences.append(f"For the {NAMES[family]} basis its log is highest, {peak:.1f}, at {own.at('evidence')}.")
     return [
         Question("UBC 2.8", "What is the evidence, and how does it move with alpha?", " ".join(sentences)),
-        Formula(r"p(y \mid \alpha) = \int p(y \mid w)\, p(w)\, dw = N(y;\, 0,\, \sigma^2 I + \Phi \Phi^T / \alpha)"),
+        Formula(r"p(y \mid \alpha) = \int\, p(y \mid w)\, p(w)\, dw = N(y;\, 0,\, \sigma^2 I + \Phi \Phi^T / \alpha)"),
         Formula(r"\log p = \frac{M + 1}{2} \log \alpha - \frac{N}{2} \log 2\pi\sigma^2 - \frac{1}{2} \log \det A - E"),
         Formula(
             r"A = \dfrac{\Phi^T \Phi}{\sigma^2} + \alpha I,"
