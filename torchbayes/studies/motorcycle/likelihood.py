@@ -112,7 +112,7 @@ def of_polynomials(fits: Fits, drawn: Sequence[int]) -> list[Item]:
             "UBC 2.3",
             "How does the RMSE move with the order, and how is it related to the ML noise?",
             f"{fits.in_words()} The training RMSE squared is the ML estimate of the noise variance: {least**2:.4g} at "
-            f"order {fits.best('train')}. So a fit that follows the noise also takes the noise for less than it is.",
+            f"order {fits.best('train')}. A fit that follows the noise also takes the noise for less than it is.",
         ),
         Formula(r"\hat{\sigma}^2 = \dfrac{1}{N} \sum_t\, \left(y_t - \hat{w}^T \phi(x_t)\right)^2 = \mathrm{RMSE}^2"),
         fits.errors_by_size(),
