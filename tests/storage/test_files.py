@@ -14,6 +14,7 @@ from torch import nn
 
 import torchbayes as tb
 from tests.checks import assert_close
+from torchbayes.core.staging import staging_in
 
 # Written by each format version, with the answers that they gave then. Never write these again: add a folder.
 VERSION_1, VERSION_2 = (Path(__file__).with_name(f"version_{number}") for number in (1, 2))
@@ -163,3 +164,11 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(tb.InputError, match="No space left"):
         tb.save(tb.ChangepointScorer(), tmp_path / "m")
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+
+
+def test_a_file_is_staged_in_a_folder_with_the_usual_permissions(tmp_path):
+    """On Windows, a file takes them from the folder in which it was made."""
+    (tmp_path / "usual").mkdir()
+    with staging_in(tmp_path) as staging:
+        assert staging.stat().st_mode == (tmp_path / "usual").stat().st_mode
+    assert not staging.exists()

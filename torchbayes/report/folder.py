@@ -4,7 +4,6 @@ import hashlib
 import os
 import shutil
 import signal
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,11 +11,11 @@ from functools import partial
 from pathlib import Path
 
 from torchbayes.core.errors import InputError
+from torchbayes.core.staging import STAGING, staging_in
 from torchbayes.report.tables import LongCsv
 
 # Lists what a run wrote, each with its checksum, so that the next one replaces or removes those files and no others.
 MANIFEST = ".torchbayes-files"
-STAGING = ".writing-"
 
 
 def require_writable(folder: Path, names: Iterable[str]) -> None:
@@ -44,7 +43,7 @@ def write_folder(folder: Path, files: Mapping[str, bytes | LongCsv], inputs: Ite
         require_writable(folder, files)
         for killed in folder.glob(f"{STAGING}*"):
             shutil.rmtree(killed, ignore_errors=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=STAGING, ignore_cleanup_errors=True) as staging:
+        with staging_in(folder) as staging:
             staged = {name: Path(staging, str(index)) for index, name in enumerate(files)}
             for name, content in files.items():
                 (folder / name).parent.mkdir(exist_ok=True)
@@ -56,7 +55,7 @@ def write_folder(folder: Path, files: Mapping[str, bytes | LongCsv], inputs: Ite
             kept.write_bytes(_manifest([entry for entry in listed if entry[0] not in {*files, *stale}] + written))
             moves = [(both, MANIFEST), *((file, name) for name, file in staged.items())]
             with _uninterrupted():
-                _move_all(folder, [*moves, *((None, name) for name in stale), (kept, MANIFEST)], Path(staging))
+                _move_all(folder, [*moves, *((None, name) for name in stale), (kept, MANIFEST)], staging)
 
 
 def _move_all(folder: Path, moves: Sequence[tuple[Path | None, str]], staging: Path) -> None:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from torchbayes.boosting import Learner
 from torchbayes.boosting.objectives import LossSetting
 from torchbayes.changepoint import SegmentModel
 from torchbayes.core.errors import InputError
+from torchbayes.core.staging import staging_in
 from torchbayes.storage.readings import reading_of, remember_reading
 from torchbayes.storage.settings import MODELS, Model, built, described
 
@@ -49,7 +49,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     """Write a model to one file. If that fails, a file that was there stays as it was."""
     content, file = model_bytes(model), Path(path).expanduser()
     try:
-        with tempfile.TemporaryDirectory(dir=file.parent, prefix=".writing-") as staging:
+        with staging_in(file.parent) as staging:
             with Path(staging, "model").open("wb") as stream:
                 stream.write(content)
                 stream.flush()

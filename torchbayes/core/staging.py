@@ -1,0 +1,20 @@
+"""A folder in which files are written before they move into place."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+STAGING = ".writing-"
+
+
+@contextmanager
+def staging_in(folder: Path) -> Iterator[Path]:
+    """Not `tempfile`'s, which only its owner may read: on Windows a file keeps that when it moves out."""
+    staging = folder / (STAGING + secrets.token_hex(8))
+    staging.mkdir()
+    try:
+        yield staging
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
