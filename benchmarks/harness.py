@@ -3,7 +3,6 @@
 import argparse
 import multiprocessing
 import platform
-import resource
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -34,16 +33,20 @@ def timed(work: Callable[[], Answer], repeats: int = 5) -> tuple[float, Answer]:
 
 
 def peak_megabytes() -> float:
-    return megabytes(resource.getrusage(resource.RUSAGE_SELF))
+    if sys.platform == "win32":
+        import psutil
 
+        return psutil.Process().memory_info().peak_wset / 1e6
+    import resource
 
-def megabytes(usage: resource.struct_rusage) -> float:
-    return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 def isolated(work: Callable[..., Answer], *arguments: Any) -> Answer:
     """Run in a new process, whose peak memory is then this work's alone."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
+    ) as pool:
         return pool.submit(work, *arguments).result()
 
 

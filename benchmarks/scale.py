@@ -3,6 +3,8 @@
 `large_file` needs 15 GB in the temporary folder.
 """
 
+import contextlib
+import io
 import json
 import os
 import statistics
@@ -18,7 +20,8 @@ import pyarrow
 import pyarrow.csv
 import torch
 
-from benchmarks.harness import main, megabytes, report
+from benchmarks.harness import isolated, main, peak_megabytes, report
+from torchbayes import cli
 
 ROOT = Path(__file__).resolve().parents[1]
 FILE_BYTES, MOST_MEGABYTES = 5e9, 1_500
@@ -46,11 +49,16 @@ def write_table(file: Path, size: float) -> int:
 def command(folder: str, *arguments: str) -> tuple[dict[str, Any], float, float]:
     """The results, the seconds, and the peak megabytes of the whole process."""
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, ROOT / "run.py", *arguments], cwd=folder, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"Failed: {' '.join(arguments)}")
-    return json.loads(Path(folder, "out/results.json").read_text()), time.perf_counter() - start, megabytes(usage)
+    peak = isolated(_run, folder, arguments)
+    return json.loads(Path(folder, "out/results.json").read_text("utf-8")), time.perf_counter() - start, peak
+
+
+def _run(folder: str, arguments: tuple[str, ...]) -> float:
+    os.chdir(folder)
+    sys.argv = ["torchbayes", *arguments]
+    with contextlib.redirect_stdout(io.StringIO()):
+        cli.main()
+    return peak_megabytes()
 
 
 def large_file(device: torch.device) -> None:
