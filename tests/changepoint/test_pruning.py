@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import ruptures
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -108,6 +107,7 @@ def test_hunting_for_a_penalty_finds_what_the_table_does(device, monkeypatch, ch
 
 @pytest.mark.filterwarnings("ignore:New behaviour")
 def test_ruptures_agrees(device):
+    ruptures = pytest.importorskip("ruptures", reason="ruptures does not install on Python 3.14")
     X = steps(8, [0, 90, 150, 300], 3, jump=1, spreads=2)
     theirs = ruptures.Pelt("normal", min_size=11, jump=1).fit(X).predict(pen=10 * np.log(300))
     assert tb.ChangepointScorer().to(device).segment(X).changepoints == theirs[:-1] != []

@@ -1,5 +1,6 @@
 """The Hydra entry point: config -> a problem's result -> files."""
 
+import argparse
 import inspect
 import os
 import re
@@ -56,11 +57,25 @@ def _plain_errors() -> Iterator[None]:
         sys.exit(130)
 
 
+@contextmanager
+def _help_as_text() -> Iterator[None]:
+    """Hydra 1.3 gives argparse an object as the help of --shell-completion, which Python 3.14 refuses."""
+    add_argument = argparse.ArgumentParser.add_argument
+
+    def with_text(parser: argparse.ArgumentParser, *names: str, **options: Any) -> argparse.Action:
+        if "--shell-completion" in names:
+            options["help"] = "Install or uninstall shell completion"
+        return add_argument(parser, *names, **options)
+
+    with mock.patch.object(argparse.ArgumentParser, "add_argument", with_text):
+        yield
+
+
 @_plain_errors()
 def main() -> None:
     arguments = [sys.argv[0], *for_hydra(sys.argv[1:])]
     # Hydra reads both from the process; the variable makes it raise errors rather than print them.
-    with mock.patch.object(sys, "argv", arguments), mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+    with mock.patch.object(sys, "argv", arguments), mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"), _help_as_text():
         hydra.main(str(CONF), "config", version_base="1.3")(_run)()
     launch.leave()
 
