@@ -18,6 +18,11 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = Path(os.environ.get("TORCHBAYES_VENV", ROOT / ".venv")).resolve()
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 EXTRAS = {"run": "", "test": "[test]", "lint": "[test,lint]"}
+LEAST_TORCH = "torch>=2.11"
+NO_TORCH = (
+    f"pip finds no wheel of {LEAST_TORCH} for this Python. Check that it can reach its index. PyTorch has none for "
+    "Intel Macs, 32-bit systems or Alpine Linux, and at first none for a new Python."
+)
 
 
 def python(*arguments: str, folder: Path = ROOT) -> None:
@@ -25,6 +30,25 @@ def python(*arguments: str, folder: Path = ROOT) -> None:
     status = subprocess.call([str(PYTHON), *arguments], cwd=folder)
     if status:
         sys.exit(status)
+
+
+def has_wheel(*requirement: str) -> bool:
+    command = [str(PYTHON), "-m", "pip", "install", "--dry-run", "--no-deps", "--only-binary=:all:", *requirement]
+    return subprocess.run(command, cwd=ROOT, capture_output=True).returncode == 0
+
+
+def constraints() -> Path:
+    """The tested versions; but where that torch has no wheel, pip may take the newest that has."""
+    tested = ROOT / "constraints.txt"
+    if has_wheel("-c", str(tested), "torch"):
+        return tested
+    if not has_wheel(LEAST_TORCH):
+        sys.exit(NO_TORCH)
+    print("The tested PyTorch has no wheel for this platform, so the newest that has is taken.", flush=True)
+    loosened = ENVIRONMENT / "constraints.txt"
+    lines = tested.read_text().splitlines(keepends=True)
+    loosened.write_text("".join(line for line in lines if not line.startswith("torch==")))
+    return loosened
 
 
 def install(task: str) -> None:
@@ -37,7 +61,7 @@ def install(task: str) -> None:
     print(f"Installing torchbayes into {ENVIRONMENT}; this takes a few minutes, once.", flush=True)
     if not PYTHON.exists():
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
-    python("-m", "pip", "install", "--quiet", "-c", "constraints.txt", "-e", f".{EXTRAS[task]}")
+    python("-m", "pip", "install", "--quiet", "-c", str(constraints()), "-e", f".{EXTRAS[task]}")
     stamp.write_text(digest)
 
 

@@ -5,7 +5,10 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
 from hatchling.builders.wheel import WheelBuilder
+
+import bootstrap
 
 ROOT = Path(__file__).parents[1]
 
@@ -26,3 +29,16 @@ def test_the_wheel_runs_outside_the_checkout_and_does_not_break_run_py(tmp_path)
     installed = f"from torchbayes import cli; assert cli.program.CONF.is_relative_to({str(site)!r}); cli.main()"
     assert run_a_study(["-c", installed], tmp_path, site) == [28]
     assert run_a_study([str(ROOT / "run.py")], tmp_path, site) == [28]
+
+
+def test_set_up_takes_another_torch_only_where_the_tested_one_has_no_wheel(monkeypatch, tmp_path):
+    monkeypatch.setattr(bootstrap, "ENVIRONMENT", tmp_path)
+    monkeypatch.setattr(bootstrap, "has_wheel", lambda *requirement: True)
+    tested = set(bootstrap.constraints().read_text().splitlines())
+    monkeypatch.setattr(bootstrap, "has_wheel", lambda *requirement: "-c" not in requirement)
+    (dropped,) = tested ^ set(bootstrap.constraints().read_text().splitlines())
+    assert dropped.startswith("torch==")
+    assert f'"{bootstrap.LEAST_TORCH}"' in (ROOT / "pyproject.toml").read_text()
+    monkeypatch.setattr(bootstrap, "has_wheel", lambda *requirement: False)
+    with pytest.raises(SystemExit, match="Intel Macs"):
+        bootstrap.constraints()
