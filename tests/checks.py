@@ -8,3 +8,9 @@ def host(values):
 
 def assert_close(actual, expected, rtol=1e-9, atol=1e-12):
     np.testing.assert_allclose(host(actual), host(expected), rtol=rtol, atol=atol, equal_nan=False)
+
+
+def assert_same(actual, expected):
+    """Bit for bit on a CPU. A GPU adds in no fixed order."""
+    exact = actual.device.type == "cpu"
+    torch.testing.assert_close(actual, expected, rtol=0 if exact else 1e-9, atol=0 if exact else 1e-12)

@@ -13,7 +13,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import torchbayes as tb
-from tests.checks import assert_close
+from tests.checks import assert_close, assert_same
 from tests.samples import MODELS, mixed_rows
 from torchbayes.core import batches
 
@@ -110,7 +110,7 @@ def test_a_bad_batch_is_named_and_leaves_the_model_as_it_was(build, source, caus
     before = model(X)
     with pytest.raises(tb.InputError, match=cause):
         model.fit(source)
-    assert torch.equal(model(X), before)
+    assert_same(model(X), before)
 
 
 def test_regression_notices_batches_that_do_not_come_twice():

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import torchbayes as tb
-from tests.checks import assert_close
+from tests.checks import assert_close, assert_same
 
 MODELS = {
     "naive_bayes": lambda: tb.NaiveBayes(),
@@ -84,13 +84,13 @@ def test_state_loads_into_a_fresh_model_without_running_code(build):
     fresh = nn.Sequential(build())
     fresh.load_state_dict(torch.load(file, weights_only=True))
     for twin in (fresh, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
-        assert torch.equal(twin(X), model(X))
+        assert_same(twin(X), model(X))
 
 
 def test_a_parents_half_loses_no_precision(build):
     model = build().fit(X, Y)
     before = model(X)
-    assert torch.equal(nn.Sequential(model).half()(X), before)
+    assert_same(nn.Sequential(model).half()(X), before)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_bad_input_names_its_cause_and_leaves_the_model_as_it_was(build, bad_X, 
     before = model(X)
     with pytest.raises(tb.InputError, match=cause):
         model.fit(bad_X, bad_y)
-    assert torch.equal(model(X), before)
+    assert_same(model(X), before)
 
 
 @pytest.mark.parametrize(

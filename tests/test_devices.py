@@ -83,8 +83,37 @@ def test_lazy_columns_on_the_gpus_path_give_the_cpus_stumps(as_on_a_gpu, device)
     assert_close(tb.Booster(rounds=10).to(device).fit(X, Y).thetas, expected)
 
 
-def test_chunks_are_larger_on_a_gpu():
-    assert chunks.chunk_rows(100, torch.device("cuda")) > 10 * chunks.chunk_rows(100, torch.device("cpu"))
+@pytest.mark.parametrize("name", ["naive_bayes", "trees", "additive"])
+def test_deterministic_algorithms_change_nothing_on_a_cpu(name):
+    """They also fill new memory with NaN, which shows any that is read before it is written."""
+    frame, y = mixed_rows(500)
+    expected = MODELS[name]().fit(frame, y)(frame)
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert_close(MODELS[name]().fit(frame, y)(frame), expected)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_text_makes_sparse_matrices_that_keep_their_invariants(monkeypatch, device):
+    make = torch.sparse_csr_tensor
+    monkeypatch.setattr(torch, "sparse_csr_tensor", lambda *a, **k: make(*a, **k | {"check_invariants": True}))
+    texts = ["red sky at night", "night sea, blue sky"]
+    assert tb.NaiveBayes("text").to(device).fit(texts, [0, 1]).predict(texts).tolist() == [0, 1]
+
+
+def test_more_ranks_than_gpus_get_advice_that_can_work(monkeypatch, command):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    for name, value in {
+        "WORLD_SIZE": 3,
+        "RANK": 2,
+        "LOCAL_RANK": 2,
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": 0,
+    }.items():
+        monkeypatch.setenv(name, str(value))
+    assert "--nproc-per-node 2, or device=cpu" in command.error("problem=bic", "device=auto")
 
 
 def test_a_device_without_float64_is_passed_over_and_explained(monkeypatch, command):

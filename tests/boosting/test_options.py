@@ -8,7 +8,7 @@ from sklearn.datasets import load_wine, make_hastie_10_2
 
 import torchbayes as tb
 from tests.boosting.test_booster import rings
-from tests.checks import assert_close, host
+from tests.checks import assert_close, assert_same, host
 from tests.samples import mixed_rows
 
 LEARNERS = [tb.StumpLearner(), tb.RBFLearner()]
@@ -106,7 +106,7 @@ def test_the_pool_is_seeded_and_finds_a_round_boundary_far_from_the_origin(devic
     first, again, other = (tb.Booster(tb.RBFLearner(seed=seed), rounds=30).to(device) for seed in (0, 0, 1))
     with torch.device("meta"):
         first.fit(X, y)
-    assert torch.equal(first.alphas, again.fit(X, y).alphas)
+    assert_same(first.alphas, again.fit(X, y).alphas)
     assert not torch.equal(first.alphas, other.fit(X, y).alphas)
     assert (host(first.predict(X)) == y).mean() > 0.96
     assert (first.staged_loss(X, y).diff() <= 0).all()

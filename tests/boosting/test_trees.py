@@ -12,7 +12,7 @@ from scipy import integrate, special, stats
 from sklearn.datasets import load_wine
 
 import torchbayes as tb
-from tests.checks import assert_close, host
+from tests.checks import assert_close, assert_same, host
 from tests.samples import mixed_rows
 from torchbayes.boosting.learners import growth
 from torchbayes.boosting.learners.base import Context, Slopes
@@ -78,7 +78,7 @@ def test_a_tree_is_the_one_that_brute_force_grows(device, seed, depth, gaps, siz
     thetas = picker.follow(Slopes(*derivatives, None, of_labels=True, of_log_odds=True))
     values, evidence = brute_force(X, pulls, curvatures, depth)
     assert_close(learner.votes(rows, thetas)[0], values / np.abs(values).max() * (evidence > 0))
-    assert torch.equal(picker.last_votes(), learner.votes(rows, thetas))
+    assert_same(picker.last_votes(), learner.votes(rows, thetas))
 
 
 def test_a_category_is_cut_into_its_best_two_sets(device):

@@ -5,13 +5,12 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from scipy import integrate, stats
 from scipy.special import logsumexp
 
 import torchbayes as tb
 from tests.changepoint.brute_force import hypotheses, steps
-from tests.checks import assert_close
+from tests.checks import assert_close, assert_same
 from torchbayes.changepoint import Bernoulli, Gaussian, LevelOrLine, Linear, NegativeBinomial, Poisson, SegmentModel
 from torchbayes.changepoint.models.zero_heavy import ZeroHeavy
 
@@ -225,7 +224,7 @@ def test_a_scorer_is_saved_with_its_model(tmp_path, name):
     if name in ("own", "zero-heavy"):
         with pytest.raises(tb.InputError, match=r"tb.load\(path, model="):
             tb.load(path)
-    assert torch.equal(tb.load(path, model=model if name in ("own", "zero-heavy") else None)(X), scorer(X))
+    assert_same(tb.load(path, model=model if name in ("own", "zero-heavy") else None)(X), scorer(X))
 
 
 def test_a_subclass_is_searched_by_its_own_likelihood(use_twins):

@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 
 import torchbayes as tb
 from tests.changepoint.brute_force import hypotheses, steps
-from tests.checks import assert_close
+from tests.checks import assert_close, assert_same
 
 
 @pytest.mark.parametrize("covariance", ["full", "diagonal"])
@@ -45,7 +45,7 @@ def test_a_saved_detector_carries_on_and_a_bad_row_changes_nothing(device):
     for bad, cause in (([1.0], "2 channels"), ([1, np.inf], "row 49.*infinite")):
         with pytest.raises(tb.InputError, match=cause):
             detector.update(bad)
-    assert torch.equal(twin.update(X[-1]).probabilities, detector.update(X[-1]).probabilities)
+    assert_same(twin.update(X[-1]).probabilities, detector.update(X[-1]).probabilities)
 
 
 def followed(stream, device="cpu", **settings):
@@ -107,7 +107,7 @@ def test_a_file_resumes_the_stream_exactly(tmp_path, kind, stop):
     tb.save(detector, tmp_path / "detector")
     resumed = tb.load(tmp_path / "detector")
     for value in stream[stop:]:
-        assert torch.equal(resumed.update(value).probabilities, detector.update(value).probabilities)
+        assert_same(resumed.update(value).probabilities, detector.update(value).probabilities)
     assert resumed.alarms == detector.alarms
 
 
@@ -120,7 +120,7 @@ def test_a_state_dict_of_format_1_carries_on(stop):
     old["_extra_state"] = torch.tensor(list(b'{"rows": %d}' % stop), dtype=torch.uint8)
     resumed.load_state_dict(old | ({"_held": old["_held"].new_empty(0)} if stop > 20 else {}))
     for row in X[stop:]:
-        assert torch.equal(resumed.update(row).probabilities, detector.update(row).probabilities)
+        assert_same(resumed.update(row).probabilities, detector.update(row).probabilities)
 
 
 def test_a_reference_gives_the_season_and_the_names():

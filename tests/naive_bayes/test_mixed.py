@@ -12,7 +12,7 @@ from scipy import integrate, special, stats
 from sklearn.naive_bayes import BernoulliNB, GaussianNB, MultinomialNB
 
 import torchbayes as tb
-from tests.checks import assert_close, host
+from tests.checks import assert_close, assert_same, host
 from torchbayes.naive_bayes.words import words
 
 KINDS = {
@@ -60,7 +60,7 @@ def test_a_table_is_taken_as_it_is(device):
         assert_close(model(frame), model(new))
     fresh = tb.NaiveBayes(prior="evidence").to(device)
     fresh.load_state_dict(model.state_dict())
-    assert torch.equal(fresh(new), model(new))
+    assert_same(fresh(new), model(new))
 
 
 @settings(max_examples=15)
@@ -182,7 +182,7 @@ def test_a_row_number_that_gives_the_class_away_does_no_harm(device):
 
 def test_levels_read_as_numbers_in_a_later_batch_are_recognised(device):
     model = tb.NaiveBayes().to(device).fit(["1", "1", "2", "more"], [0, 0, 1, 1])
-    assert torch.equal(model([1, 2.0]), model(["1", "2"]))
+    assert_same(model([1, 2.0]), model(["1", "2"]))
 
 
 @pytest.mark.parametrize(("kind", "peer"), [("multinomial", MultinomialNB), ("bernoulli", BernoulliNB)])

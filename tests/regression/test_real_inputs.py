@@ -12,7 +12,7 @@ from torch import nn
 
 import torchbayes as tb
 from benchmarks.regression import FILIP
-from tests.checks import assert_close, host
+from tests.checks import assert_close, assert_same, host
 from tests.regression.test_model import wave
 
 
@@ -105,7 +105,7 @@ def test_different_ranges_are_never_silent(device):
         model.merge(tb.BasisRegression(tb.RBFBasis(8)).fit(2 * x, y))
     with pytest.warns(tb.ModelWarning, match="Extrapolating for 1 of 2 rows.*row 1"):
         model([0.0, 1.5])
-    assert torch.equal(model(x), before)
+    assert_same(model(x), before)
     with pytest.warns(tb.ModelWarning, match="give input_range"):
         model.partial_fit(2 * x, y)
     assert_close(
@@ -138,7 +138,7 @@ def test_samples_have_the_curves_distribution_and_follow_their_seed(device):
     curves, expected = model.sample(x, 20_000), model.predictive(x, noise=False)
     assert_close((curves.mean(0) - expected.mean) / expected.stddev, 0, atol=0.03)
     assert_close(curves.std(0), expected.stddev, 0.03)
-    assert torch.equal(model.sample(x, 2, seed=1), model.sample(x, 2, seed=1))
+    assert_same(model.sample(x, 2, seed=1), model.sample(x, 2, seed=1))
 
 
 def test_varying_noise_is_recovered_and_saved(device):
@@ -218,7 +218,7 @@ def test_a_network_learns_by_its_evidence_and_can_still_be_copied(device):
         (-history[-1]).backward()
         optimiser.step()
     assert history[-1] > history[0] + 10
-    assert torch.equal(copy.deepcopy(model)(x[:, None, None]), model(x[:, None, None]))
+    assert_same(copy.deepcopy(model)(x[:, None, None]), model(x[:, None, None]))
 
 
 def test_the_evidence_chooses_the_family_in_two_dimensions(device):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import torchbayes as tb
-from tests.checks import assert_close
+from tests.checks import assert_close, assert_same
 from torchbayes.core.staging import staging_in
 
 # Written by each format version, with the answers that they gave then. Never write these again: add a folder.
@@ -56,7 +56,7 @@ def test_a_loaded_model_predicts_identically(tmp_path, device, name, seed):
     model, X = fitted(name, seed)
     tb.save(model.to(device), tmp_path / "m")
     loaded = tb.load(tmp_path / "m").to(device)
-    assert torch.equal(loaded(X), model(X))
+    assert_same(loaded(X), model(X))
     assert repr(loaded) == repr(model)
 
 
@@ -116,7 +116,7 @@ def test_a_booster_of_version_1_is_whole_learns_on_and_saves_again(tmp_path, nam
 def test_a_loaded_model_learns_on(tmp_path):
     model, X = fitted("naive_bayes")
     tb.save(model, tmp_path / "m")
-    assert torch.equal(tb.load(tmp_path / "m").partial_fit(X, [0] * 45)(X), model.partial_fit(X, [0] * 45)(X))
+    assert_same(tb.load(tmp_path / "m").partial_fit(X, [0] * 45)(X), model.partial_fit(X, [0] * 45)(X))
 
 
 def test_the_users_own_parts_are_passed_in_and_never_looked_up(tmp_path):
@@ -132,7 +132,7 @@ def test_the_users_own_parts_are_passed_in_and_never_looked_up(tmp_path):
         tb.save(model.fit(X, y), file)
         with pytest.raises(tb.InputError, match=rf"tb\.load\(path, {next(iter(part))}="):
             tb.load(file)
-        assert torch.equal(tb.load(file, **part)(X), model(X))
+        assert_same(tb.load(file, **part)(X), model(X))
 
 
 @pytest.mark.parametrize(

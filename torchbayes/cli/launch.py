@@ -6,6 +6,7 @@ import torch
 from torch import distributed
 
 from torchbayes.core.devices import choose_device
+from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
 
 
@@ -15,11 +16,21 @@ def join(device_name: str) -> tuple[Ranks, torch.device]:
     if os.environ.get("WORLD_SIZE", "1") == "1" or not {"RANK", "MASTER_ADDR", "MASTER_PORT"} <= set(os.environ):
         return ALONE, device
     if device.type == "cuda":
-        device = choose_device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}") if device.index is None else device
+        device = _own_gpu() if device.index is None else device
         torch.cuda.set_device(device)
     if not distributed.is_initialized():  # a sweep joins once
         distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     return Ranks(distributed.group.WORLD), device
+
+
+def _own_gpu() -> torch.device:
+    rank, count = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+    if rank >= count:
+        raise InputError(
+            f"Each rank needs a GPU of its own, and rank {rank} of this machine has none. Use --nproc-per-node "
+            f"{count}, or device=cpu."
+        )
+    return torch.device("cuda", rank)
 
 
 def leave() -> None:

@@ -88,7 +88,8 @@ class Ranks:
     def _reduced(self, values: Tensor, operation: str) -> Tensor:
         if self.alone:
             return values
-        only_gpus = distributed.get_backend(self.group) == "nccl" and not values.is_cuda
+        # The config is like "cuda:nccl", also after a bare init_process_group(), whose backend is "undefined".
+        only_gpus = "cpu:" not in distributed.get_backend_config(self.group) and not values.is_cuda
         reduced = values.to("cuda" if only_gpus else values.device, copy=True, memory_format=torch.contiguous_format)
         with self._connected():
             distributed.all_reduce(reduced, getattr(distributed.ReduceOp, operation), self.group)

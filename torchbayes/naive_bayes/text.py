@@ -2,9 +2,11 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbayes.core.errors import InputError
+from torchbayes.core.levels import Level
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
 from torchbayes.naive_bayes.categorical import CategoricalFeatures
@@ -43,16 +45,7 @@ class TextFeatures(CategoricalFeatures):
         levels, documents = [], []
         for column in self.columns:
             cells, vocabulary = table.coded(column), dict[str, int]()
-            by_text = [
-                np.array(
-                    [
-                        vocabulary.setdefault(word, len(vocabulary))
-                        for word in dict.fromkeys(words("" if text is None else str(text)))
-                    ],
-                    dtype=np.int64,
-                )
-                for text in cells.levels
-            ]
+            by_text = [_positions(text, vocabulary) for text in cells.levels]
             by_row = [by_text[code] for code in cells.codes.tolist()]
             offsets, entries = (
                 torch.from_numpy(np.cumsum([0, *map(len, by_row)])),
@@ -63,3 +56,9 @@ class TextFeatures(CategoricalFeatures):
                 SparseRows(offsets, entries, torch.ones_like(entries, dtype=torch.int8), len(vocabulary) + 1)
             )
         return levels, documents
+
+
+def _positions(text: Level | None, vocabulary: dict[str, int]) -> NDArray[np.int64]:
+    """Of a text's words in a vocabulary, which gains the new ones. They rise, as a CSR matrix's columns must."""
+    found = {vocabulary.setdefault(word, len(vocabulary)) for word in words("" if text is None else str(text))}
+    return np.array(sorted(found), dtype=np.int64)
