@@ -251,3 +251,15 @@ def test_boost_predicts_a_number_and_so_does_its_saved_model(command, settings):
     command.run("problem=predict", "model_path=out/model.safetensors", "data.path=t.csv", "out=all")
     found = pd.read_csv("all/predictions.csv").iloc[tested.line - 2, 3:].reset_index(drop=True)
     pd.testing.assert_frame_equal(found, tested.iloc[:, 2:])
+
+
+@pytest.mark.parametrize("name", ["größe", "net (m), it's 5%", "東京: ${x}"])
+def test_awkward_names_are_taken_as_typed_in_a_mapping_and_after_a_plus(command, name):
+    x = np.random.default_rng(0).normal(size=(80, 2))
+    pd.DataFrame({name: x[:, 0], "b": x[:, 1], "y": x[:, 0] > 0}).to_csv("März, (1).csv", index=False)
+    table = ("++data.path=März, (1).csv", "++data.target=y")
+    results = command.results("problem=classify", *table, f"model.likelihood={{{name}:binned, 1:ignored}}")
+    assert results["likelihoods"] == {name: "binned", "b": "ignored"}
+    trees = ("problem=boost", "model.learner=tree", "model.rounds=5")
+    assert command.results(*trees, *table, f"model.learner.monotone={{{name}:1}}")["test_accuracy"] > 0.8
+    assert command.results("problem=classify", "+data.path=März, (1).csv")["rows_read"] == 80

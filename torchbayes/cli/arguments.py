@@ -7,6 +7,7 @@ from pathlib import Path
 PATHS = ("data.path", "data.test_path", "model_path", "out")
 NAMES = ("data.target", "data.time", "data.variable", "data.sheet", "data.decimal", "data.encoding", "problem.positive")
 LISTS = ("data.columns", "data.ignore", "data.categories", "data.numbers", "data.missing", "data.by")
+MAPPINGS = ("model.likelihood", "model.class_weight", "model.learner.monotone")
 # Hydra picks from a nested config group with a slash; a dot is what people try first.
 GROUPS = ("model.learner", "model.basis", "model.model")
 
@@ -18,25 +19,42 @@ def for_hydra(arguments: list[str]) -> list[str]:
 
 def _rewritten(argument: str, sweep: bool) -> str:
     key, equals, value = argument.partition("=")
-    if key in GROUPS:
+    if key.lstrip("+") in GROUPS:
         return key.replace(".", "/") + equals + value
 
-    def among(keys: tuple[str, ...]) -> bool:
-        return any(key == name or key.endswith(f".{name}") for name in keys)
+    def among(*keys: str) -> bool:
+        return any(key.lstrip("+") == name or key.endswith(f".{name}") for name in keys)
 
-    if equals and among(LISTS) and value not in ("", "null", "[]") and not re.match(r"""\[?['"]""", value):
+    if value in ("", "null", "[]") or re.fullmatch(r"""(['"]).*\1""", value):
+        return argument
+    if among(*LISTS) and not re.match(r"""\[?['"]""", value):
         names = value[1:-1] if value[0] + value[-1] == "[]" else value
         return f"{key}=[" + ",".join(_quoted(name.strip()) for name in names.split(",")) + "]"
-    if (
-        among(("problem.truth",)) and not value.startswith("[") and Path(value).expanduser().is_file()
-    ):  # otherwise a list
-        return f"{key}={_quoted(str(Path(value).expanduser()))}"
-    already_quoted = re.fullmatch(r"""(['"]).*\1""", value)
-    if not equals or not among(PATHS + NAMES) or already_quoted or value in ("", "null"):
+    if among(*MAPPINGS):
+        return f"{key}={_mapping(value)}"
+    is_path = among(*PATHS) or (among("problem.truth") and value.lower().endswith(".rttm"))
+    if not (is_path or among(*NAMES)):
         return argument
-    whole = not sweep or key == "out" or value == "," or (among(PATHS) and Path(value).expanduser().exists())
+    whole = not sweep or among("out") or value == "," or (is_path and Path(value).expanduser().exists())
     parts = [value] if whole else value.split(",")
-    return f"{key}=" + ",".join(_quoted(str(Path(part).expanduser()) if among(PATHS) else part) for part in parts)
+    return f"{key}=" + ",".join(_quoted(str(Path(part).expanduser()) if is_path else part) for part in parts)
+
+
+def _mapping(value: str) -> str:
+    """Hydra's grammar has no way to quote a key, so a mapping with an awkward one goes to OmegaConf as YAML."""
+    if not (value.startswith("{") and value.endswith("}")) or re.fullmatch(r"[\w{}:,. +-]*", value, re.ASCII):
+        return value
+    pairs = re.findall(r"\s*(.+?)\s*:\s*([\w.+-]+)\s*(?:,|$)", value[1:-1])
+    entries = ", ".join(f"{_key(name)}: {setting}" for name, setting in pairs)
+    return """'${oc.create:"{""" + entries + """}"}'""" if pairs else value
+
+
+def _key(name: str) -> str:
+    """A position, or a YAML string in which nothing is left that Hydra or OmegaConf would read."""
+    if name.isascii() and name.isdigit():
+        return name
+    bare = re.sub(r"""^(['"])(.*)\1$""", r"\2", name)
+    return '\\"' + re.sub(r"""['"$\\]""", lambda found: f"\\u{ord(found[0]):04x}", bare) + '\\"'
 
 
 def _quoted(text: str) -> str:
