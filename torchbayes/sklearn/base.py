@@ -1,0 +1,110 @@
+"""What all the estimators share."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+from torch import Tensor
+
+from torchbayes.core.devices import choose_device
+from torchbayes.core.table import is_frame
+
+Array = NDArray[Any]
+
+
+class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
+    device: str
+
+    @abstractmethod
+    def _build(self) -> Any:
+        """A new module with these settings."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    @torch.no_grad()
+    def _fit(self, X: Any, y: Any, sample_weight: Any, *, partial: bool = False) -> Self:
+        """A fit that fails leaves the estimator as it was."""
+        rows = self._rows(X)
+        if partial and hasattr(self, "model_"):
+            validate_data(self, X, reset=False, skip_check_array=True)
+            self.model_.partial_fit(rows, y, sample_weight)
+            return self
+        model = self._build().to(choose_device(self.device))
+        self.model_: Any = (model.partial_fit if partial else model.fit)(rows, y, sample_weight)
+        validate_data(self, X, skip_check_array=True)
+        return self
+
+    def _rows(self, X: Any) -> Any:
+        """Frames, gaps and text go to the model as they are, which is more than scikit-learn's checks let pass."""
+        if is_frame(X):
+            return X
+        if isinstance(X, Tensor):
+            X = X.detach().cpu()
+        mixed = isinstance(X, list) and np.asarray(X).dtype.kind == "U"
+        return check_array(
+            np.asarray(X, object) if mixed else X, True, dtype=None, ensure_all_finite=False, estimator=self
+        )
+
+    def _new_rows(self, X: Any) -> Any:
+        check_is_fitted(self)
+        rows = self._rows(X)
+        validate_data(self, X, reset=False, skip_check_array=True)
+        return rows
+
+    def _require_y(self, y: Any) -> None:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+
+
+class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        labels = self._labels(y)
+        self._fit(X, labels, sample_weight)
+        self.classes_: Array = np.unique(labels)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        likeliest = self.predict_proba(X).argmax(1)
+        return self.classes_[likeliest]
+
+    def predict_proba(self, X: Any) -> Array:
+        rows = self._new_rows(X)
+        return as_array(self.model_.predict_proba(rows))
+
+    def _labels(self, y: Any) -> Array:
+        self._require_y(y)
+        labels = column_or_1d(y, warn=True)
+        check_classification_targets(labels)
+        return labels
+
+
+class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._require_y(y)
+        targets = check_array(column_or_1d(y, warn=True), ensure_2d=False, input_name="y", estimator=self)
+        return self._fit(X, targets, sample_weight)
+
+    def predict(self, X: Any) -> Array:
+        rows = self._new_rows(X)
+        return as_array(self.model_.predict(rows))
+
+
+def seed_of(random_state: Any) -> int:
+    is_generator = random_state is None or isinstance(random_state, np.random.RandomState)
+    return check_random_state(random_state).randint(2**31) if is_generator else random_state
+
+
+def as_array(values: Tensor) -> Array:
+    return values.detach().cpu().numpy()
