@@ -1,9 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
 from sklearn.datasets import load_diabetes, load_iris
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.feature_selection import RFE
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
@@ -131,3 +134,36 @@ def test_a_failed_fit_changes_nothing():
     assert (fitted.n_features_in_, fitted.classes_.tolist()) == (4, [0, 1, 2])
     with pytest.raises(NotFittedError):
         fresh.predict(X)
+
+
+def test_a_search_reaches_into_the_learner_and_the_basis():
+    x = np.random.default_rng(0).uniform(-1, 1, (200, 1))
+    basis = tb.PolynomialBasis(1)
+    search = GridSearchCV(make_pipeline(BasisRegressor(basis)), {"basisregressor__basis__order": [1, 3]})
+    assert search.fit(x, x[:, 0] ** 3).best_estimator_[0].basis.order == 3
+    assert basis.order == 1
+    search = GridSearchCV(BoostingClassifier(rounds=5), {"learner__bins": [2, 64]}).fit(x, x[:, 0] > 0.6)
+    assert search.best_estimator_.get_params()["learner__bins"] == 64
+    assert BoostingRegressor().set_params(learner__depth=2, learner=tb.TreeLearner()).learner == tb.TreeLearner(2)
+    for estimator, name in ((BoostingClassifier(), "learner__depth"), (BasisRegressor(), "basis__order")):
+        with pytest.raises(ValueError, match=name):
+            estimator.set_params(**{name: 2})
+
+
+def test_coefficients_are_scikit_learns():
+    X, y = DIABETES
+    for targets in (y, np.c_[y, y**2]):
+        ours, theirs = BasisRegressor(alpha=0).fit(X, targets), LinearRegression().fit(X, targets)
+        assert_close(ours.coef_, theirs.coef_, 1e-7)
+        assert_close(ours.intercept_, theirs.intercept_)
+    ours, theirs = BasisClassifier(alpha=1e-9), LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-12)
+    assert_close(ours.fit(X, y > 140).coef_, theirs.fit(X, y > 140).coef_, 1e-4)
+    three = BasisClassifier().fit(*IRIS)
+    assert_close(softmax(IRIS[0] @ three.coef_.T + three.intercept_, 1), three.predict_proba(IRIS[0]), atol=0.15)
+    assert not hasattr(BasisRegressor(tb.RBFBasis(5)).fit(X, y), "coef_")
+
+
+@pytest.mark.parametrize("estimator", [BoostingRegressor(rounds=30), BasisRegressor()])
+def test_features_can_be_selected_by_an_estimator(estimator):
+    X = np.random.default_rng(0).normal(size=(300, 6))
+    assert RFE(estimator, n_features_to_select=2).fit(X, X[:, 1] - X[:, 4]).get_support(indices=True).tolist() == [1, 4]

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from torchbayes.core.devices import choose_device
 from torchbayes.core.table import is_frame
+from torchbayes.sklearn.parts import rebuilt, settings_of
 
 Array = NDArray[Any]
 
@@ -29,6 +30,26 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.string = True
         return tags
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        params = super().get_params(deep)
+        for name, part in self._parts().items() if deep else ():
+            params |= {f"{name}__{key}": value for key, value in settings_of(part).items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """`learner__depth` and the like apply after a new `learner`."""
+        super().set_params(**{key: value for key, value in params.items() if "__" not in key})
+        nested = {key: value for key, value in params.items() if "__" in key}
+        for name, part in self._parts().items():
+            keys = [key for key in nested if key.startswith(f"{name}__")]
+            if keys and not hasattr(part, "set_params"):
+                setattr(self, name, rebuilt(name, part, {key.partition("__")[2]: nested.pop(key) for key in keys}))
+        return super().set_params(**nested)
+
+    def _parts(self) -> dict[str, Any]:
+        """The learner or the basis in use, by its argument's name."""
+        return {}
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")

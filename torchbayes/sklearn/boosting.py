@@ -1,14 +1,19 @@
 """Booster as estimators."""
 
-from typing import Any
+from typing import Any, Self
 
+import torch
 from sklearn.base import is_regressor
 
 from torchbayes.boosting import Booster, Learner, StumpLearner
 from torchbayes.boosting.learners.base import Traits
 from torchbayes.boosting.objectives import LossSetting, is_numeric
 from torchbayes.core.errors import InputError
+from torchbayes.core.table import as_table
 from torchbayes.sklearn.base import Array, Classifier, Estimator, Regressor, as_array, seed_of
+
+# Importances take a prediction for each column, so of a wide table they are from fewer rows.
+IMPORTANCE_CELLS, LEAST_ROWS, MOST_ROWS = 20_000_000, 30, 1_000
 
 
 class _Boosting(Estimator):
@@ -30,6 +35,17 @@ class _Boosting(Estimator):
         tags, traits = super().__sklearn_tags__(), Traits.of(self.learner or StumpLearner())
         tags.input_tags.allow_nan = traits.takes_gaps or traits.takes_means
         return tags
+
+    def _parts(self) -> dict[str, Any]:
+        return {"learner": StumpLearner() if self.learner is None else self.learner}
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, *, partial: bool = False) -> Self:
+        super()._fit(X, y, sample_weight)
+        table = as_table(self._rows(X))
+        rows = max(min(IMPORTANCE_CELLS // table.width**2, MOST_ROWS), LEAST_ROWS)
+        sample = torch.randperm(table.rows, generator=torch.Generator().manual_seed(0), device="cpu")[:rows]
+        self.feature_importances_ = as_array(self.model_.feature_importances(table.take(sample)))
+        return self
 
     def _build(self) -> Booster:
         if is_numeric(self.loss) != is_regressor(self):

@@ -3,17 +3,34 @@
 import copy
 from typing import Any, Self
 
+import numpy as np
 import torch
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import check_array, column_or_1d
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 from torch import Tensor, nn
 
+from torchbayes.core.errors import InputError
 from torchbayes.regression import BasisRegression
 from torchbayes.regression.bases import design_for
 from torchbayes.sklearn.base import Array, Classifier, Estimator, as_array
 
 
-class BasisClassifier(Classifier):
+class _OfBasis(Estimator):
+    basis: nn.Module | None
+
+    def _parts(self) -> dict[str, Any]:
+        return {"basis": self.basis}
+
+    def _coefficients(self) -> Array:
+        """In the units of X: (functions,) or (targets, functions), the constant first."""
+        check_is_fitted(self)
+        try:
+            return as_array(self.model_.coefficients().values).T
+        except InputError as error:
+            raise AttributeError(str(error)) from error
+
+
+class BasisClassifier(Classifier, _OfBasis):
     """`torchbayes.BasisRegression` with `likelihood="categorical"`, whose other arguments these are."""
 
     def __init__(
@@ -33,6 +50,15 @@ class BasisClassifier(Classifier):
         tags.input_tags.allow_nan = design_for(self.basis, proper_prior=True).takes_gaps
         return tags
 
+    @property
+    def coef_(self) -> Array:
+        """Of a linear or polynomial basis: (classes, terms), or (1, terms) for the log odds of the second of two."""
+        return np.atleast_2d(self._coefficients())[:, 1:]
+
+    @property
+    def intercept_(self) -> Array:
+        return np.atleast_2d(self._coefficients())[:, 0]
+
     def predict_log_proba(self, X: Any) -> Array:
         rows = self._new_rows(X)
         return as_array(self.model_(rows))
@@ -47,7 +73,7 @@ class BasisClassifier(Classifier):
         )
 
 
-class BasisRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
+class BasisRegressor(RegressorMixin, _OfBasis):  # type: ignore[misc]
     """`torchbayes.BasisRegression`, whose arguments these are."""
 
     def __init__(
@@ -70,6 +96,15 @@ class BasisRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         tags.target_tags.multi_output = self._closed_form() and self.alpha != "ard" and self.noise_variance != "varying"
         tags.target_tags.positive_only = self.likelihood in ("lognormal", "negative_binomial")
         return tags
+
+    @property
+    def coef_(self) -> Array:
+        """Of a linear or polynomial basis: (terms,), or (targets, terms)."""
+        return self._coefficients()[..., 1:]
+
+    @property
+    def intercept_(self) -> Any:
+        return self._coefficients().T[0]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._require_y(y)
