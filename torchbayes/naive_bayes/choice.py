@@ -8,14 +8,14 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from torchbayes.evidence import bic, dirichlet_log_evidence
-from torchbayes.naive_bayes.bernoulli import BernoulliFeatures
-from torchbayes.naive_bayes.binned import BinnedFeatures, cut
-from torchbayes.naive_bayes.categorical import CategoricalFeatures
-from torchbayes.naive_bayes.features import Features
-from torchbayes.naive_bayes.gaussian import GaussianFeatures
+from torchbayes.naive_bayes.likelihoods.base import Features
+from torchbayes.naive_bayes.likelihoods.bernoulli import BernoulliFeatures
+from torchbayes.naive_bayes.likelihoods.binned import BinnedFeatures, cut
+from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
+from torchbayes.naive_bayes.likelihoods.gaussian import GaussianFeatures
+from torchbayes.naive_bayes.likelihoods.tally import is_numeric
+from torchbayes.naive_bayes.likelihoods.tree import TreeFeatures
 from torchbayes.naive_bayes.statistics import Statistics
-from torchbayes.naive_bayes.tally import is_numeric
-from torchbayes.naive_bayes.tree import TreeFeatures
 
 FEW_LEVELS, SMALL_CODES = 32, 10
 # With fewer rows, that all values differ says nothing.

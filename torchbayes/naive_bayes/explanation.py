@@ -6,10 +6,10 @@ from torch import Tensor
 from torchbayes.core.chunks import row_chunks
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
-from torchbayes.naive_bayes.bernoulli import BernoulliFeatures
 from torchbayes.naive_bayes.calibration import Calibration
-from torchbayes.naive_bayes.multinomial import MultinomialFeatures
-from torchbayes.naive_bayes.predictor import Factor, Predictor
+from torchbayes.naive_bayes.likelihoods.bernoulli import BernoulliFeatures
+from torchbayes.naive_bayes.likelihoods.multinomial import MultinomialFeatures
+from torchbayes.naive_bayes.predictor import GroupInUse, Predictor
 
 
 def log_odds_shares(
@@ -62,7 +62,9 @@ def _exact_shares(predictor: Predictor, table: Table, first: Tensor, second: Ten
     return shares
 
 
-def _sparse_shares(cells: SparseRows, factor: Factor, class_shares: Tensor, first: Tensor, second: Tensor) -> Tensor:
+def _sparse_shares(
+    cells: SparseRows, factor: GroupInUse, class_shares: Tensor, first: Tensor, second: Tensor
+) -> Tensor:
     assert isinstance(factor.group, BernoulliFeatures | MultinomialFeatures)
     empty, weights = factor.group.linear_form(factor.prior, factor.used)
     rows, columns, base = cells.rows_of_entries(), cells.columns.long(), class_shares + empty

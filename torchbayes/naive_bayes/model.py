@@ -23,17 +23,17 @@ from torchbayes.core.sparse import SparseRows
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table, as_table
 from torchbayes.evidence import bic, dirichlet_log_evidence
-from torchbayes.naive_bayes.bernoulli import BernoulliFeatures
 from torchbayes.naive_bayes.calibration import Calibration
-from torchbayes.naive_bayes.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.explanation import log_odds_shares
 from torchbayes.naive_bayes.held_out import FOLDS, held_out_likelihoods, reservoir_for, thinned
 from torchbayes.naive_bayes.kinds import Likelihood, checked_likelihood, column_position, declared_kinds
 from torchbayes.naive_bayes.known import Known
-from torchbayes.naive_bayes.predictor import Factor, Predictor
+from torchbayes.naive_bayes.likelihoods.bernoulli import BernoulliFeatures
+from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
+from torchbayes.naive_bayes.likelihoods.tree import TreeFeatures
+from torchbayes.naive_bayes.predictor import GroupInUse, Predictor
 from torchbayes.naive_bayes.prior import Prior
 from torchbayes.naive_bayes.statistics import Statistics
-from torchbayes.naive_bayes.tree import TreeFeatures
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
@@ -245,7 +245,7 @@ class NaiveBayes(Stateful):
             for i, kind in enumerate(self.kinds)
         }
 
-    def _discrete(self, column: str | int) -> tuple[Factor, int]:
+    def _discrete(self, column: str | int) -> tuple[GroupInUse, int]:
         position = column_position(column, self._counted().names, len(self.selected))
         for factor in self._factors():
             if position in factor.group.columns and isinstance(factor.group, CategoricalFeatures | BernoulliFeatures):
@@ -352,7 +352,7 @@ class NaiveBayes(Stateful):
             self._renew()
         return self
 
-    def _factors(self) -> list[Factor]:
+    def _factors(self) -> list[GroupInUse]:
         return list(self._predictor().factors.values())
 
     def _normalised(self, X: Any, softmax: Callable[[Tensor, int], Tensor]) -> Tensor:

@@ -9,13 +9,13 @@ from torch import Tensor
 from torchbayes.core.errors import warn
 from torchbayes.core.table import Table
 from torchbayes.naive_bayes.choice import choose
-from torchbayes.naive_bayes.features import Features
+from torchbayes.naive_bayes.likelihoods.base import Features
+from torchbayes.naive_bayes.likelihoods.tree import TreeFeatures
 from torchbayes.naive_bayes.prior import Prior
 from torchbayes.naive_bayes.statistics import Statistics
-from torchbayes.naive_bayes.tree import TreeFeatures
 
 
-class Factor(NamedTuple):
+class GroupInUse(NamedTuple):
     """A group of columns, as prediction uses it."""
 
     group: Features
@@ -28,7 +28,7 @@ class Predictor:
     """It is never saved. It is made as soon as the counts change, since a traced `forward` could not make it."""
 
     kinds: list[str]  # of each column
-    factors: dict[str, Factor]  # by kind
+    factors: dict[str, GroupInUse]  # by kind
     class_counts: Tensor  # (classes,)
     class_prior: Prior
 
@@ -49,13 +49,13 @@ class Predictor:
             if isinstance(group, TreeFeatures):
                 group.links = {}
                 group.grow(statistics.pairs, used.tolist(), tuned(group))
-            factors[kind] = Factor(group, tuned(group), used)
+            factors[kind] = GroupInUse(group, tuned(group), used)
         return cls(kinds, factors, statistics.class_counts, class_prior)
 
     def never_zero(self) -> "Predictor":
         """The limit of a vanishing prior, under which nothing is impossible."""
         factors = {
-            kind: Factor(group, replace(prior, never_zero=True), used)
+            kind: GroupInUse(group, replace(prior, never_zero=True), used)
             for kind, (group, prior, used) in self.factors.items()
         }
         return Predictor(self.kinds, factors, self.class_counts, replace(self.class_prior, never_zero=True))

@@ -13,13 +13,13 @@ from torchbayes.core.levels import Level, ordered, positions
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table
-from torchbayes.naive_bayes.bernoulli import BernoulliFeatures
-from torchbayes.naive_bayes.features import Features, Rows
-from torchbayes.naive_bayes.gaussian import GaussianFeatures
-from torchbayes.naive_bayes.multinomial import MultinomialFeatures
-from torchbayes.naive_bayes.pairs import PairCounts
-from torchbayes.naive_bayes.tally import Tally, is_numeric
-from torchbayes.naive_bayes.text import TextFeatures
+from torchbayes.naive_bayes.likelihoods.base import Features, Rows
+from torchbayes.naive_bayes.likelihoods.bernoulli import BernoulliFeatures
+from torchbayes.naive_bayes.likelihoods.gaussian import GaussianFeatures
+from torchbayes.naive_bayes.likelihoods.multinomial import MultinomialFeatures
+from torchbayes.naive_bayes.likelihoods.pairs import PairCounts
+from torchbayes.naive_bayes.likelihoods.tally import Tally, is_numeric
+from torchbayes.naive_bayes.likelihoods.text import TextFeatures
 
 MOST_CLASSES = 10_000
 # Squares of numbers beyond these leave the range of float64.

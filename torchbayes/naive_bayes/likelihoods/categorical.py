@@ -11,10 +11,10 @@ from torchbayes.core.devices import can_peek
 from torchbayes.core.levels import Level, ordered
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import log_rising_factorial
-from torchbayes.naive_bayes.features import Features, Rows, difference, log_shares
+from torchbayes.naive_bayes.likelihoods.base import Features, Rows, difference, log_shares
+from torchbayes.naive_bayes.likelihoods.slots import Levels, Lookup, Slots, as_slots, slots_among, starts
+from torchbayes.naive_bayes.likelihoods.sums import slot_sums
 from torchbayes.naive_bayes.prior import Prior
-from torchbayes.naive_bayes.slots import Levels, Lookup, Slots, as_slots, slots_among, starts
-from torchbayes.naive_bayes.sums import slot_sums
 
 
 class CategoricalFeatures(Features):

@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.core.table import Table
-from torchbayes.naive_bayes.categorical import CategoricalFeatures
-from torchbayes.naive_bayes.slots import Slots, starts
+from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
+from torchbayes.naive_bayes.likelihoods.slots import Slots, starts
 
 MOST_BINS = 64
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.levels import Coded, Level, code_numbers, ordered
-from torchbayes.naive_bayes.categorical import CategoricalFeatures
-from torchbayes.naive_bayes.features import Rows
-from torchbayes.naive_bayes.slots import as_slots
+from torchbayes.naive_bayes.likelihoods.base import Rows
+from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
+from torchbayes.naive_bayes.likelihoods.slots import as_slots
 
 MOST_VALUES = 512
 SAMPLE = 4_096

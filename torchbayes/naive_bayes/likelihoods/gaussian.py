@@ -11,9 +11,9 @@ from torchbayes.core.chunks import large_empty, row_chunks
 from torchbayes.core.devices import can_peek, may_have_gaps
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import wishart_log_normaliser
-from torchbayes.naive_bayes.features import Features, Rows, difference
+from torchbayes.naive_bayes.likelihoods.base import Features, Rows, difference
+from torchbayes.naive_bayes.likelihoods.tally import Tally
 from torchbayes.naive_bayes.prior import Prior
-from torchbayes.naive_bayes.tally import Tally
 
 # Under ML, a class's variance is at least this share of its own column's.
 LEAST_VARIANCE = 1e-9

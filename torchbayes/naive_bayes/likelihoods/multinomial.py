@@ -8,9 +8,9 @@ from torchbayes.core.errors import InputError, require_in_graph
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import dirichlet_log_evidence
-from torchbayes.naive_bayes.features import Features, Rows, log_shares
+from torchbayes.naive_bayes.likelihoods.base import Features, Rows, log_shares
+from torchbayes.naive_bayes.likelihoods.sums import sparse_counts, sparse_product
 from torchbayes.naive_bayes.prior import Prior
-from torchbayes.naive_bayes.sums import sparse_counts, sparse_product
 
 
 class MultinomialFeatures(Features):

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import dirichlet_log_evidence, log_rising_factorial
-from torchbayes.naive_bayes.categorical import CategoricalFeatures
-from torchbayes.naive_bayes.features import Features, log_shares
-from torchbayes.naive_bayes.pairs import PairCounts
+from torchbayes.naive_bayes.likelihoods.base import Features, log_shares
+from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
+from torchbayes.naive_bayes.likelihoods.pairs import PairCounts
+from torchbayes.naive_bayes.likelihoods.slots import starts
 from torchbayes.naive_bayes.prior import Prior
-from torchbayes.naive_bayes.slots import starts
 
 
 def dependence_factors(pairs: Tensor, sizes: Tensor, level: float) -> Tensor:

@@ -10,9 +10,9 @@ from torchbayes.core.chunks import row_chunks
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Level
 from torchbayes.core.state import Stateful
-from torchbayes.naive_bayes.features import Rows
-from torchbayes.naive_bayes.slots import as_slots, slots_among, starts
-from torchbayes.naive_bayes.tally import Tally
+from torchbayes.naive_bayes.likelihoods.base import Rows
+from torchbayes.naive_bayes.likelihoods.slots import as_slots, slots_among, starts
+from torchbayes.naive_bayes.likelihoods.tally import Tally
 
 # A column of more levels takes no part in the tree.
 MOST_LEVELS = 64
