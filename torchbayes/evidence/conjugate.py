@@ -18,6 +18,18 @@ def dirichlet_log_evidence(counts: Tensor, concentration: Tensor | float) -> Ten
     return log_rising_factorial(prior, counts).sum(-1) - log_rising_factorial(prior.sum(-1), counts.sum(-1))
 
 
+def ragged_dirichlet_log_evidence(counts: Tensor, sizes: Tensor, concentration: float, dim: int = 0) -> Tensor:
+    """The same for vectors of these `sizes` (vectors,), which lie end to end along `dim`, where they leave one each."""
+    counts, prior = counts.movedim(dim, -1), counts.new_tensor(concentration)
+    owners = torch.repeat_interleave(sizes, output_size=counts.shape[-1])
+
+    def by_vector(values: Tensor) -> Tensor:
+        return values.new_zeros(*values.shape[:-1], len(sizes)).index_add_(-1, owners, values)
+
+    totals = log_rising_factorial(prior * sizes.clamp_min(1), by_vector(counts))
+    return (by_vector(log_rising_factorial(prior, counts)) - totals).movedim(-1, dim)
+
+
 def beta_log_evidence(successes: Tensor, failures: Tensor, prior_successes: Tensor, prior_failures: Tensor) -> Tensor:
     """The Dirichlet's evidence for two levels, without stacking them: (...) -> (...)."""
     each = log_rising_factorial(prior_successes, successes) + log_rising_factorial(prior_failures, failures)
@@ -37,3 +49,9 @@ def wishart_log_normaliser(count: Tensor, degrees_of_freedom: float, dimensions:
     """
     halves = (degrees_of_freedom - torch.arange(dimensions, dtype=count.dtype, device=count.device)) / 2
     return log_rising_factorial(halves, count[..., None] / 2).sum(-1) - count * dimensions / 2 * math.log(math.pi)
+
+
+def normal_inverse_gamma_log_evidence(count: Tensor, prior_scale: Tensor, posterior_scale: Tensor) -> Tensor:
+    """Under a prior that is worth one row, in its mean and in its variance. A scale is a sum of squares."""
+    logs = prior_scale.log() - count.log1p() - (count + 1) * posterior_scale.log()
+    return wishart_log_normaliser(count, 1.0, 1) + logs / 2

@@ -10,7 +10,7 @@ from torchbayes.core.chunks import large_empty, row_chunks
 from torchbayes.core.devices import can_peek
 from torchbayes.core.levels import Level, ordered
 from torchbayes.core.table import Table
-from torchbayes.evidence.conjugate import log_rising_factorial
+from torchbayes.evidence.conjugate import ragged_dirichlet_log_evidence
 from torchbayes.naive_bayes.likelihoods.base import Features, Rows, difference, log_shares
 from torchbayes.naive_bayes.likelihoods.slots import Levels, Lookup, Slots, as_slots, slots_among, starts
 from torchbayes.naive_bayes.likelihoods.sums import slot_sums
@@ -67,11 +67,7 @@ class CategoricalFeatures(Features):
         return result
 
     def log_evidence(self, prior: Prior, *, pooled: bool = False) -> Tensor:
-        counts = self._counts(pooled)
-        concentration = counts.new_tensor(prior.level)
-        levels = self._by_column(log_rising_factorial(concentration, counts))
-        totals = log_rising_factorial(concentration * self._sizes().clamp_min(1)[:, None], self._by_column(counts))
-        return (levels - totals).sum(1)
+        return ragged_dirichlet_log_evidence(self._counts(pooled), self._sizes(), prior.level).sum(1)
 
     def count_vectors(self) -> tuple[Tensor, Tensor, Tensor]:
         totals = self._by_column(self.counts)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torchbayes.core.chunks import large_empty, row_chunks
 from torchbayes.core.devices import can_peek, may_have_gaps
 from torchbayes.core.table import Table
-from torchbayes.evidence.conjugate import wishart_log_normaliser
+from torchbayes.evidence.conjugate import normal_inverse_gamma_log_evidence
 from torchbayes.naive_bayes.likelihoods.base import Features, Rows, difference
 from torchbayes.naive_bayes.likelihoods.tally import Tally
 from torchbayes.naive_bayes.prior import Prior
@@ -119,10 +119,7 @@ class GaussianFeatures(Features):
 
     def log_evidence(self, prior: Prior, *, pooled: bool = False) -> Tensor:
         counts, _, scale = self._posterior(*(self._pooled() if pooled else (self.counts, self.means, self.scatter)))
-        evidence = (
-            wishart_log_normaliser(counts, 1.0, 1)
-            + (self._variance().log() - counts.log1p() - (counts + 1) * scale.log()) / 2
-        )
+        evidence = normal_inverse_gamma_log_evidence(counts, self._variance(), scale)
         return evidence.sum(1) * self._varies()[:, 0]
 
     def count_vectors(self) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.table import Table
-from torchbayes.evidence.conjugate import dirichlet_log_evidence, log_rising_factorial
+from torchbayes.evidence.conjugate import dirichlet_log_evidence, ragged_dirichlet_log_evidence
 from torchbayes.naive_bayes.likelihoods.base import Features, log_shares
 from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.likelihoods.pairs import PairCounts
@@ -17,18 +17,16 @@ from torchbayes.naive_bayes.prior import Prior
 
 def dependence_factors(pairs: Tensor, sizes: Tensor, level: float) -> Tensor:
     """Log Bayes factors that column j depends on column i given the class, on the rows that have both: (i, j)."""
-    owners, concentration = torch.repeat_interleave(sizes), pairs.new_tensor(level)
+    owners = torch.repeat_interleave(sizes)
 
-    def by_column(values: Tensor, dim: int) -> Tensor:
-        shape = [*values.shape[:dim], len(sizes), *values.shape[dim + 1 :]]
-        return values.new_zeros(shape).index_add_(dim, owners, values)
+    def by_column(by_slot: Tensor) -> Tensor:
+        return by_slot.new_zeros(len(sizes), *by_slot.shape[1:]).index_add_(0, owners, by_slot)
 
     def evidence(counts: Tensor) -> Tensor:
         """(contexts, slots, classes) -> (contexts, columns)."""
-        totals = log_rising_factorial(concentration * sizes[:, None], by_column(counts, 1))
-        return (by_column(log_rising_factorial(concentration, counts), 1) - totals).sum(2)
+        return ragged_dirichlet_log_evidence(counts, sizes, level, dim=1).sum(2)
 
-    return by_column(evidence(pairs), 0) - evidence(by_column(pairs, 0))
+    return by_column(evidence(pairs)) - evidence(by_column(pairs))
 
 
 def best_forest(factors: Tensor) -> dict[int, int]:
