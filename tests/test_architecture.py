@@ -2,6 +2,7 @@ import ast
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,7 @@ SOURCES = sorted(file.relative_to(PACKAGE) for file in PACKAGE.rglob("*.py") if 
 
 
 def imports(source):
-    for node in ast.walk(ast.parse((PACKAGE / source).read_text("utf-8"))):
+    for node in nodes(source):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -46,11 +47,27 @@ def test_imports_point_one_way():
         assert used <= ALLOWED[owner] | {owner}, source
 
 
-def test_problems_and_studies_use_no_private_member():
-    for source in (source for source in SOURCES if source.parts[0] in ("problems", "studies")):
-        uses = (node for node in ast.walk(ast.parse((PACKAGE / source).read_text("utf-8"))))
-        private = [node for node in uses if isinstance(node, ast.Attribute) and re.match("_(?!_|asdict)", node.attr)]
-        assert [ast.unparse(node) for node in private if ast.unparse(node.value) != "self"] == [], source
+def nodes(source):
+    return ast.walk(ast.parse((PACKAGE / source).read_text("utf-8")))
+
+
+def test_no_package_uses_anothers_private_members():
+    """A private name may be used on another object only where it is defined too, or if it is not ours."""
+    defined, used = defaultdict(set), []
+    for source in SOURCES:
+        for node in nodes(source):
+            if isinstance(node, ast.FunctionDef):
+                defined[source.parts[0]].add(node.name)
+            elif isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store):
+                defined[source.parts[0]].add(ast.unparse(node).removeprefix("self."))
+            elif isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "super()"):
+                used.append((source, node.attr))
+        used += [(source, name[-1]) for name in imports(source)]
+    of_libraries = {"_asdict", "_replace", "_assert_async", "_buffers", "_modules"}
+    inherited = {"_require_fit"}  # from core's Stateful, and used on a model of the same class
+    private = [(source, name) for source, name in used if re.match("_[^_]", name)]
+    assert len(private) > 20
+    assert [use for use in private if use[1] not in defined[use[0].parts[0]] | of_libraries | inherited] == []
 
 
 @pytest.mark.parametrize("library", ["hydra", "omegaconf"])

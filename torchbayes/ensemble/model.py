@@ -64,7 +64,7 @@ class Ensemble(Stateful):
     def __init__(self, task: str = "auto", *, seed: int = 0, progress: bool = True) -> None:
         super().__init__(**dict.fromkeys(("_weights", "_baseline", "_held", "_targets"), torch.float64))
         self.task, self.seed, self.progress = one_of("task", task, TASKS), whole_number("seed", seed, 0), progress
-        self._settings = {"task": self.task}
+        self.arguments = {"task": self.task}
         self.members = nn.ModuleDict()
         self.notes: list[str] = []
         self.held_out_losses: dict[str, float] = {}  # RMSE or log loss: of all members, "ensemble" and "baseline"
@@ -185,14 +185,14 @@ class Ensemble(Stateful):
         rows.table.require_no_infinity()
         if rows.y.width != 1 or rows.y.dates:
             raise InputError("y must be one column of labels or numbers. For a date, give the days from some start.")
-        if self._settings["task"] == "regress":
+        if self.arguments["task"] == "regress":
             rows.y.finite_numbers()
         as_labels(rows.y, rows.table.rows)  # names a gap, before rows without weight go
         return rows if rows.weights is None else rows.take(rows.weights.nonzero()[:, 0])
 
     def _learn_target(self, rows: Batch) -> Tensor:
         """Positions among the classes, or numbers: (n,)."""
-        cells, self.task, self.notes = rows.y.column(0), self._settings["task"], []
+        cells, self.task, self.notes = rows.y.column(0), self.arguments["task"], []
         if self.task == "auto" and isinstance(cells, Tensor):
             values, counts = np.unique(cells.cpu().double().numpy(), return_counts=True)
             self.task = "classify" if are_classes(values, counts) else "regress"

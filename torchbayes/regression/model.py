@@ -62,8 +62,8 @@ class BasisRegression(Stateful):
         likelihood: str = "gaussian",
     ) -> None:
         super().__init__(**dict.fromkeys(("weights", "alpha", "noise_variance"), torch.float64))
-        self._settings: dict[str, Any] = {"alpha": alpha, "noise_variance": noise_variance, "intercept": intercept}
-        self._settings |= {"likelihood": likelihood}
+        self.arguments: dict[str, Any] = {"alpha": alpha, "noise_variance": noise_variance, "intercept": intercept}
+        self.arguments |= {"likelihood": likelihood}
         self.input_range = input_range
         self.likelihood = likelihood  # after a fit, "auto" gives way to the one that it chose
         prior = prior_for(alpha, intercept)
@@ -72,7 +72,7 @@ class BasisRegression(Stateful):
         self._solver = fitting.solver_for(self._design, self._likelihood, prior)
 
     def __repr__(self) -> str:
-        settings = self._settings | {"input_range": self.input_range}
+        settings = self.arguments | {"input_range": self.input_range}
         defaults = {"likelihood": "gaussian", "input_range": None}
         shown = [
             f"{name}={value!r}" for name, value in settings.items() if repr(value) != repr(defaults.get(name, ...))
@@ -202,7 +202,7 @@ class BasisRegression(Stateful):
         posterior = self._posterior()
         names, conversion = to_own_units(self._design)
         errors = (conversion @ posterior.root).norm(dim=-1).T
-        if isinstance(self._settings["noise_variance"], str):
+        if isinstance(self.arguments["noise_variance"], str):
             errors = errors * posterior.noise_correction().sqrt()
         return Coefficients(names, conversion @ self.weights, errors.squeeze(-1))
 
@@ -251,7 +251,7 @@ class BasisRegression(Stateful):
     def _asked(self) -> Likelihood:
         """A new likelihood of the kind that the settings name."""
         with self.device:
-            return likelihood_for(self._settings["likelihood"], self._settings["noise_variance"], self._design)
+            return likelihood_for(self.arguments["likelihood"], self.arguments["noise_variance"], self._design)
 
     def _targets(self, y: Table) -> Tensor:
         """(n, T)."""

@@ -45,7 +45,7 @@ CLASSES: dict[str, type] = {known.__name__: known for known in MODELS + PARTS}
 def described(value: Any) -> Any:
     if type(value) in CLASSES.values():
         # Attributes like a regression's `alpha` are what it learnt, so these keep what was asked apart.
-        asked = value._settings if isinstance(value, BasisRegression | Ensemble) else {}
+        asked = value.arguments if isinstance(value, BasisRegression | Ensemble) else {}
         names = (
             [field.name for field in dataclasses.fields(value)]
             if dataclasses.is_dataclass(value)
