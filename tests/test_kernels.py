@@ -48,12 +48,12 @@ def test_cells_get_the_same_codes(seed, cuts, rows):
 def test_histograms_and_lookups_are_the_same(seed, folds, chosen):
     draw = np.random.default_rng(seed)
     cells, columns = torch.tensor(draw.integers(7, size=(5, 90)), dtype=torch.uint8), draw.permutation(5)[:chosen]
-    pulls, curvatures = torch.tensor(draw.normal(size=(2, folds, 90)))
+    residuals, curvatures = torch.tensor(draw.normal(size=(2, folds, 90)))
     sums = torch.zeros(folds, 35, 2, dtype=torch.float64)
     assert_close(
-        *both(histograms.count_rows, cells, 7 * torch.arange(6), torch.tensor(columns), pulls, curvatures, sums)
+        *both(histograms.count_rows, cells, 7 * torch.arange(6), torch.tensor(columns), residuals, curvatures, sums)
     )
-    assert torch.equal(*both(histograms.look_up, pulls, cells[:folds], curvatures))
+    assert torch.equal(*both(histograms.look_up, residuals, cells[:folds], curvatures))
 
 
 @given(seed=seeds, rows=st.sampled_from([1, 50, 9_000]), size=st.sampled_from([0.1, 5, 150]), weighted=st.booleans())
@@ -82,8 +82,8 @@ def test_trees_grow_and_are_walked_the_same(use_twins, seed, rows, depth, levels
     draw = np.random.default_rng(seed)
     X, learner = table(draw, rows, levels), tb.TreeLearner(depth, monotone={0: direction})
     counts = torch.tensor(np.c_[[1, 1], draw.integers(3, size=(2, rows - 1))] * 1.0)
-    pulls = counts * (X.nan_to_num(1).sin().sum(1) + torch.tensor(draw.normal(size=(2, rows))))
-    slopes, grown = Slopes(pulls, counts * torch.tensor(draw.uniform(0.5, 1, rows)), counts, of_labels=False), []
+    residuals = counts * (X.nan_to_num(1).sin().sum(1) + torch.tensor(draw.normal(size=(2, rows))))
+    slopes, grown = Slopes(residuals, counts * torch.tensor(draw.uniform(0.5, 1, rows)), counts, of_labels=False), []
     for twins in (False, True):
         use_twins(twins)
         picker = learner.prepare(Context(levels, seed=seed if at_random else None).attached(X), X[:, 0])

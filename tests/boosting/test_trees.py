@@ -21,10 +21,10 @@ pytestmark = pytest.mark.usefixtures("either_path")
 RIDGE = growth.LOG_ODDS_RIDGE
 
 
-def log_evidence(pulls, curvatures):
+def log_evidence(residuals, curvatures):
     """Of one leaf, against a value of 0."""
     total = curvatures.sum() + RIDGE
-    return (pulls.sum() ** 2 / total - np.log(total / RIDGE)) / 2
+    return (residuals.sum() ** 2 / total - np.log(total / RIDGE)) / 2
 
 
 def test_a_leafs_evidence_is_the_integral_over_its_value():
@@ -43,24 +43,24 @@ def every_cut(column, is_category):
     return [cut for each in sets for cut in (each, each | np.isnan(column)) if 0 < cut.sum() < len(cut)]
 
 
-def brute_force(X, pulls, curvatures, depth, is_root=True):
+def brute_force(X, residuals, curvatures, depth, is_root=True):
     """Each row's value, and the tree's evidence. The last column holds categories."""
 
     def fit(cut):
-        return sum(pulls[side].sum() ** 2 / (curvatures[side].sum() + RIDGE) for side in (cut, ~cut))
+        return sum(residuals[side].sum() ** 2 / (curvatures[side].sum() + RIDGE) for side in (cut, ~cut))
 
     def evidence(cut):
-        parts = sum(log_evidence(pulls[side], curvatures[side]) for side in (cut, ~cut))
-        return parts - log_evidence(pulls, curvatures)
+        parts = sum(log_evidence(residuals[side], curvatures[side]) for side in (cut, ~cut))
+        return parts - log_evidence(residuals, curvatures)
 
     by_column = [every_cut(column, index == X.shape[1] - 1) for index, column in enumerate(X.T)]
     best = max((max(cuts, key=fit) for cuts in by_column if cuts and depth), key=evidence, default=None)
-    values = np.full(len(X), pulls.sum() / (curvatures.sum() + RIDGE))
+    values = np.full(len(X), residuals.sum() / (curvatures.sum() + RIDGE))
     if best is None or not (is_root or evidence(best) > 0):
         return values, 0
     total = evidence(best)
     for side in (best, ~best):
-        values[side], below = brute_force(X[side], pulls[side], curvatures[side], depth - 1, False)
+        values[side], below = brute_force(X[side], residuals[side], curvatures[side], depth - 1, False)
         total += below
     return values, total
 
@@ -70,13 +70,13 @@ def brute_force(X, pulls, curvatures, depth, is_root=True):
 def test_a_tree_is_the_one_that_brute_force_grows(device, seed, depth, gaps, size):
     draw = np.random.default_rng(seed)
     X = np.c_[draw.normal(size=60), draw.integers(4, size=60), draw.integers(2, size=60)]
-    pulls, curvatures = size * (draw.normal(size=60) + X[:, 0] * X[:, 2]), draw.uniform(0.1, 1, 60)
+    residuals, curvatures = size * (draw.normal(size=60) + X[:, 0] * X[:, 2]), draw.uniform(0.1, 1, 60)
     X[:, :2] = np.where(draw.random((60, 2)) < gaps, np.nan, X[:, :2])
-    rows, *derivatives = (torch.tensor(each, device=device) for each in (X, pulls[None], curvatures[None]))
+    rows, *derivatives = (torch.tensor(each, device=device) for each in (X, residuals[None], curvatures[None]))
     learner = tb.TreeLearner(depth)
     picker = learner.prepare(Context([2]).attached(rows), rows[:, 0].sign())
     thetas = picker.follow(Slopes(*derivatives, None, of_labels=True, of_log_odds=True))
-    values, evidence = brute_force(X, pulls, curvatures, depth)
+    values, evidence = brute_force(X, residuals, curvatures, depth)
     assert_close(learner.votes(rows, thetas)[0], values / np.abs(values).max() * (evidence > 0))
     assert_same(picker.last_votes(), learner.votes(rows, thetas))
 
@@ -122,8 +122,8 @@ def test_many_classes_have_one_softmax_whose_alphas_are_each_the_best(device):
     before, after = host(booster.staged(X))[-2:]
     for output in range(3):
         scores = np.c_[after[:, : output + 1], before[:, output + 1 :]]
-        pulls = (y == output) - special.softmax(scores, 1)[:, output]
-        assert pulls @ (after - before)[:, output] == pytest.approx(0, abs=1e-7)
+        residuals = (y == output) - special.softmax(scores, 1)[:, output]
+        assert residuals @ (after - before)[:, output] == pytest.approx(0, abs=1e-7)
 
 
 @pytest.mark.parametrize("rounds", [30, "auto"])

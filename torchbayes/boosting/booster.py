@@ -282,7 +282,7 @@ class Booster(Stateful):
     def log_row_weights(self, X: Any, y: Any) -> Tensor:
         """The logs of `row_weights` before they are scaled to sum to 1, so that batches can be compared: (n,)."""
         table, objective = self._table(X), self._objective
-        return objective.log_pulls(
+        return objective.log_residuals(
             self._members.total(self._inputs.matrix(table)).T, objective.encode(self._targets(y, table))
         )
 

@@ -35,7 +35,7 @@ class Chain:
         if not any(start.weight for start in starts):
             self.stop_reason = "the loss is at its minimum on every row"
             return None
-        if not all(math.isfinite(start.weight + start.point.pull) for start in starts):
+        if not all(math.isfinite(start.weight + start.point.residual) for start in starts):
             raise InputError("The learner's votes, or the loss's slopes at the present votes, are not finite.")
         alphas = line.best_alphas(starts)
         if not any(alphas):

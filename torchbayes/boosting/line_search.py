@@ -31,9 +31,9 @@ SECONDS_PER_ROW = 3e-8  # of torch, for one point of a logistic line
 class Point(NamedTuple):
     """Of one fold's loss at one alpha."""
 
-    pull: float  # minus its slope
-    bend: float  # its curvature
-    twist: float | None = None  # the pull's second derivative, if that is at hand
+    residual: float  # minus its slope
+    curvature: float  # its curvature
+    twist: float | None = None  # the residual's second derivative, if that is at hand
 
 
 class Start(NamedTuple):
@@ -69,8 +69,8 @@ class Line:
         self.derivatives = (
             (slopes, curvatures) if self.counts is None else (slopes * self.counts, curvatures * self.counts)
         )
-        pulls, of_labels = self.view.oriented(self.derivatives[0]), self.view.signs is not None
-        return Slopes(pulls, self.derivatives[1], self.counts, of_labels, self.loss.of_log_odds)
+        residuals, of_labels = self.view.oriented(self.derivatives[0]), self.view.signs is not None
+        return Slopes(residuals, self.derivatives[1], self.counts, of_labels, self.loss.of_log_odds)
 
     def along(self, votes: Tensor) -> list[Start]:
         """Set the direction, by votes (folds, n)."""
@@ -93,12 +93,12 @@ class Line:
         """0 without an edge, and inf if the loss falls for ever. The folds' searches share each pass over the rows."""
         alphas, searches = [0.0] * len(starts), dict[int, Search]()
         for fold, (weight, wrong, _, point) in enumerate(starts):
-            if point.pull <= LEAST_EDGE * weight * self.loss.unit:
+            if point.residual <= LEAST_EDGE * weight * self.loss.unit:
                 continue
             if self.view.signs is not None and not wrong:
                 alphas[fold] = math.inf
             elif self.loss.is_quadratic:
-                alphas[fold] = point.pull / point.bend
+                alphas[fold] = point.residual / point.curvature
             else:
                 searches[fold] = _search(point)
         found: list[Any] = [None] * len(alphas)
@@ -119,12 +119,12 @@ class Line:
         position, direction = self.view.position[fold], self.view.oriented(self.votes[fold])
         log_sizes = (direction if self.counts is None else direction * self.counts[fold]).clamp_min(0).log()
 
-        def log_pull(alpha: float) -> float:
+        def log_residual(alpha: float) -> float:
             own = float((log_sizes + self.loss.log_slope(position + alpha * direction)).logsumexp(0))
             return float(position.new_tensor(self.ranks.gather(own)).logsumexp(0))
 
-        alpha, flat = 1.0, log_pull(0) + math.log(FLAT)
-        while alpha < LARGEST_ALPHA and log_pull(alpha) > flat:
+        alpha, flat = 1.0, log_residual(0) + math.log(FLAT)
+        while alpha < LARGEST_ALPHA and log_residual(alpha) > flat:
             alpha *= 2
         return alpha
 
@@ -172,15 +172,15 @@ def _search(point: Point) -> Search:
     """
     low, high, alpha = 0.0, math.inf, 0.0
     for count in range(MOST_STEPS):
-        pull, bend, twist = point
-        step = pull / bend if bend > 0 else math.nan
+        residual, curvature, twist = point
+        step = residual / curvature if curvature > 0 else math.nan
         last = abs(step) <= LAST_STEP * alpha
-        if twist is not None and abs(step * twist) < bend:
-            step /= 1 - step * twist / (2 * bend)
+        if twist is not None and abs(step * twist) < curvature:
+            step /= 1 - step * twist / (2 * curvature)
             last = abs(step) ** 3 <= LAST_HALLEY_STEP * alpha
-        if pull == 0 or last:
-            return alpha + (step if pull else 0)
-        low, high = (alpha, high) if pull > 0 else (low, alpha)  # an overflow gives NaN, and is too far as well
+        if residual == 0 or last:
+            return alpha + (step if residual else 0)
+        low, high = (alpha, high) if residual > 0 else (low, alpha)  # an overflow gives NaN, and is too far as well
         if high - low <= BRACKET * low or high == 0:
             return low
         if low >= LARGEST_ALPHA:

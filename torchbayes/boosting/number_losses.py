@@ -69,8 +69,8 @@ class Huber(NumberLoss):
 
     def derivatives(self, scores: Tensor, ranks: Ranks = ALONE) -> tuple[Tensor, Tensor]:
         errors = self.targets - scores
-        pulls = errors.clamp(-self.unit, self.unit)
-        return pulls, (pulls == errors).to(pulls)
+        residuals = errors.clamp(-self.unit, self.unit)
+        return residuals, (residuals == errors).to(residuals)
 
 
 class Poisson(NumberLoss):
@@ -121,8 +121,8 @@ def own_loss(function: NumberFunction) -> type[NumberLoss]:
 
         def derivatives(self, scores: Tensor, ranks: Ranks = ALONE) -> tuple[Tensor, Tensor]:
             with torch.inference_mode(False):
-                pulls, curvatures = by_autograd(Own(self.targets.clone(), self.unit), scores)
-            return pulls, curvatures.clamp_min(0)
+                residuals, curvatures = by_autograd(Own(self.targets.clone(), self.unit), scores)
+            return residuals, curvatures.clamp_min(0)
 
     return Own
 

@@ -66,7 +66,7 @@ class Objective(ABC):
         first, *others = (view.loss(view.position) for view in self.views(scores, targets))
         return sum(others, first)
 
-    def log_pulls(self, scores: Tensor, targets: Tensor) -> Tensor:
+    def log_residuals(self, scores: Tensor, targets: Tensor) -> Tensor:
         """The log of each row's gradient's size: (..., n)."""
         logs = [view.loss.log_slope(view.position).nan_to_num() for view in self.views(scores, targets)]
         return torch.stack(logs).logsumexp(0)

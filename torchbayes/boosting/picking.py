@@ -12,7 +12,7 @@ from torchbayes.core.errors import InputError
 
 
 class Picking:
-    """For rows X (n, d), and their labels y (n,) of -1 and +1, or None if the signs of the pulls may change."""
+    """For rows X (n, d), and their labels y (n,) of -1 and +1, or None if the signs of the residuals may change."""
 
     def __init__(self, learner: Learner, X: Tensor, y: Tensor | None) -> None:
         self.learner, self.X, self.y = learner, X, y
@@ -26,17 +26,17 @@ class Picking:
         if self.follower:
             thetas = self.follower.follow(slopes)
         else:
-            thetas = pad_sequence([self._by_weights(slopes, fold) for fold in range(len(slopes.pulls))], True)
+            thetas = pad_sequence([self._by_weights(slopes, fold) for fold in range(len(slopes.residuals))], True)
         votes = self.voter.last_votes() if self.voter else self.learner.votes(self._by_column(), thetas)
-        if votes.shape != slopes.pulls.shape:
+        if votes.shape != slopes.residuals.shape:
             raise InputError(
-                f"The learner's votes must be (members, rows), here {tuple(slopes.pulls.shape)}, "
+                f"The learner's votes must be (members, rows), here {tuple(slopes.residuals.shape)}, "
                 f"not {tuple(votes.shape)}."
             )
         return thetas.to(self.X), votes.to(self.X)
 
     def _prepare(self, slopes: Slopes) -> None:
-        self.picker = picker = self.learner.prepare(self.X, self._labels(slopes.pulls[0]))
+        self.picker = picker = self.learner.prepare(self.X, self._labels(slopes.residuals[0]))
         self.follower = picker if isinstance(picker, Follower) else None
         # A subclass or a wrapper may vote otherwise than the learner that made the picker.
         method = getattr(self.learner.votes, "__func__", None)
@@ -49,21 +49,21 @@ class Picking:
             shared[Picking] = self.X.T.contiguous().T
         return shared[Picking]
 
-    def _labels(self, pulls: Tensor) -> Tensor:
-        return torch.ones_like(pulls).where(pulls >= 0, -1.0) if self.y is None else self.y
+    def _labels(self, residuals: Tensor) -> Tensor:
+        return torch.ones_like(residuals).where(residuals >= 0, -1.0) if self.y is None else self.y
 
     def _by_weights(self, slopes: Slopes, fold: int) -> Tensor:
         """A plain picker sees only its fold's rows, and is prepared anew if their labels may have changed."""
         rows = slice(None) if slopes.counts is None else slopes.counts[fold] > 0
-        pulls = slopes.pulls[fold]
+        residuals = slopes.residuals[fold]
         if self.y is None or fold not in self.by_fold:
             whole = self.y is not None and (slopes.counts is None or bool(slopes.counts[fold].all()))
             if whole and self.picker:
                 self.by_fold[fold] = self.picker
             else:
                 X = replace(Context.of(self.X), shared={}).attached(self.X[rows])
-                self.by_fold[fold] = self.learner.prepare(X, self._labels(pulls)[rows])
-        sizes = pulls[rows].abs()
+                self.by_fold[fold] = self.learner.prepare(X, self._labels(residuals)[rows])
+        sizes = residuals[rows].abs()
         total = Context.of(self.X).ranks.sum(sizes.sum())
         weights = sizes / total
         if not (can_peek(total) and total > 0):  # if all are 0 the loop will stop, but the learner is asked first

@@ -49,8 +49,8 @@ class Training:
             folds, trained = self._folds(rows)
             counts = trained if counts is None else trained * counts
         elif held is None and self.patience:
-            marks = rows.held_out(objective, HELD_OUT_SHARE, self.seed, ranks)
-            rows, held = rows.take(~marks), rows.take(marks)
+            is_held = rows.held_out(objective, HELD_OUT_SHARE, self.seed, ranks)
+            rows, held = rows.take(~is_held), rows.take(is_held)
             counts = rows.counts
         counts = None if counts is None else torch.atleast_2d(counts)
         scores = self.members.total(rows.X).T[:, None].repeat(1, 1 if counts is None else len(counts), 1)

@@ -79,9 +79,9 @@ class DataSource(Reading):
         is_last = one_of("data.split", self.split, ["auto", "random", "last"]) == "last"
         return is_last and self.test_path is None and self.test_share > 0
 
-    def follows(self, marks: str | None) -> bool:
+    def follows(self, split_column: str | None) -> bool:
         """Whether this column, if there is one, says which rows are for testing."""
-        return self.split == "auto" and marks is not None and self.test_fraction != 0
+        return self.split == "auto" and split_column is not None and self.test_fraction != 0
 
     def column(self, names: list[str], setting: str, wanted: str | int) -> str:
         return find_column(self.file, names, f"data.{setting}", wanted)
@@ -94,15 +94,15 @@ class DataSource(Reading):
         kept = set(names if self.columns is None else self.named(names, "columns")) - set(self.named(names, "ignore"))
         return [name for name in names if name in kept or name in always]
 
-    def target_among(self, names: list[str], marks: str | None) -> str:
-        others = {*self.named(names, "ignore"), marks}
+    def target_among(self, names: list[str], split_column: str | None) -> str:
+        others = {*self.named(names, "ignore"), split_column}
         candidates = [name for name in names if name not in others]
         return self.column(names, "target", (candidates or ["-1"])[-1] if self.target is None else self.target)
 
-    def roles(self, names: list[str], marks: str | None) -> tuple[str, list[str]]:
+    def roles(self, names: list[str], split_column: str | None) -> tuple[str, list[str]]:
         """The target, and all the columns that a fit uses."""
-        target = self.target_among(names, marks)
-        kept = [name for name in self.kept(names, [target]) if name != marks or name == target]
+        target = self.target_among(names, split_column)
+        kept = [name for name in self.kept(names, [target]) if name != split_column or name == target]
         if len(kept) < 2:
             raise InputError(f'{self.file} has only the column "{target}", so there is nothing to predict it from.')
         return target, kept

@@ -64,11 +64,13 @@ class _Stream:
         self.data, self.ranks = data, ranks
         reader = data.reader(ranks)
         names = [name for name in reader.names if name]
-        marks = next((name for name in names if name.lower() == "split"), None)
-        survey = Survey(reader, exact={data.target_among(names, None), data.target_among(names, marks), marks})
-        parts = {cell.strip().lower() for cell in survey.censuses[marks].counts} if marks else set()
-        self.marks = marks if parts >= {TRAIN, TEST} else None
-        self.target, kept = data.roles(names, self.marks)
+        split_column = next((name for name in names if name.lower() == "split"), None)
+        survey = Survey(
+            reader, exact={data.target_among(names, None), data.target_among(names, split_column), split_column}
+        )
+        parts = {cell.strip().lower() for cell in survey.censuses[split_column].counts} if split_column else set()
+        self.split_column = split_column if parts >= {TRAIN, TEST} else None
+        self.target, kept = data.roles(names, self.split_column)
         self.stratified = (
             stratify(survey.schema({self.target: MEASUREMENT}).counts(self.target)) if callable(stratify) else stratify
         )
@@ -95,8 +97,8 @@ class _Stream:
         """The test rows were chosen."""
         if self.data.test_path is not None:
             return f"from {self.data.tested.file.name}"
-        if self.data.follows(self.marks):
-            return f'by the column "{self.marks}"'
+        if self.data.follows(self.split_column):
+            return f'by the column "{self.split_column}"'
         return str(self.latest or f"at random (seed {self.data.seed})")
 
     def parts(self, label: str) -> Parts:
@@ -176,9 +178,9 @@ class _Stream:
         data = self.data
         if data.test_path is not None:
             return IN_TEST if file else IN_TRAIN
-        if self.marks and data.follows(self.marks):
-            marks = cells.columns[self.marks].texts.to_pandas().str.strip().str.lower()
-            return np.select([marks == TRAIN, marks == TEST], [IN_TRAIN, IN_TEST], NEITHER)
+        if self.split_column and data.follows(self.split_column):
+            parts = cells.columns[self.split_column].texts.to_pandas().str.strip().str.lower()
+            return np.select([parts == TRAIN, parts == TEST], [IN_TRAIN, IN_TEST], NEITHER)
         if self.latest:
             return np.where(self.latest.are_tested(cells, start), IN_TEST, IN_TRAIN)
         if data.path is None and data.test_fraction is None and data.bundled in SPLITS:

@@ -55,8 +55,8 @@ def _most_probable(outputs: Tensor, targets: Tensor, counts: Tensor, baseline: T
             squares = counts @ errors.square() + 1e-300
             loss = rows / 2 * squares.log()
             gradient = rows * ((terms - errors) @ (counts * errors)) / (squares * weights.sum())
-        pull = (weights - means) / WEIGHT_DEVIATION**2
-        return (loss + pull @ (weights - means) / 2) / rows, (gradient + pull) / rows
+        prior_gradient = (weights - means) / WEIGHT_DEVIATION**2
+        return (loss + prior_gradient @ (weights - means) / 2) / rows, (gradient + prior_gradient) / rows
 
     found = minimise(cost, means + 0.01, least=[1e-9] * len(means))
     return found if of_classes else found / found.sum()

@@ -1,4 +1,4 @@
-"""Rows to codes, and codes to histograms of pulls and curvatures. A twinned function writes into its last argument."""
+"""Rows to codes, and codes to histograms of residuals and curvatures. A twin writes into its last argument."""
 
 import torch
 from torch import Tensor
@@ -20,12 +20,12 @@ def code_cells(X: Tensor, thresholds: Tensor, cells: Tensor) -> None:
 
 @twinned
 def count_rows(
-    cells: Tensor, offsets: Tensor, columns: Tensor, pulls: Tensor, curvatures: Tensor, sums: Tensor
+    cells: Tensor, offsets: Tensor, columns: Tensor, residuals: Tensor, curvatures: Tensor, sums: Tensor
 ) -> None:
-    """Add pulls and curvatures (folds, n) to `sums` (folds, bins, 2), at each of some `columns`' offset plus code."""
-    for some in row_chunks(len(columns), pulls.numel(), cells.device):
+    """Add residuals and curvatures (folds, n) to `sums` (folds, bins, 2), at each column's offset plus code."""
+    for some in row_chunks(len(columns), residuals.numel(), cells.device):
         places = cells[columns[some]] + offsets[columns[some], None]
-        for channel, values in enumerate((pulls, curvatures)):
+        for channel, values in enumerate((residuals, curvatures)):
             repeated = values.repeat(1, len(places))
             sums[..., channel].scatter_add_(1, places.flatten().expand_as(repeated), repeated)
 
@@ -33,7 +33,7 @@ def count_rows(
 def count_children(
     cells: Tensor,
     offsets: Tensor,
-    pulls: Tensor,
+    residuals: Tensor,
     curvatures: Tensor,
     places: Tensor,
     nodes: Tensor,
@@ -47,9 +47,9 @@ def count_children(
     _, first, bins, _ = sums.shape
     states, slots = nodes[:, first : 2 * first, STATE], places.long() - first
     counted, flat = states.gather(1, slots) == COUNTED, sums.zero_().flatten(1, 2)
-    for some in row_chunks(len(cells), pulls.numel(), cells.device):
+    for some in row_chunks(len(cells), residuals.numel(), cells.device):
         index = (cells[some] + offsets[some, None] + slots[:, None] * bins).flatten(1)
-        for channel, values in enumerate((pulls, curvatures)):
+        for channel, values in enumerate((residuals, curvatures)):
             flat[..., channel].scatter_add_(1, index, (values * counted).repeat(1, some.stop - some.start))
     left_over = (parents[:, :, None] - sums.unflatten(1, (-1, 2)).flip(2)).flatten(1, 2)
     sums.copy_(left_over.where(states[..., None, None] == DERIVED, sums))

@@ -1,7 +1,7 @@
 """How the tree kernels lay out a tree. Node 1 is the root, and node i has the children 2i and 2i + 1."""
 
 # The fields of a growing node. LOW and HIGH bound its value, under monotone constraints.
-PULL, CURVATURE, VALUE, LOW, HIGH, STATE, COLUMN, THRESHOLD, RULE, EVIDENCE, FIELDS = range(11)
+RESIDUAL, CURVATURE, VALUE, LOW, HIGH, STATE, COLUMN, THRESHOLD, RULE, EVIDENCE, FIELDS = range(11)
 # A node's state: it will not split, or its histogram is to be counted, or is its parent's less its sibling's.
 CLOSED, COUNTED, DERIVED = range(3)
 # A rule is one of these, plus 1 if a missing cell goes right. The threshold is then a number, or the levels that go

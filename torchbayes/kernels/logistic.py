@@ -7,21 +7,21 @@ from torchbayes.kernels.dispatch import twinned
 
 
 @twinned
-def logistic_slopes(scores: Tensor, signs: Tensor, counts: Tensor, pulls: Tensor, curvatures: Tensor) -> None:
-    """Each row's weighted pull on its score, and curvature: (folds, n) each, for labels `signs` (n,)."""
+def logistic_slopes(scores: Tensor, signs: Tensor, counts: Tensor, residuals: Tensor, curvatures: Tensor) -> None:
+    """Each row's weighted residual and curvature: (folds, n) each, for labels `signs` (n,)."""
     slopes = (scores * -signs).sigmoid_()
     weighted = slopes * counts if counts.numel() else slopes
-    torch.mul(weighted, signs, out=pulls)
+    torch.mul(weighted, signs, out=residuals)
     torch.mul(weighted, 1 - slopes, out=curvatures)
 
 
 @twinned
 def logistic_sums(scores: Tensor, signs: Tensor, counts: Tensor, votes: Tensor, alphas: Tensor, sums: Tensor) -> None:
     """At `alphas` (folds,) along votes (folds, n), for each fold (folds, 6): the total slope, how many rows move the
-    wrong way and how many not at all, the pull, the bend, and the pull's second derivative."""
+    wrong way and how many not at all, the residual, the curvature, and the residual's second derivative."""
     slopes, direction = (scores.addcmul(votes, alphas[:, None]) * -signs).sigmoid_(), votes * signs
     weighted, moves = (part * counts if counts.numel() else part for part in (slopes, direction))
-    pulls = weighted * direction
-    bends = pulls * direction * (1 - slopes)
-    terms = weighted, moves < 0, moves == 0, pulls, bends, bends * direction * (1 - 2 * slopes)
+    residuals = weighted * direction
+    curvatures = residuals * direction * (1 - slopes)
+    terms = weighted, moves < 0, moves == 0, residuals, curvatures, curvatures * direction * (1 - 2 * slopes)
     torch.stack([term.sum(1, dtype=sums.dtype) for term in terms], dim=1, out=sums)

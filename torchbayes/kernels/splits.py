@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.kernels import layout
-from torchbayes.kernels.layout import CURVATURE, HIGH, LOW, PULL, STATE, VALUE
+from torchbayes.kernels.layout import CURVATURE, HIGH, LOW, RESIDUAL, STATE, VALUE
 
 # Columns of categories with at most so many levels are searched together.
 FEW_LEVELS = 256
@@ -19,7 +19,7 @@ class _Cuts(NamedTuple):
 
     gains: Tensor  # (m, c) in twice the log-likelihood, for a dispersion of 1; -inf if there is no cut
     penalties: Tensor  # (m, c) for the freedom to sort levels
-    left: Tensor  # (m, c, 2) the pull and curvature that go left
+    left: Tensor  # (m, c, 2) the residual and curvature that go left
     cuts: Tensor  # (m, c) the last code that goes left
     missing_right: Tensor  # (m, c) bool
     keys: Tensor  # (m, c) the greatest key of a level that goes left
@@ -52,10 +52,10 @@ def split_nodes(
     folds, first = sums.shape[:2]
     level, starts, numeric = slice(first, 2 * first), offsets.tolist(), len(thresholds)
     if first == 1:
-        nodes[:, 1, [PULL, CURVATURE]] = total = sums[:, 0, : starts[1]].sum(1)
+        nodes[:, 1, [RESIDUAL, CURVATURE]] = total = sums[:, 0, : starts[1]].sum(1)
         nodes[:, 1, VALUE] = total[:, 0] / (total[:, 1] + prior[:, 0])
     sums, node, phases = sums.flatten(0, 1), nodes[:, level].flatten(0, 1).clone(), phases[:, level].flatten(0, 1)
-    ridge, dispersion, price = prior.repeat_interleave(first, 0).T[..., None]
+    ridge, dispersion, leaf_penalty = prior.repeat_interleave(first, 0).T[..., None]
     empty = layout.EMPTY * nodes[:, 1, CURVATURE].repeat_interleave(first)[:, None]
 
     def histograms(columns: Tensor, width: int) -> Tensor:
@@ -83,9 +83,9 @@ def split_nodes(
             parts.append(_level_cuts(counts, node, ridge, empty))
     found = _Cuts(*(torch.cat(each, dim=1) for each in zip(*parts, strict=True)))
 
-    total = node[:, None, [PULL, CURVATURE]]
+    total = node[:, None, [RESIDUAL, CURVATURE]]
     occam = (found.left[..., 1] / ridge).log1p() + ((total - found.left)[..., 1] / ridge).log1p()
-    scores = (found.gains / dispersion - found.penalties - price * occam).where(
+    scores = (found.gains / dispersion - found.penalties - leaf_penalty * occam).where(
         (phases >= 0) & (found.gains > -torch.inf), -torch.inf
     )
     score, column = _first_best(scores)
@@ -93,7 +93,7 @@ def split_nodes(
     _, _, left, cut, missing_right, key = (part[rows, column] for part in found)
     evidence = (
         score
-        + price[:, 0] * (node[:, CURVATURE] / ridge[:, 0]).log1p()
+        + leaf_penalty[:, 0] * (node[:, CURVATURE] / ridge[:, 0]).log1p()
         - _fit(total, node, ridge)[:, 0] / dispersion[:, 0]
     ) / 2
     splits = (node[:, STATE] != layout.CLOSED) & (evidence > (0 if first > 1 else -torch.inf))
@@ -156,7 +156,7 @@ def _best_of(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Of the sums that k cuts send left (m, c, k, 2), each column's best gain, its position, and its sums."""
     flat = left.flatten(1, 2)
-    sides = flat, node[:, None, [PULL, CURVATURE]] - flat
+    sides = flat, node[:, None, [RESIDUAL, CURVATURE]] - flat
     rise = (_value(sides[1], node, ridge) - _value(sides[0], node, ridge)).view_as(allowed) * directions[:, None]
     filled = ((sides[0][..., 1] > empty) & (sides[1][..., 1] > empty)).view_as(allowed)
     gains = (_fit(sides[0], node, ridge) + _fit(sides[1], node, ridge)).view_as(allowed)

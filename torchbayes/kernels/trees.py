@@ -20,7 +20,7 @@ def grow_trees(
     strides: Tensor,
     phases: Tensor,
     prior: Tensor,
-    pulls: Tensor,
+    residuals: Tensor,
     curvatures: Tensor,
     summed: Callable[[Tensor], Tensor] | None,
     nodes: Tensor,
@@ -32,10 +32,10 @@ def grow_trees(
     are as the steps take them, and `places` ends as each row's leaf."""
     places.fill_(1)
     columns = torch.arange(len(cells), device=cells.device)
-    count_rows(cells, offsets, columns, pulls, curvatures, by_level[0][:, 0].zero_())
+    count_rows(cells, offsets, columns, residuals, curvatures, by_level[0][:, 0].zero_())
     for level, sums in enumerate(by_level):
         if level:
-            count_children(cells, offsets, pulls, curvatures, places, nodes, by_level[level - 1], sums)
+            count_children(cells, offsets, residuals, curvatures, places, nodes, by_level[level - 1], sums)
         rules = offsets, thresholds, directions, strides, phases
         split_nodes(summed(sums) if summed else sums, *rules, prior, nodes, right)
         route_rows(cells, nodes, right, places)

@@ -43,8 +43,10 @@ class Calibration(Stateful):
             gradient = torch.cat(
                 [(slopes * bent).sum()[None], (slopes * by_bend).sum()[None], slopes.sum(0) * has_offsets]
             )
-            pull = precisions * (point - means)
-            return (loss + pull @ (point - means) / 2) / len(labels), (gradient + pull) / len(labels)
+            prior_gradient = precisions * (point - means)
+            return (loss + prior_gradient @ (point - means) / 2) / len(labels), (gradient + prior_gradient) / len(
+                labels
+            )
 
         best = minimise(cost, torch.cat([means.new_tensor([0.5]), means[1:]]), least=[0])
         self.curve, self.offsets, self.rows = torch.stack([best[0], best[1].exp()]), best[2:], len(labels)

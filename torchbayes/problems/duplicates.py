@@ -30,9 +30,9 @@ def _agreement(categories: pd.DataFrame) -> np.ndarray:
     sizes = codes.max(0) + 1
     slots = (codes + np.r_[0, sizes.cumsum()[:-1]]).ravel()
     scaled = np.bincount(slots)[slots] ** -0.5
-    marks = scipy.sparse.csr_array((scaled, slots, np.arange(0, len(slots) + 1, len(sizes))))
+    indicators = scipy.sparse.csr_array((scaled, slots, np.arange(0, len(slots) + 1, len(sizes))))
     owners = scipy.sparse.csr_array(
         (np.ones(sizes.sum()), (np.arange(sizes.sum()), np.repeat(np.arange(len(sizes)), sizes)))
     )
-    shared = (owners.T @ (marks.T @ marks).power(2) @ owners).toarray() - 1
+    shared = (owners.T @ (indicators.T @ indicators).power(2) @ owners).toarray() - 1
     return np.sqrt(shared.clip(0) / (np.maximum.outer(sizes, sizes) - 1).clip(1))

@@ -181,6 +181,6 @@ def _rmse(misses: NDArray[np.float64], rows: int) -> Score:
 
 def _wilson(share: float, rows: int) -> tuple[float, float]:
     """A 95% interval for a share, which holds near 0 and 1 too."""
-    pull = SPREADS_95**2 / rows
-    reach = (pull * share * (1 - share) + pull**2 / 4) ** 0.5
-    return (share + pull / 2 - reach) / (1 + pull), (share + pull / 2 + reach) / (1 + pull)
+    shrinkage = SPREADS_95**2 / rows
+    reach = (shrinkage * share * (1 - share) + shrinkage**2 / 4) ** 0.5
+    return (share + shrinkage / 2 - reach) / (1 + shrinkage), (share + shrinkage / 2 + reach) / (1 + shrinkage)

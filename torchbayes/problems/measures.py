@@ -11,18 +11,18 @@ TOPS = (0.01, 0.05, 0.1, 0.2, 0.5)
 CALIBRATION_EDGES = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95)
 
 Chances = NDArray[np.float64]
-Marks = NDArray[np.bool_]
+Flags = NDArray[np.bool_]
 Rows = list[dict[str, Any]]
 
 
-def auc(chances: Chances, is_class: Marks) -> float | None:
+def auc(chances: Chances, is_class: Flags) -> float | None:
     """How often a row of the class is ranked above one that is not, with ties halved."""
     inside, outside = int(is_class.sum()), int((~is_class).sum())
     ranks = pd.Series(_tied(chances)).rank().to_numpy()
     return (ranks[is_class].sum() - inside * (inside + 1) / 2) / (inside * outside) if inside and outside else None
 
 
-def by_threshold(chances: Chances, is_class: Marks, chosen: float | None) -> Rows:
+def by_threshold(chances: Chances, is_class: Flags, chosen: float | None) -> Rows:
     thresholds = sorted({*THRESHOLDS, chosen or THRESHOLDS[0]})
     flagged = chances >= np.array(thresholds)[:, None]
     return [
@@ -36,7 +36,7 @@ def by_threshold(chances: Chances, is_class: Marks, chosen: float | None) -> Row
     ]
 
 
-def lift(chances: Chances, is_class: Marks) -> Rows:
+def lift(chances: Chances, is_class: Flags) -> Rows:
     """Among the rows ranked highest. Rows that tie share their hits, so that the file's order counts for nothing."""
     if not is_class.any():
         return []
@@ -54,7 +54,7 @@ def lift(chances: Chances, is_class: Marks) -> Rows:
     ]
 
 
-def calibration(chances: Chances, is_class: Marks) -> dict[str, list[float]]:
+def calibration(chances: Chances, is_class: Flags) -> dict[str, list[float]]:
     """For each range of probabilities that has rows: their mean, the share that was of the class, and the rows."""
     ranges = np.searchsorted(CALIBRATION_EDGES, chances)
     rows = np.bincount(ranges)

@@ -54,9 +54,9 @@ class Blocks:
 
     def fit(self, labels: Tensor, speakers: int) -> tuple[Tensor, Tensor]:
         """Of labellings (k, blocks): each block's score for each speaker (k, blocks, speakers), and their own (k,)."""
-        marks, frames = one_hot(labels, speakers).mT.double(), len(self.owners)
-        sums = marks @ self.sums
-        means = sums / (marks @ self.counts + PRIOR_FRAMES)[..., None]
+        indicators, frames = one_hot(labels, speakers).mT.double(), len(self.owners)
+        sums = indicators @ self.sums
+        means = sums / (indicators @ self.counts + PRIOR_FRAMES)[..., None]
         covariance = torch.eye(sums.shape[-1], dtype=sums.dtype, device=sums.device) - sums.mT @ means / frames
         weights = torch.linalg.solve(covariance, means.mT)
         scores = self.sums @ weights - self.counts[:, None] * (means.mT * weights).sum(1, keepdim=True) / 2

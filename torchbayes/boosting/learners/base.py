@@ -77,21 +77,21 @@ class Context:
 class Slopes:
     """How each row's loss changes with its score, times the row's weight. Each fold has a model of its own."""
 
-    pulls: Tensor  # (folds, n) minus the gradient
+    residuals: Tensor  # (folds, n) minus the gradient
     curvatures: Tensor  # (folds, n)
     counts: Tensor | None  # (folds, n) the rows' weights, which are 0 where a fold holds a row out
-    of_labels: bool  # whether each row always pulls towards its label
+    of_labels: bool  # whether each row has a residual of its label's sign
     of_log_odds: bool = False  # whether the loss is minus a log-likelihood in log odds
 
     def steady_curvatures(self, ranks: Ranks) -> Tensor:
         """Raised a little, so that no Newton step is unbounded where a loss is straight: (folds, n)."""
-        counts = torch.ones_like(self.pulls) if self.counts is None else self.counts
+        counts = torch.ones_like(self.residuals) if self.counts is None else self.counts
         total, rows = ranks.sum(torch.stack([self.curvatures.sum(1), counts.sum(1)]))[..., None]
         return self.curvatures.addcmul(counts, (LEAST_CURVATURE * total / rows).where(total > 0, 1.0))
 
 
 class Follower(ABC):
-    """A picker that can also serve all folds at once, whatever the signs of the pulls."""
+    """A picker that can also serve all folds at once, whatever the signs of the residuals."""
 
     y: Tensor  # (n,) the labels that `prepare` was given
 

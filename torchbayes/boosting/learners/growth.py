@@ -30,24 +30,24 @@ class Growth:
 
     def __init__(self, bins: Bins, depth: int, directions: Tensor, shrinkage: float, seed: int | None) -> None:
         self.bins, self.depth, self.directions = bins, depth, directions
-        self.price = min(shrinkage / FULL_STEP, 1.0)
+        self.leaf_penalty = min(shrinkage / FULL_STEP, 1.0)
         self.random = None if seed is None else np.random.default_rng(seed)
         self.sums: list[Tensor] = []
 
     def grow(self, slopes: Slopes) -> Tensor:
         """Each fold's theta: (folds, k)."""
-        bins, ranks, folds, leaves = self.bins, self.bins.ranks, len(slopes.pulls), 2**self.depth
+        bins, ranks, folds, leaves = self.bins, self.bins.ranks, len(slopes.residuals), 2**self.depth
         if not self.sums or len(self.sums[0]) != folds:
             self._make_room(folds)
-        pulls, curvatures, prior = self._with_prior(slopes)
+        residuals, curvatures, prior = self._with_prior(slopes)
         phases = self.phases
         if self.random is not None:
             row, node = self.random.integers([ROW_PERIOD, NODE_PERIOD]).tolist()
-            kept = self.kept[(row + bins.first_row) % ROW_PERIOD :][: pulls.shape[1]]
-            pulls, curvatures, phases = pulls * kept, curvatures * kept, phases[node : node + folds * leaves]
+            kept = self.kept[(row + bins.first_row) % ROW_PERIOD :][: residuals.shape[1]]
+            residuals, curvatures, phases = residuals * kept, curvatures * kept, phases[node : node + folds * leaves]
         rules = bins.offsets, bins.thresholds, self.directions, self.strides, phases.unflatten(0, (folds, leaves))
         summed, room = None if ranks.alone else ranks.sum, (self.nodes, self.right, self.places, *self.sums)
-        grow_trees(bins.cells, *rules, prior, pulls, curvatures, summed, *room)
+        grow_trees(bins.cells, *rules, prior, residuals, curvatures, summed, *room)
         return self._thetas()
 
     def last_votes(self) -> Tensor:
@@ -80,19 +80,29 @@ class Growth:
         self.strides, self.phases = (torch.from_numpy(each).to(like.device) for each in (strides, phases))
 
     def _with_prior(self, slopes: Slopes) -> tuple[Tensor, Tensor, Tensor]:
-        """The pulls and curvatures to fit, and each fold's prior (folds, 3) as `split_nodes` takes it.
+        """The residuals and curvatures to fit, and each fold's prior (folds, 3) as `split_nodes` takes it.
 
-        A loss that is no log-likelihood becomes one when it is divided by the pulls' squares over the curvatures.
+        A loss that is no log-likelihood becomes one when it is divided by the residuals' squares over the curvatures.
         """
-        pulls, ranks = slopes.pulls, self.bins.ranks
+        residuals, ranks = slopes.residuals, self.bins.ranks
         if slopes.of_log_odds:
-            return pulls, slopes.curvatures, pulls.new_tensor([[LOG_ODDS_RIDGE, 1.0, self.price]] * len(pulls))
-        curvatures, squares = slopes.steady_curvatures(ranks), pulls.square()
-        rows = pulls.new_full((len(pulls),), pulls.shape[1]) if slopes.counts is None else slopes.counts.sum(1)
+            return (
+                residuals,
+                slopes.curvatures,
+                residuals.new_tensor([[LOG_ODDS_RIDGE, 1.0, self.leaf_penalty]] * len(residuals)),
+            )
+        curvatures, squares = slopes.steady_curvatures(ranks), residuals.square()
+        rows = (
+            residuals.new_full((len(residuals),), residuals.shape[1]) if slopes.counts is None else slopes.counts.sum(1)
+        )
         squares = squares if slopes.counts is None else squares.div_(slopes.counts.clamp_min(1e-300))
         total, rows, squares = ranks.sum(torch.stack([curvatures.sum(1), rows, squares.sum(1)]))
-        prior = [RIDGE_ROWS * total / rows, (squares / total).clamp_min(1e-300), torch.full_like(total, self.price)]
-        return pulls, curvatures, torch.stack(prior, dim=1)
+        prior = [
+            RIDGE_ROWS * total / rows,
+            (squares / total).clamp_min(1e-300),
+            torch.full_like(total, self.leaf_penalty),
+        ]
+        return residuals, curvatures, torch.stack(prior, dim=1)
 
     def _thetas(self) -> Tensor:
         inner, leaves = self.nodes[:, 1 : 2**self.depth], self.nodes[:, 2**self.depth :]

@@ -92,7 +92,7 @@ class _Every(Follower):
     y: Tensor
 
     def follow(self, slopes: Slopes) -> Tensor:
-        edges = (slopes.pulls @ self.votes.T).unflatten(1, (-1, len(self.y)))
+        edges = (slopes.residuals @ self.votes.T).unflatten(1, (-1, len(self.y)))
         signs = self.y.expand_as(edges) if slopes.of_labels else edges.sign()
         edges = edges * signs
         if slopes.counts is not None:  # a row that is held out is no centre
@@ -111,16 +111,16 @@ class _Pool(Follower):
         self.generator = torch.Generator().manual_seed(seed)
 
     def follow(self, slopes: Slopes) -> Tensor:
-        pulls = slopes.pulls / slopes.pulls.abs().sum(1, keepdim=True).clamp_min(1e-300)
+        residuals = slopes.residuals / slopes.residuals.abs().sum(1, keepdim=True).clamp_min(1e-300)
         if self.round % POOL_ROUNDS == 0:
-            self._draw(pulls.abs().mean(0), slopes)
+            self._draw(residuals.abs().mean(0), slopes)
         self.round += 1
-        edges = (self.kernel @ pulls[:, self.sample].float().T).T / self.norms
+        edges = (self.kernel @ residuals[:, self.sample].float().T).T / self.norms
         best = edges.abs().argmax(1, keepdim=True)
         thetas, edge = self.thetas[best[:, 0]], edges.gather(1, best)[:, 0]
         # The sign comes from all rows, so that a sample's noise cannot leave the learner without an edge.
         if not (len(self.y) <= POOL_ROWS and can_peek(edge) and edge.abs().min() > 1e-4):
-            edge = torch.linalg.vecdot(RBFLearner().votes(self.X, thetas), pulls)
+            edge = torch.linalg.vecdot(RBFLearner().votes(self.X, thetas), residuals)
         thetas[:, 1] = edge.sign()
         return thetas
 

@@ -1,4 +1,4 @@
-"""The search for the best stump: each round, the pull and the weight in each bin of each column."""
+"""The search for the best stump: each round, the residual and the weight in each bin of each column."""
 
 from collections.abc import Callable
 from typing import Any
@@ -44,17 +44,17 @@ class StumpSearch(Follower):
     def follow(self, slopes: Slopes) -> Tensor:
         """For labels, a side votes its weighted mean label; for numbers, its Newton step."""
         self.round += 1
-        weights = slopes.pulls.abs() if slopes.of_labels else slopes.steady_curvatures(self.bins.ranks)
+        weights = slopes.residuals.abs() if slopes.of_labels else slopes.steady_curvatures(self.bins.ranks)
         if self.lazy and self.round > 1:
             each = max(FRESH_COLUMNS, len(self.every) // 5) // 2
             promising = self.gains.argsort(descending=True, stable=True)[:each]
             unseen = self.ages.index_fill(0, promising, -1).argsort(descending=True, stable=True)[:each]
             thetas, gain = self._best(
-                torch.cat([promising, unseen]).topk(2 * each, largest=False).values, slopes.pulls, weights
+                torch.cat([promising, unseen]).topk(2 * each, largest=False).values, slopes.residuals, weights
             )
             if gain > 1e-12:
                 return thetas
-        return self._best(self.every, slopes.pulls, weights)[0]
+        return self._best(self.every, slopes.residuals, weights)[0]
 
     def last_votes(self) -> Tensor:
         """(folds, n)."""
@@ -62,10 +62,10 @@ class StumpSearch(Follower):
         histograms.look_up(self.by_code, cells, votes := self.by_code.new_empty(cells.shape))
         return votes
 
-    def _best(self, columns: Tensor, pulls: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    def _best(self, columns: Tensor, residuals: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Each fold's best theta among these columns, and the least of their gains."""
-        counts = pulls.new_zeros(len(pulls), len(self.every) * self.width, 2)
-        histograms.count_rows(self.bins.cells, self.offsets, columns, pulls, weights, counts)
+        counts = residuals.new_zeros(len(residuals), len(self.every) * self.width, 2)
+        histograms.count_rows(self.bins.cells, self.offsets, columns, residuals, weights, counts)
         counts = self.bins.ranks.sum(counts.unflatten(1, (-1, self.width))[:, columns])
         counts = counts / counts[:, :1, :, 1:].sum(2, keepdim=True).clamp_min(TINY)
         counts, missing, categorical = counts[:, :, 1:], counts[:, :, :1], columns >= self.bins.numeric

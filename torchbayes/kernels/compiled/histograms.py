@@ -31,21 +31,21 @@ def code_cells(X: Array, thresholds: Array, cells: Array) -> None:
 
 
 @parallel
-def count_rows(cells: Array, offsets: Array, columns: Array, pulls: Array, curvatures: Array, sums: Array) -> None:
+def count_rows(cells: Array, offsets: Array, columns: Array, residuals: Array, curvatures: Array, sums: Array) -> None:
     pairs = (len(columns) + 1) // 2
-    for task in prange(len(pulls) * pairs):
+    for task in prange(len(residuals) * pairs):
         fold, index = np.intp(task) // pairs, 2 * (np.intp(task) % pairs)
-        first, pull, curvature = columns[index], pulls[fold], curvatures[fold]
+        first, residual, curvature = columns[index], residuals[fold], curvatures[fold]
         codes, into = cells[first], sums[fold, offsets[first] :]
         if index + 1 == len(columns):
-            for row in range(len(pull)):
-                _add(into, unsigned(codes[row]), pull[row], curvature[row])
+            for row in range(len(residual)):
+                _add(into, unsigned(codes[row]), residual[row], curvature[row])
             continue
         other_codes, other = cells[columns[index + 1]], sums[fold, offsets[columns[index + 1]] :]
-        for row in range(len(pull)):
-            own_pull, own_curvature = pull[row], curvature[row]
-            _add(into, unsigned(codes[row]), own_pull, own_curvature)
-            _add(other, unsigned(other_codes[row]), own_pull, own_curvature)
+        for row in range(len(residual)):
+            own_residual, own_curvature = residual[row], curvature[row]
+            _add(into, unsigned(codes[row]), own_residual, own_curvature)
+            _add(other, unsigned(other_codes[row]), own_residual, own_curvature)
 
 
 @parallel
@@ -53,7 +53,7 @@ def count_children(
     threads: int,
     cells: Array,
     offsets: Array,
-    pulls: Array,
+    residuals: Array,
     curvatures: Array,
     places: Array,
     nodes: Array,
@@ -74,7 +74,7 @@ def count_children(
                 cleared = by_node[node, low:high]
                 for index in range(len(cleared)):
                     cleared[index] = 0
-        _count_listed(cells, offsets, columns, pulls[fold], curvatures[fold], places[fold], states, sums[fold])
+        _count_listed(cells, offsets, columns, residuals[fold], curvatures[fold], places[fold], states, sums[fold])
         for node in range(first):
             if states[first + node] == DERIVED:
                 own, whole, part = by_node[node, low:high], by_parent[node // 2, low:high], by_node[node ^ 1, low:high]
@@ -94,7 +94,7 @@ def _count_listed(
     cells: Array,
     offsets: Array,
     columns: range,
-    pulls: Array,
+    residuals: Array,
     curvatures: Array,
     places: Array,
     states: Array,
@@ -109,13 +109,13 @@ def _count_listed(
         for row in range(unsigned(start), unsigned(min(start + LISTED_ROWS, len(places)))):
             rows[listed] = row
             listed += unsigned(
-                (states[unsigned(places[row])] == COUNTED) & ((curvatures[row] != 0) | (pulls[row] != 0))
+                (states[unsigned(places[row])] == COUNTED) & ((curvatures[row] != 0) | (residuals[row] != 0))
             )
         for index in range(listed):
             row = rows[index]
             starts[index], values[index, 0], values[index, 1] = (
                 (places[row] - first) * bins,
-                pulls[row],
+                residuals[row],
                 curvatures[row],
             )
         for column in range(columns.start, columns.stop, 2):
@@ -126,12 +126,12 @@ def _count_listed(
                 continue
             other_codes, other = cells[column + 1], flat[offsets[column + 1] :]
             for index in range(listed):
-                row, node, pull, curvature = rows[index], starts[index], values[index, 0], values[index, 1]
-                _add(into, node + unsigned(codes[row]), pull, curvature)
-                _add(other, node + unsigned(other_codes[row]), pull, curvature)
+                row, node, residual, curvature = rows[index], starts[index], values[index, 0], values[index, 1]
+                _add(into, node + unsigned(codes[row]), residual, curvature)
+                _add(other, node + unsigned(other_codes[row]), residual, curvature)
 
 
 @inlined
-def _add(sums: Array, place: np.uintp, pull: float, curvature: float) -> None:
-    sums[place, 0] += pull
+def _add(sums: Array, place: np.uintp, residual: float, curvature: float) -> None:
+    sums[place, 0] += residual
     sums[place, 1] += curvature

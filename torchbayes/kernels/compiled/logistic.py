@@ -17,16 +17,21 @@ ROUNDER = 1.5 * 2.0**52 + 1023
 
 
 @parallel
-def logistic_slopes(scores: Array, signs: Array, counts: Array, pulls: Array, curvatures: Array) -> None:
+def logistic_slopes(scores: Array, signs: Array, counts: Array, residuals: Array, curvatures: Array) -> None:
     blocks, ones = -(-len(signs) // BLOCK_ROWS), _ones(min(BLOCK_ROWS, len(signs)))
     for task in prange(len(scores) * blocks):
         fold, start = np.intp(task) // blocks, np.intp(task) % blocks * BLOCK_ROWS
         rows = slice(start, start + BLOCK_ROWS)
-        own, labels, pull, curvature = scores[fold, rows], signs[rows], pulls[fold, rows], curvatures[fold, rows]
+        own, labels, residual, curvature = (
+            scores[fold, rows],
+            signs[rows],
+            residuals[fold, rows],
+            curvatures[fold, rows],
+        )
         weights = counts[fold, rows] if counts.size else ones
         for row in range(len(own)):
             slope = _slope(own[row] * labels[row])
-            pull[row], curvature[row] = slope * weights[row] * labels[row], slope * weights[row] * (1 - slope)
+            residual[row], curvature[row] = slope * weights[row] * labels[row], slope * weights[row] * (1 - slope)
 
 
 @parallel
@@ -50,14 +55,14 @@ def logistic_sums(scores: Array, signs: Array, counts: Array, votes: Array, alph
 
 @reordered
 def _sum_block(slopes: Array, signs: Array, votes: Array, weights: Array, sums: Array) -> None:
-    total = wrong = still = pull = bend = twist = 0.0
+    total = wrong = still = residual = curvature = twist = 0.0
     for row in range(len(slopes)):
         slope, weight, move = slopes[row], weights[row], votes[row] * signs[row]
-        own_bend = slope * weight * move * move * (1 - slope)
-        total, pull = total + slope * weight, pull + slope * weight * move
-        bend, twist = bend + own_bend, twist + own_bend * move * (1 - 2 * slope)
+        own_curvature = slope * weight * move * move * (1 - slope)
+        total, residual = total + slope * weight, residual + slope * weight * move
+        curvature, twist = curvature + own_curvature, twist + own_curvature * move * (1 - 2 * slope)
         wrong, still = wrong + (1.0 if move * weight < 0 else 0.0), still + (1.0 if move * weight == 0 else 0.0)
-    sums[0], sums[1], sums[2], sums[3], sums[4], sums[5] = total, wrong, still, pull, bend, twist
+    sums[0], sums[1], sums[2], sums[3], sums[4], sums[5] = total, wrong, still, residual, curvature, twist
 
 
 @contracted

@@ -7,11 +7,11 @@ from numba import prange
 
 from torchbayes.kernels import layout
 from torchbayes.kernels.compiled.jit import Array, inlined, parallel
-from torchbayes.kernels.layout import CURVATURE, HIGH, LOW, PULL, STATE, TIED, VALUE
+from torchbayes.kernels.layout import CURVATURE, HIGH, LOW, RESIDUAL, STATE, TIED, VALUE
 
-# A node's pull and curvature, the ridge, the bounds on a value, and the curvature of an empty bin.
+# A node's residual and curvature, the ridge, the bounds on a value, and the curvature of an empty bin.
 Node = tuple[float, float, float, float, float, float]
-# The gain, the penalty, the pull and curvature that go left, the last code or key that does, and whether gaps do not.
+# The gain, the penalty, the residual and curvature that go left, the last code or key that does, and if gaps do not.
 Cut = tuple[float, float, float, float, float, bool]
 
 
@@ -47,11 +47,11 @@ def _split(
     place: int,
     right: Array,
 ) -> None:
-    own, ridge, dispersion, price = nodes[place], prior[0], prior[1], prior[2]
+    own, ridge, dispersion, leaf_penalty = nodes[place], prior[0], prior[1], prior[2]
     if place == 1:
-        own[PULL], own[CURVATURE] = sums[: offsets[1], 0].sum(), sums[: offsets[1], 1].sum()
-        own[VALUE] = own[PULL] / (own[CURVATURE] + ridge)
-    node = own[PULL], own[CURVATURE], ridge, own[LOW], own[HIGH], layout.EMPTY * nodes[1, CURVATURE]
+        own[RESIDUAL], own[CURVATURE] = sums[: offsets[1], 0].sum(), sums[: offsets[1], 1].sum()
+        own[VALUE] = own[RESIDUAL] / (own[CURVATURE] + ridge)
+    node = own[RESIDUAL], own[CURVATURE], ridge, own[LOW], own[HIGH], layout.EMPTY * nodes[1, CURVATURE]
     score, chosen, best = -np.inf, 0, (0.0, 0.0, 0.0, 0.0, 0.0, False)
     for column in range(len(directions) if own[STATE] != layout.CLOSED else 0):
         if phases[column] < 0:
@@ -63,14 +63,16 @@ def _split(
             cut = _level_cut(counts, node, own[VALUE])
         if cut[0] > -np.inf:
             occam = math.log1p(cut[3] / ridge) + math.log1p((own[CURVATURE] - cut[3]) / ridge)
-            candidate = cut[0] / dispersion - cut[1] - price * occam
+            candidate = cut[0] / dispersion - cut[1] - leaf_penalty * occam
             if _beats(candidate, score):
                 score, chosen, best = candidate, column, cut
     evidence = (
-        score + price * math.log1p(own[CURVATURE] / ridge) - _fit(own[PULL], own[CURVATURE], node) / dispersion
+        score
+        + leaf_penalty * math.log1p(own[CURVATURE] / ridge)
+        - _fit(own[RESIDUAL], own[CURVATURE], node) / dispersion
     ) / 2
     splits = evidence > (0 if place > 1 else -np.inf)
-    column, pull, curvature = (chosen, best[2], best[3]) if splits else (0, own[PULL], own[CURVATURE])
+    column, residual, curvature = (chosen, best[2], best[3]) if splits else (0, own[RESIDUAL], own[CURVATURE])
     heavier_right = own[CURVATURE] - curvature > curvature * (1 + TIED)
 
     counts, is_number, bits = sums[offsets[column] : offsets[column + 1]], column < len(thresholds), 0.0
@@ -93,8 +95,10 @@ def _split(
 
     for side in range(2):
         child = nodes[2 * place + side]
-        child[PULL], child[CURVATURE] = (own[PULL] - pull, own[CURVATURE] - curvature) if side else (pull, curvature)
-        child[VALUE] = _value(child[PULL], child[CURVATURE], node) if splits else own[VALUE]
+        child[RESIDUAL], child[CURVATURE] = (
+            (own[RESIDUAL] - residual, own[CURVATURE] - curvature) if side else (residual, curvature)
+        )
+        child[VALUE] = _value(child[RESIDUAL], child[CURVATURE], node) if splits else own[VALUE]
         child[STATE] = (layout.DERIVED if side == heavier_right else layout.COUNTED) if splits else layout.CLOSED
     middle = (nodes[2 * place, VALUE] + nodes[2 * place + 1, VALUE]) / 2
     for side in range(2):
@@ -105,21 +109,21 @@ def _split(
 
 @inlined
 def _number_cut(counts: Array, node: Node, direction: float, stride: int, phase: int) -> Cut:
-    best, pull, curvature, has_gaps = (-np.inf, 0.0, 0.0, 0.0, 0.0, False), 0.0, 0.0, counts[0, 1] > node[5]
+    best, residual, curvature, has_gaps = (-np.inf, 0.0, 0.0, 0.0, 0.0, False), 0.0, 0.0, counts[0, 1] > node[5]
     cut, last, moved = (np.intp(phase) if phase else stride), len(counts) - 1, True
     for code in range(1, last + 1):
-        pull, curvature = pull + counts[code, 0], curvature + counts[code, 1]
+        residual, curvature = residual + counts[code, 0], curvature + counts[code, 1]
         moved |= (counts[code, 0] != 0) | (counts[code, 1] != 0)
         if code < cut and code < last:
             continue
         if moved:
-            gain = _gain(pull, curvature, node, direction)
+            gain = _gain(residual, curvature, node, direction)
             if _beats(gain, best[0]):
-                best = gain, 0.0, pull, curvature, float(code), True
+                best = gain, 0.0, residual, curvature, float(code), True
         if moved and has_gaps:
-            gain = _gain(pull + counts[0, 0], curvature + counts[0, 1], node, direction)
+            gain = _gain(residual + counts[0, 0], curvature + counts[0, 1], node, direction)
             if _beats(gain, best[0]):
-                best = gain, 0.0, pull + counts[0, 0], curvature + counts[0, 1], float(code), False
+                best = gain, 0.0, residual + counts[0, 0], curvature + counts[0, 1], float(code), False
         cut, moved = cut + stride, False
     return best
 
@@ -133,23 +137,26 @@ def _level_cut(counts: Array, node: Node, value: float) -> Cut:
             present += 1
     order, free = np.argsort(keys[:present], kind="mergesort"), max(present - layout.FREE_LEVELS, 0)
     penalty = layout.GAIN_PER_LEVEL * free + layout.GAIN_PER_ROOT_LEVEL * math.sqrt(free)
-    best, pull, curvature = (-np.inf, 0.0, 0.0, 0.0, 0.0, False), 0.0, 0.0
+    best, residual, curvature = (-np.inf, 0.0, 0.0, 0.0, 0.0, False), 0.0, 0.0
     for rank in range(present - 1):
-        pull, curvature = pull + counts[codes[order[rank]], 0], curvature + counts[codes[order[rank]], 1]
-        gain = _gain(pull, curvature, node, 0.0)
+        residual, curvature = residual + counts[codes[order[rank]], 0], curvature + counts[codes[order[rank]], 1]
+        gain = _gain(residual, curvature, node, 0.0)
         if keys[order[rank]] < keys[order[rank + 1]] and _beats(gain, best[0]):
-            best = gain, penalty, pull, curvature, keys[order[rank]], False
+            best = gain, penalty, residual, curvature, keys[order[rank]], False
     return best
 
 
 @inlined
-def _gain(pull: float, curvature: float, node: Node, direction: float) -> float:
-    other_pull, other_curvature = node[0] - pull, node[1] - curvature
+def _gain(residual: float, curvature: float, node: Node, direction: float) -> float:
+    other_residual, other_curvature = node[0] - residual, node[1] - curvature
     if curvature <= node[5] or other_curvature <= node[5]:
         return -np.inf
-    if direction and (_value(other_pull, other_curvature, node) - _value(pull, curvature, node)) * direction < 0:
+    if (
+        direction
+        and (_value(other_residual, other_curvature, node) - _value(residual, curvature, node)) * direction < 0
+    ):
         return -np.inf
-    return _fit(pull, curvature, node) + _fit(other_pull, other_curvature, node)
+    return _fit(residual, curvature, node) + _fit(other_residual, other_curvature, node)
 
 
 @inlined
@@ -158,16 +165,16 @@ def _beats(gain: float, best: float) -> bool:
 
 
 @inlined
-def _value(pull: float, curvature: float, node: Node) -> float:
-    return min(max(pull / (curvature + node[2]), node[3]), node[4])
+def _value(residual: float, curvature: float, node: Node) -> float:
+    return min(max(residual / (curvature + node[2]), node[3]), node[4])
 
 
 @inlined
-def _fit(pull: float, curvature: float, node: Node) -> float:
-    value = _value(pull, curvature, node)
-    return value * (2 * pull - (curvature + node[2]) * value)
+def _fit(residual: float, curvature: float, node: Node) -> float:
+    value = _value(residual, curvature, node)
+    return value * (2 * residual - (curvature + node[2]) * value)
 
 
 @inlined
-def _key(pull: float, curvature: float, value: float, ridge: float) -> float:
-    return np.float64(np.float32((pull - value * curvature) / (curvature + ridge)))
+def _key(residual: float, curvature: float, value: float, ridge: float) -> float:
+    return np.float64(np.float32((residual - value * curvature) / (curvature + ridge)))

@@ -21,7 +21,7 @@ def grow_trees(
     strides: Array,
     phases: Array,
     prior: Array,
-    pulls: Array,
+    residuals: Array,
     curvatures: Array,
     summed: Callable[[Tensor], Tensor] | None,
     nodes: Array,
@@ -31,10 +31,10 @@ def grow_trees(
 ) -> None:
     places.fill(1)
     by_level[0].fill(0)
-    count_rows(cells, offsets, np.arange(len(cells)), pulls, curvatures, by_level[0][:, 0])
+    count_rows(cells, offsets, np.arange(len(cells)), residuals, curvatures, by_level[0][:, 0])
     threads, rules = get_num_threads(), (offsets, thresholds, directions, strides, phases)
     for level, sums in enumerate(by_level):
         if level:
-            count_children(threads, cells, offsets, pulls, curvatures, places, nodes, by_level[level - 1], sums)
+            count_children(threads, cells, offsets, residuals, curvatures, places, nodes, by_level[level - 1], sums)
         split_nodes(summed(torch.from_numpy(sums)).numpy() if summed else sums, *rules, prior, nodes, right)
         route_rows(cells, nodes, right, places)

@@ -35,12 +35,12 @@ class PairCounts(Stateful):
             slots = as_slots(rows.table, self.columns, self.device)
             ours = slots_among(self.levels, slots.levels, self.device)
             for chunk in row_chunks(rows.table.rows, size, self.device, least=4096):
-                marks = counts.new_zeros(chunk.stop - chunk.start, size + 1).scatter_(1, ours[slots[chunk]], 1.0)[
+                indicators = counts.new_zeros(chunk.stop - chunk.start, size + 1).scatter_(1, ours[slots[chunk]], 1.0)[
                     :, :-1
                 ]
                 for label in rows.labels[chunk].unique().tolist():
                     members = rows.labels[chunk] == label
-                    own = marks[members]
+                    own = indicators[members]
                     counts[label].addmm_(own.T if rows.weights is None else own.T * rows.weights[chunk][members], own)
         self.counts = counts.permute(1, 2, 0)
 
