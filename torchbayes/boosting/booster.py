@@ -234,7 +234,9 @@ class Booster(Stateful):
         by_column = shares.new_zeros(len(shares), encoder.width, shares.shape[2]).index_add_(1, owners, shares)
         named = {encoder.name(column): self._shaped(share) for column, share in enumerate(by_column.unbind(1))}
         rest = self._shaped(self._members.total(matrix) - shares.sum(1))
-        return {"intercept": rest} | {name + "'" * (name == "intercept"): share for name, share in named.items()}
+        return {"intercept": rest} | {
+            name + ("'" if name == "intercept" else ""): share for name, share in named.items()
+        }
 
     def staged(self, X: Any) -> Tensor:
         """The vote after each round: (n, d) -> (rounds, n)."""

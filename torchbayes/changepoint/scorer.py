@@ -214,8 +214,8 @@ class ChangepointScorer(Stateful):
         rows, min_size = scoring.rows, self.min_size or scoring.min_size
         if rows < segments * min_size:
             raise InputError(
-                f"X is too short: it has {rows} {'complete ' * (observed.rows is not None)}rows, and {segments} "
-                f"segment{'s' * (segments > 1)} of at least min_size={min_size} need {segments * min_size}. "
+                f"X is too short: it has {rows} {'' if observed.rows is None else 'complete '}rows, and {segments} "
+                f"segment{'s' if segments > 1 else ''} of at least min_size={min_size} need {segments * min_size}. "
                 "Rows are times and columns are channels."
             )
         if min_size < scoring.fewest_rows:

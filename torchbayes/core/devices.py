@@ -24,7 +24,7 @@ def choose_device(name: str) -> torch.device:
         if torch.version.cuda is None:
             cause = f"this build of PyTorch ({torch.__version__}) has no CUDA support"
         else:
-            cause = f"PyTorch finds {count or 'no'} CUDA GPU{'s' * (count != 1)} here"
+            cause = f"PyTorch finds {count or 'no'} CUDA GPU{'' if count == 1 else 's'} here"
         raise InputError(f"device={name} cannot be used: {cause}. Use device=cpu or device=auto.")
     return device
 

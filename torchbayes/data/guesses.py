@@ -157,7 +157,7 @@ def as_numbers_or_error(seen: Evidence) -> Format:
     if shift:
         seen.tell(f"Took 25% for {25 if shift > 0 else 0.25}, as in training", "")
     elif unit:
-        seen.tell(f"Dropped the sign {unit}" + ", so that 25% is 25" * (unit == "%"), AS_WRITTEN)
+        seen.tell(f"Dropped the sign {unit}" + (", so that 25% is 25" if unit == "%" else ""), AS_WRITTEN)
     elif seen.learnt.get("unit") == "%" or seen.habits["unit"] == "fraction":
         seen.tell(f"Took 25% to be written as {0.25 if seen.habits['unit'] else 25}", "", warns=False)
     negative = cells[cells.str.replace(f"[{UNITS}] ?", "", regex=True).str.count(ACCOUNTING).to_numpy() > 0]

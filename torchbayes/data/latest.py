@@ -36,7 +36,7 @@ class Latest:
     def __str__(self) -> str:
         if not self.time:
             return "the last in the file (data.time names a column to order them by)"
-        undated = f"; {self._undated:,} without one are trained on" * bool(self._undated)
+        undated = f"; {self._undated:,} without one are trained on" if self._undated else ""
         return f'the latest by "{self.time}" (data.time names another){undated}'
 
     def are_tested(self, cells: Cells, start: int) -> NDArray[np.bool_]:

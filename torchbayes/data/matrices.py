@@ -99,10 +99,10 @@ def _chosen(file: Path, variables: Variables, wanted: str | None) -> Cells:
     else:
         asked = "" if wanted is None else f' has no matrix "{wanted}". It'
         others = [name for name in variables if name not in matrices]
-        export = f" {listing(others)} is no matrix: export it, as with writetable, to CSV." * bool(others)
+        export = f" {listing(others)} is no matrix: export it, as with writetable, to CSV." if others else ""
         raise InputError(
             f"{file}{asked} holds {listing(matrices) or 'no matrix'}.{export}"
-            + " Name one with data.variable." * bool(matrices)
+            + (" Name one with data.variable." if matrices else "")
         )
     columns = [
         Column(pa.array(values), Declared.NOTHING if values.dtype.kind in "iuf" else Declared.EXACT, str(name))

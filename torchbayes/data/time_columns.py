@@ -28,7 +28,7 @@ def with_one_time(table: pd.DataFrame, given: str | None) -> tuple[pd.DataFrame,
     name = " and ".join(parts)
     table = table.drop(columns=parts)
     table[name] = dates
-    return table, name, [f"Took {listing(parts)} for the time{', counted from 1970' * (len(parts) == 1)}."]
+    return table, name, [f"Took {listing(parts)} for the time{', counted from 1970' if len(parts) == 1 else ''}."]
 
 
 def time_column(table: pd.DataFrame) -> str | None:

@@ -177,7 +177,7 @@ class Ensemble(Stateful):
             raise InputError('For a wide sparse matrix, use members["naive_bayes"].explain.')
         with warnings.catch_warnings(action="ignore", category=ModelWarning):
             start, shares = shapley_shares(output, table, self._typical)
-        names = ["intercept", *(name + "'" * (name == "intercept") for name in self.input_columns())]
+        names = ["intercept", *(name + ("'" if name == "intercept" else "") for name in self.input_columns())]
         shares = torch.cat([start.expand(len(shares), 1, -1), shares], dim=1)
         return dict(zip(names, (shares if len(self._classes) > 2 else shares[..., -1]).unbind(1), strict=True))
 

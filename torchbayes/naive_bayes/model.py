@@ -79,7 +79,9 @@ class NaiveBayes(Stateful):
         self.register_load_state_dict_post_hook(NaiveBayes._renew)  # type: ignore[no-untyped-call]
 
     def extra_repr(self) -> str:
-        settings = ("likelihood", "prior", "class_prior", "estimate", "structure", *["calibrate"] * self.calibrate)
+        settings = ["likelihood", "prior", "class_prior", "estimate", "structure"]
+        if self.calibrate:
+            settings.append("calibrate")
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in settings)
 
     def __repr__(self) -> str:

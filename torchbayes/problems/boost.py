@@ -122,7 +122,7 @@ def _of_a_number(title: str, booster: Booster, split: Split, workspace: Workspac
     parts = {"training": _for_curves(booster, split.train), "test": _for_curves(booster, split.test)}
     losses = {name: booster.staged_loss(rows.X, rows.y).tolist() for name, rows in parts.items()}
     figure, (axes,) = panels()
-    lines(axes, range(1, len(booster.alphas) + 1), losses, marker="o" * (len(booster.alphas) < 20))
+    lines(axes, range(1, len(booster.alphas) + 1), losses, marker=("o" if len(booster.alphas) < 20 else ""))
     name_axes(axes, "round", "mean loss")
     by_round = {"train_loss_by_round": losses["training"], "test_loss_by_round": losses["test"]}
     no_intervals = "Intervals need held-out rows: leave model.rounds at auto, or set model.patience."
@@ -166,7 +166,7 @@ def learning_curves(booster: Booster, split: Split) -> tuple[dict[str, list[floa
     rounds = range(1, len(booster.alphas) + 1)
     for axes, key, label in zip(grid, ("error", "loss"), ("share of rows wrong", "mean loss"), strict=True):
         named = {name: numbers[own] for part, name in PARTS.items() if (own := f"{part}_{key}_by_round") in numbers}
-        lines(axes, rounds, named, marker="o" * (len(rounds) < 20))
+        lines(axes, rounds, named, marker=("o" if len(rounds) < 20 else ""))
         name_axes(axes, "round", label)
     return numbers, Picture("errors", "Error and loss by round. A tied vote counts as wrong.", figure)
 

@@ -61,7 +61,7 @@ def _describe(result: Result, fitted: NaiveBayes, split: Split) -> None:
         "favouring_levels": levels,
     }
 
-    result.body += [*[levels_grid(levels)] * bool(levels), *word_grids(words)]
+    result.body += [*([levels_grid(levels)] if levels else []), *word_grids(words)]
     if len(ranked) > 1:
         figure, (axes,) = panels(height=1.2 + 0.24 * len(ranked[:MOST_DRAWN]))
         bars(axes, ranked[:MOST_DRAWN], [factors[name] for name in ranked[:MOST_DRAWN]], "{:,.1f}")
@@ -76,13 +76,13 @@ def _describe(result: Result, fitted: NaiveBayes, split: Split) -> None:
     rows = [
         [
             name,
-            kinds[name] + ", not selected" * (not used[name]),
+            kinds[name] + (", not selected" if not used[name] else ""),
             factors[name],
-            *[parents.get(name, "")] * bool(parents),
+            *([parents.get(name, "")] if parents else []),
         ]
         for name in ranked[:MOST_LISTED]
     ]
-    header = ["column", "likelihood", "log Bayes factor", *["depends on"] * bool(parents)]
+    header = ["column", "likelihood", "log Bayes factor", *(["depends on"] if parents else [])]
     result.body.append(Grid("How each column was read. To overrule it: model.likelihood={column:kind}", header, rows))
     if fitted.concentrations:
         result.body.append(

@@ -128,7 +128,7 @@ def drivers_of(fitted: Ensemble, rows: Examples, decision: Decision | None) -> D
     effects = {
         name: {"at": [cell_text(cell) for cell in curve.at], "means": curve.means} for name, curve in curves.items()
     }
-    titles = {name: name + f" (with {', '.join(twins[name])})" * bool(twins[name]) for name in strong}
+    titles = {name: name + (f" (with {', '.join(twins[name])})" if twins[name] else "") for name in strong}
     ranking = Ranking([(titles[name], together[name] / together.iloc[0], sentence(name)) for name in strong])
     return Drivers(ranking, details, {"importances": shares.to_dict(), "effects": effects, "strongest_words": words})
 

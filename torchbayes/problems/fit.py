@@ -107,8 +107,10 @@ def _gathered(split: Split, seed: int, *, with_test: bool) -> Examples:
 
 
 def _sampled(rows: int, total: int) -> list[str]:
-    return [f"Learnt from a random {rows:,} of the {total:,} training rows, the most that a member takes."] * (
-        rows < total
+    return (
+        [f"Learnt from a random {rows:,} of the {total:,} training rows, the most that a member takes."]
+        if rows < total
+        else []
     )
 
 

@@ -70,7 +70,7 @@ def of_classes(fitted: Ensemble, found: Assessment, split: Split) -> Page:
         return [
             _weak_spots(found.tested, split, columns, found.are_wrong(), "answers wrong", per_cent),
             *mistakes(found),
-            *[_worst_rows("Its surest mistakes; check their labels", found.tested, worst, said)] * bool(worst),
+            *([_worst_rows("Its surest mistakes; check their labels", found.tested, worst, said)] if worst else []),
         ]
 
     members = {name: {"test_log_loss": scores[name][0], "test_accuracy": right[name]} for name in fitted.members}
@@ -138,9 +138,8 @@ def _members(fitted: Ensemble, measure: str, scores: dict[str, Score], plain: di
         )
         rows.append([NAMES.get(name, name), weight, *([plain.get(name, ""), score] if scores else []), rounded(loss)])
     tested = ["right" if measure == "log loss" else "average miss", f"test {measure}"] if scores else []
-    caption = (
-        f"The model and its members. Lower {measure} is better"
-        + "; ± is the 95% margin for this many rows" * bool(scores)
+    caption = f"The model and its members. Lower {measure} is better" + (
+        "; ± is the 95% margin for this many rows" if scores else ""
     )
     return Grid(caption, ["", "weight", *tested, f"held-out {measure}"], rows)
 

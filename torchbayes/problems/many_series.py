@@ -65,7 +65,7 @@ def segment_groups(
         first = f'"{failed[0]}": {results[failed[0]].answer.removeprefix("Not searched: ")}'
         if len(failed) == len(results):
             raise InputError(f"{data.file}: no series of data.by can be searched. {first}")
-        notes.append(f"Could not search {first}" + f" Nor {listing(failed[1:])}." * (len(failed) > 1))
+        notes.append(f"Could not search {first}" + (f" Nor {listing(failed[1:])}." if len(failed) > 1 else ""))
     result = _together(data.file.name, "series", results)
     result.notes = [f"Read {sum(len(one.channels) for one in each.values()):,} rows as {len(each):,} series.", *notes]
     for place, name in enumerate(result.numbers["ranking"][:MOST_DRAWN] if ranks.index == 0 else [], 1):
@@ -94,7 +94,7 @@ def _together(title: str, label: str, results: dict[str, Result]) -> Result:
     count, changed = sum(map(len, changepoints.values())), sum(map(bool, changepoints.values()))
     answer = f"Found {counted(count, 'change')} in {changed:,} of {len(searched):,} series."
     each = [[name, results[name].answer, " ".join(results[name].notes)] for name in dict.fromkeys([*ranking, *results])]
-    caption = "Each series" + f" (the first {MOST_LISTED})" * (len(each) > MOST_LISTED)
+    caption = "Each series" + (f" (the first {MOST_LISTED})" if len(each) > MOST_LISTED else "")
     result = Result(
         f"Changes in {title}",
         answer + (f" First, {ranking[0]}: {results[ranking[0]].answer}" if ranking else ""),

@@ -88,7 +88,7 @@ def run(
         raise InputError(f"Every row of {data.file} lacks a number that the model needs.")
     notes = [f"Read {counted(tally.read, 'row')}.", *schema.lines(), *(decision.notes() if decision else []), *told]
     for name, labels in tally.unseen.items():
-        named = listing(labels[:NAMED_LABELS]) + " and more" * (len(labels) > NAMED_LABELS)
+        named = listing(labels[:NAMED_LABELS]) + (" and more" if len(labels) > NAMED_LABELS else "")
         fate = "get no effect of their own" if isinstance(model, BasisRegression | Ensemble) else "count as missing"
         notes.append(f'Column "{name}" has values that training never saw, which {fate}: {named}.')
     if tally.with_gaps and not (tally.first_gap or isinstance(model, NaiveBayes)):

@@ -45,7 +45,7 @@ class Sweep:
     def at(self, chooser: str) -> str:
         alpha = self.chosen[chooser]["alpha"]
         is_end = alpha in self.curves["alpha"][[0, -1]].tolist()
-        return f"alpha = {alpha:.2g}" + " (an end of the grid)" * is_end
+        return f"alpha = {alpha:.2g}" + (" (an end of the grid)" if is_end else "")
 
     def refitted(self, model: Model, split: Split, chooser: str) -> BasisRegression:
         noise = positive_number("model.noise_variance", self.fit.noise_variance)

@@ -70,7 +70,7 @@ def add_numbers(functions: Functions, readings: Readings, counts: Tensor, output
     functions.lines.learn(readings.lines, counts)
     functions.places.learn(readings.places[:numbers], counts)
     functions.dense_groups = [(int(Kind.CONSTANT), [], 1), *((int(Kind.LINE), [each], 1) for each in range(numbers))]
-    functions.pair_functions = [[1 + each] * (functions.distinct[each] > 1) for each in range(numbers)]
+    functions.pair_functions = [([1 + each] if functions.distinct[each] > 1 else []) for each in range(numbers)]
     functions.pair_functions += [[] for _ in range(len(readings.codes) - numbers)]
     curved = [source for source, distinct in enumerate(functions.distinct) if distinct > 2 or source >= numbers]
     faint, waves = set(functions.faint), list[Wave]()

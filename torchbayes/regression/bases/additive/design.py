@@ -182,7 +182,7 @@ class AdditiveDesign(Design):
         if kind == Kind.KERNEL:
             return Term(names, functions, name="kernel")
         if own[0] >= self.functions.size:
-            codes = [*range(len(own) - 1), *[MISSING] * (self._source(inputs[0])[0] in self.gapped)]
+            codes = [*range(len(own) - 1), *([MISSING] if self._source(inputs[0])[0] in self.gapped else [])]
             return Term(names, functions[: len(codes)], (self._labels(inputs[0], codes),))
         if kind != Kind.PAIR:
             at, effects = self._along(inputs[0], numbers, self._codes(inputs[0]))
