@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 
 from torchbayes.boosting.learners.base import Learner, Traits
 from torchbayes.core.chunks import row_chunks
+from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 
 
@@ -23,7 +24,7 @@ class Members:
         """(n, d) -> (n, outputs). A member that was chosen several times votes once."""
         if not len(self.alphas):
             return self.start.repeat(X.shape[0], 1)
-        if torch.compiler.is_compiling():
+        if is_tracing():
             votes = self.learner.votes(X, self.thetas.flatten(0, 1)).unflatten(0, self.alphas.shape)
             return (self.alphas[..., None] * votes).sum(0).T + self.start
         thetas, which = self.thetas.flatten(0, 1), torch.arange(self.alphas.numel(), device=X.device)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchbayes.changepoint.clock import Clock
 from torchbayes.core.arrays import as_numbers, place, require_finite
+from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError, require_in_graph
 from torchbayes.core.settings import listing, suggestion
 from torchbayes.core.table import Table, as_table, is_frame
@@ -48,7 +49,7 @@ class Series:
 
     @property
     def has_gaps(self) -> bool:
-        if torch.compiler.is_compiling():
+        if is_tracing():
             require_in_graph(~self.values.isnan(), "A compiled or exported ChangepointScorer takes no missing values.")
             return False
         return bool(self.values.sum().isnan())

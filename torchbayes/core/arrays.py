@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError, require_in_graph
 
 # Past this, float64 cannot count one row more.
@@ -67,7 +68,7 @@ def as_numbers(values: Any, name: str) -> Tensor:
         values = from_array(array if array.dtype.kind in "biufc" else _parsed(array, name))
     if values.is_complex():
         raise InputError(f"{name} holds complex numbers. Pass the real and imaginary parts as columns.")
-    if torch.compiler.is_compiling():  # or the graph would hold only for the example's strides
+    if is_tracing():  # or the graph would hold only for the example's strides
         return values.clone(memory_format=torch.contiguous_format)
     return values if values.layout == torch.strided else values.to_dense()
 
@@ -89,7 +90,7 @@ def place(name: str, index: Sequence[int], columns: Sequence[str] | None = None)
 
 
 def require_finite(values: Tensor, name: str, columns: Sequence[str] | None = None, *, or_nan: bool = False) -> None:
-    if torch.compiler.is_compiling():
+    if is_tracing():
         what = "an infinite" if or_nan else "a NaN or infinite"
         require_in_graph(~values.isinf() if or_nan else values.isfinite(), f"The input holds {what} value.")
         return

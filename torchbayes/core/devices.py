@@ -1,4 +1,4 @@
-"""Choosing a device by name, and what is cheap on one."""
+"""Choosing a device by name, and the questions that every branch for GPUs or for tracing asks."""
 
 import re
 
@@ -36,9 +36,19 @@ def require_float64(kind: str) -> None:
         )
 
 
+def is_tracing() -> bool:
+    """Whether `torch.compile` or `torch.export` is making a graph, in which no step may depend on a value."""
+    return torch.compiler.is_compiling()
+
+
+def is_accelerator(device: torch.device) -> bool:
+    """Whether each call is dear and each number cheap, so that few large operations beat many small ones."""
+    return device.type != "cpu"
+
+
 def can_peek(values: Tensor) -> bool:
     """Whether a shortcut may be chosen by looking at the values: not on a GPU, nor while a graph is traced."""
-    return values.device.type in HOSTS and not torch.compiler.is_compiling()
+    return values.device.type in HOSTS and not is_tracing()
 
 
 def may_have_gaps(values: Tensor) -> bool:

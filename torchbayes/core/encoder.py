@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.arrays import require_finite
+from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded, Level, ordered
 from torchbayes.core.state import Stateful
@@ -129,7 +130,7 @@ class Encoder(Stateful):
         return (codes[:, codes.new_tensor(owners)] == codes.new_tensor(wanted)).double()
 
     def _codes(self, table: Table, column: int, levels: list[Level]) -> Tensor:
-        if not torch.compiler.is_compiling():
+        if not is_tracing():
             return table.coded(column).positions_in(levels).to(self.device)
         cells = table.numbers([column]).to(self.device, torch.float64)
         keys = cells.new_tensor([torch.inf, *(torch.inf if isinstance(level, str) else level for level in levels)])

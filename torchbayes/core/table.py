@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.arrays import as_array, as_numbers, exceeds_int64, from_array, is_scipy_sparse, require_finite
+from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded, as_level, code_numbers, code_objects
 from torchbayes.core.settings import listing
@@ -168,7 +169,7 @@ def as_table(values: Any, title: str = "X") -> Table:
 
 
 def _require_cells(shape: Sequence[int], title: str) -> None:
-    if not torch.compiler.is_compiling() and 0 in shape:
+    if not is_tracing() and 0 in shape:
         raise InputError(f"{title} is empty: it has no {'columns' if shape[0] else 'rows'}.")
 
 

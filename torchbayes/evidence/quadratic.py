@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchbayes.core.devices import is_accelerator
 from torchbayes.core.errors import InputError
 
 # Above this size, halving a symmetric or triangular matrix saves more arithmetic than the extra calls cost.
@@ -22,7 +23,7 @@ MOST_INFLATION = 1e3
 def add_gram(total: Tensor, columns: Tensor) -> None:
     """Add A A' for A (p, n) to the blocks of `total` (p, p) on and below the diagonal, in place."""
     half = len(columns) // 2
-    if len(columns) <= SMALLEST_BLOCK or columns.is_cuda:
+    if len(columns) <= SMALLEST_BLOCK or is_accelerator(columns.device):
         total.addmm_(columns, columns.T)
         return
     add_gram(total[:half, :half], columns[:half])
@@ -48,7 +49,7 @@ def trusted_inverse(gram: Tensor) -> Tensor | None:
 def invert_lower(lower: Tensor, inverse: Tensor) -> None:
     """Write the inverse of a lower triangular matrix (p, p) over the zeros in `inverse`."""
     half = len(lower) // 2
-    if len(lower) <= SMALLEST_BLOCK or lower.is_cuda:
+    if len(lower) <= SMALLEST_BLOCK or is_accelerator(lower.device):
         inverse.diagonal().fill_(1)
         inverse.copy_(torch.linalg.solve_triangular(lower, inverse, upper=False))
         return

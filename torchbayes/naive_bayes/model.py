@@ -14,6 +14,7 @@ from torch.distributions import Dirichlet
 
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.chunks import row_chunks
+from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, known_labels, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array, positions
@@ -359,7 +360,7 @@ class NaiveBayes(Stateful):
 
     def _normalised(self, X: Any, softmax: Callable[[Tensor, int], Tensor]) -> Tensor:
         joint = self._logits(self._table(X))
-        if joint.requires_grad or torch.compiler.is_compiling():
+        if joint.requires_grad or is_tracing():
             return softmax(joint, 1)
         # In place, since fresh memory costs as much as the softmax.
         for chunk in row_chunks(len(joint), joint.shape[1], self.device):

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
+from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import warn
 from torchbayes.core.table import Table
 from torchbayes.naive_bayes.choice import choose
@@ -69,7 +69,7 @@ class Predictor:
         """log P(x, y): (n, classes)."""
         joint = self.log_class_shares()
         for group, prior, used in self.factors.values():
-            if torch.compiler.is_compiling():
+            if is_tracing():
                 joint = group.traceable_log_likelihood(table, prior, used) + joint
             else:
                 joint = group.log_likelihood(table, prior, used).add_(joint)
@@ -78,7 +78,7 @@ class Predictor:
     def possible_joint(self, table: Table) -> Tensor:
         """The same, where a row that is impossible under every class gets the limit of a vanishing prior."""
         joint = self.log_joint(table)
-        if torch.compiler.is_compiling():
+        if is_tracing():
             if self.class_prior.estimate == "predictive":
                 return joint
             return self.never_zero().log_joint(table).where(joint.amax(1, keepdim=True).isinf(), joint)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torchbayes.core.batches import Batch, Batches
+from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import level_array
 from torchbayes.core.ranks import Ranks
@@ -285,7 +286,7 @@ class BasisRegression(Stateful):
     def _new_rows(self, x: Any) -> Table:
         self._require_fit(self.weights.numel())
         table = self._design.table(x)
-        if not torch.compiler.is_compiling():
+        if not is_tracing():
             self._design.warn_of_extrapolation(table)
         return table
 

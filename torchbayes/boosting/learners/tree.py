@@ -11,6 +11,7 @@ from torchbayes.boosting.learners.base import Context, Follower, Picker, Slopes
 from torchbayes.boosting.learners.bins import Bins
 from torchbayes.boosting.learners.growth import Growth
 from torchbayes.core.chunks import row_chunks
+from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import suggestion, whole_number
 from torchbayes.kernels.dispatch import expect
@@ -59,7 +60,7 @@ class TreeLearner:
     def votes(self, X: Tensor, thetas: Tensor) -> Tensor:
         self._require_trees(thetas)
         votes = X.new_empty(len(thetas), X.shape[0], dtype=torch.float64)
-        if not torch.compiler.is_compiling():
+        if not is_tracing():
             expect(votes.numel() * self.depth * SECONDS_PER_STEP, X)
         walk_trees(X.detach().double(), thetas, self.depth, votes)
         return votes

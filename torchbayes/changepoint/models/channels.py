@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchbayes.core.devices import can_peek, may_have_gaps
+from torchbayes.core.devices import can_peek, is_tracing, may_have_gaps
 from torchbayes.core.errors import InputError, require_in_graph
 
 # The least variance of a segment, in squares of the channel's typical step from row to row.
@@ -55,11 +55,11 @@ def as_channels(series: Tensor, *, drop_collinear: bool, keep_all: bool = False)
     resolution = _resolution(values[..., ::stride], values).where(informative, 1.0)
     floors = ((resolution / units).square() / (2 * math.pi)).clamp_min(LEAST_VARIANCE)
     parts = [(values - values[..., :1]).div_(units[..., None]), values[..., 0], units, floors]
-    if not torch.compiler.is_compiling() and not all(abs(end) < MOST_STEPS for end in parts[0].aminmax()):
+    if not is_tracing() and not all(abs(end) < MOST_STEPS for end in parts[0].aminmax()):
         raise InputError(
             f"X has a value over {MOST_STEPS:g} times its typical step from the others. If it marks a gap, make it NaN."
         )
-    if torch.compiler.is_compiling():
+    if is_tracing():
         message = "A compiled or exported ChangepointScorer takes no channel that is constant or follows from others."
         require_in_graph(informative | (len(values) == 1), message)
     elif not keep_all and not informative.all():

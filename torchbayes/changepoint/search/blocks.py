@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from torchbayes.changepoint.scoring import Scoring
 from torchbayes.changepoint.search.starts import EXPIRY
 from torchbayes.core.chunks import chunk_rows, row_chunks
+from torchbayes.core.devices import is_accelerator
 from torchbayes.core.progress import tracked
 
 
@@ -28,7 +29,7 @@ class Block:
 
 def block_size(scoring: Scoring) -> int:
     """Larger blocks spread the cost of each call; smaller ones waste less on the empty half of `inner`."""
-    if scoring.values.device.type != "cpu":
+    if is_accelerator(scoring.values.device):
         return 256
     return 128 if scoring.term_count <= 9 and scoring.rows > 1_000 else 64
 

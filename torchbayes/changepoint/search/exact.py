@@ -10,6 +10,7 @@ from torchbayes.changepoint.search.hypotheses import Splitter, hypothesis_score,
 from torchbayes.changepoint.search.starts import POSITION, SUMS, advanced
 from torchbayes.changepoint.search.sweep import Sweep, deferral_margin
 from torchbayes.core.chunks import row_chunks
+from torchbayes.core.devices import is_accelerator
 from torchbayes.core.errors import InputError
 from torchbayes.kernels.dispatch import call_twin, expect, has_twins
 
@@ -150,7 +151,7 @@ def change_probabilities(scoring: Scoring, min_size: int, tolerance: float, labe
 
 
 def _is_feasible(scoring: Scoring, operations: float) -> bool:
-    return operations <= MOST_OPERATIONS * (1 if scoring.values.device.type == "cpu" else ACCELERATION)
+    return operations <= MOST_OPERATIONS * (ACCELERATION if is_accelerator(scoring.values.device) else 1)
 
 
 def _require_feasible(scoring: Scoring, operations: float, cause: str, advice: str) -> None:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.chunks import row_chunks
-from torchbayes.core.devices import can_peek
+from torchbayes.core.devices import can_peek, is_tracing
 from torchbayes.core.errors import InputError, require_in_graph
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
@@ -86,7 +86,7 @@ class BernoulliFeatures(Features):
         cells = values[chunk].to(self.device, torch.float64)
         absent, present = (cells == 0) | (cells == -1), cells == 1
         other = ~(absent | present | cells.isnan())
-        if self.strict and torch.compiler.is_compiling():
+        if self.strict and is_tracing():
             require_in_graph(~other, "A Bernoulli feature must be 0, -1 or 1.")
         elif self.strict and other.any():
             row, index = other.nonzero()[0].tolist()

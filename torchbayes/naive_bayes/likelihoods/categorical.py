@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.core.chunks import large_empty, row_chunks
-from torchbayes.core.devices import can_peek
+from torchbayes.core.devices import can_peek, is_tracing
 from torchbayes.core.levels import Level, ordered
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import ragged_dirichlet_log_evidence
@@ -82,7 +82,7 @@ class CategoricalFeatures(Features):
 
     def _our_slots(self, table: Table) -> Tensor:
         """Each cell's slot among our levels, or one past the last: (n, columns)."""
-        if torch.compiler.is_compiling():
+        if is_tracing():
             return self._lookup.slots(table.numbers(self.columns))
         slots = self._slots(table)
         return slots_among(self.levels, slots.levels, self.device)[slots[:]]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from torchbayes.core.devices import is_accelerator
 from torchbayes.core.sparse import SparseRows
 
 
@@ -18,7 +19,7 @@ def slot_sums(by_slot: Tensor, terms: int) -> Callable[[Tensor], Tensor]:
     power of 2, whose float32 sums are exact, and a remainder so small that its rounding does not matter.
     """
     largest = float(by_slot.abs().max()) * terms
-    if by_slot.device.type != "cpu" or not 0 < largest < math.inf:
+    if is_accelerator(by_slot.device) or not 0 < largest < math.inf:
         return lambda slots: embedding_bag(slots, by_slot, mode="sum")
     unit = 2.0 ** (math.ceil(math.log2(largest)) - 23)
     coarse = (by_slot / unit).round() * unit

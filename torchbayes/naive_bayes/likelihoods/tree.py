@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchbayes.core.devices import is_tracing
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import dirichlet_log_evidence, ragged_dirichlet_log_evidence
 from torchbayes.naive_bayes.likelihoods.base import Features, log_shares
@@ -85,7 +86,7 @@ class TreeFeatures(CategoricalFeatures):
             shares[:, child] = tables[child][codes[:, link.parent], codes[:, child]]
         shares.masked_fill_(codes[..., None] < 0, 0)
         gaps: Tensor | slice = slice(None)  # a graph takes the long way for every row
-        if not torch.compiler.is_compiling():
+        if not is_tracing():
             gaps = (codes[:, sorted({link.parent for link in self.links.values()})] < 0).any(1).nonzero()[:, 0]
         if isinstance(gaps, slice) or len(gaps):
             marginals = by_slot.exp().split([len(levels) for levels in self.levels])

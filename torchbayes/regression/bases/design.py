@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torchbayes.core.arrays import as_numbers, require_finite
 from torchbayes.core.batches import Batch
 from torchbayes.core.chunks import chunk_rows, row_chunks
-from torchbayes.core.devices import can_peek
+from torchbayes.core.devices import can_peek, is_tracing
 from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
 from torchbayes.core.errors import InputError, warn
 from torchbayes.core.state import Stateful
@@ -192,7 +192,7 @@ class Design(Stateful, ABC):
 
     def chunks(self, table: Table) -> Iterator[tuple[slice, Table, Features]]:
         """Runs of rows, each with its part of the table and of Phi. The first chunk tells how wide they are."""
-        if torch.compiler.is_compiling():
+        if is_tracing():
             yield slice(0, None), table, self(table)
             return
         start, size, sums = 0, FIRST_ROWS, list[Tensor]()
