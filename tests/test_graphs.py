@@ -122,6 +122,14 @@ def test_a_compiled_model_follows_a_new_fit_and_a_new_setting(device):
     assert not torch.allclose(compiled(rows), first)
 
 
+@pytest.mark.parametrize("name", ["mixed", "stumps", "scorer"])
+def test_inductor_gives_each_models_answer(name, device):
+    model, rows = CASES[name]()
+    model, rows = model.to(device), torch.tensor(rows, device=device)
+    torch.compiler.reset()
+    assert_close(torch.compile(model, fullgraph=True)(rows), model(rows), atol=1e-9)
+
+
 def test_generated_code_agrees_and_refuses_infinity(device):
     model, rows = tb.BasisRegression().to(device).fit(X, Y), torch.tensor(X, device=device)
     compiled = torch.compile(model, fullgraph=True)

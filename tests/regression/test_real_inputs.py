@@ -153,14 +153,18 @@ def test_varying_noise_is_recovered_and_saved(device):
     assert float(model.loo_rmse(x, y)) == pytest.approx(np.std(y - np.sin(3 * x)), rel=0.01)
 
 
-def test_forty_rows_show_that_the_crash_is_quiet_before_the_impact(shared, device):
-    model = (
-        tb.BasisRegression(tb.RBFBasis(28, 1.7), noise_variance="varying")
-        .to(device)
-        .fit(*shared.halves("motorcycle")["train"])
-    )
-    before, after = model.predictive([7.0, 30.0]).stddev
-    assert after > 2 * before
+def test_forty_rows_bring_the_noise_nearer_the_truth_than_a_constant_does(device):
+    """As in the crash data, it is quiet at first. The errors are in log standard deviations."""
+    draw, grid, errors = np.random.default_rng(0), np.linspace(-0.8, 0.8, 9), {"varying": [], "evidence": []}
+    for _ in range(10):
+        x = draw.uniform(-1, 1, 40)
+        y = np.sin(3 * x) + np.exp(1.5 * x) / 10 * draw.normal(size=40)
+        for noise, own in errors.items():
+            model = tb.BasisRegression(tb.RBFBasis(10), noise_variance=noise).to(device).fit(x, y)
+            variances = model.predictive(grid).variance - model.predictive(grid, noise=False).variance
+            own.append(variances.log().cpu().numpy() / 2 - (1.5 * grid - np.log(10)))
+    varying, constant = (np.sqrt(np.square(own).mean()) for own in errors.values())
+    assert varying < constant / 2
 
 
 def test_relevance_keeps_the_true_inputs_at_a_maximum_of_the_evidence(device):
