@@ -22,6 +22,7 @@ from torchbayes.boosting.training import Training
 from torchbayes.core.arrays import as_vector, require_same_rows
 from torchbayes.core.attribution import new_level_spreads
 from torchbayes.core.batches import Batch, Batches
+from torchbayes.core.columns import InputColumn
 from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, known_labels, require_few_classes, require_two_classes
@@ -137,8 +138,8 @@ class Booster(Stateful):
         """Whether a row that lacks a number can be predicted."""
         return self._inputs.takes_gaps
 
-    def input_columns(self) -> dict[str, list[Any] | None]:
-        """Each column's name or position, with its levels, or None for numbers."""
+    def input_columns(self) -> dict[str, InputColumn]:
+        """What each column holds, by its name or else its position."""
         self._require_fit(self._start.numel())
         return self._encoder.columns()
 

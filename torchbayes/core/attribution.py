@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchbayes.core.columns import InputColumn
 from torchbayes.core.errors import ModelWarning
 from torchbayes.core.levels import Coded, Level
 from torchbayes.core.table import Column, Table
@@ -58,12 +59,12 @@ def level_effects(output: Output, table: Table, column: int, levels: Sequence[Le
     return output(many).unflatten(0, (len(levels), table.rows)).mean(1)
 
 
-def new_level_spreads(output: Output, table: Table, known: Iterable[Sequence[Level | None] | None]) -> Tensor:
+def new_level_spreads(output: Output, table: Table, known: Iterable[InputColumn]) -> Tensor:
     """How far each row's number would move if its levels that are not `known` were known ones: (n,), on the CPU."""
     squares = torch.zeros(table.rows, dtype=torch.float64, device="cpu")
-    for column, levels in enumerate(known):
-        cells = table.column(column)
-        if not (levels and levels != [None] and isinstance(cells, Coded)):
+    for column, taken in enumerate(known):
+        cells, levels = table.column(column), taken.levels
+        if not (levels and isinstance(cells, Coded)):
             continue
         rows = (cells.positions_in([*levels, None]) < 0).nonzero()[:, 0].cpu()  # type: ignore[list-item]
         if len(rows):

@@ -1,12 +1,12 @@
 """A table's columns as numbers and as codes of categories, for the models that compute with them."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchbayes.core.arrays import require_finite
+from torchbayes.core.columns import InputColumn
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded, Level, ordered
@@ -56,10 +56,13 @@ class Encoder(Stateful):
     def name(self, column: int) -> str:
         return self.names[column] if self.names else f"x{column}" if self.width > 1 else "x"
 
-    def columns(self) -> dict[str, list[Any] | None]:
-        """Each column's name or position, with its levels, or None for numbers."""
+    def columns(self) -> dict[str, InputColumn]:
+        """What each column holds, by its name or else its position."""
         levels = dict(zip(self.categorical, self.levels, strict=True))
-        return {self.names[index] if self.names else str(index): levels.get(index) for index in range(self.width)}
+        return {
+            self.names[index] if self.names else str(index): InputColumn.with_levels(levels.get(index))
+            for index in range(self.width)
+        }
 
     def learn(self, head: Table, found: Iterable[Levels], most: int = MOST_LEVELS) -> None:
         """Take the columns of `head`, with the `levels_of` each part of the rows."""

@@ -1,9 +1,10 @@
 """A new file's cells as the columns that a model learnt."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import listing, suggestion
@@ -21,16 +22,13 @@ def memory_of(schema: Schema) -> Memory:
     return {"missing": as_names(reading.missing), "encoding": reading.encoding, "columns": schema.habits}
 
 
-def schema_like(data: DataSource, ranks: Ranks, columns: Mapping[str, list[Any] | None], memory: Memory) -> Schema:
-    """`columns` has each column's levels: None for numbers, [] for free text, [None] if it is ignored.
-
-    The memory settles only what the settings and the file itself leave in doubt.
-    """
+def schema_like(data: DataSource, ranks: Ranks, columns: Mapping[str, InputColumn], memory: Memory) -> Schema:
+    """The memory settles only what the settings and the file itself leave in doubt."""
     missing = as_names(data.missing) or memory.get("missing", [])
     encoding = memory.get("encoding") or data.legacy_encoding
     reader = replace(data, missing=missing, legacy_encoding=encoding).reader(ranks)
     names = [name for name in reader.names if name]
-    needed = [name for name, levels in columns.items() if levels != [None]]
+    needed = [name for name, column in columns.items() if column.kind is not Kind.UNUSED]
     present = {folded(name): name for name in names}
     sources = {name: name if name in names else present.get(folded(name), "") for name in needed}
     if list(columns) == [str(position) for position in range(len(names))]:  # fitted on columns without names
@@ -39,7 +37,7 @@ def schema_like(data: DataSource, ranks: Ranks, columns: Mapping[str, list[Any] 
         raise InputError(
             f"{data.file} lacks columns that the model needs: {listing(absent)}.{suggestion(absent[0], names)}"
         )
-    survey = Survey(reader, exact=[sources[name] for name in needed if columns[name]])
+    survey = Survey(reader, exact=[sources[name] for name in needed if columns[name].levels])
     schema = survey.schema({name: _role(columns[name]) for name in needed}, memory.get("columns"), sources)
     if missing and not data.missing:
         schema.notes += notes_on(
@@ -48,9 +46,10 @@ def schema_like(data: DataSource, ranks: Ranks, columns: Mapping[str, list[Any] 
     return schema
 
 
-def _role(levels: list[Any] | None) -> Role:
-    if levels is None:
+def _role(column: InputColumn) -> Role:
+    if column.kind is Kind.NUMBER:
         return NUMBER
+    levels: Sequence[Any] = column.levels
     if not all(isinstance(level, str) for level in levels):
         return FEATURE
     return [as_labels_among(set(levels))] if levels else LABEL

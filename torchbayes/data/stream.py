@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from torchbayes.core.columns import InputColumn
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.shuffle import held_out, held_out_counts, places_in_class, shuffled
@@ -83,11 +84,13 @@ class _Stream:
         self.class_count, self.memory = len(self.classes), memory_of(self.schema)
         self.notes, self.inputs = self.schema.lines(), [self.schema]
         if data.test_path is not None:
-            levels = {
-                name: self.schema.counts(name).index.tolist() if isinstance(own, Labels) else None
+            columns = {
+                name: InputColumn.with_levels(
+                    self.schema.counts(name).index.tolist() if isinstance(own, Labels) else None
+                )
                 for name, own in self.schema.formats.items()
             }
-            self.inputs.append(schema_like(data.tested, ranks, levels, self.memory))
+            self.inputs.append(schema_like(data.tested, ranks, columns, self.memory))
             self.notes += [f"{data.tested.file.name}: {note}" for note in self.inputs[1].lines()]
         self.latest = Latest(data, self.schema, self.target) if data.tests_the_last else None
         self._count()

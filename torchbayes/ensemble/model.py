@@ -14,6 +14,7 @@ from torchbayes.boosting import TreeLearner
 from torchbayes.core.attribution import Typical, new_level_spreads, shapley_shares, typical_rows
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR
+from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.conformal import conformal_interval
 from torchbayes.core.encoder import levels_of
 from torchbayes.core.errors import InputError, ModelWarning, warn
@@ -90,13 +91,13 @@ class Ensemble(Stateful):
         self._require_fit(self.members)
         return dict(zip(self.members, (self._weights / self._weights.sum()).tolist(), strict=True))
 
-    def input_columns(self) -> dict[str, list[Any] | None]:
-        """Each column's name or position, with its levels; None for numbers, [] for free text, [None] if unused."""
+    def input_columns(self) -> dict[str, InputColumn]:
+        """What each column holds, by its name or else its position."""
         self._require_fit(self.members)
-        found: list[list[Any] | None] = [[None]] * self._width
+        found = [InputColumn(Kind.UNUSED)] * self._width
         for name, model in reversed(list(self.members.items())):
-            for index, levels in zip(self._columns[name], model.input_columns().values(), strict=True):  # type: ignore[operator]
-                found[index] = levels
+            for index, column in zip(self._columns[name], model.input_columns().values(), strict=True):  # type: ignore[operator]
+                found[index] = column
         return dict(zip(self._names or map(str, range(len(found))), found, strict=True))
 
     @torch.no_grad()

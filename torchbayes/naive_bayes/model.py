@@ -14,6 +14,7 @@ from torch.distributions import Dirichlet
 
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.chunks import row_chunks
+from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, known_labels, require_two_classes
@@ -234,17 +235,17 @@ class NaiveBayes(Stateful):
         assert isinstance(group, CategoricalFeatures | BernoulliFeatures)
         return Dirichlet(group.posterior(index, prior))
 
-    def input_columns(self) -> dict[str, list[Any] | None]:
-        """Each column's name or position, with its levels; None for numbers, [] for free text, [None] if ignored."""
+    def input_columns(self) -> dict[str, InputColumn]:
+        """What each column holds, by its name or else its position."""
         counted = self._counted()
         levels = {
             column: own
             for column, own in zip(counted.tally.columns, counted.tally.levels, strict=True)
             if own and isinstance(own[-1], str)
         }
-        special: dict[str, list[Any]] = {"text": [], "ignored": [None]}
+        special = {"text": InputColumn(Kind.TEXT), "ignored": InputColumn(Kind.UNUSED)}
         return {
-            counted.names[i] if counted.names else str(i): special.get(kind, levels.get(i))
+            counted.names[i] if counted.names else str(i): special.get(kind, InputColumn.with_levels(levels.get(i)))
             for i, kind in enumerate(self.kinds)
         }
 

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchbayes.core.columns import Kind
 from torchbayes.core.errors import ModelWarning
 from torchbayes.core.table import Table
 from torchbayes.data.split import Examples
@@ -98,14 +99,16 @@ def drivers_of(fitted: Ensemble, rows: Examples, decision: Decision | None) -> D
     words = strongest_words(reader) if (reader := dict(fitted.members).get("naive_bayes")) else {}  # type: ignore[arg-type]
     with torch.no_grad(), warnings.catch_warnings(action="ignore", category=ModelWarning):
         few = Probe(output, rows.sample(min(max(CELLS // X.shape[1] ** 2, LEAST_ROWS), ROWS), 0).X)
-        moves = pd.Series({name: few.move(name) if known[name] != [None] else 0.0 for name in few.candidates()})
+        moves = pd.Series(
+            {name: few.move(name) if known[name].kind is not Kind.UNUSED else 0.0 for name in few.candidates()}
+        )
         shares = moves.sort_values(ascending=False, kind="stable") / max(moves.sum(), 1e-300)
         many = Probe(output, rows.sample(CURVE_ROWS, 0).X)
         twins = many.twins(shares.index[:MOST_LISTED].tolist())
         together = pd.Series({name: shares[[name, *others]].sum() for name, others in twins.items()})
         together = together.sort_values(ascending=False, kind="stable")
         strong = together.index[together >= min(LEAST_SHARE, max(together.iloc[0] / 2, 1e-9))][:MOST_DESCRIBED]
-        drawn = (name for name in strong if known[name] != [])
+        drawn = (name for name in strong if known[name].kind is not Kind.TEXT)
         curves = {name: _curve(*many.means(name, twins[name]), fitted, decision, rows.y.name) for name in drawn}
 
     def sentence(name: str) -> str:

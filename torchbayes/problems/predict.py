@@ -14,6 +14,7 @@ from torch import Tensor
 from torchbayes.boosting import Booster
 from torchbayes.boosting.objectives import is_numeric
 from torchbayes.changepoint import ChangepointScorer, OnlineDetector
+from torchbayes.core.columns import Kind
 from torchbayes.core.errors import InputError, NotFittedError
 from torchbayes.core.settings import listing
 from torchbayes.data.cells import Cells
@@ -170,9 +171,9 @@ class _Job:
     def predict(self, rows_read: Cells) -> _Tally:
         known, cells = self.model.input_columns(), rows_read.as_written()
         X = self.schema.table([rows_read]).reindex(columns=list(known))
-        new = {name: X[name][~X[name].isin(own)].dropna() for name, own in known.items() if own and own != [None]}
+        new = {name: X[name][~X[name].isin(own.levels)].dropna() for name, own in known.items() if own.levels}
         unseen = {name: [str(label) for label in labels.unique()] for name, labels in new.items() if len(labels)}
-        gaps = X[[name for name, levels in known.items() if levels is None]].isna().any(axis=1).to_numpy()
+        gaps = X[[name for name, own in known.items() if own.kind is Kind.NUMBER]].isna().any(axis=1).to_numpy()
         complete = np.ones_like(gaps) if _takes_gaps(self.model) else ~gaps
         rows = X if complete.all() else X[complete]
         with self.extrapolation.counted(self.model, rows):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbayes.core.attribution import shapley_shares, typical_rows
+from torchbayes.core.columns import Kind
 from torchbayes.core.errors import ModelWarning
 from torchbayes.core.labels import log_odds
 from torchbayes.core.table import Table, as_table
@@ -43,7 +44,7 @@ def reason_columns(
     """`answers` are positions among the classes, or None for a number."""
     shares = _shares(model, X, typical, answers).cpu().numpy() if len(X) else np.zeros(X.shape)
     reader = next((part for part in model.modules() if isinstance(part, NaiveBayes)), None)
-    texts = [name for name, levels in reader.input_columns().items() if levels == []] if reader else []
+    texts = [name for name, own in reader.input_columns().items() if own.kind is Kind.TEXT] if reader else []
     columns = {}
     for rank, chosen in enumerate(np.argsort(-np.abs(shares), axis=1, kind="stable")[:, :REASONS].T, 1):
         reasons, sizes = np.full(len(X), "", object), shares[np.arange(len(X)), chosen]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torchbayes.core.batches import Batch, Batches
+from torchbayes.core.columns import InputColumn
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import level_array
@@ -239,8 +240,8 @@ class BasisRegression(Stateful):
             total += chunk.weighted(errors.square_()).sum(-2)
         return (total / batch.count).sqrt().squeeze(-1)
 
-    def input_columns(self) -> dict[str, list[Any] | None]:
-        """Each column's name or position, with its levels, or None for numbers."""
+    def input_columns(self) -> dict[str, InputColumn]:
+        """What each column holds, by its name or else its position."""
         self._require_fit(self.weights.numel())
         return self._design.encoder.columns()
 

@@ -1,0 +1,25 @@
+"""What a fitted model takes in each column."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from torchbayes.core.levels import Level
+
+
+class Kind(Enum):
+    NUMBER = "number"
+    CATEGORY = "category"
+    TEXT = "text"
+    UNUSED = "unused"
+
+
+@dataclass(frozen=True)
+class InputColumn:
+    kind: Kind
+    levels: Sequence[Level] = ()  # of a category
+
+    @classmethod
+    def with_levels(cls, levels: Sequence[Level] | None) -> "InputColumn":
+        """Of numbers, if there are none."""
+        return cls(Kind.NUMBER) if levels is None else cls(Kind.CATEGORY, levels)
