@@ -76,7 +76,8 @@ class Booster(Stateful):
     ) -> None:
         super().__init__(**dict.fromkeys(("_start", "_alphas", "_thetas", "_means"), torch.float64))
         self.learner = StumpLearner() if learner is None else learner
-        if isinstance(learner, type) or not isinstance(self.learner, Learner):
+        # Not by isinstance, which from Python 3.12 on misses what a wrapper passes on through __getattr__.
+        if isinstance(learner, type) or not (hasattr(self.learner, "prepare") and hasattr(self.learner, "votes")):
             raise InputError(
                 f"learner must be an object with `prepare` and `votes`, such as RBFLearner(), not {learner!r}."
             )
