@@ -116,6 +116,8 @@ def test_a_forked_process_keeps_to_torch(monkeypatch):
 
 @pytest.mark.parametrize("cache", ["usual", "nowhere"])
 def test_only_a_large_fit_loads_numba_and_it_needs_no_cache(cache):
+    if cache == "nowhere":
+        pytest.importorskip("numba", "0.62", reason="an older numba cannot be told where to look for a cache")
     program = """
 import sys, torch, torchbayes as tb
 X = torch.randn(60_000, 10, generator=torch.Generator().manual_seed(0))
