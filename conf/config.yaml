@@ -35,7 +35,7 @@ hydra:
         problem=bic            exact evidence, Laplace and BIC as the data grows
         problem=single_change  BIC against the position of one change
         problem=speakers       speaker changes by a sliding window
-        problem=margins        why boosting does not overfit
+        problem=margins        whether boosting overfits, and why
         problem=motorcycle     basis regression, regularised by the evidence
 
       Examples (in a checkout, "python run.py" is the same program):
