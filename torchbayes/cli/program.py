@@ -1,6 +1,8 @@
 """The Hydra entry point: config -> a problem's result -> files."""
 
 import argparse
+import atexit
+import gc
 import inspect
 import os
 import re
@@ -8,6 +10,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -71,8 +74,16 @@ def _help_as_text() -> Iterator[None]:
         yield
 
 
+@cache
+def _spare_the_collector() -> None:
+    """Searching the libraries' objects for cycles, during the run and again at exit, takes a second."""
+    gc.freeze()
+    atexit.register(gc.freeze)
+
+
 @_plain_errors()
 def main() -> None:
+    _spare_the_collector()
     arguments = [sys.argv[0], *for_hydra(sys.argv[1:])]
     # Hydra reads both from the process; the variable makes it raise errors rather than print them.
     with mock.patch.object(sys, "argv", arguments), mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"), _help_as_text():
