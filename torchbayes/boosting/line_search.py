@@ -31,9 +31,9 @@ SECONDS_PER_ROW = 3e-8  # of torch, for one point of a logistic line
 class Point(NamedTuple):
     """Of one fold's loss at one alpha."""
 
-    residual: float  # minus its slope
-    curvature: float  # its curvature
-    twist: float | None = None  # the residual's second derivative, if that is at hand
+    residual: float  # minus the first derivative
+    curvature: float  # the second
+    third: float | None = None  # minus the third, if that is at hand
 
 
 class Start(NamedTuple):
@@ -172,11 +172,11 @@ def _search(point: Point) -> Search:
     """
     low, high, alpha = 0.0, math.inf, 0.0
     for count in range(MOST_STEPS):
-        residual, curvature, twist = point
+        residual, curvature, third = point
         step = residual / curvature if curvature > 0 else math.nan
         last = abs(step) <= LAST_STEP * alpha
-        if twist is not None and abs(step * twist) < curvature:
-            step /= 1 - step * twist / (2 * curvature)
+        if third is not None and abs(step * third) < curvature:
+            step /= 1 - step * third / (2 * curvature)
             last = abs(step) ** 3 <= LAST_HALLEY_STEP * alpha
         if residual == 0 or last:
             return alpha + (step if residual else 0)

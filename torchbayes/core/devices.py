@@ -13,7 +13,7 @@ HOSTS = ("cpu",)
 
 
 def choose_device(name: str) -> torch.device:
-    """ "auto" is the first CUDA device if there is one, else the CPU."""
+    """For "auto", the first CUDA device if there is one, else the CPU."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     require_float64(str(name).partition(":")[0])

@@ -29,7 +29,7 @@ class Format(Protocol):
 
 
 @dataclass
-class Evidence:
+class Clues:
     name: str
     census: Census
     reading: Reading
@@ -61,7 +61,7 @@ class Evidence:
         self.notes += notes_on(places, what, advice, warns=warns)
 
 
-Guess = Callable[[Evidence], Format | None]
+Guess = Callable[[Clues], Format | None]
 
 
 class Unchanged:
@@ -79,7 +79,7 @@ class Refused:
         return Labels().read(column)
 
 
-def as_stored(seen: Evidence) -> Format | None:
+def as_stored(seen: Clues) -> Format | None:
     """With its time zone, and its kind of number. pandas would round whole numbers that are long and have gaps."""
     census = seen.census
     is_fragile = any(cell.lstrip("-") == "inf" or (census.gaps and _is_long(cell)) for cell in census.counts)
@@ -87,7 +87,7 @@ def as_stored(seen: Evidence) -> Format | None:
     return Unchanged() if is_typed and census.declared == Declared.EXACT and not (is_fragile or seen.missing) else None
 
 
-def as_times(seen: Evidence) -> Format | None:
+def as_times(seen: Clues) -> Format | None:
     if not any(map(pa.types.is_timestamp, seen.census.types)):
         return None
     if any(getattr(kind, "tz", None) not in (None, "UTC") for kind in seen.census.types):
@@ -95,7 +95,7 @@ def as_times(seen: Evidence) -> Format | None:
     return Dates(seen.missing)
 
 
-def as_plain_numbers(seen: Evidence) -> Format | None:
+def as_plain_numbers(seen: Clues) -> Format | None:
     """The usual case, which needs no look at any cell."""
     census = seen.census
     is_overruled = census.has_point and seen.reading.decimal_mark == ","
@@ -105,7 +105,7 @@ def as_plain_numbers(seen: Evidence) -> Format | None:
     return Numbers(seen.missing, seen.habits["mark"])
 
 
-def as_declared_text(seen: Evidence) -> Format | None:
+def as_declared_text(seen: Clues) -> Format | None:
     if seen.census.declared not in (Declared.TEXT, Declared.EXACT) or pa.string() not in seen.census.types:
         return None
     first = seen.cells[:200]
@@ -114,7 +114,7 @@ def as_declared_text(seen: Evidence) -> Format | None:
     return as_labels(seen)
 
 
-def as_codes(seen: Evidence) -> Format | None:
+def as_codes(seen: Clues) -> Format | None:
     """Digits that would not survive as numbers: 007 beside 7, or nineteen of them beside a gap."""
     cells = seen.cells
     padded = cells[cells.str.fullmatch(r"0\d+").to_numpy()]
@@ -129,7 +129,7 @@ def as_codes(seen: Evidence) -> Format | None:
     return as_labels(seen)
 
 
-def as_merging_codes(seen: Evidence) -> Format | None:
+def as_merging_codes(seen: Clues) -> Format | None:
     """Models compute in float64, and count classes by value: 1.1 and 1.10 are two, though 1 and 1.0 are one."""
     cells = seen.cells.drop_duplicates()
     is_fragile = cells.str.fullmatch(r"-?\d{16,}" + (r"|\d+\.\d*[1-9]\d*" if seen.census.is_exact else ""))
@@ -139,7 +139,7 @@ def as_merging_codes(seen: Evidence) -> Format | None:
     return as_labels(seen) if len(twins) else None
 
 
-def as_numbers(seen: Evidence) -> Format | None:
+def as_numbers(seen: Clues) -> Format | None:
     numbers, words = (sum(seen.cells.index[which]) for which in (seen.is_number, ~seen.is_number))
     is_mostly_numbers = numbers + seen.census.uncounted > words
     if is_mostly_numbers and (seen.are_rare(~seen.is_number) or seen.is_number.sum() > FEW_LEVELS):
@@ -147,7 +147,7 @@ def as_numbers(seen: Evidence) -> Format | None:
     return None
 
 
-def as_numbers_or_error(seen: Evidence) -> Format:
+def as_numbers_or_error(seen: Clues) -> Format:
     cells = seen.cells[seen.is_number]
     unit = max(UNITS, key=lambda sign: cells[:1000].str.contains(sign, regex=False).sum())
     unit = unit if cells[:1000].str.contains(unit, regex=False).mean() > 0.5 else ""
@@ -168,7 +168,7 @@ def as_numbers_or_error(seen: Evidence) -> Format:
     return Numbers(seen.missing, mark, unit, shift, is_long)
 
 
-def _decimal_mark(seen: Evidence, digits: "pd.Series[str]") -> str:
+def _decimal_mark(seen: Clues, digits: "pd.Series[str]") -> str:
     """As stored or set; or as the column shows, or else the file's other columns, or else the training file."""
     if pa.string() not in seen.census.types:
         return "."
@@ -190,7 +190,7 @@ def _decimal_mark(seen: Evidence, digits: "pd.Series[str]") -> str:
     return mark
 
 
-def as_dates(seen: Evidence) -> Format | None:
+def as_dates(seen: Clues) -> Format | None:
     """If the order of their parts is in doubt, they stay text."""
     dated = seen.cells[:200].str.contains(r"\d\d").mean() > 0.5
     spelling = next((name for name in SPELLINGS if dated and matches(seen.cells[:200], name).mean() > 0.5), None)
@@ -220,7 +220,7 @@ def as_dates(seen: Evidence) -> Format | None:
     return Dates(seen.missing, spelling)
 
 
-def as_clear_dates(seen: Evidence) -> Format | None:
+def as_clear_dates(seen: Clues) -> Format | None:
     """For those who compute with dates, a doubt is an error."""
     dates = as_dates(seen)
     return Refused(f"could be {seen.habits['doubt']}. {ASK_THE_ORDER}") if "doubt" in seen.habits else dates
@@ -234,7 +234,7 @@ def _may_be_days(dates: "pd.Series[Any]") -> bool:
     )
 
 
-def _orders(seen: Evidence, cells: "pd.Series[str]") -> list[str]:
+def _orders(seen: Clues, cells: "pd.Series[str]") -> list[str]:
     dayfirst, yearfirst = seen.reading.dayfirst, seen.reading.yearfirst
     if yearfirst and not cells[:1].str.contains(r"\d{4}").all():
         return ["ymd"]
@@ -247,12 +247,12 @@ def _orders(seen: Evidence, cells: "pd.Series[str]") -> list[str]:
     return orders
 
 
-def as_written(seen: Evidence) -> Format:
+def as_written(seen: Clues) -> Format:
     seen.habits["labels"] = "as written"
     return Labels(dict.fromkeys(seen.missing))
 
 
-def as_labels(seen: Evidence) -> Format:
+def as_labels(seen: Clues) -> Format:
     if seen.census.declared == Declared.EXACT:
         return as_written(seen)
     counts, gaps = seen.census.counts, _missing_labels(seen, seen.census.counts)
@@ -266,7 +266,7 @@ def as_labels(seen: Evidence) -> Format:
 def as_labels_among(known: Collection[str]) -> Guess:
     """For a column whose labels another file has set."""
 
-    def guess(seen: Evidence) -> Format:
+    def guess(seen: Clues) -> Format:
         if seen.learnt.get("labels") == "as written":
             return as_written(seen)
         gaps = _missing_labels(seen, known) - set(known)
@@ -275,13 +275,13 @@ def as_labels_among(known: Collection[str]) -> Guess:
     return guess
 
 
-def _missing_labels(seen: Evidence, labels: Collection[str]) -> set[str]:
+def _missing_labels(seen: Clues, labels: Collection[str]) -> set[str]:
     others = {label.strip() for label in labels} - {*ALWAYS_MISSING, *seen.missing}
     spellings = {*ALWAYS_MISSING, *seen.missing, *([] if is_na_a_label(others) else ["NA"])}
     return spellings | {cell for cell in seen.census.counts if cell.strip() in spellings}
 
 
-def _respelled(seen: Evidence, spelled: dict[str, str], gaps: set[str]) -> Format:
+def _respelled(seen: Clues, spelled: dict[str, str], gaps: set[str]) -> Format:
     met = sorted({cell.strip() for cell in gaps if cell in seen.census.counts} - {"", *seen.missing})
     seen.tell("Took for missing", AS_WRITTEN, met)
     changes = (
@@ -296,7 +296,7 @@ def _is_long(cell: str) -> bool:
     return cell.lstrip("+-").isdecimal() and len(cell) < 100 and abs(int(cell.lstrip("+-"))) >= EXACT_BELOW
 
 
-def _fits_int64(seen: Evidence) -> bool:
+def _fits_int64(seen: Clues) -> bool:
     """And has no gap, which int64 cannot hold."""
     if seen.census.gaps or len(seen.cells) < len(seen.census.counts):
         return False

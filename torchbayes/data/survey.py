@@ -12,7 +12,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.data.cells import ROW_LABELS, CellError, Cells, Column, Declared
 from torchbayes.data.census import Census
 from torchbayes.data.files import NoRowsError, place
-from torchbayes.data.guesses import NUMBER, VERBATIM, Evidence, Format, Role
+from torchbayes.data.guesses import NUMBER, VERBATIM, Clues, Format, Role
 from torchbayes.data.notes import Note, merged, quoted
 from torchbayes.data.numbers import Numbers, bare, certain_marks
 from torchbayes.data.options import as_names, find_column
@@ -56,7 +56,7 @@ class Survey:
         schema, marks = Schema(self, sources or {name: name for name in roles}), cache(self._decimal_marks)
         for name, role in roles.items():
             source = schema.sources[name]
-            seen = Evidence(source, self.censuses[source], self.reader.reading, marks, (learnt or {}).get(name, {}))
+            seen = Clues(source, self.censuses[source], self.reader.reading, marks, (learnt or {}).get(name, {}))
             guesses = (guess(seen) for guess in self._set_roles.get(source, role))
             schema.formats[name], schema.habits[name] = next(filter(None, guesses)), seen.habits
             schema.notes += seen.notes

@@ -13,7 +13,7 @@ from torchbayes.naive_bayes.likelihoods.bernoulli import BernoulliFeatures
 from torchbayes.naive_bayes.likelihoods.binned import BinnedFeatures, cut
 from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.likelihoods.gaussian import GaussianFeatures
-from torchbayes.naive_bayes.likelihoods.tally import is_numeric
+from torchbayes.naive_bayes.likelihoods.tally import are_numbers
 from torchbayes.naive_bayes.likelihoods.tree import TreeFeatures
 from torchbayes.naive_bayes.statistics import Statistics
 
@@ -65,7 +65,7 @@ def choose(statistics: Statistics, tree: bool) -> tuple[list[str], dict[str, Fea
 def _kind(statistics: Statistics, index: int, counts: Tensor, moment: int, tree: bool) -> str:
     tally, rows = statistics.tally, statistics.rows
     levels, whole, exact = tally.levels[index], not tally.fractions[index], not tally.dropped[index]
-    if not is_numeric(levels):
+    if not are_numbers(levels):
         return "ignored" if not levels or (rows >= IDENTIFIER_ROWS and len(levels) > 0.9 * rows) else "categorical"
     if set(levels) <= {0, 1} or set(levels) <= {-1, 1}:
         return "categorical" if tree else "bernoulli"

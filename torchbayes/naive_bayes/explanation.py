@@ -47,14 +47,14 @@ def _tempered(shares: Tensor, prior: Tensor, wanted: Tensor, odds: Tensor, slope
 
 
 def _exact_shares(predictor: Predictor, table: Table, first: Tensor, second: Tensor) -> Tensor:
-    factors, class_shares = list(predictor.factors.values()), predictor.log_class_shares()
+    groups, class_shares = list(predictor.groups.values()), predictor.log_class_shares()
     if isinstance(table.cells, SparseRows):
         return _sparse_shares(
-            table.cells.part(slice(0, table.rows), first.device), factors[0], class_shares, first, second
+            table.cells.part(slice(0, table.rows), first.device), groups[0], class_shares, first, second
         )
     shares = class_shares.new_zeros(table.rows, table.width + 1)
     shares[:, -1] = class_shares[first] - class_shares[second]
-    for group, prior, used in factors:
+    for group, prior, used in groups:
         for chunk in row_chunks(table.rows, len(group.columns) * len(class_shares), first.device, least=1024):
             by_class = group.shares(table.take(chunk), prior, used)
             rows = torch.arange(len(by_class), device=first.device)
@@ -63,12 +63,12 @@ def _exact_shares(predictor: Predictor, table: Table, first: Tensor, second: Ten
 
 
 def _sparse_shares(
-    cells: SparseRows, factor: GroupInUse, class_shares: Tensor, first: Tensor, second: Tensor
+    cells: SparseRows, in_use: GroupInUse, class_shares: Tensor, first: Tensor, second: Tensor
 ) -> Tensor:
-    assert isinstance(factor.group, BernoulliFeatures | MultinomialFeatures)
-    empty, weights = factor.group.linear_form(factor.prior, factor.used)
+    assert isinstance(in_use.group, BernoulliFeatures | MultinomialFeatures)
+    empty, weights = in_use.group.linear_form(in_use.prior, in_use.used)
     rows, columns, base = cells.rows_of_entries(), cells.columns.long(), class_shares + empty
-    amounts = cells.values > 0 if isinstance(factor.group, BernoulliFeatures) else cells.values
+    amounts = cells.values > 0 if isinstance(in_use.group, BernoulliFeatures) else cells.values
     values = torch.cat(
         [amounts * (weights[columns, first[rows]] - weights[columns, second[rows]]), base[first] - base[second]]
     )

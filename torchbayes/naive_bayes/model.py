@@ -107,13 +107,13 @@ class NaiveBayes(Stateful):
     @property
     def concentrations(self) -> dict[str, float]:
         """The Dirichlet concentration of each kind of column that has one."""
-        factors = self._predictor().factors.items()
-        return {kind.split()[-1]: factor.prior.level for kind, factor in factors if not kind.endswith("gaussian")}
+        priors = {kind.removeprefix("auto "): in_use.prior for kind, in_use in self._predictor().groups.items()}
+        return {kind: prior.level for kind, prior in priors.items() if kind != "gaussian"}
 
     @property
     def parents(self) -> dict[str | int, str | int]:
         """Under structure="tree", the column that each depends on, by name or else by position."""
-        tree = getattr(self._predictor().factors.get("categorical"), "group", None)
+        tree = getattr(self._predictor().groups.get("categorical"), "group", None)
         if not isinstance(tree, TreeFeatures):
             return {}
         names = self._statistics.names or range(len(self.selected))
@@ -201,18 +201,18 @@ class NaiveBayes(Stateful):
     def log_evidence(self) -> Tensor:
         """log p(X, y) of the training rows, the parameters integrated out, whichever features are selected."""
         labels = dirichlet_log_evidence(self.class_counts, self._class_prior().level)
-        return labels + sum(factor.group.total_log_evidence(factor.prior) for factor in self._factors())
+        return labels + sum(in_use.group.total_log_evidence(in_use.prior) for in_use in self._groups())
 
     def log_bayes_factors(self) -> Tensor:
         """Evidence that each feature depends on the class, against that it does not: (features,)."""
         factors = self.class_counts.new_zeros(len(self.selected))
-        for group, prior, _ in self._factors():
+        for group, prior, _ in self._groups():
             factors[group.columns] = group.log_evidence(prior) - group.log_evidence(prior, pooled=True)
         return factors
 
     def bic(self) -> Tensor:
         """BIC of the training rows, whichever features are selected; higher is better."""
-        counts, groups = self.class_counts, [factor.group for factor in self._factors()]
+        counts, groups = self.class_counts, [in_use.group for in_use in self._groups()]
         fit = counts.xlogy(counts / counts.sum()).sum() + sum(group.maximum_log_likelihood() for group in groups)
         return bic(fit, len(counts) - 1 + sum(group.free_parameters() for group in groups), counts.sum())
 
@@ -251,9 +251,9 @@ class NaiveBayes(Stateful):
 
     def _discrete(self, column: str | int) -> tuple[GroupInUse, int]:
         position = column_position(column, self._counted().names, len(self.selected))
-        for factor in self._factors():
-            if position in factor.group.columns and isinstance(factor.group, CategoricalFeatures | BernoulliFeatures):
-                return factor, factor.group.columns.index(position)
+        for in_use in self._groups():
+            if position in in_use.group.columns and isinstance(in_use.group, CategoricalFeatures | BernoulliFeatures):
+                return in_use, in_use.group.columns.index(position)
         raise InputError(f'Column "{column}" is {self.kinds[position]}, and has no levels.')
 
     def _counted(self) -> Statistics:
@@ -356,8 +356,8 @@ class NaiveBayes(Stateful):
             self._renew()
         return self
 
-    def _factors(self) -> list[GroupInUse]:
-        return list(self._predictor().factors.values())
+    def _groups(self) -> list[GroupInUse]:
+        return list(self._predictor().groups.values())
 
     def _normalised(self, X: Any, softmax: Callable[[Tensor, int], Tensor]) -> Tensor:
         joint = self._logits(self._table(X))

@@ -28,7 +28,7 @@ class Predictor:
     """It is never saved. It is made as soon as the counts change, since a traced `forward` could not make it."""
 
     kinds: list[str]  # of each column
-    factors: dict[str, GroupInUse]  # by kind
+    groups: dict[str, GroupInUse]  # by kind
     class_counts: Tensor  # (classes,)
     class_prior: Prior
 
@@ -43,22 +43,22 @@ class Predictor:
             return prior if vectors is None else prior.tuned(*vectors)
 
         kinds, groups = choose(statistics, tree)
-        factors = {}
+        in_use = {}
         for kind, group in groups.items():
             used = selected if len(group.columns) == len(kinds) else selected[group.columns]
             if isinstance(group, TreeFeatures):
                 group.links = {}
                 group.grow(statistics.pairs, used.tolist(), tuned(group))
-            factors[kind] = GroupInUse(group, tuned(group), used)
-        return cls(kinds, factors, statistics.class_counts, class_prior)
+            in_use[kind] = GroupInUse(group, tuned(group), used)
+        return cls(kinds, in_use, statistics.class_counts, class_prior)
 
     def never_zero(self) -> "Predictor":
         """The limit of a vanishing prior, under which nothing is impossible."""
-        factors = {
+        in_use = {
             kind: GroupInUse(group, replace(prior, never_zero=True), used)
-            for kind, (group, prior, used) in self.factors.items()
+            for kind, (group, prior, used) in self.groups.items()
         }
-        return Predictor(self.kinds, factors, self.class_counts, replace(self.class_prior, never_zero=True))
+        return Predictor(self.kinds, in_use, self.class_counts, replace(self.class_prior, never_zero=True))
 
     def log_class_shares(self) -> Tensor:
         """(classes,)."""
@@ -68,7 +68,7 @@ class Predictor:
     def log_joint(self, table: Table) -> Tensor:
         """log P(x, y): (n, classes)."""
         joint = self.log_class_shares()
-        for group, prior, used in self.factors.values():
+        for group, prior, used in self.groups.values():
             if is_tracing():
                 joint = group.traceable_log_likelihood(table, prior, used) + joint
             else:

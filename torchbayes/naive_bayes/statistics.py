@@ -18,7 +18,7 @@ from torchbayes.naive_bayes.likelihoods.bernoulli import BernoulliFeatures
 from torchbayes.naive_bayes.likelihoods.gaussian import GaussianFeatures
 from torchbayes.naive_bayes.likelihoods.multinomial import MultinomialFeatures
 from torchbayes.naive_bayes.likelihoods.pairs import PairCounts
-from torchbayes.naive_bayes.likelihoods.tally import Tally, is_numeric
+from torchbayes.naive_bayes.likelihoods.tally import Tally, are_numbers
 from torchbayes.naive_bayes.likelihoods.text import TextFeatures
 
 MOST_CLASSES = 10_000
@@ -87,7 +87,7 @@ class Statistics(Stateful):
         """Of the columns that may get a Gaussian."""
         sizes = dict(zip(self.gaussian.columns, self.gaussian.magnitudes().tolist(), strict=True))
         for column, levels in zip(self.tally.columns, self.tally.levels, strict=True):
-            if self.declared[column] == "auto" and is_numeric(levels):
+            if self.declared[column] == "auto" and are_numbers(levels):
                 least, middle, greatest = (abs(float(levels[index])) for index in (0, len(levels) // 2, -1))
                 sizes[column] = min(max(least, greatest), max(middle, 1))
         for column, size in sizes.items():

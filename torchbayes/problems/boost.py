@@ -21,8 +21,8 @@ from torchbayes.problems.builder import Builder
 from torchbayes.problems.class_report import classified
 from torchbayes.problems.decision import Decision, decision_for
 from torchbayes.problems.encoding import columns_with_gaps, complete, usable, with_numeric_target
-from torchbayes.problems.errors import LEVELS, MEASURES, Forecast, checks_pictures, measured, scatter_picture
 from torchbayes.problems.outcome import load, outcome, untested
+from torchbayes.problems.prediction_errors import LEVELS, MEASURES, Forecast, checks_pictures, measured, scatter_picture
 from torchbayes.problems.scoring import has_intervals, predicted_labels, prediction_table
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.plots.canvas import BLUE, GREY, host, name_axes, panels

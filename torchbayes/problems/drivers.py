@@ -20,7 +20,7 @@ from torchbayes.problems.class_report import per_cent
 from torchbayes.problems.decision import Decision
 from torchbayes.problems.favours import strongest_words, word_grids
 from torchbayes.problems.probe import Probe
-from torchbayes.problems.segments import cell_text
+from torchbayes.problems.subgroups import cell_text
 from torchbayes.report.plots.canvas import BLUE, PALETTE, date_ticks, name_axes, plain, small_panel
 from torchbayes.report.result import Grid, Item, Picture, Ranking, rounded
 

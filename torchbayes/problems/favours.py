@@ -8,7 +8,7 @@ import pandas as pd
 from torchbayes.data.split import Examples
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.problems.class_report import per_cent
-from torchbayes.problems.segments import segments
+from torchbayes.problems.subgroups import subgroups
 from torchbayes.report.result import Grid
 
 WORDS, CLASSES, FOR_A_COLUMN = 15, 20, 3
@@ -24,7 +24,7 @@ def favouring_levels(train: Examples, columns: list[str]) -> list[dict[str, Any]
     )
     found = []
     for name in columns:
-        groups = segments(train.X[name], indicators)
+        groups = subgroups(train.X[name], indicators)
         means, rows = groups.drop(columns="rows").to_numpy(), groups[["rows"]].to_numpy()
         scores = (means - usual) * np.sqrt(rows / (usual * (1 - usual)).clip(1e-12))
         best = scores.max(0, initial=0)

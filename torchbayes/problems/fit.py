@@ -21,9 +21,9 @@ from torchbayes.problems.builder import Builder
 from torchbayes.problems.decision import Decision, decision_for
 from torchbayes.problems.drivers import drivers_of
 from torchbayes.problems.encoding import with_numeric_target
-from torchbayes.problems.errors import LEVELS, Forecast, measured
 from torchbayes.problems.extrapolation import Extrapolation
 from torchbayes.problems.outcome import load, outcome
+from torchbayes.problems.prediction_errors import LEVELS, Forecast, measured
 from torchbayes.problems.tested import Arrays
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.result import Result

@@ -12,8 +12,8 @@ from torchbayes.ensemble import Ensemble
 from torchbayes.problems.assessment import MODEL, Assessment
 from torchbayes.problems.class_report import for_acting, headline, mistakes, per_cent
 from torchbayes.problems.drivers import Drivers
-from torchbayes.problems.errors import Errors, checks_pictures, scatter_picture
-from torchbayes.problems.segments import cell_text, segments
+from torchbayes.problems.prediction_errors import Errors, checks_pictures, scatter_picture
+from torchbayes.problems.subgroups import cell_text, subgroups
 from torchbayes.problems.tested import Tested, standard_error
 from torchbayes.report.result import Grid, Heading, Item, Ranking, counted, rounded
 
@@ -150,7 +150,7 @@ def _weak_spots(
     """For each column, the level or range whose rows are missed most, if that is clearly more than all rows are."""
     (X, positions), spots = tested.among(split.test), []
     for name in columns if len(X) else []:
-        groups = segments(X[name], misses[positions, None].astype(float))
+        groups = subgroups(X[name], misses[positions, None].astype(float))
         excess = groups[0] - misses.mean()
         clear = groups[(excess * groups.rows**0.5 > CLEAR * misses.std()) & (groups[0] > WORSE * misses.mean())]
         spots += [(mean, name, level, rows) for level, mean, rows in clear.nlargest(1, 0).itertuples()]

@@ -18,7 +18,7 @@ from torchbayes.core.table import Table, as_table
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.naive_bayes.kinds import declared_kinds
 from torchbayes.naive_bayes.words import words
-from torchbayes.problems.segments import cell_text
+from torchbayes.problems.subgroups import cell_text
 
 REASONS, NAMED_WORDS = 3, 3
 TYPICAL_FROM, MOST_TYPICAL = 5_000, 2_000  # rows, and columns

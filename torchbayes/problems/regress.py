@@ -15,9 +15,9 @@ from torchbayes.data.split import TEST, TRAIN, Split
 from torchbayes.problems.builder import Builder
 from torchbayes.problems.candidates import Candidate, are_final, compared, given_basis, most_levels
 from torchbayes.problems.encoding import columns_with_gaps, usable, with_numeric_target
-from torchbayes.problems.errors import LEVELS, MEASURES, Forecast, checks_pictures, measured, scatter_picture
 from torchbayes.problems.extrapolation import Extrapolation
 from torchbayes.problems.outcome import load, outcome, untested
+from torchbayes.problems.prediction_errors import LEVELS, MEASURES, Forecast, checks_pictures, measured, scatter_picture
 from torchbayes.problems.regress_figures import (
     MOST_LISTED,
     curve_picture,

@@ -11,7 +11,7 @@ from torchbayes.data.split import Split
 from torchbayes.regression import BasisRegression
 from torchbayes.regression.effects import Effect
 from torchbayes.report.plots.canvas import date_ticks, name_axes, panels
-from torchbayes.report.plots.charts import lines, marks
+from torchbayes.report.plots.charts import lines, vertical_lines
 from torchbayes.report.plots.effects import Scale, effects_figure, pairs_figure
 from torchbayes.report.plots.fits import regression_fit
 from torchbayes.report.result import Grid, Picture
@@ -63,6 +63,6 @@ def evidence_picture(fitted: BasisRegression) -> Picture:
         float(evidence.quantile(0.25)) - 1,
         float(evidence.max() + 0.05 * (evidence.max() - evidence.quantile(0.25))) + 1,
     )
-    marks(axes, {f"alpha = {fitted.alpha:.3g}": float(fitted.alpha)})
+    vertical_lines(axes, {f"alpha = {fitted.alpha:.3g}": float(fitted.alpha)})
     name_axes(axes, "alpha", "log evidence")
     return Picture("evidence", "The evidence against the prior's precision, at the fitted noise variance.", figure)

@@ -22,7 +22,7 @@ from torchbayes.problems.many_series import segment_files, segment_groups
 from torchbayes.problems.recording import segment_recording, true_turns
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.plots.canvas import name_axes, panels
-from torchbayes.report.plots.charts import lines, marks
+from torchbayes.report.plots.charts import lines, vertical_lines
 from torchbayes.report.plots.series import segmented_series
 from torchbayes.report.result import Picture, Result
 from torchbayes.speech import Turn
@@ -159,6 +159,6 @@ def _picture(changes: Changes) -> Picture:
 def _scores_by_count(scores: torch.Tensor, found: int) -> Picture:
     figure, (axes,) = panels(height=2.8)
     lines(axes, range(len(scores)), {"": scores}, marker="o")
-    marks(axes, {"found": found})
+    vertical_lines(axes, {"found": found})
     name_axes(axes, "number of changes", "best score")
     return Picture("scores_by_count", "The best score with each number of changes.", figure)

@@ -82,7 +82,7 @@ def _thresholds(columns: Tensor, most: int | None) -> Tensor:
     if most is None or most >= values.shape[1]:
         return _sorted(above)
     steps = torch.arange(1, most + 1, device=values.device)
-    ranks = (steps * values.isfinite().sum(1, keepdim=True) // most - 1).clamp_min(0)
-    at_quantiles = above.gather(1, torch.searchsorted(values, values.gather(1, ranks), right=True) - 1)
+    orders = (steps * values.isfinite().sum(1, keepdim=True) // most - 1).clamp_min(0)
+    at_quantiles = above.gather(1, torch.searchsorted(values, values.gather(1, orders), right=True) - 1)
     first = _sorted(above)[:, :most]
     return first.where(first[:, -1:].isinf(), at_quantiles)

@@ -9,12 +9,12 @@ from torchbayes.changepoint import kinds
 from torchbayes.changepoint.automatic.measurements import Measured, Measurements
 from torchbayes.changepoint.automatic.parts import Part
 from torchbayes.changepoint.automatic.rivals import season_of
-from torchbayes.changepoint.automatic.tallies import Tallies, YesOrNo
+from torchbayes.changepoint.automatic.small_counts import SmallCounts, YesOrNo
 from torchbayes.changepoint.models.channels import independent_channels
 from torchbayes.changepoint.models.level_or_line import MIN_SIZE
 from torchbayes.changepoint.seasons.calendar import Calendar
+from torchbayes.changepoint.seasons.periodogram import without_jumps
 from torchbayes.changepoint.seasons.season import Season
-from torchbayes.changepoint.seasons.spectrum import without_jumps
 from torchbayes.changepoint.seasons.yardstick import residual_log_likelihood
 
 ZERO_RUNS = 3
@@ -37,7 +37,7 @@ def as_parts(values: Tensor, ticks: Tensor, calendar: Calendar) -> list[Part]:
         if kinds.is_yes_or_no(own):
             parts.append(YesOrNo(column, own, times, present, _periods_of_counts(own, times, calendar)))
         elif kinds.is_small_counts(own):
-            parts.append(Tallies(column, own, times, present, _periods_of_counts(own, times, calendar)))
+            parts.append(SmallCounts(column, own, times, present, _periods_of_counts(own, times, calendar)))
         elif kinds.is_zero_heavy(own, ZERO_RUNS):
             any_at_all, amounts = (own > 0).double(), own[own > 0]
             parts.append(YesOrNo(column, any_at_all, times, present, _periods_of_counts(any_at_all, times, calendar)))

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import max_pool1d, pad
 
 from torchbayes.changepoint.models.level_or_line import MIN_SIZE
-from torchbayes.changepoint.seasons.spectrum import fft_size
+from torchbayes.changepoint.seasons.periodogram import fft_size
 
 # The noise is AR(1), plus a random walk, plus a random walk of the slope. Variances are of a step, over the noise's.
 CORRELATIONS = (0.0, 0.25, 0.5, 0.7, 0.85, 0.93)
@@ -40,7 +40,7 @@ class Fit(NamedTuple):
     scatter: Tensor  # (k,) the weighted sum of squared residuals
 
 
-class Regression:
+class StepRegression:
     """Of one channel (n,) on a line, and on a step and a bend at each of the changes (m,), under each mix of noise."""
 
     def __init__(self, values: Tensor, ticks: Tensor, changes: Tensor) -> None:
@@ -117,7 +117,7 @@ class Regression:
 def step_evidence(
     values: Tensor, ticks: Tensor, at: Tensor, breaks: Tensor, penalty: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`Regression.verdicts` for any number of positions (k,), in groups that cross none of the `breaks`."""
+    """`StepRegression.verdicts` for any number of positions (k,), in groups that cross none of the `breaks`."""
     rows = len(values)
     places, which = at.unique(return_inverse=True)
     gains, steps = values.new_zeros(len(places)), values.new_full((2, len(places)), math.nan)
@@ -131,7 +131,7 @@ def step_evidence(
             first = start if number == 0 else max(start, min(listed[own[0] - 1], listed[own[0]] - MIN_SIZE))
             last = stop if number == groups - 1 else min(stop, max(listed[own[-1] + 1], listed[own[-1]] + MIN_SIZE))
             group = slice(own.start, own.stop)
-            regression = Regression(values[first:last], ticks[first:last], places[group] - first)
+            regression = StepRegression(values[first:last], ticks[first:last], places[group] - first)
             gains[group], wanders[group], steps[:, group] = regression.verdicts(penalty)
     return gains[which], wanders[which], steps[:, which]
 

@@ -110,7 +110,7 @@ class Sweep:
         alive = starts[EXPIRY] > block.first + len(scores) + 1
         if not alive.all():
             self.active = starts[:, alive]
-            if self.deferred.groups:  # only after a change is it fraction asking
+            if self.deferred.groups:  # only a change can have beaten them
                 self.deferred.prune(block.first, self.scores[-1][-1], self.scoring.slack, self.min_size)
 
     def _advance(self, block: Block, scores: Tensor) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint.seasons.calendar import FEWEST_TURNS, Calendar
-from torchbayes.changepoint.seasons.spectrum import Spectrum
+from torchbayes.changepoint.seasons.periodogram import Periodogram
 
 MOST_HARMONICS = 100
 # The prior odds of a cycle, for each of three groups: the calendar's periods, whole numbers, and all others.
@@ -15,20 +15,20 @@ LOG_PRIOR_ODDS = math.log(0.02)
 PEAKS, SUBHARMONICS = 4, 12
 
 
-def harmonics(spectrum: Spectrum, periods: Tensor, known: Sequence[float]) -> tuple[Tensor, Tensor]:
+def harmonics(periodogram: Periodogram, periods: Tensor, known: Sequence[float]) -> tuple[Tensor, Tensor]:
     """Each period's log Bayes factor (k,), and the share of each of its harmonics to keep (k, harmonics).
 
     A smooth cycle has the fewer harmonics the higher they are, and a rough one has most. Those of `known`
     periods are accounted for already.
     """
-    count = min(max(int(periods.max() * spectrum.highest + 1e-6), 1), MOST_HARMONICS)
+    count = min(max(int(periods.max() * periodogram.highest + 1e-6), 1), MOST_HARMONICS)
     orders = torch.arange(1, count + 1, dtype=periods.dtype, device=periods.device)
     frequencies = orders / periods[:, None]
-    seen = frequencies <= spectrum.highest + 1e-9
+    seen = frequencies <= periodogram.highest + 1e-9
     for period in known:
         nearest = (frequencies * period).round().clamp_min(1)
-        seen &= ((frequencies - nearest / period).abs() * spectrum.span > 1.5) | (nearest > MOST_HARMONICS)
-    log_bayes_factors, shares = spectrum.log_bayes_factors(frequencies)
+        seen &= ((frequencies - nearest / period).abs() * periodogram.span > 1.5) | (nearest > MOST_HARMONICS)
+    log_bayes_factors, shares = periodogram.log_bayes_factors(frequencies)
     prior = torch.stack([0.9 / orders, torch.full_like(orders, 0.8)])[:, None]
     present = log_bayes_factors + prior.log()
     either = present.logaddexp((1 - prior).log())
@@ -37,28 +37,28 @@ def harmonics(spectrum: Spectrum, periods: Tensor, known: Sequence[float]) -> tu
     return by_shape.logsumexp(0), shares * chances * seen
 
 
-def best_period(spectrum: Spectrum, calendar: Calendar, known: Sequence[float]) -> float | None:
+def best_period(periodogram: Periodogram, calendar: Calendar, known: Sequence[float]) -> float | None:
     """The most probable period besides those that are `known`, if it is more probable than none."""
     suggested, expected = calendar.suggested_after(known), calendar.expected_after(known)
-    periods, log_priors = _candidates(spectrum, suggested)
+    periods, log_priors = _candidates(periodogram, suggested)
     if not len(periods):
         return None
-    evidence = harmonics(spectrum, periods, known)[0]
-    spectra, plain = {}, (evidence + log_priors).max(0)
+    evidence = harmonics(periodogram, periods, known)[0]
+    periodograms, plain = {}, (evidence + log_priors).max(0)
     # One that is expected may be hidden, or show only by one of its first harmonics.
     longest = SUBHARMONICS * float(periods[plain.indices]) + 1 if plain.values > 0 else math.inf
     for index, period in enumerate(periods[: len(suggested)].tolist()):
-        if period in expected and period < longest and (between := spectrum.for_period(period)) is not spectrum:
-            spectra[index], evidence[index] = between, harmonics(between, periods[index, None], known)[0][0]
+        if period in expected and period < longest and (between := periodogram.for_period(period)) is not periodogram:
+            periodograms[index], evidence[index] = between, harmonics(between, periods[index, None], known)[0][0]
     best = int((evidence + log_priors).argmax())
-    if best in spectra:  # its divisors must be weighed against the same noise
-        evidence = harmonics(spectra[best], periods, known)[0]
+    if best in periodograms:  # its divisors must be weighed against the same noise
+        evidence = harmonics(periodograms[best], periods, known)[0]
     odds = evidence + log_priors
     if odds[best] <= 0:
         return None
     # A multiple of the period holds all its harmonics, and may gain a little more by chance.
     times = periods[best] / periods
-    divides = ((times - times.round()).abs() * spectrum.span < 0.25 * periods[best]) & (times > 1.5) & (odds > 0)
+    divides = ((times - times.round()).abs() * periodogram.span < 0.25 * periods[best]) & (times > 1.5) & (odds > 0)
     # A day or a week is a cycle of its own, and not just a harmonic of a longer one.
     is_short = torch.isin(periods, periods.new_tensor(calendar.short))
     separate = is_short & torch.isin(times.round(), times.new_tensor([7, 52, 365])) & (evidence > evidence[best] / 20)
@@ -69,10 +69,10 @@ def best_period(spectrum: Spectrum, calendar: Calendar, known: Sequence[float]) 
     return float(periods[best])
 
 
-def _candidates(spectrum: Spectrum, calendar: Sequence[float]) -> tuple[Tensor, Tensor]:
+def _candidates(periodogram: Periodogram, calendar: Sequence[float]) -> tuple[Tensor, Tensor]:
     """Periods (k,) and the log of their prior odds (k,). A peak may be any of a period's first harmonics."""
-    shortest, longest = 1 / spectrum.highest, spectrum.span / FEWEST_TURNS
-    peaks = spectrum.peaks(PEAKS, 1 / longest)
+    shortest, longest = 1 / periodogram.highest, periodogram.span / FEWEST_TURNS
+    peaks = periodogram.peaks(PEAKS, 1 / longest)
     free = (torch.arange(1, SUBHARMONICS + 1, device=peaks.device) / peaks[:, None]).flatten()
     whole = torch.cat([free.floor(), free.ceil(), torch.arange(2, 31, device=peaks.device)]).unique()
     free, whole = (periods[(periods >= shortest) & (periods <= longest)] for periods in (free, whole))
@@ -82,6 +82,6 @@ def _candidates(spectrum: Spectrum, calendar: Sequence[float]) -> tuple[Tensor, 
     log_priors = [
         torch.full_like(offered, -math.log(max(len(offered), 1))),
         -(whole * octaves).log(),
-        (free / (4 * spectrum.span * octaves)).log(),
+        (free / (4 * periodogram.span * octaves)).log(),
     ]
     return torch.cat([offered, whole, free]), torch.cat(log_priors) + LOG_PRIOR_ODDS

@@ -9,8 +9,8 @@ from torch.nn.functional import pad
 
 from torchbayes.changepoint.seasons.calendar import FEWEST_TURNS, Calendar
 from torchbayes.changepoint.seasons.cycle import Cycle
+from torchbayes.changepoint.seasons.periodogram import Periodogram, clipped, without_jumps
 from torchbayes.changepoint.seasons.periods import best_period, harmonics
-from torchbayes.changepoint.seasons.spectrum import Spectrum, clipped, without_jumps
 from torchbayes.changepoint.seasons.yardstick import residual_log_likelihood
 
 MOST_CYCLES = 3
@@ -33,7 +33,7 @@ class Season:
         self.parts: list[Tensor] = []
         self.fitted = torch.zeros_like(values)
         for period in sorted(periods):
-            self._add(values, Spectrum(values - self.fitted, ticks), period)
+            self._add(values, Periodogram(values - self.fitted, ticks), period)
 
     @classmethod
     def found(cls, values: Tensor, ticks: Tensor, calendar: Calendar) -> "Season":
@@ -42,14 +42,14 @@ class Season:
             return cls(values, ticks, calendar.given)
         season = cls(values, ticks)
         while len(values) >= FEWEST_ROWS and len(season.cycles) < MOST_CYCLES and not season._explains(values):
-            spectrum = Spectrum(season._left(values), ticks)
+            periodogram = Periodogram(season._left(values), ticks)
             suggested = calendar.suggested_after(season.every_period)
-            period = best_period(spectrum, calendar, season.every_period)
+            period = best_period(periodogram, calendar, season.every_period)
             if period is None:
                 break
             if not (calendar.has_dates and period in suggested):
-                period = season._sharpened(values, spectrum, period, suggested)
-            season._add(values, spectrum, period)
+                period = season._sharpened(values, periodogram, period, suggested)
+            season._add(values, periodogram, period)
         return season
 
     @property
@@ -79,11 +79,13 @@ class Season:
                 part = steady + cycle.drift(target - steady) if drifting else steady
                 self.fitted, self.parts[index] = self.fitted + (part - self.parts[index]), part
 
-    def _cycle(self, spectrum: Spectrum, period: float) -> Cycle:
-        return Cycle(period, self.ticks, harmonics(spectrum, self.ticks.new_tensor([period]), self.every_period)[1][0])
+    def _cycle(self, periodogram: Periodogram, period: float) -> Cycle:
+        return Cycle(
+            period, self.ticks, harmonics(periodogram, self.ticks.new_tensor([period]), self.every_period)[1][0]
+        )
 
-    def _add(self, values: Tensor, spectrum: Spectrum, period: float) -> None:
-        cycle = self._cycle(spectrum.for_period(period), period)
+    def _add(self, values: Tensor, periodogram: Periodogram, period: float) -> None:
+        cycle = self._cycle(periodogram.for_period(period), period)
         left = values - self.fitted
         rough = cycle.steady(without_jumps(left, self.ticks))
         # Without clipping, since a cycle may be one tall peak.
@@ -94,22 +96,22 @@ class Season:
         self.fitted = self.fitted + part
         self.refit(values, drifting=False)
 
-    def _sharpened(self, values: Tensor, spectrum: Spectrum, period: float, calendar: Sequence[float]) -> float:
-        """The spectrum places a period only roughly. A round one stays, unless another fits clearly better."""
-        spectrum = spectrum.for_period(period)
-        if period in calendar and spectrum.span < FEWEST_TURNS * period:
+    def _sharpened(self, values: Tensor, periodogram: Periodogram, period: float, calendar: Sequence[float]) -> float:
+        """The periodogram places a period only roughly. A round one stays, unless another fits clearly better."""
+        periodogram = periodogram.for_period(period)
+        if period in calendar and periodogram.span < FEWEST_TURNS * period:
             return period
         target = without_jumps(values - self.fitted, self.ticks)
-        cycle = self._cycle(spectrum, period)
+        cycle = self._cycle(periodogram, period)
         free = cycle.corrected_period(target)
         nearby = [other for other in calendar if self._slip(other, free) < MOST_SLIP]
         if nearby == [period] and self._slip(free, period) < LITTLE_SLIP:
             return period
         for _ in range(2):
-            free = self._cycle(spectrum, free).corrected_period(target)
+            free = self._cycle(periodogram, free).corrected_period(target)
 
         def odds(period: float) -> float:
-            cycle = self._cycle(spectrum, period)
+            cycle = self._cycle(periodogram, period)
             left = target - cycle.steady(target)
             prior = ROUND_LOG_ODDS * (period in calendar or period % 1 == 0) + ROUND_LOG_ODDS / 2 * (period in calendar)
             # Halfway to the fit with drift, which can make up for much of a wrong period.

@@ -55,14 +55,14 @@ def logistic_sums(scores: Array, signs: Array, counts: Array, votes: Array, alph
 
 @reordered
 def _sum_block(slopes: Array, signs: Array, votes: Array, weights: Array, sums: Array) -> None:
-    total = wrong = still = residual = curvature = twist = 0.0
+    total = wrong = still = residual = curvature = third = 0.0
     for row in range(len(slopes)):
         slope, weight, move = slopes[row], weights[row], votes[row] * signs[row]
         own_curvature = slope * weight * move * move * (1 - slope)
         total, residual = total + slope * weight, residual + slope * weight * move
-        curvature, twist = curvature + own_curvature, twist + own_curvature * move * (1 - 2 * slope)
+        curvature, third = curvature + own_curvature, third + own_curvature * move * (1 - 2 * slope)
         wrong, still = wrong + (1.0 if move * weight < 0 else 0.0), still + (1.0 if move * weight == 0 else 0.0)
-    sums[0], sums[1], sums[2], sums[3], sums[4], sums[5] = total, wrong, still, residual, curvature, twist
+    sums[0], sums[1], sums[2], sums[3], sums[4], sums[5] = total, wrong, still, residual, curvature, third
 
 
 @contracted

@@ -36,7 +36,7 @@ def bits_to_drop(values: Tensor, least: int = 0) -> int:
     return low
 
 
-def is_numeric(levels: list[Level]) -> bool:
+def are_numbers(levels: list[Level]) -> bool:
     return bool(levels) and not isinstance(levels[-1], str)  # text sorts last
 
 
@@ -81,7 +81,7 @@ class Tally(CategoricalFeatures):
     def _round(self) -> None:
         levels, self.dropped = list(self.levels), list(self.dropped)
         for index, (column, dropped) in enumerate(zip(self.levels, self.dropped, strict=True)):
-            if dropped is not None and is_numeric(column) and (dropped or len(column) > MOST_VALUES):
+            if dropped is not None and are_numbers(column) and (dropped or len(column) > MOST_VALUES):
                 values = self.counts.new_tensor(column)
                 dropped = self.dropped[index] = bits_to_drop(values, dropped)
                 levels[index] = rounded(values, dropped).tolist()

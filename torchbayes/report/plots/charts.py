@@ -20,7 +20,7 @@ def lines(axes: Axes, x: Any, named: Mapping[str, Any], *, log: str = "", marker
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
 
 
-def marks(axes: Axes, named: Mapping[str, float]) -> None:
+def vertical_lines(axes: Axes, named: Mapping[str, float]) -> None:
     """A vertical line at each named place."""
     for (name, x), style in zip(named.items(), cycle(["--", ":", "-."]), strict=False):
         axes.axvline(x, color=GREY, linestyle=style, linewidth=1.2, label=plain(name))

@@ -9,7 +9,7 @@ from torchbayes.data.split import Split
 from torchbayes.problems.scoring import rmse
 from torchbayes.regression import BasisRegression
 from torchbayes.report.plots.canvas import name_axes, panels
-from torchbayes.report.plots.charts import lines, marks
+from torchbayes.report.plots.charts import lines, vertical_lines
 from torchbayes.report.result import Formula, Grid, Item, Picture, Question
 from torchbayes.studies.motorcycle.fits import NAMES, Model, errors_of, fitted_curves
 
@@ -106,7 +106,9 @@ def evidence_by_alpha(sweeps: dict[str, Sweep]) -> list[Item]:
     ]
     for axes, (family, own) in zip(grid, sweeps.items(), strict=True):
         lines(axes, own.curves["alpha"], {"": own.curves["log_evidence"]}, log="x")
-        marks(axes, {f"best by {CHOOSERS[name]}": own.chosen[name]["alpha"] for name in ("evidence", "loo", "test")})
+        vertical_lines(
+            axes, {f"best by {CHOOSERS[name]}": own.chosen[name]["alpha"] for name in ("evidence", "loo", "test")}
+        )
         name_axes(axes, "alpha", "log evidence", NAMES[family])
         peak = own.chosen["evidence"]["log_evidence"]
         sentences.append(f"For the {NAMES[family]} basis its log is highest, {peak:.1f}, at {own.at('evidence')}.")

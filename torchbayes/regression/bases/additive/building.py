@@ -10,7 +10,7 @@ from torchbayes.regression.bases.additive import layout
 from torchbayes.regression.bases.additive.blocks import Waves, weighted_mean
 from torchbayes.regression.bases.additive.functions import Functions
 from torchbayes.regression.bases.additive.inputs import CYCLES, Readings
-from torchbayes.regression.bases.additive.layout import Kind, Wave
+from torchbayes.regression.bases.additive.layout import GroupKind, Wave
 from torchbayes.regression.bases.additive.screening import outstanding
 from torchbayes.regression.bases.design import MISSING
 
@@ -69,7 +69,10 @@ def add_numbers(functions: Functions, readings: Readings, counts: Tensor, output
     numbers, cycles = len(readings.lines), [CYCLES[name] for _, name in functions.inputs.cycles]
     functions.lines.learn(readings.lines, counts)
     functions.places.learn(readings.places[:numbers], counts)
-    functions.dense_groups = [(int(Kind.CONSTANT), [], 1), *((int(Kind.LINE), [each], 1) for each in range(numbers))]
+    functions.dense_groups = [
+        (int(GroupKind.CONSTANT), [], 1),
+        *((int(GroupKind.LINE), [each], 1) for each in range(numbers)),
+    ]
     functions.pair_functions = [([1 + each] if functions.distinct[each] > 1 else []) for each in range(numbers)]
     functions.pair_functions += [[] for _ in range(len(readings.codes) - numbers)]
     curved = [source for source, distinct in enumerate(functions.distinct) if distinct > 2 or source >= numbers]
@@ -88,7 +91,7 @@ def add_numbers(functions: Functions, readings: Readings, counts: Tensor, output
         if own:
             paired = min(len(own), layout.PAIR_CYCLE_WAVES if cycle else layout.PAIR_WAVES)
             functions.pair_functions[source] = list(range(functions.size, functions.size + paired))
-            functions.dense_groups.append((int(Kind.CYCLE if cycle else Kind.CURVE), [source], len(own)))
+            functions.dense_groups.append((int(GroupKind.CYCLE if cycle else GroupKind.CURVE), [source], len(own)))
             waves += own
     functions.waves.learn(waves, readings.places, counts)
 
@@ -97,7 +100,7 @@ def add_levels(functions: Functions, readings: Readings, counts: Tensor, encoder
     """An indicator for each level, and for each number's missing cells."""
     numbers, first = functions.lines.size, len(readings.places)
     pairs = [(source, 1) for source in readings.lines.isnan().any(1).nonzero()[:, 0].tolist() if source < numbers]
-    functions.dense_groups += [(int(Kind.GAP), [source], 1) for source, _ in pairs]
+    functions.dense_groups += [(int(GroupKind.GAP), [source], 1) for source, _ in pairs]
     sizes = {first + index: len(levels) for index, levels in enumerate(encoder.levels) if index not in left_out}
     if sizes and max(sizes.values()) > layout.DENSE_LEVELS:
         functions.coded_input = max(sizes, key=sizes.__getitem__)
@@ -113,7 +116,7 @@ def add_levels(functions: Functions, readings: Readings, counts: Tensor, encoder
             codes = codes[:most]
         paired = min(len(codes), layout.PAIR_LEVELS) if len(codes) > 2 else len(codes) - 1
         functions.pair_functions[source] = list(range(functions.size, functions.size + paired))
-        functions.dense_groups.append((int(Kind.LEVELS), [source], len(codes)))
+        functions.dense_groups.append((int(GroupKind.LEVELS), [source], len(codes)))
         pairs += [(source, code) for code in codes]
     functions.indicators.learn(pairs, readings.codes, counts)
     functions.pairs.factors = torch.empty(0, 2, dtype=torch.int64, device=counts.device)

@@ -17,7 +17,7 @@ from torchbayes.regression.bases.additive import building, search
 from torchbayes.regression.bases.additive.axes import REACH
 from torchbayes.regression.bases.additive.functions import Functions
 from torchbayes.regression.bases.additive.inputs import CYCLES, Readings
-from torchbayes.regression.bases.additive.layout import Kind
+from torchbayes.regression.bases.additive.layout import GroupKind
 from torchbayes.regression.bases.design import MISSING, UNSEEN, AnyTrial, Design, digest, spread_of
 from torchbayes.regression.bases.survey import Survey
 from torchbayes.regression.features import Features, Groups, Term
@@ -123,11 +123,11 @@ class AdditiveDesign(Design):
         """Also from beyond the training range, and from what the kernel's centres miss."""
         functions, numbers = self.functions, self.encoder.numbers(table)
         readings, weights = functions.inputs(numbers, self.codes(table)), posterior.weights
-        by_input = {kind: weights.new_zeros(len(readings.codes), weights.shape[1]) for kind in Kind}
+        by_input = {kind: weights.new_zeros(len(readings.codes), weights.shape[1]) for kind in GroupKind}
         for kind, inputs, span in functions.spans():
             by_input[kind][inputs[:1]] = spread_of(torch.arange(span.start, span.stop, device=self.device), posterior)
 
-        indicators, levels = functions.indicators, by_input[Kind.LEVELS]
+        indicators, levels = functions.indicators, by_input[GroupKind.LEVELS]
         known = torch.zeros_like(readings.codes, dtype=weights.dtype)
         known.index_add_(0, indicators.inputs, indicators.uncentred(readings.codes))
         if features.codes is not None:
@@ -139,12 +139,14 @@ class AdditiveDesign(Design):
             functions.inputs.axes.beyond(numbers.T[functions.inputs.numbers]).abs().nan_to_num(0.0).clamp_max(FARTHEST)
         )
         # The curve would go on as a random walk, and the line might go on where it is held level.
-        variance += math.pi**2 * beyond.T @ by_input[Kind.CURVE][:count]
-        variance += ((beyond - REACH).clamp_min(0) * functions.lines.scales).square().T @ by_input[Kind.LINE][:count]
+        variance += math.pi**2 * beyond.T @ by_input[GroupKind.CURVE][:count]
+        variance += ((beyond - REACH).clamp_min(0) * functions.lines.scales).square().T @ by_input[GroupKind.LINE][
+            :count
+        ]
         if (missing := readings.places.isnan()).any():
             variance += missing.double().T @ self._main_variances(weights)
         if functions.kernel.size:
-            variance += functions.kernel.missed(features.dense)[:, None] * by_input[Kind.KERNEL].sum(0)
+            variance += functions.kernel.missed(features.dense)[:, None] * by_input[GroupKind.KERNEL].sum(0)
         return variance
 
     def _main_variances(self, weights: Tensor) -> Tensor:
@@ -168,23 +170,23 @@ class AdditiveDesign(Design):
     # Terms
 
     def terms(self, functions: int) -> list[Term]:
-        by_inputs: dict[tuple[Kind, tuple[int, ...]], list[int]] = {}
+        by_inputs: dict[tuple[GroupKind, tuple[int, ...]], list[int]] = {}
         for kind, inputs, span in self.functions.spans()[1:]:
-            by_inputs.setdefault((max(kind, Kind.DETAIL), tuple(inputs)), []).extend(span)
+            by_inputs.setdefault((max(kind, GroupKind.DETAIL), tuple(inputs)), []).extend(span)
         curves, sides = self._along_numbers(CURVE_POINTS), self._along_numbers(PAIR_POINTS)
         return [
-            self._term(kind, inputs, own, sides if kind == Kind.PAIR else curves)
+            self._term(kind, inputs, own, sides if kind == GroupKind.PAIR else curves)
             for (kind, inputs), own in by_inputs.items()
         ]
 
-    def _term(self, kind: Kind, inputs: tuple[int, ...], own: list[int], numbers: list[Along]) -> Term:
+    def _term(self, kind: GroupKind, inputs: tuple[int, ...], own: list[int], numbers: list[Along]) -> Term:
         names, functions = tuple(map(self._name, inputs)), torch.tensor(own, device=self.device)
-        if kind == Kind.KERNEL:
+        if kind == GroupKind.KERNEL:
             return Term(names, functions, name="kernel")
         if own[0] >= self.functions.size:
             codes = [*range(len(own) - 1), *([MISSING] if self._source(inputs[0])[0] in self.gapped else [])]
             return Term(names, functions[: len(codes)], (self._labels(inputs[0], codes),))
-        if kind != Kind.PAIR:
+        if kind != GroupKind.PAIR:
             at, effects = self._along(inputs[0], numbers, self._codes(inputs[0]))
             return Term(names, functions, (at,), effects[functions].T)
         paired = [self._codes(source)[: max(len(self.functions.pair_functions[source]), 2)] for source in inputs]

@@ -10,7 +10,7 @@ from torchbayes.core.state import Stateful
 from torchbayes.regression.bases.additive.blocks import Indicators, Products, Standardised, Waves
 from torchbayes.regression.bases.additive.inputs import Inputs, Readings
 from torchbayes.regression.bases.additive.kernel import Kernel
-from torchbayes.regression.bases.additive.layout import Kind
+from torchbayes.regression.bases.additive.layout import GroupKind
 from torchbayes.regression.bases.design import MISSING
 from torchbayes.regression.features import Features, Groups
 
@@ -40,14 +40,14 @@ class Functions(Stateful):
 
     @property
     def all_groups(self) -> Sequence[Group]:
-        coded = [(int(Kind.LEVELS), [self.coded_input], self.coded_levels)] if self.coded_levels else []
+        coded = [(int(GroupKind.LEVELS), [self.coded_input], self.coded_levels)] if self.coded_levels else []
         return [*self.dense_groups, *coded]
 
     def groups(self) -> Groups:
         """The faint inputs' groups of each kind are one, so that none can fit the noise by chance."""
         faint, kinds, numbered, merged = set(self.faint), dict[tuple[int, bool], int](), dict[Any, int](), list[int]()
         for index, (kind, inputs, _) in enumerate(self.all_groups):
-            is_faint = kind < Kind.DETAIL and bool(faint.intersection(inputs))
+            is_faint = kind < GroupKind.DETAIL and bool(faint.intersection(inputs))
             own_kind = kinds.setdefault((kind, is_faint), len(kinds))
             merged.append(numbered.setdefault((own_kind, None if is_faint else index), len(numbered)))
         of_function = torch.tensor(merged, device=self.device)[self.group_of_function()]
@@ -59,11 +59,11 @@ class Functions(Stateful):
             self.device
         )
 
-    def spans(self) -> list[tuple[Kind, list[int], range]]:
+    def spans(self) -> list[tuple[GroupKind, list[int], range]]:
         """Each group's kind, inputs and functions."""
         spans, start = [], 0
         for kind, inputs, size in self.all_groups:
-            spans.append((Kind(kind), inputs, range(start, start + size)))
+            spans.append((GroupKind(kind), inputs, range(start, start + size)))
             start += size
         return spans
 

@@ -20,7 +20,7 @@ PAIR_WAVES, PAIR_CYCLE_WAVES, PAIR_LEVELS = 4, 8, 8
 Wave = tuple[int, int, bool, float]  # input, frequency, whether it is a sine, standard deviation
 
 
-class Kind(IntEnum):
+class GroupKind(IntEnum):
     CONSTANT = 0
     LINE = 1
     CURVE = 2

@@ -11,7 +11,7 @@ from torchbayes.regression.bases.additive.blocks import Waves
 from torchbayes.regression.bases.additive.functions import Functions
 from torchbayes.regression.bases.additive.inputs import CYCLES, Readings
 from torchbayes.regression.bases.additive.kernel import Kernel, learn_scales
-from torchbayes.regression.bases.additive.layout import Kind
+from torchbayes.regression.bases.additive.layout import GroupKind
 from torchbayes.regression.bases.additive.scores import exact_gains, gains_alone, gains_beside, gains_of, pair_gains
 from torchbayes.regression.bases.design import AnyTrial, Residuals
 
@@ -65,7 +65,9 @@ def faint_inputs(functions: Functions, fit: Residuals) -> list[int]:
 
 def add_details(functions: Functions, readings: Readings, trial: AnyTrial) -> AnyTrial:
     fit, numbers = trial.residuals(), functions.lines.size
-    coarse = {inputs[0]: size for kind, inputs, size in functions.dense_groups if kind in (Kind.CURVE, Kind.CYCLE)}
+    coarse = {
+        inputs[0]: size for kind, inputs, size in functions.dense_groups if kind in (GroupKind.CURVE, GroupKind.CYCLE)
+    }
     candidates = {}
     for source in strongest(functions, fit, DETAILED_INPUTS)[0]:
         cycle = (
@@ -87,7 +89,7 @@ def add_details(functions: Functions, readings: Readings, trial: AnyTrial) -> An
         return trial
     kept = functions.size
     functions.details.learn([wave for source in chosen for wave in candidates[source]], readings.places, fit.counts)
-    functions.dense_groups += [(int(Kind.DETAIL), [source], len(candidates[source])) for source in chosen]
+    functions.dense_groups += [(int(GroupKind.DETAIL), [source], len(candidates[source])) for source in chosen]
     return trial.refitted(kept, functions.details(readings.places))
 
 
@@ -99,7 +101,7 @@ def add_pairs(functions: Functions, trial: AnyTrial) -> AnyTrial:
         factors, earlier = functions.pairs.factors.tolist(), functions.pairs.size
         for pair in chosen:
             own = list(product(*(functions.pair_functions[source] for source in pair)))
-            functions.dense_groups.append((int(Kind.PAIR), pair, len(own)))
+            functions.dense_groups.append((int(GroupKind.PAIR), pair, len(own)))
             factors += own
         functions.pairs.learn(functions.pairs.factors.new_tensor(factors), fit.features.dense.T, fit.counts)
         trial = trial.refitted(kept, functions.pairs(fit.features.dense.T)[earlier:])
@@ -115,7 +117,7 @@ def _best_pairs(functions: Functions, fit: Residuals) -> list[list[int]]:
     rows = fit.features.dense.T[[function for each in own for function in each]]
     gains = pair_gains(rows, owners, len(inputs), fit).triu(1).flatten().sort(descending=True, stable=True)
     least = threshold(math.comb(len(inputs), 2))
-    present = [pair for kind, pair, _ in functions.dense_groups if kind == Kind.PAIR]
+    present = [pair for kind, pair, _ in functions.dense_groups if kind == GroupKind.PAIR]
     ranked = [divmod(position, len(inputs)) for position in gains.indices[gains.values > least / 2].tolist()]
     pairs = [pair for first, second in ranked if (pair := [inputs[first], inputs[second]]) not in present][:SHORTLIST]
     exact = _exact_pair_gains(functions, pairs, fit)
@@ -145,7 +147,7 @@ def _exact_pair_gains(functions: Functions, pairs: list[list[int]], fit: Residua
 def add_kernel(functions: Functions, readings: Readings, trial: AnyTrial) -> AnyTrial:
     fit, kept, numbers = trial.residuals(), functions.size, functions.lines.size
     inputs, sizes = strongest(functions, fit, INTERACTING_INPUTS)
-    paired = {source for kind, pair, _ in functions.dense_groups if kind == Kind.PAIR for source in pair}
+    paired = {source for kind, pair, _ in functions.dense_groups if kind == GroupKind.PAIR for source in pair}
     useful = [index for index, source in enumerate(inputs) if source in paired or source not in functions.faint]
     if len(inputs) - len(useful) > FEW_FAINT:
         inputs, sizes = [inputs[index] for index in useful], sizes[useful]
@@ -171,7 +173,10 @@ def add_kernel(functions: Functions, readings: Readings, trial: AnyTrial) -> Any
         added = kernel.learn(source, coordinates, scales, size, fit)
         if size == FEW_CENTRES and exact_gains(added[None], fit) < KERNEL_PROMISE:
             break
-        functions.kernel, functions.dense_groups = kernel, [*groups, (int(Kind.KERNEL), sorted(inputs), kernel.size)]
+        functions.kernel, functions.dense_groups = (
+            kernel,
+            [*groups, (int(GroupKind.KERNEL), sorted(inputs), kernel.size)],
+        )
         grown = best.refitted(kept, added, LEAST_NOISE)
         gain = grown.log_evidence() - best.log_evidence()
         if gain < KERNEL_PENALTY:

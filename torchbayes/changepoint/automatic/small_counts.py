@@ -43,7 +43,7 @@ class TwoOutcomes(SegmentModel):
         return self.fraction * binomial_log_likelihood(sums[0], sums[1])
 
 
-class Tallies(Part):
+class SmallCounts(Part):
     """Negative binomial counts (n,), whose season and trend are an exposure."""
 
     width = 1
@@ -155,7 +155,7 @@ def _without_rare_spikes(counts: Tensor) -> Tensor:
     return (cleaned.square() / 4 - 3 / 8).round().abs()
 
 
-class YesOrNo(Tallies):
+class YesOrNo(SmallCounts):
     """Bernoulli, counting the rarer answer. With a season or trend it is Poisson, which errs towards no change."""
 
     def __init__(self, column: int, answers: Tensor, ticks: Tensor, present: Tensor, periods: list[float]) -> None:

@@ -21,7 +21,7 @@ def cell_text(value: Any) -> str:
     return shown(value)[:60]
 
 
-def segments(column: "pd.Series[Any]", terms: NDArray[Any]) -> pd.DataFrame:
+def subgroups(column: "pd.Series[Any]", terms: NDArray[Any]) -> pd.DataFrame:
     """For each group of enough rows, by name: the means of the terms (n, k), and how many "rows" it has."""
     is_ranged = column.dtype.kind in "iufM" and column.nunique() > FEW_VALUES
     keys = np.ceil(column.rank(pct=True) * RANGES) if is_ranged else column

@@ -41,7 +41,7 @@ def without_jumps(values: Tensor, ticks: Tensor) -> Tensor:
     return detrended(clipped(level.diff(prepend=level[:1]), LARGEST_STEP).cumsum(0), ticks)
 
 
-class Spectrum:
+class Periodogram:
     """Whittle's likelihood, on the innovations of AR(1). Frequencies are in cycles for each step."""
 
     def __init__(self, values: Tensor, ticks: Tensor) -> None:
@@ -69,8 +69,8 @@ class Spectrum:
             left = level - waves @ (torch.linalg.pinv(waves.T @ waves) @ (level @ waves))
             self._weigh_against(self._power(innovations(_on_a_grid(left, cells)))[::PADDING])
 
-    def for_period(self, period: float) -> "Spectrum":
-        """The harmonics of a cycle with few turns crowd the spectrum, so the noise is read from between them."""
+    def for_period(self, period: float) -> "Periodogram":
+        """The harmonics of a cycle with few turns crowd the periodogram, so the noise is read from between them."""
         if self.span / period > CROWDED_TURNS:
             return self
         phases, cells = max(round(period / self.cell), 1), torch.arange(len(self.innovations), device=self.power.device)
@@ -84,9 +84,9 @@ class Spectrum:
         distances, offsets = distances.unfold(0, PADDING, PADDING)[: len(self.power[::PADDING])].max(1)
         index = torch.arange(len(offsets), device=left.device) * PADDING + offsets - PADDING // 2
         between = self._power(left)[index.clamp(0, len(orders) - 1)].where(distances > CLEARANCE, math.nan)
-        spectrum = copy.copy(self)
-        spectrum._weigh_against(between)
-        return spectrum
+        periodogram = copy.copy(self)
+        periodogram._weigh_against(between)
+        return periodogram
 
     def _power(self, innovations: Tensor) -> Tensor:
         return torch.view_as_real(torch.fft.rfft(innovations, self.size)).square_().sum(-1)
