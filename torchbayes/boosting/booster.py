@@ -298,7 +298,7 @@ class Booster(Stateful):
         self._alphas, self._thetas = members.followed_by(added.alphas, added.thetas)
         self.stop_reason = added.stop_reason
         self._never_negative = self._never_negative and float(ranks.least(rows.targets)) >= 0
-        self._held_out.keep(added.watch, ranks, calibrate=most is None)
+        self._held_out.keep(added.stopping, ranks, calibrate=most is None)
 
     def _training_rows(
         self, given: Batch, held_out: tuple[Any, Any] | None, automatic: bool, ranks: Ranks

@@ -14,22 +14,22 @@ from torchbayes.core.ranks import Ranks
 class Chain:
     """For this rank's rows, with their weights (folds, n) and their `scores` (folds, n), which it moves in place.
 
-    All chains share `room` (2, folds, n). A chain that is not `persistent` ends at the first round in which it takes
+    All chains share `scratch` (2, folds, n). A chain that is not `persistent` ends at the first round in which it takes
     no step, or an unbounded one. It makes the host wait for the device only once for each Newton step.
     """
 
     def __init__(
-        self, picking: Picking, scores: Tensor, counts: Tensor | None, ranks: Ranks, room: Tensor, persistent: bool
+        self, picking: Picking, scores: Tensor, counts: Tensor | None, ranks: Ranks, scratch: Tensor, persistent: bool
     ) -> None:
         self.picking, self.scores, self.counts, self.ranks = picking, scores, counts, ranks
-        self.room, self.persistent = room, persistent
+        self.scratch, self.persistent = scratch, persistent
         self.stop_reason: str | None = None  # of the last round
 
     def step(self, view: View, shrinkage: float, longest: float) -> tuple[list[float], Tensor] | None:
         """Each fold's next alpha and theta (folds, k), or None if there are none. No margin moves past `longest`."""
         if self.stop_reason and not self.persistent:
             return None
-        self.stop_reason, line = None, line_for(view, self.counts, self.ranks, self.room)
+        self.stop_reason, line = None, line_for(view, self.counts, self.ranks, self.scratch)
         thetas, votes = self.picking(line.slopes())
         starts = line.along(votes)
         if not any(start.weight for start in starts):

@@ -31,17 +31,20 @@ class EarlyStopping:
         self.targets = objective.encode(unseen.rows.targets)
         self.patience, self.tolerance, self.ranks = patience, tolerance, ranks
         self.best_scores, self.best_round = unseen.scores, 0
-        self.leasts = [self._loss(unseen.scores)]  # after each round
+        self.least_losses = [self._loss(unseen.scores)]  # after each round
 
     def stalled(self, alphas: list[list[float]], thetas: list[Tensor]) -> bool:
         """Take each output's new members."""
         self.unseen.advance(alphas, thetas)
-        if (loss := self._loss(self.unseen.scores)) < self.leasts[-1]:
-            self.best_scores, self.best_round = self.unseen.scores, len(self.leasts)
-        self.leasts.append(min(self.leasts[-1], loss))
+        if (loss := self._loss(self.unseen.scores)) < self.least_losses[-1]:
+            self.best_scores, self.best_round = self.unseen.scores, len(self.least_losses)
+        self.least_losses.append(min(self.least_losses[-1], loss))
         # A loss that falls towards 0 for ever is measured against its first.
-        needed = self.tolerance * (abs(self.leasts[-1]) + abs(self.leasts[0]) / 100)
-        return len(self.leasts) > self.patience and self.leasts[-1 - self.patience] - self.leasts[-1] <= needed
+        needed = self.tolerance * (abs(self.least_losses[-1]) + abs(self.least_losses[0]) / 100)
+        return (
+            len(self.least_losses) > self.patience
+            and self.least_losses[-1 - self.patience] - self.least_losses[-1] <= needed
+        )
 
     def _loss(self, scores: Tensor) -> float:
         losses = self.objective.losses(scores, self.targets)

@@ -27,19 +27,19 @@ class HeldOut(Stateful):
     def __init__(self) -> None:
         super().__init__(rows=torch.int64, **dict.fromkeys(("predictions", "targets", "mixture"), torch.float64))
 
-    def keep(self, watch: EarlyStopping | None, ranks: Ranks, *, calibrate: bool) -> None:
+    def keep(self, stopping: EarlyStopping | None, ranks: Ranks, *, calibrate: bool) -> None:
         """Of all ranks, or nothing if no row was held out."""
         self.rows, self.predictions = self.rows.new_empty(0), self.predictions.new_empty(0)
         self.targets = self.mixture = self.predictions
-        if watch is None:
+        if stopping is None:
             return
-        own = watch.rows.positions.cpu(), watch.objective.predictions(watch.best_scores.T).cpu()
+        own = stopping.rows.positions.cpu(), stopping.objective.predictions(stopping.best_scores.T).cpu()
         self.rows, self.predictions = (
             torch.cat(parts).to(self.device) for parts in zip(*ranks.gather(own), strict=True)
         )
-        targets, counts = watch.rows.of_all_ranks(ranks)
+        targets, counts = stopping.rows.of_all_ranks(ranks)
         self.targets = targets.double()
-        if calibrate and watch.objective.classes:
+        if calibrate and stopping.objective.classes:
             self.mixture = learn_mixture(self.predictions, targets, counts)
 
     def public(self) -> OutOfFoldPredictions:

@@ -57,11 +57,11 @@ Search = Generator[float, Point, float]
 class Line:
     """Each fold's loss as the scores move from a view's by alpha times votes, in the loss's own unit.
 
-    Rows have weights `counts` (folds, n), and `room` (2, folds, n) may be written over.
+    Rows have weights `counts` (folds, n), and `scratch` (2, folds, n) may be written over.
     """
 
-    def __init__(self, view: View, counts: Tensor | None, ranks: Ranks, room: Tensor) -> None:
-        self.view, self.loss, self.counts, self.ranks, self.room = view, view.loss, counts, ranks, room
+    def __init__(self, view: View, counts: Tensor | None, ranks: Ranks, scratch: Tensor) -> None:
+        self.view, self.loss, self.counts, self.ranks, self.scratch = view, view.loss, counts, ranks, scratch
 
     def slopes(self) -> Slopes:
         self.position = self.view.position
@@ -135,8 +135,8 @@ class LogisticLine(Line):
     def slopes(self) -> Slopes:
         assert self.view.signs is not None
         self.rows = self.view.scores, self.view.signs, self.view.scores[:0] if self.counts is None else self.counts
-        logistic_slopes(*self.rows, self.room[0], self.room[1])
-        return Slopes(self.room[0], self.room[1], self.counts, of_labels=True, of_log_odds=True)
+        logistic_slopes(*self.rows, self.scratch[0], self.scratch[1])
+        return Slopes(self.scratch[0], self.scratch[1], self.counts, of_labels=True, of_log_odds=True)
 
     def along(self, votes: Tensor) -> list[Start]:
         self.votes = votes
@@ -152,11 +152,11 @@ class LogisticLine(Line):
         return self.ranks.sum(sums).tolist()
 
 
-def line_for(view: View, counts: Tensor | None, ranks: Ranks, room: Tensor) -> Line:
+def line_for(view: View, counts: Tensor | None, ranks: Ranks, scratch: Tensor) -> Line:
     ordinary = (
         view.loss.of_log_odds and can_peek(view.scores) and bool(ranks.least(view.first_position()) <= ALIKE_FROM)
     )
-    return (LogisticLine if ordinary else Line)(view, counts, ranks, room)
+    return (LogisticLine if ordinary else Line)(view, counts, ranks, scratch)
 
 
 def _dots(first: Tensor, second: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ class Loop:
     chains: list[Chain]
 
     def run(
-        self, rounds: int, shrinkage: float, watch: EarlyStopping | None, label: str | None, *, until_stalled: bool
+        self, rounds: int, shrinkage: float, stopping: EarlyStopping | None, label: str | None, *, until_stalled: bool
     ) -> Rounds:
         """The rounds to keep. With `until_stalled`, a round in which no chain takes a step is not the end."""
         alphas, thetas, stop_reason = list[list[list[float]]](), list[list[Tensor]](), None
@@ -42,14 +42,14 @@ class Loop:
             steps = [chain.step(view, shrinkage, longest) for chain, view in zip(self.chains, views, strict=True)]
             taken = [step for step in steps if step]
             idle = 0 if taken else idle + 1
-            if idle > (watch.patience if watch and until_stalled else 0):
+            if idle > (stopping.patience if stopping and until_stalled else 0):
                 break
             if not taken:
                 continue
             alphas.append([step[0] if step else [0.0] * folds for step in steps])
             thetas.append([(step or taken[0])[1] for step in steps])
-            if watch and watch.stalled(alphas[-1], thetas[-1]):
-                stop_reason = f"the held-out loss has not fallen for {watch.patience} rounds"
+            if stopping and stopping.stalled(alphas[-1], thetas[-1]):
+                stop_reason = f"the held-out loss has not fallen for {stopping.patience} rounds"
                 break
         if all(chain.stop_reason for chain in self.chains):
             stop_reason = "; and ".join(dict.fromkeys(str(chain.stop_reason) for chain in self.chains))
@@ -57,7 +57,7 @@ class Loop:
                 warn(f"Boosting stopped after {len(alphas)} of {rounds} rounds: {stop_reason}.")
         elif until_stalled and not stop_reason:
             stop_reason = f"the held-out loss was still falling after {rounds:,} rounds, which is the most"
-        kept = watch.best_round if watch else len(alphas)
+        kept = stopping.best_round if stopping else len(alphas)
         members = [theta.T for each in thetas[:kept] for theta in each]
         stacked = pad_sequence(members, batch_first=True).mT if members else self.scores.new_empty(0, folds, 0)
         shape = kept, outputs, folds

@@ -26,7 +26,7 @@ class Added(NamedTuple):
     alphas: Tensor  # (rounds, outputs)
     thetas: Tensor  # (rounds, outputs, k)
     stop_reason: str | None
-    watch: EarlyStopping | None
+    stopping: EarlyStopping | None
 
 
 @dataclass(frozen=True)
@@ -61,23 +61,23 @@ class Training:
         elif held is not None:
             unseen = OtherRows(learner, held, self.members.total(held.X).T)
         patience, tolerance = self.patience or PATIENCE, TOLERANCE * automatic
-        watch = None if unseen is None else EarlyStopping(unseen, objective, patience, tolerance, ranks)
+        stopping = None if unseen is None else EarlyStopping(unseen, objective, patience, tolerance, ranks)
 
         X = replace(self.context, shrinkage=self.shrinkage, seed=self.seed if automatic else None).attached(rows.X)
         targets, persistent = objective.encode(rows.targets), automatic or Traits.of(learner).takes_curvatures
-        room = scores.new_empty(2, *scores.shape[1:])
+        scratch = scores.new_empty(2, *scores.shape[1:])
         chains = [
-            Chain(Picking(learner, X, y if objective.classes else None), own, counts, ranks, room, persistent)
+            Chain(Picking(learner, X, y if objective.classes else None), own, counts, ranks, scratch, persistent)
             for y, own in zip(targets, scores, strict=True)
         ]
         loop = Loop(objective, targets, scores, chains)
-        added = loop.run(self.rounds or MOST_ROUNDS, self.shrinkage, watch, self.label, until_stalled=automatic)
+        added = loop.run(self.rounds or MOST_ROUNDS, self.shrinkage, stopping, self.label, until_stalled=automatic)
         if persistent and not len(added.alphas) and not len(self.members.alphas):
             warn(f"Boosting kept no round, so every row gets the same prediction: {added.stop_reason}.")
         # The folds' models are averaged, so each of their members is a round of the whole.
         models = added.alphas.shape[2]
         alphas, thetas = (part.transpose(1, 2).flatten(0, 1) for part in (added.alphas / models, added.thetas))
-        return Added(alphas, thetas, added.stop_reason, watch)
+        return Added(alphas, thetas, added.stop_reason, stopping)
 
     def _folds(self, rows: Labelled) -> tuple[Tensor, Tensor]:
         """The model that holds each row out (n,), or -1, and whether each model learns from it (models, n)."""

@@ -16,7 +16,7 @@ class Triangulation:
         self._triangle = triangle
         self._gram: Tensor | None = triangle.T @ triangle if triangle.numel() else triangle.new_zeros(size, size)
         # More rows only shrink the inverse, so up to these diagonals (p,) no inflation factor passes its limit.
-        self._room = triangle.new_zeros(size)
+        self._trusted_diagonal = triangle.new_zeros(size)
         self._summed = False
 
     def add(self, columns: Tensor) -> None:
@@ -36,10 +36,10 @@ class Triangulation:
         return torch.linalg.cholesky(self._gram).T.contiguous()
 
     def _is_trusted(self, gram: Tensor) -> bool:
-        if (gram.diagonal() < self._room).all():
+        if (gram.diagonal() < self._trusted_diagonal).all():
             return True
         if (inverse := trusted_inverse(gram)) is not None:
-            self._room = MOST_INFLATION / inverse.square().sum(0)
+            self._trusted_diagonal = MOST_INFLATION / inverse.square().sum(0)
         return inverse is not None
 
 

@@ -1,7 +1,7 @@
 """Probabilities that claim no more than held-out rows bear out.
 
 Columns that depend on one another are counted again and again, so large log odds are far too large. Each class's log
-likelihood L, less the best class's, becomes `slope bend asinh(L / bend) + offset`: a line near 0, and then a logarithm.
+likelihood L, less the best class's, becomes `slope knee asinh(L / knee) + offset`: a line near 0, and then a logarithm.
 """
 
 import math
@@ -13,13 +13,13 @@ from torchbayes.core.state import Stateful
 from torchbayes.evidence.search import log_loss_and_slopes, minimise
 
 # Gaussian priors, which matter only if the rows are few.
-SLOPE_DEVIATION, USUAL_BEND, LOG_BEND_DEVIATION, OFFSET_DEVIATION = 1.0, 3.0, 1.5, 0.5
+SLOPE_DEVIATION, USUAL_KNEE, LOG_KNEE_DEVIATION, OFFSET_DEVIATION = 1.0, 3.0, 1.5, 0.5
 IMPOSSIBLE = -1e6
 
 
 class Calibration(Stateful):
     _described_by = ("rows",)
-    curve: Tensor  # the slope and the bend; empty if nothing has been learnt
+    curve: Tensor  # the slope and the knee; empty if nothing has been learnt
     offsets: Tensor  # (classes,)
 
     def __init__(self) -> None:
@@ -30,18 +30,18 @@ class Calibration(Stateful):
         """From held-out log likelihoods (n, classes), with their rows' labels and weights (n,)."""
         behind, weights = _behind(likelihoods), weights / weights.mean()
         has_offsets = len(labels.unique()) == len(log_shares)  # or they would favour the classes that were drawn
-        means = behind.new_tensor([0, math.log(USUAL_BEND), *[0] * len(log_shares)])
+        means = behind.new_tensor([0, math.log(USUAL_KNEE), *[0] * len(log_shares)])
         precisions = (
-            behind.new_tensor([SLOPE_DEVIATION, LOG_BEND_DEVIATION, *[OFFSET_DEVIATION] * len(log_shares)]) ** -2
+            behind.new_tensor([SLOPE_DEVIATION, LOG_KNEE_DEVIATION, *[OFFSET_DEVIATION] * len(log_shares)]) ** -2
         )
 
         def cost(point: Tensor) -> tuple[Tensor, Tensor]:
-            slope, bend, offsets = point[0], point[1].clamp(-20, 20).exp(), point[2:]
-            bent = bend * (behind / bend).asinh()
-            loss, slopes = log_loss_and_slopes(slope * bent + offsets + log_shares, labels, weights)
-            by_bend = slope * (bent - behind / behind.new_ones(()).hypot(behind / bend))
+            slope, knee, offsets = point[0], point[1].clamp(-20, 20).exp(), point[2:]
+            softened = knee * (behind / knee).asinh()
+            loss, slopes = log_loss_and_slopes(slope * softened + offsets + log_shares, labels, weights)
+            by_knee = slope * (softened - behind / behind.new_ones(()).hypot(behind / knee))
             gradient = torch.cat(
-                [(slopes * bent).sum()[None], (slopes * by_bend).sum()[None], slopes.sum(0) * has_offsets]
+                [(slopes * softened).sum()[None], (slopes * by_knee).sum()[None], slopes.sum(0) * has_offsets]
             )
             prior_gradient = precisions * (point - means)
             return (loss + prior_gradient @ (point - means) / 2) / len(labels), (gradient + prior_gradient) / len(
@@ -60,8 +60,8 @@ class Calibration(Stateful):
         """log P(x, y) -> logits: (n, classes)."""
         if not len(self.curve):
             return joint
-        slope, bend = self.curve
-        return slope * bend * (_behind(joint - log_shares) / bend).asinh() + self.offsets + log_shares
+        slope, knee = self.curve
+        return slope * knee * (_behind(joint - log_shares) / knee).asinh() + self.offsets + log_shares
 
 
 def _behind(likelihoods: Tensor) -> Tensor:

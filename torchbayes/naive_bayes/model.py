@@ -77,7 +77,7 @@ class NaiveBayes(Stateful):
         self.calibrate = bool(calibrate)
         self._class_prior()
         self._statistics, self._calibration = Statistics(), Calibration()
-        self._made: Predictor | None = None
+        self._cached_predictor: Predictor | None = None
         self.register_load_state_dict_post_hook(NaiveBayes._renew)  # type: ignore[no-untyped-call]
 
     def extra_repr(self) -> str:
@@ -325,9 +325,9 @@ class NaiveBayes(Stateful):
         return shared if self.class_prior is None else Prior.of(self.class_prior, self.estimate, "class_prior")
 
     def _predictor(self) -> Predictor:
-        if self._made is None:
-            self._made = self._predictor_of(self._counted())
-        return self._made
+        if self._cached_predictor is None:
+            self._cached_predictor = self._predictor_of(self._counted())
+        return self._cached_predictor
 
     def _predictor_of(self, counted: Statistics) -> Predictor:
         tree = self.structure == "tree"
@@ -338,7 +338,7 @@ class NaiveBayes(Stateful):
 
     def _renew(self, *_: object) -> None:
         """Follow a change of the counts or the settings. Settings that do not go together are refused when used."""
-        self._made = None
+        self._cached_predictor = None
         if self._statistics.declared and self.device.type != "meta":
             with suppress(InputError):
                 self._predictor()
@@ -346,7 +346,7 @@ class NaiveBayes(Stateful):
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         # `selected` is set after every change of the counts.
-        if name in ("prior", "class_prior", "estimate", "structure", "selected") and hasattr(self, "_made"):
+        if name in ("prior", "class_prior", "estimate", "structure", "selected") and hasattr(self, "_cached_predictor"):
             self._renew()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

@@ -19,7 +19,7 @@ from torchbayes.report.result import Grid, Heading, Item, Ranking, counted, roun
 
 NAMES = {"ensemble": "together", "additive": "additive model", "trees": "boosted trees", "naive_bayes": "naive Bayes"}
 FIRST_SCREEN, WORST, MOST_SEARCHED = 3, 5, 40
-SPREADS_95, CLEAR, WORSE = 1.96, 4.0, 1.25
+Z_95, CLEAR, WORSE = 1.96, 4.0, 1.25
 
 Score = tuple[float, float]  # and its standard error
 
@@ -132,7 +132,7 @@ def _members(fitted: Ensemble, measure: str, scores: dict[str, Score], plain: di
     for name, loss in fitted.held_out_losses.items():
         weight = per_cent(fitted.weights.get(name)) or ("" if name in ("ensemble", "baseline") else "dropped")
         score = (
-            f"{rounded(scores[name][0])}\u00a0±{rounded(float(f'{SPREADS_95 * scores[name][1]:.2g}'))}"
+            f"{rounded(scores[name][0])}\u00a0±{rounded(float(f'{Z_95 * scores[name][1]:.2g}'))}"
             if name in scores
             else ""
         )
@@ -180,6 +180,6 @@ def _rmse(misses: NDArray[np.float64], rows: int) -> Score:
 
 def _wilson(share: float, rows: int) -> tuple[float, float]:
     """A 95% interval for a share, which holds near 0 and 1 too."""
-    shrinkage = SPREADS_95**2 / rows
+    shrinkage = Z_95**2 / rows
     reach = (shrinkage * share * (1 - share) + shrinkage**2 / 4) ** 0.5
     return (share + shrinkage / 2 - reach) / (1 + shrinkage), (share + shrinkage / 2 + reach) / (1 + shrinkage)

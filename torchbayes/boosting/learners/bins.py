@@ -32,7 +32,7 @@ class Bins:
         )  # (numeric, k), ending in inf
         self.sizes = [*(self.thresholds.isfinite().sum(1) + 2).tolist(), *(size + 1 for size in levels)]
         self.offsets = torch.tensor([0, *accumulate(self.sizes)], device=X.device)  # (d + 1,) in a histogram
-        dtype = next(each for each in (torch.uint8, torch.int16, torch.int32) if max(self.sizes) <= _room(each))
+        dtype = next(each for each in (torch.uint8, torch.int16, torch.int32) if max(self.sizes) <= _capacity(each))
         self.cells = torch.empty(X.shape[1], len(X), dtype=dtype, device=X.device)
         expect(X.numel() * SECONDS_PER_CELL, X)
         histograms.code_cells(X, self.thresholds, self.cells)
@@ -63,7 +63,7 @@ class Bins:
         return torch.cat([drawn, ends.amin(0, keepdim=True), ends.amax(0, keepdim=True)]).T
 
 
-def _room(dtype: torch.dtype) -> int:
+def _capacity(dtype: torch.dtype) -> int:
     return torch.iinfo(dtype).max + 1
 
 

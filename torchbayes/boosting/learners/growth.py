@@ -38,7 +38,7 @@ class Growth:
         """Each fold's theta: (folds, k)."""
         bins, ranks, folds, leaves = self.bins, self.bins.ranks, len(slopes.residuals), 2**self.depth
         if not self.sums or len(self.sums[0]) != folds:
-            self._make_room(folds)
+            self._allocate(folds)
         residuals, curvatures, prior = self._with_prior(slopes)
         phases = self.phases
         if self.random is not None:
@@ -46,8 +46,8 @@ class Growth:
             kept = self.kept[(row + bins.first_row) % ROW_PERIOD :][: residuals.shape[1]]
             residuals, curvatures, phases = residuals * kept, curvatures * kept, phases[node : node + folds * leaves]
         rules = bins.offsets, bins.thresholds, self.directions, self.strides, phases.unflatten(0, (folds, leaves))
-        summed, room = None if ranks.alone else ranks.sum, (self.nodes, self.right, self.places, *self.sums)
-        grow_trees(bins.cells, *rules, prior, residuals, curvatures, summed, *room)
+        summed, scratch = None if ranks.alone else ranks.sum, (self.nodes, self.right, self.places, *self.sums)
+        grow_trees(bins.cells, *rules, prior, residuals, curvatures, summed, *scratch)
         return self._thetas()
 
     def last_votes(self) -> Tensor:
@@ -55,7 +55,7 @@ class Growth:
         look_up(torch.cat([self.values, self.values], dim=1), self.places, self.votes)
         return self.votes
 
-    def _make_room(self, folds: int) -> None:
+    def _allocate(self, folds: int) -> None:
         bins, like, leaves = self.bins, self.directions, 2**self.depth
         if (gigabytes := 16 * folds * leaves * sum(bins.sizes) / 1e9) > MOST_GIGABYTES:
             raise InputError(

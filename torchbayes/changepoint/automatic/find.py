@@ -44,7 +44,7 @@ def find_changepoints(X: Any, time: Any = None, period: Any = "auto") -> Segment
     if (most := int((~values.isnan()).sum(0).max())) < 2 * MIN_SIZE:
         raise InputError(f"X is too short: it has {most} rows with a value, and two segments need {2 * MIN_SIZE}.")
 
-    values, units = _tamed(values)
+    values, units = _rescaled(values)
     calendar, description = Calendar.of(replace(series.clock, ticks=ticks), period), Description.of(values, units)
     with torch.inference_mode():  # a quarter off the cost of each small operation
         parts = as_parts(values, ticks, calendar)
@@ -74,7 +74,7 @@ def find_changepoints(X: Any, time: Any = None, period: Any = "auto") -> Segment
     return Segmentation(observed, scoring, MIN_SIZE, changes, findings)
 
 
-def _tamed(values: Tensor) -> tuple[Tensor, Tensor]:
+def _rescaled(values: Tensor) -> tuple[Tensor, Tensor]:
     """The values in units (d,) that are 1 unless their size is extreme, with sentinels such as 1e308 cut back."""
     typical = values.abs().masked_fill_(values == 0, torch.nan).nanmedian(0).values.nan_to_num(1)
     units = typical.where((typical > RANGE) | (typical < 1 / RANGE), 1.0)

@@ -200,7 +200,7 @@ class Design(Stateful, ABC):
             chunk = slice(start, min(start + size, table.rows))
             part = table.take(chunk)
             features = self(part)
-            self._require_room(features.dense.shape[1])
+            self._require_few_functions(features.dense.shape[1])
             sums.append(features.dense.detach().sum())
             if can_peek(sums[-1]) and not sums[-1].isfinite():
                 require_finite(features.dense, f"The basis of x from row {start} on")
@@ -212,7 +212,7 @@ class Design(Stateful, ABC):
     def _chunk_rows(self, functions: int) -> int:
         return chunk_rows(functions, self.device, least=8 * functions)
 
-    def _require_room(self, functions: int) -> None:
+    def _require_few_functions(self, functions: int) -> None:
         if functions > MOST_FUNCTIONS:
             raise InputError(
                 f"{type(self.basis).__name__} of these {self.encoder.width} columns would have {functions:,} "

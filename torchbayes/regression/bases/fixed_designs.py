@@ -110,7 +110,7 @@ class ScaledDesign(FixedDesign):
 
     def learn(self, head: Table, surveys: Sequence[Survey], input_range: Any) -> None:
         super().learn(head, surveys, input_range)
-        self._require_room(self.basis.count(len(self.encoder.numeric)) + sum(map(len, self.encoder.levels)))
+        self._require_few_functions(self.basis.count(len(self.encoder.numeric)) + sum(map(len, self.encoder.levels)))
         parts = torch.stack([survey.moments for survey in surveys if survey.moments is not None])
         self.moments = pooled(*parts.unbind(1))[1:, self.encoder.numeric].to(self.device)
 

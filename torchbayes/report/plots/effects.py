@@ -13,7 +13,7 @@ from torchbayes.regression.effects import Effect
 from torchbayes.report.plots.canvas import BLUE, GREY, date_ticks, host, name_axes, panels, plain
 
 ACROSS, MOST_LEVELS, LONGEST_LEVEL = 3, 14, 18
-SPREADS_95 = 1.96
+Z_95 = 1.96
 
 Array = NDArray[Any]
 
@@ -65,7 +65,7 @@ def _panels(count: int, across: int = ACROSS) -> tuple[Figure, list[Axes]]:
 
 
 def _band(effect: Effect, scale: Scale) -> tuple[Array, Array, Array]:
-    values, half = host(effect.values), SPREADS_95 * host(effect.standard_errors)
+    values, half = host(effect.values), Z_95 * host(effect.standard_errors)
     return scale.of(values - half), scale.of(values), scale.of(values + half)
 
 

@@ -116,7 +116,7 @@ class AdditiveDesign(Design):
     def _chunk_rows(self, functions: int) -> int:
         return chunk_rows(functions, self.device, least=CHUNK_ROWS)
 
-    def _require_room(self, functions: int) -> None:
+    def _require_few_functions(self, functions: int) -> None:
         """The layout keeps its own bounds."""
 
     def omitted_variance(self, table: Table, features: Features, posterior: Posterior) -> Tensor:
