@@ -73,7 +73,7 @@ def test_no_package_uses_anothers_private_members():
 @pytest.mark.parametrize("library", ["hydra", "omegaconf"])
 def test_only_the_command_line_knows_hydra(library):
     users = [source.as_posix() for source in SOURCES if any(name[0] == library for name in imports(source))]
-    assert users == ["cli/program.py"]
+    assert sorted(users) == ["cli/mistakes.py", "cli/program.py"]
 
 
 def test_importing_the_package_is_light_and_sets_no_global_state():

@@ -210,14 +210,14 @@ def test_the_evidence_for_a_step_is_that_of_the_dense_gaussian(device, monkeypat
 
     without = max(evidence(covariance), evidence(covariance + np.outer(rows, rows)))
     tensors = (torch.tensor(each, device=device) for each in (y, 1.0 * rows, [25]))
-    gains = wandering.Regression(*tensors).verdicts(5)[0]
+    gains = wandering.StepRegression(*tensors).verdicts(5)[0]
     assert_close(gains, [evidence(covariance + 25 * np.outer(step, step)) - without], 1e-8)
 
 
 def test_a_step_at_the_very_start_of_a_long_series_is_weighed(device):
     rows = torch.arange(1_000_000, dtype=torch.float64, device=device)
     y = torch.tensor(noise(len(rows)), device=device) + 20 * (rows >= 6)
-    gains, _, (sizes, _) = wandering.Regression(y, rows, torch.tensor([5, 6, 7], device=device)).verdicts(15)
+    gains, _, (sizes, _) = wandering.StepRegression(y, rows, torch.tensor([5, 6, 7], device=device)).verdicts(15)
     assert (gains > 15).tolist() == [False, True, False]
     assert_close(sizes[1], 20, atol=1.5)
 

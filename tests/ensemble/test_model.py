@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 import torchbayes as tb
 from tests.checks import assert_close, host
 from torchbayes.core.attribution import local_effects, shapley_shares
-from torchbayes.core.table import as_table
+from torchbayes.core.conversion import as_table
 from torchbayes.ensemble import members, training, weights
 from torchbayes.ensemble.task import are_classes
 

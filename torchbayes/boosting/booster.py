@@ -23,6 +23,7 @@ from torchbayes.core.arrays import as_vector, require_same_rows
 from torchbayes.core.attribution import new_level_spreads
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.columns import InputColumn
+from torchbayes.core.conversion import as_table
 from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, known_labels, require_few_classes, require_two_classes
@@ -30,7 +31,7 @@ from torchbayes.core.levels import Level, decode, level_array, ordered
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.settings import fractions, one_of, positive_number, whole_number
 from torchbayes.core.state import Stateful
-from torchbayes.core.table import Table, as_table
+from torchbayes.core.table import Table
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import InputError, ModelWarning
 from torchbayes.core.levels import Coded
-from torchbayes.core.table import as_table
 from torchbayes.core.times import DAYS
 
 # Gaps that are this near to whole steps are whole steps. Months differ from their mean by up to 8%.

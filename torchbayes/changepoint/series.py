@@ -9,10 +9,11 @@ from torch import Tensor
 
 from torchbayes.changepoint.clock import Clock
 from torchbayes.core.arrays import as_numbers, place, require_finite
+from torchbayes.core.conversion import as_table, is_frame
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError, require_in_graph
 from torchbayes.core.settings import listing, suggestion
-from torchbayes.core.table import Table, as_table, is_frame
+from torchbayes.core.table import Table
 from torchbayes.core.times import Time, dates_in
 
 ColumnName = str | int

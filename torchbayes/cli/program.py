@@ -5,10 +5,9 @@ import atexit
 import gc
 import inspect
 import os
-import re
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import chain
@@ -18,46 +17,22 @@ from unittest import mock
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException, InstantiationException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from hydra.utils import get_object, instantiate
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from torchbayes.cli import launch
 from torchbayes.cli.arguments import for_hydra
-from torchbayes.core.errors import InputError, ModelWarning
-from torchbayes.core.ranks import LostRankError
-from torchbayes.core.settings import listing, suggestion, whole_number
+from torchbayes.cli.mistakes import plain_errors, require_known
+from torchbayes.cli.paths import CONF
+from torchbayes.core.errors import ModelWarning
+from torchbayes.core.settings import whole_number
 from torchbayes.problems.builder import Builder
 
 if TYPE_CHECKING:
     from torchbayes.data.source import DataSource
     from torchbayes.problems.workspace import Workspace
     from torchbayes.report.result import Result
-
-PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel carries conf/ inside the package; in a checkout it stands beside it.
-CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
-SHOW_TRACEBACKS = os.environ.get("HYDRA_FULL_ERROR") == "1"
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    """A user's mistake ends in one plain line and exit status 2."""
-    try:
-        yield
-    except (InputError, HydraException, OmegaConfBaseException) as error:
-        if SHOW_TRACEBACKS:
-            raise
-        print(f"error: {_explained(error)}", file=sys.stderr)
-        sys.exit(2)
-    except LostRankError as error:
-        print(f"error: {error} Nothing was written.", file=sys.stderr)
-        sys.exit(1)
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        sys.exit(130)
 
 
 @contextmanager
@@ -81,7 +56,7 @@ def _spare_the_collector() -> None:
     atexit.register(gc.freeze)
 
 
-@_plain_errors()
+@plain_errors()
 def main() -> None:
     _spare_the_collector()
     arguments = [sys.argv[0], *for_hydra(sys.argv[1:])]
@@ -99,7 +74,7 @@ def _run(config: DictConfig) -> None:
     from torchbayes.report.terminal import print_summary
     from torchbayes.studies.together import together
 
-    with _plain_errors():  # here too, or Hydra adds a line of its own
+    with plain_errors():  # here too, or Hydra adds a line of its own
         ranks, device = launch.join(config.device)
         whole_number("seed", config.seed, 0, 2**63 - 1)
         runtime = HydraConfig.get()
@@ -126,7 +101,7 @@ def _source(config: DictConfig) -> "DataSource":
     # Not by `instantiate`, which resolves twice and so misreads a "${" in a file's name.
     settings = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
     build = get_object(settings.pop("_target_"))
-    _require_known("data", build, settings)
+    require_known("data", build, settings)
     return build(**settings)
 
 
@@ -134,11 +109,11 @@ def _solve(job: DictConfig, source: "DataSource", workspace: "Workspace") -> "Re
     from torchbayes.report.result import Result, warning_notes
 
     problem = instantiate(job.problem, _partial_=True, _convert_="all")
-    _require_known("problem", problem.func, problem.keywords)
+    require_known("problem", problem.func, problem.keywords)
     offered: dict[str, Any] = {"data": source, "device": workspace.device, "workspace": workspace}
     if "model" in job:
         model = instantiate(job.model, _partial_=True, _convert_="all")
-        _require_known("model", model.func, model.keywords)
+        require_known("model", model.func, model.keywords)
         settings = {key: value for key, value in model.keywords.items() if value is not None}
         offered["model"] = Builder(model.func, settings, workspace.device)
         offered["model"]()  # a bad setting is refused before a large file is read
@@ -147,42 +122,3 @@ def _solve(job: DictConfig, source: "DataSource", workspace: "Workspace") -> "Re
         result = problem(**given) if "workspace" in given or workspace.ranks.index == 0 else Result("", "")
     result.notes += warning_notes(chain(*workspace.ranks.gather([str(warning.message) for warning in caught])))
     return result
-
-
-def _require_known(group: str, call: Callable[..., Any], settings: Iterable[str]) -> None:
-    """Hydra lets `+key=value` add anything at all."""
-    known = inspect.signature(call).parameters
-    for key in settings:
-        if key not in known:
-            raise InputError(f'There is no setting "{group}.{key}".{suggestion(key, known)}')
-
-
-def _explained(error: BaseException) -> str:
-    """Hydra's errors, in one line and in the user's terms."""
-    if isinstance(error, InstantiationException) and error.__cause__:
-        return _explained(error.__cause__)
-    if isinstance(error, MissingConfigException) and error.options:
-        group, _, choice = str(error.missing_cfg_file).rpartition("/")
-        options = error.options
-        return f'{group} must be one of {listing(options, 20)}, not "{choice}".{suggestion(choice, options)}'
-    if isinstance(error, OverrideParseException):
-        return f'Cannot read the argument "{error.override}". Write settings as name=value.'
-    message = " ".join(str(error).split())
-    if mistyped := re.match(r"Could not override '(.*?)'", message):
-        key = mistyped[1].replace("/", ".")
-        hint = suggestion(key, _setting_names() - {key})
-        return f'There is no setting "{key}" for this problem.{hint} Add "--cfg job" to list them.'
-    if several := re.match(r"Ambiguous value for argument '(.*?)'", message):
-        return f'"{several[1]}" gives several values. To run each, add -m; for a list, write [a,b].'
-    return message
-
-
-def _setting_names() -> set[str]:
-    """Every setting that some problem has, for suggestions."""
-    names = {"problem", *(f"model.{folder.name}" for folder in (CONF / "model").iterdir() if folder.is_dir())}
-    for file in CONF.rglob("*.yaml"):
-        group = [] if file.parent.name == "problem" else file.parent.relative_to(CONF).parts
-        for key, value in cast(dict[str, Any], OmegaConf.to_container(OmegaConf.load(file))).items():
-            inner = [[name] for name in value] if isinstance(value, dict) else [[]]
-            names |= {".".join([*group, key, *rest]) for rest in inner}
-    return {name for name in names if not re.search(r"_target_|defaults|hydra", name)}

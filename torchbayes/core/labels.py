@@ -6,10 +6,10 @@ from typing import Any
 from torch import Tensor
 
 from torchbayes.core.arrays import require_same_rows
+from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded, Level
 from torchbayes.core.settings import listing
-from torchbayes.core.table import as_table
 
 
 def as_labels(y: Any, rows: int) -> Coded:

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from torchbayes.core.conversion import as_table
 from torchbayes.core.settings import listing
-from torchbayes.core.table import as_table
 from torchbayes.core.times import is_named_like_a_time, time_in
 
 TIME_OF_DAY = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[APap][Mm])?"

@@ -16,6 +16,7 @@ from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR
 from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.conformal import conformal_interval
+from torchbayes.core.conversion import as_table
 from torchbayes.core.encoder import levels_of
 from torchbayes.core.errors import InputError, ModelWarning, warn
 from torchbayes.core.labels import as_labels, known_labels, log_odds, require_two_classes
@@ -23,7 +24,7 @@ from torchbayes.core.levels import Level, decode, level_array, ordered
 from torchbayes.core.settings import fractions, listing, one_of, whole_number
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.state import Stateful
-from torchbayes.core.table import Table, as_table
+from torchbayes.core.table import Table
 from torchbayes.ensemble.columns import MOST_DENSE, Roles, only, roles_of
 from torchbayes.ensemble.members import MEMBERS
 from torchbayes.ensemble.task import are_classes

@@ -6,7 +6,7 @@ Numbers are averaged. For classes, each member multiplies the classes' shares by
 import torch
 from torch import Tensor
 
-from torchbayes.evidence.search import log_loss_and_slopes, minimise
+from torchbayes.evidence.minimisation import log_loss_and_slopes, minimise
 
 # Held-out outputs flatter a member that chose its terms on all rows, so a prior keeps the weights near the usual ones.
 WEIGHT_DEVIATION = 0.12

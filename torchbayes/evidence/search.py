@@ -1,8 +1,7 @@
 """The global maximum of an evidence over one positive hyperparameter."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -29,25 +28,3 @@ def maximise(
         if high - low <= precision:
             return grid[best].exp()
         points = ZOOM_POINTS
-
-
-def minimise(function: Callable[[Tensor], tuple[Tensor, Tensor]], start: Tensor, least: Sequence[float] = ()) -> Tensor:
-    """Of a smooth function that gives its value and its gradient (k,). The first arguments may have `least` values."""
-    from scipy.optimize import minimize
-
-    def on_the_host(point: Any) -> tuple[float, Any]:
-        value, gradient = function(start.new_tensor(point))
-        return float(value), gradient.cpu().numpy()
-
-    bounds = [*((low, None) for low in least), *[(None, None)] * (len(start) - len(least))]
-    options: Any = {"ftol": 1e-13, "gtol": 1e-7, "maxiter": 100}
-    found = minimize(on_the_host, start.cpu().numpy(), method="L-BFGS-B", jac=True, bounds=bounds, options=options)
-    return start.new_tensor(found.x)
-
-
-def log_loss_and_slopes(logits: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """The sum over rows, and its gradient in the logits: (n, classes), (n,), (n,) -> (), (n, classes)."""
-    logs, rows = logits.log_softmax(1), torch.arange(len(labels), device=labels.device)
-    slopes = logs.exp()
-    slopes[rows, labels] -= 1
-    return -(weights @ logs[rows, labels]), slopes * weights[:, None]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.state import Stateful
-from torchbayes.evidence.search import log_loss_and_slopes, minimise
+from torchbayes.evidence.minimisation import log_loss_and_slopes, minimise
 
 # Gaussian priors, which matter only if the rows are few.
 SLOPE_DEVIATION, USUAL_KNEE, LOG_KNEE_DEVIATION, OFFSET_DEVIATION = 1.0, 3.0, 1.5, 0.5

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Level, ordered
 from torchbayes.core.settings import listing
-from torchbayes.core.table import Table, as_table
+from torchbayes.core.table import Table
 from torchbayes.naive_bayes.kinds import column_position
 from torchbayes.naive_bayes.statistics import Statistics
 

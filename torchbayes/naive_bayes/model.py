@@ -15,6 +15,7 @@ from torch.distributions import Dirichlet
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.chunks import row_chunks
 from torchbayes.core.columns import InputColumn, Kind
+from torchbayes.core.conversion import as_table
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, known_labels, require_two_classes
@@ -23,7 +24,7 @@ from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.settings import one_of
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.state import Stateful
-from torchbayes.core.table import Table, as_table
+from torchbayes.core.table import Table
 from torchbayes.evidence import bic, dirichlet_log_evidence
 from torchbayes.naive_bayes.calibration import Calibration
 from torchbayes.naive_bayes.explanation import log_odds_shares

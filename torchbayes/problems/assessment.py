@@ -14,7 +14,7 @@ from torchbayes.core.levels import ordered
 from torchbayes.data.split import TRAIN, Split
 from torchbayes.problems import measures
 from torchbayes.problems.decision import Decision
-from torchbayes.problems.scoring import MOST_SPELLED_OUT, label_columns, prediction_table, steps
+from torchbayes.problems.prediction_columns import MOST_SPELLED_OUT, label_columns, prediction_table, steps
 from torchbayes.problems.tested import Arrays, Keeper, Tested, standard_error, verdict
 from torchbayes.report.tables import LongCsv
 

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from pandas.api.types import is_numeric_dtype
 
-from torchbayes.boosting import Booster, RBFLearner
+from torchbayes.boosting import Booster
 from torchbayes.boosting.booster import MOST_CLASSES
 from torchbayes.boosting.learners.base import Traits
 from torchbayes.boosting.objectives import is_numeric
@@ -16,27 +16,30 @@ from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import TEST, TRAIN, Examples, Split
+from torchbayes.data.split import TEST, TRAIN, Split
+from torchbayes.problems.boost_figures import (
+    boundary,
+    curve_rows,
+    for_curves,
+    learning_curves,
+    margin_curves,
+)
 from torchbayes.problems.builder import Builder
 from torchbayes.problems.class_report import classified
 from torchbayes.problems.decision import Decision, decision_for
 from torchbayes.problems.encoding import columns_with_gaps, complete, usable, with_numeric_target
 from torchbayes.problems.outcome import load, outcome, untested
+from torchbayes.problems.prediction_columns import has_intervals, prediction_table
 from torchbayes.problems.prediction_errors import LEVELS, MEASURES, Forecast, checks_pictures, measured, scatter_picture
-from torchbayes.problems.scoring import has_intervals, predicted_labels, prediction_table
+from torchbayes.problems.scoring import predicted_labels
 from torchbayes.problems.workspace import Workspace
-from torchbayes.report.plots.canvas import BLUE, GREY, host, name_axes, panels
+from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.charts import bars, lines
-from torchbayes.report.plots.fits import decision_boundary, points
 from torchbayes.report.result import Grid, Item, Picture, Result, counted
 
-RHO = (0.01, 0.05, 0.1)
-PARTS = {TRAIN: "training", TEST: "test"}
 WEIGHT = "weight over the mean"
 HEAVIEST, MOST_DRAWN = 10, 25
 FEW_CLASSES = 20
-# Curves by round take at most so many votes, but of at least so many rows.
-CURVE_VOTES, CURVE_ROWS = 30_000_000, 1_000
 
 
 def run(
@@ -98,7 +101,7 @@ def _of_classes(title: str, booster: Booster, decision: Decision, split: Split, 
     result = classified(title, booster, decision, split, workspace)
     (errors, curves), (margin_errors, margins) = (
         learning_curves(booster, split),
-        _margins(booster, _for_curves(booster, split.train)),
+        margin_curves(booster, for_curves(booster, split.train)),
     )
     result.numbers |= errors | {"margin_errors": margin_errors}
     result.csv_files["heaviest_rows.csv"] = heaviest = _heaviest(booster, split)
@@ -119,7 +122,7 @@ def _of_a_number(title: str, booster: Booster, split: Split, workspace: Workspac
         return result
     predictions = workspace.long_csv()
     errors = measured(split, predictions, forecast)
-    parts = {"training": _for_curves(booster, split.train), "test": _for_curves(booster, split.test)}
+    parts = {"training": for_curves(booster, split.train), "test": for_curves(booster, split.test)}
     losses = {name: booster.staged_loss(rows.X, rows.y).tolist() for name, rows in parts.items()}
     figure, (axes,) = panels()
     lines(axes, range(1, len(booster.alphas) + 1), losses, marker=("o" if len(booster.alphas) < 20 else ""))
@@ -138,64 +141,12 @@ def _of_a_number(title: str, booster: Booster, split: Split, workspace: Workspac
     return outcome(title, answer, numbers, body, booster, split, predictions)
 
 
-def _curve_rows(booster: Booster) -> int:
-    return max(CURVE_VOTES // max(booster.alphas.numel(), 1), CURVE_ROWS)
-
-
-def _for_curves(booster: Booster, rows: Examples) -> Examples:
-    return rows.sample(_curve_rows(booster), booster.seed)
-
-
 def _rounds(booster: Booster, split: Split) -> str:
     counting = ", counting those of each fold" if booster.rounds == "auto" else ""
-    used, larger = _curve_rows(booster), max(len(split.train), len(split.test))
+    used, larger = curve_rows(booster), max(len(split.train), len(split.test))
     sampled = f" The curves are of a sample of up to {used:,} rows." if used < larger else ""
     stop = f": {booster.stop_reason}." if booster.stop_reason else "."
     return f"The model has {counted(len(booster.alphas), 'round')}{counting}{stop}{sampled}"
-
-
-def learning_curves(booster: Booster, split: Split) -> tuple[dict[str, list[float]], Picture]:
-    """Error and loss by round, on the rows whose class the model knows."""
-    numbers = {}
-    for name, rows in (("train", split.train), ("test", split.test)):
-        if not len(rows := _for_curves(booster, rows.take(rows.y.isin(booster.classes.tolist()).to_numpy()))):
-            continue
-        numbers[f"{name}_error_by_round"] = booster.margin_errors(rows.X, rows.y, rho=0)[:, 0].tolist()
-        numbers[f"{name}_loss_by_round"] = booster.staged_loss(rows.X, rows.y).tolist()
-    figure, grid = panels(2)
-    rounds = range(1, len(booster.alphas) + 1)
-    for axes, key, label in zip(grid, ("error", "loss"), ("share of rows wrong", "mean loss"), strict=True):
-        named = {name: numbers[own] for part, name in PARTS.items() if (own := f"{part}_{key}_by_round") in numbers}
-        lines(axes, rounds, named, marker=("o" if len(rounds) < 20 else ""))
-        name_axes(axes, "round", label)
-    return numbers, Picture("errors", "Error and loss by round. A tied vote counts as wrong.", figure)
-
-
-def boundary(booster: Booster, train: Examples) -> list[Picture]:
-    """The decision boundary, if there are just two numeric inputs."""
-    if train.X.shape[1] != 2 or not all(map(is_numeric_dtype, train.X.dtypes)):
-        return []
-    figure, (axes,) = panels(height=5.5)
-    decision_boundary(axes, booster, train.X, train.y)
-    if isinstance(booster.learner, RBFLearner) and len(booster.alphas):
-        centres = booster.thetas[booster.alphas > 0][:, 2:4].unique(dim=0)
-        points(axes, centres[:, 0], centres[:, 1], "centres", facecolors="none", edgecolors="black", s=50)
-    name_axes(axes, train.X.columns[0], train.X.columns[1])
-    return [Picture("boundary", "The decision boundary over the training rows.", figure)]
-
-
-def _margins(booster: Booster, train: Examples) -> tuple[dict[float, list[float]], Picture]:
-    errors = dict(zip(RHO, booster.margin_errors(train.X, train.y, RHO).T.tolist(), strict=True))
-    figure, (left, right) = panels(2)
-    lines(left, range(1, len(booster.alphas) + 1), {f"rho = {rho:g}": shares for rho, shares in errors.items()})
-    name_axes(left, "round", "share with a margin of at most rho")
-    right.hist(host(booster.margins(train.X, train.y)), 40, color=BLUE)
-    right.locator_params("x", nbins=6)
-    right.axvline(0, color=GREY, linewidth=1)
-    name_axes(right, "margin", "training rows")
-    return errors, Picture(
-        "margins", "The training rows' margin errors by round, and their last margins; below 0 is wrong.", figure
-    )
 
 
 def _heaviest(booster: Booster, split: Split) -> pd.DataFrame:

@@ -2,9 +2,9 @@
 
 import math
 
+from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import warn
 from torchbayes.core.settings import listing
-from torchbayes.core.table import as_table
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Split
 from torchbayes.data.tables import text_columns

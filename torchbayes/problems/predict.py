@@ -26,8 +26,8 @@ from torchbayes.ensemble import Ensemble
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.problems.decision import Decision
 from torchbayes.problems.extrapolation import Extrapolation
+from torchbayes.problems.prediction_columns import has_intervals, interval_columns, label_columns, steps
 from torchbayes.problems.reasons import TYPICAL_FROM, reason_columns, typical_memory
-from torchbayes.problems.scoring import has_intervals, interval_columns, label_columns, steps
 from torchbayes.problems.workspace import Workspace
 from torchbayes.regression import BasisRegression
 from torchbayes.report.result import Grid, Result, counted

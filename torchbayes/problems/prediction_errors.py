@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbayes.data.split import TEST, TRAIN, Split
-from torchbayes.problems.scoring import interval_columns, prediction_table
+from torchbayes.problems.prediction_columns import interval_columns, prediction_table
 from torchbayes.problems.tested import Keeper, Tested, verdict
 from torchbayes.report.plots.canvas import BLUE, GREY, ORANGE, host, name_axes, small_panel
 from torchbayes.report.plots.charts import lines

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbayes.core.attribution import Output, level_effects, local_effects, shuffled_move
-from torchbayes.core.table import as_table
+from torchbayes.core.conversion import as_table
 
 QUANTILES = np.r_[0.01, np.linspace(0.05, 0.95, 13), 0.99]
 MOST_LEVELS, LEAST_LEVEL_ROWS, LEVEL_ROWS = 12, 5, 250

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from torchbayes.core.attribution import shapley_shares, typical_rows
 from torchbayes.core.columns import Kind
+from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import ModelWarning
 from torchbayes.core.labels import log_odds
-from torchbayes.core.table import Table, as_table
+from torchbayes.core.table import Table
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.naive_bayes.kinds import declared_kinds
 from torchbayes.naive_bayes.words import words

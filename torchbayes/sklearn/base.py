@@ -12,8 +12,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 from torch import Tensor
 
+from torchbayes.core.conversion import is_frame
 from torchbayes.core.devices import choose_device
-from torchbayes.core.table import is_frame
 from torchbayes.sklearn.parts import rebuilt, settings_of
 
 Array = NDArray[Any]

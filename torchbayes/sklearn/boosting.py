@@ -8,8 +8,8 @@ from sklearn.base import is_regressor
 from torchbayes.boosting import Booster, Learner, StumpLearner
 from torchbayes.boosting.learners.base import Traits
 from torchbayes.boosting.objectives import LossSetting, is_numeric
+from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import InputError
-from torchbayes.core.table import as_table
 from torchbayes.sklearn.base import Array, Classifier, Estimator, Regressor, as_array, seed_of
 
 # Importances take a prediction for each column, so of a wide table they are from fewer rows.

@@ -15,7 +15,7 @@ from torchbayes.core.settings import positive_number, whole_number
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Examples
 from torchbayes.data.stream import read_split
-from torchbayes.problems.boost import boundary, learning_curves
+from torchbayes.problems.boost_figures import boundary, learning_curves
 from torchbayes.problems.encoding import complete, usable
 from torchbayes.report.plots.canvas import GREY, name_axes, panels
 from torchbayes.report.plots.charts import lines

@@ -13,7 +13,7 @@ from torchbayes.changepoint.automatic.small_counts import SmallCounts, YesOrNo
 from torchbayes.changepoint.models.channels import independent_channels
 from torchbayes.changepoint.models.level_or_line import MIN_SIZE
 from torchbayes.changepoint.seasons.calendar import Calendar
-from torchbayes.changepoint.seasons.periodogram import without_jumps
+from torchbayes.changepoint.seasons.outliers import without_jumps
 from torchbayes.changepoint.seasons.season import Season
 from torchbayes.changepoint.seasons.yardstick import residual_log_likelihood
 

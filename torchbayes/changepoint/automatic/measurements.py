@@ -11,7 +11,8 @@ from torch import Tensor
 from torchbayes.changepoint import noise
 from torchbayes.changepoint.automatic.description import Description
 from torchbayes.changepoint.automatic.parts import Part, Verdict
-from torchbayes.changepoint.automatic.wandering import sharpest_steps, step_evidence
+from torchbayes.changepoint.automatic.scan import sharpest_steps
+from torchbayes.changepoint.automatic.wandering import step_evidence
 from torchbayes.changepoint.lines import Lines, fit_lines
 from torchbayes.changepoint.models.channels import LEAST_VARIANCE, as_channels
 from torchbayes.changepoint.models.gaussian_evidence import NOISE_VARIANCE

@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool1d, pad
+from torch.nn.functional import pad
 
 from torchbayes.changepoint.models.level_or_line import MIN_SIZE
-from torchbayes.changepoint.seasons.periodogram import fft_size
 
 # The noise is AR(1), plus a random walk, plus a random walk of the slope. Variances are of a step, over the noise's.
 CORRELATIONS = (0.0, 0.25, 0.5, 0.7, 0.85, 0.93)
@@ -29,8 +28,6 @@ BAND = 1.1
 ROUNDING = 1e-13
 # So many changes are weighed together.
 GROUP = 12
-# A step is looked for with weights that fall by these factors from row to row, and the slope with the last.
-SCAN_DECAYS, SLOPE_DECAY, SCAN_ROWS = (0.0, 0.5, 0.8), 0.95, 40
 
 
 class Fit(NamedTuple):
@@ -134,24 +131,6 @@ def step_evidence(
             regression = StepRegression(values[first:last], ticks[first:last], places[group] - first)
             gains[group], wanders[group], steps[:, group] = regression.verdicts(penalty)
     return gains[which], wanders[which], steps[:, which]
-
-
-def sharpest_steps(values: Tensor) -> Tensor:
-    """Where the level of any channel of (n, d) jumps, by a weighted mean of the steps nearby less the slope: (k,)."""
-    steps = values.diff(dim=0).T
-    lags = torch.arange(-SCAN_ROWS, SCAN_ROWS + 1, device=values.device).abs()
-    windows = values.new_tensor([*SCAN_DECAYS, SLOPE_DECAY])[:, None] ** lags
-    windows = windows[:-1] - windows[-1] * windows[:-1].sum(1, keepdim=True) / windows[-1].sum()
-    size = fft_size(steps.shape[1] + 2 * SCAN_ROWS)
-    spectra = torch.fft.rfft(steps - steps.median(1, keepdim=True).values, size)[:, None] * torch.fft.rfft(
-        windows, size
-    )
-    jumps = torch.fft.irfft(spectra, size)[..., SCAN_ROWS : SCAN_ROWS + steps.shape[1]].abs_()
-    typical = jumps[..., :: size // 10_000 + 1].median(-1, keepdim=True).values / 0.6745
-    standing = jumps.div_(typical.clamp_min(1e-9)).amax((0, 1))
-    highest = max_pool1d(standing[None], 2 * MIN_SIZE - 1, 1, MIN_SIZE - 1)[0]
-    # About what the highest of so many would reach by chance.
-    return ((standing == highest) & (standing > math.sqrt(2 * math.log(len(values))))).nonzero()[:, 0] + 1
 
 
 def _noise_spectra(angles: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.changepoint.lines import detrended
+from torchbayes.changepoint.seasons.outliers import clipped, without_jumps
 
 PADDING = 4
-# A step or an innovation beyond this many times the size of 90% of them is a change or a spike, and is cut to that.
-LARGEST_STEP, LARGEST_INNOVATION = 6.0, 3.0
+# An innovation beyond this many times the size of 90% of them is a spike, and is cut to that.
+LARGEST_INNOVATION = 3.0
 # The noise at a frequency is read from those within this factor of it, and from at least so many.
 NEIGHBOURHOOD, FEWEST_NEIGHBOURS = 1.5, 16
 # A sinusoid's power over the noise's is one of these a priori.
@@ -22,23 +22,6 @@ LONG_GAP = 0.03  # of the span
 LONGEST_BRIDGE = 8  # in cells
 # With at most so many turns, the noise is read only from frequencies this many Fourier steps from any harmonic.
 CROWDED_TURNS, CLEARANCE = 6.5, 0.8
-
-
-def clipped(values: Tensor, most: float) -> Tensor:
-    """(n,) -> (n,), with none further from the median than `most` times the distance that holds 90%."""
-    if not len(values):
-        return values
-    sample = values[:: len(values) // 10_000 | 1]
-    median = sample.median()
-    distances = (sample - median).abs()
-    reach = most * distances.kthvalue(math.ceil(0.9 * len(sample))).values
-    return values.clamp(median - reach, median + reach) if reach > 1e-9 * distances.max() else values
-
-
-def without_jumps(values: Tensor, ticks: Tensor) -> Tensor:
-    """(n,) -> (n,), without its largest steps and its trend, which would hide a cycle."""
-    level = detrended(values, ticks)  # or the rise over a gap in time would be a jump
-    return detrended(clipped(level.diff(prepend=level[:1]), LARGEST_STEP).cumsum(0), ticks)
 
 
 class Periodogram:

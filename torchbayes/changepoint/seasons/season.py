@@ -9,7 +9,8 @@ from torch.nn.functional import pad
 
 from torchbayes.changepoint.seasons.calendar import FEWEST_TURNS, Calendar
 from torchbayes.changepoint.seasons.cycle import Cycle
-from torchbayes.changepoint.seasons.periodogram import Periodogram, clipped, without_jumps
+from torchbayes.changepoint.seasons.outliers import clipped, without_jumps
+from torchbayes.changepoint.seasons.periodogram import Periodogram
 from torchbayes.changepoint.seasons.periods import best_period, harmonics
 from torchbayes.changepoint.seasons.yardstick import residual_log_likelihood
 

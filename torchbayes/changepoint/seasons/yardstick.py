@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.seasons.periodogram import clipped
+from torchbayes.changepoint.seasons.outliers import clipped
 
 LAGS = 2
 LARGEST_RESIDUAL = 2.0

@@ -14,11 +14,12 @@ from torch import Tensor, nn
 from torchbayes.core.arrays import as_numbers, require_finite
 from torchbayes.core.batches import Batch
 from torchbayes.core.chunks import chunk_rows, row_chunks
+from torchbayes.core.conversion import as_table
 from torchbayes.core.devices import can_peek, is_tracing
 from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
 from torchbayes.core.errors import InputError, warn
 from torchbayes.core.state import Stateful
-from torchbayes.core.table import Table, as_table
+from torchbayes.core.table import Table
 from torchbayes.regression.bases.fixed import MOST_FUNCTIONS
 from torchbayes.regression.bases.survey import Survey, ends_and_gaps
 from torchbayes.regression.features import Features, Groups, Term

@@ -12,9 +12,10 @@ from torch.nn.functional import pad
 
 from torchbayes.core.arrays import as_numbers
 from torchbayes.core.batches import Batch
+from torchbayes.core.conversion import as_table
 from torchbayes.core.devices import may_have_gaps
 from torchbayes.core.errors import InputError, warn
-from torchbayes.core.table import Table, as_table
+from torchbayes.core.table import Table
 from torchbayes.regression.bases.design import UNSEEN, Design, spread_of
 from torchbayes.regression.bases.fixed import Basis
 from torchbayes.regression.bases.survey import Survey, moments_of, pooled

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from torchbayes.boosting import Booster
-from torchbayes.core.table import as_table
+from torchbayes.core.conversion import as_table
 from torchbayes.regression import BasisRegression
 from torchbayes.report.plots.canvas import BLUE, GREY, ORANGE, PALETTE, host, plain
 
