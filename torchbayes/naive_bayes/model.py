@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import reduce
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -27,6 +26,7 @@ from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table
 from torchbayes.evidence import bic, dirichlet_log_evidence
 from torchbayes.naive_bayes.calibration import Calibration
+from torchbayes.naive_bayes.counting import count_batches
 from torchbayes.naive_bayes.explanation import log_odds_shares
 from torchbayes.naive_bayes.held_out import FOLDS, held_out_likelihoods, reservoir_for, thinned
 from torchbayes.naive_bayes.kinds import Likelihood, checked_likelihood, column_position, declared_kinds
@@ -266,27 +266,18 @@ class NaiveBayes(Stateful):
     ) -> tuple[Statistics, Batch | None]:
         """Of every batch on every rank; and some rows to calibrate on, if that is wanted."""
 
-        def count(batch: Batch) -> Statistics:
-            with self.device:
-                statistics = Statistics()
-            statistics.count(batch, kinds, tree)
-            if self.calibrate:
-                reservoir.offer(batch)
-            return statistics
-
         with ranks.in_step():
             ranks.require_same(repr(self), "the model's settings")
-            batches, tree = Batches(X, y, sample_weight, ranks), self.structure == "tree"
-            kinds = declared or known.kinds(declared_kinds(self.likelihood, batches.head.table), batches.head.table)
-            sparse = isinstance(batches.head.table.cells, SparseRows)
-            if tree and not isinstance(self.prior, list | tuple) and not sparse:  # only a tally has pairs of levels
+            batches = Batches(X, y, sample_weight, ranks)
+            first_rows = batches.head.table
+            kinds = declared or known.kinds(declared_kinds(self.likelihood, first_rows), first_rows)
+            tree = self.structure == "tree"
+            is_sparse = isinstance(first_rows.cells, SparseRows)
+            if tree and not isinstance(self.prior, list | tuple) and not is_sparse:  # only a tally has pairs of levels
                 kinds = ["categorical" if kind == "bernoulli" else kind for kind in kinds]
-            reservoir = reservoir_for(batches.head.table, ranks)
-            counted = batches.map(count)
-            own = (first := next(counted, None)) and reduce(Statistics.add, counted, first)
-            if not (own and ranks.alone):
-                own = reduce(Statistics.add, [each.to(self.device) for each in ranks.gather(own and own.cpu()) if each])
-            return known.add_to(own), reservoir.sample() if self.calibrate else None
+            reservoir = reservoir_for(first_rows, ranks) if self.calibrate else None
+            statistics = count_batches(batches, ranks, kinds, reservoir, self.device, with_pairs=tree)
+            return known.add_to(statistics), reservoir.sample() if reservoir else None
 
     def _take(self, statistics: Statistics, sample: Batch | None = None, *, add: bool = False) -> Self:
         with self._all_or_nothing():
