@@ -49,9 +49,7 @@ class Factor(Solver):
         self.rows = self.rows + count
 
     def add(self, other: Self) -> None:
-        rows = other.rows.to(self.rows)
-        self.triangle = by_qr(self.triangle, other.triangle.T.to(self.triangle))
-        self.rows = self.rows + rows
+        self._combine(other.triangle, other.rows)
 
     def reduce(self, ranks: Ranks) -> None:
         """In one order, so that every rank gets the same digits."""
@@ -59,11 +57,17 @@ class Factor(Solver):
             self.triangle, self._taken = self._taken.triangle(), None
         if ranks.alone:
             return
-        parts = ranks.gather((self.triangle.cpu(), float(self.rows)))
-        self.triangle, self.rows = self.triangle.new_empty(0), self.rows.new_tensor(sum(rows for _, rows in parts))
+        parts = ranks.gather((self.triangle.cpu(), self.rows.cpu()))
+        self.triangle = self.triangle.new_empty(0)
+        self.rows = torch.zeros_like(self.rows)
         for triangle, rows in parts:
             if rows:
-                self.triangle = by_qr(self.triangle, triangle.T.to(self.device))
+                self._combine(triangle, rows)
+
+    def _combine(self, triangle: Tensor, rows: Tensor) -> None:
+        """Two factors, one above the other, have the factor of all their rows."""
+        self.triangle = by_qr(self.triangle, triangle.T.to(self.triangle))
+        self.rows = self.rows + rows.to(self.rows)
 
     def solve(self, noise: float | None) -> None:
         self.prior.require_targets(self.outputs)
