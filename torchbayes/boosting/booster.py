@@ -20,7 +20,7 @@ from torchbayes.boosting.objectives import LossSetting, Objective, is_numeric, o
 from torchbayes.boosting.rows import ClassWeight, Labelled
 from torchbayes.boosting.training import Training
 from torchbayes.core.arrays import as_vector, require_same_rows
-from torchbayes.core.attribution import new_level_spreads
+from torchbayes.core.attribution import new_level_spreads, share_names
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.columns import InputColumn
 from torchbayes.core.conversion import as_table
@@ -235,11 +235,9 @@ class Booster(Stateful):
         shares = self._members.shares(matrix)
         owners = torch.tensor(self._inputs.owners(), device=self.device)
         by_column = shares.new_zeros(len(shares), encoder.width, shares.shape[2]).index_add_(1, owners, shares)
-        named = {encoder.name(column): self._shaped(share) for column, share in enumerate(by_column.unbind(1))}
-        rest = self._shaped(self._members.total(matrix) - shares.sum(1))
-        return {"intercept": rest} | {
-            name + ("'" if name == "intercept" else ""): share for name, share in named.items()
-        }
+        rest = self._members.total(matrix) - shares.sum(1)
+        names = share_names(map(encoder.name, range(encoder.width)))
+        return dict(zip(names, map(self._shaped, [rest, *by_column.unbind(1)]), strict=True))
 
     def staged(self, X: Any) -> Tensor:
         """The vote after each round: (n, d) -> (rounds, n)."""

@@ -13,7 +13,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Level
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import listing, positive_number
-from torchbayes.core.shuffle import Whole, held_out, held_out_counts, places_in_class, shuffled
+from torchbayes.core.shuffle import Whole, dealt, held_out, held_out_counts, places_in_class
 
 ClassWeight = str | Mapping[Level, float] | None
 # Trees order levels by their steps in float32.
@@ -43,8 +43,7 @@ class Labelled:
         strata, places, totals = self._places(objective, ranks)
         if totals.sum() < count:
             raise InputError(f'{totals.sum()} rows are too few for the {count} folds of rounds="auto". Give a number.')
-        dealt = shuffled(places, totals[strata], seed) + (totals.cumsum() - totals)[strata]
-        return from_array(dealt % count).to(self.X.device)
+        return from_array(dealt(strata, places, totals, count, seed)).to(self.X.device)
 
     def of_all_ranks(self, ranks: Ranks) -> tuple[Tensor, Tensor]:
         """The targets and their weights."""

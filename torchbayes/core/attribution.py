@@ -52,6 +52,11 @@ def shapley_shares(output: Output, table: Table, typical: Typical) -> tuple[Tens
     return torch.stack(starts).mean(0), torch.cat(parts)
 
 
+def share_names(columns: Iterable[str]) -> list[str]:
+    """The keys of an explanation: the intercept, and then the columns, of which one may have its name."""
+    return ["intercept", *("intercept'" if name == "intercept" else name for name in columns)]
+
+
 def level_effects(output: Output, table: Table, column: int, levels: Sequence[Level | None]) -> Tensor:
     """The mean output, were every row to have each of these levels in that column: (levels, outputs)."""
     rows, which = torch.arange(table.rows, device="cpu"), torch.arange(len(levels), device="cpu")

@@ -43,8 +43,13 @@ def places_in_class(classes: Whole) -> Whole:
 
 def folds_of(classes: Whole, count: int, seed: int) -> Whole:
     """Each class's rows, dealt out at random among so many folds: (n,) codes from 0 -> (n,)."""
-    totals = np.bincount(classes)
-    return (shuffled(places_in_class(classes), totals[classes], seed) + (totals.cumsum() - totals)[classes]) % count
+    return dealt(classes, places_in_class(classes), np.bincount(classes), count, seed)
+
+
+def dealt(classes: Whole, places: Whole, totals: Whole, count: int, seed: int) -> Whole:
+    """The same for some of the rows, from their places in their classes (n,) and the classes' sizes."""
+    before = totals.cumsum() - totals
+    return (shuffled(places, totals[classes], seed) + before[classes]) % count
 
 
 def held_out(places: Whole, totals: Whole, share: float, seed: int) -> NDArray[np.bool_]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from torchbayes.boosting import TreeLearner
-from torchbayes.core.attribution import Typical, new_level_spreads, shapley_shares, typical_rows
+from torchbayes.core.attribution import Typical, new_level_spreads, shapley_shares, share_names, typical_rows
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR
 from torchbayes.core.columns import InputColumn, Kind
@@ -179,7 +179,7 @@ class Ensemble(Stateful):
             raise InputError('For a wide sparse matrix, use members["naive_bayes"].explain.')
         with warnings.catch_warnings(action="ignore", category=ModelWarning):
             start, shares = shapley_shares(output, table, self._typical)
-        names = ["intercept", *(name + ("'" if name == "intercept" else "") for name in self.input_columns())]
+        names = share_names(self.input_columns())
         shares = torch.cat([start.expand(len(shares), 1, -1), shares], dim=1)
         return dict(zip(names, (shares if len(self._classes) > 2 else shares[..., -1]).unbind(1), strict=True))
 
