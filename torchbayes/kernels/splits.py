@@ -50,39 +50,15 @@ def split_nodes(
         right: (folds, nodes, codes), which gets whether each code of the chosen column goes right.
     """
     folds, first = sums.shape[:2]
-    level, starts, numeric = slice(first, 2 * first), offsets.tolist(), len(thresholds)
+    level, numeric = slice(first, 2 * first), len(thresholds)
     if first == 1:
-        nodes[:, 1, [RESIDUAL, CURVATURE]] = total = sums[:, 0, : starts[1]].sum(1)
+        nodes[:, 1, [RESIDUAL, CURVATURE]] = total = sums[:, 0, : int(offsets[1])].sum(1)
         nodes[:, 1, VALUE] = total[:, 0] / (total[:, 1] + prior[:, 0])
     sums, node, phases = sums.flatten(0, 1), nodes[:, level].flatten(0, 1).clone(), phases[:, level].flatten(0, 1)
     ridge, dispersion, leaf_penalty = prior.repeat_interleave(first, 0).T[..., None]
     empty = layout.EMPTY * nodes[:, 1, CURVATURE].repeat_interleave(first)[:, None]
 
-    def histograms(columns: Tensor, width: int) -> Tensor:
-        """(m, c or 1) -> (m, c, width, 2), filled up with zeros."""
-        index = offsets[columns, None] + torch.arange(width, device=sums.device)
-        found = sums[torch.arange(len(sums), device=sums.device)[:, None, None], index.clamp_max(starts[-1] - 1)]
-        return found * (index < offsets[columns + 1, None])[..., None]
-
-    def kind(column: int) -> int:
-        return -2 if column < numeric else -1 if starts[column + 1] - starts[column] <= FEW_LEVELS else column
-
-    parts = []
-    for own, group in groupby(range(len(directions)), kind):
-        listed = list(group)
-        columns, width = offsets.new_tensor(listed), max(starts[each + 1] - starts[each] for each in listed)
-        counts = histograms(columns[None], width)
-        if own == -2:
-            codes = torch.arange(1, width, device=sums.device)
-            ends = (offsets[columns + 1] - offsets[columns] - 1)[:, None]
-            tried = ((codes - phases[:, columns, None]) % strides[columns, None] == 0) & (codes < ends) | (
-                codes == ends
-            )
-            parts.append(_number_cuts(counts, tried, directions[columns], node, ridge, empty))
-        else:
-            parts.append(_level_cuts(counts, node, ridge, empty))
-    found = _Cuts(*(torch.cat(each, dim=1) for each in zip(*parts, strict=True)))
-
+    found = _cuts_of_columns(sums, offsets, numeric, directions, strides, phases, node, ridge, empty)
     total = node[:, None, [RESIDUAL, CURVATURE]]
     occam = (found.left[..., 1] / ridge).log1p() + ((total - found.left)[..., 1] / ridge).log1p()
     scores = (found.gains / dispersion - found.penalties - leaf_penalty * occam).where(
@@ -99,7 +75,10 @@ def split_nodes(
     splits = (node[:, STATE] != layout.CLOSED) & (evidence > (0 if first > 1 else -torch.inf))
     column, left = column * splits, left.where(splits[:, None], total[:, 0])
 
-    counts, codes = histograms(column[:, None], right.shape[2]), torch.arange(right.shape[2], device=sums.device)
+    counts, codes = (
+        _histograms(sums, offsets, column[:, None], right.shape[2]),
+        torch.arange(right.shape[2], device=sums.device),
+    )
     sides = torch.stack([left, total[:, 0] - left], dim=1)
     present, heavier_right = counts[:, 0, :, 1] > empty, sides[:, 1, 1] > sides[:, 0, 1] * (1 + layout.TIED)
     by_level = (_keys(counts, node, ridge)[:, 0] > key[:, None]).where(present, heavier_right[:, None])
@@ -125,6 +104,50 @@ def split_nodes(
     states = torch.where(heavier, layout.DERIVED, layout.COUNTED) * splits[:, None]
     children = torch.stack([sides[..., 0], sides[..., 1], values, lows, highs, states], dim=2)
     nodes[:, 2 * first : 4 * first, : layout.COLUMN] = children.reshape(folds, 2 * first, -1)
+
+
+def _histograms(sums: Tensor, offsets: Tensor, columns: Tensor, width: int) -> Tensor:
+    """Of each node's columns (m, c or 1), from its sums (m, bins, 2): (m, c, width, 2), filled up with zeros."""
+    index = offsets[columns, None] + torch.arange(width, device=sums.device)
+    nodes = torch.arange(len(sums), device=sums.device)[:, None, None]
+    found = sums[nodes, index.clamp_max(sums.shape[1] - 1)]
+    return found * (index < offsets[columns + 1, None])[..., None]
+
+
+def _cuts_of_columns(
+    sums: Tensor,
+    offsets: Tensor,
+    numeric: int,
+    directions: Tensor,
+    strides: Tensor,
+    phases: Tensor,
+    node: Tensor,
+    ridge: Tensor,
+    empty: Tensor,
+) -> _Cuts:
+    """The first `numeric` columns are searched together, and so is each run of columns with few levels."""
+    sizes = offsets.diff().tolist()
+
+    def search_of(column: int) -> str | int:
+        if column < numeric:
+            return "numbers"
+        return "few levels" if sizes[column] <= FEW_LEVELS else column
+
+    parts = []
+    for search, group in groupby(range(len(sizes)), search_of):
+        listed = list(group)
+        columns = offsets.new_tensor(listed)
+        width = max(sizes[column] for column in listed)
+        counts = _histograms(sums, offsets, columns[None], width)
+        if search == "numbers":
+            codes = torch.arange(1, width, device=sums.device)
+            last_codes = (offsets[columns + 1] - offsets[columns] - 1)[:, None]
+            on_stride = (codes - phases[:, columns, None]) % strides[columns, None] == 0
+            tried = (on_stride & (codes < last_codes)) | (codes == last_codes)
+            parts.append(_number_cuts(counts, tried, directions[columns], node, ridge, empty))
+        else:
+            parts.append(_level_cuts(counts, node, ridge, empty))
+    return _Cuts(*(torch.cat(each, dim=1) for each in zip(*parts, strict=True)))
 
 
 def _number_cuts(
