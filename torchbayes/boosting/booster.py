@@ -91,11 +91,9 @@ class Booster(Stateful):
         self.shrinkage = positive_number("shrinkage", unless_given if shrinkage is None else shrinkage)
         if self.shrinkage > 1:
             raise InputError(f"shrinkage must be at most 1, not {shrinkage}.")
-        self.class_weight = (
-            class_weight
-            if isinstance(class_weight, Mapping | None)
-            else one_of("class_weight", class_weight, ["balanced"])
-        )
+        if not isinstance(class_weight, Mapping | None):
+            one_of("class_weight", class_weight, ["balanced"])
+        self.class_weight = class_weight
         self.patience = None if patience is None else whole_number("patience", patience, 1)
         self.seed, self.progress = whole_number("seed", seed, 0), progress
         self.stop_reason: str | None = None
@@ -105,9 +103,8 @@ class Booster(Stateful):
 
     def __repr__(self) -> str:
         # A function's own repr holds its address, which would differ from rank to rank.
-        loss = (
-            repr(self.loss) if isinstance(self.loss, str) else getattr(self.loss, "__name__", type(self.loss).__name__)
-        )
+        function_name = getattr(self.loss, "__name__", type(self.loss).__name__)
+        loss = repr(self.loss) if isinstance(self.loss, str) else function_name
         settings = ("rounds", "shrinkage", "class_weight", "patience", "seed")
         others = ", ".join(f"{name}={getattr(self, name)!r}" for name in settings)
         return f"Booster({self.learner!r}, loss={loss}, {others})"
@@ -273,9 +270,8 @@ class Booster(Stateful):
     def feature_importances(self, X: Any) -> Tensor:
         """How far the votes move when one column of X is shuffled, as shares that sum to 1: (features,)."""
         table, members, generator = self._table(X), self._members, torch.Generator().manual_seed(self.seed)
-        matrix = self._matrix(
-            table.take(torch.randperm(table.rows, generator=generator, device="cpu")[:IMPORTANCE_ROWS])
-        )
+        sample = torch.randperm(table.rows, generator=generator, device="cpu")[:IMPORTANCE_ROWS]
+        matrix = self._matrix(table.take(sample))
         owners = torch.tensor(self._inputs.owners(), device=self.device)
         votes, shuffled = members.total(matrix), matrix.roll(1, 0)
         changed = (shuffled.where(owners == column, matrix) for column in range(self._encoder.width))
@@ -285,9 +281,8 @@ class Booster(Stateful):
     def log_row_weights(self, X: Any, y: Any) -> Tensor:
         """The logs of `row_weights` before they are scaled to sum to 1, so that batches can be compared: (n,)."""
         table, objective = self._table(X), self._objective
-        return objective.log_residuals(
-            self._members.total(self._inputs.matrix(table)).T, objective.encode(self._targets(y, table))
-        )
+        scores = self._members.total(self._inputs.matrix(table)).T
+        return objective.log_residuals(scores, objective.encode(self._targets(y, table)))
 
     def _boost(self, rows: Labelled, held: Labelled | None, rounds: int | str, ranks: Ranks) -> None:
         members, objective, label = self._members, self._objective, "Boosting" if self.progress else None
@@ -309,7 +304,9 @@ class Booster(Stateful):
         rows = rows.weighted_by_class(self.class_weight, self._classes, ranks)
         rows = rows if rows.counts is None else rows.take(rows.counts > 0)
         rows.require_contrast(self._objective, ranks)
-        return rows, held and held.weighted_by_class(self.class_weight, self._classes, ranks)
+        if held is not None:
+            held = held.weighted_by_class(self.class_weight, self._classes, ranks)
+        return rows, held
 
     def _labelled(self, rows: Batch, ranks: Ranks) -> Labelled:
         table = self._table(rows.table)

@@ -66,9 +66,7 @@ class Line:
     def slopes(self) -> Slopes:
         self.position = self.view.position
         slopes, curvatures = self.loss.derivatives(self.position, self.ranks)
-        self.derivatives = (
-            (slopes, curvatures) if self.counts is None else (slopes * self.counts, curvatures * self.counts)
-        )
+        self.derivatives = self._counted(slopes), self._counted(curvatures)
         residuals, of_labels = self.view.oriented(self.derivatives[0]), self.view.signs is not None
         return Slopes(residuals, self.derivatives[1], self.counts, of_labels, self.loss.of_log_odds)
 
@@ -77,9 +75,7 @@ class Line:
         self.votes = votes
         self.direction = self.view.oriented(votes) if self.loss.unit == 1 else votes * self.loss.unit
         (slopes, curvatures), squares = self.derivatives, self.direction.square()
-        self.weighted = (
-            (self.direction, squares) if self.counts is None else (self.direction * self.counts, squares * self.counts)
-        )
+        self.weighted = self._counted(self.direction), self._counted(squares)
         signs = [(self.weighted[0] < 0).sum(1), (self.weighted[0] == 0).sum(1)]
         sums = [slopes.norm(1, dim=1), *signs, _dots(slopes, self.direction), _dots(curvatures, squares)]
         return [Start.of(own) for own in self.ranks.sum(torch.stack(sums, dim=1)).tolist()]
@@ -127,6 +123,9 @@ class Line:
         while alpha < LARGEST_ALPHA and log_residual(alpha) > flat:
             alpha *= 2
         return alpha
+
+    def _counted(self, values: Tensor) -> Tensor:
+        return values if self.counts is None else values * self.counts
 
 
 class LogisticLine(Line):
@@ -186,7 +185,8 @@ def _search(point: Point) -> Search:
         if low >= LARGEST_ALPHA:
             return math.inf
         if high == math.inf:
-            alpha = min(max(alpha + step, 2 * alpha * (count > 4)), 64 * (alpha + 1)) if step > 0 else 2 * alpha + 1
+            least = 2 * alpha if count > 4 else 0.0
+            alpha = min(max(alpha + step, least), 64 * (alpha + 1)) if step > 0 else 2 * alpha + 1
         else:
             crawling = count > 8 and count % 2  # every other step halves the bracket, if Newton has not done by now
             alpha = alpha + step if low < alpha + step < high and not crawling else (low + high) / 2

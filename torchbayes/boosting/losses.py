@@ -80,13 +80,13 @@ class Differentiated(Loss):
         # Off the round numbers, where autograd's choice at a kink could hide the slope on either side.
         margins = torch.linspace(*CHECKED_MARGINS, dtype=torch.float64, device=device) + 1e-3
         slopes, values = self.derivatives(margins)[0], self(margins).detach()
+        second_differences = values.diff(
+            2, prepend=2 * values[:1] - values[1:2], append=2 * values[-1:] - values[-2:-1]
+        )
         faults = {
             "is not finite": ~(values.isfinite() & slopes.isfinite()),
             "is not decreasing": (slopes < -1e-12) | (values.diff(prepend=values[:1]) > 1e-9),
-            "is not convex": values.diff(
-                2, prepend=2 * values[:1] - values[1:2], append=2 * values[-1:] - values[-2:-1]
-            )
-            < -1e-7 * (1 + values.abs()),
+            "is not convex": second_differences < -1e-7 * (1 + values.abs()),
             "is flat, so boosting could never start,": (margins.abs() < 0.01) & (slopes <= 0),
         }
         for fault, where in faults.items():

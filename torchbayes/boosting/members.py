@@ -22,7 +22,7 @@ class Members:
 
     def total(self, X: Tensor) -> Tensor:
         """(n, d) -> (n, outputs). A member that was chosen several times votes once."""
-        if not len(self.alphas):
+        if not len(self.alphas) or not (is_tracing() or len(X)):
             return self.start.repeat(X.shape[0], 1)
         if is_tracing():
             votes = self.learner.votes(X, self.thetas.flatten(0, 1)).unflatten(0, self.alphas.shape)
@@ -32,10 +32,8 @@ class Members:
             thetas, which = thetas.unique(dim=0, return_inverse=True)
         alphas = X.new_zeros(len(thetas), self.alphas.shape[1]).scatter_add_(0, which.view_as(self.alphas), self.alphas)
         chunks = row_chunks(len(X), len(thetas) + X.shape[1], X.device, least=256)
-        return (
-            torch.cat([self.learner.votes(X[chunk], thetas).T.to(alphas) @ alphas for chunk in chunks] or [X[:, :1]])
-            + self.start
-        )
+        sums = [self.learner.votes(X[chunk], thetas).T.to(alphas) @ alphas for chunk in chunks]
+        return torch.cat(sums) + self.start
 
     def stages(self, X: Tensor) -> Iterator[tuple[slice, Tensor]]:
         """The totals after each round, a chunk of rows at a time: (rounds, rows, outputs)."""
@@ -62,11 +60,8 @@ class Members:
 
     def margins(self, totals: Tensor, labels: Tensor) -> Tensor:
         """Totals (rounds, n, outputs) after the last so many rounds, over the sums of their alphas: (rounds, n)."""
-        sums = (
-            torch.cat([self.start.abs()[None], self.alphas])
-            .cumsum(0)[len(self.alphas) + 1 - len(totals) :]
-            .clamp_min(1e-300)
-        )
+        by_round = torch.cat([self.start.abs()[None], self.alphas]).cumsum(0)
+        sums = by_round[len(by_round) - len(totals) :].clamp_min(1e-300)
         if totals.shape[2] == 1:
             return (2 * labels - 1) * totals[..., 0] / sums
         own = labels[:, None].expand(len(totals), -1, 1)

@@ -60,7 +60,7 @@ class Training:
             unseen = OutOfFold(folds, rows, scores)
         elif held is not None:
             unseen = OtherRows(learner, held, self.members.total(held.X).T)
-        patience, tolerance = self.patience or PATIENCE, TOLERANCE * automatic
+        patience, tolerance = self.patience or PATIENCE, TOLERANCE if automatic else 0.0
         stopping = None if unseen is None else EarlyStopping(unseen, objective, patience, tolerance, ranks)
 
         X = replace(self.context, shrinkage=self.shrinkage, seed=self.seed if automatic else None).attached(rows.X)

@@ -26,11 +26,9 @@ class Lines:
     @property
     def standardised(self) -> Tensor:
         """The residuals over that, and 0 where a value is missing or a line is perfect: (N, d)."""
-        return (
-            (self.residuals / self.scatter)
-            .nan_to_num_(0, 0, 0)
-            .masked_fill_(self.scatter <= 1e-9 * self.spreads[self.segment], 0)
-        )
+        scatter = self.scatter
+        is_perfect = scatter <= 1e-9 * self.spreads[self.segment]
+        return (self.residuals / scatter).nan_to_num_(0, 0, 0).masked_fill_(is_perfect, 0)
 
 
 def fit_lines(series: Tensor, time: Tensor, bounds: Tensor, weights: Tensor | None = None) -> Lines:

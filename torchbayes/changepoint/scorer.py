@@ -161,11 +161,8 @@ class ChangepointScorer(Stateful):
             scoring, min_size = self._scoring(observed, segments=1)
             possible = min(most, scoring.rows // min_size - 1)
             best = by_count(scoring, min_size, possible, self._label("Scoring each number of changes"))[0][:, -1]
-            best = (
-                best
-                + scoring.baseline
-                - scoring.penalty * torch.arange(possible + 1, dtype=best.dtype, device=self.device)
-            )
+            changes = torch.arange(possible + 1, dtype=best.dtype, device=self.device)
+            best = best + scoring.baseline - scoring.penalty * changes
             return pad(best, (0, most - possible), value=-torch.inf)
 
         return self._one_by_one(scores, as_series(X, self.device))

@@ -117,11 +117,9 @@ class Observed:
         rows = (~series.values.isnan().all(1)).nonzero()[:, 0]
         if not len(rows):
             raise InputError("Every row of X has only missing values (NaN), so there is nothing to search.")
-        return (
-            cls(series, series.values, None)
-            if len(rows) == len(series.values)
-            else cls(series, series.values[rows], rows)
-        )
+        if len(rows) == len(series.values):
+            return cls(series, series.values, None)
+        return cls(series, series.values[rows], rows)
 
     @property
     def every_channel(self) -> Tensor:
@@ -179,6 +177,5 @@ class Observed:
         """(n, ...) -> (N, ...), filling the rows that were left out."""
         if self.rows is None:
             return by_position
-        return by_position.new_full((self.length, *by_position.shape[1:]), otherwise).index_copy(
-            0, self.rows, by_position
-        )
+        every_row = by_position.new_full((self.length, *by_position.shape[1:]), otherwise)
+        return every_row.index_copy(0, self.rows, by_position)

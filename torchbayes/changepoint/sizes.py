@@ -43,9 +43,8 @@ class Sizes:
         variances = lines.variances.where(is_line, lines.spreads.square())
         self.slopes = lines.slopes * is_line
         of_the_mean = variances / (fraction * (counts - 1 - is_line.long()).clamp_min(1))
-        fitted = lines.means[lines.segment] + self.slopes[lines.segment] * (
-            ticks[:, None] - lines.middles[lines.segment]
-        )
+        from_middle = ticks[:, None] - lines.middles[lines.segment]
+        fitted = lines.means[lines.segment] + self.slopes[lines.segment] * from_middle
         self.fitted = fitted.exp().where(self.logged, fitted) * self.units
 
         def at_the_changes(side: slice) -> tuple[Tensor, Tensor]:
@@ -67,9 +66,8 @@ class Sizes:
         """The same, of the level before. NaN where that is not clearly above 0, or the channel goes below 0."""
         shares = self.steps / self.before
         # The level before is in both the step and the divisor (the delta method).
-        variances = self.errors.square() + self.before_variance.minimum(self.errors.square() / 2) * shares * (
-            shares + 2
-        )
+        of_before = self.before_variance.minimum(self.errors.square() / 2)
+        variances = self.errors.square() + of_before * shares * (shares + 2)
         plain = shares[..., None] + (variances.sqrt() / self.before)[..., None] * self._quantiles(level)
         plain[self.is_signed | ~(self.before > 3 * self.before_variance.sqrt())] = math.nan
         of_logs = (self.steps[..., None] + self.errors[..., None] * self._quantiles(level)).expm1()

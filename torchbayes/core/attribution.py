@@ -42,7 +42,9 @@ def shapley_shares(output: Output, table: Table, typical: Typical) -> tuple[Tens
     for chunk in (table.take(slice(first, first + step)) for first in range(0, table.rows, step)):
         shares, starts = [], []
         for number, row in enumerate(typical):
-            turn = torch.arange(width, device="cpu").flip([0] * (number % 2))
+            turn = torch.arange(width, device="cpu")
+            if number % 2:
+                turn = turn.flip(0)
             is_own = torch.arange(width + 1, device="cpu")[:, None] > turn
             columns = [_mixed(chunk.column(index), row[index], is_own[:, index]) for index in range(width)]
             outputs = output(replace(table, cells=columns)).unflatten(0, (width + 1, chunk.rows))

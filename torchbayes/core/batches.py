@@ -156,7 +156,8 @@ class Batches:
         if not isinstance(given, tuple | list) or len(given) not in (2, 3):
             size = f" of {len(given)}" if isinstance(given, tuple | list) else ""
             raise InputError(f"it must be (X, y) or (X, y, sample_weight), not a {type(given).__name__}{size}.")
-        X, y, sample_weight = (*given, None)[:3]
+        X, y = given[:2]
+        sample_weight = given[2] if len(given) == 3 else None
         if getattr(X, "shape", (1,))[:1] == (0,) or (isinstance(X, list) and not X):
             return None
         batch = Batch.of(self._convert(X), y)
@@ -184,7 +185,7 @@ def _common_head(first: Batch | None, ranks: Ranks) -> Batch:
         return max(min(HEAD_ROWS, JOINED_CELLS // batch.table.width), 1)
 
     rows = wanted(first) if first and isinstance(first.table.cells, list) else 1
-    heads = [head for head in ranks.gather(first and first.head(rows)) if head]
+    heads = [head for head in ranks.gather(first.head(rows) if first else None) if head]
     if not heads:
         raise InputError("The batches hold no rows, or none that has any weight.")
     return together([head.like(heads[0]) for head in heads]).head(wanted(heads[0]))

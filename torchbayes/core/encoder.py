@@ -54,7 +54,9 @@ class Encoder(Stateful):
         return len(self.numeric) + len(self.categorical)
 
     def name(self, column: int) -> str:
-        return self.names[column] if self.names else f"x{column}" if self.width > 1 else "x"
+        if self.names:
+            return self.names[column]
+        return f"x{column}" if self.width > 1 else "x"
 
     def columns(self) -> dict[str, InputColumn]:
         """What each column holds, by its name or else its position."""

@@ -52,7 +52,9 @@ def positive_number(name: str, value: object, *, or_zero: bool = False, other: s
         if math.isfinite(number) and (number > 0 or (or_zero and number == 0)):
             return number
     wanted = "a finite number " + ("of at least 0" if or_zero else "above 0")
-    raise InputError(f"{name} must be {wanted}{other and ' or ' + other}, not {value!r}.")
+    if other:
+        wanted += f" or {other}"
+    raise InputError(f"{name} must be {wanted}, not {value!r}.")
 
 
 def fraction(name: str, value: object) -> float:

@@ -32,10 +32,9 @@ def shuffled(positions: Whole, totals: Whole | int, seed: int) -> Whole:
 
 def places_in_class(classes: Whole) -> Whole:
     """How many earlier rows have each row's class, which is a code from 0: (n,) -> (n,)."""
-    order, counts = (
-        classes.astype(np.min_scalar_type(classes.max(initial=0))).argsort(kind="stable"),
-        np.bincount(classes),
-    )
+    narrowest = np.min_scalar_type(classes.max(initial=0))  # which sorts the quickest
+    order = classes.astype(narrowest).argsort(kind="stable")
+    counts = np.bincount(classes)
     places = np.empty_like(order)
     places[order] = np.arange(len(order)) - np.repeat(counts.cumsum() - counts, counts)
     return places

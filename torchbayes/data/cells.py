@@ -93,13 +93,14 @@ class Cells:
     @classmethod
     def of(cls, columns: Sequence[Column], places: "pd.Index[Any]", *, has_row_labels: bool = False) -> "Cells":
         """The row labels, if any, are the first column."""
-        named = columns[has_row_labels:]
+        named = columns[1:] if has_row_labels else columns
         names = distinct_names(column.heading for column in named)
         renamed = (name for name, column in zip(names, named, strict=True) if name.startswith(f"{column.heading} ("))
         notes = notes_on(map(quoted, renamed), "Numbered the names that repeat", warns=False)
         if has_row_labels:
             notes.append(Note("Left out the unnamed first column, which labels the rows", "data.tidy=false keeps it."))
-        return cls(dict(zip([ROW_LABELS] * has_row_labels + names, columns, strict=True)), places, notes)
+            names = [ROW_LABELS, *names]
+        return cls(dict(zip(names, columns, strict=True)), places, notes)
 
     def __len__(self) -> int:
         return len(self.places)

@@ -75,10 +75,12 @@ class DelimitedFile:
         for block in self.text.blocks():
             *above, block = block.split("\n", skipped)
             skipped -= len(above)
-            if body := "" if skipped else block.rstrip("\n"):
+            if skipped:
+                continue
+            if body := block.rstrip("\n"):
                 yield f"{waiting}{body}\n\n"
                 waiting = block[len(body) + 1 :]
-            elif not skipped:
+            else:
                 waiting += block
 
     def _by_python(self) -> Iterator[Any]:

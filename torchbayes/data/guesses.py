@@ -57,7 +57,8 @@ class Clues:
         return sum(self.cells.index[strays]) <= (max(1, rows // 200) if rows >= 8 else 0)
 
     def tell(self, what: str, advice: str, cells: Sequence[str] = ("",), *, warns: bool = True) -> None:
-        places = (f"{cell and quoted(cell) + ' in '}column {quoted(self.name)}" for cell in cells)
+        column = f"column {quoted(self.name)}"
+        places = (f"{quoted(cell)} in {column}" if cell else column for cell in cells)
         self.notes += notes_on(places, what, advice, warns=warns)
 
 
@@ -74,8 +75,8 @@ class Refused:
     what: str
 
     def read(self, column: Column) -> Any:
-        for cell in column.texts.drop_null()[:1].to_pylist():
-            raise CellError(cell, self.what)
+        if len(filled := column.texts.drop_null()):
+            raise CellError(filled[0].as_py(), self.what)
         return Labels().read(column)
 
 

@@ -11,6 +11,7 @@ from torchbayes.core.settings import listing, one_of, suggestion
 MOST_BYTES = 4_000_000_000  # once decompressed
 MOST_CELLS = 500_000_000
 MOST_COLUMNS = 20_000
+DECIMAL_MARKS = {".": ".", ",": ",", "point": ".", "comma": ","}
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Reading:
             if not isinstance(value := getattr(self, name), bool | None):
                 raise InputError(f"data.{name} must be true or false, not {value!r}.")
         if self.decimal is not None:
-            one_of("data.decimal", self.decimal, [".", ",", "point", "comma"])
+            one_of("data.decimal", self.decimal, DECIMAL_MARKS)
         try:
             b"a".decode(self.encoding or self.legacy_encoding, "replace")
         except (LookupError, TypeError, ValueError) as error:
@@ -45,12 +46,14 @@ class Reading:
 
     @property
     def decimal_mark(self) -> str | None:
-        return self.decimal and ("." if self.decimal in (".", "point") else ",")
+        return None if self.decimal is None else DECIMAL_MARKS[self.decimal]
 
 
 def as_names(names: object) -> list[str]:
     """A setting that is one name or several."""
-    return [str(name) for name in names] if isinstance(names, list | tuple) else [] if names is None else [str(names)]
+    if names is None:
+        return []
+    return [str(name) for name in names] if isinstance(names, list | tuple) else [str(names)]
 
 
 def folded(text: object) -> str:
@@ -74,8 +77,10 @@ def require_shape(file: Path, rows: int, columns: int) -> None:
 def find_column(file: Path, names: Sequence[str], setting: str, wanted: str | int) -> str:
     """A column by its name, whatever its case and spacing, or failing that by its position."""
     text = str(wanted)
-    for name in [text] if text in names else (name for name in names if folded(name) == folded(text)):
-        return name
+    if text in names:
+        return text
+    if alike := [name for name in names if folded(name) == folded(text)]:
+        return alike[0]
     if text.removeprefix("-").isdecimal() and -len(names) <= int(text) < len(names):
         return names[int(text)]
     raise InputError(

@@ -1,6 +1,7 @@
 """A table as a series: channels of numbers, and perhaps a time. In long format, it is several."""
 
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,9 @@ def _typed(data: DataSource, by: list[str]) -> tuple[pd.DataFrame, pd.DataFrame,
 
 def _named_time(table: pd.DataFrame) -> str | None:
     """A column that is named like a time and holds only whole numbers or text, though it may not run one way."""
-    for name, column in table.items() if table.shape[1] > 1 else ():
+    if table.shape[1] < 2:
+        return None
+    for name, column in table.items():
         if is_named_like_a_time(name) and (column.dtype.kind != "f" or (column % 1 == 0).all()):
             return str(name)
     return None
@@ -93,10 +96,8 @@ def _require_one_series(data: DataSource, cells: pd.DataFrame, table: pd.DataFra
         (name for name in others if 1 < cells[name].nunique() <= len(cells) / FEWEST_ROWS_OF_A_SERIES),
         key=lambda name: (cells[name].dtype.kind in "iuf", cells[name].nunique()),
     )[:4]
-    for chosen in [[key] for key in keys] + [
-        [first, second] for at, first in enumerate(keys) for second in keys[at + 1 :]
-    ]:
-        by = cells[chosen]
+    for chosen in [*combinations(keys, 1), *combinations(keys, 2)]:
+        by = cells[list(chosen)]
         is_few = len(by.drop_duplicates()) <= len(cells) / FEWEST_ROWS_OF_A_SERIES
         if is_few and pd.concat([by, table[time]], axis=1).duplicated().mean() < 0.01:
             raise InputError(

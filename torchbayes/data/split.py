@@ -112,7 +112,9 @@ class Split:
         if self.distinct is not None:
             return self.distinct.get(column, np.inf)
         cells = self.train.X[column]
-        return cells.nunique() if cells.dtype.kind not in "iufM" else np.inf if cells.notna().any() else 0
+        if cells.dtype.kind not in "iufM":
+            return cells.nunique()
+        return np.inf if cells.notna().any() else 0
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,9 @@ def encoding_of(sample: bytes, legacy: str) -> str:
 
 def encoding_notes(text: str, encoding: str, reading: Reading) -> list[Note]:
     """If the encoding was a guess, a note that shows a word that depends on it."""
-    word = not (reading.encoding or encoding.startswith("utf")) and re.search(r"\w{0,20}[^\0-\x7f][^\s,;|\"]*", text)
+    if reading.encoding or encoding.startswith("utf"):
+        return []
+    word = re.search(r"\w{0,20}[^\0-\x7f][^\s,;|\"]*", text)
     return notes_on([quoted(word[0])] if word else [], f"Took the encoding for {encoding}, which gives", ADVICE)
 
 

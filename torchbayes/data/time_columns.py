@@ -33,7 +33,9 @@ def with_one_time(table: pd.DataFrame, given: str | None) -> tuple[pd.DataFrame,
 
 def time_column(table: pd.DataFrame) -> str | None:
     """The first column that is unrepeated text, counts the rows, or is named like a time and runs one way."""
-    for name, column in table.items() if table.shape[1] > 1 else ():
+    if table.shape[1] < 2:
+        return None
+    for name, column in table.items():
         named = is_named_like_a_time(name)
         if is_numeric_dtype(column):
             counts_rows = name == table.columns[0] and (column.diff().iloc[1:] == 1).all()
@@ -51,7 +53,9 @@ def _from_dates(table: pd.DataFrame, given: str | None) -> Found | None:
         return None
     date = given if given is not None and given in names else names[0]
     dates = table[date]
-    for name, column in table.items() if dates.equals(dates.dt.normalize()) else ():
+    if not dates.equals(dates.dt.normalize()):
+        return [date], dates
+    for name, column in table.items():
         if (since_midnight := _time_of_day(column)) is not None:
             return [date, str(name)], dates + since_midnight
     return [date], dates

@@ -32,7 +32,7 @@ def roles_of(table: Table, *, reads_text: bool) -> Roles:
 def only(table: Table, columns: list[int]) -> Table:
     if len(columns) == table.width:
         return table
-    names = table.names and [table.names[index] for index in columns]
+    names = [table.names[index] for index in columns] if table.names else None
     dates = tuple(columns.index(index) for index in table.dates if index in columns)
     if isinstance(table.cells, Tensor):
         return replace(table, cells=table.numbers(columns), names=names, dates=dates)

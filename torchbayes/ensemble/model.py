@@ -77,8 +77,10 @@ class Ensemble(Stateful):
         self._width, self._never_negative = 0, False
 
     def __repr__(self) -> str:
-        weights = ", ".join(f"{name} {weight:.2f}" for name, weight in self.weights.items()) if self.members else ""
-        return f"Ensemble(task={self.task!r}{weights and ', weights: ' + weights})"
+        if not self.members:
+            return f"Ensemble(task={self.task!r})"
+        weights = ", ".join(f"{name} {weight:.2f}" for name, weight in self.weights.items())
+        return f"Ensemble(task={self.task!r}, weights: {weights})"
 
     @property
     def classes(self) -> Tensor | NDArray[np.str_]:

@@ -30,7 +30,9 @@ def _tune(spectrum: Spectrum, alpha: float | None, noise: float | None) -> Tenso
     def noise_at(ridge: Tensor) -> Tensor:
         if noise is not None:
             return given([noise])
-        return ridge / alpha if alpha else (spectrum.misfit(ridge) / spectrum.degrees_of_freedom).maximum(least_noise)
+        if alpha:
+            return ridge / alpha
+        return (spectrum.misfit(ridge) / spectrum.degrees_of_freedom).maximum(least_noise)
 
     if alpha == 0:
         return torch.cat([given([0.0]), noise_at(given([0.0]))])

@@ -31,9 +31,8 @@ class Calibration(Stateful):
         behind, weights = _behind(likelihoods), weights / weights.mean()
         has_offsets = len(labels.unique()) == len(log_shares)  # or they would favour the classes that were drawn
         means = behind.new_tensor([0, math.log(USUAL_KNEE), *[0] * len(log_shares)])
-        precisions = (
-            behind.new_tensor([SLOPE_DEVIATION, LOG_KNEE_DEVIATION, *[OFFSET_DEVIATION] * len(log_shares)]) ** -2
-        )
+        deviations = [SLOPE_DEVIATION, LOG_KNEE_DEVIATION, *[OFFSET_DEVIATION] * len(log_shares)]
+        precisions = behind.new_tensor(deviations) ** -2
 
         def cost(point: Tensor) -> tuple[Tensor, Tensor]:
             slope, knee, offsets = point[0], point[1].clamp(-20, 20).exp(), point[2:]
@@ -44,9 +43,8 @@ class Calibration(Stateful):
                 [(slopes * softened).sum()[None], (slopes * by_knee).sum()[None], slopes.sum(0) * has_offsets]
             )
             prior_gradient = precisions * (point - means)
-            return (loss + prior_gradient @ (point - means) / 2) / len(labels), (gradient + prior_gradient) / len(
-                labels
-            )
+            prior_cost = prior_gradient @ (point - means) / 2
+            return (loss + prior_cost) / len(labels), (gradient + prior_gradient) / len(labels)
 
         best = minimise(cost, torch.cat([means.new_tensor([0.5]), means[1:]]), least=[0])
         self.curve, self.offsets, self.rows = torch.stack([best[0], best[1].exp()]), best[2:], len(labels)

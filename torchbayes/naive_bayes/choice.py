@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
+from torchbayes.core.levels import Level
 from torchbayes.evidence import bic, dirichlet_log_evidence
 from torchbayes.naive_bayes.likelihoods.base import Features
 from torchbayes.naive_bayes.likelihoods.bernoulli import BernoulliFeatures
@@ -49,17 +50,17 @@ def choose(statistics: Statistics, tree: bool) -> tuple[list[str], dict[str, Fea
                 torch.cat(binned), columns=columns, edges=padded, levels=[list(range(len(b))) for b in binned]
             )
         elif kind == "bernoulli":
-            states = torch.stack(
-                [
-                    counts[i].new_tensor([[v != 1 for v in tally.levels[i]], [v == 1 for v in tally.levels[i]]])
-                    @ counts[i]
-                    for i in indices
-                ]
-            )
+            states = torch.stack([_absent_and_present(tally.levels[i], counts[i]) for i in indices])
             groups["auto bernoulli"] = BernoulliFeatures.holding(states, columns=columns, strict=False)
         elif kind == "gaussian":
             groups["auto gaussian"] = statistics.moments.only([moments[column] for column in columns])
     return kinds, groups
+
+
+def _absent_and_present(levels: list[Level], counts: Tensor) -> Tensor:
+    """(levels, classes) -> (2, classes)."""
+    is_present = counts.new_tensor([level == 1 for level in levels])
+    return torch.stack([1 - is_present, is_present]) @ counts
 
 
 def _kind(statistics: Statistics, index: int, counts: Tensor, moment: int, tree: bool) -> str:
@@ -86,11 +87,8 @@ def _kind(statistics: Statistics, index: int, counts: Tensor, moment: int, tree:
         return "categorical"
     if not gaussian.ml_variances().isfinite().all():  # a few huge numbers among ordinary ones
         return "binned"
-    return (
-        "gaussian"
-        if _gaussian_evidence(gaussian, edges, binned) >= dirichlet_log_evidence(binned.T, 1.0).sum()
-        else "binned"
-    )
+    as_bins = dirichlet_log_evidence(binned.T, 1.0).sum()
+    return "gaussian" if _gaussian_evidence(gaussian, edges, binned) >= as_bins else "binned"
 
 
 def _log_bayes_factor(counts: Tensor) -> float:

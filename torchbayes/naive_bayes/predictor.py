@@ -47,7 +47,7 @@ class Predictor:
         for kind, group in groups.items():
             used = selected if len(group.columns) == len(kinds) else selected[group.columns]
             if isinstance(group, TreeFeatures):
-                group.links = {}
+                group.links = {}  # the prior is tuned as if the columns were independent
                 group.grow(statistics.pairs, used.tolist(), tuned(group))
             in_use[kind] = GroupInUse(group, tuned(group), used)
         return cls(kinds, in_use, statistics.class_counts, class_prior)

@@ -46,7 +46,7 @@ class Prior:
         """What the estimate adds to a count before it divides by the total."""
         concentration = self.level if concentration is None else concentration
         count = {"ml": 0.0, "map": concentration - 1, "predictive": concentration}[self.estimate]
-        return max(count, VANISHING * self.never_zero)
+        return max(count, VANISHING if self.never_zero else 0.0)
 
     def tuned(self, counts: Tensor, totals: Tensor, sizes: Tensor) -> "Prior":
         """With the concentration of greatest evidence, for count vectors of these totals and sizes (vectors,).

@@ -16,7 +16,7 @@ from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import TEST, TRAIN, Split
+from torchbayes.data.split import TEST, TRAIN, Split, Stratify
 from torchbayes.problems.boost_figures import (
     boundary,
     curve_rows,
@@ -52,7 +52,11 @@ def run(
     traits, ranks, loss = Traits.of(model().learner), workspace.ranks, model.settings.get("loss")
     if not (traits.takes_ranks or ranks.alone):
         raise InputError("Only stumps and trees can be shared among ranks. Set model.learner=stump or tree.")
-    of_classes = not is_numeric(loss) if loss else "class_weight" in model.settings or _holds_classes
+    of_classes: Stratify = _holds_classes
+    if loss:
+        of_classes = not is_numeric(loss)
+    elif "class_weight" in model.settings:
+        of_classes = True
     split = usable(data, load(data, ranks, of_classes), traits.takes_levels or MOST_LEVELS)
     if not (traits.takes_gaps or traits.takes_means):
         split = complete(data, split, advice=" Or set model.learner=stump, which takes missing cells.")
@@ -60,11 +64,10 @@ def run(
     booster, train = model(loss=loss or ("logistic" if split.stratified else "squared")), split.train
     decision, title = decision_for(split, positive, threshold), f"Boosting on {data.file.name}"
     booster.fit(split.batches(), group=ranks.group)
-    result = (
-        _of_classes(title, booster, decision, split, workspace)
-        if decision
-        else _of_a_number(title, booster, split, workspace)
-    )
+    if decision:
+        result = _of_classes(title, booster, decision, split, workspace)
+    else:
+        result = _of_a_number(title, booster, split, workspace)
     if not loss and is_numeric_dtype(train.y) and 2 < train.y.nunique() <= MOST_CLASSES:
         taken, other = ("classes", "squared") if split.stratified else ("a number", "logistic")
         result.notes.append(f'Took "{train.y.name}" for {taken}; model.loss={other} says otherwise.')

@@ -43,7 +43,7 @@ class Changes:
             "log_bayes_factors": found.log_bayes_factors,
             "periods": found.periods,
             "models": found.models,
-            "best_candidate": found.best_candidate and found.best_candidate._asdict(),
+            "best_candidate": found.best_candidate._asdict() if found.best_candidate else None,
         }
         for name in ("sizes", "size_intervals", "percents", "percent_intervals"):
             values = getattr(found, name).cpu().numpy()

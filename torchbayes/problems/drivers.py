@@ -66,7 +66,7 @@ class _Curve:
     def picture(self, number: int) -> Picture:
         figure, axes = small_panel(2.8 if self.is_ordered else max(1.3 + 0.2 * len(self.at), 2.0))
         for (what, means), colour in zip(sorted(self.means.items()), PALETTE, strict=False):
-            label = plain(what.rpartition(" is ")[2], 30) * (len(self.means) > 1)
+            label = plain(what.rpartition(" is ")[2], 30) if len(self.means) > 1 else ""
             if self.is_ordered:
                 axes.plot(self.at, means, color=colour, marker="o", markersize=3, label=label)
             else:

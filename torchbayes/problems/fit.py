@@ -67,11 +67,8 @@ def run(
         every = _gathered(split, data.seed, with_test=True)
         with warnings.catch_warnings(action="ignore", category=ModelWarning):  # which the first fit gave
             fitted = model(task=make).fit(every.X, every.y)
-        rows = (
-            f"{len(every):,} rows"
-            if len(every) < split.counts.train + split.counts.test
-            else f"all {len(every):,} rows"
-        )
+        is_sampled = len(every) < split.counts.train + split.counts.test
+        rows = f"{len(every):,} rows" if is_sampled else f"all {len(every):,} rows"
         notes.append(f"After the test, the saved model was fitted again on {rows}.")
     body = page.body(drivers)
     result = outcome(
@@ -92,7 +89,7 @@ def _stratify(task: str) -> Stratify:
 
 def _gathered(split: Split, seed: int, *, with_test: bool) -> Examples:
     """In memory. Of more rows than any member takes, a random sample, and a few of each class that it would lack."""
-    total, sample = split.counts.train + with_test * split.counts.test, split.train.X
+    total, sample = split.counts.train + (split.counts.test if with_test else 0), split.train.X
     most = min(most_rows(sample.shape[1]), MOST_BYTES * len(sample) // int(sample.memory_usage(deep=True).sum()))
     parts, start, seen = [], 0, set[Any]()
     for rows in (rows for part, rows in split.parts("Reading") if with_test or part == TRAIN):
@@ -107,11 +104,9 @@ def _gathered(split: Split, seed: int, *, with_test: bool) -> Examples:
 
 
 def _sampled(rows: int, total: int) -> list[str]:
-    return (
-        [f"Learnt from a random {rows:,} of the {total:,} training rows, the most that a member takes."]
-        if rows < total
-        else []
-    )
+    if rows >= total:
+        return []
+    return [f"Learnt from a random {rows:,} of the {total:,} training rows, the most that a member takes."]
 
 
 def _tested(

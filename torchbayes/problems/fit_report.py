@@ -131,17 +131,18 @@ def _members(fitted: Ensemble, measure: str, scores: dict[str, Score], plain: di
     rows = []
     for name, loss in fitted.held_out_losses.items():
         weight = per_cent(fitted.weights.get(name)) or ("" if name in ("ensemble", "baseline") else "dropped")
-        score = (
-            f"{rounded(scores[name][0])}\u00a0±{rounded(float(f'{Z_95 * scores[name][1]:.2g}'))}"
-            if name in scores
-            else ""
-        )
+        score = _with_margin(*scores[name]) if name in scores else ""
         rows.append([NAMES.get(name, name), weight, *([plain.get(name, ""), score] if scores else []), rounded(loss)])
     tested = ["right" if measure == "log loss" else "average miss", f"test {measure}"] if scores else []
     caption = f"The model and its members. Lower {measure} is better" + (
         "; ± is the 95% margin for this many rows" if scores else ""
     )
     return Grid(caption, ["", "weight", *tested, f"held-out {measure}"], rows)
+
+
+def _with_margin(score: float, error: float) -> str:
+    margin = float(f"{Z_95 * error:.2g}")
+    return f"{rounded(score)}\u00a0±{rounded(margin)}"
 
 
 def _weak_spots(

@@ -118,9 +118,9 @@ def _stacked(results: dict[str, Result], file: str, label: str) -> pd.DataFrame:
         for name, one in results.items()
         if isinstance(table := one.csv_files.get(file), pd.DataFrame) and len(table)
     }
-    return (
-        pd.concat(tables, names=[label, None]).reset_index(label) if tables else pd.DataFrame(columns=[label, *COLUMNS])
-    )
+    if not tables:
+        return pd.DataFrame(columns=[label, *COLUMNS])
+    return pd.concat(tables, names=[label, None]).reset_index(label)
 
 
 def _ranked(changes: pd.DataFrame) -> pd.DataFrame:

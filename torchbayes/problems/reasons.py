@@ -66,9 +66,8 @@ def _shares(model: Any, X: pd.DataFrame, typical: Mapping[str, Any], answers: ND
     if isinstance(model, NaiveBayes) and answers is not None:  # whose own are exact, and quick however wide X is
         shares = model.class_counts.new_zeros(X.shape)
         for own in np.unique(answers):
-            shares[torch.from_numpy(answers == own)] = model.explain(X[answers == own], model.classes.tolist()[own])[
-                :, :-1
-            ]
+            explained = model.explain(X[answers == own], model.classes.tolist()[own])
+            shares[torch.from_numpy(answers == own)] = explained[:, :-1]
         return shares
 
     def output(table: Table) -> Tensor:

@@ -64,8 +64,12 @@ class BasisRegression(Stateful):
         likelihood: str = "gaussian",
     ) -> None:
         super().__init__(**dict.fromkeys(("weights", "alpha", "noise_variance"), torch.float64))
-        self.arguments: dict[str, Any] = {"alpha": alpha, "noise_variance": noise_variance, "intercept": intercept}
-        self.arguments |= {"likelihood": likelihood}
+        self.arguments: dict[str, Any] = {
+            "alpha": alpha,
+            "noise_variance": noise_variance,
+            "intercept": intercept,
+            "likelihood": likelihood,
+        }
         self.input_range = input_range
         self.likelihood = likelihood  # after a fit, "auto" gives way to the one that it chose
         prior = prior_for(alpha, intercept)
@@ -175,9 +179,10 @@ class BasisRegression(Stateful):
     def sample(self, x: Any, draws: int, seed: int | torch.Generator = 0) -> Tensor:
         """What calling the model gives, for weights drawn from the posterior: whole curves, (draws, n)."""
         table, posterior, draws = self._new_rows(x), self._posterior(), whole_number("draws", draws, 1)
-        generator = (
-            seed if isinstance(seed, torch.Generator) else torch.Generator().manual_seed(whole_number("seed", seed, 0))
-        )
+        if isinstance(seed, torch.Generator):
+            generator = seed
+        else:
+            generator = torch.Generator().manual_seed(whole_number("seed", seed, 0))
 
         def normal(size: int) -> Tensor:
             shape = (self._solver.outputs, size, draws)

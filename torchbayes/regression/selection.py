@@ -59,7 +59,6 @@ def _curved_bases(inputs: int, rows: int) -> Iterator[nn.Module]:
     for order in range(2, 7 if inputs == 1 else 4):
         if PolynomialBasis(order).count(inputs) <= MOST_TERMS:
             yield PolynomialBasis(order)
-    sizes, widths = (
-        ((4, 6, 8, 11, 15, 20, 28, 40, 56, 80, 120), (1, 1.7, 3)) if inputs == 1 else ((32, 128, 400), (0.5, 1, 2))
-    )
+    sizes = (4, 6, 8, 11, 15, 20, 28, 40, 56, 80, 120) if inputs == 1 else (32, 128, 400)
+    widths = (1, 1.7, 3) if inputs == 1 else (0.5, 1, 2)
     yield from (RBFBasis(size, width) for size in sizes if size <= 2 * rows for width in widths)

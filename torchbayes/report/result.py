@@ -98,13 +98,15 @@ class Result:
 
 
 def shown(value: Any) -> str:
-    """A cell or a number as people read it: four digits, but never fewer than one decimal below a million."""
+    """A cell or a number as people read it: four digits, but never fewer than one decimal below ten million."""
     value = value.item() if hasattr(value, "item") else value
     if isinstance(value, int) and not isinstance(value, bool):
         return f"{value:,}"
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
     if isinstance(value, float):
-        return "" if math.isnan(value) else f"{value:,.1f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
-    return "" if value is None else str(value)
+        return f"{value:,.1f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
+    return str(value)
 
 
 def warning_notes(messages: Iterable[str]) -> list[str]:

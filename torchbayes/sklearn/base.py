@@ -33,7 +33,9 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params = super().get_params(deep)
-        for name, part in self._parts().items() if deep else ():
+        if not deep:
+            return params
+        for name, part in self._parts().items():
             params |= {f"{name}__{key}": value for key, value in settings_of(part).items()}
         return params
 
@@ -74,9 +76,8 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         if isinstance(X, Tensor):
             X = X.detach().cpu()
         mixed = isinstance(X, list) and np.asarray(X).dtype.kind == "U"
-        return check_array(
-            np.asarray(X, object) if mixed else X, True, dtype=None, ensure_all_finite=False, estimator=self
-        )
+        rows = np.asarray(X, object) if mixed else X
+        return check_array(rows, accept_sparse=True, dtype=None, ensure_all_finite=False, estimator=self)
 
     def _new_rows(self, X: Any) -> Any:
         check_is_fitted(self)

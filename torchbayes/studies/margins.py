@@ -110,7 +110,9 @@ def _overfitting(training: list[float], test: list[float], rows: int) -> tuple[b
     best = int(np.argmin(test))
     by_chance = 2 * (test[best] * (1 - test[best]) / rows) ** 0.5
     overfits = test[-1] - test[best] > by_chance
-    verdict = "Not clearly" if not overfits else "Yes, a little" if test[-1] < A_LITTLE * test[best] else "Yes"
+    verdict = "Not clearly"
+    if overfits:
+        verdict = "Yes, a little" if test[-1] < A_LITTLE * test[best] else "Yes"
     return overfits, (
         f"{verdict}. The test error is lowest, {test[best]:.1%}, in round {best + 1}, and "
         f"ends at {test[-1]:.1%} in round {len(test)}. Chance explains {100 * by_chance:.1f} points on {rows:,} test "

@@ -27,9 +27,8 @@ class Bins:
         self.numeric, self.levels, self.ranks = X.shape[1] - len(levels), list(levels), ranks
         rows_by_rank = ranks.gather(len(X))
         self.rows, self.first_row = sum(rows_by_rank), sum(rows_by_rank[: ranks.index])
-        self.thresholds = _thresholds(
-            self._sample(X.detach()[:, : self.numeric], most), most
-        )  # (numeric, k), ending in inf
+        sample = self._sample(X.detach()[:, : self.numeric], most)
+        self.thresholds = _thresholds(sample, most)  # (numeric, k), ending in inf
         self.sizes = [*(self.thresholds.isfinite().sum(1) + 2).tolist(), *(size + 1 for size in levels)]
         self.offsets = torch.tensor([0, *accumulate(self.sizes)], device=X.device)  # (d + 1,) in a histogram
         dtype = next(each for each in (torch.uint8, torch.int16, torch.int32) if max(self.sizes) <= _capacity(each))

@@ -86,16 +86,14 @@ class Growth:
         """
         residuals, ranks = slopes.residuals, self.bins.ranks
         if slopes.of_log_odds:
-            return (
-                residuals,
-                slopes.curvatures,
-                residuals.new_tensor([[LOG_ODDS_RIDGE, 1.0, self.leaf_penalty]] * len(residuals)),
-            )
+            fixed = residuals.new_tensor([[LOG_ODDS_RIDGE, 1.0, self.leaf_penalty]] * len(residuals))
+            return residuals, slopes.curvatures, fixed
         curvatures, squares = slopes.steady_curvatures(ranks), residuals.square()
-        rows = (
-            residuals.new_full((len(residuals),), residuals.shape[1]) if slopes.counts is None else slopes.counts.sum(1)
-        )
-        squares = squares if slopes.counts is None else squares.div_(slopes.counts.clamp_min(1e-300))
+        if slopes.counts is None:
+            rows = residuals.new_full((len(residuals),), residuals.shape[1])
+        else:
+            rows = slopes.counts.sum(1)
+            squares.div_(slopes.counts.clamp_min(1e-300))
         total, rows, squares = ranks.sum(torch.stack([curvatures.sum(1), rows, squares.sum(1)]))
         prior = [
             RIDGE_ROWS * total / rows,

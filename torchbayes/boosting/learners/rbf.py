@@ -35,7 +35,8 @@ class RBFLearner:
 
     beta: float | str = "auto"
     seed: int = 0
-    takes_means, auto_shrinkage = True, 0.5
+    takes_means = True
+    auto_shrinkage = 0.5
 
     def __post_init__(self) -> None:
         number_or(["auto"], "beta", self.beta)
@@ -131,15 +132,13 @@ class _Pool(Follower):
         self.thetas = _thetas(self.X, rows, torch.ones_like(chances), betas)
         self.sample: Tensor | slice = slice(None)
         if len(weights) > POOL_ROWS:
-            self.sample = torch.randint(len(weights), (POOL_ROWS,), generator=self.generator, device="cpu").to(
-                weights.device
-            )
+            drawn = torch.randint(len(weights), (POOL_ROWS,), generator=self.generator, device="cpu")
+            self.sample = drawn.to(weights.device)
         # Only the choice is made in float32, about a median row and in units of the widest RBF.
         origin, scale = self.X[rows].median(0).values, self.betas[0].sqrt()
         sampled, centres = (((part - origin) * scale).float() for part in (self.X[self.sample], self.X[rows]))
-        self.kernel = (
-            _exponents(sampled, centres, (betas / self.betas[0]).nan_to_num(0).float()).clamp_(FARTHEST, 0).exp_()
-        )
+        relative_betas = (betas / self.betas[0]).nan_to_num(0).float()
+        self.kernel = _exponents(sampled, centres, relative_betas).clamp_(FARTHEST, 0).exp_()
         spread = weights if slopes.of_labels else slopes.steady_curvatures(ALONE).mean(0)
         spread = spread[self.sample] / spread.sum().clamp_min(1e-300)
         self.norms = (self.kernel.square() @ spread.float()).sqrt_().clamp_min_(math.exp(FARTHEST / 2))

@@ -33,7 +33,8 @@ class StumpLearner:
 
     bins: int | None = 255
     discrete: bool = False
-    takes_gaps, takes_levels, takes_ranks = True, MOST_LEVELS, True
+    takes_gaps = takes_ranks = True
+    takes_levels = MOST_LEVELS
 
     def __post_init__(self) -> None:
         if self.bins is not None:

@@ -49,9 +49,8 @@ class StumpSearch(Follower):
             each = max(FRESH_COLUMNS, len(self.every) // 5) // 2
             promising = self.gains.argsort(descending=True, stable=True)[:each]
             unseen = self.ages.index_fill(0, promising, -1).argsort(descending=True, stable=True)[:each]
-            thetas, gain = self._best(
-                torch.cat([promising, unseen]).topk(2 * each, largest=False).values, slopes.residuals, weights
-            )
+            in_order = torch.cat([promising, unseen]).topk(2 * each, largest=False).values
+            thetas, gain = self._best(in_order, slopes.residuals, weights)
             if gain > 1e-12:
                 return thetas
         return self._best(self.every, slopes.residuals, weights)[0]

@@ -39,7 +39,9 @@ class TreeLearner:
     depth: int = 6
     bins: int = 255
     monotone: Mapping[str | int, int] | None = None
-    takes_gaps, takes_levels, takes_ranks, takes_curvatures, auto_shrinkage = True, 30_000, True, True, 0.05
+    takes_gaps = takes_ranks = takes_curvatures = True
+    takes_levels = 30_000
+    auto_shrinkage = 0.05
 
     def __post_init__(self) -> None:
         whole_number("depth", self.depth, 1, MOST_DEPTH)
@@ -69,7 +71,7 @@ class TreeLearner:
         """Each split on a row's way gives its column the change in the mean vote that it makes."""
         leaves = 2**self.depth
         values, weights = thetas[:, 3 * (leaves - 1) :][:, : 2 * leaves].chunk(2, dim=1)
-        sums, weights = alphas[:, None] * values * weights, weights
+        sums = alphas[:, None] * values * weights
         means = [alphas[:, None] * values]
         while sums.shape[1] > 1:
             sums, weights = (part.unflatten(1, (-1, 2)).sum(2) for part in (sums, weights))

@@ -43,10 +43,9 @@ def _longest_cycle_stands(values: Tensor, season: Season, calendar: Calendar) ->
         return True
     # A long cycle shows as well in the means of blocks of rows, which are far quicker to search.
     block, adjusted = max(int(len(values) / turns / BLOCKS_A_TURN), 1), values - season.fitted
-    penalty = float(cycle.occam[: BLOCKS_A_TURN // 2].sum()) + FREE_PERIOD_PENALTY * is_free
-    return _log_posterior(adjusted, season.ticks, block) - penalty >= _log_posterior(
-        adjusted + part, season.ticks, block
-    )
+    penalty = float(cycle.occam[: BLOCKS_A_TURN // 2].sum()) + (FREE_PERIOD_PENALTY if is_free else 0.0)
+    with_cycle = _log_posterior(adjusted, season.ticks, block) - penalty
+    return with_cycle >= _log_posterior(adjusted + part, season.ticks, block)
 
 
 def _log_posterior(values: Tensor, ticks: Tensor, block: int) -> float:

@@ -20,9 +20,8 @@ def sharpest_steps(values: Tensor) -> Tensor:
     windows = values.new_tensor([*SCAN_DECAYS, SLOPE_DECAY])[:, None] ** lags
     windows = windows[:-1] - windows[-1] * windows[:-1].sum(1, keepdim=True) / windows[-1].sum()
     size = fft_size(steps.shape[1] + 2 * SCAN_ROWS)
-    spectra = torch.fft.rfft(steps - steps.median(1, keepdim=True).values, size)[:, None] * torch.fft.rfft(
-        windows, size
-    )
+    centred = steps - steps.median(1, keepdim=True).values
+    spectra = torch.fft.rfft(centred, size)[:, None] * torch.fft.rfft(windows, size)
     jumps = torch.fft.irfft(spectra, size)[..., SCAN_ROWS : SCAN_ROWS + steps.shape[1]].abs_()
     typical = jumps[..., :: size // 10_000 + 1].median(-1, keepdim=True).values / 0.6745
     standing = jumps.div_(typical.clamp_min(1e-9)).amax((0, 1))

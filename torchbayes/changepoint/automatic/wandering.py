@@ -138,9 +138,8 @@ def _noise_spectra(angles: Tensor) -> tuple[Tensor, Tensor]:
     grids = [angles.new_tensor(grid) for grid in (CORRELATIONS, LEVEL_VARIANCES, SLOPE_VARIANCES)]
     correlation, level, slope = torch.cartesian_prod(*grids)[..., None].unbind(1)
     differenced = 2 - 2 * angles.cos()
-    variances = (
-        1 / ((1 - correlation).square() + correlation * differenced) + level / differenced + slope / differenced**2
-    )
+    autoregressive = 1 / ((1 - correlation).square() + correlation * differenced)
+    variances = autoregressive + level / differenced + slope / differenced**2
     return variances, (level + slope > 0)[:, 0]
 
 

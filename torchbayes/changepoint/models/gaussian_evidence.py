@@ -84,9 +84,8 @@ class GaussianEvidence(MomentScoring):
         degrees_of_freedom = self.joint + 2.0
         wisharts = self.width // self.joint * wishart_log_normaliser(count, degrees_of_freedom, self.joint)
         # The baseline already holds the -log(2 pi) / 2 of each value.
-        return wisharts + self.width / 2 * (
-            count * math.log(2 * math.pi) + degrees_of_freedom * math.log(NOISE_VARIANCE)
-        )
+        by_channel = count * math.log(2 * math.pi) + degrees_of_freedom * math.log(NOISE_VARIANCE)
+        return wisharts + self.width / 2 * by_channel
 
 
 class FullEvidence(GaussianEvidence):

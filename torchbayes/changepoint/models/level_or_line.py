@@ -55,9 +55,8 @@ class LevelOrLineBIC(GaussianBIC):
         self.usual, self.fraction, self.term_count = usual, fraction, 3 * width + 2
         self.parameter_penalty = penalty_scale / 2 * math.log(self.rows)
         self.penalty = (width + 2) * self.parameter_penalty  # naming one of N positions takes a whole log N
-        self.slack = (
-            (1 + SLOPE_PARAMETERS) * width * self.parameter_penalty
-        )  # both halves pay for the slope and the variance
+        # Both halves pay for the slope and the variance.
+        self.slack = (1 + SLOPE_PARAMETERS) * width * self.parameter_penalty
         self.constant = -self.rows * (fraction * (channels.units * math.sqrt(2 * math.pi)).log()).sum(0)
 
     def values_of(self, observed: Observed) -> Tensor:
@@ -82,9 +81,9 @@ class LevelOrLineBIC(GaussianBIC):
             own = misfit(variance, floors).mul_(weight).sub_(self.parameter_penalty)
             return own.maximum(usual.log().addcdiv(variance, usual).mul_(weight))
 
-        return best(variance[1:]), best((variance[1:] - explained).clamp_min_(0)).sub_(
-            SLOPE_PARAMETERS * self.parameter_penalty
-        )
+        as_level = best(variance[1:])
+        as_line = best((variance[1:] - explained).clamp_min_(0))
+        return as_level, as_line.sub_(SLOPE_PARAMETERS * self.parameter_penalty)
 
 
 class LevelOrLineEvidence(GaussianEvidence):

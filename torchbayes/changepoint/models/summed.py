@@ -95,11 +95,8 @@ class Summed(ModelScoring):
         return sums.clone()
 
     def bound(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
-        return (
-            self.model.log_likelihood(count, sums)
-            .nan_to_num(math.inf, math.inf)
-            .where(count >= self.min_size, math.inf)
-        )
+        greatest = self.model.log_likelihood(count, sums).nan_to_num(math.inf, math.inf)
+        return greatest.where(count >= self.min_size, math.inf)
 
     def _checked(self, scores: Tensor) -> Tensor:
         if not (scores < math.inf).all():

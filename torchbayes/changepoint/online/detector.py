@@ -159,7 +159,7 @@ class OnlineDetector(Stateful):
         if observed.length < FEWEST_TURNS * self._longest_period:
             raise InputError(f"reference has {observed.length} rows, and the season needs {FEWEST_TURNS} turns.")
         numbers = observed.user_rows(torch.arange(len(observed.values), device=self.device)) - observed.length
-        self._names = series.names and [series.names[channel] for channel in observed.channels]
+        self._names = [series.names[channel] for channel in observed.channels] if series.names else None
         self._held = torch.cat([numbers[:, None], observed.values], dim=1)
         self._learn()
 

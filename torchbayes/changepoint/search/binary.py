@@ -22,7 +22,9 @@ def binary_search(scoring: Scoring, min_size: int) -> Tensor:
     for cell, promising in _promising_intervals(scoring, min_size):
         # Most of them hold a change that a narrower interval has found.
         promising = promising[_hold_none(found, promising * cell, (promising + 4) * cell)]
-        for phase in range(4 if len(promising) else 0):  # intervals of one phase do not overlap
+        if not len(promising):
+            continue
+        for phase in range(4):  # intervals of one phase do not overlap
             starts = promising[promising % 4 == phase] * cell
             stops = starts + 4 * cell
             empty = _hold_none(found, starts, stops)

@@ -75,9 +75,8 @@ def _by_penalty(scoring: Scoring, min_size: int, changes: int, label: str | None
     """
 
     def fit(found: list[int]) -> float:
-        return float(
-            hypothesis_score(scoring.replace(penalty=0.0), torch.tensor(found, device=scoring.values.device).long())
-        )
+        positions = torch.tensor(found, device=scoring.values.device).long()
+        return float(hypothesis_score(scoring.replace(penalty=0.0), positions))
 
     fewer: list[int] = []
     more: list[int] | None = None

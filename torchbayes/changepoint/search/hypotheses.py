@@ -42,12 +42,10 @@ def hypothesis_score(scoring: Scoring, changepoints: Tensor) -> Tensor:
     sums = scoring.terms(anchors - anchors)
     for chunk in row_chunks(scoring.rows, sums[..., 0].numel(), sums.device, least=256):
         owners = segment[chunk].long().expand(*sums.shape[:-1], -1)
-        sums.scatter_add_(
-            -1, owners, scoring.terms(scoring.values[..., chunk] - anchors.gather(-1, owners[: len(anchors)]))
-        )
-    return (
-        scoring.baseline + scoring.score(lengths.double(), sums, anchors).sum(-1) - len(changepoints) * scoring.penalty
-    )
+        deviations = scoring.values[..., chunk] - anchors.gather(-1, owners[: len(anchors)])
+        sums.scatter_add_(-1, owners, scoring.terms(deviations))
+    by_segment = scoring.score(lengths.double(), sums, anchors)
+    return scoring.baseline + by_segment.sum(-1) - len(changepoints) * scoring.penalty
 
 
 def with_ends(changepoints: Tensor, rows: int) -> Tensor:
@@ -101,17 +99,13 @@ class Splitter:
         if (gains := self.scoring.split_gains(windows, lengths)) is not None:
             return gains[:, least - 1 : longest - least].masked_fill_(positions > lengths - least, -torch.inf)
         before = prefix_scores(self.scoring, windows)
-        after = prefix_scores(
-            self.scoring, _windows(self._backwards, self.scoring.rows - starts - lengths[:, 0], longest)
-        )
+        from_the_end = self.scoring.rows - starts - lengths[:, 0]
+        after = prefix_scores(self.scoring, _windows(self._backwards, from_the_end, longest))
         whole = before.gather(1, lengths - 1)
         after[:, : least - 1] = -torch.inf
         after = pad(after, (1, 0), value=-torch.inf)
-        return (
-            after.gather(1, (lengths - positions).clamp_min_(0))
-            .add_(before[:, least - 1 : longest - least])
-            .sub_(whole)
-        )
+        after = after.gather(1, (lengths - positions).clamp_min_(0))
+        return after.add_(before[:, least - 1 : longest - least]).sub_(whole)
 
 
 def _windows(values: Tensor, starts: Tensor, length: int) -> Tensor:
@@ -120,7 +114,6 @@ def _windows(values: Tensor, starts: Tensor, length: int) -> Tensor:
     windows = values.unfold(1, length, 1)[:, starts.clamp_max(rows - length)]
     late = (starts > rows - length).nonzero()[:, 0]
     if len(late):
-        windows[:, late] = values[
-            :, (starts[late, None] + torch.arange(length, device=starts.device)).clamp_max(rows - 1)
-        ]
+        index = starts[late, None] + torch.arange(length, device=starts.device)
+        windows[:, late] = values[:, index.clamp_max(rows - 1)]
     return windows

@@ -50,9 +50,8 @@ def _fuse_close_pairs(splitter: Splitter, changes: Tensor) -> Tensor:
         if len(index):
             start, first, second, stop = (bounds[index + offset] for offset in range(4))
             best, gains = splitter.best(start, stop)
-            better = (
-                gains > splitter.at(start, first, stop) + splitter.at(first, second, stop) - splitter.scoring.penalty
-            )
+            by_both = splitter.at(start, first, stop) + splitter.at(first, second, stop)
+            better = gains > by_both - splitter.scoring.penalty
             changes = changes.index_put((index[better],), best[better]).index_fill(0, index[better] + 1, -1)
             changes = changes[changes > 0]
     return changes
@@ -74,7 +73,6 @@ def with_count(splitter: Splitter, changes: Tensor, wanted: int) -> Tensor:
             best, gains = splitter.best(bounds[:-1], bounds[1:])
             if not gains.isfinite().any():
                 raise InputError(f'This search finds no room for {wanted} changes. Use method="exact", or fewer.')
-            changes = (
-                torch.cat([changes, best[gains.topk(min(step, int(gains.isfinite().sum()))).indices]]).sort().values
-            )
+            strongest = gains.topk(min(step, int(gains.isfinite().sum()))).indices
+            changes = torch.cat([changes, best[strongest]]).sort().values
     return refine(splitter, changes, keep_count=True)

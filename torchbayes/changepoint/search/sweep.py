@@ -125,7 +125,7 @@ class Sweep:
     def _defer(self, now: int) -> None:
         starts = self.active
         best = self.scores[-1][-1] + self.scoring.penalty
-        below = self.margin - self.negligible + self.summing * math.log(starts.shape[1])
+        below = self.margin - self.negligible + (math.log(starts.shape[1]) if self.summing else 0.0)
         trailing = (scores_at(self.scoring, starts, now) < best - below) & (starts[POSITION] <= now - self.min_size)
         if trailing.any():
             self.deferred.add(starts[:, trailing], now)

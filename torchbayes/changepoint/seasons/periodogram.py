@@ -60,9 +60,8 @@ class Periodogram:
         phase = (cells.double() * (self.cell * phases / period)).round().long() % phases
         left = self.innovations - (phase.bincount(self.innovations) / phase.bincount().clamp_min(1))[phase]
         # Of each PADDING frequencies, the furthest from a harmonic.
-        orders = torch.arange(len(self.power), dtype=left.dtype, device=left.device) * (
-            period / (self.size * self.cell)
-        )
+        orders = torch.arange(len(self.power), dtype=left.dtype, device=left.device)
+        orders *= period / (self.size * self.cell)
         distances = pad((orders - orders.round()).abs() * (self.span / period), (PADDING // 2, PADDING))
         distances, offsets = distances.unfold(0, PADDING, PADDING)[: len(self.power[::PADDING])].max(1)
         index = torch.arange(len(offsets), device=left.device) * PADDING + offsets - PADDING // 2
@@ -127,9 +126,8 @@ def _background(power: Tensor) -> tuple[Tensor, Tensor]:
     knots = sorted({round(count ** (index / 24)) - 1 for index in range(25)} | set(range(0, count, count // 8 + 1)))
     medians, sizes = [], []
     for knot in knots:
-        size = min(
-            max(round(knot * (NEIGHBOURHOOD - 1 / NEIGHBOURHOOD)), FEWEST_NEIGHBOURS), count // 4 + FEWEST_NEIGHBOURS
-        )
+        size = max(round(knot * (NEIGHBOURHOOD - 1 / NEIGHBOURHOOD)), FEWEST_NEIGHBOURS)
+        size = min(size, count // 4 + FEWEST_NEIGHBOURS)
         first = max(min(knot - size // 2, count - size), 1)
         neighbours = power[first : first + size]
         medians.append(neighbours[:: size // 2_000 + 1].nanmedian())

@@ -89,12 +89,17 @@ class Features(Stateful, ABC):
 
     def maximum_log_likelihood(self) -> Tensor:
         """Of the training rows, summed over the columns: ()."""
-        counts, totals, _ = self.count_vectors() or NotImplemented
+        counts, totals, _ = self._dirichlet_vectors()
         return counts.xlogy(counts).sum() - totals.xlogy(totals).sum()
 
     def free_parameters(self) -> int:
-        _, _, sizes = self.count_vectors() or NotImplemented
+        _, _, sizes = self._dirichlet_vectors()
         return int((sizes - 1).clamp_min(0).sum())
+
+    def _dirichlet_vectors(self) -> tuple[Tensor, Tensor, Tensor]:
+        vectors = self.count_vectors()
+        assert vectors is not None, "a group without count vectors gives its own likelihood and parameters"
+        return vectors
 
     def _counts(self, pooled: bool) -> Tensor:
         return self.counts.sum(-1, keepdim=True) if pooled else self.counts

@@ -40,20 +40,17 @@ class GaussianFeatures(Features):
             cells, labels = values[chunk].to(self.device, torch.float64), rows.labels[chunk]
             weights = None if rows.weights is None else rows.weights[chunk, None]
             if gaps and may_have_gaps(cells):
-                weights, cells = (
-                    ~cells.isnan() * (cells.new_ones(()) if weights is None else weights),
-                    cells.nan_to_num(0),
-                )
+                weights = ~cells.isnan() * (cells.new_ones(()) if weights is None else weights)
+                cells = cells.nan_to_num(0)
 
             def sums(terms: Tensor, labels: Tensor = labels, weights: Tensor | None = weights) -> Tensor:
                 weighted = terms if weights is None else terms * weights
                 return terms.new_zeros(rows.classes, weighted.shape[1]).index_add_(0, labels, weighted)
 
-            counts = (
-                labels.bincount(minlength=rows.classes).double()[:, None]
-                if weights is None and can_peek(labels)
-                else sums(cells.new_ones(len(cells), 1))
-            )
+            if weights is None and can_peek(labels):
+                counts = labels.bincount(minlength=rows.classes).double()[:, None]
+            else:
+                counts = sums(cells.new_ones(len(cells), 1))
             means = sums(cells) / counts.clamp_min(1e-300)
             self._combine(counts.T, means.T, sums(means.index_select(0, labels).sub_(cells).square_()).T)
 
@@ -107,10 +104,8 @@ class GaussianFeatures(Features):
             if power is None:
                 result[chunk] = scaled.square_().sum(0).T
             else:
-                result[chunk] = (
-                    torch.addcmul(one, scaled, scaled, out=None if scaled.requires_grad else scaled).prod(0).log().T
-                    * power[0]
-                )
+                bases = torch.addcmul(one, scaled, scaled, out=None if scaled.requires_grad else scaled)
+                result[chunk] = bases.prod(0).log().T * power[0]
         result.neg_().add_(constant.sum(0))
         for rows in (~result.sum(1).isfinite()).nonzero()[:, 0].split(4096):  # gaps, or a product that overflowed
             if len(rows):
@@ -139,11 +134,8 @@ class GaussianFeatures(Features):
         return (self.means.abs() + (self.scatter / self.counts.clamp_min(1e-300)).sqrt()).amax(1)
 
     def ml_variances(self) -> Tensor:
-        return (
-            (self.scatter / self.counts)
-            .where(self.counts > 0, self._variance())
-            .maximum(LEAST_VARIANCE * self._variance())
-        )
+        overall = self._variance()
+        return (self.scatter / self.counts).where(self.counts > 0, overall).maximum(LEAST_VARIANCE * overall)
 
     def _combine(self, counts: Tensor, means: Tensor, scatter: Tensor) -> None:
         """Chan's update, which subtracts no large sums."""

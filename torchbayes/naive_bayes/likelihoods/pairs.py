@@ -35,9 +35,8 @@ class PairCounts(Stateful):
             slots = as_slots(rows.table, self.columns, self.device)
             ours = slots_among(self.levels, slots.levels, self.device)
             for chunk in row_chunks(rows.table.rows, size, self.device, least=4096):
-                indicators = counts.new_zeros(chunk.stop - chunk.start, size + 1).scatter_(1, ours[slots[chunk]], 1.0)[
-                    :, :-1
-                ]
+                indicators = counts.new_zeros(chunk.stop - chunk.start, size + 1)  # the last is for missing cells
+                indicators = indicators.scatter_(1, ours[slots[chunk]], 1.0)[:, :-1]
                 for label in rows.labels[chunk].unique().tolist():
                     members = rows.labels[chunk] == label
                     own = indicators[members]

@@ -22,7 +22,7 @@ def rounded(values: Tensor, dropped: int) -> Tensor:
     """Each float64 as the centre of those that differ from it only in the last `dropped` bits. 0 stays 0."""
     if not dropped:
         return values
-    centres = (values.view(torch.int64) >> dropped << dropped | 1 << dropped - 1).view(torch.float64)
+    centres = (((values.view(torch.int64) >> dropped) << dropped) | (1 << (dropped - 1))).view(torch.float64)
     return centres.where(values.abs() > 0, values + 0.0)
 
 

@@ -129,15 +129,13 @@ class TreeFeatures(CategoricalFeatures):
             column, going_down = walk.pop()
             parent = self.links[column].parent if column in self.links else None
             if going_down:
-                before = (
-                    marginals[column]
-                    if parent is None
-                    else torch.einsum("npc,pkc->nkc", beliefs[parent], tables[column].exp())
-                )
+                if parent is None:
+                    before = marginals[column]
+                else:
+                    before = torch.einsum("npc,pkc->nkc", beliefs[parent], tables[column].exp())
                 code = codes[:, column]
-                seen = ((code[:, None] == torch.arange(before.shape[-2], device=self.device)) | (code < 0)[:, None])[
-                    ..., None
-                ]
+                levels = torch.arange(before.shape[-2], device=self.device)
+                seen = ((code[:, None] == levels) | (code[:, None] < 0))[..., None]
                 likelihoods[column] = seen.double().expand(-1, -1, before.shape[-1])
                 shares[column] = (before * seen).sum(1).log().where(code[:, None] >= 0, 0.0)
                 beliefs[column] = _normalised(before * seen)

@@ -82,7 +82,7 @@ class Gaussian(Likelihood):
 
     def response_variance(self, latent: Latent, noise: bool) -> Tensor:
         """(n, T)."""
-        return latent.variance + noise * latent.posterior.noise
+        return latent.variance + latent.posterior.noise if noise else latent.variance
 
     def predictive(self, latent: Latent, noise: bool) -> Distribution:
         return self.link.distribution(self._centre(latent, noise).squeeze(1), self._deviation(latent, noise).squeeze(1))
@@ -146,7 +146,7 @@ class Gaussian(Likelihood):
         self._solve(solver)
 
     def _solve(self, solver: Solver) -> None:
-        if solver.rows <= solver.prior.flat:
+        if solver.rows <= (1 if solver.prior.flat else 0):
             raise InputError("The rows' weights sum to 1 or less. A weight says how many rows it stands for.")
         solver.solve(self.variance)
         posterior = solver.posterior()

@@ -81,9 +81,11 @@ class VaryingNoise(Gaussian):
 
     def response_variance(self, latent: Latent, noise: bool) -> Tensor:
         """The noise's is raised by how unsure its logarithm is."""
+        if not noise:
+            return latent.variance
         functions = self._functions(latent.table)
         relative = (self._log_variance(functions) + (functions @ self.root).square().sum(1) / 2).exp()
-        return latent.variance + noise * latent.posterior.noise * relative[:, None]
+        return latent.variance + latent.posterior.noise * relative[:, None]
 
     def _functions(self, table: Table) -> Tensor:
         covariates = self.covariates(table).detach()

@@ -30,7 +30,8 @@ def effects_figure(effects: Mapping[str, Effect], scale: Scale) -> Figure:
     """A panel for each effect of one input."""
     figure, grid = _panels(len(effects))
     for axes, (name, effect) in zip(grid, effects.items(), strict=True):
-        (_levels if effect.at[0].dtype == object else _curve)(axes, name, effect, scale)
+        draw = _levels if effect.at[0].dtype == object else _curve
+        draw(axes, name, effect, scale)
     return figure
 
 

@@ -89,7 +89,8 @@ def segmented_series(
             views.append((name, series[:, index], fitted[:, index]))
         else:
             views += [(name, series[:, index], None), ("without its season", adjusted[:, index], fitted[:, index])]
-    heights = [3.0 if len(views) == 1 else 2.2 if len(views) == 2 else 1.7] * len(views) + [1.0]
+    inches = {1: 3.0, 2: 2.2}.get(len(views), 1.7)
+    heights = [inches] * len(views) + [1.0]
     figure, grid = panels(1, len(heights), sum(heights) / len(heights), sharex=True, height_ratios=heights)
     for axes, (name, channel, line) in zip(grid, views, strict=False):
         trace(axes, channel, at=at)

@@ -130,9 +130,8 @@ class AdditiveDesign(Design):
         variance = (1 - known).T @ levels
 
         count = functions.lines.size
-        beyond = (
-            functions.inputs.axes.beyond(numbers.T[functions.inputs.numbers]).abs().nan_to_num(0.0).clamp_max(FARTHEST)
-        )
+        beyond = functions.inputs.axes.beyond(numbers.T[functions.inputs.numbers])
+        beyond = beyond.abs().nan_to_num(0.0).clamp_max(FARTHEST)
         # The curve would go on as a random walk, and the line might go on where it is held level.
         variance += math.pi**2 * beyond.T @ by_input[GroupKind.CURVE][:count]
         variance += ((beyond - REACH).clamp_min(0) * functions.lines.scales).square().T @ by_input[GroupKind.LINE][

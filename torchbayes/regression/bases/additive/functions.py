@@ -55,9 +55,8 @@ class Functions(Stateful):
 
     def group_of_function(self) -> Tensor:
         """Positions in `all_groups`: (functions,)."""
-        return torch.repeat_interleave(torch.tensor([size for _, _, size in self.all_groups], device="cpu")).to(
-            self.device
-        )
+        sizes = torch.tensor([size for _, _, size in self.all_groups], device="cpu")
+        return torch.repeat_interleave(sizes).to(self.device)
 
     def spans(self) -> list[tuple[GroupKind, list[int], range]]:
         """Each group's kind, inputs and functions."""

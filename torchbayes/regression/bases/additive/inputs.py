@@ -14,6 +14,7 @@ from torchbayes.regression.bases.additive.axes import Axes
 
 # A cycle's phases must spread this far, as a share of the period: dates that are all 1 January have no seasons.
 LEAST_SPREAD = 0.02
+FIRST_MONDAY = 4  # in days from 1 January 1970
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class Cycle:
 
     def days(self) -> NDArray[np.float64]:
         """Since 1970: one period from a Monday or 1 January, at midnight."""
-        return np.arange(self.points) * (self.period / self.points) + 4 * self.whole_days
+        first = FIRST_MONDAY if self.whole_days else 0
+        return np.arange(self.points) * (self.period / self.points) + first
 
     def labels(self) -> NDArray[Any]:
         """Weekdays' names, days of the year, or hours."""

@@ -70,9 +70,8 @@ def add_details(functions: Functions, readings: Readings, trial: AnyTrial) -> An
     }
     candidates = {}
     for source in strongest(functions, fit, DETAILED_INPUTS)[0]:
-        cycle = (
-            CYCLES[functions.inputs.cycles[source - numbers][1]] if numbers <= source < len(readings.places) else None
-        )
+        is_cycle = numbers <= source < len(readings.places)
+        cycle = CYCLES[functions.inputs.cycles[source - numbers][1]] if is_cycle else None
         if source in coarse and not (cycle and cycle.whole_days):
             finest = min(layout.FINEST, functions.distinct[source] - 1, len(fit.counts) // layout.ROWS_PER_FINE_WAVE)
             candidates[source] = layout.curve(source, range(coarse[source] + 1, finest + 1), cycle is not None, 1)
