@@ -95,7 +95,8 @@ class Booster(Stateful):
             one_of("class_weight", class_weight, ["balanced"])
         self.class_weight = class_weight
         self.patience = None if patience is None else whole_number("patience", patience, 1)
-        self.seed, self.progress = whole_number("seed", seed, 0), progress
+        self.seed = whole_number("seed", seed, 0)
+        self.progress = progress
         self.stop_reason: str | None = None
         self._classes: list[Level] = []
         self._unit, self._never_negative = 1.0, False
@@ -166,7 +167,8 @@ class Booster(Stateful):
                 )
             batches = Batches(X, y, sample_weight, ranks)
             rows = batches.whole()
-            most, numeric = self._traits.takes_levels or MOST_LEVELS, is_numeric(self.loss)
+            most = self._traits.takes_levels or MOST_LEVELS
+            numeric = is_numeric(self.loss)
             labels = as_labels(rows.y, rows.table.rows).levels if rows.table.rows and not numeric else []
             levels, classes = zip(*ranks.gather((levels_of(rows.table, most), labels)), strict=True)
             self._encoder.learn(batches.head.table, levels, most)
@@ -176,7 +178,9 @@ class Booster(Stateful):
                 require_few_classes(self._classes, MOST_CLASSES)
             self._encoder.require_known_levels(rows.table)
             outputs, zeros = self._objective.outputs, self._alphas.new_zeros
-            self._start, self._alphas, self._thetas = zeros(outputs), zeros(0, outputs), zeros(0, outputs, 0)
+            self._start = zeros(outputs)
+            self._alphas = zeros(0, outputs)
+            self._thetas = zeros(0, outputs, 0)
             self._means, self._never_negative = zeros(0), numeric
             if self._traits.takes_means:
                 self._means = column_means(self._encoder.numbers(rows.table), rows.weights, ranks)
@@ -218,7 +222,8 @@ class Booster(Stateful):
 
     def interval(self, X: Any, level: float | Sequence[float] = 0.95) -> tuple[Tensor, Tensor]:
         """The ends of a central interval for a new numeric y, from the held-out errors: (n,), or (levels, n)."""
-        (levels, shape), table = fractions("level", level), self._table(X)
+        levels, shape = fractions("level", level)
+        table = self._table(X)
         votes = self._members.total(self._inputs.matrix(table))
         if self._classes:
             raise InputError("interval is for a number, and this booster predicts classes. Use predict_proba.")
@@ -244,7 +249,8 @@ class Booster(Stateful):
     def staged_loss(self, X: Any, y: Any) -> Tensor:
         """The mean loss after each round, summed over the classes if each is against the rest: (rounds,)."""
         table, objective = self._table(X), self._objective
-        targets, stages = objective.encode(self._targets(y, table)), self._members.stages(self._inputs.matrix(table))
+        targets = objective.encode(self._targets(y, table))
+        stages = self._members.stages(self._inputs.matrix(table))
         sums = [objective.losses(votes.permute(2, 0, 1), targets[:, chunk]).sum(1) for chunk, votes in stages]
         return torch.stack(sums).sum(0) / table.rows
 
@@ -259,7 +265,8 @@ class Booster(Stateful):
         self._require_classes("A margin")
         table, members = self._table(X), self._members
         levels = as_vector([rho] if isinstance(rho, int | float) else rho, "rho").to(self._alphas)
-        labels, stages = self._targets(y, table), members.stages(self._inputs.matrix(table))
+        labels = self._targets(y, table)
+        stages = members.stages(self._inputs.matrix(table))
         errors = [(members.margins(votes, labels[chunk])[..., None] <= levels).sum(1) for chunk, votes in stages]
         return torch.stack(errors).sum(0).double() / table.rows
 
@@ -269,7 +276,9 @@ class Booster(Stateful):
 
     def feature_importances(self, X: Any) -> Tensor:
         """How far the votes move when one column of X is shuffled, as shares that sum to 1: (features,)."""
-        table, members, generator = self._table(X), self._members, torch.Generator().manual_seed(self.seed)
+        table = self._table(X)
+        members = self._members
+        generator = torch.Generator().manual_seed(self.seed)
         sample = torch.randperm(table.rows, generator=generator, device="cpu")[:IMPORTANCE_ROWS]
         matrix = self._matrix(table.take(sample))
         owners = torch.tensor(self._inputs.owners(), device=self.device)
@@ -285,8 +294,11 @@ class Booster(Stateful):
         return objective.log_residuals(scores, objective.encode(self._targets(y, table)))
 
     def _boost(self, rows: Labelled, held: Labelled | None, rounds: int | str, ranks: Ranks) -> None:
-        members, objective, label = self._members, self._objective, "Boosting" if self.progress else None
-        context, most = self._inputs.context(objective.outputs, ranks), None if isinstance(rounds, str) else rounds
+        members = self._members
+        objective = self._objective
+        label = "Boosting" if self.progress else None
+        context = self._inputs.context(objective.outputs, ranks)
+        most = None if isinstance(rounds, str) else rounds
         training = Training(members, objective, context, most, self.shrinkage, self.patience, self.seed, label)
         added = training.run(rows, held)
         self._alphas, self._thetas = members.followed_by(added.alphas, added.thetas)
@@ -312,7 +324,8 @@ class Booster(Stateful):
         table = self._table(rows.table)
         nothing = self._alphas.new_zeros(0, dtype=torch.int64 if self._classes else None)
         counts = None if rows.weights is None else rows.weights.to(self.device)
-        matrix, targets = self._inputs.matrix(table), self._targets(rows.y, table) if table.rows else nothing
+        matrix = self._inputs.matrix(table)
+        targets = self._targets(rows.y, table) if table.rows else nothing
         before = sum(ranks.gather(table.rows)[: ranks.index])  # by when each rank's own rows have passed their checks
         return Labelled(matrix, targets, counts, torch.arange(before, before + table.rows, device=self.device))
 

@@ -14,7 +14,9 @@ LOG_POWER_DEVIATION = 0.5
 
 def learn_mixture(probabilities: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
     """From out-of-fold probabilities (m, classes), labels and weights (m,): the share of each power (len(POWERS),)."""
-    powers, chances, classes = counts.new_tensor(POWERS), counts.new_tensor(CHANCES), probabilities.shape[1]
+    powers = counts.new_tensor(POWERS)
+    chances = counts.new_tensor(CHANCES)
+    classes = probabilities.shape[1]
     logs = []
     for power in POWERS:
         own = _raised(probabilities, power).gather(1, labels[:, None])

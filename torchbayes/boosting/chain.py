@@ -29,7 +29,8 @@ class Chain:
         """Each fold's next alpha and theta (folds, k), or None if there are none. No margin moves past `longest`."""
         if self.stop_reason and not self.persistent:
             return None
-        self.stop_reason, line = None, line_for(view, self.counts, self.ranks, self.scratch)
+        self.stop_reason = None
+        line = line_for(view, self.counts, self.ranks, self.scratch)
         thetas, votes = self.picking(line.slopes())
         starts = line.along(votes)
         if not any(start.weight for start in starts):

@@ -37,7 +37,8 @@ class EarlyStopping:
         """Take each output's new members."""
         self.unseen.advance(alphas, thetas)
         if (loss := self._loss(self.unseen.scores)) < self.least_losses[-1]:
-            self.best_scores, self.best_round = self.unseen.scores, len(self.least_losses)
+            self.best_scores = self.unseen.scores
+            self.best_round = len(self.least_losses)
         self.least_losses.append(min(self.least_losses[-1], loss))
         # A loss that falls towards 0 for ever is measured against its first.
         needed = self.tolerance * (abs(self.least_losses[-1]) + abs(self.least_losses[0]) / 100)
@@ -70,7 +71,8 @@ class OutOfFold:
     def __init__(self, folds: Tensor, rows: Labelled, scores: Tensor) -> None:
         held = (folds >= 0).nonzero()[:, 0]
         self.rows = replace(rows, X=rows.X[:, :0]).take(held)
-        self._all_scores, self._places = scores.flatten(1), folds[held] * len(folds) + held
+        self._all_scores = scores.flatten(1)
+        self._places = folds[held] * len(folds) + held
         self.advance([], [])
 
     def advance(self, alphas: list[list[float]], thetas: list[Tensor]) -> None:

@@ -29,7 +29,8 @@ class HeldOut(Stateful):
 
     def keep(self, stopping: EarlyStopping | None, ranks: Ranks, *, calibrate: bool) -> None:
         """Of all ranks, or nothing if no row was held out."""
-        self.rows, self.predictions = self.rows.new_empty(0), self.predictions.new_empty(0)
+        self.rows = self.rows.new_empty(0)
+        self.predictions = self.predictions.new_empty(0)
         self.targets = self.mixture = self.predictions
         if stopping is None:
             return

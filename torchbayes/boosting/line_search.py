@@ -67,14 +67,16 @@ class Line:
         self.position = self.view.position
         slopes, curvatures = self.loss.derivatives(self.position, self.ranks)
         self.derivatives = self._counted(slopes), self._counted(curvatures)
-        residuals, of_labels = self.view.oriented(self.derivatives[0]), self.view.signs is not None
+        residuals = self.view.oriented(self.derivatives[0])
+        of_labels = self.view.signs is not None
         return Slopes(residuals, self.derivatives[1], self.counts, of_labels, self.loss.of_log_odds)
 
     def along(self, votes: Tensor) -> list[Start]:
         """Set the direction, by votes (folds, n)."""
         self.votes = votes
         self.direction = self.view.oriented(votes) if self.loss.unit == 1 else votes * self.loss.unit
-        (slopes, curvatures), squares = self.derivatives, self.direction.square()
+        slopes, curvatures = self.derivatives
+        squares = self.direction.square()
         self.weighted = self._counted(self.direction), self._counted(squares)
         signs = [(self.weighted[0] < 0).sum(1), (self.weighted[0] == 0).sum(1)]
         sums = [slopes.norm(1, dim=1), *signs, _dots(slopes, self.direction), _dots(curvatures, squares)]
@@ -112,7 +114,8 @@ class Line:
 
     def sufficient_alpha(self, fold: int) -> float:
         """A finite stand-in for an unbounded alpha: the first power of 2 where the loss is all but flat."""
-        position, direction = self.view.position[fold], self.view.oriented(self.votes[fold])
+        position = self.view.position[fold]
+        direction = self.view.oriented(self.votes[fold])
         log_sizes = (direction if self.counts is None else direction * self.counts[fold]).clamp_min(0).log()
 
         def log_residual(alpha: float) -> float:

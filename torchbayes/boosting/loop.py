@@ -34,9 +34,12 @@ class Loop:
         self, rounds: int, shrinkage: float, stopping: EarlyStopping | None, label: str | None, *, until_stalled: bool
     ) -> Rounds:
         """The rounds to keep. With `until_stalled`, a round in which no chain takes a step is not the end."""
-        alphas, thetas, stop_reason = list[list[list[float]]](), list[list[Tensor]](), None
+        alphas = list[list[list[float]]]()
+        thetas = list[list[Tensor]]()
+        stop_reason = None
         outputs, folds, _ = self.scores.shape
-        idle, longest = 0, LONGEST_STEP if until_stalled else math.inf
+        idle = 0
+        longest = LONGEST_STEP if until_stalled else math.inf
         for _ in tracked(range(rounds), label):
             views = self.objective.views(self.scores, self.targets)
             steps = [chain.step(view, shrinkage, longest) for chain, view in zip(self.chains, views, strict=True)]

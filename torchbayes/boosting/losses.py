@@ -79,7 +79,8 @@ class Differentiated(Loss):
     def require_convex_and_decreasing(self, device: torch.device) -> None:
         # Off the round numbers, where autograd's choice at a kink could hide the slope on either side.
         margins = torch.linspace(*CHECKED_MARGINS, dtype=torch.float64, device=device) + 1e-3
-        slopes, values = self.derivatives(margins)[0], self(margins).detach()
+        slopes = self.derivatives(margins)[0]
+        values = self(margins).detach()
         second_differences = values.diff(
             2, prepend=2 * values[:1] - values[1:2], append=2 * values[-1:] - values[-2:-1]
         )

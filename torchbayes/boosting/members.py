@@ -27,7 +27,8 @@ class Members:
         if is_tracing():
             votes = self.learner.votes(X, self.thetas.flatten(0, 1)).unflatten(0, self.alphas.shape)
             return (self.alphas[..., None] * votes).sum(0).T + self.start
-        thetas, which = self.thetas.flatten(0, 1), torch.arange(self.alphas.numel(), device=X.device)
+        thetas = self.thetas.flatten(0, 1)
+        which = torch.arange(self.alphas.numel(), device=X.device)
         if not Traits.of(self.learner).takes_curvatures:  # whose members never repeat
             thetas, which = thetas.unique(dim=0, return_inverse=True)
         alphas = X.new_zeros(len(thetas), self.alphas.shape[1]).scatter_add_(0, which.view_as(self.alphas), self.alphas)

@@ -76,7 +76,9 @@ class AgainstTheRest(Objective):
     """A loss of the margin, for each class against the others. Two classes need only the second's output."""
 
     def __init__(self, loss: Loss, classes: int) -> None:
-        self.loss, self.classes, self.outputs = loss, classes, 1 if classes == 2 else classes
+        self.loss = loss
+        self.classes = classes
+        self.outputs = 1 if classes == 2 else classes
 
     def encode(self, targets: Tensor) -> Tensor:
         own = torch.arange(self.classes - self.outputs, self.classes, device=targets.device)

@@ -44,7 +44,9 @@ class Training:
 
     def run(self, rows: Labelled, held: Labelled | None) -> Added:
         ranks, objective, learner = self.context.ranks, self.objective, self.members.learner
-        automatic, folds, counts = self.rounds is None, None, rows.counts
+        automatic = self.rounds is None
+        folds = None
+        counts = rows.counts
         if held is None and automatic:
             folds, trained = self._folds(rows)
             counts = trained if counts is None else trained * counts
@@ -60,11 +62,13 @@ class Training:
             unseen = OutOfFold(folds, rows, scores)
         elif held is not None:
             unseen = OtherRows(learner, held, self.members.total(held.X).T)
-        patience, tolerance = self.patience or PATIENCE, TOLERANCE if automatic else 0.0
+        patience = self.patience or PATIENCE
+        tolerance = TOLERANCE if automatic else 0.0
         stopping = None if unseen is None else EarlyStopping(unseen, objective, patience, tolerance, ranks)
 
         X = replace(self.context, shrinkage=self.shrinkage, seed=self.seed if automatic else None).attached(rows.X)
-        targets, persistent = objective.encode(rows.targets), automatic or Traits.of(learner).takes_curvatures
+        targets = objective.encode(rows.targets)
+        persistent = automatic or Traits.of(learner).takes_curvatures
         scratch = scores.new_empty(2, *scores.shape[1:])
         chains = [
             Chain(Picking(learner, X, y if objective.classes else None), own, counts, ranks, scratch, persistent)
@@ -83,7 +87,9 @@ class Training:
         """The model that holds each row out (n,), or -1, and whether each model learns from it (models, n)."""
         ranks = self.context.ranks
         if sum(ranks.gather(len(rows.X))) <= FOLDED_ROWS:
-            folds, models = rows.folds(self.objective, FOLDS, self.seed, ranks), FOLDS
+            folds = rows.folds(self.objective, FOLDS, self.seed, ranks)
+            models = FOLDS
         else:
-            folds, models = rows.held_out(self.objective, HELD_OUT_SHARE, self.seed, ranks).long() - 1, 1
+            folds = rows.held_out(self.objective, HELD_OUT_SHARE, self.seed, ranks).long() - 1
+            models = 1
         return folds, (folds != torch.arange(models, device=folds.device)[:, None]).double()

@@ -33,7 +33,8 @@ class Lines:
 
 def fit_lines(series: Tensor, time: Tensor, bounds: Tensor, weights: Tensor | None = None) -> Lines:
     """For (N, d) at times (N,), cut at bounds (segments + 1,). Missing values are passed over."""
-    segment, present = torch.repeat_interleave(bounds.diff()), ~series.isnan()
+    segment = torch.repeat_interleave(bounds.diff())
+    present = ~series.isnan()
     weighed = present.double() if weights is None else weights.where(present, 0.0)
     empty = series.new_zeros(len(bounds) - 1, series.shape[1])
     counts = empty.index_add(0, segment, weighed)

@@ -36,7 +36,8 @@ def f1_score(found: Sequence[float], marked: Annotations, margin: float = 5, *, 
     0 is a change in every list, so that finding nothing where nothing is marked scores 1 and not 0 / 0.
     """
     start = {0.0} if count_start else set()
-    ours, people = start | set(found), [start | set(marks) for marks in _by_person(marked)]
+    ours = start | set(found)
+    people = [start | set(marks) for marks in _by_person(marked)]
 
     def hits(marks: set[float]) -> int:
         return len(ours) - len(unmatched(ours, marks, margin))

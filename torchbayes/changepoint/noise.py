@@ -144,7 +144,8 @@ def fraction_of_rows(lines: Lines) -> Tensor:
 
 def usual_variance(lines: Lines, changes: Tensor) -> Tensor:
     """That of the segments which are about as noisy as the median row's."""
-    rows, variances = len(lines.segment), lines.variances[lines.segment]
+    rows = len(lines.segment)
+    variances = lines.variances[lines.segment]
     median = variances[:: rows // 10_000 + 1].median(0).values
     alike = (variances <= ALIKE * median) & (variances >= median / ALIKE)
     pooled = (variances * alike).sum(0) / alike.sum(0)

@@ -208,7 +208,8 @@ class ChangepointScorer(Stateful):
         """The scoring and the least segment length, if there is room for so many segments."""
         criterion = self._model._bic if self.criterion == "bic" else self._model._evidence
         scoring = criterion(observed, self.penalty)
-        rows, min_size = scoring.rows, self.min_size or scoring.min_size
+        rows = scoring.rows
+        min_size = self.min_size or scoring.min_size
         if rows < segments * min_size:
             raise InputError(
                 f"X is too short: it has {rows} {'' if observed.rows is None else 'complete '}rows, and {segments} "

@@ -89,7 +89,8 @@ class Segmentation:
             spanned = rows.gather(1, order).where(needed, own)
             ends[:, which] = torch.stack(torch.cat([spanned, own], dim=1).aminmax(dim=1))
         # A change may have come in any of the missing rows before a complete one.
-        first, last = self._observed.user_rows(ends[0] - 1) + 1, self._observed.user_rows(ends[1])
+        first = self._observed.user_rows(ends[0] - 1) + 1
+        last = self._observed.user_rows(ends[1])
         return list(zip(first.tolist(), last.tolist(), strict=True))
 
     @cached_property
@@ -186,9 +187,12 @@ class Segmentation:
 
     def _conditionals(self) -> list[tuple[Tensor, Tensor, Tensor]]:
         """Groups of changes (k,), with the positions (k, j) that each could take and their probabilities (k, j)."""
-        starts, stops, groups = self._bounds[:-2], self._bounds[2:], []
+        starts = self._bounds[:-2]
+        stops = self._bounds[2:]
+        groups = []
         if (reach := self._findings.reach) is not None:
-            starts, stops = starts.maximum(self._positions - reach), stops.minimum(self._positions + reach)
+            starts = starts.maximum(self._positions - reach)
+            stops = stops.minimum(self._positions + reach)
         for which, gains in self._splitter.gains(starts, stops):
             offsets = torch.arange(gains.shape[1], device=gains.device) + self._min_size
             groups.append((which, starts[which, None] + offsets, gains.softmax(1)))

@@ -67,7 +67,8 @@ def as_series(X: Any, device: torch.device, find_time: Callable[[Table], Time | 
             raise InputError("X has only dates, and no column of numbers to search.")
         if time is not None:
             clock = Clock.found(time.days.to(device), True, table.place(time.columns[0]))
-        values, names = table.numbers(channels), [(table.names or [])[index] for index in channels]
+        values = table.numbers(channels)
+        names = [(table.names or [])[index] for index in channels]
     else:
         values = as_numbers(X, "X")
     if values.ndim == 0 or values.numel() == 0:

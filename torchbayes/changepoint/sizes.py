@@ -33,7 +33,8 @@ class Sizes:
     """The jump, at each change, from the level or line before it to the one after. `bounds` is (changes + 2,)."""
 
     def __init__(self, levels: Levels, ticks: Tensor, bounds: Tensor) -> None:
-        self.logged, self.is_signed = levels.logged, (levels.values < 0).any(0)
+        self.logged = levels.logged
+        self.is_signed = (levels.values < 0).any(0)
         self.units = torch.ones_like(levels.values[0]) if levels.units is None else levels.units
         lines = fit_lines(levels.values, ticks, bounds, levels.weights)
         counts = torch.zeros_like(lines.counts).index_add_(0, lines.segment, (~levels.values.isnan()).double())
@@ -53,7 +54,8 @@ class Sizes:
             return lines.means[side] + self.slopes[side] * away, of_the_mean[side] * (1 + leverage)
 
         (self.before, self.before_variance), (after, after_variance) = map(at_the_changes, (slice(-1), slice(1, None)))
-        self.steps, self.errors = after - self.before, (self.before_variance + after_variance).sqrt()
+        self.steps = after - self.before
+        self.errors = (self.before_variance + after_variance).sqrt()
         if levels.steps is not None:
             self.steps, self.errors = levels.steps.where(~levels.steps.isnan(), torch.stack([self.steps, self.errors]))
 

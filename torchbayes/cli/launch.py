@@ -24,7 +24,8 @@ def join(device_name: str) -> tuple[Ranks, torch.device]:
 
 
 def _own_gpu() -> torch.device:
-    rank, count = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+    rank = int(os.environ.get("LOCAL_RANK", 0))
+    count = torch.cuda.device_count()
     if rank >= count:
         raise InputError(
             f"Each rank needs a GPU of its own, and rank {rank} of this machine has none. Use --nproc-per-node "

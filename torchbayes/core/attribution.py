@@ -22,7 +22,9 @@ CELLS = 2_000_000  # that a model is given at once
 
 def typical_rows(table: Table, blank: Collection[int] = ()) -> Typical:
     """Each column's quantiles, or its levels as often as they come, in an order of its own. `blank` ones are gaps."""
-    draw, shares, columns = np.random.default_rng(0), (np.arange(TYPICAL_ROWS) + 0.5) / TYPICAL_ROWS, []
+    draw = np.random.default_rng(0)
+    shares = (np.arange(TYPICAL_ROWS) + 0.5) / TYPICAL_ROWS
+    columns = []
     for index in range(table.width):
         cells = table.coded(index) if index not in blank else Coded([None], torch.zeros(1, dtype=torch.int64))
         counts = np.bincount(cells.codes.cpu().numpy(), minlength=len(cells.levels))
@@ -37,7 +39,8 @@ def shapley_shares(output: Output, table: Table, typical: Typical) -> tuple[Tens
     Each typical row is turned into the given one a column at a time, and a column gets the change at its step. Half
     of them go through the columns backwards, so that two columns share evenly what they do together.
     """
-    width, step = table.width, max(CELLS // (table.width * (table.width + 1)), 1)
+    width = table.width
+    step = max(CELLS // (table.width * (table.width + 1)), 1)
     parts, starts = [], list[Tensor]()
     for chunk in (table.take(slice(first, first + step)) for first in range(0, table.rows, step)):
         shares, starts = [], []
@@ -61,7 +64,8 @@ def share_names(columns: Iterable[str]) -> list[str]:
 
 def level_effects(output: Output, table: Table, column: int, levels: Sequence[Level | None]) -> Tensor:
     """The mean output, were every row to have each of these levels in that column: (levels, outputs)."""
-    rows, which = torch.arange(table.rows, device="cpu"), torch.arange(len(levels), device="cpu")
+    rows = torch.arange(table.rows, device="cpu")
+    which = torch.arange(len(levels), device="cpu")
     many = _with(table.take(rows.repeat(len(levels))), {column: Coded(levels, which.repeat_interleave(table.rows))})
     return output(many).unflatten(0, (len(levels), table.rows)).mean(1)
 
@@ -75,7 +79,8 @@ def new_level_spreads(output: Output, table: Table, known: Iterable[InputColumn]
             continue
         rows = (cells.positions_in([*levels, None]) < 0).nonzero()[:, 0].cpu()  # type: ignore[list-item]
         if len(rows):
-            some, tried = table.take(rows), levels[:: len(levels) // MOST_TRIED + 1]
+            some = table.take(rows)
+            tried = levels[:: len(levels) // MOST_TRIED + 1]
             with torch.no_grad(), warnings.catch_warnings(action="ignore", category=ModelWarning):
                 others = [output(_with(some, {column: Coded([level], rows * 0)})) for level in tried]
                 squares[rows] += (torch.stack(others) - output(some)).square().mean(0).flatten().cpu()
@@ -96,8 +101,10 @@ def local_effects(output: Output, table: Table, column: int, edges: Tensor, outp
     A row moves only across its own interval, so the model is not asked about rows that could not be, as it would be
     where columns go together. Also how far the `outputs` (n, outputs) would travel between two rows' values.
     """
-    values, outputs = table.numbers([column])[:, 0].detach().cpu().double(), outputs.cpu()
-    gaps, bins = values.isnan(), (torch.searchsorted(edges, values.contiguous()) - 1).clamp(0, len(edges) - 2)
+    values = table.numbers([column])[:, 0].detach().cpu().double()
+    outputs = outputs.cpu()
+    gaps = values.isnan()
+    bins = (torch.searchsorted(edges, values.contiguous()) - 1).clamp(0, len(edges) - 2)
     low = output(_with(table, {column: edges[bins].where(~gaps, values)})).cpu()
     high = output(_with(table, {column: edges[bins + 1].where(~gaps, edges.median())})).cpu()
     steps, bins = (high - low)[~gaps], bins[~gaps]

@@ -19,7 +19,8 @@ def choose_device(name: str) -> torch.device:
     require_float64(str(name).partition(":")[0])
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d?))?", str(name)):
         raise InputError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not "{name}".')
-    device, count = torch.device(name), torch.cuda.device_count()
+    device = torch.device(name)
+    count = torch.cuda.device_count()
     if device.type == "cuda" and (device.index or 0) >= count:
         if torch.version.cuda is None:
             cause = f"this build of PyTorch ({torch.__version__}) has no CUDA support"

@@ -20,7 +20,8 @@ def joined(tables: Sequence[Table]) -> Table:
         return replace(first, cells=_joined_numbers(matrices))
     if len(parts := [table.cells for table in tables if isinstance(table.cells, SparseRows)]) == len(tables):
         offsets = pad(torch.cat([part.offsets.diff() for part in parts]).cumsum(0), (1, 0))
-        columns, values = torch.cat([part.columns for part in parts]), _joined_numbers([part.values for part in parts])
+        columns = torch.cat([part.columns for part in parts])
+        values = _joined_numbers([part.values for part in parts])
         return replace(first, cells=SparseRows(offsets, columns, values, first.width))
     tables = [table.dense() for table in tables]
     return replace(first, cells=[_joined_column(tables, index) for index in range(first.width)])

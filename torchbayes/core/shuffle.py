@@ -21,7 +21,9 @@ def shuffled(positions: Whole, totals: Whole | int, seed: int) -> Whole:
     keys = np.random.default_rng(seed).integers(2**63, size=(ROUNDS, 2), dtype=np.uint64)
     pending = np.arange(len(places))
     while len(pending):
-        moving, mask, half = places[pending], (1 << bits[pending]) - 1, bits[pending] // 2
+        moving = places[pending]
+        mask = (1 << bits[pending]) - 1
+        half = bits[pending] // 2
         for factor, offset in keys:
             moving = (moving * (factor | 1) + offset) & mask
             moving ^= moving >> half

@@ -28,7 +28,9 @@ DATE_PARTS = {
 
 
 def read_arff(file: Path, reading: Reading) -> Cells:
-    source, attributes, rows = TextFile(file, reading), list[tuple[str, str]](), dict[int, list[str | None]]()
+    source = TextFile(file, reading)
+    attributes = list[tuple[str, str]]()
+    rows = dict[int, list[str | None]]()
     for line, written in enumerate(source.lines(), 1):
         content = re.sub(rf"({QUOTED})|%.*", r"\1", written).strip()
         if declared := re.match(rf"(?i)@attribute\s+({QUOTED}|[^\s{{]+)\s*(.*)", content):
@@ -64,12 +66,15 @@ def _zero(kind: str) -> str:
 
 
 def _column(file: Path, name: str, kind: str, cells: dict[int, str | None]) -> Column:
-    texts, (keyword, _, form) = pd.Series(cells, dtype=str), kind.partition(" ")
+    texts = pd.Series(cells, dtype=str)
+    keyword, _, form = kind.partition(" ")
     if keyword.lower() in ("numeric", "real", "integer"):
-        values, what = pd.to_numeric(texts, errors="coerce"), "number"
+        values = pd.to_numeric(texts, errors="coerce")
+        what = "number"
     elif keyword.lower() == "date":
         form = re.sub("|".join(DATE_PARTS), lambda part: DATE_PARTS[part[0]], _value(form) or "ISO8601")
-        values, what = pd.to_datetime(texts, format=form, errors="coerce"), "date"
+        values = pd.to_datetime(texts, format=form, errors="coerce")
+        what = "date"
     else:
         return Column(pa.array(texts), Declared.EXACT, name)
     if (bad := texts.notna() & values.isna() & (texts != "NaN")).any():

@@ -36,7 +36,8 @@ def read_audio(path: PathLike) -> tuple[Tensor, int]:
                 blocks.append(torch.from_numpy(block).mean(1))
                 if MOST_SAMPLES < sound.frames < UNKNOWN_LENGTH or len(blocks) * BLOCK > MOST_SAMPLES:
                     raise InputError(f"{file} has more than {MOST_SAMPLES:,} samples a channel. Cut it into parts.")
-            rate, may_go_on = sound.samplerate, sound.format in ("MP3", "OGG")
+            rate = sound.samplerate
+            may_go_on = sound.format in ("MP3", "OGG")
     except soundfile.LibsndfileError as error:
         raise InputError(f"{file} cannot be read as sound: {error.error_string} Convert it to WAV or FLAC.") from error
     if not blocks:

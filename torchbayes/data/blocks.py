@@ -33,7 +33,9 @@ class Block(NamedTuple):
 
 def parse_block(dialect: Dialect, decimals: Collection[int], text: str) -> Block:
     """All columns are text, but for `decimals` if they hold only numbers and no row is ragged."""
-    source, table, ragged = pa.py_buffer(text.encode(errors="replace")), None, list[Any]()
+    source = pa.py_buffer(text.encode(errors="replace"))
+    table = None
+    ragged = list[Any]()
     with suppress(pa.ArrowInvalid):
         table, ragged = _parsed(dialect, source, decimals)
     if table is None or (ragged and decimals):
@@ -75,7 +77,8 @@ def _parsed(dialect: Dialect, source: Any, decimals: Collection[int]) -> tuple[A
 
 def _line_breaks(dialect: Dialect, table: Any) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
     """Within the cells of each row, and whether such a cell has just the delimiters of that many rows."""
-    breaks, is_joined = np.zeros(len(table), np.int64), np.zeros(len(table), bool)
+    breaks = np.zeros(len(table), np.int64)
+    is_joined = np.zeros(len(table), bool)
     for cells in (cells for cells in table.columns if cells.type == pa.string()):
         characters = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in cells.chunks)
         if any(some.min(initial=255) <= ord("\n") for some in characters):  # far quicker than counting

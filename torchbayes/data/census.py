@@ -63,9 +63,11 @@ class Census:
 
     def merge(self, other: "Census") -> "Census":
         self.counts.update(other.counts)
-        self.uncounted, self.gaps = self.uncounted + other.uncounted, self.gaps + other.gaps
+        self.uncounted = self.uncounted + other.uncounted
+        self.gaps = self.gaps + other.gaps
         self.is_cut |= other.is_cut or len(self.counts) > MOST_COUNTED
-        self.is_plain, self.has_point = self.is_plain and other.is_plain, self.has_point or other.has_point
+        self.is_plain = self.is_plain and other.is_plain
+        self.has_point = self.has_point or other.has_point
         self.declared = other.declared if other.types else self.declared
         self.lacks_text |= other.lacks_text
         self.types |= other.types

@@ -38,7 +38,8 @@ class DelimitedFile:
         require_shape(file, 1, dialect.width)
         first = list(islice(dialect.rows(file, lines_of(top)), top_rows(dialect.width)))
         self.header = find_header(file, first, dialect.width, reading)
-        self._reading, below = reading, [row for row in first[:-1] if row[0] >= self.header.first_line]
+        self._reading = reading
+        below = [row for row in first[:-1] if row[0] >= self.header.first_line]
         self._top = grid_of([row for row in below if len(row[1]) == dialect.width], dialect.width)
         self.names = list(self._cells(grid_of([], dialect.width)).columns)
         self._joined: dict[int, None] = {}
@@ -95,7 +96,9 @@ class DelimitedFile:
 
     def _by_arrow(self, decimals: set[int]) -> Iterator[Any]:
         """Several blocks at once. If one's blank line is no row, it ended in a quoted cell, which the next goes on."""
-        parse, line, unfinished = partial(parse_block, self.dialect, decimals), self.header.first_line, ""
+        parse = partial(parse_block, self.dialect, decimals)
+        line = self.header.first_line
+        unfinished = ""
         for text, block in ahead(parse, self._blocks(), min(pa.cpu_count(), MOST_THREADS)):
             if unfinished:
                 text = unfinished + text

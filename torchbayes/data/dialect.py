@@ -84,7 +84,8 @@ def _delimiter(file: Path, lines: list[str]) -> tuple[str, int]:
             share = counts[width] / (len(widths) - start) - 0.15 * (start > 0)
             # A space is common inside cells, so it counts only if nothing else does and the rows agree.
             if share > best_share and (delimiter != " " or (best[1] == 1 and share > 0.8 and _is_aligned(lines))):
-                best, best_share = (delimiter, width), share + 0.1 * (share < 1)
+                best = delimiter, width
+                best_share = share + 0.1 * (share < 1)
     has_decimal_commas = all(re.fullmatch(r"[+-]?\d+(,\d+)?", line.strip()) for line in lines[1:])
     return (";", 1) if best == (",", 2) and "," not in lines[0] and has_decimal_commas else best
 

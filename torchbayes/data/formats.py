@@ -28,12 +28,15 @@ class ParquetFile:
     def __init__(self, file: Path) -> None:
         self.file = file
         with self._opened() as source:
-            metadata, self.names = source.metadata, list(arrow_cells(source.schema_arrow.empty_table()).columns)
+            metadata = source.metadata
+            self.names = list(arrow_cells(source.schema_arrow.empty_table()).columns)
         stored = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
-        self.rows, self.size = metadata.num_rows, max(stored, 8 * metadata.num_rows * metadata.num_columns, 1)
+        self.rows = metadata.num_rows
+        self.size = max(stored, 8 * metadata.num_rows * metadata.num_columns, 1)
 
     def chunks(self, size: int, numeric: Collection[str]) -> Iterator[Cells]:
-        step, start = min(max(size * self.rows // self.size, 1), MOST_CHUNK_ROWS), 0
+        step = min(max(size * self.rows // self.size, 1), MOST_CHUNK_ROWS)
+        start = 0
         with self._opened() as source:
             for batch in source.iter_batches(step):
                 cells = arrow_cells(pa.table(batch).replace_schema_metadata(source.schema_arrow.metadata), start)
@@ -88,7 +91,8 @@ def _declared(values: Any, name: str) -> Column:
     elif pa.types.is_string_view(kind) or pa.types.is_null(kind):
         kind = pa.string()
     elif not (pa.types.is_primitive(kind) or kind in (pa.string(), pa.large_string())) or pa.types.is_time(kind):
-        values, kind = pa.array([as_text(value) or None for value in values.to_pylist()], pa.string()), pa.string()
+        values = pa.array([as_text(value) or None for value in values.to_pylist()], pa.string())
+        kind = pa.string()
     return Column(values.cast(kind), Declared.EXACT, name)
 
 
@@ -101,7 +105,8 @@ def read_json(file: Path, reading: Reading) -> Cells:
         records = {
             line: _record(file, line, content) for line, content in enumerate(text.split("\n"), 1) if content.strip()
         }
-        rows, places = list(records.values()), pd.Index(list(records), int, name="line")
+        rows = list(records.values())
+        places = pd.Index(list(records), int, name="line")
     else:
         rows, places = json.loads(text), None
     if isinstance(rows, list):

@@ -179,7 +179,8 @@ def _decimal_mark(seen: Clues, digits: "pd.Series[str]") -> str:
     doubtful = digits[digits.str.contains("[.,]").to_numpy()]
     if own or doubtful.empty:
         return own.pop() if len(own) == 1 else ""
-    marks, learnt = seen.file_marks(), seen.learnt.get("mark", "")
+    marks = seen.file_marks()
+    learnt = seen.learnt.get("mark", "")
     mark, source = (min(marks), "the other columns show") if len(marks) == 1 else (learnt, "in training")
     if "," not in marks and mark != "," and not doubtful.str.contains(",").any():
         return "."
@@ -256,7 +257,8 @@ def as_written(seen: Clues) -> Format:
 def as_labels(seen: Clues) -> Format:
     if seen.census.declared == Declared.EXACT:
         return as_written(seen)
-    counts, gaps = seen.census.counts, _missing_labels(seen, seen.census.counts)
+    counts = seen.census.counts
+    gaps = _missing_labels(seen, seen.census.counts)
     kept = {cell: count for cell, count in counts.items() if cell not in gaps}
     if not kept and not seen.census.uncounted:
         return Numbers((*seen.missing, *gaps))

@@ -116,7 +116,8 @@ def _has_header(
     repeated = (grid[1:] == grid[0]).any(0)
     if (words & ~repeated).any() or len(grid) == 1:
         return not numeric[0].all()
-    counted, first = [str(position) for position in range(grid.shape[1])], grid[0].tolist()
+    counted = [str(position) for position in range(grid.shape[1])]
+    first = grid[0].tolist()
     if len(counted) > 2 and counted in (first, [*first[1:], counted[-1]]) and not repeated.all():
         return True  # as pandas writes a table whose columns have no names
     has_levels = ~of_numbers & (np.array([len(set(column)) for column in grid[1:].T]) <= (len(grid) - 1) / 2)
@@ -145,7 +146,8 @@ def _with_lower_row(upper: list[str], lower: list[str], upper_line: int, lower_l
     named = [name for name, below in zip(upper, lower, strict=True) if name or below]
     if all(named[1:]) and len(set(named)) == len(named):
         return upper, Note(f"Left out line {lower_line}, a row of units", KEEP)
-    groups, counts = pd.Series(upper).replace("", None).ffill().fillna(""), Counter(lower)
+    groups = pd.Series(upper).replace("", None).ffill().fillna("")
+    counts = Counter(lower)
     names = [
         (f"{group} {name}".strip() if counts[name] > 1 else name) if name else above
         for group, above, name in zip(groups, upper, lower, strict=True)

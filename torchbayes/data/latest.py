@@ -17,16 +17,19 @@ class Latest:
     """By `data.time`, or the first column of dates, or else the file's order. Rows of one time stay together."""
 
     def __init__(self, data: DataSource, schema: Schema, target: str) -> None:
-        survey, dated = schema.survey, [name for name, own in schema.formats.items() if isinstance(own, Dates)]
+        survey = schema.survey
+        dated = [name for name, own in schema.formats.items() if isinstance(own, Dates)]
         self.time = next(iter(dated), None) if data.time is None else data.column(survey.names, "time", data.time)
-        self._schema, ranks = survey.schema({self.time: NUMBER} if self.time else {}), survey.reader.ranks
+        self._schema = survey.schema({self.time: NUMBER} if self.time else {})
+        ranks = survey.reader.ranks
         own, start = [np.zeros(0)], sum(survey.rows[: ranks.index])
         for cells in survey.chunks("Ordering"):
             targets = schema.table([cells], [target])[target]
             own.append(self._times(cells, start)[(targets.notna() & (targets != "")).to_numpy()])
             start += len(cells)
         times = np.sort(np.concatenate(ranks.gather(np.concatenate(own))))
-        self._undated, times = int(np.isnan(times).sum()), times[~np.isnan(times)]
+        self._undated = int(np.isnan(times).sum())
+        times = times[~np.isnan(times)]
         later = times[times > times[0]] if len(times) else times
         if not len(later):
             what = f'different values of "{self.time}"' if self.time else "rows"

@@ -93,7 +93,8 @@ def _chosen(file: Path, variables: Variables, wanted: str | None) -> Cells:
         table = pd.concat(halves, ignore_index=True)
         table.insert(0, "split", np.repeat(["train", "test"], [len(half) for half in halves]))
     elif wanted is None and {name.lower() for name in several_cells} == {"x", "y"}:
-        table, used = _labelled(file, matrices, plain["x"], plain["y"]), several_cells
+        table = _labelled(file, matrices, plain["x"], plain["y"])
+        used = several_cells
     elif (name := several_cells[0] if wanted is None and len(several_cells) == 1 else wanted) in matrices:
         table, used = _frame(matrices[name]), [name]
     else:

@@ -57,7 +57,10 @@ class Loaded:
     delimiter = ""
 
     def __init__(self, file: Path, cells: Cells) -> None:
-        self.file, self.cells, self.names, self.rows = file, cells, list(cells.columns), len(cells)
+        self.file = file
+        self.cells = cells
+        self.names = list(cells.columns)
+        self.rows = len(cells)
 
     def chunks(self, size: int, numeric: Collection[str]) -> Iterator[Cells]:
         yield self.cells
@@ -67,8 +70,12 @@ class Reader:
     """Without `chunk_bytes`, the rows are meant to be collected, so too many are refused."""
 
     def __init__(self, path: Path, reading: Reading, ranks: Ranks = ALONE, chunk_bytes: int | None = None) -> None:
-        self.path, self.reading, self.ranks, self.size = path, reading, ranks, chunk_bytes or CHUNK_BYTES
-        self.is_streamed, shards = chunk_bytes is not None, shard_files(path)
+        self.path = path
+        self.reading = reading
+        self.ranks = ranks
+        self.size = chunk_bytes or CHUNK_BYTES
+        self.is_streamed = chunk_bytes is not None
+        shards = shard_files(path)
         self.is_sharded, files = bool(shards), shards or [path]
         if not self.is_streamed:
             require_bytes(path, streamed_bytes(path, 1) or 0)
@@ -99,7 +106,8 @@ class Reader:
             while (cells := following.result()) is not None:
                 following = parser.submit(next, chunks, None)
                 yield cells
-                before, done = done, done + 100 * len(cells) / max(own.stop - own.start, 1)
+                before = done
+                done = done + 100 * len(cells) / max(own.stop - own.start, 1)
                 for _ in range(int(before), int(done)):
                     next(ticks, None)
 
@@ -148,7 +156,8 @@ class Reader:
         return [name for name in dict.fromkeys([*shard.names, *self._keys(shard.file)]) if name != ROW_LABELS]
 
     def _as_shard(self, cells: Cells, file: Path) -> Cells:
-        name, keys = file.relative_to(self.path).as_posix(), self._keys(file)
+        name = file.relative_to(self.path).as_posix()
+        keys = self._keys(file)
         columns = {
             key: Column(pa.repeat(pa.scalar(value, pa.string()), len(cells)), heading=key)
             for key, value in keys.items()

@@ -37,7 +37,8 @@ class DataRows:
             if rest is not None and rest.schema != grid.schema:
                 yield rest, None
                 rest = None
-            notes, rest = merged(notes + left_out), grid if rest is None else pa.concat_tables([rest, grid])
+            notes = merged(notes + left_out)
+            rest = grid if rest is None else pa.concat_tables([rest, grid])
             step = min(max(size * len(rest) // max(rest.nbytes, 1), 1), MOST_CHUNK_ROWS)
             while len(rest) > step:
                 yield rest[:step], None
@@ -45,7 +46,8 @@ class DataRows:
         if rest is None:
             rest = grid_of([], max(self.header.names) + 1)
         if len(rest) and self.tidy and self._is_totals(rest[-1:].to_pylist()[0]):
-            notes, rest = notes + _on_lines(rest["line"][-1:], "Left out a row of totals", KEEP), rest[:-1]
+            notes = notes + _on_lines(rest["line"][-1:], "Left out a row of totals", KEEP)
+            rest = rest[:-1]
         yield rest, notes
 
     def _cleaned(self, grid: Any) -> tuple[Any, list[Note]]:
@@ -57,7 +59,8 @@ class DataRows:
             pattern = f"^(```|{self.header.comment})" if self.header.comment else "^```"
             is_comment = pc.and_(pc.match_substring_regex(first, pattern), pc.not_equal(first, "#N/A"))
             found["a comment"] = alone[np.asarray(is_comment)].tolist()
-        gaps, notes = alone[np.asarray(pc.equal(first, ""))].tolist(), list[Note]()
+        gaps = alone[np.asarray(pc.equal(first, ""))].tolist()
+        notes = list[Note]()
         if self.keeps_gaps:
             notes += _on_lines(_lines(grid, gaps), "Took a blank row for missing values", warns=False)
         else:
@@ -80,7 +83,9 @@ class DataRows:
         mentions_totals = cells.str.match(rf"(?:\w+ )?{TOTAL}(?: |$)").any()
         if not (is_unlabelled or mentions_totals):
             return False  # and the file is spared another pass
-        sums, terms, has_namesake = np.zeros((2, len(numbers))), np.zeros(len(numbers)), False
+        sums = np.zeros((2, len(numbers)))
+        terms = np.zeros(len(numbers))
+        has_namesake = False
         for grid in self.grids():
             above = grid.filter(pc.less(grid["line"], last["line"]))
             has_namesake |= bool(pc.any(pc.equal(_trimmed(above[cells.index[0]]), label)).as_py())

@@ -12,7 +12,8 @@ MOST_BYTES = 100_000_000
 
 def read_rttm(path: PathLike, recording: str) -> list[tuple[float, float, int]]:
     """The turns of the recording of that name, or of the only one: (start, stop, speaker's number), in order."""
-    file, recordings = existing_file(path), dict[str, list[tuple[float, float, str]]]()
+    file = existing_file(path)
+    recordings = dict[str, list[tuple[float, float, str]]]()
     if file.stat().st_size > MOST_BYTES:
         raise InputError(f"{file} is too large for an RTTM file: the limit is {MOST_BYTES // 10**6} MB.")
     with parsing(file):

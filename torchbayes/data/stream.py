@@ -81,7 +81,8 @@ class _Stream:
         self.classes = self.schema.counts(self.target).index if self.stratified else pd.Index([])
         if self.stratified and (survey.censuses[self.target].is_cut or len(self.classes) > 4 * MOST_LABELS):
             raise no_classes(data, self.target, f"more than {MOST_LABELS:,} different values")
-        self.class_count, self.memory = len(self.classes), memory_of(self.schema)
+        self.class_count = len(self.classes)
+        self.memory = memory_of(self.schema)
         self.notes, self.inputs = self.schema.lines(), [self.schema]
         if data.test_path is not None:
             columns = {
@@ -138,13 +139,16 @@ class _Stream:
         return counts
 
     def _count(self) -> None:
-        seen, sample = np.zeros(DRAWN + max(self.class_count, 1), np.int64), []
+        seen = np.zeros(DRAWN + max(self.class_count, 1), np.int64)
+        sample = []
         rows = [sum(schema.survey.rows[: self.ranks.index]) for schema in self.inputs]
         for chunk in self._chunks("Counting", seen):
-            survey, start = self.inputs[chunk.file].survey, rows[chunk.file]
+            survey = self.inputs[chunk.file].survey
+            start = rows[chunk.file]
             rows[chunk.file] += len(chunk.cells)
             if survey.reader.is_streamed:
-                total, size = sum(survey.rows), streamed_bytes(survey.reader.path) or 1
+                total = sum(survey.rows)
+                size = streamed_bytes(survey.reader.path) or 1
                 wanted = min(SAMPLE_ROWS, SAMPLE_CELLS // len(survey.names), SAMPLE_BYTES * total // size + 1)
                 numbers = np.arange(start, rows[chunk.file]) % total
                 drawn = np.flatnonzero(shuffled(numbers, total, self.data.seed + 1) < wanted)
@@ -160,7 +164,8 @@ class _Stream:
         ]
         totals = self.before[-1]
         held = int(held_out_counts(totals[DRAWN:], self.data.test_share).sum())
-        train, test = int(totals[IN_TRAIN] + totals[DRAWN:].sum()) - held, int(totals[IN_TEST]) + held
+        train = int(totals[IN_TRAIN] + totals[DRAWN:].sum()) - held
+        test = int(totals[IN_TEST]) + held
         self.counts = Counts(int(totals.sum()), int(totals[NEITHER:].sum()), train, test)
 
     def _chunks(self, label: str, seen: NDArray[np.int64]) -> Iterator[Chunk]:
@@ -188,7 +193,8 @@ class _Stream:
             return np.where(self.latest.are_tested(cells, start), IN_TEST, IN_TRAIN)
         if data.path is None and data.test_fraction is None and data.bundled in SPLITS:
             order = np.random.default_rng(data.seed).permutation(sum(self.schema.survey.rows)).argsort()
-            order, (train, test) = order[start:][: len(cells)], SPLITS[data.bundled]
+            order = order[start:][: len(cells)]
+            train, test = SPLITS[data.bundled]
             return np.select([order < train, order < train + (test or np.inf)], [IN_TRAIN, IN_TEST], NEITHER)
         if not self.stratified:
             return DRAWN
@@ -196,7 +202,9 @@ class _Stream:
         return DRAWN + self.classes.get_indexer(pd.Index(values))[codes]
 
     def _halves(self, table: pd.DataFrame, groups: NDArray[np.int64], places: NDArray[np.int64]) -> Parts:
-        totals, drawn, test = self.before[-1][groups], groups >= DRAWN, groups == IN_TEST
+        totals = self.before[-1][groups]
+        drawn = groups >= DRAWN
+        test = groups == IN_TEST
         if (places >= totals).any():
             raise self._changed()
         test[drawn] = held_out(places[drawn], totals[drawn], self.data.test_share, self.data.seed)

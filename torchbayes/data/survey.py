@@ -25,8 +25,10 @@ class Survey:
     """`exact` names the columns whose every value is to be counted. Unless the reader streams, the rows are kept."""
 
     def __init__(self, reader: Reader, exact: Collection[str | None] = ()) -> None:
-        self.reader, self.names = reader, [name for name in reader.names if name != ROW_LABELS]
-        categories, numbers = self.named("categories"), self.named("numbers")
+        self.reader = reader
+        self.names = [name for name in reader.names if name != ROW_LABELS]
+        categories = self.named("categories")
+        numbers = self.named("numbers")
         self._set_roles = dict.fromkeys(numbers, NUMBER) | dict.fromkeys(categories, VERBATIM)
         censuses = {name: Census(is_exact=name in exact or name in categories) for name in self.names}
         self._kept, notes, rows = list[Cells](), list[Note](), 0
@@ -53,12 +55,14 @@ class Survey:
         self, roles: Mapping[str, Role], learnt: Habits | None = None, sources: Mapping[str, str] | None = None
     ) -> "Schema":
         """`sources` has the file's names for these columns. `data.categories` and `data.numbers` overrule a role."""
-        schema, marks = Schema(self, sources or {name: name for name in roles}), cache(self._decimal_marks)
+        schema = Schema(self, sources or {name: name for name in roles})
+        marks = cache(self._decimal_marks)
         for name, role in roles.items():
             source = schema.sources[name]
             seen = Clues(source, self.censuses[source], self.reader.reading, marks, (learnt or {}).get(name, {}))
             guesses = (guess(seen) for guess in self._set_roles.get(source, role))
-            schema.formats[name], schema.habits[name] = next(filter(None, guesses)), seen.habits
+            schema.formats[name] = next(filter(None, guesses))
+            schema.habits[name] = seen.habits
             schema.notes += seen.notes
             if not isinstance(schema.formats[name], Numbers):  # then it needs its cells as they were written
                 self._numeric.discard(source)
@@ -82,7 +86,9 @@ class Schema:
     """The format of each column. With it any chunk can be typed alone, just as within the whole table."""
 
     def __init__(self, survey: Survey, sources: Mapping[str, str]) -> None:
-        self.survey, self.sources, self.notes = survey, sources, list(survey.notes)
+        self.survey = survey
+        self.sources = sources
+        self.notes = list(survey.notes)
         self.formats: dict[str, Format] = {}
         self.habits: dict[str, dict[str, str]] = {}
 

@@ -51,7 +51,8 @@ def read_table(
     )
     survey = Survey(Reader(file, reading))
     schema = survey.schema(dict.fromkeys(survey.names, AS_READ))
-    table, notes = schema.collected().reset_index(drop=True), merged(schema.notes)
+    table = schema.collected().reset_index(drop=True)
+    notes = merged(schema.notes)
     table.attrs["notes"] = [str(note) for note in notes]
     for note in notes:
         if note.warns:

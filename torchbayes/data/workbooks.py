@@ -26,7 +26,9 @@ STYLED_ROWS = 50  # that are asked whether a column shows per cents
 def read_workbook(file: Path, reading: Reading) -> Cells:
     sheet = _chosen_sheet(file, reading.sheet)
     require_shape(file, sheet.height, sheet.width)
-    (top, left), values, filled_down = sheet.start, sheet.to_python(), []
+    top, left = sheet.start
+    values = sheet.to_python()
+    filled_down = []
     for (first, column), (last, _) in sheet.merged_cell_ranges or ():
         if top <= first < last and 0 <= column - left < sheet.width:
             for row in values[first - top + 1 : last - top + 1]:
@@ -37,7 +39,8 @@ def read_workbook(file: Path, reading: Reading) -> Cells:
     grid = grid_of(rows[header.first_line - top - 1 :], sheet.width)
     chunks, notes = zip(*DataRows(lambda: [grid], header, reading).chunks(MOST_BYTES), strict=True)
     lines = pa.concat_tables(chunks)["line"].to_pylist()
-    per_cents, columns = _per_cent_columns(file, sheet.name, header.first_line), []
+    per_cents = _per_cent_columns(file, sheet.name, header.first_line)
+    columns = []
     for position, name in header.names.items():
         column = column_of([values[line - top - 1][position] for line in lines], name, Declared.TEXT, reading)
         is_per_cent = position + left in per_cents and column.declared == Declared.NOTHING

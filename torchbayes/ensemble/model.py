@@ -65,7 +65,9 @@ class Ensemble(Stateful):
 
     def __init__(self, task: str = "auto", *, seed: int = 0, progress: bool = True) -> None:
         super().__init__(**dict.fromkeys(("_weights", "_baseline", "_held", "_targets"), torch.float64))
-        self.task, self.seed, self.progress = one_of("task", task, TASKS), whole_number("seed", seed, 0), progress
+        self.task = one_of("task", task, TASKS)
+        self.seed = whole_number("seed", seed, 0)
+        self.progress = progress
         self.arguments = {"task": self.task}
         self.members = nn.ModuleDict()
         self.notes: list[str] = []
@@ -159,7 +161,8 @@ class Ensemble(Stateful):
         `around` takes the predictions for X (n,), if they were made already.
         """
         self._require_task("regress", "interval")
-        (levels, shape), table = fractions("level", level), self._table(X)
+        levels, shape = fractions("level", level)
+        table = self._table(X)
         predictions = self(table) if around is None else around
         spreads = new_level_spreads(self, table, self.input_columns().values())
         ends = conformal_interval(self._held, self._targets, predictions, spreads, levels, self._never_negative)
@@ -196,7 +199,9 @@ class Ensemble(Stateful):
 
     def _learn_target(self, rows: Batch) -> Tensor:
         """Positions among the classes, or numbers: (n,)."""
-        cells, self.task, self.notes = rows.y.column(0), self.arguments["task"], []
+        cells = rows.y.column(0)
+        self.task = self.arguments["task"]
+        self.notes = []
         if self.task == "auto" and isinstance(cells, Tensor):
             values, counts = np.unique(cells.cpu().double().numpy(), return_counts=True)
             self.task = "classify" if are_classes(values, counts) else "regress"

@@ -30,7 +30,8 @@ def held_out_loss(output: Tensor, targets: Tensor, counts: Tensor) -> float:
 
 def learn_weights(outputs: Tensor, targets: Tensor, counts: Tensor, baseline: Tensor, usual: Tensor) -> Tensor:
     """The most probable under a Gaussian prior about the `usual` ones, with 0 for those that earn none: (members,)."""
-    weights, kept = torch.zeros_like(usual), torch.ones_like(usual, dtype=torch.bool)
+    weights = torch.zeros_like(usual)
+    kept = torch.ones_like(usual, dtype=torch.bool)
     while kept.sum() > 1:
         # What is usual for the members that have gone falls to the others.
         means = usual[kept] * usual.sum() / usual[kept].sum().clamp_min(1e-9)

@@ -60,7 +60,8 @@ def laplace(log_joint: Callable[[Tensor], Tensor], start: Any) -> Tensor:
 def _climb(height: Callable[[Tensor], Tensor], point: Tensor) -> tuple[Tensor, Tensor]:
     """Damped Newton ascent: (r,) -> the mode (r,) and the negative Hessian there (r, r)."""
     for _ in range(MAX_STEPS):
-        gradient, curvature = jacobian(height, point), -hessian(height, point)
+        gradient = jacobian(height, point)
+        curvature = -hessian(height, point)
         if not (gradient.isfinite().all() and curvature.isfinite().all()):
             break
         step = _newton_step(gradient, curvature)

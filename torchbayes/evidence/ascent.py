@@ -36,7 +36,9 @@ def climb(
         else:
             break
         change = gradient - new_gradient
-        point, value, gradient = point + step, new_value, new_gradient
+        point = point + step
+        value = new_value
+        gradient = new_gradient
         if (step * change).sum() <= 0:
             break
         history.append((step, change))

@@ -23,7 +23,8 @@ def minimise(function: Callable[[Tensor], tuple[Tensor, Tensor]], start: Tensor,
 
 def log_loss_and_slopes(logits: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """The sum over rows, and its gradient in the logits: (n, classes), (n,), (n,) -> (), (n, classes)."""
-    logs, rows = logits.log_softmax(1), torch.arange(len(labels), device=labels.device)
+    logs = logits.log_softmax(1)
+    rows = torch.arange(len(labels), device=labels.device)
     slopes = logs.exp()
     slopes[rows, labels] -= 1
     return -(weights @ logs[rows, labels]), slopes * weights[:, None]

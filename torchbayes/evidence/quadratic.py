@@ -135,7 +135,8 @@ class Precision:
             columns = columns - pad(self.coupling, (0, 0, 0, 1))[:, codes].mT
             own = pad(self.sparse_variance, (0, 1))[:, codes]
         half, lower = self.size // 2, self.root.mT  # whose upper right block is zero
-        upper_rows, lower_rows = lower[:, :half, :half] @ columns[..., :half, :], lower[:, half:] @ columns
+        upper_rows = lower[:, :half, :half] @ columns[..., :half, :]
+        lower_rows = lower[:, half:] @ columns
         return (upper_rows.square_().sum(1) + lower_rows.square_().sum(1) + own).T
 
     def log_occam(self) -> Tensor:

@@ -27,7 +27,8 @@ def relevances(triangle: Tensor, rows: Tensor, flat: bool, noise: float | None) 
     survive that, by chance, so one stays only if it raises the evidence by the log of their number.
     """
     functions, first = len(triangle) - 1, int(flat)
-    degrees, least_noise = rows - first, rounding_noise(triangle, functions, rows)[0]
+    degrees = rows - first
+    least_noise = rounding_noise(triangle, functions, rows)[0]
     gram = triangle[first:].T @ triangle[first:]
     noise_is_known = degrees > ROWS_TO_KNOW_THE_NOISE * functions
     if noise_is_known and (inverse := trusted_inverse(gram[first:-1, first:-1])) is not None:
@@ -39,7 +40,9 @@ def relevances(triangle: Tensor, rows: Tensor, flat: bool, noise: float | None) 
     else:
         start, variance = tune(Spectrum.of(triangle, functions, rows, flat), None, noise)[:, 0]
     kept = torch.arange(first, functions, device=triangle.device)
-    design, target, penalty = triangle[first:, :functions], triangle[first:, -1], math.log(max(len(kept), 1))
+    design = triangle[first:, :functions]
+    target = triangle[first:, -1]
+    penalty = math.log(max(len(kept), 1))
     alphas = start.expand(len(kept))
     if 2 * len(kept) > degrees:  # from so many, the climb would end at a fit through every row
         kept = kept[_forward_selection(design[:, kept], target, float(degrees), penalty, float(least_noise))]
@@ -110,5 +113,6 @@ def _forward_selection(design: Tensor, target: Tensor, rows: float, penalty: flo
             break
         chosen.append(int(best))
         axis = design[:, best] / lengths[best].sqrt()
-        design, target = design - torch.outer(axis, axis @ design), target - axis * (axis @ target)
+        design = design - torch.outer(axis, axis @ design)
+        target = target - axis * (axis @ target)
     return sorted(chosen)

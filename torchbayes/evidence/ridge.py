@@ -41,7 +41,8 @@ def _tune(spectrum: Spectrum, alpha: float | None, noise: float | None) -> Tenso
         low, high = (largest * end for end in RIDGE_RANGE)
     else:
         total = spectrum.unexplained + spectrum.projection.square().sum()
-        low, high = alpha * float(least_noise), alpha * float(total.maximum(least_noise)) * 10
+        low = alpha * float(least_noise)
+        high = alpha * float(total.maximum(least_noise)) * 10
 
     def evidence(ridges: Tensor) -> Tensor:
         return spectrum.log_evidence(ridges[:, None], noise_at(ridges[:, None]))[:, 0]

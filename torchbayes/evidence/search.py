@@ -24,7 +24,8 @@ def maximise(
     while True:
         grid = torch.linspace(low, high, points, dtype=torch.float64, device=device)
         best = int(function(grid.exp()).argmax())
-        low, high = float(grid[max(best - 1, 0)]), float(grid[min(best + 1, points - 1)])
+        low = float(grid[max(best - 1, 0)])
+        high = float(grid[min(best + 1, points - 1)])
         if high - low <= precision:
             return grid[best].exp()
         points = ZOOM_POINTS

@@ -38,10 +38,12 @@ class Spectrum:
         left, singular, right = _svd(triangle[first:functions, first:functions], scales)
         # What is left of an axis that the rows never touched is rounding error, which a tiny ridge would blow up.
         singular = singular * (singular > EPSILON * len(singular) * singular[:1])
-        axes, means = scales[:, None] * right.mT, torch.zeros_like(triangle[:functions, functions:].T)
+        axes = scales[:, None] * right.mT
+        means = torch.zeros_like(triangle[:functions, functions:].T)
         if flat:
             averages = triangle[0] / triangle[0, 0]
-            axes, means[:, 0] = torch.cat([-averages[None, 1:functions] @ axes, axes]), averages[functions:]
+            axes = torch.cat([-averages[None, 1:functions] @ axes, axes])
+            means[:, 0] = averages[functions:]
         projection = triangle[first:functions, functions:].T @ left
         unexplained = triangle[functions:, functions:].square().sum(0)
         least_noise = rounding_noise(triangle, functions, rows)
@@ -62,7 +64,8 @@ class Spectrum:
         """For maximum likelihood, which no prior steadies."""
         if not (self.singular * TRUSTED_CONDITION < self.singular[:1]).any():
             return
-        rank, functions = int(self.determined.sum()) + flat, len(self.axes)
+        rank = int(self.determined.sum()) + flat
+        functions = len(self.axes)
         fault = (
             f": the {functions} basis functions have rank {rank} on these rows, and "
             "the weights given are those of least norm"

@@ -45,8 +45,10 @@ def count_children(
     `places` (folds, n) is each row's node, and `nodes` is (folds, nodes, FIELDS).
     """
     _, first, bins, _ = sums.shape
-    states, slots = nodes[:, first : 2 * first, STATE], places.long() - first
-    counted, flat = states.gather(1, slots) == COUNTED, sums.zero_().flatten(1, 2)
+    states = nodes[:, first : 2 * first, STATE]
+    slots = places.long() - first
+    counted = states.gather(1, slots) == COUNTED
+    flat = sums.zero_().flatten(1, 2)
     for some in row_chunks(len(cells), residuals.numel(), cells.device):
         index = (cells[some] + offsets[some, None] + slots[:, None] * bins).flatten(1)
         for channel, values in enumerate((residuals, curvatures)):

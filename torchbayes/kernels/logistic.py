@@ -19,7 +19,8 @@ def logistic_slopes(scores: Tensor, signs: Tensor, counts: Tensor, residuals: Te
 def logistic_sums(scores: Tensor, signs: Tensor, counts: Tensor, votes: Tensor, alphas: Tensor, sums: Tensor) -> None:
     """At `alphas` (folds,) along votes (folds, n), for each fold (folds, 6): the total slope, how many rows move the
     wrong way and how many not at all, the residual, the curvature, and the residual's second derivative."""
-    slopes, direction = (scores.addcmul(votes, alphas[:, None]) * -signs).sigmoid_(), votes * signs
+    slopes = (scores.addcmul(votes, alphas[:, None]) * -signs).sigmoid_()
+    direction = votes * signs
     weighted, moves = (part * counts if counts.numel() else part for part in (slopes, direction))
     residuals = weighted * direction
     curvatures = residuals * direction * (1 - slopes)

@@ -54,7 +54,9 @@ def split_nodes(
     if first == 1:
         nodes[:, 1, [RESIDUAL, CURVATURE]] = total = sums[:, 0, : int(offsets[1])].sum(1)
         nodes[:, 1, VALUE] = total[:, 0] / (total[:, 1] + prior[:, 0])
-    sums, node, phases = sums.flatten(0, 1), nodes[:, level].flatten(0, 1).clone(), phases[:, level].flatten(0, 1)
+    sums = sums.flatten(0, 1)
+    node = nodes[:, level].flatten(0, 1).clone()
+    phases = phases[:, level].flatten(0, 1)
     ridge, dispersion, leaf_penalty = prior.repeat_interleave(first, 0).T[..., None]
     empty = layout.EMPTY * nodes[:, 1, CURVATURE].repeat_interleave(first)[:, None]
 
@@ -73,18 +75,19 @@ def split_nodes(
         - _fit(total, node, ridge)[:, 0] / dispersion[:, 0]
     ) / 2
     splits = (node[:, STATE] != layout.CLOSED) & (evidence > (0 if first > 1 else -torch.inf))
-    column, left = column * splits, left.where(splits[:, None], total[:, 0])
+    column = column * splits
+    left = left.where(splits[:, None], total[:, 0])
 
-    counts, codes = (
-        _histograms(sums, offsets, column[:, None], right.shape[2]),
-        torch.arange(right.shape[2], device=sums.device),
-    )
+    counts = _histograms(sums, offsets, column[:, None], right.shape[2])
+    codes = torch.arange(right.shape[2], device=sums.device)
     sides = torch.stack([left, total[:, 0] - left], dim=1)
-    present, heavier_right = counts[:, 0, :, 1] > empty, sides[:, 1, 1] > sides[:, 0, 1] * (1 + layout.TIED)
+    present = counts[:, 0, :, 1] > empty
+    heavier_right = sides[:, 1, 1] > sides[:, 0, 1] * (1 + layout.TIED)
     by_level = (_keys(counts, node, ridge)[:, 0] > key[:, None]).where(present, heavier_right[:, None])
     missing_right = missing_right.where(present[:, 0], heavier_right)
     by_number = (codes > cut[:, None]).where(codes > 0, missing_right[:, None])
-    is_number, size = column < numeric, offsets[column + 1] - offsets[column]
+    is_number = column < numeric
+    size = offsets[column + 1] - offsets[column]
     goes_right = by_number.where(is_number[:, None], by_level) & splits[:, None] & (codes < size[:, None])
     right[:, level] = goes_right.unflatten(0, (folds, first))
 
@@ -97,9 +100,11 @@ def split_nodes(
     nodes[:, level, layout.COLUMN :] = written.unflatten(0, (folds, first))
 
     values = _value(sides, node, ridge).where(splits[:, None], node[:, VALUE, None])
-    direction, middle = (directions[column] * splits)[:, None], values.mean(1, keepdim=True)
+    direction = (directions[column] * splits)[:, None]
+    middle = values.mean(1, keepdim=True)
     upper = torch.tensor([-1, 1], device=sums.device) * direction  # 1 for the child that must lie above
-    lows, highs = middle.where(upper > 0, node[:, LOW, None]), middle.where(upper < 0, node[:, HIGH, None])
+    lows = middle.where(upper > 0, node[:, LOW, None])
+    highs = middle.where(upper < 0, node[:, HIGH, None])
     heavier = torch.stack([~heavier_right, heavier_right], dim=1)
     states = torch.where(heavier, layout.DERIVED, layout.COUNTED) * splits[:, None]
     children = torch.stack([sides[..., 0], sides[..., 1], values, lows, highs, states], dim=2)

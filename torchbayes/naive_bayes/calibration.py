@@ -28,14 +28,17 @@ class Calibration(Stateful):
 
     def learn(self, likelihoods: Tensor, log_shares: Tensor, labels: Tensor, weights: Tensor) -> None:
         """From held-out log likelihoods (n, classes), with their rows' labels and weights (n,)."""
-        behind, weights = _behind(likelihoods), weights / weights.mean()
+        behind = _behind(likelihoods)
+        weights = weights / weights.mean()
         has_offsets = len(labels.unique()) == len(log_shares)  # or they would favour the classes that were drawn
         means = behind.new_tensor([0, math.log(USUAL_KNEE), *[0] * len(log_shares)])
         deviations = [SLOPE_DEVIATION, LOG_KNEE_DEVIATION, *[OFFSET_DEVIATION] * len(log_shares)]
         precisions = behind.new_tensor(deviations) ** -2
 
         def cost(point: Tensor) -> tuple[Tensor, Tensor]:
-            slope, knee, offsets = point[0], point[1].clamp(-20, 20).exp(), point[2:]
+            slope = point[0]
+            knee = point[1].clamp(-20, 20).exp()
+            offsets = point[2:]
             softened = knee * (behind / knee).asinh()
             loss, slopes = log_loss_and_slopes(slope * softened + offsets + log_shares, labels, weights)
             by_knee = slope * (softened - behind / behind.new_ones(()).hypot(behind / knee))
@@ -47,7 +50,9 @@ class Calibration(Stateful):
             return (loss + prior_cost) / len(labels), (gradient + prior_gradient) / len(labels)
 
         best = minimise(cost, torch.cat([means.new_tensor([0.5]), means[1:]]), least=[0])
-        self.curve, self.offsets, self.rows = torch.stack([best[0], best[1].exp()]), best[2:], len(labels)
+        self.curve = torch.stack([best[0], best[1].exp()])
+        self.offsets = best[2:]
+        self.rows = len(labels)
 
     def widen(self, positions: Tensor, classes: int) -> None:
         """Make room for new classes. `positions` says where the present ones go."""

@@ -39,7 +39,8 @@ def choose(statistics: Statistics, tree: bool) -> tuple[list[str], dict[str, Fea
     declared = {kind: getattr(statistics, kind) for kind in ("bernoulli", "multinomial", "gaussian", "text")}
     groups: dict[str, Features] = {kind: group for kind, group in declared.items() if group.columns}
     for kind, indices in members.items():
-        columns, levels = [tally.columns[i] for i in indices], [tally.levels[i] for i in indices]
+        columns = [tally.columns[i] for i in indices]
+        levels = [tally.levels[i] for i in indices]
         if kind == "categorical":
             build = TreeFeatures if tree else CategoricalFeatures
             groups[kind] = build.of_levels(torch.cat([counts[i] for i in indices]), columns, levels)
@@ -65,7 +66,9 @@ def _absent_and_present(levels: list[Level], counts: Tensor) -> Tensor:
 
 def _kind(statistics: Statistics, index: int, counts: Tensor, moment: int, tree: bool) -> str:
     tally, rows = statistics.tally, statistics.rows
-    levels, whole, exact = tally.levels[index], not tally.fractions[index], not tally.dropped[index]
+    levels = tally.levels[index]
+    whole = not tally.fractions[index]
+    exact = not tally.dropped[index]
     if not are_numbers(levels):
         return "ignored" if not levels or (rows >= IDENTIFIER_ROWS and len(levels) > 0.9 * rows) else "categorical"
     if set(levels) <= {0, 1} or set(levels) <= {-1, 1}:
@@ -73,7 +76,8 @@ def _kind(statistics: Statistics, index: int, counts: Tensor, moment: int, tree:
     span = float(levels[-1]) - float(levels[0])
     if whole and len(levels) <= FEW_LEVELS and (span <= SMALL_CODES or 3 * len(levels) <= rows):
         return "categorical"
-    values, gaussian = counts.new_tensor(levels), statistics.moments.only([moment])
+    values = counts.new_tensor(levels)
+    gaussian = statistics.moments.only([moment])
     if whole and rows >= IDENTIFIER_ROWS and (len(levels) > 0.9 * rows or not exact):
         named = statistics.names and IDENTIFIER_NAME.search(statistics.names[tally.columns[index]])
         shares = counts.sum(1) / counts.sum()

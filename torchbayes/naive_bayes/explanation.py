@@ -19,7 +19,8 @@ def log_odds_shares(
 
     None is each row's likeliest class that is not the other.
     """
-    exact, log_shares = predictor.possible_joint(table), predictor.log_class_shares()
+    exact = predictor.possible_joint(table)
+    log_shares = predictor.log_class_shares()
     joint = calibration(exact, log_shares).nan_to_num(neginf=-1e300)
 
     def likeliest(but: Tensor | None) -> Tensor:
@@ -30,8 +31,10 @@ def log_odds_shares(
     shares = _exact_shares(predictor.never_zero(), table, first, second)
     if not len(calibration.curve):
         return shares
-    rows, base = torch.arange(table.rows, device=joint.device), log_shares + calibration.offsets
-    odds, prior = joint[rows, first] - joint[rows, second], log_shares[first] - log_shares[second]
+    rows = torch.arange(table.rows, device=joint.device)
+    base = log_shares + calibration.offsets
+    odds = joint[rows, first] - joint[rows, second]
+    prior = log_shares[first] - log_shares[second]
     return _tempered(shares, prior, odds - (base[first] - base[second]), odds, calibration.curve[0])
 
 
@@ -47,7 +50,8 @@ def _tempered(shares: Tensor, prior: Tensor, wanted: Tensor, odds: Tensor, slope
 
 
 def _exact_shares(predictor: Predictor, table: Table, first: Tensor, second: Tensor) -> Tensor:
-    groups, class_shares = list(predictor.groups.values()), predictor.log_class_shares()
+    groups = list(predictor.groups.values())
+    class_shares = predictor.log_class_shares()
     if isinstance(table.cells, SparseRows):
         return _sparse_shares(
             table.cells.part(slice(0, table.rows), first.device), groups[0], class_shares, first, second
@@ -67,7 +71,9 @@ def _sparse_shares(
 ) -> Tensor:
     assert isinstance(in_use.group, BernoulliFeatures | MultinomialFeatures)
     empty, weights = in_use.group.linear_form(in_use.prior, in_use.used)
-    rows, columns, base = cells.rows_of_entries(), cells.columns.long(), class_shares + empty
+    rows = cells.rows_of_entries()
+    columns = cells.columns.long()
+    base = class_shares + empty
     amounts = cells.values > 0 if isinstance(in_use.group, BernoulliFeatures) else cells.values
     values = torch.cat(
         [amounts * (weights[columns, first[rows]] - weights[columns, second[rows]]), base[first] - base[second]]

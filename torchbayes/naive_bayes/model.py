@@ -77,7 +77,8 @@ class NaiveBayes(Stateful):
             raise InputError(f"calibrate must be true or false, not {calibrate!r}.")
         self.calibrate = bool(calibrate)
         self._class_prior()
-        self._statistics, self._calibration = Statistics(), Calibration()
+        self._statistics = Statistics()
+        self._calibration = Calibration()
         self._cached_predictor: Predictor | None = None
         self.register_load_state_dict_post_hook(NaiveBayes._renew)  # type: ignore[no-untyped-call]
 
@@ -155,7 +156,8 @@ class NaiveBayes(Stateful):
         with self._all_or_nothing():
             self._take(copy.deepcopy(other._counted()).to(self.device), add=bool(self._statistics.declared))
             if self.calibrate and other._calibration.rows > self._calibration.rows:
-                classes, self._calibration = self._statistics.classes, copy.deepcopy(other._calibration).to(self.device)
+                classes = self._statistics.classes
+                self._calibration = copy.deepcopy(other._calibration).to(self.device)
                 self._calibration.widen(positions(other._statistics.classes, classes, self.device), len(classes))
         return self
 
@@ -174,7 +176,8 @@ class NaiveBayes(Stateful):
     @torch.no_grad()
     def predict_left_out(self, X: Any, y: Any, *, sample_weight: Any = None) -> Tensor:
         """What calling the model would give for some of its training rows, each without its fifth of them."""
-        rows, shares = Batch.of(self._table(X), y, sample_weight), self._predictor().log_class_shares()
+        rows = Batch.of(self._table(X), y, sample_weight)
+        shares = self._predictor().log_class_shares()
         likelihoods = held_out_likelihoods(self._statistics, rows, self._predictor_of)
         return self._calibration(likelihoods + shares, shares).log_softmax(1)
 
@@ -213,7 +216,8 @@ class NaiveBayes(Stateful):
 
     def bic(self) -> Tensor:
         """BIC of the training rows, whichever features are selected; higher is better."""
-        counts, groups = self.class_counts, [in_use.group for in_use in self._groups()]
+        counts = self.class_counts
+        groups = [in_use.group for in_use in self._groups()]
         fit = counts.xlogy(counts / counts.sum()).sum() + sum(group.maximum_log_likelihood() for group in groups)
         return bic(fit, len(counts) - 1 + sum(group.free_parameters() for group in groups), counts.sum())
 

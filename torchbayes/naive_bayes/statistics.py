@@ -39,8 +39,10 @@ class Statistics(Stateful):
         self.has_pairs = False
         self.tally, self.pairs = Tally(), PairCounts()
         # Only of the columns that are declared so. An "auto" column's moments come with its tally.
-        self.gaussian, self.bernoulli = GaussianFeatures(), BernoulliFeatures()
-        self.multinomial, self.text = MultinomialFeatures(), TextFeatures()
+        self.gaussian = GaussianFeatures()
+        self.bernoulli = BernoulliFeatures()
+        self.multinomial = MultinomialFeatures()
+        self.text = TextFeatures()
         self.moments = GaussianFeatures()
 
     def groups(self) -> list[Features]:
@@ -54,9 +56,14 @@ class Statistics(Stateful):
         return table
 
     def count(self, batch: Batch, declared: list[str], with_pairs: bool) -> None:
-        table, labels, weights = batch.table, as_labels(batch.y, batch.table.rows), batch.weights
-        self.classes, self.names, self.declared = ordered(labels.levels), table.names, declared
-        self.rows, self.has_pairs = table.rows if weights is None else int(weights.count_nonzero()), with_pairs
+        table = batch.table
+        labels = as_labels(batch.y, batch.table.rows)
+        weights = batch.weights
+        self.classes = ordered(labels.levels)
+        self.names = table.names
+        self.declared = declared
+        self.rows = table.rows if weights is None else int(weights.count_nonzero())
+        self.has_pairs = with_pairs
         require_few_classes(self.classes, MOST_CLASSES)
         table = self.prepared(table)
         weights = None if weights is None else weights.to(self.device)

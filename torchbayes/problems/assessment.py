@@ -67,7 +67,8 @@ def assess(
     """One pass. `predict` gives probabilities (n, classes) as "model", and any others' that are to be kept."""
     tally, tested = _pass(predict, known, decision, split, predictions, on_training)
     actual, guesses = (list(side) for side in zip(*tally.answers, strict=True))
-    classes, rows = pd.Index([*known, *ordered(set(actual) - set(known))]), split.counts.test
+    classes = pd.Index([*known, *ordered(set(actual) - set(known))])
+    rows = split.counts.test
     cells = pd.DataFrame({"true": classes.get_indexer(pd.Index(actual)), "said": guesses, "n": tally.answers.values()})
     right = cells[cells.true == cells.said]
     hits, said, sizes = (
@@ -109,7 +110,9 @@ def _pass(
     predictions: LongCsv,
     on_training: bool,
 ) -> tuple[_Tally, Tested]:
-    index, own, keeper = pd.Index(known), _Tally(), Keeper(split, len(known))
+    index = pd.Index(known)
+    own = _Tally()
+    keeper = Keeper(split, len(known))
     runs = ((part, rows.take(run)) for part, rows in split.parts("Testing") for run in steps(len(rows), len(known)))
     for part, rows in runs:
         if part == TRAIN:
@@ -117,7 +120,8 @@ def _pass(
             if not on_training:
                 continue
         codes, labels = rows.y.factorize()
-        arrays, truth = predict(rows.X), index.get_indexer(labels)[codes]
+        arrays = predict(rows.X)
+        truth = index.get_indexer(labels)[codes]
         guess = decision.answers(known, arrays[MODEL])
         if part == TRAIN:
             own.sums["right in training"] += int((truth == guess).sum())
@@ -138,7 +142,10 @@ def _losses(chances: NDArray[np.float64], truth: NDArray[np.intp]) -> NDArray[np
 
 
 def _of_probabilities(found: Assessment, measured: list[int]) -> dict[str, Any]:
-    chances, truth, known, rows = found.tested.arrays[MODEL], found.truth, found.known, found.numbers["test_rows"]
+    chances = found.tested.arrays[MODEL]
+    truth = found.truth
+    known = found.known
+    rows = found.numbers["test_rows"]
     positive = known.index(found.decision.positive)
     sides = {known[own]: (chances[:, own], truth == own) for own in dict.fromkeys([positive, *measured])}
     aucs = {label: measures.auc(*side) for label, side in sides.items()}

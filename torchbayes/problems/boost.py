@@ -49,7 +49,9 @@ def run(
     threshold: float | None = None,
     positive: object = None,
 ) -> Result:
-    traits, ranks, loss = Traits.of(model().learner), workspace.ranks, model.settings.get("loss")
+    traits = Traits.of(model().learner)
+    ranks = workspace.ranks
+    loss = model.settings.get("loss")
     if not (traits.takes_ranks or ranks.alone):
         raise InputError("Only stumps and trees can be shared among ranks. Set model.learner=stump or tree.")
     of_classes: Stratify = _holds_classes
@@ -61,8 +63,10 @@ def run(
     if not (traits.takes_gaps or traits.takes_means):
         split = complete(data, split, advice=" Or set model.learner=stump, which takes missing cells.")
     split = split if split.stratified else with_numeric_target(data, split)
-    booster, train = model(loss=loss or ("logistic" if split.stratified else "squared")), split.train
-    decision, title = decision_for(split, positive, threshold), f"Boosting on {data.file.name}"
+    booster = model(loss=loss or ("logistic" if split.stratified else "squared"))
+    train = split.train
+    decision = decision_for(split, positive, threshold)
+    title = f"Boosting on {data.file.name}"
     booster.fit(split.batches(), group=ranks.group)
     if decision:
         result = _of_classes(title, booster, decision, split, workspace)
@@ -102,10 +106,8 @@ def _holds_classes(counts: "pd.Series[int]") -> bool:
 
 def _of_classes(title: str, booster: Booster, decision: Decision, split: Split, workspace: Workspace) -> Result:
     result = classified(title, booster, decision, split, workspace)
-    (errors, curves), (margin_errors, margins) = (
-        learning_curves(booster, split),
-        margin_curves(booster, for_curves(booster, split.train)),
-    )
+    errors, curves = learning_curves(booster, split)
+    margin_errors, margins = margin_curves(booster, for_curves(booster, split.train))
     result.numbers |= errors | {"margin_errors": margin_errors}
     result.csv_files["heaviest_rows.csv"] = heaviest = _heaviest(booster, split)
     caption = "The training rows with the largest weights: check their labels"
@@ -146,7 +148,8 @@ def _of_a_number(title: str, booster: Booster, split: Split, workspace: Workspac
 
 def _rounds(booster: Booster, split: Split) -> str:
     counting = ", counting those of each fold" if booster.rounds == "auto" else ""
-    used, larger = curve_rows(booster), max(len(split.train), len(split.test))
+    used = curve_rows(booster)
+    larger = max(len(split.train), len(split.test))
     sampled = f" The curves are of a sample of up to {used:,} rows." if used < larger else ""
     stop = f": {booster.stop_reason}." if booster.stop_reason else "."
     return f"The model has {counted(len(booster.alphas), 'round')}{counting}{stop}{sampled}"

@@ -26,7 +26,9 @@ COLUMNS += ["per cent", "per cent from", "per cent to", "log Bayes factor"]
 
 class Changes:
     def __init__(self, series: Series, found: Segmentation) -> None:
-        self.series, self.found, self.names = series, found, list(map(str, series.channels.columns))
+        self.series = series
+        self.found = found
+        self.names = list(map(str, series.channels.columns))
         self.sizes = torch.cat([found.sizes[..., None], found.size_intervals], -1).cpu()  # (changes, d, 3)
         self.percents = torch.cat([found.percents[..., None], found.percent_intervals], -1).cpu()
         # In half widths of its interval, so that above 1 the interval leaves out 0.
@@ -65,11 +67,14 @@ class Changes:
         return f"Found {len(found.changepoints):,} changes. The clearest: {sentences}." if many else f"{sentences}."
 
     def sentence(self, change: int) -> str:
-        when, channel = self._when(self.found.changepoints[change]), int(self.clearness[change].argmax())
-        slopes, (first_row, last_row) = (self._slopes(change), self._slopes(change + 1)), self.found.intervals[change]
+        when = self._when(self.found.changepoints[change])
+        channel = int(self.clearness[change].argmax())
+        slopes = self._slopes(change), self._slopes(change + 1)
+        first_row, last_row = self.found.intervals[change]
         # Lines that meet a little way off leave a step, though only the slope has changed.
         by_the_bend = float((slopes[1] - slopes[0])[channel].abs().nan_to_num(0)) * (last_row - first_row + 2)
-        before, after = self._scatter(change), self._scatter(change + 1)
+        before = self._scatter(change)
+        after = self._scatter(change + 1)
         ratios = (after / before).log().abs().nan_to_num(0)
         # Beside a change of spread, a step must be twice as clear to be the news.
         needed = 2 if ratios[channel] > math.log(SPREAD_RATIO) else 1
@@ -77,7 +82,8 @@ class Changes:
             return f"{self.names[channel]} {self._step(change, channel)} {when}"
         if ratios.max() > math.log(SPREAD_RATIO):
             channel = int(ratios.argmax())
-            first, second = _rounded(before[channel]), _rounded(after[channel])
+            first = _rounded(before[channel])
+            second = _rounded(after[channel])
             return f"the spread of {self.names[channel]} went from {first} to {second} {when}"
         turns = ((slopes[1] - slopes[0]).abs() / (before + after)).nan_to_num(0)
         if turns.max() > 0:
@@ -90,7 +96,9 @@ class Changes:
     def table(self) -> pd.DataFrame:
         """A row for each change and channel, the clearest channel first."""
         found, time = self.found, self._time
-        factors, sizes, percents = found.log_bayes_factors.tolist(), self.sizes.tolist(), self.percents.tolist()
+        factors = found.log_bayes_factors.tolist()
+        sizes = self.sizes.tolist()
+        percents = self.percents.tolist()
         rows = [
             [
                 row,
@@ -167,7 +175,8 @@ class Changes:
         return f"{day} (row {row})" if days >= 1 else f"{day} at {date.round('s').time()} (row {row})"
 
     def _step(self, change: int, channel: int) -> str:
-        size, percent = self.sizes[change, channel], self.percents[change, channel]
+        size = self.sizes[change, channel]
+        percent = self.percents[change, channel]
         verb, sign = ("rose", 1) if size[0] > 0 else ("fell", -1)
         if percent.isfinite().all():
             middle, *ends = (sign * percent).tolist()

@@ -25,7 +25,8 @@ def classified(
     """Test a model and report on it."""
     if not split.counts.test:
         return untested(title, model, split, decision)
-    predictions, known = workspace.long_csv(), model.classes.tolist()
+    predictions = workspace.long_csv()
+    known = model.classes.tolist()
     found = assess(lambda X: {MODEL: model.predict_proba(X).cpu().numpy()}, known, decision, split, predictions)
     numbers = found.numbers
     loss = (
@@ -38,7 +39,9 @@ def classified(
 
 
 def headline(found: Assessment, target: object) -> str:
-    numbers, positive, warning = found.numbers, found.decision.positive, found.warning()
+    numbers = found.numbers
+    positive = found.decision.positive
+    warning = found.warning()
     own = numbers["by_class"][positive]
     if 1 - found.shares.max() < RARE and own["rows"] and numbers["lift"]:
         top = next(row for row in numbers["lift"] if row["top"] == 0.1)
@@ -108,7 +111,8 @@ def for_acting(found: Assessment) -> list[Item]:
 
 def mistakes(found: Assessment) -> list[Item]:
     drawn = np.sort(np.argsort(-found.confusion.sum(axis=1).to_numpy(), kind="stable")[:MOST_DRAWN])
-    confusion, by_class = found.confusion.iloc[drawn, drawn], found.numbers["by_class"]
+    confusion = found.confusion.iloc[drawn, drawn]
+    by_class = found.numbers["by_class"]
     figure, axes = small_panel(3.2 if len(confusion) < 5 else 4.2)
     confusion_matrix(axes, confusion.to_numpy(), confusion.index.tolist())
     some = f" for the {MOST_DRAWN} commonest classes" if len(by_class) > MOST_DRAWN else ""

@@ -44,12 +44,14 @@ def run(
 
 def _describe(result: Result, fitted: NaiveBayes, split: Split) -> None:
     names = list(split.train.X.columns)
-    kinds, parents = dict(zip(names, fitted.kinds, strict=True)), fitted.parents
+    kinds = dict(zip(names, fitted.kinds, strict=True))
+    parents = fitted.parents
     factors = dict(zip(names, fitted.log_bayes_factors().tolist(), strict=True))
     used = dict(zip(names, fitted.selected.tolist(), strict=True))
     ranked = sorted(names, key=lambda name: -factors[name])
     telling = [name for name in ranked if factors[name] > 0 and kinds[name] not in ("text", "ignored")]
-    levels, words = favouring_levels(split.train, telling[:MOST_DESCRIBED]), strongest_words(fitted)
+    levels = favouring_levels(split.train, telling[:MOST_DESCRIBED])
+    words = strongest_words(fitted)
     result.numbers |= {
         "log_evidence": fitted.log_evidence(),
         "bic": fitted.bic(),

@@ -49,8 +49,11 @@ class _Curve:
         return self.at.dtype.kind in "iufM"
 
     def sentence(self) -> str:
-        (what, means), show = next(iter(self.means.items())), per_cent if self.of_classes else rounded
-        low, high, travel = int(means.argmin()), int(means.argmax()), np.abs(np.diff(means)).sum()
+        what, means = next(iter(self.means.items()))
+        show = per_cent if self.of_classes else rounded
+        low = int(means.argmin())
+        high = int(means.argmax())
+        travel = np.abs(np.diff(means)).sum()
         if self.is_ordered and len(means) > 2 and abs(means[-1] - means[0]) > 0.7 * travel:
             return (
                 f"From {cell_text(self.at.iloc[0])} to {cell_text(self.at.iloc[-1])}, {what} "

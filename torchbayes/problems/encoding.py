@@ -56,5 +56,6 @@ def complete(data: DataSource, split: Split, *, advice: str = "") -> Split:
 
 def columns_with_gaps(split: Split) -> list[str]:
     """Of numbers or dates."""
-    gaps, texts = split.train.X.isna().any() | split.test.X.isna().any(), text_columns(split.train.X)
+    gaps = split.train.X.isna().any() | split.test.X.isna().any()
+    texts = text_columns(split.train.X)
     return [name for name in gaps.index[gaps] if name not in texts]

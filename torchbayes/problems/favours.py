@@ -18,14 +18,13 @@ CLEAR = 3.0  # standard errors
 def favouring_levels(train: Examples, columns: list[str]) -> list[dict[str, Any]]:
     """For each column and class, the level or range in which that class most clearly exceeds its share."""
     shares = train.y.value_counts(normalize=True)[:CLASSES]
-    indicators, usual = (
-        shares.index.get_indexer(pd.Index(train.y))[:, None] == np.arange(len(shares)),
-        shares.to_numpy(),
-    )
+    indicators = shares.index.get_indexer(pd.Index(train.y))[:, None] == np.arange(len(shares))
+    usual = shares.to_numpy()
     found = []
     for name in columns:
         groups = subgroups(train.X[name], indicators)
-        means, rows = groups.drop(columns="rows").to_numpy(), groups[["rows"]].to_numpy()
+        means = groups.drop(columns="rows").to_numpy()
+        rows = groups[["rows"]].to_numpy()
         scores = (means - usual) * np.sqrt(rows / (usual * (1 - usual)).clip(1e-12))
         best = scores.max(0, initial=0)
         for own in (own for own in np.argsort(-best)[:FOR_A_COLUMN] if best[own] > CLEAR):

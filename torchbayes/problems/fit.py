@@ -44,7 +44,8 @@ def run(
     task = model().task
     split = load(data, ALONE, _stratify(task))
     split = split if split.stratified else with_numeric_target(data, split)
-    decision, make = decision_for(split, positive, threshold), "classify" if split.stratified else "regress"
+    decision = decision_for(split, positive, threshold)
+    make = "classify" if split.stratified else "regress"
 
     train = _gathered(split, data.seed, with_test=False)
     fitted = model(task=make).fit(train.X, train.y)
@@ -89,7 +90,8 @@ def _stratify(task: str) -> Stratify:
 
 def _gathered(split: Split, seed: int, *, with_test: bool) -> Examples:
     """In memory. Of more rows than any member takes, a random sample, and a few of each class that it would lack."""
-    total, sample = split.counts.train + (split.counts.test if with_test else 0), split.train.X
+    total = split.counts.train + (split.counts.test if with_test else 0)
+    sample = split.train.X
     most = min(most_rows(sample.shape[1]), MOST_BYTES * len(sample) // int(sample.memory_usage(deep=True).sum()))
     parts, start, seen = [], 0, set[Any]()
     for rows in (rows for part, rows in split.parts("Reading") if with_test or part == TRAIN):
@@ -99,7 +101,8 @@ def _gathered(split: Split, seed: int, *, with_test: bool) -> Examples:
             seen.update(rows.y.unique())
         parts.append(rows if chosen.all() else rows.take(chosen))
         start += len(rows)
-    X, y = pd.concat([rows.X for rows in parts]), pd.concat([rows.y for rows in parts])
+    X = pd.concat([rows.X for rows in parts])
+    y = pd.concat([rows.y for rows in parts])
     return Examples(X, y).take(slice(None))
 
 

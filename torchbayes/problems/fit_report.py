@@ -33,7 +33,8 @@ class Page:
     where_wrong: Callable[[list[str]], list[Item]] = field(default=lambda columns: [])
 
     def body(self, drivers: Drivers) -> list[Item]:
-        rows, wrong = drivers.ranking.rows, self.where_wrong(list(drivers.numbers["importances"])[:MOST_SEARCHED])
+        rows = drivers.ranking.rows
+        wrong = self.where_wrong(list(drivers.numbers["importances"])[:MOST_SEARCHED])
         in_short: list[Item] = [Heading("What drives it, in short"), Ranking(rows[:FIRST_SCREEN])] if rows else []
         return [
             *in_short,
@@ -78,7 +79,8 @@ def of_classes(fitted: Ensemble, found: Assessment, split: Split) -> Page:
 
 
 def of_a_number(fitted: Ensemble, errors: Errors, split: Split) -> Page:
-    rows, actual = split.counts.test, errors.tested.y.to_numpy(float)
+    rows = split.counts.test
+    actual = errors.tested.y.to_numpy(float)
     misses = {"ensemble": errors.residuals(), **{name: errors.residuals(name) for name in fitted.members}}
     misses["baseline"] = actual - errors.baseline
     scores = {name: _rmse(own, rows) for name, own in misses.items()}
@@ -116,7 +118,8 @@ def of_a_number(fitted: Ensemble, errors: Errors, split: Split) -> Page:
 
 
 def of_no_test(fitted: Ensemble, split: Split) -> Page:
-    losses, measure = fitted.held_out_losses, "log loss" if split.stratified else "RMSE"
+    losses = fitted.held_out_losses
+    measure = "log loss" if split.stratified else "RMSE"
     answer = (
         f'The model learnt "{split.train.y.name}" with no rows kept for a test. On those that its members held out, '
         f"its {measure} is {losses['ensemble']:.3g}, against {losses['baseline']:.3g} for a baseline that ignores "

@@ -24,7 +24,8 @@ def warn_of_leaks(train: Examples, *, of_classes: bool) -> None:
         {name: own if own.dtype.kind in "iufM" else own.factorize()[0] for name, own in rows.X.items()}, rows.X.index
     )
     in_order = targets[keys.rank(method="first", na_option="bottom").to_numpy().argsort(0)]
-    steps, sizes = np.diff(in_order, axis=0), np.unique(targets, return_counts=True)[1]
+    steps = np.diff(in_order, axis=0)
+    sizes = np.unique(targets, return_counts=True)[1]
     levels = np.where([kind.kind in "iufM" for kind in rows.X.dtypes], 0, keys.nunique())
     if of_classes:
         by_chance = len(rows) * (1 - np.square(sizes / len(rows)).sum())

@@ -91,7 +91,8 @@ def _together(title: str, label: str, results: dict[str, Result]) -> Result:
     changes = _ranked(_stacked(searched, "changes.csv", label))
     foremost = changes.drop_duplicates(label)
     ranking = foremost[label].tolist()
-    count, changed = sum(map(len, changepoints.values())), sum(map(bool, changepoints.values()))
+    count = sum(map(len, changepoints.values()))
+    changed = sum(map(bool, changepoints.values()))
     answer = f"Found {counted(count, 'change')} in {changed:,} of {len(searched):,} series."
     each = [[name, results[name].answer, " ".join(results[name].notes)] for name in dict.fromkeys([*ranking, *results])]
     caption = "Each series" + (f" (the first {MOST_LISTED})" if len(each) > MOST_LISTED else "")

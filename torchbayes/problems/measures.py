@@ -17,7 +17,8 @@ Rows = list[dict[str, Any]]
 
 def auc(chances: Chances, is_class: Flags) -> float | None:
     """How often a row of the class is ranked above one that is not, with ties halved."""
-    inside, outside = int(is_class.sum()), int((~is_class).sum())
+    inside = int(is_class.sum())
+    outside = int((~is_class).sum())
     ranks = pd.Series(_tied(chances)).rank().to_numpy()
     return (ranks[is_class].sum() - inside * (inside + 1) / 2) / (inside * outside) if inside and outside else None
 
@@ -65,7 +66,8 @@ def calibration(chances: Chances, is_class: Flags) -> dict[str, list[float]]:
 def worst_claim(found: dict[str, list[float]]) -> tuple[float, float] | None:
     """The probability claimed and the share observed, where they differ by much, and by more than chance would."""
     claimed, observed, rows = (np.array(found[key]) for key in ("claimed", "observed", "rows"))
-    gaps, middle = np.abs(claimed - observed), (claimed + observed) / 2
+    gaps = np.abs(claimed - observed)
+    middle = (claimed + observed) / 2
     gaps = gaps * (gaps > np.maximum(0.1, 4 * np.sqrt(middle * (1 - middle) / rows)))
     return (claimed[gaps.argmax()], observed[gaps.argmax()]) if gaps.any() else None
 

@@ -54,7 +54,8 @@ class _Tally:
     shown: pd.DataFrame | None = None
 
     def add(self, other: "_Tally") -> "_Tally":
-        self.read, self.predicted = self.read + other.read, self.predicted + other.predicted
+        self.read = self.read + other.read
+        self.predicted = self.predicted + other.predicted
         self.first_gap = self.first_gap or other.first_gap
         self.with_gaps += other.with_gaps
         self.answers.update(other.answers)
@@ -73,9 +74,11 @@ def run(
     threshold: float | None = None,
     positive: object = None,
 ) -> Result:
-    model, ranks = _loaded(model_path).to(workspace.device), workspace.ranks
+    model = _loaded(model_path).to(workspace.device)
+    ranks = workspace.ranks
     schema = schema_like(data, ranks, model.input_columns(), reading_of(model))
-    predictions, extrapolation = workspace.long_csv(), Extrapolation(data.file)
+    predictions = workspace.long_csv()
+    extrapolation = Extrapolation(data.file)
     outputs = len(model.classes) if _classifies(model) else 3
     decision = _decision(model, positive, threshold)
     typical, told = _typical(model, schema) if reasons else (None, [])
@@ -169,7 +172,8 @@ class _Job:
     extrapolation: Extrapolation
 
     def predict(self, rows_read: Cells) -> _Tally:
-        known, cells = self.model.input_columns(), rows_read.as_written()
+        known = self.model.input_columns()
+        cells = rows_read.as_written()
         X = self.schema.table([rows_read]).reindex(columns=list(known))
         new = {name: X[name][~X[name].isin(own.levels)].dropna() for name, own in known.items() if own.levels}
         unseen = {name: [str(label) for label in labels.unique()] for name, labels in new.items() if len(labels)}

@@ -72,17 +72,20 @@ def measured(
             own[TRAIN, "y"] += (rows.y - origin).sum()
             continue
         found = forecast(part, rows.X, rows.y.to_numpy(float))
-        actual, ends = found.mean.new_tensor(rows.y.to_numpy(float)), []
+        actual = found.mean.new_tensor(rows.y.to_numpy(float))
+        ends = []
         terms = {"errors": (found.mean - actual).square(), "y": actual - origin, "squares": (actual - origin).square()}
         if found.intervals:
-            (low, high), ends = found.intervals, [end[LEVELS.index(0.95)] for end in found.intervals]
+            low, high = found.intervals
+            ends = [end[LEVELS.index(0.95)] for end in found.intervals]
             terms |= dict(zip(map(str, LEVELS), (low <= actual) & (actual <= high), strict=True))
         if part == TEST:
             predictions.add(prediction_table(rows, interval_columns(found.mean, *ends)))
             kept = dict(zip(("mean", "low", "high"), (found.mean, *ends), strict=False)) | found.others
             keeper.add(rows, {name: values.cpu().numpy() for name, values in kept.items()})
         own.update({(part, name): float(values.sum()) for name, values in (terms | found.terms).items()})
-    every, counts = split.ranks.gather(own), {TRAIN: split.counts.train, TEST: split.counts.test}
+    every = split.ranks.gather(own)
+    counts = {TRAIN: split.counts.train, TEST: split.counts.test}
     means = {key: sum(each[key] for each in every) / counts[key[0]] for key in set().union(*every)}
     shift = means[TRAIN, "y"]
     numbers = {
@@ -95,7 +98,9 @@ def measured(
 
 
 def scatter_picture(errors: Errors) -> Picture:
-    (figure, axes), actual, mean = small_panel(3.8), errors.tested.y, errors.tested.arrays["mean"]
+    figure, axes = small_panel(3.8)
+    actual = errors.tested.y
+    mean = errors.tested.arrays["mean"]
     points(axes, mean, actual, color=BLUE, s=8, alpha=0.6)
     axes.axline((mean[0], mean[0]), slope=1, color=GREY, linewidth=1)
     axes.locator_params(nbins=5)
@@ -104,9 +109,11 @@ def scatter_picture(errors: Errors) -> Picture:
 
 
 def checks_pictures(errors: Errors) -> list[Picture]:
-    actual, (mean, low, high) = host(errors.tested.y), map(errors.tested.arrays.__getitem__, ("mean", "low", "high"))
+    actual = host(errors.tested.y)
+    mean, low, high = map(errors.tested.arrays.__getitem__, ("mean", "low", "high"))
     inside = (low <= actual) & (actual <= high)
-    (residuals, left), (coverage, right) = small_panel(3.8), small_panel(3.8)
+    residuals, left = small_panel(3.8)
+    coverage, right = small_panel(3.8)
     step = len(actual) // MOST_POINTS + 1  # the same for both colours, so that their shares are true
     for name, rows, colour in (("inside its 95% interval", inside, BLUE), ("outside", ~inside, ORANGE)):
         points(left, mean[rows][::step], (actual - mean)[rows][::step], name, color=colour, s=8)

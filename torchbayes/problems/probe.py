@@ -54,10 +54,8 @@ class Probe:
             return edges, self._local(name, edges)[0].numpy() + sum(self._beside(name, edges, twin) for twin in twins)
         counts = self.X[name].value_counts(dropna=False)[:MOST_LEVELS]
         at = pd.Series(counts.index[(counts >= LEAST_LEVEL_ROWS) | (np.arange(len(counts)) < 2)], name=name)
-        cells, some = (
-            as_table(at.to_frame()).coded(0),
-            self.table.take(slice(None, None, len(self.X) // LEVEL_ROWS + 1)),
-        )
+        cells = as_table(at.to_frame()).coded(0)
+        some = self.table.take(slice(None, None, len(self.X) // LEVEL_ROWS + 1))
         levels = [cells.levels[code] for code in cells.codes.tolist()]
         means = level_effects(self.output, some, list(self.X.columns).index(name), levels)
         return at.astype(object), means.cpu().numpy()

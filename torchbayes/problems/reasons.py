@@ -48,9 +48,11 @@ def reason_columns(
     texts = [name for name, own in reader.input_columns().items() if own.kind is Kind.TEXT] if reader else []
     columns = {}
     for rank, chosen in enumerate(np.argsort(-np.abs(shares), axis=1, kind="stable")[:, :REASONS].T, 1):
-        reasons, sizes = np.full(len(X), "", object), shares[np.arange(len(X)), chosen]
+        reasons = np.full(len(X), "", object)
+        sizes = shares[np.arange(len(X)), chosen]
         for column in np.unique(chosen):
-            rows, name = np.flatnonzero((chosen == column) & (np.abs(sizes) > 1e-9)), X.columns[column]
+            rows = np.flatnonzero((chosen == column) & (np.abs(sizes) > 1e-9))
+            name = X.columns[column]
             if reader and answers is not None and name in texts:
                 cells = _telling_words(reader, X.iloc[rows, int(column)], answers[rows], sizes[rows])
             else:
@@ -83,7 +85,8 @@ def _shares(model: Any, X: pd.DataFrame, typical: Mapping[str, Any], answers: ND
 
 def _telling_words(reader: NaiveBayes, texts: "pd.Series[Any]", answers: NDArray[np.intp], sizes: Any) -> list[str]:
     """Those that push each text hardest the way that it goes as a whole."""
-    vocabulary, chances = pd.Index(map(str, reader.levels(str(texts.name)))), reader.posterior(str(texts.name)).mean
+    vocabulary = pd.Index(map(str, reader.levels(str(texts.name))))
+    chances = reader.posterior(str(texts.name)).mean
     weights = (chances / ((chances.sum(0) - chances) / (len(chances) - 1))).log().cpu().numpy()
     found = []
     for text, answer, size in zip(texts.fillna(""), answers, sizes, strict=True):

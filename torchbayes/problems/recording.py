@@ -49,14 +49,17 @@ def segment_recording(
 ) -> Result:
     """A `scorer` cuts all frames, silent or not, and the speakers then change only there."""
     samples, rate = read_audio(file)
-    frames, duration = speech_frames(samples, rate, device), len(samples) / rate
+    frames = speech_frames(samples, rate, device)
+    duration = len(samples) / rate
     if scorer is None:
         turns = speaker_turns(frames, speakers)
-        seconds, segments = changes_of(turns), pd.DataFrame(turns, columns=COLUMNS)
+        seconds = changes_of(turns)
+        segments = pd.DataFrame(turns, columns=COLUMNS)
     else:
         plain = cepstra(samples.to(device), rate)
         seconds = [round(plain.seconds(frame), 3) for frame in scorer(plain.values).changepoints]
-        turns, frames = speaker_turns(frames, speakers, seconds), plain
+        turns = speaker_turns(frames, speakers, seconds)
+        frames = plain
         segments = pd.DataFrame({COLUMNS[0]: [0, *seconds], COLUMNS[1]: [*seconds, duration]})
     heard = len({turn.speaker for turn in turns})
     figure, (axes,) = panels()

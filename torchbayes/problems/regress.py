@@ -48,10 +48,12 @@ def run(data: DataSource, model: Builder[BasisRegression], workspace: Workspace)
         fitted = candidates[0].model
     else:
         fitted = model(**changes).fit(split.batches(), group=ranks.group)
-    title, named = f"Regression on {data.file.name}", f"{fitted.basis} with {NOISES[fitted.likelihood]} noise"
+    title = f"Regression on {data.file.name}"
+    named = f"{fitted.basis} with {NOISES[fitted.likelihood]} noise"
     numbers = {"noise_variance": float(fitted.noise_variance), "log_evidence": float(fitted.log_evidence())}
     if split.counts.test:
-        predictions, extrapolation = workspace.long_csv(), Extrapolation(data.tested.file)
+        predictions = workspace.long_csv()
+        extrapolation = Extrapolation(data.tested.file)
         errors = measured(split, predictions, partial(_forecast, fitted, extrapolation))
         extrapolation.warn(ranks)
         own = {
@@ -105,7 +107,8 @@ def _add_effects(result: Result, fitted: BasisRegression, candidates: list[Candi
     additive = [each.model for each in candidates[1:] if isinstance(each.model.basis, AdditiveBasis)]
     if additive and not all(effect.at for effect in effects.values()):
         result.body.append("The chosen basis mixes its columns, so these terms are those of the additive candidate.")
-        effects, likelihood = additive[0].effects(), additive[0].likelihood
+        effects = additive[0].effects()
+        likelihood = additive[0].likelihood
     result.body += effects_shown(effects, likelihood, split.train.y.name)
     result.numbers["effects"] = {
         name: {"size": effect.size, "log_bayes_factor": effect.log_bayes_factor} for name, effect in effects.items()

@@ -23,7 +23,8 @@ STRONG = 1.0
 
 def curve_picture(fitted: BasisRegression, split: Split) -> Picture | None:
     """If there is just one input, and that is a number or a date."""
-    first, parts = split.train.X.iloc[:, 0], {"training": split.train, "test": split.test}
+    first = split.train.X.iloc[:, 0]
+    parts = {"training": split.train, "test": split.test}
     if split.train.X.shape[1] > 1 or not (is_numeric_dtype(first) or first.dtype.kind == "M"):
         return None
     figure, (axes,) = panels(height=4.2)

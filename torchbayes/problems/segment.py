@@ -74,7 +74,8 @@ def run(
     else:
         result = search.in_full(read_series(data))
         found, usual_margin = result.numbers["changepoints"], 5
-    result.title, result.model = f"Changes in {data.file.name}", None if method == "auto" else model()
+    result.title = f"Changes in {data.file.name}"
+    result.model = None if method == "auto" else model()
     if marked is not None:
         within = usual_margin if margin is None else positive_number("problem.margin", margin, or_zero=True)
         result.numbers["f1"] = f1_score(found, marked, within, count_start=not is_audio(data.file))
@@ -121,7 +122,8 @@ class Search:
 
     def in_full(self, series: Series) -> Result:
         changes = self.changes(series)
-        result, count = self._result(changes), len(changes.found.changepoints)
+        result = self._result(changes)
+        count = len(changes.found.changepoints)
         result.body = [
             _picture(changes),
             listed(f"Segments. Each stops before its stop row; slopes are per {changes.time_unit}", changes.segments),
@@ -134,7 +136,8 @@ class Search:
         return result
 
     def _result(self, changes: Changes) -> Result:
-        numbers, count = changes.numbers() | {"method": self.method}, len(changes.found.changepoints)
+        numbers = changes.numbers() | {"method": self.method}
+        count = len(changes.found.changepoints)
         if self.method == "exact" and len(changes.series.channels) <= CURVE_ROWS and count <= CURVE_CHANGES:
             with suppress(InputError):  # too many channels for it
                 numbers["scores_by_count"] = self.model().scores_by_count(_frame(changes.series), count + 5)

@@ -26,7 +26,8 @@ def subgroups(column: "pd.Series[Any]", terms: NDArray[Any]) -> pd.DataFrame:
     is_ranged = column.dtype.kind in "iufM" and column.nunique() > FEW_VALUES
     keys = np.ceil(column.rank(pct=True) * RANGES) if is_ranged else column
     codes = pd.Series(keys).factorize(use_na_sentinel=False)[0]
-    means, cells = pd.DataFrame(terms).groupby(codes).mean(), column.groupby(codes)
+    means = pd.DataFrame(terms).groupby(codes).mean()
+    cells = column.groupby(codes)
     found = means.assign(rows=cells.size())[cells.size() >= LEAST_ROWS]
     ends = (cells.min(), cells.max()) if is_ranged else (cells.first(), cells.first())
     names = (dict.fromkeys(cell_text(end[code]) for end in ends) for code in found.index)

@@ -30,7 +30,8 @@ class Tested:
 
 class Keeper:
     def __init__(self, split: Split, outputs: int) -> None:
-        self._ranks, self._one_in = split.ranks, split.counts.test * outputs // MOST_KEPT + 1
+        self._ranks = split.ranks
+        self._one_in = split.counts.test * outputs // MOST_KEPT + 1
         self._parts: list[Tested] = []
 
     def add(self, rows: Examples, arrays: Arrays) -> None:

@@ -35,14 +35,18 @@ class Effect:
 
 def effects_of(terms: list[Term], posterior: Posterior) -> dict[str, Effect]:
     """The largest first."""
-    curvature, weights = posterior.curvature(), posterior.weights
-    root, variances, means = posterior.root, posterior.variances(), _means(posterior)
+    curvature = posterior.curvature()
+    weights = posterior.weights
+    root = posterior.root
+    variances = posterior.variances()
+    means = _means(posterior)
     effects = {}
     for name, term in zip(_names(terms), terms, strict=True):
         own, mean = weights[term.functions], means[term.functions]
         level = (own * mean).sum(0)
         if term.functions[0] >= root.shape[1]:  # many levels, whose mean is known far better than any one
-            values, errors = own - level, variances[term.functions].sqrt()
+            values = own - level
+            errors = variances[term.functions].sqrt()
             squares = (own.square() * mean).sum(0)
         else:
             block = curvature.dense[:, term.functions[:, None], term.functions]

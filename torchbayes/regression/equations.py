@@ -57,14 +57,16 @@ class Equations(Solver):
 
     def start(self, intercept: Tensor, groups: Groups, tolerance: float) -> None:
         """From a constant predictor (T,)."""
-        self.target_shape, self.tolerance = ([len(intercept)] if len(intercept) > 1 else []), tolerance
+        self.target_shape = [len(intercept)] if len(intercept) > 1 else []
+        self.tolerance = tolerance
         self.origin = pad(intercept[None], (0, 0, 0, groups.sparse))
         self.precisions = intercept.new_full((1 + groups.sparse,), torch.nan)
         self.resize(groups, kept=1)
 
     def resize(self, groups: Groups, kept: int) -> None:
         """For a design that has kept its first dense functions, and its sparse ones, and has new ones between."""
-        added, tail = len(groups.of_function) - groups.sparse - kept, len(self.origin) - groups.sparse
+        added = len(groups.of_function) - groups.sparse - kept
+        tail = len(self.origin) - groups.sparse
         self.origin = torch.cat([pad(self.origin[:kept], (0, 0, 0, added)), self.origin[tail:]])
         self.precisions = torch.cat([pad(self.precisions[:kept], (0, added), value=torch.nan), self.precisions[tail:]])
         self.groups, self.kinds = groups.of_function, groups.kinds
@@ -86,7 +88,9 @@ class Equations(Solver):
     def clear(self) -> None:
         levels, zeros = self.sparse.shape[1], self.origin.new_zeros
         size = len(self.origin) - levels
-        self.rows, self.value, self.gradient = zeros(()), zeros(()), zeros(self.origin.shape)
+        self.rows = zeros(())
+        self.value = zeros(())
+        self.gradient = zeros(self.origin.shape)
         self.dense, self.cross = zeros(self.outputs, size, size), zeros(self.outputs, levels, size)
         self.sparse = zeros(self.outputs, levels)
 
@@ -101,7 +105,8 @@ class Equations(Solver):
         self, features: Features, value: Tensor, gradients: Tensor, curvatures: Tensor, count: Tensor | float
     ) -> None:
         """Add rows with this log-likelihood () at the origin, and these derivatives (n, T) in their predictors."""
-        self.rows, self.value = self.rows + count, self.value + value
+        self.rows = self.rows + count
+        self.value = self.value + value
         self.gradient = self.gradient + features.sums(gradients, len(self.origin))
         # This makes the blocks exact for classes that are equally likely, and for two.
         curvatures = curvatures / self.free_share
@@ -111,7 +116,8 @@ class Equations(Solver):
                 add_gram(total, features.dense[rows].T * curvature.sqrt())
         self.dense = dense
         if features.codes is not None:
-            codes, curvatures = features.codes.clamp_min(0), (curvatures * (features.codes >= 0)[:, None]).T
+            codes = features.codes.clamp_min(0)
+            curvatures = (curvatures * (features.codes >= 0)[:, None]).T
             self.sparse = self.sparse.index_add(1, codes, curvatures)
             self.cross = self.cross.index_add(1, codes, curvatures[..., None] * features.dense.contiguous())
 
@@ -136,7 +142,8 @@ class Equations(Solver):
 
     def solve(self, noise: float | None) -> None:
         weights = self.tune(noise, MOST_UPDATES)
-        (self.value, self.gradient), self.origin = self.at(weights), weights
+        self.value, self.gradient = self.at(weights)
+        self.origin = weights
 
     def tune(self, noise: float | None, updates: int, reach: float = math.inf) -> Tensor:
         """MacKay's updates of the alphas and, unless it is given, the noise. Returns the weights at the peak.
@@ -152,21 +159,25 @@ class Equations(Solver):
         new_groups = (self._by_group(self.precisions.isnan().double()) > 0).sum()
         guess = traces * new_groups / (FIRST_SHARE * variance * self.rows)
         alpha = self.prior.first(self.precisions.where(~self.precisions.isnan(), guess))
-        before, lowest = -math.inf, (alpha / reach).nan_to_num(0.0, posinf=0.0)
+        before = -math.inf
+        lowest = (alpha / reach).nan_to_num(0.0, posinf=0.0)
         for left in reversed(range(updates + 1)):
             ridge = alpha * variance
-            precision, start = Precision(self.curvature, ridge), self.origin.where(alpha.isfinite()[:, None], 0.0)
+            precision = Precision(self.curvature, ridge)
+            start = self.origin.where(alpha.isfinite()[:, None], 0.0)
             weights = start + self.tied(precision.solve(self.at(start)[1] - shrinkage(ridge, start)))
             value = self.at(weights)[0]
             evidence = float(self.log_evidence(precision, value, weights, alpha, variance))
             self.last_gain = abs(evidence - before)
             if not left or self.last_gain < self.tolerance:
                 break
-            determined, before = self.determined(precision, ridge), evidence
+            determined = self.determined(precision, ridge)
+            before = evidence
             if noise is None:
                 variance = (-2 * value / (self.rows - determined.sum()).clamp_min(1e-3)).maximum(least_noise)
             least, most = (end * traces / variance for end in RIDGE_RANGE)
-            least, groups = least.maximum(lowest), Groups(self.groups, self.kinds)
+            least = least.maximum(lowest)
+            groups = Groups(self.groups, self.kinds)
             alpha = self.prior.updated(alpha, weights.square().sum(1), determined, groups, (least, most))
         self.precisions, self.noise = alpha, variance.expand(self.outputs).clone()
         self.alpha = self.prior.shown(alpha, len(self.kinds))
@@ -246,7 +257,8 @@ class CholeskyPosterior(Posterior):
         return (own.rows - own.determined(self.precision, own.ridge).sum()).expand_as(self.noise)
 
     def deviations(self, normal: Callable[[int], Tensor]) -> Tensor:
-        dense, precision = super().deviations(normal), self.precision
+        dense = super().deviations(normal)
+        precision = self.precision
         own = (precision.sparse_variance * self.noise[0]).sqrt()[..., None] * normal(precision.coupling.shape[1])
         return torch.cat([dense, own - precision.coupling @ dense], dim=1)
 
@@ -260,7 +272,8 @@ class CholeskyPosterior(Posterior):
         if functions[0] < self.precision.size:
             return super().log_bayes_factor(functions)
         # The covariance of so many levels is too large to form, so solve again without them.
-        alpha, start = own.precisions.index_fill(0, functions, torch.inf), own.origin.index_fill(0, functions, 0.0)
+        alpha = own.precisions.index_fill(0, functions, torch.inf)
+        start = own.origin.index_fill(0, functions, 0.0)
         ridge = alpha * self.noise[0]
         precision = Precision(own.curvature, ridge)
         weights = start + own.tied(precision.solve(own.at(start)[1] - shrinkage(ridge, start)))

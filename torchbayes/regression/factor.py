@@ -100,7 +100,9 @@ class SpectralPosterior(Posterior):
     """`shared` (..., T) is the alpha of the weights, in units of their `scales` (functions,) if they have any."""
 
     def __init__(self, factor: Factor, spectrum: Spectrum, shared: Tensor, scales: Tensor | None) -> None:
-        self.spectrum, self.noise, self.ridge = spectrum, factor.noise, shared * factor.noise
+        self.spectrum = spectrum
+        self.noise = factor.noise
+        self.ridge = shared * factor.noise
         self.triangle, self.gram, self.proper = factor.triangle, factor.gram, factor.prior.proper
         scales = torch.ones_like(spectrum.axes[:, :1].sum(1)) if scales is None else scales
         self.alphas = shared[..., None, :] / scales[:, None].square()
@@ -110,7 +112,8 @@ class SpectralPosterior(Posterior):
         return self.spectrum.weights(self.ridge).mT
 
     def curvature(self) -> Curvature:
-        outputs, functions = len(self.noise), len(self.spectrum.axes)
+        outputs = len(self.noise)
+        functions = len(self.spectrum.axes)
         dense = (self.triangle[:, :functions].T @ self.triangle[:, :functions]).expand(outputs, -1, -1)
         return Curvature(dense, dense[:, :0], dense[:, :0, 0])
 
@@ -137,9 +140,12 @@ class SpectralPosterior(Posterior):
 
     def _gradient_carrier(self, gram: Tensor) -> Tensor:
         """Zero, with the gradient of the log evidence, which is linear in the Gram matrix to first order: (..., T)."""
-        root, weights = self.spectrum.root(self.ridge.detach()), self.weights.detach().mT
+        root = self.spectrum.root(self.ridge.detach())
+        weights = self.weights.detach().mT
         functions = weights.shape[-1]
-        own, mixed, squares = gram[:functions, :functions], gram[functions:, :functions], gram.diagonal()[functions:]
+        own = gram[:functions, :functions]
+        mixed = gram[functions:, :functions]
+        squares = gram.diagonal()[functions:]
         occam = (root * (own @ root)).sum((-1, -2))
         misfit = squares + (weights * (weights @ own - 2 * mixed)).sum(-1)
         carrier = -(occam + misfit / self.noise) / 2

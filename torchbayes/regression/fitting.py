@@ -64,12 +64,14 @@ def fit(
 def _fit_by_sample(
     batches: Batches, ranks: Ranks, design: Design, candidates: list[Likelihood], prior: Prior, by_rank: list[Outcomes]
 ) -> tuple[Likelihood, Solver]:
-    first, most = candidates[0], min(SAMPLE_ROWS, max(SAMPLE_CELLS // design.encoder.width, 1_000))
+    first = candidates[0]
+    most = min(SAMPLE_ROWS, max(SAMPLE_CELLS // design.encoder.width, 1_000))
     sizes = np.array([first.stratum_sizes(outcomes) for outcomes in by_rank])
     sample = stratified_sample(batches, ranks, first.strata, sizes, most)
     if sample.table.rows < 2:
         raise InputError(f"Too few rows have any weight: {sample.table.rows} in a sample. Leave out those with none.")
-    table, targets = design.table(sample.table), first.encode(sample.y).to(design.mapped)
+    table = design.table(sample.table)
+    targets = first.encode(sample.y).to(design.mapped)
     counts = None if sample.weights is None else sample.weights.to(design.mapped)
     design.build(table, targets, counts)
     chunk = Chunk(table, design(table), targets, counts)

@@ -59,14 +59,16 @@ def _expand(likelihood: Smooth, rows: Rows, solver: Equations) -> None:
 
 
 def _climb(likelihood: Smooth, rows: Rows, solver: Equations) -> Tensor:
-    alpha, precision = solver.precisions, solver.posterior().precision
+    alpha = solver.precisions
+    precision = solver.posterior().precision
 
     def with_prior(weights: Tensor, value: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
         slope = shrinkage(alpha, weights)
         return value - (weights * slope).sum() / 2, gradient - slope
 
     def height(weights: Tensor) -> tuple[Tensor, Tensor]:
-        value, gradient = weights.new_zeros(()), torch.zeros_like(weights)
+        value = weights.new_zeros(())
+        gradient = torch.zeros_like(weights)
 
         def add(chunk: Chunk) -> None:
             predictor = chunk.features @ weights

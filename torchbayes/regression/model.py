@@ -171,14 +171,17 @@ class BasisRegression(Stateful):
         Unless the noise variance was given, they allow for the doubt about it, and are not negative if y never was.
         For classes they are of each probability: (n, classes). Several levels put a dimension before these.
         """
-        (levels, shape), latent = fractions("level", level), self._latent(x)
+        levels, shape = fractions("level", level)
+        latent = self._latent(x)
         ends = zip(*(self._likelihood.interval(latent, each, noise) for each in levels), strict=True)
         low, high = (torch.stack(end).squeeze(2) for end in ends)
         return low.reshape(*shape, *low.shape[1:]), high.reshape(*shape, *high.shape[1:])
 
     def sample(self, x: Any, draws: int, seed: int | torch.Generator = 0) -> Tensor:
         """What calling the model gives, for weights drawn from the posterior: whole curves, (draws, n)."""
-        table, posterior, draws = self._new_rows(x), self._posterior(), whole_number("draws", draws, 1)
+        table = self._new_rows(x)
+        posterior = self._posterior()
+        draws = whole_number("draws", draws, 1)
         if isinstance(seed, torch.Generator):
             generator = seed
         else:
@@ -234,7 +237,8 @@ class BasisRegression(Stateful):
     @torch.no_grad()
     def loo_rmse(self, x: Any, y: Any, alpha: Any = None, *, sample_weight: Any = None) -> Tensor:
         """Leave-one-out error of the training rows, for the fitted alpha or for alphas (...) -> (...)."""
-        posterior, likelihood = self._posterior(alpha), self._likelihood
+        posterior = self._posterior(alpha)
+        likelihood = self._likelihood
         batch = Batch.of(self._design.table(x), y, sample_weight)
         same_rows = abs(batch.count / self._solver.rows - 1) <= 1e-9
         if not (same_rows and likelihood.was_fitted_to(batch)):
@@ -269,7 +273,8 @@ class BasisRegression(Stateful):
 
     def _publish(self) -> None:
         self.weights = self._solver.posterior().weights.squeeze(-1).contiguous()
-        self.alpha, self.noise_variance = self._solver.alpha, self._likelihood.noise_variance(self._solver)
+        self.alpha = self._solver.alpha
+        self.noise_variance = self._likelihood.noise_variance(self._solver)
         self.likelihood = self._likelihood.name
 
     def _posterior(self, alpha: Any = None) -> Posterior:
@@ -282,7 +287,10 @@ class BasisRegression(Stateful):
         return self._likelihood.output(predictor)
 
     def _latent(self, x: Any) -> Latent:
-        table, posterior, means, variances = self._new_rows(x), self._posterior(), [], []
+        table = self._new_rows(x)
+        posterior = self._posterior()
+        means = []
+        variances = []
         for _, part, features in self._design.chunks(table):
             means.append(features @ posterior.weights)
             omitted = self._design.omitted_variance(part, features, posterior)

@@ -104,7 +104,8 @@ class GroupPrior(Prior):
         def summed(values: Tensor, index: Tensor) -> Tensor:
             return values.new_zeros(len(groups.kinds)).index_add_(0, index, values)[index]
 
-        own, kind = groups.of_function, groups.kinds[groups.of_function]
+        own = groups.of_function
+        kind = groups.kinds[groups.of_function]
         counted = determined * (alpha > 0) + 1e-12
         squares, fitted, fitted_of_kind = (
             summed(squares * (alpha > 0), own),

@@ -37,7 +37,8 @@ class Chunk:
 
 def chunks_of(batch: Batch, design: Design, encode: Callable[[Table], Tensor]) -> Iterator[Chunk]:
     """`encode` turns y into targets (n, T)."""
-    table, targets = design.table(batch.table), encode(batch.y).to(design.mapped)
+    table = design.table(batch.table)
+    targets = encode(batch.y).to(design.mapped)
     counts = None if batch.weights is None else batch.weights.to(design.mapped)
     for rows, part, features in design.chunks(table):
         yield Chunk(part, features, targets[rows], None if counts is None else counts[rows])

@@ -45,7 +45,8 @@ def compare_bases(x: Any, y: Any, build: Callable[..., BasisRegression] = BasisR
 @torch.no_grad()
 def comparable_evidence(model: BasisRegression, x: Any, y: Any) -> float:
     """The log evidence of a model's training rows, to set against that of another basis or likelihood."""
-    design, batch = model._design, Batch.of(model._design.table(x), y, None)
+    design = model._design
+    batch = Batch.of(model._design.table(x), y, None)
     sample = Chunk(batch.table, design(batch.table), model._targets(batch.y).to(model.weights), None)
     evidence = model._likelihood.comparable_evidence(sample, model._posterior())
     if design.fixed:

@@ -136,7 +136,8 @@ def _manifest(entries: Iterable[tuple[str, str]]) -> bytes:
 
 
 def _is_ours(folder: Path, name: str, listed: Sequence[tuple[str, str]]) -> bool:
-    file, checksums = folder / name, {checksum for own, checksum in listed if own == name}
+    file = folder / name
+    checksums = {checksum for own, checksum in listed if own == name}
     is_inside = file.resolve().is_relative_to(folder.resolve())
     return is_inside and bool(checksums) and ("" in checksums or _checksum(file) in checksums)
 

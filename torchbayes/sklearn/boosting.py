@@ -32,7 +32,8 @@ class _Boosting(Estimator):
         self.patience, self.random_state, self.device = patience, random_state, device
 
     def __sklearn_tags__(self) -> Any:
-        tags, traits = super().__sklearn_tags__(), Traits.of(self.learner or StumpLearner())
+        tags = super().__sklearn_tags__()
+        traits = Traits.of(self.learner or StumpLearner())
         tags.input_tags.allow_nan = traits.takes_gaps or traits.takes_means
         return tags
 

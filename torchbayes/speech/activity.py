@@ -15,7 +15,8 @@ def spoken_frames(decibels: Tensor) -> Tensor:
     """(frames,) -> the positions of those that are loud enough, rising (spoken,)."""
     ranked = decibels.sort().values
     ranked = ranked[ranked > ranked[-1] - 2 * SPEECH_RANGE]  # digital silence is not the room's background
-    background, peaks = ranked[len(ranked) // 20], ranked[len(ranked) * 39 // 40]
+    background = ranked[len(ranked) // 20]
+    peaks = ranked[len(ranked) * 39 // 40]
     if peaks - background < LEAST_RANGE:
         return torch.zeros(0, dtype=torch.int64, device=decibels.device)
     threshold = (background + SPEECH_SHARE * (peaks - background)).maximum(peaks - SPEECH_RANGE)

@@ -54,10 +54,8 @@ def cepstra(
     frames = sound.unfold(0, size + lag, step)  # a view, so a long recording is never copied whole
     points = 1 << (size - 1).bit_length()
     window = torch.hamming_window(size, periodic=False, dtype=torch.float64, device=sound.device)
-    filters, cosines = (
-        _mel_filters(points, rate, bands, highest, sound.device),
-        _cosines(bands, coefficients, sound.device),
-    )
+    filters = _mel_filters(points, rate, bands, highest, sound.device)
+    cosines = _cosines(bands, coefficients, sound.device)
     # Filled in place: small results left between the large temporaries would keep their memory from being reused.
     values = cosines.new_empty(len(frames), coefficients)
     for chunk in row_chunks(len(frames), points, sound.device):

@@ -37,7 +37,8 @@ class Blocks:
         variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
         varies = variances > 1e-9 * variances[-1]
         whitened = centred @ (axes[:, varies] / variances[varies].sqrt())
-        pauses, index = pauses_before(spoken), torch.arange(len(spoken), device=spoken.device)
+        pauses = pauses_before(spoken)
+        index = torch.arange(len(spoken), device=spoken.device)
         is_first = (index - index.where(pauses >= SHORT_PAUSE, 0).cummax(0).values) % BLOCK == 0
         owners = is_first.cumsum(0) - 1
         counts = owners.bincount().double()
@@ -49,12 +50,14 @@ class Blocks:
 
     def switch_costs(self, speakers: int) -> Tensor:
         """(blocks,)."""
-        others, pauses = min(max(speakers - 1, 1), MOST_NAMED), torch.log1p(self.pauses / SHORT_PAUSE)
+        others = min(max(speakers - 1, 1), MOST_NAMED)
+        pauses = torch.log1p(self.pauses / SHORT_PAUSE)
         return SWITCH / (1 + PAUSE_WEIGHT * pauses) + NAMING * math.log(others) / (1 + pauses)
 
     def fit(self, labels: Tensor, speakers: int) -> tuple[Tensor, Tensor]:
         """Of labellings (k, blocks): each block's score for each speaker (k, blocks, speakers), and their own (k,)."""
-        indicators, frames = one_hot(labels, speakers).mT.double(), len(self.owners)
+        indicators = one_hot(labels, speakers).mT.double()
+        frames = len(self.owners)
         sums = indicators @ self.sums
         means = sums / (indicators @ self.counts + PRIOR_FRAMES)[..., None]
         covariance = torch.eye(sums.shape[-1], dtype=sums.dtype, device=sums.device) - sums.mT @ means / frames
@@ -84,7 +87,8 @@ def exactly(blocks: Blocks, speakers: int, labels: Tensor) -> Tensor:
 
 
 def _with_one_more(blocks: Blocks, labels: Tensor, speakers: int) -> Tensor:
-    size, index = len(labels), torch.arange(len(labels), device=labels.device)
+    size = len(labels)
+    index = torch.arange(len(labels), device=labels.device)
     seed = min(SEED_BLOCKS, max(size // (2 * speakers), 1))
     starts = torch.linspace(0, size - seed, STARTS, device=labels.device).long().unique()[:, None]
     # Each earlier speaker keeps their first block, so that a seed takes nobody's place.
@@ -98,7 +102,8 @@ def _with_one_more(blocks: Blocks, labels: Tensor, speakers: int) -> Tensor:
 
 def _settled(blocks: Blocks, labels: Tensor, speakers: int) -> tuple[Tensor, Tensor]:
     """Labellings (k, blocks) and their scores (k,). One stops where its next round would lose a speaker."""
-    costs, moving = blocks.switch_costs(speakers), torch.arange(len(labels), device=labels.device)
+    costs = blocks.switch_costs(speakers)
+    moving = torch.arange(len(labels), device=labels.device)
     for turn in range(1, MOST_ROUNDS + 1):
         before = labels[moving]
         after = viterbi(blocks.fit(before, speakers)[0], costs * min(turn / WARMING_ROUNDS, 1))

@@ -14,7 +14,9 @@ from torchbayes.speech.turns import Turn
 def diarisation_error(found: Sequence[Turn], truth: Sequence[Turn]) -> dict[str, float]:
     """The error and its three parts, as shares of the true speech. Overlaps count for each voice, with no collar."""
     edges = _edges([*found, *truth])
-    seconds, ours, theirs = np.diff(edges), _speaking(found, edges), _speaking(truth, edges)
+    seconds = np.diff(edges)
+    ours = _speaking(found, edges)
+    theirs = _speaking(truth, edges)
     heard, spoken = ours.sum(0), theirs.sum(0)
     if not (total := seconds @ spoken):
         raise InputError("The true turns hold no speech, so there is no diarisation error.")

@@ -15,7 +15,8 @@ MOST_FRAMES = 1_000
 def group_by_speaker(scoring: Scoring, bounds: Tensor, most: int | None = None) -> Tensor:
     """Join the two most alike groups while BIC prefers one Gaussian, or they are too many: (m + 1,) -> (m,)."""
     anchor = scoring.values.mean(1, keepdim=True)
-    counts, segment = bounds.diff().double(), torch.repeat_interleave(bounds.diff())
+    counts = bounds.diff().double()
+    segment = torch.repeat_interleave(bounds.diff())
     sums = counts.new_zeros(scoring.term_count, len(counts))
     for chunk in row_chunks(scoring.rows, scoring.term_count, sums.device):
         sums.index_add_(1, segment[chunk], scoring.terms(scoring.values[:, chunk] - anchor))

@@ -75,7 +75,9 @@ def speaker_turns(frames: Cepstra, speakers: int | None = None, cuts: Sequence[f
         votes = labels.new_zeros(len(cuts) + 1, int(labels.max()) + 1)
         labels = votes.index_put_((segments, labels), votes.new_ones(()), accumulate=True).argmax(1)[segments]
     begins = (labels.diff(prepend=labels[:1] - 1) != 0) | (pauses_before(spoken) >= LONG_PAUSE)
-    firsts, lasts, voices = spoken[begins].tolist(), spoken[begins.roll(-1)].tolist(), labels[begins].tolist()
+    firsts = spoken[begins].tolist()
+    lasts = spoken[begins.roll(-1)].tolist()
+    voices = labels[begins].tolist()
     numbers = {voice: number for number, voice in enumerate(dict.fromkeys(voices))}
     return [
         Turn(round(frames.seconds(first), 3), round(frames.seconds(last + 1), 3), numbers[voice])

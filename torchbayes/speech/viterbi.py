@@ -13,7 +13,8 @@ def viterbi(scores: Tensor, costs: Tensor) -> Tensor:
     steps = len(costs)
     if steps <= WINDOW + 2 * MARGIN:
         return _decode(scores, costs)
-    ends, width = (MARGIN, MARGIN + -steps % WINDOW), WINDOW + 2 * MARGIN
+    ends = MARGIN, MARGIN + -steps % WINDOW
+    width = WINDOW + 2 * MARGIN
     windows = pad(scores, (0, 0, *ends)).unfold(1, width, WINDOW).mT
     states = _decode(windows, pad(costs, ends).unfold(0, width, WINDOW))
     return states[..., MARGIN:-MARGIN].flatten(1)[:, :steps]

@@ -38,7 +38,8 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], features: int, small
     lines(right, counts, {"Laplace": by_laplace / exact, "BIC": by_bic / exact}, log="x", marker="o")
     name_axes(right, "rows", "approximation over exact")
 
-    laplace_gap, bic_gap = np.abs(exact - by_laplace).tolist(), np.abs(exact - by_bic).tolist()
+    laplace_gap = np.abs(exact - by_laplace).tolist()
+    bic_gap = np.abs(exact - by_bic).tolist()
     parameters = sum(len(posterior) * (posterior.shape[1] - 1) for posterior in _posteriors(fits[-1]))
     return Result(
         "BIC and Laplace against the exact evidence",
@@ -98,7 +99,8 @@ def _first_order(fit: NaiveBayes, rows: int) -> list[Item]:
     """Shown for one parameter: the log odds of the first class."""
     posterior = _posteriors(fit)[0][0].cpu()
     own, total = posterior[0], posterior.sum()
-    mode, curvature = (own / (total - own)).log(), own * (1 - own / total)
+    mode = (own / (total - own)).log()
+    curvature = own * (1 - own / total)
     steps = torch.linspace(-4, 4, 201, dtype=torch.float64) / curvature.sqrt()
     exact = (own * steps - total * (softplus(mode + steps) - softplus(mode))).exp()
     curves = {"exact": exact, "first order": torch.ones_like(exact), "second order": (-curvature * steps**2 / 2).exp()}

@@ -67,14 +67,16 @@ def run(
     separation: float = 2.5,
 ) -> Result:
     split = complete(data, usable(data, read_split(data)))
-    train, levels = split.train, as_vector(rho, "problem.rho").tolist()
+    train = split.train
+    levels = as_vector(rho, "problem.rho").tolist()
     if train.y.nunique() != 2 or train.X.select_dtypes("number").shape != train.X.shape:
         raise InputError(f"This study takes columns of numbers and two classes. For {data.file}, use problem=boost.")
     narrow, wide = (model(learner=RBFLearner(value)).fit(train.X, train.y) for value in (beta, wide_beta))
     if not len(narrow.alphas) or not len(wide.alphas):
         raise InputError(f"{data.file}: no RBF has a positive edge, so there are no margins to study.")
     errors, picture = learning_curves(narrow, split)
-    training, test = errors["train_error_by_round"], errors["test_error_by_round"]
+    training = errors["train_error_by_round"]
+    test = errors["test_error_by_round"]
     overfits, verdict = _overfitting(training, test, len(split.test))
     result = Result(
         "Margins: boosting with RBFs",
@@ -126,7 +128,8 @@ def _two_clouds(model: Callable[..., Booster], separation: float, rho: list[floa
     y = np.arange(CLOUD_ROWS + CLOUD_TEST_ROWS) % 2
     X = np.random.default_rng(seed).normal(size=(len(y), CLOUD_COLUMNS)) + separation * y[:, None]
     every = Examples(pd.DataFrame(X), pd.Series(y))
-    train, test = every.take(slice(CLOUD_ROWS)), every.take(slice(CLOUD_ROWS, None))
+    train = every.take(slice(CLOUD_ROWS))
+    test = every.take(slice(CLOUD_ROWS, None))
     with warnings.catch_warnings(action="ignore", category=ModelWarning):  # it may stop early, with nothing to learn
         booster = model(learner=StumpLearner(discrete=True)).fit(train.X, train.y)
     return Curves.of(booster, train, test, rho)
@@ -169,7 +172,8 @@ def _why_of_rbfs(curves: Curves) -> str:
 
 
 def _at_the_best_round(curves: Curves) -> str:
-    best, rho = int(np.argmin(curves.test_errors)), min(curves.margin_errors)
+    best = int(np.argmin(curves.test_errors))
+    rho = min(curves.margin_errors)
     first, then, last = (curves.margin_errors[rho][index] for index in (0, best, -1))
     words = f"At rho = {rho:g} the share is {then:.1%} in round {best + 1}, where the test error is lowest"
     if best + 1 < len(curves.test_errors) and then - last < (first - then) / 2 > 0:

@@ -29,7 +29,8 @@ Example = dict[str, Any] | None
 
 
 def run(data: DataSource, model: Model, repeats: int, halves: int) -> Result:
-    repeats, halves = whole_number("problem.repeats", repeats, 1), whole_number("problem.halves", halves, 1)
+    repeats = whole_number("problem.repeats", repeats, 1)
+    halves = whole_number("problem.halves", halves, 1)
     split = read_split(data)
     every = Examples(pd.concat([split.train.X, split.test.X]), pd.concat([split.train.y, split.test.y]))
     fits = {name: _fit(model(estimate=name), split.train, every) for name in ESTIMATES}
@@ -44,7 +45,9 @@ def run(data: DataSource, model: Model, repeats: int, halves: int) -> Result:
     parents = _fit(model(structure="tree"), split.train, every).parents
     impossible, example = _random_halves(model, every, halves, data.seed)
     factors = dict(zip(split.train.X.columns, fits["map"].log_bayes_factors().tolist(), strict=True))
-    last, by_copies, tree = split.train.X.columns[-1], repeated["test_accuracy"], repeated["tree"]
+    last = split.train.X.columns[-1]
+    by_copies = repeated["test_accuracy"]
+    tree = repeated["tree"]
 
     curves, axes = small_panel()
     named = {"ML": by_copies, "predictive": repeated["predictive"], "predictive, tree": tree}
@@ -160,10 +163,14 @@ def _widened(rows: Examples, copies: int) -> Examples:
 def _random_halves(model: Model, every: Examples, halves: int, seed: int) -> tuple[dict[str, float], Example]:
     """The share of splits whose test half gets no probability, and the first in which only ML fails."""
     codes = Examples(every.X.apply(lambda column: column.factorize()[0]), every.y)  # which are counted faster
-    generator, impossible, example = np.random.default_rng(seed), {"ml": 0, "map": 0}, None
+    generator = np.random.default_rng(seed)
+    impossible = {"ml": 0, "map": 0}
+    example = None
     for _ in range(halves):
         train, test = np.array_split(generator.permutation(len(every)), 2)
-        fit, tested, found = _fit(model(), codes.take(train), codes), codes.take(test), {}
+        fit = _fit(model(), codes.take(train), codes)
+        tested = codes.take(test)
+        found = {}
         for estimate in impossible:
             fit.estimate = estimate
             found[estimate] = float(fit.log_likelihood(tested.X, tested.y))

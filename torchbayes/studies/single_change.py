@@ -18,7 +18,8 @@ MOST_CHANGES, MOST_ROWS = 4, 5_000  # for the best score with each number of cha
 def run(data: DataSource, model: Callable[..., ChangepointScorer]) -> Result:
     series = read_series(data)
     scorer = model()
-    scores, name = scorer(series.channels), "BIC" if scorer.criterion == "bic" else "The evidence"
+    scores = scorer(series.channels)
+    name = "BIC" if scorer.criterion == "bic" else "The evidence"
     best = int(scores[1:].argmax()) + 1
     gain = float(scores[best] - scores[0])
     better = int((scores[1:] > scores[0]).sum())

@@ -63,7 +63,8 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], r_plus: float, r_min
         bars(axes, words, [factors[word] for word in words], "{:.1f}")
         name_axes(axes, "log Bayes factor")
 
-    gain, example = sum(-factors[word] for word in dropped), exponents[ends[0]][classes[-1]]
+    gain = sum(-factors[word] for word in dropped)
+    example = exponents[ends[0]][classes[-1]]
     return Result(
         "Spam: choosing words by their Bayes factors",
         f"The evidence keeps {kept} of {len(factors)} words. Test accuracy is {with_all:.1%} with all of them and "

@@ -70,8 +70,10 @@ def run(
         known = changes_of(turns) if turns else as_vector(truth, "problem.truth").tolist()
     first = _listen(data.file, coefficients, known) if is_audio(data.file) else _read_cepstra(data, known)
     second = _listen(bundled_path("sentences"), coefficients, joins["sentences"])
-    found, wrong = first.search(model(), window), second.search(model(), window)
-    tally, second_tally = _tally(found, first.truth, tolerance), _tally(wrong, second.truth, tolerance)
+    found = first.search(model(), window)
+    wrong = second.search(model(), window)
+    tally = _tally(found, first.truth, tolerance)
+    second_tally = _tally(wrong, second.truth, tolerance)
     by_penalty = {
         penalty: _tally(second.search(model(penalty=penalty), window), second.truth, tolerance)
         for penalty in as_vector(penalties, "problem.penalties").tolist()
@@ -117,7 +119,8 @@ def run(
 
 
 def _what_goes_wrong(tally: dict[str, Any], causes: dict[str, Any], tolerance: float) -> str:
-    false, missed = len(tally["false_alarms"]), len(tally["true_seconds"]) - tally["hits"]
+    false = len(tally["false_alarms"])
+    missed = len(tally["true_seconds"]) - tally["hits"]
     sentences = [f"The search hits {tally['hits']} of its {len(tally['true_seconds'])} true changes."]
     if false:
         sentences.append(

@@ -24,9 +24,12 @@ class Bins:
     """Code 0 is a missing cell. A number's code is 1 more than the thresholds below it, and a level's than its own."""
 
     def __init__(self, X: Tensor, levels: Sequence[int], most: int | None, ranks: Ranks) -> None:
-        self.numeric, self.levels, self.ranks = X.shape[1] - len(levels), list(levels), ranks
+        self.numeric = X.shape[1] - len(levels)
+        self.levels = list(levels)
+        self.ranks = ranks
         rows_by_rank = ranks.gather(len(X))
-        self.rows, self.first_row = sum(rows_by_rank), sum(rows_by_rank[: ranks.index])
+        self.rows = sum(rows_by_rank)
+        self.first_row = sum(rows_by_rank[: ranks.index])
         sample = self._sample(X.detach()[:, : self.numeric], most)
         self.thresholds = _thresholds(sample, most)  # (numeric, k), ending in inf
         self.sizes = [*(self.thresholds.isfinite().sum(1) + 2).tolist(), *(size + 1 for size in levels)]
@@ -45,7 +48,8 @@ class Bins:
 
     def _sample(self, X: Tensor, most: int | None) -> Tensor:
         """The rows that the thresholds come from, the same however the ranks share them: (n, d) -> (d, k)."""
-        wanted, ranks = max(QUANTILE_ROWS, 8 * (most or 0)), self.ranks
+        wanted = max(QUANTILE_ROWS, 8 * (most or 0))
+        ranks = self.ranks
 
         def of_all_ranks(own: Tensor) -> Tensor:
             return own if ranks.alone else torch.cat(ranks.gather(own.cpu().clone())).to(own.device)

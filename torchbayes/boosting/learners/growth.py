@@ -36,7 +36,10 @@ class Growth:
 
     def grow(self, slopes: Slopes) -> Tensor:
         """Each fold's theta: (folds, k)."""
-        bins, ranks, folds, leaves = self.bins, self.bins.ranks, len(slopes.residuals), 2**self.depth
+        bins = self.bins
+        ranks = self.bins.ranks
+        folds = len(slopes.residuals)
+        leaves = 2**self.depth
         if not self.sums or len(self.sums[0]) != folds:
             self._allocate(folds)
         residuals, curvatures, prior = self._with_prior(slopes)
@@ -44,9 +47,12 @@ class Growth:
         if self.random is not None:
             row, node = self.random.integers([ROW_PERIOD, NODE_PERIOD]).tolist()
             kept = self.kept[(row + bins.first_row) % ROW_PERIOD :][: residuals.shape[1]]
-            residuals, curvatures, phases = residuals * kept, curvatures * kept, phases[node : node + folds * leaves]
+            residuals = residuals * kept
+            curvatures = curvatures * kept
+            phases = phases[node : node + folds * leaves]
         rules = bins.offsets, bins.thresholds, self.directions, self.strides, phases.unflatten(0, (folds, leaves))
-        summed, scratch = None if ranks.alone else ranks.sum, (self.nodes, self.right, self.places, *self.sums)
+        summed = None if ranks.alone else ranks.sum
+        scratch = self.nodes, self.right, self.places, *self.sums
         grow_trees(bins.cells, *rules, prior, residuals, curvatures, summed, *scratch)
         return self._thetas()
 
@@ -56,7 +62,9 @@ class Growth:
         return self.votes
 
     def _allocate(self, folds: int) -> None:
-        bins, like, leaves = self.bins, self.directions, 2**self.depth
+        bins = self.bins
+        like = self.directions
+        leaves = 2**self.depth
         if (gigabytes := 16 * folds * leaves * sum(bins.sizes) / 1e9) > MOST_GIGABYTES:
             raise InputError(
                 f"Trees of depth {self.depth} on {sum(bins.sizes):,} bins and levels would need {gigabytes:.0f} GB, "
@@ -69,7 +77,8 @@ class Growth:
         self.right = like.new_zeros(folds, leaves, max(bins.sizes), dtype=torch.uint8)
         self.places = like.new_ones(folds, bins.cells.shape[1], dtype=torch.int32)
         self.votes = like.new_empty(self.places.shape)
-        strides, phases = np.ones(len(bins.sizes), np.int64), np.zeros((folds * leaves, len(bins.sizes)), np.int16)
+        strides = np.ones(len(bins.sizes), np.int64)
+        phases = np.zeros((folds * leaves, len(bins.sizes)), np.int16)
         if self.random is not None:
             kept = self.random.random(ROW_PERIOD) < ROW_SHARE
             self.kept = like.new_tensor(np.resize(kept, ROW_PERIOD + bins.cells.shape[1]))
@@ -88,7 +97,8 @@ class Growth:
         if slopes.of_log_odds:
             fixed = residuals.new_tensor([[LOG_ODDS_RIDGE, 1.0, self.leaf_penalty]] * len(residuals))
             return residuals, slopes.curvatures, fixed
-        curvatures, squares = slopes.steady_curvatures(ranks), residuals.square()
+        curvatures = slopes.steady_curvatures(ranks)
+        squares = residuals.square()
         if slopes.counts is None:
             rows = residuals.new_full((len(residuals),), residuals.shape[1])
         else:
@@ -103,7 +113,8 @@ class Growth:
         return residuals, curvatures, torch.stack(prior, dim=1)
 
     def _thetas(self) -> Tensor:
-        inner, leaves = self.nodes[:, 1 : 2**self.depth], self.nodes[:, 2**self.depth :]
+        inner = self.nodes[:, 1 : 2**self.depth]
+        leaves = self.nodes[:, 2**self.depth :]
         # The root always tries a split, which those below it may pay for.
         values = leaves[..., layout.VALUE] * (inner[..., layout.EVIDENCE].sum(1, keepdim=True) > 0)
         self.values = values / values.abs().amax(1, keepdim=True).clamp_min(1e-300)
@@ -113,7 +124,8 @@ class Growth:
 
     def _with_words(self, thetas: Tensor) -> Tensor:
         """Append the sets of levels that one number cannot hold, and point their nodes' thresholds at them."""
-        inner, size = 2**self.depth - 1, -(-max(self.bins.levels) // layout.WORD_BITS)
+        inner = 2**self.depth - 1
+        size = -(-max(self.bins.levels) // layout.WORD_BITS)
         wide = thetas[:, 2 * inner : 3 * inner] >= layout.BY_WORDS
         folds, nodes = wide.nonzero().T
         codes = torch.arange(size * layout.WORD_BITS, device=thetas.device)

@@ -118,7 +118,8 @@ class _Pool(Follower):
         self.round += 1
         edges = (self.kernel @ residuals[:, self.sample].float().T).T / self.norms
         best = edges.abs().argmax(1, keepdim=True)
-        thetas, edge = self.thetas[best[:, 0]], edges.gather(1, best)[:, 0]
+        thetas = self.thetas[best[:, 0]]
+        edge = edges.gather(1, best)[:, 0]
         # The sign comes from all rows, so that a sample's noise cannot leave the learner without an edge.
         if not (len(self.y) <= POOL_ROWS and can_peek(edge) and edge.abs().min() > 1e-4):
             edge = torch.linalg.vecdot(RBFLearner().votes(self.X, thetas), residuals)
@@ -135,7 +136,8 @@ class _Pool(Follower):
             drawn = torch.randint(len(weights), (POOL_ROWS,), generator=self.generator, device="cpu")
             self.sample = drawn.to(weights.device)
         # Only the choice is made in float32, about a median row and in units of the widest RBF.
-        origin, scale = self.X[rows].median(0).values, self.betas[0].sqrt()
+        origin = self.X[rows].median(0).values
+        scale = self.betas[0].sqrt()
         sampled, centres = (((part - origin) * scale).float() for part in (self.X[self.sample], self.X[rows]))
         relative_betas = (betas / self.betas[0]).nan_to_num(0).float()
         self.kernel = _exponents(sampled, centres, relative_betas).clamp_(FARTHEST, 0).exp_()

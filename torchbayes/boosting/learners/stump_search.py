@@ -31,14 +31,17 @@ class StumpSearch(Follower):
 
     def __init__(self, bins: Bins, y: Tensor, discrete: bool, may_skip: bool, votes_as: Callable[..., Any]) -> None:
         self.bins, self.y, self.discrete, self.votes_as = bins, y, discrete, votes_as
-        self.levels, self.width, columns = max(bins.levels, default=0), max(bins.sizes), len(bins.sizes)
+        self.levels = max(bins.levels, default=0)
+        self.width = max(bins.sizes)
+        columns = len(bins.sizes)
         grown = (0, self.width - 1 - bins.thresholds.shape[1], 0, len(bins.levels))
         self.thresholds = pad(bins.thresholds, grown, value=torch.inf)
         self.lazy = may_skip and bins.rows * columns > EXACT_CELLS and columns > FRESH_COLUMNS
         self.every = torch.arange(columns, device=y.device)
         self.offsets = torch.arange(columns + 1, device=y.device) * self.width
         # In float32, so that gains which differ only by rounding tie.
-        self.gains, self.ages = torch.zeros_like(self.every, dtype=torch.float32), torch.zeros_like(self.every)
+        self.gains = torch.zeros_like(self.every, dtype=torch.float32)
+        self.ages = torch.zeros_like(self.every)
         self.round = 0
 
     def follow(self, slopes: Slopes) -> Tensor:
@@ -72,7 +75,8 @@ class StumpSearch(Follower):
             means = (counts[..., 0] / counts[..., 1]).nan_to_num(torch.inf)
             order = means.where(categorical[:, None], 0.0).float().argsort(dim=2, stable=True)
             counts = counts.gather(2, order[..., None].expand_as(counts))
-        below, above = counts.cumsum(2), pad(counts.flip(2).cumsum(2).flip(2)[:, :, 1:], (0, 0, 0, 1))
+        below = counts.cumsum(2)
+        above = pad(counts.flip(2).cumsum(2).flip(2)[:, :, 1:], (0, 0, 0, 1))
         signed, total = torch.stack([below, above, missing.expand_as(below)], dim=3).unbind(4)
         if self.discrete:
             lean = (signed[..., 0] - signed[..., 1]).sign()

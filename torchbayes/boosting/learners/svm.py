@@ -42,7 +42,8 @@ def _widest_normal(positive: Tensor, negative: Tensor) -> Tensor:
     from scipy.optimize import nnls  # slow to import, and only this learner needs it
 
     normal = torch.zeros_like(positive[0])
-    pairs, target = np.empty((len(normal) + 1, 0)), np.r_[np.zeros(len(normal)), 1.0]
+    pairs = np.empty((len(normal) + 1, 0))
+    target = np.r_[np.zeros(len(normal)), 1.0]
     while True:
         worst = positive[(positive @ normal).argmin()] - negative[(negative @ normal).argmax()]
         if worst @ normal >= 2 - SLACK:

@@ -76,7 +76,8 @@ class TreeLearner:
         while sums.shape[1] > 1:
             sums, weights = (part.unflatten(1, (-1, 2)).sum(2) for part in (sums, weights))
             means.insert(0, sums / weights.clamp_min(1e-300))
-        by_node, shares = torch.cat([means[0], *means], dim=1), torch.zeros_like(X)
+        by_node = torch.cat([means[0], *means], dim=1)
+        shares = torch.zeros_like(X)
         for chunk in row_chunks(len(X), len(thetas), X.device, least=16):
             for columns, places in descend(X[chunk], thetas, self.depth):
                 shares[chunk].scatter_add_(1, columns.T, (by_node.gather(1, places) - by_node.gather(1, places // 2)).T)
@@ -88,7 +89,8 @@ class TreeLearner:
 
     def _directions(self, X: Tensor, context: Context) -> Tensor:
         """(d,)."""
-        directions, names = X.new_zeros(X.shape[1]), context.columns or {each: each for each in range(X.shape[1])}
+        directions = X.new_zeros(X.shape[1])
+        names = context.columns or {each: each for each in range(X.shape[1])}
         for name, direction in (self.monotone or {}).items():
             if name not in names:
                 hint = suggestion(str(name), [each for each in names if isinstance(each, str)])

@@ -40,12 +40,14 @@ def find_changepoints(X: Any, time: Any = None, period: Any = "auto") -> Segment
         series = replace(series, times=Clock.given(time, len(series.values), device))
     series.clock.warn_of_doubt()
     observed = Observed.with_any_value(series)
-    values, ticks = observed.values, observed.ticks - observed.ticks[:1]
+    values = observed.values
+    ticks = observed.ticks - observed.ticks[:1]
     if (most := int((~values.isnan()).sum(0).max())) < 2 * MIN_SIZE:
         raise InputError(f"X is too short: it has {most} rows with a value, and two segments need {2 * MIN_SIZE}.")
 
     values, units = _rescaled(values)
-    calendar, description = Calendar.of(replace(series.clock, ticks=ticks), period), Description.of(values, units)
+    calendar = Calendar.of(replace(series.clock, ticks=ticks), period)
+    description = Description.of(values, units)
     with torch.inference_mode():  # a quarter off the cost of each small operation
         parts = as_parts(values, ticks, calendar)
     if not parts:
@@ -70,7 +72,8 @@ def find_changepoints(X: Any, time: Any = None, period: Any = "auto") -> Segment
             reach=review.reach,
             best_rejected=review.best_rejected,
         )
-        scoring, changes = joined([part.for_positions() for part in parts]), review.changes
+        scoring = joined([part.for_positions() for part in parts])
+        changes = review.changes
     return Segmentation(observed, scoring, MIN_SIZE, changes, findings)
 
 

@@ -44,7 +44,10 @@ class Measurements(Part):
     """Channels that have values in the same rows, at `ticks` (n,)."""
 
     def __init__(self, measured: Sequence[Measured], ticks: Tensor) -> None:
-        self.measured, self.ticks, self.present, self.width = measured, ticks, measured[0].present, len(measured)
+        self.measured = measured
+        self.ticks = ticks
+        self.present = measured[0].present
+        self.width = len(measured)
         self.longest_holiday = max(channel.longest_holiday for channel in measured)
         self.seasons = [channel.season for channel in measured]
         self.raw = values = torch.stack([channel.values for channel in measured], dim=1)
@@ -54,7 +57,8 @@ class Measurements(Part):
         self.detrended_variance = whole.scatter[0].square()
         self.floors = self._floors()
         self.usual = torch.full_like(self.floors, NOISE_VARIANCE)
-        self.fraction, self.wandering = torch.ones_like(self.floors), torch.zeros_like(self.floors, dtype=torch.bool)
+        self.fraction = torch.ones_like(self.floors)
+        self.wandering = torch.zeros_like(self.floors, dtype=torch.bool)
         self.correlation = self.by_steps = torch.zeros_like(self.floors)
 
     def scoring(self) -> LevelOrLineBIC:
@@ -67,7 +71,9 @@ class Measurements(Part):
         return LevelOrLineBIC(channels, self.ticks, 1.0, self.usual.maximum(floors), self.fraction)
 
     def learn(self, changes: Tensor, searches: int) -> bool:
-        rows, before, wandered = len(self.ticks), self.fraction / self.usual, self.wandering
+        rows = len(self.ticks)
+        before = self.fraction / self.usual
+        wandered = self.wandering
         seasonal = searches <= SEASON_FITS and self.learn_season(changes)
         lines = self.lines(changes)
         self.usual = noise.usual_variance(lines, changes)
@@ -99,12 +105,15 @@ class Measurements(Part):
         return fit_lines(self.values, self.ticks, with_ends(changes, len(self.ticks)))
 
     def describe(self, description: Description) -> None:
-        cleaned, levels = self.values * self.channels.units + self.channels.origins, description.levels
+        cleaned = self.values * self.channels.units + self.channels.origins
+        levels = description.levels
         for channel, values in zip(self.measured, cleaned.T, strict=True):
-            cells, adjusted = (self.present, channel.column), channel.values - channel.season.fitted
+            cells = self.present, channel.column
+            adjusted = channel.values - channel.season.fitted
             description.adjusted[cells] = adjusted.exp() if channel.logged else adjusted
             if channel.is_amount:  # its size is that of the mean of all rows, zeros and all
-                levels.values[cells], description.models[channel.column] = description.adjusted[cells], "zero-heavy"
+                levels.values[cells] = description.adjusted[cells]
+                description.models[channel.column] = "zero-heavy"
             else:
                 levels.values[cells] = values
                 levels.sloped[channel.column], levels.logged[channel.column] = True, channel.logged
@@ -133,7 +142,8 @@ class Measurements(Part):
             if self.wandering[index]:  # the search has kept only what is large against the whole picture
                 large = self._gains_between(candidates, changes, self.scoring()) + penalty - math.log(len(self.ticks))
                 is_large = torch.isin(candidates, changes) & (gains <= penalty)
-                gains, steps = large.where(is_large, gains), steps.where(~is_large, math.nan)
+                gains = large.where(is_large, gains)
+                steps = steps.where(~is_large, math.nan)
                 wanders = wanders & ~is_large
             steps = steps * self.channels.units[index]
             verdicts.append(Verdict(gains, wanders, channel.column, None if channel.is_amount else steps))
@@ -147,7 +157,8 @@ class Measurements(Part):
     def _gains_in_spread(self, changes: Tensor) -> Tensor:
         """What a variance on each side of each change gains over one for both, less its penalty: (m, d)."""
         lines = self.lines(changes)
-        counts, variances = (lines.counts - 2).clamp_min(0), lines.variances.maximum(self.floors)
+        counts = (lines.counts - 2).clamp_min(0)
+        variances = lines.variances.maximum(self.floors)
         variances = variances * lines.counts / counts.clamp_min(1)
         pair = counts[:-1] + counts[1:]
         pooled = ((counts * variances)[:-1] + (counts * variances)[1:]) / pair.clamp_min(1)

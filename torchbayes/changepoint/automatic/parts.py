@@ -74,7 +74,8 @@ class Part(ABC):
 
     def _gains_between(self, candidates: Tensor, changes: Tensor, scoring: Scoring) -> Tensor:
         """What each candidate gains in place of any change beside it, less its parameters' penalty: (k,)."""
-        at, bounds = self.positions(candidates), with_ends(self.own(changes), scoring.rows)
+        at = self.positions(candidates)
+        bounds = with_ends(self.own(changes), scoring.rows)
         starts = bounds[(torch.searchsorted(bounds, at - MIN_SIZE, right=True) - 1).clamp_min(0)]
         stops = bounds[torch.searchsorted(bounds, at + MIN_SIZE).clamp_max(len(bounds) - 1)]
         fits = (at - starts >= MIN_SIZE) & (stops - at >= MIN_SIZE)

@@ -36,13 +36,15 @@ def season_of(values: Tensor, working: Tensor, ticks: Tensor, calendar: Calendar
 
 def _longest_cycle_stands(values: Tensor, season: Season, calendar: Calendar) -> bool:
     cycle, part = max(zip(season.cycles, season.parts, strict=True), key=lambda pair: pair[0].period)
-    turns, is_free = float(season.ticks[-1] - season.ticks[0]) / cycle.period, cycle.period not in calendar.periods
+    turns = float(season.ticks[-1] - season.ticks[0]) / cycle.period
+    is_free = cycle.period not in calendar.periods
     if cycle.period < 2 * MIN_SIZE or not (turns < FEW_TURNS or (is_free and cycle.period >= LONG_PERIOD)):
         return True
     if calendar.vouches_for(cycle.period, season.every_period):
         return True
     # A long cycle shows as well in the means of blocks of rows, which are far quicker to search.
-    block, adjusted = max(int(len(values) / turns / BLOCKS_A_TURN), 1), values - season.fitted
+    block = max(int(len(values) / turns / BLOCKS_A_TURN), 1)
+    adjusted = values - season.fitted
     penalty = float(cycle.occam[: BLOCKS_A_TURN // 2].sum()) + (FREE_PERIOD_PENALTY if is_free else 0.0)
     with_cycle = _log_posterior(adjusted, season.ticks, block) - penalty
     return with_cycle >= _log_posterior(adjusted + part, season.ticks, block)

@@ -52,7 +52,9 @@ class SmallCounts(Part):
         self.column, self.raw, self.ticks, self.present = column, counts, ticks, present
         self.counts = counts = _without_rare_spikes(counts)
         self.season = Season(counts / counts.mean(), ticks, periods)
-        self.seasons, self.trend, self.fraction = [self.season], torch.ones_like(counts), counts.new_ones(())
+        self.seasons = [self.season]
+        self.trend = torch.ones_like(counts)
+        self.fraction = counts.new_ones(())
         mean = counts.mean()
         steps = (counts - mean * self.exposure).diff()
         self.dispersion = max(float((steps.square().mean() / 2 - mean) / mean**2), DISPERSIONS[0])
@@ -93,11 +95,10 @@ class SmallCounts(Part):
         )
 
     def describe(self, description: Description) -> None:
-        cells, levels = (self.present, self.column), description.levels
-        description.adjusted[cells], levels.values[cells] = (
-            self.raw / self.seasonal_factor,
-            self.counts / self.seasonal_factor,
-        )
+        cells = self.present, self.column
+        levels = description.levels
+        description.adjusted[cells] = self.raw / self.seasonal_factor
+        levels.values[cells] = self.counts / self.seasonal_factor
         description.weights[cells] = self.seasonal_factor
         levels.sloped[self.column] = (self.trend != 1).any()
         description.models[self.column] = "Poisson" if self.dispersion == DISPERSIONS[0] else "negative binomial"
@@ -130,7 +131,8 @@ class SmallCounts(Part):
         elapsed = (self.ticks - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]).clamp_min(1e-300)
         segment = self._segment(changes)
         cells, cell = (segment * TREND_BINS + (elapsed * (TREND_BINS - 1)).long()).unique(return_inverse=True)
-        events, exposure = cell.bincount(self.counts), cell.bincount(self.seasonal_factor)
+        events = cell.bincount(self.counts)
+        exposure = cell.bincount(self.seasonal_factor)
         ratios = elapsed.new_tensor(TREND_RATIOS)[:, None]
 
         def trends(elapsed: Tensor, ratios: Tensor) -> Tensor:

@@ -86,9 +86,12 @@ class StepRegression:
             mixes, weakest = mixes[going], weakest[going]
             used[mixes, weakest] = False
             # Fixing one weight at 0 conditions the others on it.
-            weight, variance, column = weights[going, weakest], variances[going, weakest], covariance[going, weakest]
+            weight = weights[going, weakest]
+            variance = variances[going, weakest]
+            column = covariance[going, weakest]
             evidence[mixes] -= loss[going, weakest]
-            scatter, shares = scatter[going] + weight.square() / variance, column / variance[:, None]
+            scatter = scatter[going] + weight.square() / variance
+            shares = column / variance[:, None]
             weights = weights[going].sub_(shares * weight[:, None])
             covariance = covariance[going].addcmul_(shares[:, :, None], column[:, None], value=-1)
         places = used[:, :-1].unflatten(1, (2, -1)).any(1).sum(1)
@@ -99,7 +102,8 @@ class StepRegression:
         """Under one mix, or one for each of k choices (k, 2 m + 1) of steps, bends and the line."""
         gram = self.gram[mixes]
         precision = gram[..., :-1, :-1] * (used[:, :, None] & used[:, None]) + torch.diag_embed((~used).double())
-        projections, total = gram[..., :-1, -1] * used, gram[..., -1, -1]
+        projections = gram[..., :-1, -1] * used
+        total = gram[..., -1, -1]
         factor = torch.linalg.cholesky(precision)
         inverse = torch.linalg.solve_triangular(
             factor, torch.eye(used.shape[1], dtype=gram.dtype, device=gram.device), upper=False
@@ -117,8 +121,10 @@ def step_evidence(
     """`StepRegression.verdicts` for any number of positions (k,), in groups that cross none of the `breaks`."""
     rows = len(values)
     places, which = at.unique(return_inverse=True)
-    gains, steps = values.new_zeros(len(places)), values.new_full((2, len(places)), math.nan)
-    wanders, listed = torch.zeros_like(places, dtype=torch.bool), places.tolist()
+    gains = values.new_zeros(len(places))
+    steps = values.new_full((2, len(places)), math.nan)
+    wanders = torch.zeros_like(places, dtype=torch.bool)
+    listed = places.tolist()
     for start, stop in pairwise([0, *breaks.tolist(), rows]):
         inside = range(bisect_right(listed, start + 1), bisect_left(listed, stop - 1))
         groups = math.ceil(len(inside) / GROUP)

@@ -60,7 +60,8 @@ class FullBIC(GaussianBIC):
         width = len(channels.values) - covariates
         super().__init__(channels, penalty_scale, width * (covariates + 1) + width * (width + 1) // 2)
         self.covariates = covariates
-        self.fewest_rows, self.min_size = covariates + width + 1, 3 * (covariates + width) + 2
+        self.fewest_rows = covariates + width + 1
+        self.min_size = 3 * (covariates + width) + 2
 
     def products(self, left: Tensor, right: Tensor) -> Tensor:
         return left * right if len(left) == 1 else torch.cat([left[i] * right[i:] for i in range(len(left))])
@@ -154,7 +155,8 @@ class SharedBIC(GaussianBIC):
     def split_gains(self, windows: Tensor, lengths: Tensor) -> Tensor:
         """The squares cancel, which leaves the CUSUM statistic."""
         sums = windows.sub_(windows[..., :1].clone()).cumsum_(-1)
-        count, whole = torch.arange(1, sums.shape[-1] + 1, dtype=sums.dtype, device=sums.device), lengths.double()
+        count = torch.arange(1, sums.shape[-1] + 1, dtype=sums.dtype, device=sums.device)
+        whole = lengths.double()
         means = sums.gather(-1, (lengths - 1).expand(len(sums), -1, -1)) / whole
         squares = total(sums.addcmul_(means, count, value=-1).square_())
         return squares.div_((2 * count).addcmul(count.square(), -2 / whole))

@@ -94,11 +94,9 @@ class FullEvidence(GaussianEvidence):
         return self.width
 
     def _misfit(self, count: Tensor, scatter: Tensor) -> Tensor:
-        rows, diagonal, given = (
-            triangle(scatter, len(self.values)),
-            aligned(self.diagonal, scatter),
-            self.bic.covariates,
-        )
+        rows = triangle(scatter, len(self.values))
+        diagonal = aligned(self.diagonal, scatter)
+        given = self.bic.covariates
         for row, prior in zip(rows, diagonal, strict=True):
             row[0] += prior
         logs = torch.stack([pivot.maximum(least) for pivot, least in eliminate(rows, diagonal)]).log_()

@@ -39,11 +39,14 @@ class Joint(Scoring):
     """The sum of several scorings. Each charges the log of its own rows for a position; this charges log N once."""
 
     def __init__(self, parts: Sequence[Scoring], log_rows: Sequence[float]) -> None:
-        self.parts, self.values = parts, torch.cat([part.values for part in parts])
+        self.parts = parts
+        self.values = torch.cat([part.values for part in parts])
         self.baseline = torch.stack([part.baseline for part in parts]).sum(0)
         self.penalty = sum(part.penalty for part in parts) - sum(log_rows) + math.log(self.rows)
-        self.parameters, self.slack = sum(part.parameters for part in parts), sum(part.slack for part in parts)
-        self.term_count, self.min_size = sum(part.term_count for part in parts), max(part.min_size for part in parts)
+        self.parameters = sum(part.parameters for part in parts)
+        self.slack = sum(part.slack for part in parts)
+        self.term_count = sum(part.term_count for part in parts)
+        self.min_size = max(part.min_size for part in parts)
 
     def anchor(self, values: Tensor) -> Tensor:
         return torch.cat([part.anchor(own) for part, own in zip(self.parts, self._split(values), strict=True)])

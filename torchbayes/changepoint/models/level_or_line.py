@@ -52,7 +52,9 @@ class LevelOrLineBIC(GaussianBIC):
         width = len(channels.values)
         super().__init__(channels, penalty_scale, width)
         self.values = torch.cat([ticks.expand_as(channels.values[:1]), channels.values])
-        self.usual, self.fraction, self.term_count = usual, fraction, 3 * width + 2
+        self.usual = usual
+        self.fraction = fraction
+        self.term_count = 3 * width + 2
         self.parameter_penalty = penalty_scale / 2 * math.log(self.rows)
         self.penalty = (width + 2) * self.parameter_penalty  # naming one of N positions takes a whole log N
         # Both halves pay for the slope and the variance.
@@ -74,7 +76,8 @@ class LevelOrLineBIC(GaussianBIC):
         mean, square, cross = sums.div_(count).split([width, width, width - 1])
         variance = square.addcmul_(mean, mean, value=-1)
         explained = cross.addcmul_(mean[1:], mean[:1], value=-1).square_().div_(variance[:1].clamp_min(1e-9))
-        floors, usual = aligned(self.floors, mean), aligned(self.usual, mean)
+        floors = aligned(self.floors, mean)
+        usual = aligned(self.usual, mean)
         weight = count * aligned(self.fraction / -2, mean)
 
         def best(variance: Tensor) -> Tensor:

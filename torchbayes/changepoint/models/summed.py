@@ -67,14 +67,16 @@ class Summed(ModelScoring):
         self.model, self.min_size = model, model.min_size
         x = model._channels(observed)
         self.values = self._statistics(x, observed)
-        self.parameters, self.term_count = model.parameters(len(x)), len(self.values)
+        self.parameters = model.parameters(len(x))
+        self.term_count = len(self.values)
         self.baseline = model.log_constant(x).sum(-1)
 
     def values_of(self, observed: Observed) -> Tensor:
         return self._statistics(self.model._channels(observed), observed)
 
     def _statistics(self, x: Tensor, observed: Observed) -> Tensor:
-        values, name = self.model.statistics(x), type(self.model).__name__
+        values = self.model.statistics(x)
+        name = type(self.model).__name__
         if values.shape[1:] != x.shape[1:]:
             raise InputError(
                 f"{name}.statistics must turn (channels, ...) into (sums, ...), "
@@ -126,7 +128,8 @@ class SummedEvidence(Summed):
 
     def __init__(self, model: SegmentModel, observed: Observed, penalty_scale: float) -> None:
         super().__init__(model, observed)
-        self.penalty, self.typical = penalty_scale * math.log(self.rows), self.values.mean(-1)
+        self.penalty = penalty_scale * math.log(self.rows)
+        self.typical = self.values.mean(-1)
 
     def score(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
         typical = aligned(self.typical, sums)
@@ -138,7 +141,8 @@ class SummedEvidence(Summed):
 
     def _laplace(self, count: Tensor, sums: Tensor, typical: Tensor) -> Tensor:
         """The conjugate evidence is a ratio of two integrals, of the prior with the rows and without them."""
-        prior_count, prior_sums = count.new_tensor(PRIOR_ROWS), PRIOR_ROWS * typical
+        prior_count = count.new_tensor(PRIOR_ROWS)
+        prior_sums = PRIOR_ROWS * typical
         posterior = self.model.log_likelihood(count + prior_count, sums + prior_sums)
         prior = self.model.log_likelihood(prior_count, prior_sums)
         return posterior - prior - self.parameters / 2 * (count / PRIOR_ROWS).log1p()

@@ -36,7 +36,8 @@ class ZeroHeavy(SegmentModel):
 
     def log_evidence(self, count: Tensor, sums: Tensor, typical: Tensor) -> Tensor:
         """The logs' prior is worth one typical amount for their mean, and three for their variance."""
-        (amounts, logs, squares), (share, mean, square) = sums.chunk(3), typical.chunk(3)
+        amounts, logs, squares = sums.chunk(3)
+        share, mean, square = typical.chunk(3)
         centre = mean / share.clamp_min(1e-300)
         variance = (square / share.clamp_min(1e-300) - centre.square()).clamp_min(LEAST_VARIANCE)
         offsets = logs - amounts * centre

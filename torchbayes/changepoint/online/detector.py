@@ -199,12 +199,14 @@ class OnlineDetector(Stateful):
     def _learn(self) -> None:
         """Take the remembered rows for the reference, and work through them again."""
         numbers, earlier_change = self._held[:, 0], self.last_change
-        self._reference_rows, self._reference = numbers, self._held[:, 1:]
+        self._reference_rows = numbers
+        self._reference = self._held[:, 1:]
         self._learn_season()
         model, scoring = self._scoring()
         # An automatic model has much to learn of a segment, so for it the user's reference begins the first one.
         used = (numbers >= 0) | (self.model == "auto")
-        values, starts = scoring.values_of(self._observed(model, self._held))[:, used], numbers[used].tolist()
+        values = scoring.values_of(self._observed(model, self._held))[:, used]
+        starts = numbers[used].tolist()
         self._runs = self._runs.new_empty(0)
         for index, (start, row) in enumerate(zip(starts, values.T, strict=True)):
             if index == 0:
@@ -259,10 +261,12 @@ class OnlineDetector(Stateful):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
         """Format 1 had no alarms and no season, and kept rows only during warm-up."""
         if prefix + "_waves" not in state_dict and prefix + "_reference" in state_dict:
-            reference, held = state_dict[prefix + "_reference"], state_dict[prefix + "_held"]
+            reference = state_dict[prefix + "_reference"]
+            held = state_dict[prefix + "_held"]
             state_dict[prefix + "_waves"] = reference.new_empty(0)
             state_dict[prefix + "_reference_rows"] = torch.arange(len(reference), device=reference.device).double()
-            self._alarms, self._rows_to_learning = [], None if reference.numel() else max(self.warmup - len(held), 1)
+            self._alarms = []
+            self._rows_to_learning = None if reference.numel() else max(self.warmup - len(held), 1)
             state_dict[prefix + "_extra_state"] = with_defaults(
                 state_dict[prefix + "_extra_state"], self.get_extra_state()
             )

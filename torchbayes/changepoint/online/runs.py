@@ -24,7 +24,8 @@ class Runs(NamedTuple):
     def extended(self, scoring: Scoring, values: Tensor, most: int) -> "Runs":
         """By one row (d, 1). Only the `most` likeliest stay."""
         table = self.table.clone()
-        anchors, sums = table[ANCHOR : ANCHOR + len(values)], table[ANCHOR + len(values) :]
+        anchors = table[ANCHOR : ANCHOR + len(values)]
+        sums = table[ANCHOR + len(values) :]
         table[COUNT] += 1
         sums += scoring.terms(values - anchors)
         scores = table[BEFORE] + scoring.score(table[COUNT], sums.clone(), anchors)

@@ -35,8 +35,10 @@ def block_size(scoring: Scoring) -> int:
 
 
 def blocks(scoring: Scoring, min_size: int, label: str | None) -> Iterator[Block]:
-    size, device = min(block_size(scoring), scoring.rows), scoring.values.device
-    span, whole = size * chunk_rows(size * scoring.term_count, device), scoring.rows - scoring.rows % size
+    size = min(block_size(scoring), scoring.rows)
+    device = scoring.values.device
+    span = size * chunk_rows(size * scoring.term_count, device)
+    whole = scoring.rows - scoring.rows % size
     spans = [(first, min(first + span, whole), size) for first in range(0, whole, span)]
     spans += [(whole, scoring.rows, scoring.rows - whole)] if whole < scoring.rows else []
     every_block = (block for first, stop, rows in spans for block in _span(scoring, min_size, first, stop, rows))

@@ -13,7 +13,8 @@ from torchbayes.core.chunks import chunk_rows, row_chunks
 
 def prefix_scores(scoring: Scoring, values: Tensor) -> Tensor:
     """The score of the first 1, 2, ... n rows as one segment: (d, ..., n) -> (..., n)."""
-    rows, anchor = values.shape[-1], scoring.anchor(values[..., :1])
+    rows = values.shape[-1]
+    anchor = scoring.anchor(values[..., :1])
     scores, carried = [], None
     for chunk in row_chunks(rows, scoring.term_count * anchor[0].numel(), values.device, least=2048):
         sums = scoring.terms(values[..., chunk] - anchor).cumsum_(-1)
@@ -27,7 +28,8 @@ def prefix_scores(scoring: Scoring, values: Tensor) -> Tensor:
 
 def split_scores(scoring: Scoring, values: Tensor, min_size: int) -> Tensor:
     """The two segments' scores for a change at each row, unpenalised; [0] is no change: (d, ..., n) -> (..., n)."""
-    before, scores = prefix_scores(scoring, values), prefix_scores(scoring, values.flip(-1)).flip(-1)
+    before = prefix_scores(scoring, values)
+    scores = prefix_scores(scoring, values.flip(-1)).flip(-1)
     scores[..., 1:] += before[..., :-1]
     scores[..., 1:min_size] = -torch.inf
     scores[..., max(values.shape[-1] - min_size + 1, 1) :] = -torch.inf
@@ -37,7 +39,8 @@ def split_scores(scoring: Scoring, values: Tensor, min_size: int) -> Tensor:
 def hypothesis_score(scoring: Scoring, changepoints: Tensor) -> Tensor:
     """The score of these changes (m,): (...)."""
     bounds = with_ends(changepoints, scoring.rows)
-    anchors, lengths = scoring.anchor(scoring.values[..., bounds[:-1]]), bounds.diff()
+    anchors = scoring.anchor(scoring.values[..., bounds[:-1]])
+    lengths = bounds.diff()
     segment = torch.repeat_interleave(lengths.int())
     sums = scoring.terms(anchors - anchors)
     for chunk in row_chunks(scoring.rows, sums[..., 0].numel(), sums.device, least=256):
@@ -80,7 +83,8 @@ class Splitter:
 
     def best(self, starts: Tensor, stops: Tensor) -> tuple[Tensor, Tensor]:
         """The best change in each stretch, and its gain, which is -inf if there is no room: (k,), (k,)."""
-        rows, gains = starts + self.min_size, self.scoring.values.new_full(starts.shape, -torch.inf)
+        rows = starts + self.min_size
+        gains = self.scoring.values.new_full(starts.shape, -torch.inf)
         for which, curves in self.gains(starts, stops):
             gains[which], offsets = curves.max(1)
             rows[which] += offsets
@@ -94,7 +98,8 @@ class Splitter:
         return gains
 
     def _gains(self, starts: Tensor, lengths: Tensor, longest: int) -> Tensor:
-        windows, least = _windows(self.scoring.values, starts, longest), self.min_size
+        windows = _windows(self.scoring.values, starts, longest)
+        least = self.min_size
         positions = torch.arange(least, longest - least + 1, device=starts.device)
         if (gains := self.scoring.split_gains(windows, lengths)) is not None:
             return gains[:, least - 1 : longest - least].masked_fill_(positions > lengths - least, -torch.inf)

@@ -12,7 +12,8 @@ MOST_SWEEPS = 24
 
 def refine(splitter: Splitter, changes: Tensor, *, keep_count: bool = False) -> Tensor:
     """Rising changes (m,) -> changes that no single move improves on, nor a drop or an addition."""
-    rows, penalty = splitter.scoring.rows, -torch.inf if keep_count else splitter.scoring.penalty
+    rows = splitter.scoring.rows
+    penalty = -torch.inf if keep_count else splitter.scoring.penalty
     # Keys of the changes that are the best between their neighbours, and of the segments in which nothing pays.
     settled = searched = changes[:0]
 

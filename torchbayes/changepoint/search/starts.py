@@ -50,7 +50,9 @@ class Deferred:
         ceilings = scores.logcumsumexp(0) if self.summing else scores
         self.groups.append(Group(starts[:, order], ceilings))
         sentinel = torch.zeros_like(starts[:, :1])
-        sentinel[POSITION], sentinel[SCORE], sentinel[EXPIRY] = now, ceilings[-1], math.inf
+        sentinel[POSITION] = now
+        sentinel[SCORE] = ceilings[-1]
+        sentinel[EXPIRY] = math.inf
         self.sentinels = torch.cat([self.sentinels, sentinel], dim=1)
 
     def recall(self, now: int, stops: Tensor, prefix: Tensor, needed: Tensor, margin: float) -> list[Tensor]:
@@ -83,7 +85,8 @@ class Deferred:
 
     def _present(self, index: int, first: int, now: int) -> Tensor:
         """A group's members from `first` on, with their sums brought up to now."""
-        members, sentinel = self.groups[index].members[:, first:].clone(), self.sentinels[:, index, None]
+        members = self.groups[index].members[:, first:].clone()
+        sentinel = self.sentinels[:, index, None]
         then = int(sentinel[POSITION])
         by = anchor_at(self.scoring, then) - anchor_at(self.scoring, now)
         members[SUMS] = self.scoring.moved(then - members[POSITION], members[SUMS], by) + sentinel[SUMS]

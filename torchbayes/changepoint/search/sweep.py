@@ -25,7 +25,9 @@ class Sweep:
     passed over at any one stop hold at most that share of its weight."""
 
     def __init__(self, scoring: Scoring, min_size: int, tolerance: float | None = None) -> None:
-        self.scoring, self.min_size, self.summing = scoring, min_size, tolerance is not None
+        self.scoring = scoring
+        self.min_size = min_size
+        self.summing = tolerance is not None
         self.margin = deferral_margin(scoring)
         self.negligible = 0.0 if tolerance is None else math.log(tolerance / (1 + math.log2(scoring.rows)))
         self.active = scoring.values.new_zeros(3 + scoring.term_count, 1)

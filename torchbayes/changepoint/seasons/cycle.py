@@ -24,13 +24,15 @@ class Cycle:
         phases = round(period) if period == round(period) and torch.equal(ticks, ticks.round()) else PHASES
         used, self.phase = ((ticks * (phases / period)).round() % phases).long().unique(return_inverse=True)
         angles = (2 * math.pi / phases) * (used[:, None] * orders).double()
-        self.orders, self.basis = orders, torch.cat([angles.cos(), angles.sin()], 1)
+        self.orders = orders
+        self.basis = torch.cat([angles.cos(), angles.sin()], 1)
         counts = self.phase.bincount().double()
         centred = self.basis - counts @ self.basis / len(ticks)
         kept = shares[orders - 1].repeat(2)
         ridge = len(ticks) / 2 * ((1 - kept) / kept).where(kept < 0.99, 1e-10)
         gram = centred.T @ (centred * counts[:, None]) + ridge.diag()
-        self.centred, self.factor = centred, torch.linalg.cholesky(gram)
+        self.centred = centred
+        self.factor = torch.linalg.cholesky(gram)
 
     def weights(self, values: Tensor) -> Tensor:
         """Of the cosines and then the sines: (n,) -> (2 harmonics,)."""

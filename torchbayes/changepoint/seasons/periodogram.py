@@ -31,7 +31,8 @@ class Periodogram:
         self.span = float(ticks[-1] - ticks[0]) + 1
         own_step = math.floor(ticks.diff()[:: len(ticks) // 10_000 | 1].median())  # a channel may have every other row
         self.cell = max(math.ceil(self.span / (MOST_CELLS_A_ROW * len(values))), own_step)
-        level, cells = without_jumps(values, ticks), ((ticks - ticks[0]) / self.cell).round().long()
+        level = without_jumps(values, ticks)
+        cells = ((ticks - ticks[0]) / self.cell).round().long()
         even = _on_a_grid(level, cells)
         correlation = (even[1:] @ even[:-1] / (even @ even).clamp_min(1e-300)).clamp_min(0)
 
@@ -42,7 +43,8 @@ class Periodogram:
             kept = clipped((even[1:] - correlation * even[:-1])[bridged], LARGEST_INNOVATION)
             return torch.zeros_like(even[1:]).masked_scatter_(bridged, kept - kept.mean())
 
-        self.innovations, self.size = innovations(even), fft_size(PADDING * math.ceil(self.span / self.cell + 1))
+        self.innovations = innovations(even)
+        self.size = fft_size(PADDING * math.ceil(self.span / self.cell + 1))
         self.power = self._power(self.innovations)
         self._weigh_against(self.power[::PADDING])
         if ticks.diff().max() > max(LONG_GAP * self.span, 3 * self.cell):
@@ -56,7 +58,8 @@ class Periodogram:
         """The harmonics of a cycle with few turns crowd the periodogram, so the noise is read from between them."""
         if self.span / period > CROWDED_TURNS:
             return self
-        phases, cells = max(round(period / self.cell), 1), torch.arange(len(self.innovations), device=self.power.device)
+        phases = max(round(period / self.cell), 1)
+        cells = torch.arange(len(self.innovations), device=self.power.device)
         phase = (cells.double() * (self.cell * phases / period)).round().long() % phases
         left = self.innovations - (phase.bincount(self.innovations) / phase.bincount().clamp_min(1))[phase]
         # Of each PADDING frequencies, the furthest from a harmonic.
@@ -83,12 +86,16 @@ class Periodogram:
 
     def peaks(self, count: int, lowest: float) -> Tensor:
         """The frequencies at which the power stands highest above the noise: (at most count,)."""
-        left, middle, right = self.ratios[:-2], self.ratios[1:-1], self.ratios[2:]
+        left = self.ratios[:-2]
+        middle = self.ratios[1:-1]
+        right = self.ratios[2:]
         heights = middle.where((middle > left) & (middle >= right), 0.0)
         heights[: max(round(lowest * self.size * self.cell) - 2, 0)] = 0
         tops, index = heights.topk(min(count, len(heights)))
         index = index[tops > 0]
-        left, middle, right = left[index], middle[index], right[index]
+        left = left[index]
+        middle = middle[index]
+        right = right[index]
         return (index + 1 + (right - left) / (2 * (2 * middle - left - right))) / (self.size * self.cell)
 
     def log_bayes_factors(self, frequencies: Tensor) -> tuple[Tensor, Tensor]:
@@ -96,7 +103,8 @@ class Periodogram:
         index = (frequencies * (self.size * self.cell)).round().long().clamp(0, len(self.ratios) - 1)
         # The median of m powers is as precise as the mean of m / 2, and the ratio to such a mean has an F distribution.
         degrees = self.neighbours[(index // PADDING).clamp_max(len(self.neighbours) - 1), None] / 2
-        ratio, powers = self.ratios[index, None] / degrees, self.ratios.new_tensor(POWERS)
+        ratio = self.ratios[index, None] / degrees
+        powers = self.ratios.new_tensor(POWERS)
         by_power = (degrees + 1) * (ratio.log1p() - (ratio / (1 + powers)).log1p()) - powers.log1p()
         # Only a cosine can be seen at half the sampling rate, so there is half the evidence.
         by_power = by_power.where(frequencies[..., None] < self.highest - 0.5 / self.span, by_power / 2)

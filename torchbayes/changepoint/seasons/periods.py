@@ -39,7 +39,8 @@ def harmonics(periodogram: Periodogram, periods: Tensor, known: Sequence[float])
 
 def best_period(periodogram: Periodogram, calendar: Calendar, known: Sequence[float]) -> float | None:
     """The most probable period besides those that are `known`, if it is more probable than none."""
-    suggested, expected = calendar.suggested_after(known), calendar.expected_after(known)
+    suggested = calendar.suggested_after(known)
+    expected = calendar.expected_after(known)
     periods, log_priors = _candidates(periodogram, suggested)
     if not len(periods):
         return None
@@ -49,7 +50,8 @@ def best_period(periodogram: Periodogram, calendar: Calendar, known: Sequence[fl
     longest = SUBHARMONICS * float(periods[plain.indices]) + 1 if plain.values > 0 else math.inf
     for index, period in enumerate(periods[: len(suggested)].tolist()):
         if period in expected and period < longest and (between := periodogram.for_period(period)) is not periodogram:
-            periodograms[index], evidence[index] = between, harmonics(between, periods[index, None], known)[0][0]
+            periodograms[index] = between
+            evidence[index] = harmonics(between, periods[index, None], known)[0][0]
     best = int((evidence + log_priors).argmax())
     if best in periodograms:  # its divisors must be weighed against the same noise
         evidence = harmonics(periodograms[best], periods, known)[0]
@@ -71,7 +73,8 @@ def best_period(periodogram: Periodogram, calendar: Calendar, known: Sequence[fl
 
 def _candidates(periodogram: Periodogram, calendar: Sequence[float]) -> tuple[Tensor, Tensor]:
     """Periods (k,) and the log of their prior odds (k,). A peak may be any of a period's first harmonics."""
-    shortest, longest = 1 / periodogram.highest, periodogram.span / FEWEST_TURNS
+    shortest = 1 / periodogram.highest
+    longest = periodogram.span / FEWEST_TURNS
     peaks = periodogram.peaks(PEAKS, 1 / longest)
     free = (torch.arange(1, SUBHARMONICS + 1, device=peaks.device) / peaks[:, None]).flatten()
     whole = torch.cat([free.floor(), free.ceil(), torch.arange(2, 31, device=peaks.device)]).unique()

@@ -78,7 +78,8 @@ class Season:
                 target = left + self.parts[index]
                 steady = cycle.steady(target)
                 part = steady + cycle.drift(target - steady) if drifting else steady
-                self.fitted, self.parts[index] = self.fitted + (part - self.parts[index]), part
+                self.fitted = self.fitted + (part - self.parts[index])
+                self.parts[index] = part
 
     def _cycle(self, periodogram: Periodogram, period: float) -> Cycle:
         return Cycle(
@@ -141,5 +142,6 @@ class Season:
         """Over one turn, in which a cycle cancels: (n,) -> (n,)."""
         sums, ticks = pad(values.cumsum(0), (1, 0)), self.ticks
         begins = (ticks - period // 2).clamp_max(ticks[-1] + 1 - period).clamp_min(ticks[0])
-        first, stop = torch.searchsorted(ticks, begins - 0.5), torch.searchsorted(ticks, begins + period - 0.5)
+        first = torch.searchsorted(ticks, begins - 0.5)
+        stop = torch.searchsorted(ticks, begins + period - 0.5)
         return (sums[stop] - sums[first]) / (stop - first).clamp_min(1)

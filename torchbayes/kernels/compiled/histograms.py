@@ -12,7 +12,8 @@ CODED_ROWS, LISTED_ROWS = 256, 8_192  # at a time, so that they stay in cache
 @parallel
 def code_cells(X: Array, thresholds: Array, cells: Array) -> None:
     for block in prange(-(-len(X) // CODED_ROWS)):
-        rows, start = X[block * CODED_ROWS : (block + 1) * CODED_ROWS], block * CODED_ROWS
+        rows = X[block * CODED_ROWS : (block + 1) * CODED_ROWS]
+        start = block * CODED_ROWS
         below = np.empty(len(rows), np.uintp)
         for column in range(X.shape[1]):
             if column < len(thresholds):
@@ -34,14 +35,18 @@ def code_cells(X: Array, thresholds: Array, cells: Array) -> None:
 def count_rows(cells: Array, offsets: Array, columns: Array, residuals: Array, curvatures: Array, sums: Array) -> None:
     pairs = (len(columns) + 1) // 2
     for task in prange(len(residuals) * pairs):
-        fold, index = np.intp(task) // pairs, 2 * (np.intp(task) % pairs)
-        first, residual, curvature = columns[index], residuals[fold], curvatures[fold]
+        fold = np.intp(task) // pairs
+        index = 2 * (np.intp(task) % pairs)
+        first = columns[index]
+        residual = residuals[fold]
+        curvature = curvatures[fold]
         codes, into = cells[first], sums[fold, offsets[first] :]
         if index + 1 == len(columns):
             for row in range(len(residual)):
                 _add(into, unsigned(codes[row]), residual[row], curvature[row])
             continue
-        other_codes, other = cells[columns[index + 1]], sums[fold, offsets[columns[index + 1]] :]
+        other_codes = cells[columns[index + 1]]
+        other = sums[fold, offsets[columns[index + 1]] :]
         for row in range(len(residual)):
             own_residual, own_curvature = residual[row], curvature[row]
             _add(into, unsigned(codes[row]), own_residual, own_curvature)
@@ -64,10 +69,13 @@ def count_children(
     folds, first, bins, _ = sums.shape
     groups = min(len(cells), threads)
     for task in prange(folds * groups):
-        fold, group = np.intp(task) // groups, np.intp(task) % groups
+        fold = np.intp(task) // groups
+        group = np.intp(task) % groups
         columns = range(len(cells) * group // groups, len(cells) * (group + 1) // groups)
-        low, high = 2 * offsets[columns.start], 2 * offsets[columns.stop]
-        by_node, by_parent = sums[fold].reshape(first, 2 * bins), parents[fold].reshape(first // 2, 2 * bins)
+        low = 2 * offsets[columns.start]
+        high = 2 * offsets[columns.stop]
+        by_node = sums[fold].reshape(first, 2 * bins)
+        by_parent = parents[fold].reshape(first // 2, 2 * bins)
         states = nodes[fold, :, STATE]
         for node in range(first):
             if states[first + node] == COUNTED:
@@ -77,7 +85,9 @@ def count_children(
         _count_listed(cells, offsets, columns, residuals[fold], curvatures[fold], places[fold], states, sums[fold])
         for node in range(first):
             if states[first + node] == DERIVED:
-                own, whole, part = by_node[node, low:high], by_parent[node // 2, low:high], by_node[node ^ 1, low:high]
+                own = by_node[node, low:high]
+                whole = by_parent[node // 2, low:high]
+                part = by_node[node ^ 1, low:high]
                 for index in range(len(own)):
                     own[index] = whole[index] - part[index]
 
@@ -102,8 +112,11 @@ def _count_listed(
 ) -> None:
     """List the rows that are to be counted, without a branch, and then count them two columns at a time."""
     first, bins, _ = sums.shape
-    flat, size = sums.reshape(first * bins, 2), min(LISTED_ROWS, len(places))
-    rows, starts, values = np.empty(size, np.uint32), np.empty(size, np.uint32), np.empty((size, 2))
+    flat = sums.reshape(first * bins, 2)
+    size = min(LISTED_ROWS, len(places))
+    rows = np.empty(size, np.uint32)
+    starts = np.empty(size, np.uint32)
+    values = np.empty((size, 2))
     for start in range(0, len(places), LISTED_ROWS):
         listed = unsigned(0)
         for row in range(unsigned(start), unsigned(min(start + LISTED_ROWS, len(places)))):
@@ -113,20 +126,22 @@ def _count_listed(
             )
         for index in range(listed):
             row = rows[index]
-            starts[index], values[index, 0], values[index, 1] = (
-                (places[row] - first) * bins,
-                residuals[row],
-                curvatures[row],
-            )
+            starts[index] = (places[row] - first) * bins
+            values[index, 0] = residuals[row]
+            values[index, 1] = curvatures[row]
         for column in range(columns.start, columns.stop, 2):
             codes, into = cells[column], flat[offsets[column] :]
             if column + 1 == columns.stop:
                 for index in range(listed):
                     _add(into, starts[index] + unsigned(codes[rows[index]]), values[index, 0], values[index, 1])
                 continue
-            other_codes, other = cells[column + 1], flat[offsets[column + 1] :]
+            other_codes = cells[column + 1]
+            other = flat[offsets[column + 1] :]
             for index in range(listed):
-                row, node, residual, curvature = rows[index], starts[index], values[index, 0], values[index, 1]
+                row = rows[index]
+                node = starts[index]
+                residual = values[index, 0]
+                curvature = values[index, 1]
                 _add(into, node + unsigned(codes[row]), residual, curvature)
                 _add(other, node + unsigned(other_codes[row]), residual, curvature)
 

@@ -18,30 +18,36 @@ ROUNDER = 1.5 * 2.0**52 + 1023
 
 @parallel
 def logistic_slopes(scores: Array, signs: Array, counts: Array, residuals: Array, curvatures: Array) -> None:
-    blocks, ones = -(-len(signs) // BLOCK_ROWS), _ones(min(BLOCK_ROWS, len(signs)))
+    blocks = -(-len(signs) // BLOCK_ROWS)
+    ones = _ones(min(BLOCK_ROWS, len(signs)))
     for task in prange(len(scores) * blocks):
-        fold, start = np.intp(task) // blocks, np.intp(task) % blocks * BLOCK_ROWS
+        fold = np.intp(task) // blocks
+        start = np.intp(task) % blocks * BLOCK_ROWS
         rows = slice(start, start + BLOCK_ROWS)
-        own, labels, residual, curvature = (
-            scores[fold, rows],
-            signs[rows],
-            residuals[fold, rows],
-            curvatures[fold, rows],
-        )
+        own = scores[fold, rows]
+        labels = signs[rows]
+        residual = residuals[fold, rows]
+        curvature = curvatures[fold, rows]
         weights = counts[fold, rows] if counts.size else ones
         for row in range(len(own)):
             slope = _slope(own[row] * labels[row])
-            residual[row], curvature[row] = slope * weights[row] * labels[row], slope * weights[row] * (1 - slope)
+            residual[row] = slope * weights[row] * labels[row]
+            curvature[row] = slope * weights[row] * (1 - slope)
 
 
 @parallel
 def logistic_sums(scores: Array, signs: Array, counts: Array, votes: Array, alphas: Array, sums: Array) -> None:
     blocks = -(-len(signs) // BLOCK_ROWS)
-    parts, ones = np.empty((len(scores), blocks, sums.shape[1])), _ones(min(BLOCK_ROWS, len(signs)))
+    parts = np.empty((len(scores), blocks, sums.shape[1]))
+    ones = _ones(min(BLOCK_ROWS, len(signs)))
     for task in prange(len(scores) * blocks):
-        fold, block = np.intp(task) // blocks, np.intp(task) % blocks
+        fold = np.intp(task) // blocks
+        block = np.intp(task) % blocks
         rows = slice(block * BLOCK_ROWS, (block + 1) * BLOCK_ROWS)
-        own, labels, moves, alpha = scores[fold, rows], signs[rows], votes[fold, rows], alphas[fold]
+        own = scores[fold, rows]
+        labels = signs[rows]
+        moves = votes[fold, rows]
+        alpha = alphas[fold]
         slopes = np.empty(len(own))
         for row in range(len(own)):
             slopes[row] = _slope((own[row] + alpha * moves[row]) * labels[row])
@@ -57,11 +63,16 @@ def logistic_sums(scores: Array, signs: Array, counts: Array, votes: Array, alph
 def _sum_block(slopes: Array, signs: Array, votes: Array, weights: Array, sums: Array) -> None:
     total = wrong = still = residual = curvature = third = 0.0
     for row in range(len(slopes)):
-        slope, weight, move = slopes[row], weights[row], votes[row] * signs[row]
+        slope = slopes[row]
+        weight = weights[row]
+        move = votes[row] * signs[row]
         own_curvature = slope * weight * move * move * (1 - slope)
-        total, residual = total + slope * weight, residual + slope * weight * move
-        curvature, third = curvature + own_curvature, third + own_curvature * move * (1 - 2 * slope)
-        wrong, still = wrong + (1.0 if move * weight < 0 else 0.0), still + (1.0 if move * weight == 0 else 0.0)
+        total = total + slope * weight
+        residual = residual + slope * weight * move
+        curvature = curvature + own_curvature
+        third = third + own_curvature * move * (1 - 2 * slope)
+        wrong = wrong + (1.0 if move * weight < 0 else 0.0)
+        still = still + (1.0 if move * weight == 0 else 0.0)
     sums[0], sums[1], sums[2], sums[3], sums[4], sums[5] = total, wrong, still, residual, curvature, third
 
 

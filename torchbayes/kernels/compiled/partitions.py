@@ -68,7 +68,8 @@ def best_partition(
     best[0] = 0.0
     active = np.zeros((4 * LANES, RECORD + entries))
     deferred = np.empty((min(rows + 4 * LANES, RESERVED_CELLS // entries), RECORD + entries))
-    groups, bounds = np.zeros((MOST_GROUPS, RECORD + entries)), np.zeros(LANES)
+    groups = np.zeros((MOST_GROUPS, RECORD + entries))
+    bounds = np.zeros(LANES)
     row, chunk = np.zeros(entries), np.zeros(entries)
     count, group_count, threshold = 1, 0, DEFER_THRESHOLD
     for anchor in range(0, rows - min_size + 1, LANES):
@@ -87,7 +88,8 @@ def best_partition(
             score(block.joined, block.scores, block.work, model, True)
             harmless = _harmless(block.best, block.scores)
             if group[CEILING] > harmless:
-                active, before = _with_room(active, count + int(group[STOP] - group[FIRST])), count
+                active = _with_room(active, count + int(group[STOP] - group[FIRST]))
+                before = count
                 count = _recall(group, deferred, harmless - margin / 2, active, count, model)
                 for start in range(before, count):
                     improved |= _offer(active[start], block, model)
@@ -116,7 +118,8 @@ def best_partition(
 
 @contracted
 def _pairs(family: int, width: int) -> Array:
-    pairs, count = np.empty((width * (width + 1) // 2 if family == Family.FULL else width, 2), np.intp), 0
+    pairs = np.empty((width * (width + 1) // 2 if family == Family.FULL else width, 2), np.intp)
+    count = 0
     for i in range(width if family < Family.POISSON else 0):
         for j in range(i, width if family == Family.FULL else i + 1):
             pairs[count, 0], pairs[count, 1] = i, j
@@ -237,7 +240,8 @@ def _advance(
     chunk[:], added = 0.0, count
     for start in range(now, now - LANES, -1):
         if best[start] > -math.inf:
-            active[added, POSITION], active[added, BEFORE] = start, best[start]
+            active[added, POSITION] = start
+            active[added, BEFORE] = best[start]
             _copy(chunk, active[added, RECORD:])
             added += 1
         _read(values, start - 1, row)

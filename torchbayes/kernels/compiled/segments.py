@@ -55,7 +55,9 @@ def merge(record: Array, other: Array, model: Model) -> None:
     """Add the other segment's rows to this one's (Chan, Golub and LeVeque, 1983)."""
     share = other[0] / max(record[0] + other[0], 1.0)
     for product in range(len(model.pairs)):
-        i, j, entry = 1 + model.pairs[product, 0], 1 + model.pairs[product, 1], 1 + model.width + product
+        i = 1 + model.pairs[product, 0]
+        j = 1 + model.pairs[product, 1]
+        entry = 1 + model.width + product
         record[entry] += other[entry] + share * record[0] * (other[i] - record[i]) * (other[j] - record[j])
     for i in range(1, 1 + model.width):
         record[i] += share * (other[i] - record[i])
@@ -78,7 +80,9 @@ def join(record: Array, first_lane: int, lanes: Array, joined: Array, work: Arra
     for lane in range(model.lanes):
         work[lane] *= lanes[lane]
     for product in range(len(model.pairs)):
-        i, j, entry = 1 + model.pairs[product, 0], 1 + model.pairs[product, 1], 1 + width + product
+        i = 1 + model.pairs[product, 0]
+        j = 1 + model.pairs[product, 1]
+        entry = 1 + width + product
         scatter = record[entry]
         for lane in range(model.lanes):
             between = work[lane] * work[at(i, lane)] * work[at(j, lane)]
@@ -111,11 +115,13 @@ def _count_likelihood(lanes: Array, scores: Array, model: Model) -> None:
     for channel in range(1, 1 + channels):
         if model.family == Family.POISSON:
             for lane in range(model.lanes):
-                events, exposure = lanes[at(channel, lane)], lanes[at(channel + channels, lane)]
+                events = lanes[at(channel, lane)]
+                exposure = lanes[at(channel + channels, lane)]
                 scores[lane] += lanes[lane] * events * (log(max(events / max(exposure, 1e-300), 1e-300)) - 1)
         else:
             for lane in range(model.lanes):
-                yes, no = lanes[at(channel, lane)], lanes[at(channel + channels, lane)]
+                yes = lanes[at(channel, lane)]
+                no = lanes[at(channel + channels, lane)]
                 each = 1 / max(yes + no, 1e-300)
                 scores[lane] += lanes[lane] * (yes * log(max(yes * each, 1e-300)) + no * log(max(no * each, 1e-300)))
 
@@ -169,12 +175,19 @@ def _gaussian_likelihood(lanes: Array, scores: Array, work: Array, model: Model)
 
 @borrowing
 def _gaussian_evidence(lanes: Array, scores: Array, work: Array, model: Model) -> None:
-    width, centre, diagonal, kappa = model.width, model.prior[0], model.prior[1], model.prior[2, 0]
+    width = model.width
+    centre = model.prior[0]
+    diagonal = model.prior[1]
+    kappa = model.prior[2, 0]
     for lane in range(model.lanes):
         work[lane] = kappa * lanes[lane] / (kappa + lanes[lane])
     for product in range(len(model.pairs)):
-        i, j, entry = model.pairs[product, 0], model.pairs[product, 1], 1 + width + product
-        prior, left, right = diagonal[i] if i == j else 0.0, centre[i], centre[j]
+        i = model.pairs[product, 0]
+        j = model.pairs[product, 1]
+        entry = 1 + width + product
+        prior = diagonal[i] if i == j else 0.0
+        left = centre[i]
+        right = centre[j]
         for lane in range(model.lanes):
             offsets = (lanes[at(1 + i, lane)] - left) * (lanes[at(1 + j, lane)] - right)
             work[at(entry, lane)] = lanes[at(entry, lane)] + prior + work[lane] * offsets
@@ -199,14 +212,17 @@ def _pivots(work: Array, model: Model, floors: Array) -> None:
     """From the products, each channel's variance given the earlier ones: raised to its floor in place of the
     means, and as it is in place of the first products. The same elimination as in changepoint/models."""
     width = model.width
-    full, row = model.family == Family.FULL and width > 1, 1 + width
+    full = model.family == Family.FULL and width > 1
+    row = 1 + width
     for channel in range(width if full else 0):  # the rounding error of each
         for lane in range(model.lanes):
             work[at(1 + channel, lane)] = ROUNDING * work[at(row, lane)] + LEAST_VARIANCE
         row += width - channel
     row = 1 + width
     for channel in range(width):
-        length, floor, noisy = width - channel if full else 1, floors[channel], full and channel > 0
+        length = width - channel if full else 1
+        floor = floors[channel]
+        noisy = full and channel > 0
         later = row + length
         if length > 1:
             for lane in range(model.lanes):

@@ -47,12 +47,18 @@ def _split(
     place: int,
     right: Array,
 ) -> None:
-    own, ridge, dispersion, leaf_penalty = nodes[place], prior[0], prior[1], prior[2]
+    own = nodes[place]
+    ridge = prior[0]
+    dispersion = prior[1]
+    leaf_penalty = prior[2]
     if place == 1:
-        own[RESIDUAL], own[CURVATURE] = sums[: offsets[1], 0].sum(), sums[: offsets[1], 1].sum()
+        own[RESIDUAL] = sums[: offsets[1], 0].sum()
+        own[CURVATURE] = sums[: offsets[1], 1].sum()
         own[VALUE] = own[RESIDUAL] / (own[CURVATURE] + ridge)
     node = own[RESIDUAL], own[CURVATURE], ridge, own[LOW], own[HIGH], layout.EMPTY * nodes[1, CURVATURE]
-    score, chosen, best = -np.inf, 0, (0.0, 0.0, 0.0, 0.0, 0.0, False)
+    score = -np.inf
+    chosen = 0
+    best = 0.0, 0.0, 0.0, 0.0, 0.0, False
     for column in range(len(directions) if own[STATE] != layout.CLOSED else 0):
         if phases[column] < 0:
             continue
@@ -75,7 +81,9 @@ def _split(
     column, residual, curvature = (chosen, best[2], best[3]) if splits else (0, own[RESIDUAL], own[CURVATURE])
     heavier_right = own[CURVATURE] - curvature > curvature * (1 + TIED)
 
-    counts, is_number, bits = sums[offsets[column] : offsets[column + 1]], column < len(thresholds), 0.0
+    counts = sums[offsets[column] : offsets[column + 1]]
+    is_number = column < len(thresholds)
+    bits = 0.0
     for code in range(len(counts)):
         if not splits:
             right[code] = False
@@ -91,7 +99,8 @@ def _split(
     own[layout.COLUMN], own[layout.THRESHOLD], own[layout.RULE], own[layout.EVIDENCE] = column, np.inf, 0, 0
     if splits:
         own[layout.THRESHOLD] = thresholds[column, int(best[4]) - 1] if is_number else bits
-        own[layout.RULE], own[layout.EVIDENCE] = rule + right[0], evidence
+        own[layout.RULE] = rule + right[0]
+        own[layout.EVIDENCE] = evidence
 
     for side in range(2):
         child = nodes[2 * place + side]
@@ -109,10 +118,16 @@ def _split(
 
 @inlined
 def _number_cut(counts: Array, node: Node, direction: float, stride: int, phase: int) -> Cut:
-    best, residual, curvature, has_gaps = (-np.inf, 0.0, 0.0, 0.0, 0.0, False), 0.0, 0.0, counts[0, 1] > node[5]
-    cut, last, moved = (np.intp(phase) if phase else stride), len(counts) - 1, True
+    best = -np.inf, 0.0, 0.0, 0.0, 0.0, False
+    residual = 0.0
+    curvature = 0.0
+    has_gaps = counts[0, 1] > node[5]
+    cut = np.intp(phase) if phase else stride
+    last = len(counts) - 1
+    moved = True
     for code in range(1, last + 1):
-        residual, curvature = residual + counts[code, 0], curvature + counts[code, 1]
+        residual = residual + counts[code, 0]
+        curvature = curvature + counts[code, 1]
         moved |= (counts[code, 0] != 0) | (counts[code, 1] != 0)
         if code < cut and code < last:
             continue
@@ -130,16 +145,23 @@ def _number_cut(counts: Array, node: Node, direction: float, stride: int, phase:
 
 @inlined
 def _level_cut(counts: Array, node: Node, value: float) -> Cut:
-    keys, codes, present = np.empty(len(counts)), np.empty(len(counts), np.intp), 0
+    keys = np.empty(len(counts))
+    codes = np.empty(len(counts), np.intp)
+    present = 0
     for code in range(len(counts)):
         if counts[code, 1] > node[5]:
-            keys[present], codes[present] = _key(counts[code, 0], counts[code, 1], value, node[2]), code
+            keys[present] = _key(counts[code, 0], counts[code, 1], value, node[2])
+            codes[present] = code
             present += 1
-    order, free = np.argsort(keys[:present], kind="mergesort"), max(present - layout.FREE_LEVELS, 0)
+    order = np.argsort(keys[:present], kind="mergesort")
+    free = max(present - layout.FREE_LEVELS, 0)
     penalty = layout.GAIN_PER_LEVEL * free + layout.GAIN_PER_ROOT_LEVEL * math.sqrt(free)
-    best, residual, curvature = (-np.inf, 0.0, 0.0, 0.0, 0.0, False), 0.0, 0.0
+    best = -np.inf, 0.0, 0.0, 0.0, 0.0, False
+    residual = 0.0
+    curvature = 0.0
     for rank in range(present - 1):
-        residual, curvature = residual + counts[codes[order[rank]], 0], curvature + counts[codes[order[rank]], 1]
+        residual = residual + counts[codes[order[rank]], 0]
+        curvature = curvature + counts[codes[order[rank]], 1]
         gain = _gain(residual, curvature, node, 0.0)
         if keys[order[rank]] < keys[order[rank + 1]] and _beats(gain, best[0]):
             best = gain, penalty, residual, curvature, keys[order[rank]], False
@@ -148,7 +170,8 @@ def _level_cut(counts: Array, node: Node, value: float) -> Cut:
 
 @inlined
 def _gain(residual: float, curvature: float, node: Node, direction: float) -> float:
-    other_residual, other_curvature = node[0] - residual, node[1] - curvature
+    other_residual = node[0] - residual
+    other_curvature = node[1] - curvature
     if curvature <= node[5] or other_curvature <= node[5]:
         return -np.inf
     if (

@@ -32,7 +32,8 @@ def grow_trees(
     places.fill(1)
     by_level[0].fill(0)
     count_rows(cells, offsets, np.arange(len(cells)), residuals, curvatures, by_level[0][:, 0])
-    threads, rules = get_num_threads(), (offsets, thresholds, directions, strides, phases)
+    threads = get_num_threads()
+    rules = offsets, thresholds, directions, strides, phases
     for level, sums in enumerate(by_level):
         if level:
             count_children(threads, cells, offsets, residuals, curvatures, places, nodes, by_level[level - 1], sums)

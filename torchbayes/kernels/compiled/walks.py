@@ -13,8 +13,11 @@ ROUTED_ROWS, WALKED_ROWS = 4_096, 128  # at a time
 def route_rows(cells: Array, nodes: Array, right: Array, places: Array) -> None:
     blocks = -(-places.shape[1] // ROUTED_ROWS)
     for task in prange(len(places) * blocks):
-        fold, start = np.intp(task) // blocks, np.intp(task) % blocks * ROUTED_ROWS
-        own, columns, sides = places[fold], nodes[fold, :, COLUMN], right[fold]
+        fold = np.intp(task) // blocks
+        start = np.intp(task) % blocks * ROUTED_ROWS
+        own = places[fold]
+        columns = nodes[fold, :, COLUMN]
+        sides = right[fold]
         for row in range(unsigned(start), unsigned(min(start + ROUTED_ROWS, len(own)))):
             node = unsigned(own[row])
             own[row] = node + node + sides[node, unsigned(cells[unsigned(np.intp(columns[node])), row])]
@@ -23,24 +26,28 @@ def route_rows(cells: Array, nodes: Array, right: Array, places: Array) -> None:
 @parallel
 def walk_trees(X: Array, thetas: Array, depth: int, votes: Array) -> None:
     """A level at a time for a block of rows, so that the processor has many to work on at once."""
-    inner, last_column, last_word = 2**depth - 1, X.shape[1] - 1, thetas.shape[1] - 1
+    inner = 2**depth - 1
+    last_column = X.shape[1] - 1
+    last_word = thetas.shape[1] - 1
     for block in prange(-(-len(X) // WALKED_ROWS)):
-        rows, start = X[block * WALKED_ROWS : (block + 1) * WALKED_ROWS], block * WALKED_ROWS
-        places, columns, rules = np.empty(len(rows), np.intp), np.empty(inner, np.intp), np.empty(inner, np.intp)
+        rows = X[block * WALKED_ROWS : (block + 1) * WALKED_ROWS]
+        start = block * WALKED_ROWS
+        places = np.empty(len(rows), np.intp)
+        columns = np.empty(inner, np.intp)
+        rules = np.empty(inner, np.intp)
         for tree in range(len(thetas)):
             theta = thetas[tree]
             for node in range(inner):  # nothing checks the indices below, and a theta may come from a file
-                columns[node], rules[node] = min(max(int(theta[node]), 0), last_column), int(theta[2 * inner + node])
+                columns[node] = min(max(int(theta[node]), 0), last_column)
+                rules[node] = int(theta[2 * inner + node])
             for row in range(len(rows)):
                 places[row] = 0
             for _ in range(depth):
                 for row in range(len(rows)):
                     place = unsigned(places[row])
-                    value, threshold, rule = (
-                        rows[row, unsigned(columns[place])],
-                        theta[unsigned(inner) + place],
-                        rules[place],
-                    )
+                    value = rows[row, unsigned(columns[place])]
+                    threshold = theta[unsigned(inner) + place]
+                    rule = rules[place]
                     right = int(value > threshold)
                     if np.isnan(value):
                         right = rule % 2

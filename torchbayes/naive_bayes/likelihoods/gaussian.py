@@ -33,11 +33,13 @@ class GaussianFeatures(Features):
         super().__init__(means=torch.float64, scatter=torch.float64)
 
     def count(self, rows: Rows) -> None:
-        values, width = rows.table.numbers(self.columns).detach(), len(self.columns)
+        values = rows.table.numbers(self.columns).detach()
+        width = len(self.columns)
         self.counts = self.means = self.scatter = self.counts.new_zeros(width, rows.classes)
         gaps = bool(values.sum().isnan())
         for chunk in row_chunks(len(values), width // 2, self.device, least=4 * rows.classes):
-            cells, labels = values[chunk].to(self.device, torch.float64), rows.labels[chunk]
+            cells = values[chunk].to(self.device, torch.float64)
+            labels = rows.labels[chunk]
             weights = None if rows.weights is None else rows.weights[chunk, None]
             if gaps and may_have_gaps(cells):
                 weights = ~cells.isnan() * (cells.new_ones(()) if weights is None else weights)
@@ -60,7 +62,8 @@ class GaussianFeatures(Features):
         values = tally.counts.new_tensor(
             [math.nan if isinstance(v, str) else v for levels in tally.levels for v in levels]
         )[:, None]
-        counts, values = tally.counts * ~values.isnan(), values.nan_to_num(0)
+        counts = tally.counts * ~values.isnan()
+        values = values.nan_to_num(0)
         ours = np.isin(tally.columns, self.columns).nonzero()[0].tolist()
 
         def sums(terms: Tensor) -> Tensor:
@@ -74,10 +77,13 @@ class GaussianFeatures(Features):
         self._combine(other.counts, other.means, other.scatter)
 
     def subtract(self, part: Self) -> None:
-        counts, step = difference(self.counts, part.counts), self.means - part.means
+        counts = difference(self.counts, part.counts)
+        step = self.means - part.means
         share = (part.counts / counts).where(counts > 0, 0.0)
         scatter = difference(self.scatter, part.scatter + step.square() * self.counts * share)
-        self.counts, self.means, self.scatter = counts, self.means + step * share, scatter * (counts > 0)
+        self.counts = counts
+        self.means = self.means + step * share
+        self.scatter = scatter * (counts > 0)
 
     def only(self, indices: list[int]) -> "GaussianFeatures":
         columns = [self.columns[index] for index in indices]
@@ -96,7 +102,9 @@ class GaussianFeatures(Features):
         centre, precision, power, constant = self._densities(prior, used)
         if power is not None and (power != power[0]).any():
             return super().log_likelihood(table, prior, used)
-        values, root, one = table.numbers(self.columns), precision.sqrt()[..., None], centre.new_ones(())
+        values = table.numbers(self.columns)
+        root = precision.sqrt()[..., None]
+        one = centre.new_ones(())
         result = large_empty(table.rows, centre.shape[1], self.device)
         for chunk in row_chunks(table.rows, centre.numel(), self.device, least=256):
             cells = values[chunk].T.to(self.device, torch.float64).contiguous()
@@ -174,7 +182,8 @@ class GaussianFeatures(Features):
         _, centre, scale = self._posterior(counts, means, scatter)
         varies = self._varies()
         if prior.estimate == "predictive":  # Student's t with counts + 1 degrees of freedom
-            precision, power = (counts + 1) / (counts + 2) / scale, counts / 2 + 1
+            precision = (counts + 1) / (counts + 2) / scale
+            power = counts / 2 + 1
             constant = power.lgamma() - (power - 0.5).lgamma() + (precision / math.pi).log() / 2
             return centre, precision * varies, power, constant * varies
         variance = scale / (counts + 4)

@@ -39,7 +39,8 @@ class MultinomialFeatures(Features):
         return sparse_product(self._sparse(table), self.linear_form(prior, used)[1])
 
     def traceable_log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
-        counts, weights = table.numbers(self.columns).to(self.counts).nan_to_num(0), self.linear_form(prior, used)[1]
+        counts = table.numbers(self.columns).to(self.counts).nan_to_num(0)
+        weights = self.linear_form(prior, used)[1]
         require_in_graph(counts >= 0, "A count cannot be negative.")
         impossible = weights.isinf()
         return (counts @ weights.masked_fill(impossible, 0)).masked_fill(counts @ impossible.double() > 0, -torch.inf)

@@ -73,7 +73,8 @@ class PairCounts(Stateful):
             for index, levels in enumerate(tally.levels)
             if len(levels) <= MOST_LEVELS and not tally.dropped[index]
         ]
-        self.columns, self.levels = [tally.columns[index] for index in few], [tally.levels[index] for index in few]
+        self.columns = [tally.columns[index] for index in few]
+        self.levels = [tally.levels[index] for index in few]
         size = starts(self.levels)[-1]
         if size * size * classes > MOST_CELLS:
             raise InputError(

@@ -23,7 +23,8 @@ def slot_sums(by_slot: Tensor, terms: int) -> Callable[[Tensor], Tensor]:
         return lambda slots: embedding_bag(slots, by_slot, mode="sum")
     unit = 2.0 ** (math.ceil(math.log2(largest)) - 23)
     coarse = (by_slot / unit).round() * unit
-    halves, classes = torch.cat([coarse, by_slot - coarse], dim=1).float(), by_slot.shape[1]
+    halves = torch.cat([coarse, by_slot - coarse], dim=1).float()
+    classes = by_slot.shape[1]
 
     def sums(slots: Tensor) -> Tensor:
         both = embedding_bag(slots, halves, mode="sum")

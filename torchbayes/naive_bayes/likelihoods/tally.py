@@ -28,7 +28,8 @@ def rounded(values: Tensor, dropped: int) -> Tensor:
 
 def bits_to_drop(values: Tensor, least: int = 0) -> int:
     distinct = values[~values.isnan()].unique()
-    low, high = least, least if len(distinct) <= MOST_VALUES else 62
+    low = least
+    high = least if len(distinct) <= MOST_VALUES else 62
     while low < high:
         middle = (low + high) // 2
         few = len(rounded(distinct, middle).unique_consecutive()) <= MOST_VALUES

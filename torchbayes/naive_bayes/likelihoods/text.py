@@ -47,10 +47,8 @@ class TextFeatures(CategoricalFeatures):
             cells, vocabulary = table.coded(column), dict[str, int]()
             by_text = [_positions(text, vocabulary) for text in cells.levels]
             by_row = [by_text[code] for code in cells.codes.tolist()]
-            offsets, entries = (
-                torch.from_numpy(np.cumsum([0, *map(len, by_row)])),
-                torch.from_numpy(np.concatenate(by_row)),
-            )
+            offsets = torch.from_numpy(np.cumsum([0, *map(len, by_row)]))
+            entries = torch.from_numpy(np.concatenate(by_row))
             levels.append([*vocabulary, None])  # the spare slot keeps a column without any word from being empty
             documents.append(
                 SparseRows(offsets, entries, torch.ones_like(entries, dtype=torch.int8), len(vocabulary) + 1)

@@ -76,7 +76,8 @@ class TreeFeatures(CategoricalFeatures):
 
     def shares(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
         """Each column's probability given the class and the columns before it, the missing ones summed out."""
-        ours, by_slot = self._our_slots(table), self._by_our_slot(prior, used)
+        ours = self._our_slots(table)
+        by_slot = self._by_our_slot(prior, used)
         shares, by_slot = by_slot[ours], by_slot[:-1]
         codes = (ours - ours.new_tensor(starts(self.levels)[:-1])).masked_fill_(ours == len(by_slot), -1)
         tables = {}

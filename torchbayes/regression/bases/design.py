@@ -130,7 +130,8 @@ class Design(Stateful, ABC):
     def learn(self, head: Table, surveys: Sequence[Survey], input_range: Any) -> None:
         """Fix the columns and the map to [-1, 1], and refuse what cannot be fitted, before any of it is built."""
         self.encoder.learn(head, [survey.levels for survey in surveys], self.most_levels)
-        self.row_shape, self.dates = list(head.row_shape), list(head.dates)
+        self.row_shape = list(head.row_shape)
+        self.dates = list(head.dates)
         self.gapped = torch.stack([survey.gaps for survey in surveys]).any(0).nonzero()[:, 0].tolist()
         lows, highs = torch.stack([survey.ends for survey in surveys]).to(self.device).unbind(1)
         seen = torch.stack([lows.amin(0), highs.amax(0)])[:, self.encoder.numeric]
@@ -160,7 +161,8 @@ class Design(Stateful, ABC):
         self._extend(other.seen.to(self.seen))
 
     def _given_range(self, input_range: Any) -> Tensor:
-        given, columns = as_numbers(input_range, "input_range").to(self.seen), self.seen.shape[1]
+        given = as_numbers(input_range, "input_range").to(self.seen)
+        columns = self.seen.shape[1]
         given = given[:, None] if given.ndim == 1 else given
         shaped = len(given) == 2 and given.shape[1] in (1, columns)
         if not (shaped and given.isfinite().all() and (given[0] < given[1]).all()):
@@ -206,7 +208,8 @@ class Design(Stateful, ABC):
             if can_peek(sums[-1]) and not sums[-1].isfinite():
                 require_finite(features.dense, f"The basis of x from row {start} on")
             yield chunk, part, features
-            start, size = chunk.stop, self._chunk_rows(features.dense.shape[1])
+            start = chunk.stop
+            size = self._chunk_rows(features.dense.shape[1])
         if not torch.stack(sums).isfinite().all():  # a GPU is asked once, and not for each chunk
             raise InputError("The basis of x holds a value that is NaN or infinite.")
 
@@ -252,7 +255,8 @@ class Design(Stateful, ABC):
         if not (rows := int(outside.any(1).sum())):
             return None
         row, index = divmod(int(outside.flatten().byte().argmax()), outside.shape[1])
-        column, value = self.encoder.numeric[index], self.encoder.numbers(table.take(slice(row, row + 1)))[:, index]
+        column = self.encoder.numeric[index]
+        value = self.encoder.numbers(table.take(slice(row, row + 1)))[:, index]
         shown = self.in_own_units(column, torch.cat([value, self.seen[:, index]]))
         texts = np.datetime_as_string(shown, "auto") if column in self.dates else [f"{each:g}" for each in shown]
         return Beyond(rows, row, column, "{} is outside {} to {}".format(*texts))

@@ -112,12 +112,14 @@ class RBFBasis(Basis):
             self._centres[inputs] = 2 * points - 1
 
     def by_function(self, columns: Tensor) -> Tensor:
-        inputs, one = len(columns), columns.new_ones(1, columns.shape[1])
+        inputs = len(columns)
+        one = columns.new_ones(1, columns.shape[1])
         if inputs == 0:
             return one
         if inputs == 1:
             centres = torch.linspace(-1, 1, self.size, dtype=columns.dtype, device=columns.device)[:, None]
-            squares, spacing = (columns - centres).square_(), 2 / (self.size - 1)
+            squares = (columns - centres).square_()
+            spacing = 2 / (self.size - 1)
         else:
             self.prepare(inputs)
             centres = self._centres[inputs].to(columns)

@@ -58,7 +58,8 @@ class FixedDesign(Design):
         return Groups(functions.clamp_max(1), torch.arange(2, device=self.device))
 
     def terms(self, functions: int) -> list[Term]:
-        encoder, by_inputs = self.encoder, dict[tuple[int, ...], list[int]]()
+        encoder = self.encoder
+        by_inputs = dict[tuple[int, ...], list[int]]()
         indicators = self._indicators(functions)
         for function, inputs in enumerate(self.inputs_of(functions - 1 - sum(map(len, indicators))), 1):
             by_inputs.setdefault(inputs, []).append(function)
@@ -81,7 +82,8 @@ class FixedDesign(Design):
         return torch.arange(functions - sum(sizes), functions, device=self.device).split(sizes)
 
     def _term(self, inputs: tuple[int, ...], functions: list[int]) -> Term:
-        columns, own = [self.encoder.numeric[index] for index in inputs], torch.tensor(functions, device=self.device)
+        columns = [self.encoder.numeric[index] for index in inputs]
+        own = torch.tensor(functions, device=self.device)
         names = tuple(map(self.encoder.name, columns))
         if len(inputs) not in POINTS:
             return Term(names, own)
@@ -146,7 +148,8 @@ class ScaledDesign(FixedDesign):
 
     def omitted_variance(self, table: Table, features: Features, posterior: Posterior) -> Tensor:
         """For a missing number, how far the curve moves as that goes one deviation either way from the means."""
-        variance, missing = super().omitted_variance(table, features, posterior), self.encoder.numbers(table).isnan()
+        variance = super().omitted_variance(table, features, posterior)
+        missing = self.encoder.numbers(table).isnan()
         if not missing.any():
             return variance
         mean, deviation = self.moments
@@ -166,6 +169,7 @@ class ModuleDesign(FixedDesign):
         return Table(as_numbers(x, "x").flatten(1), title="x", row_shape=tuple(x.shape[1:]))
 
     def of_numbers(self, numbers: Tensor) -> Tensor:
-        rows, dtype = numbers.shape[0], next(self.basis.parameters(), numbers).dtype
+        rows = numbers.shape[0]
+        dtype = next(self.basis.parameters(), numbers).dtype
         outputs = self.basis(numbers.to(dtype).reshape(rows, *self.row_shape or [-1]))
         return pad(outputs.double().reshape(rows, -1), (1, 0), value=1.0)

@@ -39,11 +39,13 @@ def ends_and_gaps(batch: Batch) -> tuple[Tensor, Tensor]:
         gaps = torch.zeros_like(numbers[0])
         if may_have_gaps(numbers):
             missing = numbers.isnan()
-            lows, highs = lows.masked_fill(missing, torch.inf), highs.masked_fill(missing, -torch.inf)
+            lows = lows.masked_fill(missing, torch.inf)
+            highs = highs.masked_fill(missing, -torch.inf)
             gaps = missing.any(0).double()
         if batch.weights is not None:
             unused = batch.weights[chunk, None].to(lows.device) == 0
-            lows, highs = lows.masked_fill(unused, torch.inf), highs.masked_fill(unused, -torch.inf)
+            lows = lows.masked_fill(unused, torch.inf)
+            highs = highs.masked_fill(unused, -torch.inf)
         parts.append(torch.stack([lows.amin(0), highs.amax(0), gaps]))
     lows, highs, gaps = torch.stack(parts).cpu().unbind(1)
     gaps = gaps.any(0)

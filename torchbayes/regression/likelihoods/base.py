@@ -134,7 +134,8 @@ class Likelihood(Stateful, ABC):
 
         That is exact for Gaussian noise. A row that the fit must pass through has an infinite predictor.
         """
-        predictor, leverage = chunk.features @ posterior.weights, posterior.leverage(chunk.features)
+        predictor = chunk.features @ posterior.weights
+        leverage = posterior.leverage(chunk.features)
         gradients, curvatures = self.derivatives(chunk, predictor)
         free = (leverage * curvatures).neg_().add_(1)
         predictor.addcmul_(leverage.div_(free), gradients, value=-1)

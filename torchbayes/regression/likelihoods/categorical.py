@@ -31,7 +31,8 @@ class Categorical(Generalised):
         return of_labels(batch)
 
     def learn(self, outcomes: Outcomes) -> None:
-        self.classes, self.rows = ordered(outcomes.labels), outcomes.rows
+        self.classes = ordered(outcomes.labels)
+        self.rows = outcomes.rows
         require_two_classes(self.classes)
 
     def strata(self, batch: Batch) -> Tensor:
@@ -82,7 +83,8 @@ class Categorical(Generalised):
 
     def interval(self, latent: Latent, level: float, noise: bool) -> tuple[Tensor, Tensor]:
         """Of each class's probability, from its log odds against the rest: (n, classes)."""
-        logits, variances = _logits(latent.mean), _logits(latent.variance)
+        logits = _logits(latent.mean)
+        variances = _logits(latent.variance)
         itself = torch.eye(len(self.classes), dtype=torch.bool, device=logits.device)
         others = logits[:, None].masked_fill(itself, -torch.inf)
         odds = logits - others.logsumexp(2)

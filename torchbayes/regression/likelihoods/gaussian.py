@@ -72,7 +72,8 @@ class Gaussian(Likelihood):
         return chunk.counts
 
     def derivatives(self, chunk: Chunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
-        residuals, precisions = self.link(chunk.targets) - predictor, self.precisions(chunk)
+        residuals = self.link(chunk.targets) - predictor
+        precisions = self.precisions(chunk)
         if precisions is None:
             return residuals, torch.ones_like(chunk.targets)
         return residuals.mul_(precisions[:, None]), precisions[:, None]
@@ -88,7 +89,8 @@ class Gaussian(Likelihood):
         return self.link.distribution(self._centre(latent, noise).squeeze(1), self._deviation(latent, noise).squeeze(1))
 
     def interval(self, latent: Latent, level: float, noise: bool) -> tuple[Tensor, Tensor]:
-        centre, deviation = self._centre(latent, noise), self._deviation(latent, noise)
+        centre = self._centre(latent, noise)
+        deviation = self._deviation(latent, noise)
         if self.variance is not None:
             half = deviation * torch.special.ndtri(centre.new_tensor((1 + level) / 2))
             return self.link.inverse(centre - half), self.link.inverse(centre + half)
@@ -126,7 +128,8 @@ class Gaussian(Likelihood):
     def _log_rounding(self, targets: Tensor, predictor: Tensor, deviation: Tensor) -> Tensor:
         """The log probability of rounding to each whole target, less its log density: (n, 1)."""
         low, at, high = ((self.link(targets + shift) - predictor) / deviation for shift in (-0.5, 0, 0.5))
-        near, far = torch.special.log_ndtr(high.where(at < 0, -low)), torch.special.log_ndtr(low.where(at < 0, -high))
+        near = torch.special.log_ndtr(high.where(at < 0, -low))
+        far = torch.special.log_ndtr(low.where(at < 0, -high))
         density = -(at.square() + math.log(2 * math.pi)) / 2 - deviation.log() + self.link.log_slope(targets)
         # In a bin so narrow that its ends round together, the density is already the probability.
         return (near + (-(far - near).expm1()).log() - density).where(high - low > 1e-6, 0.0)

@@ -66,7 +66,8 @@ class GrowingNoise(Gaussian):
         self.ends = predictor.quantile(predictor.new_tensor([TAIL, 1 - TAIL]))
         chunk = Chunk(sample.table, Features(self._functions(predictor)), squares + LEAST_SQUARE, sample.counts)
         with self.device:
-            likelihood, solver = _Squares(), Equations(GroupPrior(flat=True))
+            likelihood = _Squares()
+            solver = Equations(GroupPrior(flat=True))
             groups = Groups(torch.arange(COSINES).clamp_max(1), torch.arange(2))
         level = (chunk.weighted(chunk.targets).sum(0) / chunk.count).log()
         solver.start(level, groups, tolerance=0.01)

@@ -65,7 +65,8 @@ class NegativeBinomial(Generalised):
 
     def adapt(self, rows: Rows, solver: Equations) -> float:
         """Raise the evidence in the shape: the log-likelihood, less what its curvature adds to the determinant."""
-        posterior, shapes = solver.posterior(), self.shape * solver.rows.new_tensor(TRIED).exp()
+        posterior = solver.posterior()
+        shapes = self.shape * solver.rows.new_tensor(TRIED).exp()
 
         def scores(chunk: Chunk) -> Tensor:
             predictor = chunk.features @ posterior.weights
@@ -74,10 +75,12 @@ class NegativeBinomial(Generalised):
 
         totals = rows.ranks.sum(sum(rows.each(scores), torch.zeros_like(shapes))).tolist()
         below, here, above = totals[3:6]
-        slope, curvature = (above - below) / (2 * SPAN), (2 * here - above - below) / SPAN**2
+        slope = (above - below) / (2 * SPAN)
+        curvature = (2 * here - above - below) / SPAN**2
         near_peak = abs(slope) < TRIED[-3] * curvature
         step = slope / curvature if near_peak else TRIED[totals.index(max(totals))]
-        before, self.shape = self.shape, min(max(self.shape * math.exp(step), LEAST_SHAPE), self.largest_shape)
+        before = self.shape
+        self.shape = min(max(self.shape * math.exp(step), LEAST_SHAPE), self.largest_shape)
         return abs(slope * math.log(self.shape / before)) / 2
 
     def comparable_evidence(self, sample: Chunk, posterior: Posterior) -> float:
@@ -103,7 +106,8 @@ class NegativeBinomial(Generalised):
         else:
             from scipy.stats import nbinom  # only those who ask for an interval wait for SciPy
 
-            shape, mean = self._widened_shape(latent), self.mean(latent.mean).clamp_max(LARGEST_COUNT)
+            shape = self._widened_shape(latent)
+            mean = self.mean(latent.mean).clamp_max(LARGEST_COUNT)
             arguments = (part.detach().cpu().numpy() for part in (tails, shape, shape / (shape + mean)))
             ends = mean.new_tensor(nbinom.ppf(*arguments))
         return ends[:, :1], ends[:, 1:]

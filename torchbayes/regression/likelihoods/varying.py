@@ -98,9 +98,11 @@ class VaryingNoise(Gaussian):
     def _update(self, functions: Tensor, squares: Tensor, counts: Tensor, first: bool) -> bool:
         """One step of Fisher scoring towards these expected squared residuals (n,); whether it was small."""
         before = self._log_variance(functions)
-        working, variance = before + (squares / before.exp() - 1).clamp_max(LARGEST_STEP), SCORE_VARIANCE
+        working = before + (squares / before.exp() - 1).clamp_max(LARGEST_STEP)
+        variance = SCORE_VARIANCE
         if first:  # a scoring step can fall by at most 1, so from a constant it would hardly see a quiet stretch
-            working, variance = squares.log().clamp_min(-LOG_RANGE), LOG_SQUARE_VARIANCE
+            working = squares.log().clamp_min(-LOG_RANGE)
+            variance = LOG_SQUARE_VARIANCE
         with self.device:
             solver = Factor(GroupPrior(flat=True))
         solver.clear()

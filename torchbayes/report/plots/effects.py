@@ -66,7 +66,8 @@ def _panels(count: int, across: int = ACROSS) -> tuple[Figure, list[Axes]]:
 
 
 def _band(effect: Effect, scale: Scale) -> tuple[Array, Array, Array]:
-    values, half = host(effect.values), Z_95 * host(effect.standard_errors)
+    values = host(effect.values)
+    half = Z_95 * host(effect.standard_errors)
     return scale.of(values - half), scale.of(values), scale.of(values + half)
 
 

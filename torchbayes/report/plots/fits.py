@@ -44,7 +44,8 @@ def regression_fit(axes: Axes, model: BasisRegression, rows: Mapping[str, tuple[
 def decision_boundary(axes: Axes, booster: Booster, X: Any, y: Any) -> None:
     """Where a booster on two inputs changes its mind, over the rows X (n, 2) with labels y."""
     rows, classes = host(X), booster.classes.tolist()
-    low, high = np.nan_to_num(np.fmin.reduce(rows)), np.nan_to_num(np.fmax.reduce(rows))
+    low = np.nan_to_num(np.fmin.reduce(rows))
+    high = np.nan_to_num(np.fmax.reduce(rows))
     room = 0.05 * (high - low) + (high == low)
     across, up = np.meshgrid(*np.linspace(low - room, high + room, 250).T)
     chances = host(booster.predict_proba(np.c_[across.ravel(), up.ravel()])).T.reshape(-1, *across.shape)

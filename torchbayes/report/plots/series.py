@@ -35,14 +35,16 @@ def trace(axes: Axes, values: Any, per_unit: float = 1.0, colour: str = GREY, at
     """Against the rows over `per_unit`, or else `at`. A long series is drawn as its envelope, which hides no spike."""
     series = np.asarray(values.cpu() if isinstance(values, Tensor) else values)  # no copy: it may be an hour of sound
     if len(series) <= 2 * COLUMNS_OF_PIXELS:
-        places, heights = np.arange(len(series)) / per_unit if at is None else at, host(series)
+        places = np.arange(len(series)) / per_unit if at is None else at
+        heights = host(series)
         present = np.isfinite(heights)
         alone = present & ~np.r_[False, present[:-1]] & ~np.r_[present[1:], False]
         axes.plot(places, heights, color=colour, linewidth=0.8)
         axes.plot(places[alone], heights[alone], ".", color=colour, markersize=2)  # which no line would show
         return
     starts = np.linspace(0, len(series), COLUMNS_OF_PIXELS, endpoint=False).astype(int)
-    low, high = np.fmin.reduceat(series, starts), np.fmax.reduceat(series, starts)
+    low = np.fmin.reduceat(series, starts)
+    high = np.fmax.reduceat(series, starts)
     axes.fill_between(
         starts / per_unit if at is None else at[starts], host(low), host(high), color=colour, linewidth=0.6
     )
@@ -77,7 +79,9 @@ def segmented_series(
 
     `clock` (N,) is dates or numbers. If it is None, the rows are evenly spaced and have the `labels`.
     """
-    series, adjusted, fitted = host(values), host(found.adjusted), host(found.fitted)
+    series = host(values)
+    adjusted = host(found.adjusted)
+    fitted = host(found.fitted)
     is_dated = clock is not None and clock.dtype.kind == "M"
     at = np.arange(len(series), dtype=float) if clock is None else host(date2num(clock) if is_dated else clock)  # type: ignore[no-untyped-call]
     before = np.r_[at[0], (at[1:] + at[:-1]) / 2]  # a change is drawn between its row and the one before

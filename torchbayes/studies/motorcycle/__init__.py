@@ -36,7 +36,8 @@ def run(
     ends = as_vector(log10_alphas, "problem.log10_alphas").tolist()
     grid = torch.logspace(min(ends), max(ends), whole_number("problem.alphas", alphas, 2), dtype=torch.float64)
     max_order = whole_number("problem.max_order", max_order, 0)
-    drawn_orders, drawn_rbf_sizes = _sizes("drawn_orders", drawn_orders), _sizes("drawn_rbf_sizes", drawn_rbf_sizes)
+    drawn_orders = _sizes("drawn_orders", drawn_orders)
+    drawn_rbf_sizes = _sizes("drawn_rbf_sizes", drawn_rbf_sizes)
     by_ml = {
         "polynomial": likelihood.Fits.of(model, split, "polynomial", range(max_order + 1), drawn_orders),
         "rbf": likelihood.Fits.of(model, split, "rbf", _sizes("rbf_sizes", rbf_sizes), drawn_rbf_sizes),
@@ -78,7 +79,9 @@ def run(
 
 def _varying_noise(model: Model, split: Split) -> tuple[dict[str, float], list[Item]]:
     """The test rows' mean log density under constant and under varying noise."""
-    basis, fits, densities = compare_bases(split.train.X, split.train.y)[0].model.basis, {}, {}
+    basis = compare_bases(split.train.X, split.train.y)[0].model.basis
+    fits = {}
+    densities = {}
     for name, noise in (("constant", "evidence"), ("varying", "varying")):
         fit = model(basis=basis, alpha="evidence", noise_variance=noise).fit(split.train.X, split.train.y)
         densities[name] = float(

@@ -48,7 +48,9 @@ class Fits:
         return self.errors[self.best("test")]["test_rmse"]
 
     def in_words(self) -> str:
-        word, by_train, by_test = WORDS[self.family], self.best("train"), self.best("test")
+        word = WORDS[self.family]
+        by_train = self.best("train")
+        by_test = self.best("test")
         trained = self.errors[by_train]
         words = (
             f"The training RMSE is lowest at {word} {by_train} ({trained['train_rmse']:.4g}), where the test RMSE is "
@@ -69,7 +71,9 @@ class Fits:
         return fitted_curves(f"{self.family}_ml_fits", caption, shown, self.split, band=False)
 
     def errors_by_size(self) -> Picture:
-        word, parts, train = WORDS[self.family], {"training": "train", "test": "test"}, self.split.train
+        word = WORDS[self.family]
+        parts = {"training": "train", "test": "test"}
+        train = self.split.train
         figure, (curve, *best) = panels(3, height=3.0)
         named = {name: [self.errors[size][f"{part}_rmse"] for size in self.compared] for name, part in parts.items()}
         lines(curve, self.compared, named, log="y", marker="o")

@@ -54,7 +54,8 @@ class Sweep:
 
 
 def at_one_alpha(sweeps: dict[str, Sweep], split: Split, size: int) -> list[Item]:
-    fit, inputs = sweeps["rbf"].fit, split.train.X.iloc[:, 0].nunique()
+    fit = sweeps["rbf"].fit
+    inputs = split.train.X.iloc[:, 0].nunique()
     errors = {family: errors_of(own.fit, split)["test_rmse"] for family, own in sweeps.items()}
     possible = (
         f"ML is not possible: {inputs} different inputs cannot fix {size + 1} weights, so Phi'Phi is singular and "

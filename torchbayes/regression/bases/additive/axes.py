@@ -44,7 +44,8 @@ class Axes(Stateful):
         quantiles = torch.searchsorted(cumulative, cumulative[:, -1:] * steps)
         chosen = torch.cat([quantiles, widest.indices, widest.indices + 1], dim=1).clamp_max(values.shape[1] - 1)
         chosen = chosen.sort(1).values
-        self.knots, self.lengths = values.gather(1, chosen), lines[:, -1].where(distinct > 1, 1.0)
+        self.knots = values.gather(1, chosen)
+        self.lengths = lines[:, -1].where(distinct > 1, 1.0)
         below, through = (torch.searchsorted(values, self.knots, right=right) for right in (False, True))
         cumulative = pad(cumulative, (1, 0))
         ranks = cumulative.gather(1, below) + cumulative.gather(1, through)
@@ -57,7 +58,8 @@ class Axes(Stateful):
         """(d, n) -> the lines and the places, (d, n) each, which keep any NaN."""
         within = columns.clamp(self.knots[:, :1], self.knots[:, -1:]).contiguous()
         upper = torch.searchsorted(self.knots, within, right=True).clamp(1, self.knots.shape[1] - 1)
-        low, high = self.knots.gather(1, upper - 1), self.knots.gather(1, upper)
+        low = self.knots.gather(1, upper - 1)
+        high = self.knots.gather(1, upper)
         share = (within - low) / (high - low).where(high > low, 1.0)
         lines, places = (at.gather(1, upper - 1).lerp(at.gather(1, upper), share) for at in (self.lines, self.places))
         return lines + self.beyond(columns).clamp(-REACH, REACH), places

@@ -66,7 +66,8 @@ def naming_columns(encoder: Encoder, rows: int) -> list[int]:
 
 def add_numbers(functions: Functions, readings: Readings, counts: Tensor, outputs: int) -> None:
     """The constant, each number's line and curve, and the cycles."""
-    numbers, cycles = len(readings.lines), [CYCLES[name] for _, name in functions.inputs.cycles]
+    numbers = len(readings.lines)
+    cycles = [CYCLES[name] for _, name in functions.inputs.cycles]
     functions.lines.learn(readings.lines, counts)
     functions.places.learn(readings.places[:numbers], counts)
     functions.dense_groups = [

@@ -63,7 +63,8 @@ class AdditiveDesign(Design):
         self._naming = building.naming_columns(self.encoder, sum(survey.rows for survey in surveys))
 
     def build(self, table: Table, targets: Tensor, counts: Tensor | None) -> None:
-        numbers, counts = self.encoder.numbers(table), torch.ones_like(targets[:, 0]) if counts is None else counts
+        numbers = self.encoder.numbers(table)
+        counts = torch.ones_like(targets[:, 0]) if counts is None else counts
         with self.device:
             self.functions = functions = Functions()
         dates = [position for position, column in enumerate(self.encoder.numeric) if column in self.dates]
@@ -116,13 +117,16 @@ class AdditiveDesign(Design):
 
     def omitted_variance(self, table: Table, features: Features, posterior: Posterior) -> Tensor:
         """Also from beyond the training range, and from what the kernel's centres miss."""
-        functions, numbers = self.functions, self.encoder.numbers(table)
-        readings, weights = functions.inputs(numbers, self.codes(table)), posterior.weights
+        functions = self.functions
+        numbers = self.encoder.numbers(table)
+        readings = functions.inputs(numbers, self.codes(table))
+        weights = posterior.weights
         by_input = {kind: weights.new_zeros(len(readings.codes), weights.shape[1]) for kind in GroupKind}
         for kind, inputs, span in functions.spans():
             by_input[kind][inputs[:1]] = spread_of(torch.arange(span.start, span.stop, device=self.device), posterior)
 
-        indicators, levels = functions.indicators, by_input[GroupKind.LEVELS]
+        indicators = functions.indicators
+        levels = by_input[GroupKind.LEVELS]
         known = torch.zeros_like(readings.codes, dtype=weights.dtype)
         known.index_add_(0, indicators.inputs, indicators.uncentred(readings.codes))
         if features.codes is not None:

@@ -24,8 +24,12 @@ class Functions(Stateful):
 
     def __init__(self) -> None:
         super().__init__()
-        self.inputs, self.lines, self.places = Inputs(), Standardised(), Standardised()
-        self.waves, self.indicators, self.details = Waves(), Indicators(), Waves()
+        self.inputs = Inputs()
+        self.lines = Standardised()
+        self.places = Standardised()
+        self.waves = Waves()
+        self.indicators = Indicators()
+        self.details = Waves()
         self.pairs, self.kernel = Products(), Kernel()
         self.dense_groups: list[Group] = []
         self.coded_input, self.coded_levels = 0, 0  # the last of those levels is a missing cell
@@ -45,7 +49,10 @@ class Functions(Stateful):
 
     def groups(self) -> Groups:
         """The faint inputs' groups of each kind are one, so that none can fit the noise by chance."""
-        faint, kinds, numbered, merged = set(self.faint), dict[tuple[int, bool], int](), dict[Any, int](), list[int]()
+        faint = set(self.faint)
+        kinds = dict[tuple[int, bool], int]()
+        numbered = dict[Any, int]()
+        merged = list[int]()
         for index, (kind, inputs, _) in enumerate(self.all_groups):
             is_faint = kind < GroupKind.DETAIL and bool(faint.intersection(inputs))
             own_kind = kinds.setdefault((kind, is_faint), len(kinds))

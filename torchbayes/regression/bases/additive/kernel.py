@@ -55,7 +55,8 @@ class Kernel(Stateful):
         self.whitening = torch.zeros_like(kernel)
         invert_lower(torch.linalg.cholesky(kernel), self.whitening)
         runs = row_chunks(source.shape[1], self.size, self.device, least=CHUNK_ROWS)
-        whitened, earlier = torch.cat([self._whitened(source[:, rows]) for rows in runs], dim=1), fit.features.dense
+        whitened = torch.cat([self._whitened(source[:, rows]) for rows in runs], dim=1)
+        earlier = fit.features.dense
         self.shortfall = (1 - whitened.norm(dim=0).square()) @ fit.counts / fit.counts.sum()
         precision = fit.gram + fit.alphas[: earlier.shape[1]].clamp_max(1e100).diag()
         moments = whitened @ (earlier * fit.curvatures.mean(1, keepdim=True))
@@ -75,7 +76,8 @@ class Kernel(Stateful):
         return (source[self.coordinates] * self.scales).T.contiguous()
 
     def _whitened(self, source: Tensor) -> Tensor:
-        kernel, half = _kernel(self.centres, self._points(source)), self.size // 2
+        kernel = _kernel(self.centres, self._points(source))
+        half = self.size // 2
         return torch.cat([self.whitening[:half, :half] @ kernel[:half], self.whitening[half:] @ kernel])
 
 
@@ -110,24 +112,32 @@ def learn_scales(points: Tensor, owners: Tensor, sizes: Tensor, fit: Residuals) 
     The scales start from the inputs' `sizes`. They climb the exact evidence of a few neighbouring rows at a time,
     under the kernel together with the earlier functions.
     """
-    dense, size = fit.features.dense[:, 1:], fit.features.dense.shape[1]
+    dense = fit.features.dense[:, 1:]
+    size = fit.features.dense.shape[1]
     curvatures = fit.curvatures.maximum(1e-4 * fit.curvatures.mean())
     responses = dense @ fit.weights[1:size] + fit.gradients / curvatures
-    deviations, level = fit.alphas[1:size].rsqrt(), responses.var()
+    deviations = fit.alphas[1:size].rsqrt()
+    level = responses.var()
     start = (sizes / sizes.norm().clamp_min(1e-300)).clamp_min(0.02).sqrt()
     start = (FIRST_NORM * start / start.norm()).log()
     # The log scales, then the logs of the kernel's variance and of the factor on the noise.
     logs = torch.cat([start, (FIRST_VARIANCE / curvatures.mean()).log()[None], start.new_zeros(1)])
-    momentum, memory, generator = torch.zeros_like(logs), torch.zeros_like(logs), torch.Generator().manual_seed(0)
+    momentum = torch.zeros_like(logs)
+    memory = torch.zeros_like(logs)
+    generator = torch.Generator().manual_seed(0)
     for step in range(STEPS):
-        scales, variance, noise = logs[:-2].exp()[owners], logs[-2].exp(), logs[-1].exp()
+        scales = logs[:-2].exp()[owners]
+        variance = logs[-2].exp()
+        noise = logs[-1].exp()
         rows = _shuffled(len(dense), generator, dense.device)[:POOL]
         distances = scales @ (points[:, rows] - points[:, rows[:1]]).abs()
         rows = rows[distances.topk(min(NEIGHBOURS, len(rows)), largest=False).indices]
         outputs = _shuffled(responses.shape[1], generator, dense.device)[:OUTPUTS_PER_STEP]
 
-        near, earlier = points[:, rows].T * scales, dense[rows] * deviations
-        kernel, roots = variance * _kernel(near, near), curvatures[rows][:, outputs].T.sqrt()
+        near = points[:, rows].T * scales
+        earlier = dense[rows] * deviations
+        kernel = variance * _kernel(near, near)
+        roots = curvatures[rows][:, outputs].T.sqrt()
         covariance = (kernel + level).addmm(earlier, earlier.T) * roots[:, None] * roots[..., None]
         covariance.diagonal(0, 1, 2).add_(noise + 1e-10 * covariance.amax())
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(covariance))
@@ -141,7 +151,8 @@ def learn_scales(points: Tensor, owners: Tensor, sizes: Tensor, fit: Residuals) 
         by_noise = noise * slopes.diagonal(0, 1, 2).sum() * fit.noise_is_free
         gradient = torch.cat([by_input, by_kernel.sum()[None], by_noise[None]])
 
-        momentum, memory = gradient.lerp(momentum, MOMENTUM), gradient.square().lerp(memory, MEMORY)
+        momentum = gradient.lerp(momentum, MOMENTUM)
+        memory = gradient.square().lerp(memory, MEMORY)
         correction = math.sqrt(1 - MEMORY ** (step + 1)) / (1 - MOMENTUM ** (step + 1))
         logs = logs + RATE * (1 if 3 * step < 2 * STEPS else 0.5) * correction * momentum / (memory.sqrt() + 1e-8)
     return logs[:-2].exp()[owners]

@@ -25,9 +25,11 @@ def gains_of(functions: Tensor, groups: Tensor, count: int, fit: Residuals) -> T
 
 def gains_alone(groups: Tensor, count: int, fit: Residuals) -> Tensor:
     """Of each group of the fit's dense functions, `groups` (p,), in a Gaussian model that has no other: (count,)."""
-    centred, dense = fit.targets - fit.counts @ fit.targets / fit.counts.sum(), fit.features.dense
+    centred = fit.targets - fit.counts @ fit.targets / fit.counts.sum()
+    dense = fit.features.dense
     variances = (fit.counts @ centred.square() / fit.counts.sum()).clamp_min(1e-300)[:, None]
-    gradients, curvatures = (centred.T * fit.counts) @ dense / variances, fit.counts @ dense.square() / variances
+    gradients = (centred.T * fit.counts) @ dense / variances
+    curvatures = fit.counts @ dense.square() / variances
     return group_gains(gradients, curvatures, groups, count)
 
 

@@ -18,7 +18,8 @@ ROWS_PER_CHOICE = 4
 def outstanding(functions: Tensor, targets: Tensor, counts: Tensor) -> list[int]:
     """Those of the centred functions (k, n) that help to predict the targets (n, T), in rows of weights (n,)."""
     roots, rows = (counts / counts.mean()).sqrt(), len(counts)
-    functions, centred = functions * roots, (targets - counts @ targets / counts.sum()).T * roots
+    functions = functions * roots
+    centred = (targets - counts @ targets / counts.sum()).T * roots
     penalty = math.log(len(functions)) + len(centred) - 1  # what the best useless function seldom gains
     alone = _best(_gains(functions, centred, rows - 1), penalty, rows // ROWS_PER_CHOICE)
     variances, axes = torch.linalg.eigh(functions.T @ functions)
@@ -32,11 +33,14 @@ def _forward_selection(
 ) -> list[int]:
     """Along the principal axes of the functions, which have these `variances` (n,)."""
     ratios = torch.logspace(*LOG_RATIOS, dtype=variances.dtype, device=variances.device)
-    whitening, chosen = (1 + ratios[:, None] * variances).rsqrt(), list[int]()
+    whitening = (1 + ratios[:, None] * variances).rsqrt()
+    chosen = list[int]()
     while ROWS_PER_CHOICE * len(chosen) < len(constant):
-        free, rows = torch.cat([constant[None], functions[chosen]]), len(constant) - 1 - len(chosen)
+        free = torch.cat([constant[None], functions[chosen]])
+        rows = len(constant) - 1 - len(chosen)
         scales = _likeliest(whitening, free, targets, rows)
-        span, whitened = torch.linalg.qr((free * scales).T).Q, functions * scales
+        span = torch.linalg.qr((free * scales).T).Q
+        whitened = functions * scales
         left, others = (part - part @ span @ span.T for part in (targets * scales, whitened))
         if left.norm() <= 1e-10 * targets.norm():
             break

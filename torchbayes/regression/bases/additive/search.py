@@ -97,7 +97,8 @@ def add_pairs(functions: Functions, trial: AnyTrial) -> AnyTrial:
         fit, kept = trial.residuals(), functions.size
         if not (chosen := _best_pairs(functions, fit)):
             break
-        factors, earlier = functions.pairs.factors.tolist(), functions.pairs.size
+        factors = functions.pairs.factors.tolist()
+        earlier = functions.pairs.size
         for pair in chosen:
             own = list(product(*(functions.pair_functions[source] for source in pair)))
             functions.dense_groups.append((int(GroupKind.PAIR), pair, len(own)))
@@ -135,7 +136,8 @@ def _best_pairs(functions: Functions, fit: Residuals) -> list[list[int]]:
 def _exact_pair_gains(functions: Functions, pairs: list[list[int]], fit: Residuals) -> list[float]:
     """Pairs of one size are scored together."""
     factors = [list(product(*(functions.pair_functions[source] for source in pair))) for pair in pairs]
-    gains, rows = fit.gram.new_zeros(len(pairs)), fit.features.dense.T
+    gains = fit.gram.new_zeros(len(pairs))
+    rows = fit.features.dense.T
     for size in {len(each) for each in factors}:
         alike = [index for index, each in enumerate(factors) if len(each) == size]
         first, second = torch.tensor([factors[index] for index in alike], device=functions.device).unbind(2)
@@ -144,12 +146,15 @@ def _exact_pair_gains(functions: Functions, pairs: list[list[int]], fit: Residua
 
 
 def add_kernel(functions: Functions, readings: Readings, trial: AnyTrial) -> AnyTrial:
-    fit, kept, numbers = trial.residuals(), functions.size, functions.lines.size
+    fit = trial.residuals()
+    kept = functions.size
+    numbers = functions.lines.size
     inputs, sizes = strongest(functions, fit, INTERACTING_INPUTS)
     paired = {source for kind, pair, _ in functions.dense_groups if kind == GroupKind.PAIR for source in pair}
     useful = [index for index, source in enumerate(inputs) if source in paired or source not in functions.faint]
     if len(inputs) - len(useful) > FEW_FAINT:
-        inputs, sizes = [inputs[index] for index in useful], sizes[useful]
+        inputs = [inputs[index] for index in useful]
+        sizes = sizes[useful]
     if len(inputs) < 2 or len(fit.counts) < LEAST_ROWS:
         return trial
     # A number is one coordinate, a cycle is a point on a circle, and a category is its commonest indicators.
@@ -163,7 +168,9 @@ def add_kernel(functions: Functions, readings: Readings, trial: AnyTrial) -> Any
     source = functions.kernel_source(readings, fit.features.dense.T)
     scales = learn_scales(source[coordinates], owners, sizes, fit)
 
-    best, groups, rows = trial, functions.dense_groups, len(fit.counts)
+    best = trial
+    groups = functions.dense_groups
+    rows = len(fit.counts)
     many = int(MANY_CENTRES / fit.weights.shape[1] ** 0.5)
     for size in [many] if rows <= FEW_ROWS and fit.noise_is_free else [FEW_CENTRES, many]:
         before = functions.kernel, functions.dense_groups
@@ -172,10 +179,8 @@ def add_kernel(functions: Functions, readings: Readings, trial: AnyTrial) -> Any
         added = kernel.learn(source, coordinates, scales, size, fit)
         if size == FEW_CENTRES and exact_gains(added[None], fit) < KERNEL_PROMISE:
             break
-        functions.kernel, functions.dense_groups = (
-            kernel,
-            [*groups, (int(GroupKind.KERNEL), sorted(inputs), kernel.size)],
-        )
+        functions.kernel = kernel
+        functions.dense_groups = [*groups, (int(GroupKind.KERNEL), sorted(inputs), kernel.size)]
         grown = best.refitted(kept, added, LEAST_NOISE)
         gain = grown.log_evidence() - best.log_evidence()
         if gain < KERNEL_PENALTY:

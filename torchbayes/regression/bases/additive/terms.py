@@ -33,14 +33,16 @@ class Terms:
         by_inputs: dict[tuple[GroupKind, tuple[int, ...]], list[int]] = {}
         for kind, inputs, span in self.functions.spans()[1:]:
             by_inputs.setdefault((max(kind, GroupKind.DETAIL), tuple(inputs)), []).extend(span)
-        curves, sides = self._along_numbers(CURVE_POINTS), self._along_numbers(PAIR_POINTS)
+        curves = self._along_numbers(CURVE_POINTS)
+        sides = self._along_numbers(PAIR_POINTS)
         return [
             self._term(kind, inputs, own, sides if kind == GroupKind.PAIR else curves)
             for (kind, inputs), own in by_inputs.items()
         ]
 
     def _term(self, kind: GroupKind, inputs: tuple[int, ...], own: list[int], numbers: list[Along]) -> Term:
-        names, functions = tuple(map(self._name, inputs)), torch.tensor(own, device=self.design.device)
+        names = tuple(map(self._name, inputs))
+        functions = torch.tensor(own, device=self.design.device)
         if kind == GroupKind.KERNEL:
             return Term(names, functions, name="kernel")
         if own[0] >= self.functions.size:
@@ -82,18 +84,21 @@ class Terms:
             return of_numbers[source]
         column, cycle = self._source(source)
         if cycle:
-            at, days = CYCLES[cycle].labels(), self.design.seen.new_tensor(CYCLES[cycle].days())
+            at = CYCLES[cycle].labels()
+            days = self.design.seen.new_tensor(CYCLES[cycle].days())
             numbers, coded = blank_rows(self.design, len(days))
             numbers[:, self.encoder.numeric.index(column)] = days
         else:
             codes = sorted(codes, key=lambda code: (code == MISSING, code))
             numbers, coded = blank_rows(self.design, len(codes))
-            coded[:, self.encoder.categorical.index(column)], at = coded.new_tensor(codes), self._labels(source, codes)
+            coded[:, self.encoder.categorical.index(column)] = coded.new_tensor(codes)
+            at = self._labels(source, codes)
         return at, self.functions.main_effects(self.functions.inputs(numbers, coded))
 
     def _along_numbers(self, points: int) -> list[Along]:
         """All in the same rows, since each main effect depends on one column."""
-        used, (numbers, coded) = self.functions.inputs.numbers, blank_rows(self.design, points)
+        used = self.functions.inputs.numbers
+        numbers, coded = blank_rows(self.design, points)
         grids = [self._grid(source, points) for source in range(len(used))]
         for position, grid in zip(used, grids, strict=True):
             numbers[: len(grid), position] = grid
@@ -106,6 +111,7 @@ class Terms:
     def _grid(self, source: int, points: int) -> Tensor:
         """A number's own values if it has few, and otherwise values that are evenly spread on its axis."""
         axes = self.functions.inputs.axes
-        knots, places = axes.knots[source].cpu().numpy(), axes.places[source].cpu().numpy()
+        knots = axes.knots[source].cpu().numpy()
+        places = axes.places[source].cpu().numpy()
         few = self.functions.distinct[source] <= min(points, len(np.unique(knots)))
         return axes.knots.new_tensor(np.unique(knots if few else np.interp(np.linspace(0, 1, points), places, knots)))
