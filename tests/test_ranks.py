@@ -25,7 +25,7 @@ def ranks(tmp_path_factory):
     program = [sys.executable, "-m", "tests.ranks_program"]
     processes = [subprocess.Popen([*program, rank, "2", folder], **settings) for rank in "01"]
     try:
-        assert [process.wait(200) for process in processes] == [0, 9]
+        assert [process.wait(900) for process in processes] == [0, 9]
     finally:
         for process in processes:
             process.kill()

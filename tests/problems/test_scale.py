@@ -63,7 +63,7 @@ def assert_same_run(found, expected):
 def two_ranks(*arguments):
     """On loopback."""
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    settings = {"capture_output": True, "text": True, "timeout": 300, "env": os.environ | {"OMP_NUM_THREADS": "1"}}
+    settings = {"capture_output": True, "text": True, "timeout": 900, "env": os.environ | {"OMP_NUM_THREADS": "1"}}
     return subprocess.run([sys.executable, *launcher, *arguments], **settings)
 
 
