@@ -67,7 +67,9 @@ def test_a_loader_may_reuse_its_memory(build):
 
 
 def test_sparse_batches_stay_sparse():
-    counts = scipy.sparse.random_array((300, 1_000_000), density=1e-5, random_state=0, format="csr")
+    counts = scipy.sparse.random_array(
+        (300, 1_000_000), density=1e-5, random_state=np.random.default_rng(0), format="csr"
+    )
     model = tb.NaiveBayes().fit([(counts[:7], Y[:7]), (counts[7:], Y[7:])])
     assert_close(model.log_evidence(), tb.NaiveBayes().fit(counts, Y).log_evidence())
 
