@@ -8,37 +8,27 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
-from torchbayes.boosting import Booster
-from torchbayes.boosting.objectives import is_numeric
-from torchbayes.changepoint import ChangepointScorer, OnlineDetector
 from torchbayes.core.columns import Kind
-from torchbayes.core.errors import InputError, NotFittedError
+from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
 from torchbayes.data.cells import Cells
 from torchbayes.data.files import place
 from torchbayes.data.model_inputs import schema_like
 from torchbayes.data.source import DataSource
 from torchbayes.data.survey import Schema
-from torchbayes.ensemble import Ensemble
-from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.problems.decision import Decision
 from torchbayes.problems.extrapolation import Extrapolation
-from torchbayes.problems.prediction_columns import has_intervals, interval_columns, label_columns, steps
+from torchbayes.problems.prediction_columns import interval_columns, label_columns, steps
 from torchbayes.problems.reasons import TYPICAL_FROM, reason_columns, typical_memory
+from torchbayes.problems.saved_models import SavedModel, open_saved
 from torchbayes.problems.workspace import Workspace
-from torchbayes.regression import BasisRegression
 from torchbayes.report.result import Grid, Result, counted
 from torchbayes.report.tables import LongCsv
-from torchbayes.storage import load
 from torchbayes.storage.readings import reading_of
 
 NAMED_LABELS = 5
 SHOWN_ROWS, SHOWN_COLUMNS = 15, 5
-
-Predictor = NaiveBayes | Booster | BasisRegression | Ensemble
 
 
 @dataclass
@@ -74,17 +64,18 @@ def run(
     threshold: float | None = None,
     positive: object = None,
 ) -> Result:
-    model = _loaded(model_path).to(workspace.device)
+    saved = open_saved(model_path, workspace.device)
+    model = saved.model
     ranks = workspace.ranks
     schema = schema_like(data, ranks, model.input_columns(), reading_of(model))
     predictions = workspace.long_csv()
     extrapolation = Extrapolation(data.file)
-    outputs = len(model.classes) if _classifies(model) else 3
-    decision = _decision(model, positive, threshold)
-    typical, told = _typical(model, schema) if reasons else (None, [])
+    outputs = len(model.classes) if saved.classifies else 3
+    decision = _decision(saved, positive, threshold)
+    typical, told = _typical(saved, schema) if reasons else (None, [])
     chunks = schema.survey.reader.chunks("Predicting")
     runs = (cells.take(run) for cells in chunks for run in steps(len(cells), outputs))
-    job = _Job(model, schema, decision, typical, predictions, extrapolation)
+    job = _Job(saved, schema, decision, typical, predictions, extrapolation)
     own = reduce(_Tally.add, map(job.predict, runs), _Tally())
     tally = reduce(_Tally.add, ranks.gather(own))
     extrapolation.warn(ranks)
@@ -93,15 +84,14 @@ def run(
     notes = [f"Read {counted(tally.read, 'row')}.", *schema.lines(), *(decision.notes() if decision else []), *told]
     for name, labels in tally.unseen.items():
         named = listing(labels[:NAMED_LABELS]) + (" and more" if len(labels) > NAMED_LABELS else "")
-        fate = "get no effect of their own" if isinstance(model, BasisRegression | Ensemble) else "count as missing"
-        notes.append(f'Column "{name}" has values that training never saw, which {fate}: {named}.')
-    if tally.with_gaps and not (tally.first_gap or isinstance(model, NaiveBayes)):
+        notes.append(f'Column "{name}" has values that training never saw, which {saved.unseen_levels}: {named}.')
+    if tally.with_gaps and not (tally.first_gap or saved.has_term_for_each_column):
         notes.append(f"Predicted {counted(tally.with_gaps, 'row')} with a missing number from what else is known.")
     if tally.first_gap:
         gaps = counted(tally.read - tally.predicted, "row")
         notes.append(f"No prediction for {gaps} with a missing number; the first is {tally.first_gap}.")
     numbers: dict[str, Any] = {"rows_read": tally.read, "rows_predicted": tally.predicted}
-    if _classifies(model):
+    if saved.classifies:
         numbers["predicted_counts"] = dict(tally.answers.most_common())
     return Result(
         f"Predictions for {data.file.name}",
@@ -114,57 +104,32 @@ def run(
     )
 
 
-def _loaded(path: str | None) -> Predictor:
-    if path is None:
-        raise InputError("problem=predict needs a saved model. Name it with model_path=FILE.")
-    model = load(str(path))
-    if isinstance(model, ChangepointScorer | OnlineDetector):
-        raise InputError(f"{path} finds changepoints, and has nothing to predict. Use problem=segment.")
-    try:
-        model.input_columns()
-    except NotFittedError as error:
-        raise InputError(f"{path} was saved before it was fitted.") from error
-    return model
-
-
-def _classifies(model: Predictor) -> bool:
-    if isinstance(model, Booster):
-        return not is_numeric(model.loss)
-    if isinstance(model, Ensemble):
-        return model.task == "classify"
-    return not isinstance(model, BasisRegression) or model.likelihood == "categorical"
-
-
-def _decision(model: Predictor, positive: object, threshold: object) -> Decision | None:
-    if _classifies(model):
-        return Decision.saved_in(reading_of(model)).changed(model.classes.tolist(), positive, threshold)
+def _decision(saved: SavedModel, positive: object, threshold: object) -> Decision | None:
+    if saved.classifies:
+        return Decision.saved_in(reading_of(saved.model)).changed(saved.model.classes.tolist(), positive, threshold)
     if positive is not None or threshold is not None:
         raise InputError("problem.threshold and problem.positive are for classes, and this model predicts a number.")
     return None
 
 
-def _typical(model: Predictor, schema: Schema) -> tuple[dict[str, Any], list[str]]:
+def _typical(saved: SavedModel, schema: Schema) -> tuple[dict[str, Any], list[str]]:
     """The rows that reasons are measured from, and notes that say how to read those."""
-    effect = "does to the odds of the answer" if _classifies(model) else "adds to the prediction"
+    effect = "does to the odds of the answer" if saved.classifies else "adds to the prediction"
     notes = [f"A reason says what a cell {effect}, beside a typical cell."]
-    if (typical := reading_of(model).get("typical")) or isinstance(model, NaiveBayes):
+    if (typical := reading_of(saved.model).get("typical")) or saved.has_term_for_each_column:
         return typical or {}, notes
     first = next((cells.take(slice(TYPICAL_FROM)) for cells in schema.survey.chunks("Reading") if len(cells)), None)
     tables = schema.survey.reader.ranks.gather(schema.table([first]) if first else None)
-    X = next(table for table in tables if table is not None).reindex(columns=list(model.input_columns()))
-    found = typical_memory(X if _takes_gaps(model) or X.dropna().empty else X.dropna())
+    X = next(table for table in tables if table is not None).reindex(columns=list(saved.model.input_columns()))
+    found = typical_memory(X if saved.takes_gaps or X.dropna().empty else X.dropna())
     if not found:
         raise InputError(f"This model has too many columns ({X.shape[1]:,}) for problem.reasons.")
     return found["typical"], [*notes, "The model keeps no typical cells, so they are those of this file's first rows."]
 
 
-def _takes_gaps(model: Predictor) -> bool:
-    return not isinstance(model, Booster) or model.takes_gaps
-
-
 @dataclass(frozen=True)
 class _Job:
-    model: Predictor
+    saved: SavedModel
     schema: Schema
     decision: Decision | None  # None for a number
     typical: dict[str, Any] | None  # None if no reasons are wanted
@@ -172,15 +137,15 @@ class _Job:
     extrapolation: Extrapolation
 
     def predict(self, rows_read: Cells) -> _Tally:
-        known = self.model.input_columns()
+        known = self.saved.model.input_columns()
         cells = rows_read.as_written()
         X = self.schema.table([rows_read]).reindex(columns=list(known))
         new = {name: X[name][~X[name].isin(own.levels)].dropna() for name, own in known.items() if own.levels}
         unseen = {name: [str(label) for label in labels.unique()] for name, labels in new.items() if len(labels)}
         gaps = X[[name for name, own in known.items() if own.kind is Kind.NUMBER]].isna().any(axis=1).to_numpy()
-        complete = np.ones_like(gaps) if _takes_gaps(self.model) else ~gaps
+        complete = np.ones_like(gaps) if self.saved.takes_gaps else ~gaps
         rows = X if complete.all() else X[complete]
-        with self.extrapolation.counted(self.model, rows):
+        with self.extrapolation.counted(self.saved.model, rows):
             columns = self._columns(rows)
         added = pd.DataFrame(columns, index=np.flatnonzero(complete)).reindex(range(len(X))).set_axis(cells.index)
         suffix = ""
@@ -200,22 +165,15 @@ class _Job:
 
     def _columns(self, X: pd.DataFrame) -> dict[str, Any]:
         """Those that are added to the file."""
-        model, answers = self.model, None
+        model = self.saved.model
+        answers = None
         if self.decision:
             classes = model.classes.tolist()
             chances = model.predict_proba(X).cpu().numpy() if len(X) else np.empty((0, len(classes)))
             answers = self.decision.answers(classes, chances)
             columns = label_columns(pd.Index(pd.array(classes)), chances, answers)
         else:
-            columns = interval_columns(*_with_interval(model, X))
+            columns = interval_columns(*self.saved.numbers(X))
         if self.typical is None:
             return columns
         return columns | reason_columns(model, X, self.typical, answers)
-
-
-def _with_interval(model: Any, X: pd.DataFrame) -> tuple[Tensor, ...]:
-    """The predictions and, if the model has them, the ends of their intervals."""
-    mean = torch.as_tensor(model.predict(X))
-    if isinstance(model, Ensemble):
-        return mean, *model.interval(X, around=mean)
-    return (mean,) if isinstance(model, Booster) and not has_intervals(model) else (mean, *model.interval(X))
