@@ -20,8 +20,12 @@ class Known:
 
     def kinds(self, kinds: list[str], table: Table) -> list[str]:
         """A column that has levels is categorical, unless it was declared otherwise."""
-        told = {column_position(column, table.names, table.width) for column in self._levels()}
-        return ["categorical" if index in told and kind == "auto" else kind for index, kind in enumerate(kinds)]
+        kinds = list(kinds)
+        for column in self._levels():
+            position = column_position(column, table.names, table.width)
+            if kinds[position] == "auto":
+                kinds[position] = "categorical"
+        return kinds
 
     def add_to(self, counted: Statistics) -> Statistics:
         classes = counted.classes if self.classes is None else _covering("classes", self.classes, counted.classes)
