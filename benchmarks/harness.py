@@ -21,9 +21,9 @@ PATIENCE_SECONDS = 5.0
 
 
 def timed(work: Callable[[], Answer], repeats: int = 5) -> tuple[float, Answer]:
-    """The least time of a few runs, and the answer. Slow work runs once, so warm it up first."""
+    """The least time of a few runs, and the answer. Slow work still gets a second run, since the first may compile."""
     times: list[float] = []
-    while len(times) < repeats and sum(times) < PATIENCE_SECONDS:
+    while len(times) < repeats and (len(times) < 2 or sum(times) < PATIENCE_SECONDS):
         start = time.perf_counter()
         answer = work()
         if torch.cuda.is_initialized():
