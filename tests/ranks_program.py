@@ -73,6 +73,7 @@ def main(rank, ranks, folder):
 
     results["death"] = error_of(lambda: results["naive_bayes"].fit(dying(), group=world))
     (folder / "0").write_bytes(pickle.dumps(results))
+    os._exit(0)  # the broken group's threads could abort an ordinary exit
 
 
 if __name__ == "__main__":

@@ -131,9 +131,13 @@ def test_two_ranks_give_the_run_of_one(command, files):
         command.run(*arguments, f"out=one/{name}")
     # One launch for all, since starting takes longer than running.
     Path("each.py").write_text(
-        f"import sys\nsys.path.insert(0, {str(Path(RUN).parent)!r})\nfrom torchbayes import cli\n"
-        f"cli.launch.leave = lambda: None\nfor name, arguments in {runs!r}.items():\n"
+        f"import sys, weakref\nsys.path.insert(0, {str(Path(RUN).parent)!r})\n"
+        "import torch\nfrom torchbayes import cli\n"
+        "leave, cli.launch.leave = cli.launch.leave, lambda: None\n"
+        f"for name, arguments in {runs!r}.items():\n"
         "    sys.argv[1:] = [*arguments, f'out=two/{name}', 'device=cpu']\n    cli.main()\n"
+        "group = weakref.ref(torch.distributed.group.WORLD)\nleave()\n"
+        "assert group() is None, 'The threads of a group that outlives the run can abort the exit.'\n"
     )
     finished = two_ranks("each.py")
     assert finished.returncode == 0, finished.stderr

@@ -1,5 +1,6 @@
 """Joining the other processes that torchrun started."""
 
+import gc
 import os
 
 import torch
@@ -37,3 +38,5 @@ def _own_gpu() -> torch.device:
 def leave() -> None:
     if distributed.is_available() and distributed.is_initialized():
         distributed.destroy_process_group()
+        # Gloo's threads stop only once nothing holds the group. One that is still busy at exit aborts the process.
+        gc.collect()
