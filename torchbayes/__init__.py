@@ -4,6 +4,9 @@ from typing import TYPE_CHECKING
 
 from torchbayes.core.errors import InputError, ModelWarning, NotFittedError
 from torchbayes.core.lazy import on_first_use
+from torchbayes.storage import old_pickles as _old_pickles
+
+_old_pickles.install()
 
 if TYPE_CHECKING:
     from torchbayes import changepoint, data, evidence, speech

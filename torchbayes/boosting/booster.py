@@ -28,9 +28,9 @@ from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, known_labels, require_few_classes, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array, ordered
+from torchbayes.core.pickling import PublicModel
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.settings import fractions, one_of, positive_number, whole_number
-from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ MOST_CLASSES = 200
 IMPORTANCE_ROWS = 2_000
 
 
-class Booster(Stateful):
+class Booster(PublicModel):
     """h(x) = start + sum_j alpha_j h(x; theta_j), built one learner a round.
 
     For two classes, a vote above 0 is for `classes[1]`. With K > 2, votes and alphas gain a last dimension K.

@@ -10,6 +10,7 @@ from torchbayes.changepoint.models.summed import SegmentModel
 from torchbayes.changepoint.online.detector import OnlineDetector
 from torchbayes.changepoint.scorer import ChangepointScorer
 from torchbayes.changepoint.segmentation import Segmentation
+from torchbayes.core.pickling import export
 
 __all__ = [
     "Bernoulli",
@@ -26,3 +27,6 @@ __all__ = [
     "f1_score",
     "find_changepoints",
 ]
+
+export("torchbayes", ChangepointScorer, OnlineDetector, Segmentation)
+export(__name__, Bernoulli, Gaussian, LevelOrLine, Linear, NegativeBinomial, Poisson, SegmentModel)

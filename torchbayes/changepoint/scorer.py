@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.changepoint.models.base import Model, given_model
+from torchbayes.changepoint.models.base import Model, given_model, scoring_of
 from torchbayes.changepoint.models.channels import UnevenBatchError
 from torchbayes.changepoint.models.gaussian import COVARIANCES, Gaussian
 from torchbayes.changepoint.scoring import Scoring
@@ -22,9 +22,9 @@ from torchbayes.changepoint.search.window import window_search
 from torchbayes.changepoint.segmentation import Findings, Segmentation
 from torchbayes.changepoint.series import Observed, Series, as_series
 from torchbayes.core.errors import InputError
+from torchbayes.core.pickling import PublicModel
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import one_of, positive_number, whole_number
-from torchbayes.core.state import Stateful
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 METHODS = ("exact", "binary", "window")
 
 
-class ChangepointScorer(Stateful):
+class ChangepointScorer(PublicModel):
     """Scores hypotheses of where a series changes, and searches for the best.
 
     A series is (N,) or (N, d), and a batch of them (..., N, d). Rows with a missing value are passed over.
@@ -206,8 +206,7 @@ class ChangepointScorer(Stateful):
 
     def _scoring(self, observed: Observed, segments: int) -> tuple[Scoring, int]:
         """The scoring and the least segment length, if there is room for so many segments."""
-        criterion = self._model._bic if self.criterion == "bic" else self._model._evidence
-        scoring = criterion(observed, self.penalty)
+        scoring = scoring_of(self._model, observed, self.criterion, self.penalty)
         rows = scoring.rows
         min_size = self.min_size or scoring.min_size
         if rows < segments * min_size:

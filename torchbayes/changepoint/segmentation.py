@@ -13,6 +13,7 @@ from torchbayes.changepoint.scoring import Scoring
 from torchbayes.changepoint.search.hypotheses import Splitter, hypothesis_score, with_ends
 from torchbayes.changepoint.series import Observed
 from torchbayes.changepoint.sizes import Levels, Sizes
+from torchbayes.core.pickling import OldPickles, State
 from torchbayes.core.settings import fraction
 
 LEVEL = 0.95
@@ -68,6 +69,17 @@ class Segmentation:
     def __repr__(self) -> str:
         return f"Segmentation(changepoints={self.changepoints}, score={float(self.score):.6g})"
 
+    def __getstate__(self) -> State:
+        """Every answer, and not the means by which they were found."""
+        answers = [name for name, member in vars(Segmentation).items() if isinstance(member, cached_property)]
+        names = [name for name in (*vars(self), *answers) if not name.startswith("_")]
+        state = {name: getattr(self, name) for name in (*names, "_positions", "_rows", "_conditionals")}
+        return state | {"best_candidate": self.best_candidate and tuple(self.best_candidate)}
+
+    def __setstate__(self, state: State) -> None:
+        vars(self).update(OldPickles.upgrade(type(self), state) if "_observed" in state else state)
+        self.best_candidate = self.best_candidate and Candidate(*self.best_candidate)
+
     @cached_property
     def score(self) -> Tensor:
         """Of this hypothesis; higher is better."""
@@ -82,22 +94,22 @@ class Segmentation:
         """For each change, given its two neighbours: the span of the likeliest rows that hold this much probability."""
         level = fraction("level", level)
         ends = self._positions.repeat(2, 1)
-        for which, rows, chances in self._conditionals():
+        for which, rows, chances in self._conditionals:
             ranked, order = chances.sort(1, descending=True)
             needed = ranked.cumsum(1) - ranked < level
             own = self._positions[which, None]
             spanned = rows.gather(1, order).where(needed, own)
             ends[:, which] = torch.stack(torch.cat([spanned, own], dim=1).aminmax(dim=1))
         # A change may have come in any of the missing rows before a complete one.
-        first = self._observed.user_rows(ends[0] - 1) + 1
-        last = self._observed.user_rows(ends[1])
+        first = self._rows[ends[0] - 1] + 1
+        last = self._rows[ends[1]]
         return list(zip(first.tolist(), last.tolist(), strict=True))
 
     @cached_property
     def probabilities(self) -> Tensor:
         """The probability of a change at each row, each change being placed given its two neighbours: (N,)."""
         total = self._scoring.values.new_zeros(self._scoring.rows)
-        for _, rows, chances in self._conditionals():
+        for _, rows, chances in self._conditionals:
             total.index_add_(0, rows.flatten().clamp_max(len(total) - 1), chances.flatten())
         return self._observed.spread(total.clamp_max(1))
 
@@ -118,17 +130,17 @@ class Segmentation:
         position, odds = self._findings.best_rejected or (int(positions), float(gains) - self._scoring.penalty)
         return Candidate(int(self._observed.user_rows(positions.new_tensor(position))), odds)
 
-    @property
+    @cached_property
     def sizes(self) -> Tensor:
         """The jump in each channel's level at each change, in its own units: (changes, d)."""
         return self._sizes.in_units(LEVEL)[..., 0]
 
-    @property
+    @cached_property
     def size_intervals(self) -> Tensor:
         """At 95%, given the changes' positions: (changes, d, 2)."""
         return self._sizes.in_units(LEVEL)[..., 1:]
 
-    @property
+    @cached_property
     def percents(self) -> Tensor:
         """The same jumps in per cent of the level before: (changes, d).
 
@@ -136,7 +148,7 @@ class Segmentation:
         """
         return self._sizes.in_percent(LEVEL)[..., 0]
 
-    @property
+    @cached_property
     def percent_intervals(self) -> Tensor:
         """(changes, d, 2)."""
         return self._sizes.in_percent(LEVEL)[..., 1:]
@@ -152,20 +164,25 @@ class Segmentation:
         """Each segment's level or line through that: (N, d)."""
         return self._observed.spread(self._sizes.fitted, torch.nan)
 
-    @property
+    @cached_property
     def means(self) -> Tensor:
         """Of each segment and channel: (segments, d)."""
         return self._lines.means
 
-    @property
+    @cached_property
     def spreads(self) -> Tensor:
         """Standard deviations about the means: (segments, d)."""
         return self._lines.spreads
 
-    @property
+    @cached_property
     def slopes(self) -> Tensor:
         """Of each segment's least-squares line, per row or, if there are times, per unit of them: (segments, d)."""
         return self._lines.slopes
+
+    @cached_property
+    def _rows(self) -> Tensor:
+        """The user's number of each row that the search saw: (n,)."""
+        return self._observed.user_rows(torch.arange(self._scoring.rows, device=self._positions.device))
 
     @cached_property
     def _lines(self) -> Lines:
@@ -185,6 +202,7 @@ class Segmentation:
     def _splitter(self) -> Splitter:
         return Splitter(self._scoring, self._min_size)
 
+    @cached_property
     def _conditionals(self) -> list[tuple[Tensor, Tensor, Tensor]]:
         """Groups of changes (k,), with the positions (k, j) that each could take and their probabilities (k, j)."""
         starts = self._bounds[:-2]

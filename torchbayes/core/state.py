@@ -54,7 +54,7 @@ class Stateful(nn.Module):
 
     def get_extra_state(self) -> Tensor:
         # As bytes in a tensor, so that any format that holds tensors holds the whole model.
-        return _as_tensor({name: getattr(self, name) for name in self._described_by})
+        return as_extra_state({name: getattr(self, name) for name in self._described_by})
 
     def set_extra_state(self, state: Tensor) -> None:
         described = _described(state)
@@ -83,10 +83,10 @@ class Stateful(nn.Module):
 
 def with_defaults(extra_state: Tensor, defaults: Tensor) -> Tensor:
     """An older format's extra state, with what it lacks from that of a new model."""
-    return _as_tensor(_described(defaults) | _described(extra_state))
+    return as_extra_state(_described(defaults) | _described(extra_state))
 
 
-def _as_tensor(described: dict[str, Any]) -> Tensor:
+def as_extra_state(described: dict[str, Any]) -> Tensor:
     return torch.frombuffer(bytearray(json.dumps(described).encode()), dtype=torch.uint8)
 
 

@@ -21,9 +21,9 @@ from torchbayes.core.encoder import levels_of
 from torchbayes.core.errors import InputError, ModelWarning, warn
 from torchbayes.core.labels import as_labels, known_labels, log_odds, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array, ordered
+from torchbayes.core.pickling import PublicModel
 from torchbayes.core.settings import fractions, listing, one_of, whole_number
 from torchbayes.core.sparse import SparseRows
-from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table
 from torchbayes.ensemble.columns import MOST_DENSE, Roles, only, roles_of
 from torchbayes.ensemble.members import MEMBERS
@@ -35,7 +35,7 @@ TASKS = ("auto", "classify", "regress")
 TYPICAL_FROM = 10_000  # rows
 
 
-class Ensemble(Stateful):
+class Ensemble(PublicModel):
     """An additive model, boosted trees and, for classes, naive Bayes, weighted by their held-out predictions.
 
     After a fit, `task` is "classify" or "regress", `members` has the models that earned a weight, and `notes` says

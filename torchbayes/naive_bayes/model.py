@@ -19,10 +19,10 @@ from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, known_labels, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array, positions
+from torchbayes.core.pickling import PublicModel
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.settings import one_of
 from torchbayes.core.sparse import SparseRows
-from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table
 from torchbayes.evidence import bic, dirichlet_log_evidence
 from torchbayes.naive_bayes.calibration import Calibration
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 STRUCTURES = ("independent", "tree")
 
 
-class NaiveBayes(Stateful):
+class NaiveBayes(PublicModel):
     """P(x, y) = P(y) prod_i P(x_i | y), with conjugate priors and exact evidence.
 
     Args:

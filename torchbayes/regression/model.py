@@ -11,9 +11,9 @@ from torchbayes.core.columns import InputColumn
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import level_array
+from torchbayes.core.pickling import PublicModel
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import fractions, whole_number
-from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table
 from torchbayes.regression import fitting
 from torchbayes.regression.bases import design_for
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
 
-class BasisRegression(Stateful):
+class BasisRegression(PublicModel):
     """y depends on the linear predictor w' Phi(x), with the prior w ~ N(0, 1 / alpha).
 
     With T > 1 targets, y (n, T), each has its own alpha and noise, and every result gains a last dimension T.

@@ -7,6 +7,7 @@ except ImportError as error:
         'torchbayes.sklearn needs scikit-learn 1.6 or later. Install it, or torchbayes with the extra "sklearn".'
     ) from error
 
+from torchbayes.core.pickling import export
 from torchbayes.sklearn.boosting import BoostingClassifier, BoostingRegressor
 from torchbayes.sklearn.ensemble import EnsembleClassifier, EnsembleRegressor
 from torchbayes.sklearn.naive_bayes import NaiveBayesClassifier
@@ -21,3 +22,5 @@ __all__ = [
     "EnsembleRegressor",
     "NaiveBayesClassifier",
 ]
+
+export(__name__, *(globals()[name] for name in __all__))

@@ -1,5 +1,6 @@
 """What all the estimators share."""
 
+import inspect
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
@@ -25,6 +26,11 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
     @abstractmethod
     def _build(self) -> Any:
         """A new module with these settings."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle lacks the arguments that came after it, whose defaults do as it did."""
+        arguments = inspect.signature(type(self)).parameters.values()
+        super().__setstate__({each.name: each.default for each in arguments if each.default is not each.empty} | state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -16,13 +16,12 @@ from torchbayes.boosting import Learner
 from torchbayes.boosting.objectives import LossSetting
 from torchbayes.changepoint import SegmentModel
 from torchbayes.core.errors import InputError
+from torchbayes.core.pickling import FORMAT_VERSION, require_known_version
 from torchbayes.core.staging import staging_in
 from torchbayes.storage.readings import reading_of, remember_reading
 from torchbayes.storage.settings import MODELS, Model, built, described
 
 FORMAT = "torchbayes"
-# The names and meanings of the models' buffers are part of the format. To change one, raise this and migrate the state.
-VERSION = 2
 
 
 def model_bytes(model: Model) -> bytes:
@@ -38,7 +37,7 @@ def model_bytes(model: Model) -> bytes:
     settings = json.dumps(described(model) | {"reading": reading_of(model)})
     metadata = {
         "format": FORMAT,
-        "format_version": str(VERSION),
+        "format_version": str(FORMAT_VERSION),
         "model": settings,
         "sha256": _digest(settings, tensors),
     }
@@ -99,11 +98,7 @@ def load(
 def _require_ours(metadata: Mapping[str, str]) -> None:
     if metadata.get("format") != FORMAT:
         raise InputError("it is a safetensors file, but no torchbayes model")
-    if int(metadata["format_version"]) > VERSION:
-        raise InputError(
-            f"it has format version {metadata['format_version']}, which is newer than this "
-            f"torchbayes reads ({VERSION}). Upgrade torchbayes"
-        )
+    require_known_version(int(metadata["format_version"]))
 
 
 def _digest(settings: str, tensors: Mapping[str, Tensor]) -> str:

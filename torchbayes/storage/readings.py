@@ -2,17 +2,14 @@
 
 from collections.abc import Mapping
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from torch import nn
 
-_readings: WeakKeyDictionary[nn.Module, Mapping[str, Any]] = WeakKeyDictionary()
-
 
 def remember_reading(model: nn.Module, reading: Mapping[str, Any]) -> None:
-    _readings[model] = reading
+    vars(model)["_reading"] = reading  # as an attribute, it goes along into pickles and copies
 
 
 def reading_of(model: nn.Module) -> Mapping[str, Any]:
     """Empty for a model that was fitted in the library, or saved in format 1."""
-    return _readings.get(model, {})
+    return vars(model).get("_reading", {})

@@ -1,7 +1,5 @@
 """A model's settings <-> JSON. Only the classes listed here are ever built from a file."""
 
-import dataclasses
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +15,7 @@ from torchbayes.changepoint import (
     Poisson,
 )
 from torchbayes.core.errors import InputError
+from torchbayes.core.pickling import arguments_of
 from torchbayes.ensemble import Ensemble
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.regression import AdditiveBasis, BasisRegression, LinearBasis, PolynomialBasis, RBFBasis
@@ -44,17 +43,8 @@ CLASSES: dict[str, type] = {known.__name__: known for known in MODELS + PARTS}
 
 def described(value: Any) -> Any:
     if type(value) in CLASSES.values():
-        # Attributes like a regression's `alpha` are what it learnt, so these keep what was asked apart.
-        asked = value.arguments if isinstance(value, BasisRegression | Ensemble) else {}
-        names = (
-            [field.name for field in dataclasses.fields(value)]
-            if dataclasses.is_dataclass(value)
-            else inspect.signature(type(value)).parameters
-        )
-        return {
-            "class": type(value).__name__,
-            "settings": {name: described(asked.get(name, getattr(value, name, None))) for name in names},
-        }
+        settings = {name: described(each) for name, each in arguments_of(value, type(value)).items()}
+        return {"class": type(value).__name__, "settings": settings}
     if isinstance(value, Mapping):  # as pairs, since JSON would turn a key that is a number into text
         return {"pairs": [[described(key), described(item)] for key, item in value.items()]}
     if isinstance(value, list | tuple):

@@ -43,6 +43,10 @@ class Model(ABC):
         """The log evidence under a prior that is scaled from the series, less log N for each change."""
 
 
+def scoring_of(model: Model, observed: Observed, criterion: str, penalty_scale: float) -> ModelScoring:
+    return (model._bic if criterion == "bic" else model._evidence)(observed, penalty_scale)
+
+
 def given_model(model: object, covariance: str) -> Model | None:
     """The `model` argument, checked against its shorthand."""
     if model is None:

@@ -18,8 +18,9 @@ from torchbayes.changepoint.seasons.calendar import FEWEST_TURNS, several
 from torchbayes.changepoint.series import Observed, Series, as_series
 from torchbayes.core.arrays import as_numbers, require_finite
 from torchbayes.core.errors import InputError
+from torchbayes.core.pickling import PublicModel
 from torchbayes.core.settings import fraction, one_of, positive_number, whole_number
-from torchbayes.core.state import Stateful, with_defaults
+from torchbayes.core.state import with_defaults
 
 # So many of the latest rows, or turns of the season, are remembered to learn from.
 REMEMBERED_ROWS, REMEMBERED_TURNS = 500, 10
@@ -42,7 +43,7 @@ class Alarm(NamedTuple):
     probability: float  # then, of a change since the alarm before
 
 
-class OnlineDetector(Stateful):
+class OnlineDetector(PublicModel):
     """The posterior of the current segment's length, by `criterion="evidence"`, and an alarm for each change.
 
     Args:
