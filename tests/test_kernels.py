@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import torchbayes as tb
 from tests.checks import assert_close
+from torchbayes.boosting.learners.adapter import follower_for
 from torchbayes.boosting.learners.base import Context, Slopes
 from torchbayes.kernels import compiled, dispatch, histograms, logistic, walks
 
@@ -86,9 +87,9 @@ def test_trees_grow_and_are_walked_the_same(use_twins, seed, rows, depth, levels
     slopes, grown = Slopes(residuals, counts * torch.tensor(draw.uniform(0.5, 1, rows)), counts, of_labels=False), []
     for twins in (False, True):
         use_twins(twins)
-        picker = learner.prepare(Context(levels, seed=seed if at_random else None).attached(X), X[:, 0])
+        picker = follower_for(learner, Context(X, levels, seed=seed if at_random else None), X[:, 0])
         grown.append(picker.follow(slopes))
-        assert torch.equal(picker.last_votes(), learner.votes(X, grown[-1]))
+        assert torch.equal(picker.votes(grown[-1]), learner.votes(X, grown[-1]))
     assert_close(*grown, atol=1e-9)
     assert torch.equal(*both(walks.walk_trees, table(draw, 300, levels), grown[0], depth, X.new_empty(2, 300)))
 

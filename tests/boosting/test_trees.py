@@ -15,6 +15,7 @@ import torchbayes as tb
 from tests.checks import assert_close, assert_same, host
 from tests.samples import mixed_rows
 from torchbayes.boosting.learners import growth
+from torchbayes.boosting.learners.adapter import follower_for
 from torchbayes.boosting.learners.base import Context, Slopes
 
 pytestmark = pytest.mark.usefixtures("either_path")
@@ -74,11 +75,11 @@ def test_a_tree_is_the_one_that_brute_force_grows(device, seed, depth, gaps, siz
     X[:, :2] = np.where(draw.random((60, 2)) < gaps, np.nan, X[:, :2])
     rows, *derivatives = (torch.tensor(each, device=device) for each in (X, residuals[None], curvatures[None]))
     learner = tb.TreeLearner(depth)
-    picker = learner.prepare(Context([2]).attached(rows), rows[:, 0].sign())
+    picker = follower_for(learner, Context(rows, [2]), rows[:, 0].sign())
     thetas = picker.follow(Slopes(*derivatives, None, of_labels=True, of_log_odds=True))
     values, evidence = brute_force(X, residuals, curvatures, depth)
     assert_close(learner.votes(rows, thetas)[0], values / np.abs(values).max() * (evidence > 0))
-    assert_same(picker.last_votes(), learner.votes(rows, thetas))
+    assert_same(picker.votes(thetas), learner.votes(rows, thetas))
 
 
 def test_a_category_is_cut_into_its_best_two_sets(device):

@@ -297,7 +297,7 @@ class Booster(PublicModel):
         members = self._members
         objective = self._objective
         label = "Boosting" if self.progress else None
-        context = self._inputs.context(objective.outputs, ranks)
+        context = self._inputs.context(rows.X, objective.outputs, ranks)
         most = None if isinstance(rounds, str) else rounds
         training = Training(members, objective, context, most, self.shrinkage, self.patience, self.seed, label)
         added = training.run(rows, held)

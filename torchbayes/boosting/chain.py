@@ -4,9 +4,9 @@ import math
 
 from torch import Tensor
 
+from torchbayes.boosting.learners.base import Follower
 from torchbayes.boosting.line_search import line_for
 from torchbayes.boosting.objectives import View
-from torchbayes.boosting.picking import Picking
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
 
@@ -19,9 +19,9 @@ class Chain:
     """
 
     def __init__(
-        self, picking: Picking, scores: Tensor, counts: Tensor | None, ranks: Ranks, scratch: Tensor, persistent: bool
+        self, follower: Follower, scores: Tensor, counts: Tensor | None, ranks: Ranks, scratch: Tensor, persistent: bool
     ) -> None:
-        self.picking, self.scores, self.counts, self.ranks = picking, scores, counts, ranks
+        self.follower, self.scores, self.counts, self.ranks = follower, scores, counts, ranks
         self.scratch, self.persistent = scratch, persistent
         self.stop_reason: str | None = None  # of the last round
 
@@ -31,7 +31,8 @@ class Chain:
             return None
         self.stop_reason = None
         line = line_for(view, self.counts, self.ranks, self.scratch)
-        thetas, votes = self.picking(line.slopes())
+        thetas = self.follower.follow(line.slopes())
+        votes = self.follower.votes(thetas).to(self.scores)
         starts = line.along(votes)
         if not any(start.weight for start in starts):
             self.stop_reason = "the loss is at its minimum on every row"
@@ -57,4 +58,4 @@ class Chain:
                 )
         alphas = alphas if view.signs is None else [min(alpha, longest) for alpha in alphas]
         self.scores.addcmul_(votes, votes.new_tensor(alphas)[:, None])
-        return alphas, thetas
+        return alphas, thetas.to(self.scores)

@@ -12,7 +12,7 @@ from torchbayes.boosting.rows import Labelled
 from torchbayes.core.ranks import Ranks
 
 
-class Unseen(Protocol):
+class ValidationRows(Protocol):
     """Rows, and their scores (outputs, rows) by a model that has not learnt from them."""
 
     rows: Labelled
@@ -26,18 +26,20 @@ class EarlyStopping:
     """A round is the best so far if it lowers the loss. A fit stalls when `patience` rounds have not lowered it by
     the share `tolerance`."""
 
-    def __init__(self, unseen: Unseen, objective: Objective, patience: int, tolerance: float, ranks: Ranks) -> None:
-        self.unseen, self.rows, self.objective = unseen, unseen.rows, objective
-        self.targets = objective.encode(unseen.rows.targets)
+    def __init__(
+        self, validation: ValidationRows, objective: Objective, patience: int, tolerance: float, ranks: Ranks
+    ) -> None:
+        self.validation, self.rows, self.objective = validation, validation.rows, objective
+        self.targets = objective.encode(validation.rows.targets)
         self.patience, self.tolerance, self.ranks = patience, tolerance, ranks
-        self.best_scores, self.best_round = unseen.scores, 0
-        self.least_losses = [self._loss(unseen.scores)]  # after each round
+        self.best_scores, self.best_round = validation.scores, 0
+        self.least_losses = [self._loss(validation.scores)]  # after each round
 
     def stalled(self, alphas: list[list[float]], thetas: list[Tensor]) -> bool:
         """Take each output's new members."""
-        self.unseen.advance(alphas, thetas)
-        if (loss := self._loss(self.unseen.scores)) < self.least_losses[-1]:
-            self.best_scores = self.unseen.scores
+        self.validation.advance(alphas, thetas)
+        if (loss := self._loss(self.validation.scores)) < self.least_losses[-1]:
+            self.best_scores = self.validation.scores
             self.best_round = len(self.least_losses)
         self.least_losses.append(min(self.least_losses[-1], loss))
         # A loss that falls towards 0 for ever is measured against its first.

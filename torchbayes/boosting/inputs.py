@@ -42,11 +42,11 @@ class Inputs:
         copies = ([column] * (1 if self.traits.takes_levels else len(levels)) for column, levels in categories)
         return [*self.encoder.numeric, *(column for each in copies for column in each)]
 
-    def context(self, outputs: int, ranks: Ranks) -> Context:
+    def context(self, X: Tensor, outputs: int, ranks: Ranks) -> Context:
         levels = [len(each) for each in self.encoder.levels] if self.traits.takes_levels else []
         columns: dict[str | int, int] = {column: index for index, column in enumerate(self.owners())}
         columns |= {self.encoder.name(column): index for index, column in enumerate(self.owners())}
-        return Context(levels, ranks, columns, outputs)
+        return Context(X, levels, ranks, columns, outputs)
 
 
 def column_means(numbers: Tensor, counts: Tensor | None, ranks: Ranks) -> Tensor:

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from torchbayes.boosting.chain import Chain
-from torchbayes.boosting.early_stopping import EarlyStopping, OtherRows, OutOfFold, Unseen
+from torchbayes.boosting.early_stopping import EarlyStopping, OtherRows, OutOfFold, ValidationRows
+from torchbayes.boosting.learners.adapter import follower_for
 from torchbayes.boosting.learners.base import Context, Traits
 from torchbayes.boosting.loop import Loop
 from torchbayes.boosting.members import Members
 from torchbayes.boosting.objectives import Objective
-from torchbayes.boosting.picking import Picking
 from torchbayes.boosting.rows import Labelled
 from torchbayes.core.errors import warn
 
@@ -57,21 +57,29 @@ class Training:
         counts = None if counts is None else torch.atleast_2d(counts)
         scores = self.members.total(rows.X).T[:, None].repeat(1, 1 if counts is None else len(counts), 1)
 
-        unseen: Unseen | None = None
+        validation: ValidationRows | None = None
         if folds is not None:
-            unseen = OutOfFold(folds, rows, scores)
+            validation = OutOfFold(folds, rows, scores)
         elif held is not None:
-            unseen = OtherRows(learner, held, self.members.total(held.X).T)
+            validation = OtherRows(learner, held, self.members.total(held.X).T)
         patience = self.patience or PATIENCE
         tolerance = TOLERANCE if automatic else 0.0
-        stopping = None if unseen is None else EarlyStopping(unseen, objective, patience, tolerance, ranks)
+        stopping = None if validation is None else EarlyStopping(validation, objective, patience, tolerance, ranks)
 
-        X = replace(self.context, shrinkage=self.shrinkage, seed=self.seed if automatic else None).attached(rows.X)
+        seed = self.seed if automatic else None
+        context = replace(self.context, X=rows.X.detach(), shrinkage=self.shrinkage, seed=seed)
         targets = objective.encode(rows.targets)
         persistent = automatic or Traits.of(learner).takes_curvatures
         scratch = scores.new_empty(2, *scores.shape[1:])
         chains = [
-            Chain(Picking(learner, X, y if objective.classes else None), own, counts, ranks, scratch, persistent)
+            Chain(
+                follower_for(learner, context, y if objective.classes else None),
+                own,
+                counts,
+                ranks,
+                scratch,
+                persistent,
+            )
             for y, own in zip(targets, scores, strict=True)
         ]
         loop = Loop(objective, targets, scores, chains)

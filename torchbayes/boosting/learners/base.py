@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import torch
@@ -53,8 +55,9 @@ class Traits(NamedTuple):
 
 @dataclass(frozen=True)
 class Context:
-    """What a booster knows of the rows. It rides on X, so that it passes through a subclass or a wrapper."""
+    """The rows, and what a booster knows of them."""
 
+    X: Tensor  # (n, d)
     levels: Sequence[int] = ()  # of each of the last columns, which hold codes
     ranks: Ranks = ALONE
     columns: Mapping[str | int, int] | None = None  # where in X each of the user's is, by its name and its position
@@ -63,14 +66,26 @@ class Context:
     seed: int | None = None  # if given, members may be drawn at random, since many small steps will average them
     shared: dict[Any, Any] = field(default_factory=dict)  # work on X that serves every class
 
-    def attached(self, X: Tensor) -> Tensor:
-        alias = X.detach()
-        vars(alias)["context"] = self
-        return alias
+    @cached_property
+    def by_column(self) -> Tensor:
+        """X, with each column in one piece of memory, as most learners read it."""
+        return self.X.T.contiguous().T
+
+    def prepared(self, learner: Learner, y: Tensor) -> Picker:
+        """A user's `prepare` has no argument for this, yet may hand X on to one of our learners, which needs it."""
+        token = _lent.set(self)
+        try:
+            return learner.prepare(self.X, y)
+        finally:
+            _lent.reset(token)
 
     @classmethod
     def of(cls, X: Tensor) -> "Context":
-        return vars(X).get("context") or cls()
+        lent = _lent.get()
+        return lent if lent and lent.X is X else cls(X)
+
+
+_lent: ContextVar[Context | None] = ContextVar("context", default=None)
 
 
 @dataclass(frozen=True)
@@ -91,7 +106,7 @@ class Slopes:
 
 
 class Follower(ABC):
-    """A picker that can also serve all folds at once, whatever the signs of the residuals."""
+    """What the loop takes: a picker that serves all folds at once, whatever the signs of the residuals."""
 
     y: Tensor  # (n,) the labels that `prepare` was given
 
@@ -102,12 +117,6 @@ class Follower(ABC):
     def follow(self, slopes: Slopes) -> Tensor:
         """Each fold's theta: (folds, k)."""
 
-
-@runtime_checkable
-class Voter(Protocol):
-    """A picker that already knows how its last members vote on the rows, by the method `votes_as`."""
-
-    votes_as: Any
-
-    def last_votes(self) -> Tensor:
-        """(folds, n)."""
+    @abstractmethod
+    def votes(self, thetas: Tensor) -> Tensor:
+        """Those of the thetas that `follow` has just given, on the rows: (folds, n)."""

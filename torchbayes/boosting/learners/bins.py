@@ -40,10 +40,9 @@ class Bins:
         histograms.code_cells(X, self.thresholds, self.cells)
 
     @classmethod
-    def of(cls, X: Tensor, most: int | None) -> Self:
-        context = Context.of(X)
+    def of(cls, context: Context, most: int | None) -> Self:
         if (cls, most) not in context.shared:
-            context.shared[cls, most] = cls(X, context.levels, most, context.ranks)
+            context.shared[cls, most] = cls(context.X, context.levels, most, context.ranks)
         return context.shared[cls, most]
 
     def _sample(self, X: Tensor, most: int | None) -> Tensor:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.boosting.learners.base import Slopes
+from torchbayes.boosting.learners.base import Context, Slopes
 from torchbayes.boosting.learners.bins import Bins
 from torchbayes.core.errors import InputError
 from torchbayes.kernels import layout
@@ -26,12 +26,12 @@ SECONDS_PER_CELL = 5e-5  # of torch, in a whole fit
 
 
 class Growth:
-    """With a `seed`, each tree is drawn at random. The draws do not depend on how ranks share the rows."""
+    """With a seed, each tree is drawn at random. The draws do not depend on how ranks share the rows."""
 
-    def __init__(self, bins: Bins, depth: int, directions: Tensor, shrinkage: float, seed: int | None) -> None:
+    def __init__(self, bins: Bins, depth: int, directions: Tensor, context: Context) -> None:
         self.bins, self.depth, self.directions = bins, depth, directions
-        self.leaf_penalty = min(shrinkage / FULL_STEP, 1.0)
-        self.random = None if seed is None else np.random.default_rng(seed)
+        self.leaf_penalty = min(context.shrinkage / FULL_STEP, 1.0)
+        self.random = None if context.seed is None else np.random.default_rng(context.seed)
         self.sums: list[Tensor] = []
 
     def grow(self, slopes: Slopes) -> Tensor:

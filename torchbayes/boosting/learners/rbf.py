@@ -43,6 +43,10 @@ class RBFLearner:
         whole_number("seed", self.seed, 0)
 
     def prepare(self, X: Tensor, y: Tensor) -> Picker:
+        return self._follower(Context.of(X), y)
+
+    def _follower(self, context: Context, y: Tensor) -> Follower:
+        X = context.X
         if isinstance(self.beta, str):
             varies = X.amax(0) > X.amin(0)
             betas = X.new_tensor(AUTO_BETAS)[:, None] * (1 / varies.sum().double() / X.var(0)).where(varies, 0.0)
@@ -52,9 +56,8 @@ class RBFLearner:
                 )
         else:
             betas = torch.full_like(X[:1], self.beta)
-        context = Context.of(X)
         if len(X) > (EXACT_ROWS if context.seed is None else EXACT_ROWS_OF_FOLDS):
-            return _Pool(X, y, betas, self.seed)
+            return _Pool(context, y, betas, self.seed)
         if repr(self) not in context.shared:
             rows = torch.arange(len(X), device=X.device).repeat(len(betas))
             thetas = _thetas(X, rows, torch.ones_like(y[rows]), betas.repeat_interleave(len(X), 0))
@@ -63,7 +66,7 @@ class RBFLearner:
                 votes /= votes.norm(dim=1, keepdim=True)
             context.shared[repr(self)] = thetas, votes
         thetas, votes = context.shared[repr(self)]
-        return _Every(thetas, votes, y)
+        return _Every(context, y, thetas, votes)
 
     def votes(self, X: Tensor, thetas: Tensor) -> Tensor:
         centres, betas = thetas[:, 2:].chunk(2, dim=1)
@@ -84,16 +87,24 @@ def _exponents(X: Tensor, centres: Tensor, betas: Tensor) -> Tensor:
     return torch.cat([2 * betas * centres, -betas, own], 1) @ torch.cat([X.T, X.T.square(), torch.ones_like(X.T[:1])])
 
 
-@dataclass(frozen=True)
-class _Every(Follower):
-    """Chooses among all centres, from their `thetas` (centres, k) of sign 1, and their `votes` (centres, n)."""
-
-    thetas: Tensor
-    votes: Tensor
+@dataclass
+class _Centres(Follower):
+    context: Context
     y: Tensor
 
+    def votes(self, thetas: Tensor) -> Tensor:
+        return RBFLearner().votes(self.context.by_column, thetas)
+
+
+@dataclass
+class _Every(_Centres):
+    """Chooses among all centres, from their `thetas` (centres, k) of sign 1, and their `kernel` (centres, n)."""
+
+    thetas: Tensor
+    kernel: Tensor
+
     def follow(self, slopes: Slopes) -> Tensor:
-        edges = (slopes.residuals @ self.votes.T).unflatten(1, (-1, len(self.y)))
+        edges = (slopes.residuals @ self.kernel.T).unflatten(1, (-1, len(self.y)))
         signs = self.y.expand_as(edges) if slopes.of_labels else edges.sign()
         edges = edges * signs
         if slopes.counts is not None:  # a row that is held out is no centre
@@ -104,11 +115,12 @@ class _Every(Follower):
         return thetas
 
 
-class _Pool(Follower):
+class _Pool(_Centres):
     """Chooses among centres that are redrawn by weight every few rounds, judged on a bounded sample of rows."""
 
-    def __init__(self, X: Tensor, y: Tensor, betas: Tensor, seed: int) -> None:
-        self.X, self.y, self.betas, self.round = X, y, betas, 0
+    def __init__(self, context: Context, y: Tensor, betas: Tensor, seed: int) -> None:
+        super().__init__(context, y)
+        self.X, self.betas, self.round = context.X, betas, 0
         self.generator = torch.Generator().manual_seed(seed)
 
     def follow(self, slopes: Slopes) -> Tensor:
@@ -122,7 +134,7 @@ class _Pool(Follower):
         edge = edges.gather(1, best)[:, 0]
         # The sign comes from all rows, so that a sample's noise cannot leave the learner without an edge.
         if not (len(self.y) <= POOL_ROWS and can_peek(edge) and edge.abs().min() > 1e-4):
-            edge = torch.linalg.vecdot(RBFLearner().votes(self.X, thetas), residuals)
+            edge = torch.linalg.vecdot(self.votes(thetas), residuals)
         thetas[:, 1] = edge.sign()
         return thetas
 

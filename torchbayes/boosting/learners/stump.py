@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchbayes.boosting.learners.base import Picker
+from torchbayes.boosting.learners.base import Context, Follower, Picker
 from torchbayes.boosting.learners.bins import Bins
 from torchbayes.boosting.learners.stump_search import StumpSearch
 from torchbayes.core.chunks import row_chunks
@@ -42,8 +42,10 @@ class StumpLearner:
 
     def prepare(self, X: Tensor, y: Tensor, levels: Sequence[int] = (), ranks: Ranks = ALONE) -> Picker:
         """The last columns of X hold codes of categories, with so many `levels` each."""
-        bins = Bins(X, levels, self.bins, ranks) if levels or not ranks.alone else Bins.of(X, self.bins)
-        return StumpSearch(bins, y, self.discrete, self.bins is not None, StumpLearner.votes)
+        return self._follower(Context(X, levels, ranks) if levels or not ranks.alone else Context.of(X), y)
+
+    def _follower(self, context: Context, y: Tensor) -> Follower:
+        return StumpSearch(Bins.of(context, self.bins), y, self.discrete, self.bins is not None)
 
     def shares(self, X: Tensor, thetas: Tensor, alphas: Tensor) -> Tensor:
         shares = torch.zeros_like(X)

@@ -1,8 +1,5 @@
 """The search for the best stump: each round, the residual and the weight in each bin of each column."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -29,8 +26,8 @@ class StumpSearch(Follower):
     """Maps this rank's row weights to the best stump of all ranks' rows. Indices stay tensors, which the host need
     not read."""
 
-    def __init__(self, bins: Bins, y: Tensor, discrete: bool, may_skip: bool, votes_as: Callable[..., Any]) -> None:
-        self.bins, self.y, self.discrete, self.votes_as = bins, y, discrete, votes_as
+    def __init__(self, bins: Bins, y: Tensor, discrete: bool, may_skip: bool) -> None:
+        self.bins, self.y, self.discrete = bins, y, discrete
         self.levels = max(bins.levels, default=0)
         self.width = max(bins.sizes)
         columns = len(bins.sizes)
@@ -58,8 +55,7 @@ class StumpSearch(Follower):
                 return thetas
         return self._best(self.every, slopes.residuals, weights)[0]
 
-    def last_votes(self) -> Tensor:
-        """(folds, n)."""
+    def votes(self, thetas: Tensor) -> Tensor:
         cells = self.bins.cells.index_select(0, self.columns)
         histograms.look_up(self.by_code, cells, votes := self.by_code.new_empty(cells.shape))
         return votes

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -51,12 +50,12 @@ class TreeLearner:
             raise InputError(f'monotone must give columns 1 or -1, as in {{"price": -1}}, not {self.monotone!r}.')
 
     def prepare(self, X: Tensor, y: Tensor) -> Picker:
-        context = Context.of(X)
+        return self._follower(Context.of(X), y)
+
+    def _follower(self, context: Context, y: Tensor) -> Follower:
         if repr(self) not in context.shared:
-            bins = Bins.of(X, min(self.bins, max(ALL_BINS // X.shape[1], LEAST_BINS)))
-            context.shared[repr(self)] = Growth(
-                bins, self.depth, self._directions(X, context), context.shrinkage, context.seed
-            )
+            bins = Bins.of(context, min(self.bins, max(ALL_BINS // context.X.shape[1], LEAST_BINS)))
+            context.shared[repr(self)] = Growth(bins, self.depth, self._directions(context), context)
         return _TreePicker(context.shared[repr(self)], y)
 
     def votes(self, X: Tensor, thetas: Tensor) -> Tensor:
@@ -87,8 +86,9 @@ class TreeLearner:
         if thetas.shape[1] < 5 * 2**self.depth - 3:
             raise InputError(f"These thetas of {thetas.shape[1]} numbers are no trees of depth {self.depth}.")
 
-    def _directions(self, X: Tensor, context: Context) -> Tensor:
+    def _directions(self, context: Context) -> Tensor:
         """(d,)."""
+        X = context.X
         directions = X.new_zeros(X.shape[1])
         names = context.columns or {each: each for each in range(X.shape[1])}
         for name, direction in (self.monotone or {}).items():
@@ -107,10 +107,9 @@ class TreeLearner:
 class _TreePicker(Follower):
     growth: Growth
     y: Tensor
-    votes_as: Any = TreeLearner.votes
 
     def follow(self, slopes: Slopes) -> Tensor:
         return self.growth.grow(slopes)
 
-    def last_votes(self) -> Tensor:
+    def votes(self, thetas: Tensor) -> Tensor:
         return self.growth.last_votes()
