@@ -46,7 +46,7 @@ def use_twins(monkeypatch):
     """Calling it makes all kernels run compiled, or all in torch, whatever the size of the work."""
 
     def use(twins):
-        monkeypatch.setattr(dispatch, "_loaded", {})
+        monkeypatch.setattr(dispatch, "_compiled", None)
         monkeypatch.setattr(dispatch, "LOADING_SECONDS", 0 if twins else math.inf)
         dispatch.expect(0, torch.empty(0, device="cpu"))
 

@@ -15,7 +15,7 @@ import torchbayes as tb
 from tests.checks import assert_close
 from torchbayes.boosting.learners.adapter import follower_for
 from torchbayes.boosting.learners.base import Context, Slopes
-from torchbayes.kernels import compiled, dispatch, histograms, logistic, walks
+from torchbayes.kernels import compiled, histograms, logistic, walks
 
 seeds = st.integers(0, 9_999)
 
@@ -108,29 +108,66 @@ def test_the_answer_does_not_depend_on_the_threads(use_twins):
     assert_close(*votes, rtol=1e-13)
 
 
-def test_a_forked_process_keeps_to_torch(monkeypatch):
-    monkeypatch.setattr(dispatch, "_loaded", {os.getpid() + 1: object()})
-    dispatch.expect(1e9, values := torch.zeros(1, 2))
-    histograms.look_up(torch.tensor([[5.0, 6]]), torch.tensor([[1, 0]]), values)
-    assert values.tolist() == [[6, 5]]
+def printed_by(program, **settings):
+    done = subprocess.run(
+        [sys.executable, "-c", program],
+        cwd=Path(__file__).parents[1],
+        env=os.environ | settings,
+        capture_output=True,
+        text=True,
+        check=True,
+        timeout=300,
+    )
+    return done.stdout.split(), done.stderr
 
 
-@pytest.mark.parametrize("cache", ["usual", "nowhere"])
-def test_only_a_large_fit_loads_numba_and_it_needs_no_cache(cache):
-    if cache == "nowhere":
-        pytest.importorskip("numba", "0.62", reason="an older numba cannot be told where to look for a cache")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_process_runs_the_twins_without_threads():
+    program = """
+import os, torch
+from torchbayes.kernels import dispatch, histograms
+torch.set_num_threads(2)
+tables, codes, values = torch.tensor([[5.0, 6]]), torch.ones(1, 20_000, dtype=torch.int32), torch.zeros(1, 20_000)
+dispatch.expect(1e9, values)
+histograms.look_up(tables, codes, values)
+torch.gather = None  # which the reference needs
+if not os.fork():
+    histograms.look_up(tables + 1, codes, values)
+    print(values.numpy().min(), flush=True)
+    os._exit(0)
+print(os.wait()[1])
+"""
+    assert printed_by(program)[0] == ["7.0", "0"]
+
+
+def test_numba_is_loaded_by_the_rounds_and_not_only_by_the_rows():
     program = """
 import sys, torch, torchbayes as tb
-X = torch.randn(60_000, 10, generator=torch.Generator().manual_seed(0))
+X = torch.randn(300, 10, generator=torch.Generator().manual_seed(0))
 y = X[:, 0] > X[:, 1].roll(1)
 for learner in (tb.TreeLearner(), tb.StumpLearner(), tb.RBFLearner()):
-    tb.Booster(learner, rounds=20, shrinkage=0.1).fit(X[:300], y[:300]).predict(X[:300])
+    tb.Booster(learner, rounds=20, shrinkage=0.1).fit(X, y).predict(X)
 print("numba" in sys.modules)
-tb.Booster(rounds=2).fit(X, y)
-from torchbayes.kernels.compiled import count_rows
-print(bool(count_rows.signatures), count_rows.stats.cache_path is None)
+tb.Booster(tb.TreeLearner(), rounds="auto").fit(X, y)
+print("numba" in sys.modules)
 """
-    # Told to look only where a notebook keeps its cache, numba finds no place for one, as on a read-only disk.
-    settings = os.environ | ({"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"} if cache == "nowhere" else {})
-    printed = subprocess.check_output([sys.executable, "-c", program], cwd=Path(__file__).parents[1], env=settings)
-    assert printed.decode().split() == ["False", "True", str(cache == "nowhere")]
+    assert printed_by(program)[0] == ["False", "True"]
+
+
+@pytest.mark.parametrize("has_cache", [True, False])
+def test_compiling_is_told_and_needs_no_cache(has_cache, tmp_path):
+    program = """
+import torch, torchbayes as tb
+X = torch.randn(60_000, 10, generator=torch.Generator().manual_seed(0))
+print(len(tb.Booster(rounds=2, loss="squared").fit(X, X[:, 0]).alphas))
+"""
+    settings = {"NUMBA_CACHE_DIR": str(tmp_path)}
+    if not has_cache:
+        pytest.importorskip("numba", "0.62", reason="an older numba cannot be told where to look for a cache")
+        # Told to look only where a notebook keeps its cache, numba finds no place for one, as on a read-only disk.
+        settings = {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
+    for is_first in (True, False) if has_cache else (True,):
+        rounds, told = printed_by(program, **settings)
+        assert (rounds, told.count("Compiling")) == (["2"], is_first)
+    compiled = {file.name.split(".")[1].rsplit("_", 2)[0] for file in tmp_path.rglob("*.nbi")}
+    assert compiled == ({"code_cells", "count_rows", "look_up"} if has_cache else set())

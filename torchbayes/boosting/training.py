@@ -20,6 +20,7 @@ HELD_OUT_SHARE = 0.1
 # For rounds="auto". Above so many rows, one held-out part takes the place of the folds.
 FOLDS, FOLDED_ROWS = 5, 30_000
 MOST_ROUNDS, PATIENCE, TOLERANCE = 5_000, 40, 3e-4
+USUAL_ROUNDS = 150  # only to foresee the cost
 
 
 class Added(NamedTuple):
@@ -67,7 +68,8 @@ class Training:
         stopping = None if validation is None else EarlyStopping(validation, objective, patience, tolerance, ranks)
 
         seed = self.seed if automatic else None
-        context = replace(self.context, X=rows.X.detach(), shrinkage=self.shrinkage, seed=seed)
+        rounds = self.rounds or USUAL_ROUNDS
+        context = replace(self.context, X=rows.X.detach(), rounds=rounds, shrinkage=self.shrinkage, seed=seed)
         targets = objective.encode(rows.targets)
         persistent = automatic or Traits.of(learner).takes_curvatures
         scratch = scores.new_empty(2, *scores.shape[1:])

@@ -5,6 +5,7 @@ import importlib
 import os
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from types import ModuleType
 from typing import ParamSpec
 
@@ -16,32 +17,37 @@ from torchbayes.core.devices import can_peek
 Arguments = ParamSpec("Arguments")
 # About what it takes to import numba and read its cache.
 LOADING_SECONDS = 1.0
+# Less work gains little from threads, and code without them compiles in two thirds of the time.
+THREADED_CELLS = 8_192
 
 _expected_seconds = 0.0
-_loaded: dict[int, ModuleType] = {}  # by the process that loaded it, since its threads do not survive a fork
+_compiled: ModuleType | None = None
+_process = os.getpid()  # threads do not survive a fork, so a child runs its twins without them
 _one_at_a_time = threading.Lock()  # not all of numba's threading layers take two callers
 
 
 def expect(seconds: float, like: Tensor) -> None:
     """Tell of work that would take torch about so long. Once it adds up to repay loading the twins, they are used."""
-    global _expected_seconds
-    if can_peek(like) and not _loaded:
+    global _expected_seconds, _compiled
+    if can_peek(like) and not _compiled:
         _expected_seconds += seconds
         if _expected_seconds >= LOADING_SECONDS:
-            _loaded[os.getpid()] = importlib.import_module("torchbayes.kernels.compiled")
+            _compiled = importlib.import_module("torchbayes.kernels.compiled")
 
 
 def has_twins(like: Tensor) -> bool:
-    return can_peek(like) and os.getpid() in _loaded
+    return can_peek(like) and _compiled is not None
 
 
 def call_twin(name: str, *arguments: object) -> None:
-    """Only if `has_twins`. Its results go into tensors, which must be contiguous."""
-    compiled = _loaded[os.getpid()]
+    """Only if `has_twins`. Its results go into tensors, which must be contiguous. The first two tell its size."""
+    assert _compiled
     arrays = [each.contiguous().numpy(force=True) if isinstance(each, Tensor) else each for each in arguments]
-    with _one_at_a_time:
-        compiled.use_threads(torch.get_num_threads())
-        getattr(compiled, name)(*arrays)
+    is_large = any(isinstance(each, Tensor) and each.numel() >= THREADED_CELLS for each in arguments[:2])
+    threads = torch.get_num_threads() if is_large and os.getpid() == _process else 1
+    with _one_at_a_time if threads > 1 else nullcontext():
+        _compiled.use_threads(threads)
+        getattr(_compiled, name)(*arrays)
 
 
 def twinned(reference: Callable[Arguments, None]) -> Callable[Arguments, None]:

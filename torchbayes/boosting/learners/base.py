@@ -62,6 +62,7 @@ class Context:
     ranks: Ranks = ALONE
     columns: Mapping[str | int, int] | None = None  # where in X each of the user's is, by its name and its position
     outputs: int = 1
+    rounds: int = 1  # that are expected
     shrinkage: float = 1.0
     seed: int | None = None  # if given, members may be drawn at random, since many small steps will average them
     shared: dict[Any, Any] = field(default_factory=dict)  # work on X that serves every class

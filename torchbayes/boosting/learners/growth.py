@@ -22,7 +22,8 @@ ROW_PERIOD, NODE_PERIOD = 65_537, 1_021
 # Below this shrinkage a leaf's effect is fitted by several trees, which share its Occam factor.
 FULL_STEP = 0.25
 MOST_GIGABYTES = 4  # of histograms
-SECONDS_PER_CELL = 5e-5  # of torch, in a whole fit
+# What one level of a tree takes torch: its 500 calls, whatever their size, and then each cell and bin.
+SECONDS_PER_LEVEL, SECONDS_PER_CELL = 4e-3, 3e-8
 
 
 class Growth:
@@ -30,6 +31,7 @@ class Growth:
 
     def __init__(self, bins: Bins, depth: int, directions: Tensor, context: Context) -> None:
         self.bins, self.depth, self.directions = bins, depth, directions
+        self.trees = context.rounds * context.outputs
         self.leaf_penalty = min(context.shrinkage / FULL_STEP, 1.0)
         self.random = None if context.seed is None else np.random.default_rng(context.seed)
         self.sums: list[Tensor] = []
@@ -70,7 +72,8 @@ class Growth:
                 f"Trees of depth {self.depth} on {sum(bins.sizes):,} bins and levels would need {gigabytes:.0f} GB, "
                 f"and the most is {MOST_GIGABYTES}. Use a smaller depth, or fewer bins."
             )
-        expect(folds * bins.cells.numel() * SECONDS_PER_CELL, like)
+        cells = folds * (self.depth * bins.cells.numel() + leaves * sum(bins.sizes))
+        expect(self.trees * (self.depth * SECONDS_PER_LEVEL + cells * SECONDS_PER_CELL), like)
         self.sums = [like.new_zeros(folds, 2**level, sum(bins.sizes), 2) for level in range(self.depth)]
         self.nodes = like.new_zeros(folds, 2 * leaves, layout.FIELDS)
         self.nodes[:, 1, layout.LOW : layout.STATE + 1] = like.new_tensor([-torch.inf, torch.inf, layout.COUNTED])

@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from numba import get_num_threads
 from torch import Tensor
 
 from torchbayes.kernels.compiled.histograms import count_children, count_rows
-from torchbayes.kernels.compiled.jit import Array
+from torchbayes.kernels.compiled.jit import Array, thread_count
 from torchbayes.kernels.compiled.splits import split_nodes
 from torchbayes.kernels.compiled.walks import route_rows
 
@@ -32,7 +31,7 @@ def grow_trees(
     places.fill(1)
     by_level[0].fill(0)
     count_rows(cells, offsets, np.arange(len(cells)), residuals, curvatures, by_level[0][:, 0])
-    threads = get_num_threads()
+    threads = thread_count()
     rules = offsets, thresholds, directions, strides, phases
     for level, sums in enumerate(by_level):
         if level:
