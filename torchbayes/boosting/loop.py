@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torchbayes.boosting.chain import Chain
 from torchbayes.boosting.early_stopping import EarlyStopping
 from torchbayes.boosting.objectives import Objective
-from torchbayes.core.errors import warn
+from torchbayes.core.notes import tell
 from torchbayes.core.progress import tracked
 
 # Of a margin, among many small steps. A member that reaches only a few rows may ask for a vast one.
@@ -57,7 +57,7 @@ class Loop:
         if all(chain.stop_reason for chain in self.chains):
             stop_reason = "; and ".join(dict.fromkeys(str(chain.stop_reason) for chain in self.chains))
             if not self.chains[0].persistent:
-                warn(f"Boosting stopped after {len(alphas)} of {rounds} rounds: {stop_reason}.")
+                tell(f"Boosting stopped after {len(alphas)} of {rounds} rounds: {stop_reason}.")
         elif until_stalled and not stop_reason:
             stop_reason = f"the held-out loss was still falling after {rounds:,} rounds, which is the most"
         kept = stopping.best_round if stopping else len(alphas)

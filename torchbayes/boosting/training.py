@@ -14,7 +14,7 @@ from torchbayes.boosting.loop import Loop
 from torchbayes.boosting.members import Members
 from torchbayes.boosting.objectives import Objective
 from torchbayes.boosting.rows import Labelled
-from torchbayes.core.errors import warn
+from torchbayes.core.notes import tell
 
 HELD_OUT_SHARE = 0.1
 # For rounds="auto". Above so many rows, one held-out part takes the place of the folds.
@@ -87,7 +87,7 @@ class Training:
         loop = Loop(objective, targets, scores, chains)
         added = loop.run(self.rounds or MOST_ROUNDS, self.shrinkage, stopping, self.label, until_stalled=automatic)
         if persistent and not len(added.alphas) and not len(self.members.alphas):
-            warn(f"Boosting kept no round, so every row gets the same prediction: {added.stop_reason}.")
+            tell(f"Boosting kept no round, so every row gets the same prediction: {added.stop_reason}.")
         # The folds' models are averaged, so each of their members is a round of the whole.
         models = added.alphas.shape[2]
         alphas, thetas = (part.transpose(1, 2).flatten(0, 1) for part in (added.alphas / models, added.thetas))

@@ -1,6 +1,5 @@
 """When each row was measured, in steps of the series' own spacing."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbayes.core.conversion import as_table
-from torchbayes.core.errors import InputError, ModelWarning
+from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded
+from torchbayes.core.notes import tell, without_warning
 from torchbayes.core.times import DAYS
 
 # Gaps that are this near to whole steps are whole steps. Months differ from their mean by up to 8%.
@@ -54,13 +54,13 @@ class Clock:
 
     def warn_of_doubt(self) -> None:
         if self.doubt:
-            warnings.warn(self.doubt, ModelWarning, stacklevel=3)
+            tell(self.doubt)
 
 
 def _as_dates(column: Coded) -> NDArray[np.datetime64]:
     """Text in ISO 8601, which is also how Python's dates and pandas' periods are written."""
     try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # that a time zone becomes UTC
+        with without_warning(".*timezone"):  # that a time zone becomes UTC
             return np.array(column.levels, dtype="datetime64[us]")[column.codes.numpy()]
     except (TypeError, ValueError) as error:
         raise InputError(f"time must be numbers or dates, and text only as in 2024-03-01 ({error}).") from error

@@ -6,7 +6,6 @@ import gc
 import inspect
 import os
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -25,7 +24,7 @@ from torchbayes.cli import launch
 from torchbayes.cli.arguments import for_hydra
 from torchbayes.cli.mistakes import plain_errors, require_known
 from torchbayes.cli.paths import CONF
-from torchbayes.core.errors import ModelWarning
+from torchbayes.core.notes import collected_notes
 from torchbayes.core.settings import whole_number
 from torchbayes.problems.builder import Builder
 
@@ -118,7 +117,7 @@ def _solve(job: DictConfig, source: "DataSource", workspace: "Workspace") -> "Re
         offered["model"] = Builder(model.func, settings, workspace.device)
         offered["model"]()  # a bad setting is refused before a large file is read
     given = {name: value for name, value in offered.items() if name in inspect.signature(problem.func).parameters}
-    with warnings.catch_warnings(record=True, action="always", category=ModelWarning) as caught:
+    with collected_notes() as caught:
         result = problem(**given) if "workspace" in given or workspace.ranks.index == 0 else Result("", "")
-    result.notes += warning_notes(chain(*workspace.ranks.gather([str(warning.message) for warning in caught])))
+    result.notes += warning_notes(chain(*workspace.ranks.gather(caught)))
     return result

@@ -1,8 +1,8 @@
 """Arrays, lists and tensors of numbers -> tensors, without a copy where that can be."""
 
 import sys
-import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError, require_in_graph
+from torchbayes.core.notes import without_warning
 
 # Past this, float64 cannot count one row more.
 MOST_WEIGHT = 1e16
@@ -52,8 +53,8 @@ def from_array(array: NDArray[Any]) -> Tensor:
         array = array.astype(np.float64)
     if not array.dtype.isnative or any(step < 0 or step % array.itemsize for step in array.strides):
         array = array.astype(array.dtype.newbyteorder("="), order="C")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # we never write to it
+    # We never write to it.
+    with nullcontext() if array.flags.writeable else without_warning("The given NumPy array is not writable"):
         return torch.from_numpy(array)
 
 

@@ -1,6 +1,5 @@
 """What each column does to any model's output, found by putting other values in its place."""
 
-import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -10,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.core.columns import InputColumn
-from torchbayes.core.errors import ModelWarning
 from torchbayes.core.levels import Coded, Level
+from torchbayes.core.notes import collected_notes
 from torchbayes.core.table import Column, Table
 
 Output = Callable[[Table], Tensor]  # (n, outputs)
@@ -81,7 +80,7 @@ def new_level_spreads(output: Output, table: Table, known: Iterable[InputColumn]
         if len(rows):
             some = table.take(rows)
             tried = levels[:: len(levels) // MOST_TRIED + 1]
-            with torch.no_grad(), warnings.catch_warnings(action="ignore", category=ModelWarning):
+            with torch.no_grad(), collected_notes():
                 others = [output(_with(some, {column: Coded([level], rows * 0)})) for level in tried]
                 squares[rows] += (torch.stack(others) - output(some)).square().mean(0).flatten().cpu()
     return squares.sqrt()

@@ -1,8 +1,5 @@
 """The errors and the warning that torchbayes gives."""
 
-import inspect
-import warnings
-
 import torch
 from torch import Tensor
 
@@ -22,11 +19,3 @@ class ModelWarning(UserWarning):
 def require_in_graph(holds: Tensor, message: str) -> None:
     """The check that a compiled or exported graph can make: it raises a RuntimeError when it runs, and names no row."""
     torch._assert_async(holds.all(), message)
-
-
-def warn(message: str) -> None:
-    """Give a `ModelWarning` that points at the caller's own line, however deep we are."""
-    level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith(("torchbayes.", "torch.", "contextlib")):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, ModelWarning, stacklevel=level)

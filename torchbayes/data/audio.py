@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from torchbayes.core.errors import InputError, warn
+from torchbayes.core.errors import InputError
+from torchbayes.core.notes import tell
 from torchbayes.data.files import PathLike, existing_file
 
 SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
@@ -44,7 +45,7 @@ def read_audio(path: PathLike) -> tuple[Tensor, int]:
         raise InputError(f"{file} is empty: it holds no sound.")
     samples = torch.cat(blocks)
     if may_go_on and (unread := _bytes_after(file, len(samples))) > LONGEST_TAG:
-        warn(
+        tell(
             f"{file.name} was read only to {len(samples) / rate:,.1f} s, and its last {unread:,} bytes were not: it "
             "may be joined from several, or lack its length. Convert it to WAV or FLAC."
         )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from torchbayes.core.errors import warn
+from torchbayes.core.notes import tell
 from torchbayes.data.files import PathLike, existing_file
 from torchbayes.data.guesses import AS_READ
 from torchbayes.data.notes import merged
@@ -56,7 +56,7 @@ def read_table(
     table.attrs["notes"] = [str(note) for note in notes]
     for note in notes:
         if note.warns:
-            warn(f"{file.name}: {note}")
+            tell(f"{file.name}: {note}")
     return table
 
 

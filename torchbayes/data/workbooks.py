@@ -1,6 +1,5 @@
 """One sheet of a workbook. Formulas give their saved values."""
 
-import warnings
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from torchbayes.core.errors import InputError
+from torchbayes.core.notes import without_warning
 from torchbayes.core.settings import listing
 from torchbayes.data.cells import Cells, Declared
 from torchbayes.data.files import NoRowsError
@@ -74,7 +74,7 @@ def _per_cent_columns(file: Path, sheet: str, first_line: int) -> set[int]:
     """Calamine gives values but not how they are shown. openpyxl gives that, for .xlsx and .xlsm only."""
     import openpyxl
 
-    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+    with suppress(Exception), without_warning(""):
         book = openpyxl.load_workbook(contents(file), read_only=True, data_only=True)
         rows = book[sheet].iter_rows(min_row=first_line, max_row=first_line + STYLED_ROWS)
         shown = (cell for row in rows for cell in row if isinstance(cell.value, int | float))

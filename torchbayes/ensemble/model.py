@@ -1,6 +1,5 @@
 """The Ensemble module."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -18,9 +17,10 @@ from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.conformal import conformal_interval
 from torchbayes.core.conversion import as_table
 from torchbayes.core.encoder import levels_of
-from torchbayes.core.errors import InputError, ModelWarning, warn
+from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, known_labels, log_odds, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array, ordered
+from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.pickling import PublicModel
 from torchbayes.core.settings import fractions, listing, one_of, whole_number
 from torchbayes.core.sparse import SparseRows
@@ -182,7 +182,7 @@ class Ensemble(PublicModel):
         table = self._table(X)
         if not self._typical:
             raise InputError('For a wide sparse matrix, use members["naive_bayes"].explain.')
-        with warnings.catch_warnings(action="ignore", category=ModelWarning):
+        with collected_notes():
             start, shares = shapley_shares(output, table, self._typical)
         names = share_names(self.input_columns())
         shares = torch.cat([start.expand(len(shares), 1, -1), shares], dim=1)
@@ -227,7 +227,7 @@ class Ensemble(PublicModel):
         if roles.plain:
             levels_of(only(table, roles.plain), TreeLearner.takes_levels)  # names text among numbers
         for note in told:
-            warn(note)
+            tell(note)
         return roles
 
     def _weigh(self, training: Training, targets: Tensor, counts: Tensor, has_text: bool) -> None:

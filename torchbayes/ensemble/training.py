@@ -1,6 +1,5 @@
 """From rows to fitted members, and what each gives for the same held-out rows."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +8,8 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.batches import Batch
-from torchbayes.core.errors import InputError, ModelWarning, warn
+from torchbayes.core.errors import InputError
+from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.progress import tracked
 from torchbayes.core.shuffle import places_in_class
 from torchbayes.core.sparse import SparseRows
@@ -42,14 +42,14 @@ class Training:
         order, refusals = self._order(), {}
         for name in tracked(list(columns), "Fitting the members" if self.progress else None):
             try:
-                with warnings.catch_warnings(action="ignore", category=ModelWarning):  # the weights tell how it did
+                with collected_notes():  # the weights tell how it did
                     self._add(name, columns[name], order, device)
             except InputError as error:
                 refusals[name] = error
         if self.judged is None:
             raise next(iter(refusals.values()))
         for name, refusal in refusals.items():
-            warn(f'The member "{name}" was left out: {refusal}')
+            tell(f'The member "{name}" was left out: {refusal}')
         return self.judged
 
     def _order(self) -> Tensor:

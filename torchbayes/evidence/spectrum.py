@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.core.errors import warn
+from torchbayes.core.notes import tell
 
 EPSILON = torch.finfo(torch.float64).eps
 # Past this condition number, float64 leaves few digits of the least-squares weights.
@@ -73,7 +73,7 @@ class Spectrum:
             else " in float64: the basis has a condition number of "
             f"{self.singular[0] / self.singular[-1]:.1e}, so the weights have few correct digits"
         )
-        warn(f'Maximum likelihood has no unique answer{fault}. Use fewer functions, or alpha="evidence".')
+        tell(f'Maximum likelihood has no unique answer{fault}. Use fewer functions, or alpha="evidence".')
 
     def inverse(self, ridge: Tensor) -> Tensor:
         """1 / (s^2 + ridge): (..., T, p). With no ridge, undetermined axes get 0: the least-norm answer."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from torchbayes.core.devices import is_tracing
-from torchbayes.core.errors import warn
+from torchbayes.core.notes import tell
 from torchbayes.core.table import Table
 from torchbayes.naive_bayes.choice import choose
 from torchbayes.naive_bayes.likelihoods.base import Features
@@ -84,7 +84,7 @@ class Predictor:
             return self.never_zero().log_joint(table).where(joint.amax(1, keepdim=True).isinf(), joint)
         if joint.sum().isfinite() or not (impossible := joint.amax(1).isinf()).any():
             return joint
-        warn(
+        tell(
             f"{int(impossible.sum())} of {table.rows} rows (the first is row {int(impossible.nonzero()[0])}) are "
             f'impossible under every class with estimate="{self.class_prior.estimate}". They get the answer that a '
             'vanishing prior tends to; estimate="predictive" avoids this.'

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from torchbayes.core.errors import warn
 from torchbayes.core.levels import ordered
+from torchbayes.core.notes import tell
 from torchbayes.data.split import TRAIN, Split
 from torchbayes.problems import measures
 from torchbayes.problems.decision import Decision
@@ -152,7 +152,7 @@ def _of_probabilities(found: Assessment, measured: list[int]) -> dict[str, Any]:
     calibrations = {label: measures.calibration(*side) for label, side in sides.items()}
     for label, claim in ((label, measures.worst_claim(own)) for label, own in calibrations.items()):
         if claim:
-            warn(
+            tell(
                 f'The probabilities do not come true: of the test rows given {claim[0]:.0%} for "{label}", '
                 f"{claim[1]:.0%} were that."
             )

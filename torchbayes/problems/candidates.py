@@ -1,11 +1,12 @@
 """The models that problem=regress lets the evidence choose among."""
 
-import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
 from torchbayes.core.encoder import MOST_LEVELS
-from torchbayes.core.errors import InputError, ModelWarning
+from torchbayes.core.errors import InputError
+from torchbayes.core.notes import collected_notes
 from torchbayes.data.split import Examples, Split
 from torchbayes.data.tables import text_columns
 from torchbayes.problems.builder import Builder
@@ -60,7 +61,7 @@ def compared(model: Builder[BasisRegression], split: Split, seed: int) -> list[C
     rows = split.train.sample(SAMPLE_ROWS, seed)
     likelihood = _likelihood(model, split.train)
     many_levels = any(split.distinct_values(name) > MOST_LEVELS for name in text_columns(rows.X))
-    with warnings.catch_warnings(action=None if are_final(model, split) else "ignore", category=ModelWarning):
+    with nullcontext() if are_final(model, split) else collected_notes():
         candidates = [] if many_levels else _fixed(model, rows, likelihood)
         if _may_be_additive(model):
             candidates.append(Candidate.fitted(model, rows, basis=AdditiveBasis(), likelihood=likelihood))

@@ -3,7 +3,7 @@
 import math
 
 from torchbayes.core.conversion import as_table
-from torchbayes.core.errors import warn
+from torchbayes.core.notes import tell
 from torchbayes.core.settings import listing
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Split
@@ -101,7 +101,7 @@ def _describe(result: Result, fitted: NaiveBayes, split: Split) -> None:
     if repeats:
         named = "; ".join(f'"{later}" nearly repeats "{earlier}"' for later, earlier in repeats[:5])
         more = f"; and {len(repeats) - 5} more" if len(repeats) > 5 else ""
-        warn(
+        tell(
             f"Near-duplicate columns are counted twice: {named}{more}. Drop them or, "
             "for categories, set model.structure=tree."
         )

@@ -1,6 +1,5 @@
 """Which columns move an ensemble's predictions, and which way."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbayes.core.columns import Kind
-from torchbayes.core.errors import ModelWarning
+from torchbayes.core.notes import collected_notes
 from torchbayes.core.table import Table
 from torchbayes.data.split import Examples
 from torchbayes.ensemble import Ensemble
@@ -100,7 +99,7 @@ def drivers_of(fitted: Ensemble, rows: Examples, decision: Decision | None) -> D
 
     X, known = rows.X, fitted.input_columns()
     words = strongest_words(reader) if (reader := dict(fitted.members).get("naive_bayes")) else {}  # type: ignore[arg-type]
-    with torch.no_grad(), warnings.catch_warnings(action="ignore", category=ModelWarning):
+    with torch.no_grad(), collected_notes():
         few = Probe(output, rows.sample(min(max(CELLS // X.shape[1] ** 2, LEAST_ROWS), ROWS), 0).X)
         moves = pd.Series(
             {name: few.move(name) if known[name].kind is not Kind.UNUSED else 0.0 for name in few.candidates()}

@@ -1,6 +1,5 @@
 """One warning for all the rows of a file that lie beyond a regression's training range."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 from torch import nn
 
-from torchbayes.core.errors import warn
+from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.ranks import Ranks
 from torchbayes.data.files import place
 from torchbayes.regression import BasisRegression
@@ -31,14 +30,16 @@ class Extrapolation:
             name = names[beyond.column]
             self.beyond += beyond.rows
             self.first = self.first or f'{place(self.file, X.index, beyond.row)}, column "{name}": {beyond.fault}'
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Extrapolating")
+        with collected_notes() as notes:
             yield
+        for note in notes:
+            if not note.startswith("Extrapolating"):
+                tell(note)
 
     def notes(self, ranks: Ranks) -> list[str]:
         rows, beyond, firsts = zip(*ranks.gather((self.rows, self.beyond, self.first)), strict=True)
         return [extrapolating(sum(beyond), sum(rows), next(filter(None, firsts)))] if any(beyond) else []
 
-    def warn(self, ranks: Ranks) -> None:
+    def tell(self, ranks: Ranks) -> None:
         for note in self.notes(ranks):
-            warn(note)
+            tell(note)

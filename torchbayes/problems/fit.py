@@ -1,13 +1,12 @@
 """problem=fit: the best model of a user's table."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from torchbayes.core.errors import ModelWarning
+from torchbayes.core.notes import collected_notes
 from torchbayes.core.ranks import ALONE
 from torchbayes.core.shuffle import shuffled
 from torchbayes.data.source import DataSource
@@ -66,7 +65,7 @@ def run(
     if split.counts.test and not (len(train) < split.counts.train and data.split != "last"):
         del train
         every = _gathered(split, data.seed, with_test=True)
-        with warnings.catch_warnings(action="ignore", category=ModelWarning):  # which the first fit gave
+        with collected_notes():  # which the first fit gave
             fitted = model(task=make).fit(every.X, every.y)
         is_sampled = len(every) < split.counts.train + split.counts.test
         rows = f"{len(every):,} rows" if is_sampled else f"all {len(every):,} rows"

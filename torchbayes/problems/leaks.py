@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from torchbayes.core.errors import warn
+from torchbayes.core.notes import tell
 from torchbayes.core.settings import listing
 from torchbayes.data.split import Examples
 
@@ -34,7 +34,7 @@ def warn_of_leaks(train: Examples, *, of_classes: bool) -> None:
     else:
         gives_away = np.square(steps).mean(0) < 2 * OF_RANKS * targets.var()
     if names := rows.X.columns[gives_away].tolist():
-        warn(
+        tell(
             f'{listing(names, 5)} alone gives "{rows.y.name}" away almost exactly. If it is known only afterwards, or '
             f"made from it, the scores are too good: leave it out with data.ignore=[{names[0]}]."
         )

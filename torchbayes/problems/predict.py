@@ -78,7 +78,7 @@ def run(
     job = _Job(saved, schema, decision, typical, predictions, extrapolation)
     own = reduce(_Tally.add, map(job.predict, runs), _Tally())
     tally = reduce(_Tally.add, ranks.gather(own))
-    extrapolation.warn(ranks)
+    extrapolation.tell(ranks)
     if not tally.predicted or tally.shown is None:
         raise InputError(f"Every row of {data.file} lacks a number that the model needs.")
     notes = [f"Read {counted(tally.read, 'row')}.", *schema.lines(), *(decision.notes() if decision else []), *told]

@@ -1,6 +1,5 @@
 """Each row's strongest reasons, in words."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,8 +12,8 @@ from torch import Tensor
 from torchbayes.core.attribution import shapley_shares, typical_rows
 from torchbayes.core.columns import Kind
 from torchbayes.core.conversion import as_table
-from torchbayes.core.errors import ModelWarning
 from torchbayes.core.labels import log_odds
+from torchbayes.core.notes import collected_notes
 from torchbayes.core.table import Table
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.naive_bayes.kinds import declared_kinds
@@ -78,7 +77,7 @@ def _shares(model: Any, X: pd.DataFrame, typical: Mapping[str, Any], answers: ND
         return log_odds(model.predict_proba(table).log())
 
     rows = [list(row) for row in zip(*(typical[name] for name in X.columns), strict=True)]
-    with torch.no_grad(), warnings.catch_warnings(action="ignore", category=ModelWarning):
+    with torch.no_grad(), collected_notes():
         shares = shapley_shares(output, as_table(X), rows)[1].cpu()
     return shares[..., 0] if answers is None else shares[torch.arange(len(X)), :, torch.from_numpy(answers)]
 

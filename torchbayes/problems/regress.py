@@ -55,7 +55,7 @@ def run(data: DataSource, model: Builder[BasisRegression], workspace: Workspace)
         predictions = workspace.long_csv()
         extrapolation = Extrapolation(data.tested.file)
         errors = measured(split, predictions, partial(_forecast, fitted, extrapolation))
-        extrapolation.warn(ranks)
+        extrapolation.tell(ranks)
         own = {
             "loo_rmse": math.sqrt(errors.means[TRAIN, "left out"]),
             "test_log_density": errors.means[TEST, "density"],

@@ -1,12 +1,10 @@
 """The figures and tables of problem=regress."""
 
-import warnings
-
 import numpy as np
 import torch
 from pandas.api.types import is_numeric_dtype
 
-from torchbayes.core.errors import ModelWarning
+from torchbayes.core.notes import collected_notes
 from torchbayes.data.split import Split
 from torchbayes.regression import BasisRegression
 from torchbayes.regression.effects import Effect
@@ -28,7 +26,7 @@ def curve_picture(fitted: BasisRegression, split: Split) -> Picture | None:
     if split.train.X.shape[1] > 1 or not (is_numeric_dtype(first) or first.dtype.kind == "M"):
         return None
     figure, (axes,) = panels(height=4.2)
-    with warnings.catch_warnings(action="ignore", category=ModelWarning):  # of extrapolation, which has been told
+    with collected_notes():  # of extrapolation, which has been told
         regression_fit(axes, fitted, {name: (rows.X, rows.y) for name, rows in parts.items() if len(rows)}, band=True)
     if first.dtype.kind == "M":
         date_ticks(axes.xaxis)

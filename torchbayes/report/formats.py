@@ -3,11 +3,11 @@
 import io
 import json
 import math
-import warnings
 from typing import Any
 
 from matplotlib.figure import Figure
 
+from torchbayes.core.notes import without_warning
 from torchbayes.report.page import render_page
 from torchbayes.report.plots.fonts import find_fonts
 from torchbayes.report.result import Picture, Result
@@ -54,7 +54,6 @@ def _strict(value: Any) -> Any:
 
 def _png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # a note says so
+    with without_warning("Glyph .* missing from font"):  # a note says so
         figure.savefig(buffer, format="png", dpi=120)
     return buffer.getvalue()

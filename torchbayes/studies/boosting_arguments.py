@@ -1,6 +1,5 @@
 """Three things that can be proved of boosting, each shown on numbers."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch
 from torch.nn.functional import softplus
 
 from torchbayes.boosting import Booster, LinearSVMLearner
-from torchbayes.core.errors import ModelWarning
+from torchbayes.core.notes import collected_notes
 from torchbayes.data.split import Examples
 from torchbayes.report.plots.canvas import BLUE, ORANGE, name_axes, panels
 from torchbayes.report.plots.charts import lines
@@ -60,7 +59,7 @@ def separable(model: Callable[..., Booster], seed: int) -> Finding:
     X = np.random.default_rng(seed).normal(size=(60, 2))
     y = np.where(X.sum(1) > 0, 1, -1)
     X += 0.3 * y[:, None]
-    with warnings.catch_warnings(action="ignore", category=ModelWarning):  # the stop is the finding
+    with collected_notes():  # the stop is the finding
         booster = model(learner=LinearSVMLearner(), loss="logistic").fit(X, y)
     alphas = torch.linspace(0, 20, 101, dtype=torch.float64, device=booster.device)
     losses = softplus(-alphas[:, None] * booster.margins(X, y)).sum(1)

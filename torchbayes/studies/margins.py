@@ -1,6 +1,5 @@
 """problem=margins: whether boosting overfits, seen through its margins."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -10,7 +9,8 @@ from matplotlib.axes import Axes
 
 from torchbayes.boosting import Booster, RBFLearner, StumpLearner
 from torchbayes.core.arrays import as_vector
-from torchbayes.core.errors import InputError, ModelWarning
+from torchbayes.core.errors import InputError
+from torchbayes.core.notes import collected_notes
 from torchbayes.core.settings import positive_number, whole_number
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Examples
@@ -130,7 +130,7 @@ def _two_clouds(model: Callable[..., Booster], separation: float, rho: list[floa
     every = Examples(pd.DataFrame(X), pd.Series(y))
     train = every.take(slice(CLOUD_ROWS))
     test = every.take(slice(CLOUD_ROWS, None))
-    with warnings.catch_warnings(action="ignore", category=ModelWarning):  # it may stop early, with nothing to learn
+    with collected_notes():  # it may stop early, with nothing to learn
         booster = model(learner=StumpLearner(discrete=True)).fit(train.X, train.y)
     return Curves.of(booster, train, test, rho)
 

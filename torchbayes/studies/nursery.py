@@ -1,7 +1,6 @@
 """problem=nursery: ML, MAP and the posterior predictive, and the harm of a repeated column."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchbayes.core.errors import ModelWarning
+from torchbayes.core.notes import collected_notes
 from torchbayes.core.settings import whole_number
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Examples, Split
@@ -146,7 +145,7 @@ def _repeated(model: Model, split: Split, every: Examples, repeats: int) -> dict
         ]
 
     copies = sorted({round(count) for count in np.linspace(0, repeats, 11)})
-    with warnings.catch_warnings(action="ignore", category=ModelWarning):  # the plain fit has said it
+    with collected_notes():  # the plain fit has said it
         return {
             "copies": copies,
             "test_accuracy": accuracies(estimate="ml"),

@@ -1,7 +1,6 @@
 """Sums of rows of a table of log probabilities, picked by each row's slots or sparse entries."""
 
 import math
-import warnings
 from collections.abc import Callable
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from torchbayes.core.devices import is_accelerator
+from torchbayes.core.notes import without_warning
 from torchbayes.core.sparse import SparseRows
 
 
@@ -50,8 +50,7 @@ def sparse_product(rows: SparseRows, weights: Tensor, *, presence: bool = False)
 
 
 def as_csr(rows: SparseRows, values: Tensor) -> Tensor:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+    with without_warning("Sparse CSR tensor support is in beta"):
         offsets = rows.offsets.to(rows.columns.dtype)
         return torch.sparse_csr_tensor(
             offsets, rows.columns, values, rows.shape, device=values.device, check_invariants=False

@@ -17,7 +17,8 @@ from torchbayes.core.chunks import chunk_rows, row_chunks
 from torchbayes.core.conversion import as_table
 from torchbayes.core.devices import can_peek, is_tracing
 from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
-from torchbayes.core.errors import InputError, warn
+from torchbayes.core.errors import InputError
+from torchbayes.core.notes import tell
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table
 from torchbayes.regression.bases.fixed import MOST_FUNCTIONS
@@ -263,7 +264,7 @@ class Design(Stateful, ABC):
 
     def warn_of_extrapolation(self, table: Table) -> None:
         if beyond := self.beyond_range(table):
-            warn(extrapolating(beyond.rows, table.rows, f"{table.place(beyond.column, beyond.row)}: {beyond.fault}"))
+            tell(extrapolating(beyond.rows, table.rows, f"{table.place(beyond.column, beyond.row)}: {beyond.fault}"))
 
 
 def extrapolating(beyond: int, rows: int, first: str) -> str:

@@ -14,7 +14,8 @@ from torchbayes.core.arrays import as_numbers
 from torchbayes.core.batches import Batch
 from torchbayes.core.conversion import as_table
 from torchbayes.core.devices import may_have_gaps
-from torchbayes.core.errors import InputError, warn
+from torchbayes.core.errors import InputError
+from torchbayes.core.notes import tell
 from torchbayes.core.table import Table
 from torchbayes.regression.bases.design import UNSEEN, Design, spread_of
 from torchbayes.regression.bases.fixed import Basis
@@ -121,7 +122,7 @@ class ScaledDesign(FixedDesign):
         before = self.seen
         super().follow(batch, fixed_range=fixed_range)
         if not (fixed_range or torch.equal(before, self.seen)):
-            warn(
+            tell(
                 "These rows lie outside the range of the earlier ones, whose map to [-1, 1] is kept. So the "
                 "model differs from one fit of all rows; give input_range to avoid that."
             )

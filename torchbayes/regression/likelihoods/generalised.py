@@ -5,7 +5,7 @@ from abc import abstractmethod
 
 from torch import Tensor
 
-from torchbayes.core.errors import warn
+from torchbayes.core.notes import tell
 from torchbayes.regression.equations import Equations
 from torchbayes.regression.laplace import find_mode
 from torchbayes.regression.likelihoods.base import Likelihood
@@ -24,6 +24,6 @@ class Generalised(Likelihood):
     def fit(self, rows: Rows, solver: Equations) -> None:
         find_mode(self, rows, solver)
         if not solver.prior.proper and solver.value > -1e-6 * solver.rows:
-            warn('Maximum likelihood has no answer: every row can be fitted exactly. Use alpha="evidence".')
+            tell('Maximum likelihood has no answer: every row can be fitted exactly. Use alpha="evidence".')
         # The solver's evidence has a Gaussian's normalising constant for each row.
         self.log_jacobian = solver.rows * math.log(2 * math.pi) / 2

@@ -1,6 +1,5 @@
 """The two bases under maximum likelihood."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from torchbayes.core.errors import ModelWarning
+from torchbayes.core.notes import collected_notes
 from torchbayes.data.split import Split
 from torchbayes.regression import BasisRegression, PolynomialBasis, RBFBasis
 from torchbayes.report.plots.canvas import host, name_axes, panels, small_panel
@@ -36,7 +35,7 @@ class Fits:
     def of(cls, model: Model, split: Split, family: str, compared: Sequence[int], drawn: Sequence[int]) -> "Fits":
         models, errors = {}, {}
         for size in sorted({*compared, *drawn}):
-            with warnings.catch_warnings(record=True, action="always", category=ModelWarning) as caught:
+            with collected_notes() as caught:
                 models[size] = model(basis=FAMILIES[family](size), alpha=0).fit(split.train.X, split.train.y)
             errors[size] = errors_of(models[size], split) | {"unique": not caught}
         return cls(family, split, sorted(compared), models, errors)

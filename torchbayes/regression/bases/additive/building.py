@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.encoder import Encoder
-from torchbayes.core.errors import warn
+from torchbayes.core.notes import tell
 from torchbayes.core.settings import listing
 from torchbayes.regression.bases.additive import layout
 from torchbayes.regression.bases.additive.blocks import Waves, weighted_mean
@@ -27,12 +27,12 @@ def chosen_numbers(numbers: Tensor, targets: Tensor, counts: Tensor) -> list[int
     lines = centred / weighted_mean(centred.square(), counts).sqrt().clamp_min(1e-300)
     told = f"x has {columns:,} numeric columns. AdditiveBasis uses {most:,}:"
     if rows > layout.MOST_SCREENED_ROWS:
-        warn(f"{told} those most correlated with y. Its error bars do not allow for that choice.")
+        tell(f"{told} those most correlated with y. Its error bars do not allow for that choice.")
         covariances = lines @ ((targets - weighted_mean(targets.T, counts).T) * counts[:, None])
         return sorted(covariances.norm(dim=1).topk(most).indices.tolist())
     # On so few rows the most correlated would be so by chance, and would then pass for signal.
     clear = outstanding(lines, targets, counts)
-    warn(f"{told} the {len(clear):,} that stand out, and an even spread of the others.")
+    tell(f"{told} the {len(clear):,} that stand out, and an even spread of the others.")
     spread = [index * columns // most for index in range(most)]
     return sorted(list(dict.fromkeys(clear + spread))[:most])
 
@@ -60,7 +60,7 @@ def naming_columns(encoder: Encoder, rows: int) -> list[int]:
     naming = [index for index, levels in enumerate(encoder.levels) if len(levels) > most]
     if naming:
         names = listing(encoder.name(encoder.categorical[index]) for index in naming)
-        warn(f"AdditiveBasis leaves out {names}: nearly every row has a different text there.")
+        tell(f"AdditiveBasis leaves out {names}: nearly every row has a different text there.")
     return naming
 
 
@@ -113,7 +113,7 @@ def add_levels(functions: Functions, readings: Readings, counts: Tensor, encoder
         codes = [code for code in commonest if code >= 0 or totals[code - MISSING] > 0]
         if len(codes) > most:
             name = encoder.name(encoder.categorical[source - first])
-            warn(f'Column "{name}" has {len(codes):,} levels. All but the {most:,} commonest count as unseen.')
+            tell(f'Column "{name}" has {len(codes):,} levels. All but the {most:,} commonest count as unseen.')
             codes = codes[:most]
         paired = min(len(codes), layout.PAIR_LEVELS) if len(codes) > 2 else len(codes) - 1
         functions.pair_functions[source] = list(range(functions.size, functions.size + paired))

@@ -1,0 +1,41 @@
+"""What a fit has to tell. A caller may collect the notes as values; those that nobody collects become warnings."""
+
+import inspect
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from torchbayes.core.errors import ModelWarning
+
+_collected: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+_filters_in_use = threading.RLock()
+
+
+def tell(note: str) -> None:
+    """As a warning, it points at the user's own line, however deep we are."""
+    if (notes := _collected.get()) is not None:
+        return notes.append(note)
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(("torchbayes.", "torch.", "contextlib")):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(note, ModelWarning, stacklevel=level)
+
+
+@contextmanager
+def collected_notes() -> Iterator[list[str]]:
+    """Those of this block, and of this thread alone. They go no further unless the caller tells them again."""
+    token = _collected.set(notes := list[str]())
+    try:
+        yield notes
+    finally:
+        _collected.reset(token)
+
+
+@contextmanager
+def without_warning(message: str) -> Iterator[None]:
+    """For another library's. The filters are the whole process's, so two threads would leave each other's behind."""
+    with _filters_in_use, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message)
+        yield
