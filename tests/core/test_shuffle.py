@@ -1,8 +1,12 @@
+import itertools
+
 import numpy as np
+import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest, chisquare
 
+from torchbayes.core.sampling import in_sample, sample_rows
 from torchbayes.core.shuffle import held_out, places_in_class, shuffled
 
 
@@ -33,3 +37,19 @@ def test_each_class_gives_its_share_however_the_rows_are_cut(labels, share, cut)
     held = np.bincount(classes[whole], minlength=4)
     assert (np.abs(held - share * totals) < 1).all()
     assert (held < totals.clip(1)).all()
+
+
+@given(total=st.integers(1, 3_000), most=st.integers(1, 3_000), cut=st.floats(0, 1), seed=st.integers(0, 99))
+def test_a_sample_has_different_rows_in_order_however_they_come(total, most, cut, seed):
+    rows = sample_rows(total, most, seed).tolist()
+    assert rows == sorted(set(rows) & set(range(total)))
+    first = int(cut * total)
+    whole = in_sample(0, total, total, most, seed)
+    assert len(rows) == whole.sum() == min(most, total)
+    assert whole[first:].tolist() == in_sample(first, total - first, total, most, seed).tolist()
+
+
+def test_a_sample_has_its_share_of_every_cycle():
+    for total, period in itertools.product((12_000, 2**14, 100_003), (2, 3, 7, 24)):
+        counts = (sample_rows(total, 5_000) % period).bincount()
+        assert scipy.stats.chisquare(counts).pvalue > 1e-4

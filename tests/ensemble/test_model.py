@@ -136,3 +136,11 @@ def test_shares_and_effects_of_a_known_function():
     curve, travel = local_effects(output, table, 2, edges, output(table))
     assert_close(curve.diff(dim=0), 0.1, 1e-5)
     assert travel == pytest.approx(2 / 3, rel=0.05)  # two uniform numbers differ by a third
+
+
+def test_rows_that_alternate_are_explained_as_shuffled_ones_are(device):
+    draw = np.random.default_rng(0)
+    X = pd.DataFrame({"shop": ["a", "b"] * 6_000, "x": draw.normal(size=12_000).round()})
+    y = 10.0 * (X.shop == "b") + X.x + draw.normal(size=len(X))
+    shares = tb.Ensemble().to(device).fit(X, y).explain(X[:2])["shop"]
+    assert_close(shares, [-5, 5], atol=0.2)

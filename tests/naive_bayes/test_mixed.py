@@ -13,7 +13,7 @@ from sklearn.naive_bayes import BernoulliNB, GaussianNB, MultinomialNB
 
 import torchbayes as tb
 from tests.checks import assert_close, assert_same, host
-from torchbayes.naive_bayes.words import words
+from torchbayes.core.words import words
 
 KINDS = {
     "smoker": "bernoulli",

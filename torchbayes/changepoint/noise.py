@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint.lines import Lines
+from torchbayes.core.sampling import sample_rows
 
 # A spike stands this many local steps from the median of the five rows around it.
 SPIKE = 5.0
@@ -146,7 +147,7 @@ def usual_variance(lines: Lines, changes: Tensor) -> Tensor:
     """That of the segments which are about as noisy as the median row's."""
     rows = len(lines.segment)
     variances = lines.variances[lines.segment]
-    median = variances[:: rows // 10_000 + 1].median(0).values
+    median = variances[sample_rows(rows, 10_000)].median(0).values
     alike = (variances <= ALIKE * median) & (variances >= median / ALIKE)
     pooled = (variances * alike).sum(0) / alike.sum(0)
     return (pooled * (rows / max(rows - 2 * len(changes) - 2, rows / 2))).clamp_min(1e-300)

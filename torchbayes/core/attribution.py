@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from torchbayes.core.columns import InputColumn
 from torchbayes.core.levels import Coded, Level
 from torchbayes.core.notes import collected_notes
+from torchbayes.core.sampling import sample_rows
 from torchbayes.core.table import Column, Table
 
 Output = Callable[[Table], Tensor]  # (n, outputs)
@@ -79,7 +80,7 @@ def new_level_spreads(output: Output, table: Table, known: Iterable[InputColumn]
         rows = (cells.positions_in([*levels, None]) < 0).nonzero()[:, 0].cpu()  # type: ignore[list-item]
         if len(rows):
             some = table.take(rows)
-            tried = levels[:: len(levels) // MOST_TRIED + 1]
+            tried = [levels[index] for index in sample_rows(len(levels), MOST_TRIED).tolist()]
             with torch.no_grad(), collected_notes():
                 others = [output(_with(some, {column: Coded([level], rows * 0)})) for level in tried]
                 squares[rows] += (torch.stack(others) - output(some)).square().mean(0).flatten().cpu()

@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from torchbayes.core.sampling import sample_rows
 from torchbayes.data.cells import Column, Declared
 
 # Texts are counted until there are more different ones than this, or they are longer in all.
@@ -84,14 +84,14 @@ class Census:
         return self.has_point
 
     def _count(self, texts: Any) -> None:
-        found = _spread(texts, GLIMPSE if self.is_cut else len(texts)).drop_null().value_counts()
-        found = _spread(found, MOST_COUNTED + 1)
+        found = _sample(texts, GLIMPSE if self.is_cut else len(texts)).drop_null().value_counts()
+        found = _sample(found, MOST_COUNTED + 1)
         self.counts.update(dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True)))
         self.is_cut = self.is_cut or len(self.counts) > MOST_COUNTED or sum(map(len, self.counts)) > MOST_CHARACTERS
 
 
-def _spread(values: Any, most: int) -> Any:
-    return values.take(np.linspace(0, len(values) - 1, most).astype(np.int64)) if len(values) > most else values
+def _sample(values: Any, most: int) -> Any:
+    return values.take(sample_rows(len(values), most).numpy()) if len(values) > most else values
 
 
 def are_decimals(texts: Any) -> bool:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.sampling import sample_rows
 from torchbayes.data.cells import EXACT_BELOW
 from torchbayes.data.source import DataSource
 
@@ -35,9 +36,9 @@ class Examples:
             y = y.astype(np.int64)  # a gap elsewhere in the column must not turn the label 1 into 1.0
         return Examples(self.X.iloc[rows], y)
 
-    def sample(self, most: int, seed: int) -> "Examples":
+    def sample(self, most: int, seed: int = 0) -> "Examples":
         """At random, in their order."""
-        return self.take(np.sort(np.random.default_rng(seed).permutation(len(self))[:most]))
+        return self.take(sample_rows(len(self), most, seed).numpy())
 
 
 Parts = Iterator[tuple[str, Examples]]

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from torchbayes.core.columns import InputColumn
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
-from torchbayes.core.shuffle import held_out, held_out_counts, places_in_class, shuffled
+from torchbayes.core.sampling import in_sample
+from torchbayes.core.shuffle import held_out, held_out_counts, places_in_class
 from torchbayes.data.bundled import SPLITS
 from torchbayes.data.cells import Cells
 from torchbayes.data.guesses import CLASSES, FEATURE, MEASUREMENT
@@ -150,8 +151,7 @@ class _Stream:
                 total = sum(survey.rows)
                 size = streamed_bytes(survey.reader.path) or 1
                 wanted = min(SAMPLE_ROWS, SAMPLE_CELLS // len(survey.names), SAMPLE_BYTES * total // size + 1)
-                numbers = np.arange(start, rows[chunk.file]) % total
-                drawn = np.flatnonzero(shuffled(numbers, total, self.data.seed + 1) < wanted)
+                drawn = np.flatnonzero(in_sample(start, len(chunk.cells), total, wanted, self.data.seed + 1))
                 chunk = Chunk(chunk.file, chunk.cells.take(drawn), chunk.groups[drawn], chunk.places[drawn])
             sample.append(chunk)
         every = self.ranks.gather((seen, sample))

@@ -22,6 +22,7 @@ from torchbayes.core.labels import as_labels, known_labels, log_odds, require_tw
 from torchbayes.core.levels import Level, decode, level_array, ordered
 from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.pickling import PublicModel
+from torchbayes.core.sampling import sampled
 from torchbayes.core.settings import fractions, listing, one_of, whole_number
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
@@ -248,7 +249,7 @@ class Ensemble(PublicModel):
         self._names, self._width = rows.table.names, rows.table.width
         self._typical = []
         if not isinstance(rows.table.cells, SparseRows):
-            some = rows.table.take(slice(None, None, rows.table.rows // TYPICAL_FROM + 1))
+            some = sampled(rows.table, TYPICAL_FROM)
             self._typical = typical_rows(some, set(range(some.width)) - set(roles.plain))
 
     def _as_asked(self, output: Tensor) -> Tensor:

@@ -11,7 +11,8 @@ from torchbayes.core.batches import Batch
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.progress import tracked
-from torchbayes.core.shuffle import places_in_class
+from torchbayes.core.sampling import sample_rows
+from torchbayes.core.shuffle import places_in_class, shuffled
 from torchbayes.core.sparse import SparseRows
 from torchbayes.ensemble.columns import only
 from torchbayes.ensemble.members import MEMBERS, Trees
@@ -54,7 +55,7 @@ class Training:
 
     def _order(self) -> Tensor:
         """At random, but with some rows of each class first. A sample is the first so many."""
-        order = np.random.default_rng(self.seed).permutation(len(self.targets))
+        order = shuffled(np.arange(len(self.targets)), len(self.targets), self.seed)
         if self.classes:
             is_late = places_in_class(self.targets.cpu().numpy()[order]) >= ROWS_OF_A_CLASS
             order = order[is_late.argsort(kind="stable")]
@@ -74,8 +75,7 @@ class Training:
         judged = self.judged
         if judged is None:
             judged = sample if held is None else sample[held]
-            drawn = np.random.default_rng(self.seed).permutation(len(judged))[:MOST_JUDGED]
-            judged = judged[torch.from_numpy(np.sort(drawn))]
+            judged = judged[sample_rows(len(judged), MOST_JUDGED, self.seed)]
         is_learnt = torch.isin(judged, sample)
         parts = [member.output(model, rows.take(judged[~is_learnt]).table)] if not is_learnt.all() else []
         if is_learnt.any():

@@ -6,7 +6,7 @@ import torch
 
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.ranks import Ranks
-from torchbayes.core.reservoir import Reservoir
+from torchbayes.core.sampling import Reservoir
 from torchbayes.naive_bayes.statistics import Statistics
 
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 
 from torchbayes.core.arrays import from_array
 from torchbayes.core.batches import Batch
 from torchbayes.core.labels import known_labels
 from torchbayes.core.ranks import Ranks
-from torchbayes.core.reservoir import Reservoir
+from torchbayes.core.sampling import Reservoir, sample_rows
 from torchbayes.core.shuffle import folds_of
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
@@ -28,8 +27,8 @@ def reservoir_for(head: Table, ranks: Ranks) -> Reservoir:
 
 def thinned(sample: Batch, classes: int) -> Batch:
     """A reservoir keeps rows of every class, which of thousands of classes are too many to score."""
-    step = sample.table.rows // max(SAMPLE_SCORES // classes, LEAST_ROWS)
-    return sample.take(torch.arange(0, sample.table.rows, step, device="cpu")) if step > 1 else sample
+    most = max(SAMPLE_SCORES // classes, LEAST_ROWS)
+    return sample.take(sample_rows(sample.table.rows, most)) if sample.table.rows >= 2 * most else sample
 
 
 def held_out_likelihoods(counted: Statistics, rows: Batch, predictor_of: Callable[[Statistics], Predictor]) -> Tensor:

@@ -7,7 +7,7 @@ from torchbayes.core.levels import Coded
 from torchbayes.core.settings import listing, one_of, suggestion
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
-from torchbayes.naive_bayes.words import words
+from torchbayes.core.words import words
 
 KINDS = ("auto", "categorical", "bernoulli", "multinomial", "gaussian", "binned", "text", "ignored")
 SAMPLE = 200

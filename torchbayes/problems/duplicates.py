@@ -4,13 +4,15 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from torchbayes.core.sampling import sample_rows
+
 ROWS, MOST_COLUMNS, LEAST_ROWS = 3_000, 300, 20
 ALIKE = 0.95
 
 
 def near_duplicates(X: pd.DataFrame, kinds: list[str]) -> list[tuple[str, str]]:
     """Each column that repeats an earlier one, with the first such."""
-    sample = X.iloc[:: len(X) // ROWS + 1]
+    sample = X.take(sample_rows(len(X), ROWS).numpy())
     pairs = []
     for family, likeness in ((("gaussian", "binned"), _rank_correlation), (("categorical", "bernoulli"), _agreement)):
         names = [name for name, kind in zip(X.columns, kinds, strict=True) if kind in family][:MOST_COLUMNS]

@@ -3,12 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.ranks import ALONE
-from torchbayes.core.shuffle import shuffled
+from torchbayes.core.sampling import in_sample
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import TRAIN, Examples, Split, Stratify
 from torchbayes.ensemble import Ensemble
@@ -94,7 +93,7 @@ def _gathered(split: Split, seed: int, *, with_test: bool) -> Examples:
     most = min(most_rows(sample.shape[1]), MOST_BYTES * len(sample) // int(sample.memory_usage(deep=True).sum()))
     parts, start, seen = [], 0, set[Any]()
     for rows in (rows for part, rows in split.parts("Reading") if with_test or part == TRAIN):
-        chosen = shuffled(np.arange(start, start + len(rows)), total, seed) < most
+        chosen = in_sample(start, len(rows), total, most, seed)
         if split.stratified and total > most:
             chosen |= (~rows.y.duplicated() & ~rows.y.isin(seen)).to_numpy()
             seen.update(rows.y.unique())

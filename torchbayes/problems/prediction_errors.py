@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchbayes.core.sampling import in_sample
 from torchbayes.data.split import TEST, TRAIN, Split
 from torchbayes.problems.prediction_columns import interval_columns, prediction_table
 from torchbayes.problems.tested import Keeper, Tested, verdict
@@ -114,9 +115,11 @@ def checks_pictures(errors: Errors) -> list[Picture]:
     inside = (low <= actual) & (actual <= high)
     residuals, left = small_panel(3.8)
     coverage, right = small_panel(3.8)
-    step = len(actual) // MOST_POINTS + 1  # the same for both colours, so that their shares are true
+    drawn = in_sample(
+        0, len(actual), len(actual), MOST_POINTS
+    )  # of both colours at once, so that their shares are true
     for name, rows, colour in (("inside its 95% interval", inside, BLUE), ("outside", ~inside, ORANGE)):
-        points(left, mean[rows][::step], (actual - mean)[rows][::step], name, color=colour, s=8)
+        points(left, mean[rows & drawn], (actual - mean)[rows & drawn], name, color=colour, s=8)
     left.locator_params(nbins=5)
     name_axes(left, "predicted", "actual less predicted")
     right.plot([0.4, 1], [0.4, 1], color=GREY, linewidth=1, linestyle="--", label="honest")

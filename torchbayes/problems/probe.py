@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchbayes.core.attribution import Output, level_effects, local_effects, shuffled_move
 from torchbayes.core.conversion import as_table
+from torchbayes.core.sampling import sampled
 
 QUANTILES = np.r_[0.01, np.linspace(0.05, 0.95, 13), 0.99]
 MOST_LEVELS, LEAST_LEVEL_ROWS, LEVEL_ROWS = 12, 5, 250
@@ -55,7 +56,7 @@ class Probe:
         counts = self.X[name].value_counts(dropna=False)[:MOST_LEVELS]
         at = pd.Series(counts.index[(counts >= LEAST_LEVEL_ROWS) | (np.arange(len(counts)) < 2)], name=name)
         cells = as_table(at.to_frame()).coded(0)
-        some = self.table.take(slice(None, None, len(self.X) // LEVEL_ROWS + 1))
+        some = sampled(self.table, LEVEL_ROWS)
         levels = [cells.levels[code] for code in cells.codes.tolist()]
         means = level_effects(self.output, some, list(self.X.columns).index(name), levels)
         return at.astype(object), means.cpu().numpy()

@@ -14,10 +14,11 @@ from torchbayes.core.columns import Kind
 from torchbayes.core.conversion import as_table
 from torchbayes.core.labels import log_odds
 from torchbayes.core.notes import collected_notes
+from torchbayes.core.sampling import sample_rows
 from torchbayes.core.table import Table
+from torchbayes.core.words import words
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.naive_bayes.kinds import declared_kinds
-from torchbayes.naive_bayes.words import words
 from torchbayes.problems.subgroups import cell_text
 
 REASONS, NAMED_WORDS = 3, 3
@@ -28,7 +29,7 @@ def typical_memory(X: pd.DataFrame) -> dict[str, Any]:
     """What reasons are measured from. No free text and no identifier is kept."""
     if X.shape[1] > MOST_TYPICAL:
         return {}
-    table = as_table(X.iloc[:: len(X) // TYPICAL_FROM + 1])
+    table = as_table(X.take(sample_rows(len(X), TYPICAL_FROM).numpy()))
     is_label = [kind.kind not in "iufM" for kind in X.dtypes]
     blank = {
         index

@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import torch
 from sklearn.base import is_regressor
 
 from torchbayes.boosting import Booster, Learner, StumpLearner
@@ -10,6 +9,7 @@ from torchbayes.boosting.learners.base import Traits
 from torchbayes.boosting.objectives import LossSetting, is_numeric
 from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import InputError
+from torchbayes.core.sampling import sampled
 from torchbayes.sklearn.base import Array, Classifier, Estimator, Regressor, as_array, seed_of
 
 # Importances take a prediction for each column, so of a wide table they are from fewer rows.
@@ -44,8 +44,7 @@ class _Boosting(Estimator):
         super()._fit(X, y, sample_weight)
         table = as_table(self._rows(X))
         rows = max(min(IMPORTANCE_CELLS // table.width**2, MOST_ROWS), LEAST_ROWS)
-        sample = torch.randperm(table.rows, generator=torch.Generator().manual_seed(0), device="cpu")[:rows]
-        self.feature_importances_ = as_array(self.model_.feature_importances(table.take(sample)))
+        self.feature_importances_ = as_array(self.model_.feature_importances(sampled(table, rows)))
         return self
 
     def _build(self) -> Booster:

@@ -13,6 +13,7 @@ from torchbayes.boosting.learners.base import Context
 from torchbayes.core.chunks import row_chunks
 from torchbayes.core.devices import can_peek, may_have_gaps
 from torchbayes.core.ranks import Ranks
+from torchbayes.core.sampling import sample_rows
 from torchbayes.kernels import histograms
 from torchbayes.kernels.dispatch import expect
 
@@ -55,8 +56,7 @@ class Bins:
 
         if most is None or self.rows <= wanted:
             return of_all_ranks(X).T
-        generator = torch.Generator().manual_seed(0)
-        rows = torch.randint(self.rows, (wanted,), generator=generator, device="cpu") - self.first_row
+        rows = sample_rows(self.rows, wanted) - self.first_row
         # A rare value is mostly an extreme one.
         parts = (X[chunk] for chunk in row_chunks(len(X), X.shape[1], X.device))
         parts = (part.nan_to_num(0) if may_have_gaps(part) else part for part in parts)

@@ -10,6 +10,7 @@ from torchbayes.boosting.learners.base import Context, Follower, Picker, Slopes
 from torchbayes.core.devices import can_peek
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE
+from torchbayes.core.sampling import sample_rows
 from torchbayes.core.settings import number_or, whole_number
 
 # Up to this many rows every centre is tried each round, from a kernel matrix of 32 MB for each width.
@@ -145,8 +146,7 @@ class _Pool(_Centres):
         self.thetas = _thetas(self.X, rows, torch.ones_like(chances), betas)
         self.sample: Tensor | slice = slice(None)
         if len(weights) > POOL_ROWS:
-            drawn = torch.randint(len(weights), (POOL_ROWS,), generator=self.generator, device="cpu")
-            self.sample = drawn.to(weights.device)
+            self.sample = sample_rows(len(weights), POOL_ROWS, self.round).to(weights.device)
         # Only the choice is made in float32, about a median row and in units of the widest RBF.
         origin = self.X[rows].median(0).values
         scale = self.betas[0].sqrt()

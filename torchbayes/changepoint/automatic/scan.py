@@ -8,6 +8,7 @@ from torch.nn.functional import max_pool1d
 
 from torchbayes.changepoint.models.level_or_line import MIN_SIZE
 from torchbayes.changepoint.seasons.periodogram import fft_size
+from torchbayes.core.sampling import sample_rows
 
 # A step is looked for with weights that fall by these factors from row to row, and the slope with the last.
 SCAN_DECAYS, SLOPE_DECAY, SCAN_ROWS = (0.0, 0.5, 0.8), 0.95, 40
@@ -23,7 +24,7 @@ def sharpest_steps(values: Tensor) -> Tensor:
     centred = steps - steps.median(1, keepdim=True).values
     spectra = torch.fft.rfft(centred, size)[:, None] * torch.fft.rfft(windows, size)
     jumps = torch.fft.irfft(spectra, size)[..., SCAN_ROWS : SCAN_ROWS + steps.shape[1]].abs_()
-    typical = jumps[..., :: size // 10_000 + 1].median(-1, keepdim=True).values / 0.6745
+    typical = jumps[..., sample_rows(jumps.shape[-1], 10_000)].median(-1, keepdim=True).values / 0.6745
     standing = jumps.div_(typical.clamp_min(1e-9)).amax((0, 1))
     highest = max_pool1d(standing[None], 2 * MIN_SIZE - 1, 1, MIN_SIZE - 1)[0]
     # About what the highest of so many would reach by chance.

@@ -15,6 +15,7 @@ from torchbayes.changepoint.scoring import Scoring
 from torchbayes.changepoint.search.hypotheses import split_scores, with_ends
 from torchbayes.changepoint.seasons.season import Season
 from torchbayes.changepoint.series import Observed, Series
+from torchbayes.core.sampling import sample_rows
 
 # The first is Poisson, for all that any data could tell.
 DISPERSIONS = (1e-6, *(2 ** (exponent / 2) for exponent in range(-12, 13)))
@@ -118,7 +119,7 @@ class SmallCounts(Part):
         return (segment.bincount(self.counts) / segment.bincount(self.exposure))[segment]
 
     def _best_dispersion(self, means: Tensor) -> float:
-        sample = slice(None, None, len(means) // SAMPLE_ROWS | 1)
+        sample = sample_rows(len(means), SAMPLE_ROWS)
         counts, means = self.counts[sample], means[sample]
         failures = self.exposure[sample] / means.new_tensor(DISPERSIONS)[:, None]
         ways = NegativeBinomial(1).log_constant(torch.stack([counts.expand_as(failures), failures]))

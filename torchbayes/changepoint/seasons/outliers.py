@@ -5,6 +5,7 @@ import math
 from torch import Tensor
 
 from torchbayes.changepoint.lines import detrended
+from torchbayes.core.sampling import sample_rows
 
 # A step beyond this many times the size of 90% of them is a change, and is cut to that.
 LARGEST_STEP = 6.0
@@ -14,7 +15,7 @@ def clipped(values: Tensor, most: float) -> Tensor:
     """(n,) -> (n,), with none further from the median than `most` times the distance that holds 90%."""
     if not len(values):
         return values
-    sample = values[:: len(values) // 10_000 | 1]
+    sample = values[sample_rows(len(values), 10_000)]
     median = sample.median()
     distances = (sample - median).abs()
     reach = most * distances.kthvalue(math.ceil(0.9 * len(sample))).values

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.changepoint.seasons.outliers import clipped, without_jumps
+from torchbayes.core.sampling import sample_rows
 
 PADDING = 4
 # An innovation beyond this many times the size of 90% of them is a spike, and is cut to that.
@@ -29,7 +30,8 @@ class Periodogram:
 
     def __init__(self, values: Tensor, ticks: Tensor) -> None:
         self.span = float(ticks[-1] - ticks[0]) + 1
-        own_step = math.floor(ticks.diff()[:: len(ticks) // 10_000 | 1].median())  # a channel may have every other row
+        # A channel may have every other row.
+        own_step = math.floor(ticks.diff()[sample_rows(len(ticks) - 1, 10_000)].median())
         self.cell = max(math.ceil(self.span / (MOST_CELLS_A_ROW * len(values))), own_step)
         level = without_jumps(values, ticks)
         cells = ((ticks - ticks[0]) / self.cell).round().long()

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.levels import Coded, Level, code_numbers, ordered
+from torchbayes.core.sampling import sample_rows
 from torchbayes.naive_bayes.likelihoods.base import Rows
 from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.likelihoods.slots import as_slots
@@ -52,6 +53,7 @@ class Tally(CategoricalFeatures):
     def count(self, rows: Rows) -> None:
         position = {column: index for index, column in enumerate(self.columns)}
         self.fractions = [False] * len(self.columns)
+        sample = sample_rows(rows.table.rows, SAMPLE)
 
         def code(column: int) -> Coded:
             values, index = rows.table.column(column), position[column]
@@ -60,7 +62,7 @@ class Tally(CategoricalFeatures):
             numbers = values.detach().to(torch.float64, memory_format=torch.contiguous_format, copy=True)
             self.fractions[index] = bool((numbers.frac().abs() > 0).any())
             # A sample needs no more rounding than the whole, so it is a safe start that saves a sort.
-            dropped = self.dropped[index] = bits_to_drop(numbers[:: len(numbers) // SAMPLE + 1])
+            dropped = self.dropped[index] = bits_to_drop(numbers[sample])
             return _code_rounded(numbers, dropped) if dropped else rows.table.coded(column)
 
         self._count_slots(as_slots(rows.table, self.columns, self.device, code), rows)

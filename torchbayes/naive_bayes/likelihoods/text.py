@@ -9,12 +9,12 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Level
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
+from torchbayes.core.words import words
 from torchbayes.naive_bayes.likelihoods.base import Rows
 from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.likelihoods.slots import Levels
 from torchbayes.naive_bayes.likelihoods.sums import sparse_counts, sparse_product
 from torchbayes.naive_bayes.prior import Prior
-from torchbayes.naive_bayes.words import words
 
 
 class TextFeatures(CategoricalFeatures):

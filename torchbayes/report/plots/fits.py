@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from torchbayes.boosting import Booster
 from torchbayes.core.conversion import as_table
+from torchbayes.core.sampling import sample_rows
 from torchbayes.regression import BasisRegression
 from torchbayes.report.plots.canvas import BLUE, GREY, ORANGE, PALETTE, host, plain
 
@@ -18,8 +19,8 @@ CURVE_POINTS = 2_000  # enough for the weekdays of a few years
 
 
 def points(axes: Axes, x: Any, y: Any, name: str = "", **style: Any) -> None:
-    step = len(x) // MOST_POINTS + 1
-    axes.scatter(host(x)[::step], host(y)[::step], **{"s": 12, "linewidths": 0.8, **style}, label=plain(name))
+    rows = sample_rows(len(x), MOST_POINTS).numpy()
+    axes.scatter(host(x)[rows], host(y)[rows], **{"s": 12, "linewidths": 0.8, **style}, label=plain(name))
 
 
 def regression_fit(axes: Axes, model: BasisRegression, rows: Mapping[str, tuple[Any, Any]], *, band: bool) -> None:
