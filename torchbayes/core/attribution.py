@@ -1,6 +1,6 @@
 """What each column does to any model's output, found by putting other values in its place."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,22 +11,28 @@ from torch.nn.functional import pad
 from torchbayes.core.columns import InputColumn
 from torchbayes.core.levels import Coded, Level
 from torchbayes.core.notes import collected_notes
-from torchbayes.core.sampling import sample_rows
+from torchbayes.core.roles import roles_of
+from torchbayes.core.sampling import sample_rows, sampled
 from torchbayes.core.table import Column, Table
 
 Output = Callable[[Table], Tensor]  # (n, outputs)
 Typical = list[list[Level | None]]  # a few rows, none of them real
-TYPICAL_ROWS, MOST_TRIED = 6, 30
+TYPICAL_ROWS, TYPICAL_FROM, MOST_TRIED = 6, 10_000, 30
 CELLS = 2_000_000  # that a model is given at once
 
 
-def typical_rows(table: Table, blank: Collection[int] = ()) -> Typical:
-    """Each column's quantiles, or its levels as often as they come, in an order of its own. `blank` ones are gaps."""
+def typical_rows(table: Table) -> Typical:
+    """Each column's quantiles, or its levels as often as they come, in an order of its own.
+
+    Free text and identifiers are gaps, since a saved model keeps these rows.
+    """
+    table = sampled(table, TYPICAL_FROM)
     draw = np.random.default_rng(0)
     shares = (np.arange(TYPICAL_ROWS) + 0.5) / TYPICAL_ROWS
     columns = []
-    for index in range(table.width):
-        cells = table.coded(index) if index not in blank else Coded([None], torch.zeros(1, dtype=torch.int64))
+    for index, role in enumerate(roles_of(table)):
+        is_blank = role.is_free_text or role.is_identifier
+        cells = Coded([None], torch.zeros(1, dtype=torch.int64)) if is_blank else table.coded(index)
         counts = np.bincount(cells.codes.cpu().numpy(), minlength=len(cells.levels))
         picks = counts.cumsum().searchsorted(draw.permutation(shares) * counts.sum())
         columns.append([cells.levels[pick] for pick in picks])

@@ -52,6 +52,16 @@ class Table:
             return replace(self, cells=[taken(column) for column in self.cells])
         return replace(self, cells=cast(Tensor, taken(self.numbers())))
 
+    def only(self, columns: Sequence[int]) -> "Table":
+        if list(columns) == list(range(self.width)):
+            return self
+        return replace(
+            self,
+            cells=self.numbers(columns) if isinstance(self.cells, Tensor) else [self.column(each) for each in columns],
+            names=[self.names[each] for each in columns] if self.names else None,
+            dates=tuple(position for position, each in enumerate(columns) if each in self.dates),
+        )
+
     def head(self, rows: int) -> "Table":
         """A copy of the first rows, on the CPU."""
 
@@ -129,7 +139,7 @@ class Table:
             position = {name: index for index, name in enumerate(self.names)}
             if absent := [name for name in names if name not in position]:
                 raise InputError(f"{self.title} lacks columns that the model was fitted on: {listing(absent)}.")
-            return Table([self.column(position[name]) for name in names], names, self.title)
+            return self.only([position[name] for name in names])
         if self.width != width:
             raise InputError(f"{self.title} has {self.width} columns, but the model was fitted on {width}.")
         return self

@@ -1,4 +1,4 @@
-"""What a column is. Each guess looks at its census and gives a format or None; the first that gives one stands."""
+"""The type of a column's cells. Each guess looks at its census and gives a format or None; the first that gives one stands."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,13 +29,13 @@ class Format(Protocol):
 
 
 @dataclass
-class Clues:
+class Surveyed:
     name: str
     census: Census
     reading: Reading
     file_marks: Callable[[], set[str]]  # the decimal marks that the file may use
-    learnt: Mapping[str, str]  # the `habits` of this column in a model's training file
-    habits: dict[str, str] = field(default_factory=dict)  # what another file's column may need to know
+    learnt: Mapping[str, str]  # the parse options of this column in a model's training file
+    options: dict[str, str] = field(default_factory=dict)  # parse options: decimal mark, unit, order of a date's parts
     notes: list[Note] = field(default_factory=list)
 
     @property
@@ -62,7 +62,7 @@ class Clues:
         self.notes += notes_on(places, what, advice, warns=warns)
 
 
-Guess = Callable[[Clues], Format | None]
+Guess = Callable[[Surveyed], Format | None]
 
 
 class Unchanged:
@@ -80,7 +80,7 @@ class Refused:
         return Labels().read(column)
 
 
-def as_stored(seen: Clues) -> Format | None:
+def as_stored(seen: Surveyed) -> Format | None:
     """With its time zone, and its kind of number. pandas would round whole numbers that are long and have gaps."""
     census = seen.census
     is_fragile = any(cell.lstrip("-") == "inf" or (census.gaps and _is_long(cell)) for cell in census.counts)
@@ -88,7 +88,7 @@ def as_stored(seen: Clues) -> Format | None:
     return Unchanged() if is_typed and census.declared == Declared.EXACT and not (is_fragile or seen.missing) else None
 
 
-def as_times(seen: Clues) -> Format | None:
+def as_times(seen: Surveyed) -> Format | None:
     if not any(map(pa.types.is_timestamp, seen.census.types)):
         return None
     if any(getattr(kind, "tz", None) not in (None, "UTC") for kind in seen.census.types):
@@ -96,17 +96,17 @@ def as_times(seen: Clues) -> Format | None:
     return Dates(seen.missing)
 
 
-def as_plain_numbers(seen: Clues) -> Format | None:
+def as_plain_numbers(seen: Surveyed) -> Format | None:
     """The usual case, which needs no look at any cell."""
     census = seen.census
     is_overruled = census.has_point and seen.reading.decimal_mark == ","
     if not census.is_plain or is_overruled or census.declared == Declared.PER_CENT or seen.learnt.get("unit"):
         return None
-    seen.habits["mark"] = "." if census.has_point else seen.reading.decimal_mark or ""
-    return Numbers(seen.missing, seen.habits["mark"])
+    seen.options["mark"] = "." if census.has_point else seen.reading.decimal_mark or ""
+    return Numbers(seen.missing, seen.options["mark"])
 
 
-def as_declared_text(seen: Clues) -> Format | None:
+def as_declared_text(seen: Surveyed) -> Format | None:
     if seen.census.declared not in (Declared.TEXT, Declared.EXACT) or pa.string() not in seen.census.types:
         return None
     first = seen.cells[:200]
@@ -115,7 +115,7 @@ def as_declared_text(seen: Clues) -> Format | None:
     return as_labels(seen)
 
 
-def as_codes(seen: Clues) -> Format | None:
+def as_codes(seen: Surveyed) -> Format | None:
     """Digits that would not survive as numbers: 007 beside 7, or nineteen of them beside a gap."""
     cells = seen.cells
     padded = cells[cells.str.fullmatch(r"0\d+").to_numpy()]
@@ -130,7 +130,7 @@ def as_codes(seen: Clues) -> Format | None:
     return as_labels(seen)
 
 
-def as_merging_codes(seen: Clues) -> Format | None:
+def as_merging_codes(seen: Surveyed) -> Format | None:
     """Models compute in float64, and count classes by value: 1.1 and 1.10 are two, though 1 and 1.0 are one."""
     cells = seen.cells.drop_duplicates()
     is_fragile = cells.str.fullmatch(r"-?\d{16,}" + (r"|\d+\.\d*[1-9]\d*" if seen.census.is_exact else ""))
@@ -140,7 +140,7 @@ def as_merging_codes(seen: Clues) -> Format | None:
     return as_labels(seen) if len(twins) else None
 
 
-def as_numbers(seen: Clues) -> Format | None:
+def as_numbers(seen: Surveyed) -> Format | None:
     numbers, words = (sum(seen.cells.index[which]) for which in (seen.is_number, ~seen.is_number))
     is_mostly_numbers = numbers + seen.census.uncounted > words
     if is_mostly_numbers and (seen.are_rare(~seen.is_number) or seen.is_number.sum() > FEW_LEVELS):
@@ -148,19 +148,19 @@ def as_numbers(seen: Clues) -> Format | None:
     return None
 
 
-def as_numbers_or_error(seen: Clues) -> Format:
+def as_numbers_or_error(seen: Surveyed) -> Format:
     cells = seen.cells[seen.is_number]
     unit = max(UNITS, key=lambda sign: cells[:1000].str.contains(sign, regex=False).sum())
     unit = unit if cells[:1000].str.contains(unit, regex=False).mean() > 0.5 else ""
     mark = _decimal_mark(seen, bare(cells))
-    seen.habits |= {"mark": mark, "unit": "fraction" if seen.census.declared == Declared.PER_CENT else unit}
-    shift = {("%", "fraction"): 2, ("fraction", "%"): -2}.get((seen.learnt.get("unit", ""), seen.habits["unit"]), 0)
+    seen.options |= {"mark": mark, "unit": "fraction" if seen.census.declared == Declared.PER_CENT else unit}
+    shift = {("%", "fraction"): 2, ("fraction", "%"): -2}.get((seen.learnt.get("unit", ""), seen.options["unit"]), 0)
     if shift:
         seen.tell(f"Took 25% for {25 if shift > 0 else 0.25}, as in training", "")
     elif unit:
         seen.tell(f"Dropped the sign {unit}" + (", so that 25% is 25" if unit == "%" else ""), AS_WRITTEN)
-    elif seen.learnt.get("unit") == "%" or seen.habits["unit"] == "fraction":
-        seen.tell(f"Took 25% to be written as {0.25 if seen.habits['unit'] else 25}", "", warns=False)
+    elif seen.learnt.get("unit") == "%" or seen.options["unit"] == "fraction":
+        seen.tell(f"Took 25% to be written as {0.25 if seen.options['unit'] else 25}", "", warns=False)
     negative = cells[cells.str.replace(f"[{UNITS}] ?", "", regex=True).str.count(ACCOUNTING).to_numpy() > 0]
     seen.tell("Took for a negative number", AS_WRITTEN, negative[:1].tolist())
     gaps = {cell.strip() for cell in seen.census.counts} - {*seen.cells.tolist(), *ALWAYS_MISSING, "NA", *seen.missing}
@@ -169,7 +169,7 @@ def as_numbers_or_error(seen: Clues) -> Format:
     return Numbers(seen.missing, mark, unit, shift, is_long)
 
 
-def _decimal_mark(seen: Clues, digits: "pd.Series[str]") -> str:
+def _decimal_mark(seen: Surveyed, digits: "pd.Series[str]") -> str:
     """As stored or set; or as the column shows, or else the file's other columns, or else the training file."""
     if pa.string() not in seen.census.types:
         return "."
@@ -192,7 +192,7 @@ def _decimal_mark(seen: Clues, digits: "pd.Series[str]") -> str:
     return mark
 
 
-def as_dates(seen: Clues) -> Format | None:
+def as_dates(seen: Surveyed) -> Format | None:
     """If the order of their parts is in doubt, they stay text."""
     dated = seen.cells[:200].str.contains(r"\d\d").mean() > 0.5
     spelling = next((name for name in SPELLINGS if dated and matches(seen.cells[:200], name).mean() > 0.5), None)
@@ -207,10 +207,10 @@ def as_dates(seen: Clues) -> Format | None:
         return None
     if spelling in ORDERS:
         if len(orders := _orders(seen, cells)) > 1:
-            seen.habits["doubt"] = " or ".join(ORDERS[order] for order in orders)
-            seen.tell(f"Kept as text dates that could be {seen.habits['doubt']}", ASK_THE_ORDER, cells[:1].tolist())
+            seen.options["doubt"] = " or ".join(ORDERS[order] for order in orders)
+            seen.tell(f"Kept as text dates that could be {seen.options['doubt']}", ASK_THE_ORDER, cells[:1].tolist())
             return None
-        spelling = seen.habits["order"] = orders[0]
+        spelling = seen.options["order"] = orders[0]
     dates = SPELLINGS[spelling][1](cells[:1000].reset_index(drop=True))
     if dates.notna().mean() <= 0.5 or (spelling == "month and year" and _may_be_days(dates)):
         return None
@@ -222,10 +222,10 @@ def as_dates(seen: Clues) -> Format | None:
     return Dates(seen.missing, spelling)
 
 
-def as_clear_dates(seen: Clues) -> Format | None:
+def as_clear_dates(seen: Surveyed) -> Format | None:
     """For those who compute with dates, a doubt is an error."""
     dates = as_dates(seen)
-    return Refused(f"could be {seen.habits['doubt']}. {ASK_THE_ORDER}") if "doubt" in seen.habits else dates
+    return Refused(f"could be {seen.options['doubt']}. {ASK_THE_ORDER}") if "doubt" in seen.options else dates
 
 
 def _may_be_days(dates: "pd.Series[Any]") -> bool:
@@ -236,7 +236,7 @@ def _may_be_days(dates: "pd.Series[Any]") -> bool:
     )
 
 
-def _orders(seen: Clues, cells: "pd.Series[str]") -> list[str]:
+def _orders(seen: Surveyed, cells: "pd.Series[str]") -> list[str]:
     dayfirst, yearfirst = seen.reading.dayfirst, seen.reading.yearfirst
     if yearfirst and not cells[:1].str.contains(r"\d{4}").all():
         return ["ymd"]
@@ -249,12 +249,12 @@ def _orders(seen: Clues, cells: "pd.Series[str]") -> list[str]:
     return orders
 
 
-def as_written(seen: Clues) -> Format:
-    seen.habits["labels"] = "as written"
+def as_written(seen: Surveyed) -> Format:
+    seen.options["labels"] = "as written"
     return Labels(dict.fromkeys(seen.missing))
 
 
-def as_labels(seen: Clues) -> Format:
+def as_labels(seen: Surveyed) -> Format:
     if seen.census.declared == Declared.EXACT:
         return as_written(seen)
     counts = seen.census.counts
@@ -269,7 +269,7 @@ def as_labels(seen: Clues) -> Format:
 def as_labels_among(known: Collection[str]) -> Guess:
     """For a column whose labels another file has set."""
 
-    def guess(seen: Clues) -> Format:
+    def guess(seen: Surveyed) -> Format:
         if seen.learnt.get("labels") == "as written":
             return as_written(seen)
         gaps = _missing_labels(seen, known) - set(known)
@@ -278,13 +278,13 @@ def as_labels_among(known: Collection[str]) -> Guess:
     return guess
 
 
-def _missing_labels(seen: Clues, labels: Collection[str]) -> set[str]:
+def _missing_labels(seen: Surveyed, labels: Collection[str]) -> set[str]:
     others = {label.strip() for label in labels} - {*ALWAYS_MISSING, *seen.missing}
     spellings = {*ALWAYS_MISSING, *seen.missing, *([] if is_na_a_label(others) else ["NA"])}
     return spellings | {cell for cell in seen.census.counts if cell.strip() in spellings}
 
 
-def _respelled(seen: Clues, spelled: dict[str, str], gaps: set[str]) -> Format:
+def _respelled(seen: Surveyed, spelled: dict[str, str], gaps: set[str]) -> Format:
     met = sorted({cell.strip() for cell in gaps if cell in seen.census.counts} - {"", *seen.missing})
     seen.tell("Took for missing", AS_WRITTEN, met)
     changes = (
@@ -299,7 +299,7 @@ def _is_long(cell: str) -> bool:
     return cell.lstrip("+-").isdecimal() and len(cell) < 100 and abs(int(cell.lstrip("+-"))) >= EXACT_BELOW
 
 
-def _fits_int64(seen: Clues) -> bool:
+def _fits_int64(seen: Surveyed) -> bool:
     """And has no gap, which int64 cannot hold."""
     if seen.census.gaps or len(seen.cells) < len(seen.census.counts):
         return False
@@ -307,9 +307,9 @@ def _fits_int64(seen: Clues) -> bool:
     return all(cell.isdecimal() and len(cell) < 20 and int(cell) < 2**63 for cell in digits)
 
 
-Role = Sequence[Guess]
-AS_READ: Role = (as_stored, as_times, as_plain_numbers, as_declared_text, as_codes, as_numbers, as_dates, as_labels)
-FEATURE: Role = (
+Guesses = Sequence[Guess]
+AS_READ: Guesses = (as_stored, as_times, as_plain_numbers, as_declared_text, as_codes, as_numbers, as_dates, as_labels)
+FEATURE: Guesses = (
     as_times,
     as_plain_numbers,
     as_declared_text,
@@ -319,8 +319,8 @@ FEATURE: Role = (
     as_clear_dates,
     as_labels,
 )
-CLASSES: Role = (as_times, as_declared_text, as_codes, as_merging_codes, as_numbers, as_dates, as_labels)
-MEASUREMENT: Role = (as_times, as_plain_numbers, as_numbers, as_dates, as_labels)
-NUMBER: Role = (as_times, as_plain_numbers, as_clear_dates, as_numbers_or_error)
-LABEL: Role = (as_labels,)
-VERBATIM: Role = (as_written,)
+CLASSES: Guesses = (as_times, as_declared_text, as_codes, as_merging_codes, as_numbers, as_dates, as_labels)
+MEASUREMENT: Guesses = (as_times, as_plain_numbers, as_numbers, as_dates, as_labels)
+NUMBER: Guesses = (as_times, as_plain_numbers, as_clear_dates, as_numbers_or_error)
+LABEL: Guesses = (as_labels,)
+VERBATIM: Guesses = (as_written,)

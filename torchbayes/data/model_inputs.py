@@ -8,7 +8,7 @@ from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import listing, suggestion
-from torchbayes.data.guesses import FEATURE, LABEL, NUMBER, Role, as_labels_among
+from torchbayes.data.guesses import FEATURE, LABEL, NUMBER, Guesses, as_labels_among
 from torchbayes.data.notes import notes_on, quoted
 from torchbayes.data.options import as_names, folded
 from torchbayes.data.source import DataSource
@@ -19,7 +19,7 @@ Memory = Mapping[str, Any]  # how a training file was read, as JSON
 
 def memory_of(schema: Schema) -> Memory:
     reading = schema.survey.reader.reading
-    return {"missing": as_names(reading.missing), "encoding": reading.encoding, "columns": schema.habits}
+    return {"missing": as_names(reading.missing), "encoding": reading.encoding, "columns": schema.options}
 
 
 def schema_like(data: DataSource, ranks: Ranks, columns: Mapping[str, InputColumn], memory: Memory) -> Schema:
@@ -38,7 +38,7 @@ def schema_like(data: DataSource, ranks: Ranks, columns: Mapping[str, InputColum
             f"{data.file} lacks columns that the model needs: {listing(absent)}.{suggestion(absent[0], names)}"
         )
     survey = Survey(reader, exact=[sources[name] for name in needed if columns[name].levels])
-    schema = survey.schema({name: _role(columns[name]) for name in needed}, memory.get("columns"), sources)
+    schema = survey.schema({name: _guesses_for(columns[name]) for name in needed}, memory.get("columns"), sources)
     if missing and not data.missing:
         schema.notes += notes_on(
             map(quoted, missing), "Took for missing, as in training", "data.missing says otherwise."
@@ -46,7 +46,7 @@ def schema_like(data: DataSource, ranks: Ranks, columns: Mapping[str, InputColum
     return schema
 
 
-def _role(column: InputColumn) -> Role:
+def _guesses_for(column: InputColumn) -> Guesses:
     if column.kind is Kind.NUMBER:
         return NUMBER
     levels: Sequence[Any] = column.levels

@@ -69,8 +69,8 @@ def _typed(data: DataSource, by: list[str]) -> tuple[pd.DataFrame, pd.DataFrame,
     keys = [data.column(survey.names, "by", name) for name in by]
     given = [] if data.time is None else [data.column(survey.names, "time", data.time)]
     kept = data.kept(survey.names, given + keys)
-    roles = dict.fromkeys(survey.names, VERBATIM) | dict.fromkeys(kept, MEASUREMENT) | dict.fromkeys(keys, LABEL)
-    schema = survey.schema(roles)
+    guesses = dict.fromkeys(survey.names, VERBATIM) | dict.fromkeys(kept, MEASUREMENT) | dict.fromkeys(keys, LABEL)
+    schema = survey.schema(guesses)
     every = schema.collected()
     joined, time, notes = with_one_time(every[kept].drop(columns=keys), given[0] if given else None)
     return pd.concat([joined, every[keys]], axis=1), every, time, schema.lines() + notes

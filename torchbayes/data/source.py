@@ -99,7 +99,7 @@ class DataSource(Reading):
         candidates = [name for name in names if name not in others]
         return self.column(names, "target", (candidates or ["-1"])[-1] if self.target is None else self.target)
 
-    def roles(self, names: list[str], split_column: str | None) -> tuple[str, list[str]]:
+    def target_and_kept(self, names: list[str], split_column: str | None) -> tuple[str, list[str]]:
         """The target, and all the columns that a fit uses."""
         target = self.target_among(names, split_column)
         kept = [name for name in self.kept(names, [target]) if name != split_column or name == target]

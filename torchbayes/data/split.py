@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.roles import Role, roles_of
 from torchbayes.core.sampling import sample_rows
 from torchbayes.data.cells import EXACT_BELOW
 from torchbayes.data.source import DataSource
@@ -108,14 +110,13 @@ class Split:
             notes=[*self.notes, *notes],
         )
 
-    def distinct_values(self, column: str) -> float:
-        """Of a column of text; 0 for any column that is empty."""
-        if self.distinct is not None:
-            return self.distinct.get(column, np.inf)
-        cells = self.train.X[column]
-        if cells.dtype.kind not in "iufM":
-            return cells.nunique()
-        return np.inf if cells.notna().any() else 0
+    def roles(self) -> list[Role]:
+        """Of the inputs. A stream's levels are those of all its rows, and not only of the sample."""
+        roles = roles_of(as_table(self.train.X))
+        if self.distinct is None:
+            return roles
+        levels = map(self.distinct.get, self.train.X.columns)
+        return [replace(role, rows=self.counts.train, levels=own) for role, own in zip(roles, levels, strict=True)]
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ class _Stream:
         )
         parts = {cell.strip().lower() for cell in survey.censuses[split_column].counts} if split_column else set()
         self.split_column = split_column if parts >= {TRAIN, TEST} else None
-        self.target, kept = data.roles(names, self.split_column)
+        self.target, kept = data.target_and_kept(names, self.split_column)
         self.stratified = (
             stratify(survey.schema({self.target: MEASUREMENT}).counts(self.target)) if callable(stratify) else stratify
         )

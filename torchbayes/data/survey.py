@@ -12,13 +12,13 @@ from torchbayes.core.errors import InputError
 from torchbayes.data.cells import ROW_LABELS, CellError, Cells, Column, Declared
 from torchbayes.data.census import Census
 from torchbayes.data.files import NoRowsError, place
-from torchbayes.data.guesses import NUMBER, VERBATIM, Clues, Format, Role
+from torchbayes.data.guesses import NUMBER, VERBATIM, Format, Guesses, Surveyed
 from torchbayes.data.notes import Note, merged, quoted
 from torchbayes.data.numbers import Numbers, bare, certain_marks
 from torchbayes.data.options import as_names, find_column
 from torchbayes.data.reader import Reader
 
-Habits = Mapping[str, Mapping[str, str]]  # of each column
+ParseOptions = Mapping[str, Mapping[str, str]]  # of each column
 
 
 class Survey:
@@ -29,7 +29,7 @@ class Survey:
         self.names = [name for name in reader.names if name != ROW_LABELS]
         categories = self.named("categories")
         numbers = self.named("numbers")
-        self._set_roles = dict.fromkeys(numbers, NUMBER) | dict.fromkeys(categories, VERBATIM)
+        self._set_guesses = dict.fromkeys(numbers, NUMBER) | dict.fromkeys(categories, VERBATIM)
         censuses = {name: Census(is_exact=name in exact or name in categories) for name in self.names}
         self._kept, notes, rows = list[Cells](), list[Note](), 0
         self._numeric = {
@@ -52,17 +52,20 @@ class Survey:
         return [find_column(self.reader.path, self.names, f"data.{setting}", name) for name in wanted]
 
     def schema(
-        self, roles: Mapping[str, Role], learnt: Habits | None = None, sources: Mapping[str, str] | None = None
+        self,
+        guesses: Mapping[str, Guesses],
+        learnt: ParseOptions | None = None,
+        sources: Mapping[str, str] | None = None,
     ) -> "Schema":
-        """`sources` has the file's names for these columns. `data.categories` and `data.numbers` overrule a role."""
-        schema = Schema(self, sources or {name: name for name in roles})
+        """`sources` has the file's names for these columns. `data.categories` and `data.numbers` overrule the guesses."""
+        schema = Schema(self, sources or {name: name for name in guesses})
         marks = cache(self._decimal_marks)
-        for name, role in roles.items():
+        for name, tried in guesses.items():
             source = schema.sources[name]
-            seen = Clues(source, self.censuses[source], self.reader.reading, marks, (learnt or {}).get(name, {}))
-            guesses = (guess(seen) for guess in self._set_roles.get(source, role))
-            schema.formats[name] = next(filter(None, guesses))
-            schema.habits[name] = seen.habits
+            seen = Surveyed(source, self.censuses[source], self.reader.reading, marks, (learnt or {}).get(name, {}))
+            formats = (guess(seen) for guess in self._set_guesses.get(source, tried))
+            schema.formats[name] = next(filter(None, formats))
+            schema.options[name] = seen.options
             schema.notes += seen.notes
             if not isinstance(schema.formats[name], Numbers):  # then it needs its cells as they were written
                 self._numeric.discard(source)
@@ -90,7 +93,7 @@ class Schema:
         self.sources = sources
         self.notes = list(survey.notes)
         self.formats: dict[str, Format] = {}
-        self.habits: dict[str, dict[str, str]] = {}
+        self.options: dict[str, dict[str, str]] = {}
 
     def table(self, chunks: Iterable[Cells], names: Sequence[str] | None = None) -> pd.DataFrame:
         """Numbers, dates and text, indexed by their places in the file."""

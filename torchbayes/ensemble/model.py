@@ -22,18 +22,17 @@ from torchbayes.core.labels import as_labels, known_labels, log_odds, require_tw
 from torchbayes.core.levels import Level, decode, level_array, ordered
 from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.pickling import PublicModel
-from torchbayes.core.sampling import sampled
-from torchbayes.core.settings import fractions, listing, one_of, whole_number
+from torchbayes.core.roles import left_out_notes, roles_of
+from torchbayes.core.settings import fractions, one_of, whole_number
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
-from torchbayes.ensemble.columns import MOST_DENSE, Roles, only, roles_of
 from torchbayes.ensemble.members import MEMBERS
 from torchbayes.ensemble.task import are_classes
 from torchbayes.ensemble.training import Training
 from torchbayes.ensemble.weights import held_out_loss, learn_weights, pooled
 
 TASKS = ("auto", "classify", "regress")
-TYPICAL_FROM = 10_000  # rows
+MOST_DENSE = 1_000  # columns of a sparse matrix; more are taken for counts of words
 
 
 class Ensemble(PublicModel):
@@ -114,10 +113,10 @@ class Ensemble(PublicModel):
             targets = self._learn_target(rows)
             if rows.table.width <= MOST_DENSE or not self._classes:
                 rows = replace(rows, table=rows.table.dense())
-            roles = self._roles(rows.table)
-            columns = dict.fromkeys(["trees", "additive"] if roles.plain else [], roles.plain)
+            plain, text = self._usable_columns(rows.table)
+            columns = dict.fromkeys(["trees", "additive"] if plain else [], plain)
             if self._classes:  # it reads only the text, if there is any, so that its evidence adds to the others'
-                columns["naive_bayes"] = roles.text or roles.plain
+                columns["naive_bayes"] = text or plain
             training = Training(rows, targets, len(self._classes), self.seed, self.progress)
             judged = training.run(columns, self.device).to(self.device)
             counts = self._baseline.new_ones(len(targets)) if rows.weights is None else rows.weights.to(self.device)
@@ -126,10 +125,11 @@ class Ensemble(PublicModel):
             self._never_negative = (
                 not self._classes and len(targets) >= ROWS_TO_TRUST_A_FLOOR and bool(targets.min() >= 0)
             )
-            self._weigh(training, targets[judged], counts[judged], bool(roles.text))
+            self._weigh(training, targets[judged], counts[judged], bool(text))
             self.notes = self.notes + training.notes
             self._columns = {name: columns[name] for name in self.members}
-            self._remember(rows, roles)
+            self._names, self._width = rows.table.names, rows.table.width
+            self._typical = [] if isinstance(rows.table.cells, SparseRows) else typical_rows(rows.table)
         return self
 
     def forward(self, X: Any) -> Tensor:
@@ -140,7 +140,7 @@ class Ensemble(PublicModel):
         """What calling the model gives, as "ensemble", and the same of each member."""
         table = self._table(X)
         outputs = {
-            name: self._as_asked(MEMBERS[name].output(model, only(table, self._columns[name])))
+            name: self._as_asked(MEMBERS[name].output(model, table.only(self._columns[name])))
             for name, model in self.members.items()
         }
         return {"ensemble": self._pooled(torch.stack(list(outputs.values())))} | outputs
@@ -217,19 +217,28 @@ class Ensemble(PublicModel):
         require_two_classes(self._classes)
         return known_labels(rows.y, rows.table.rows, self._classes).to(self.device)
 
-    def _roles(self, table: Table) -> Roles:
-        roles = roles_of(table, reads_text=bool(self._classes))
-        told = [
-            f"Left out {listing(table.names[i] if table.names else i for i in columns)}: {reason}."
-            for reason, columns in roles.left_out.items()
-        ]
-        if not (roles.plain or roles.text):
-            raise InputError(f"X has no numbers or categories to predict from. {' '.join(told)}")
-        if roles.plain:
-            levels_of(only(table, roles.plain), TreeLearner.takes_levels)  # names text among numbers
-        for note in told:
+    def _usable_columns(self, table: Table) -> tuple[list[int], list[int]]:
+        """Those of numbers, dates and categories, and those of free text."""
+        if isinstance(table.cells, SparseRows):
+            return [], list(range(table.width))
+        plain, text, reasons = list[int](), list[int](), dict[int, str]()
+        for column, role in enumerate(roles_of(table)):
+            if role.is_free_text and self._classes:
+                text.append(column)
+            elif role.is_free_text:
+                reasons[column] = "free text, which is read only for classes"
+            elif reason := role.why_left_out(TreeLearner.takes_levels):
+                reasons[column] = reason
+            else:
+                plain.append(column)
+        notes = left_out_notes(table.names or range(table.width), reasons)
+        if not (plain or text):
+            raise InputError(f"X has no numbers or categories to predict from. {' '.join(notes)}")
+        if plain:
+            levels_of(table.only(plain), TreeLearner.takes_levels)  # names text among numbers
+        for note in notes:
             tell(note)
-        return roles
+        return plain, text
 
     def _weigh(self, training: Training, targets: Tensor, counts: Tensor, has_text: bool) -> None:
         outputs = torch.stack([self._as_asked(output) for output in training.outputs.values()])
@@ -244,13 +253,6 @@ class Ensemble(PublicModel):
         judged["baseline"] = self._baseline.expand_as(together)
         self.held_out_losses = {name: held_out_loss(output, targets, counts) for name, output in judged.items()}
         self._held, self._targets = (counts[:0], counts[:0]) if self._classes else (together, targets)
-
-    def _remember(self, rows: Batch, roles: Roles) -> None:
-        self._names, self._width = rows.table.names, rows.table.width
-        self._typical = []
-        if not isinstance(rows.table.cells, SparseRows):
-            some = sampled(rows.table, TYPICAL_FROM)
-            self._typical = typical_rows(some, set(range(some.width)) - set(roles.plain))
 
     def _as_asked(self, output: Tensor) -> Tensor:
         """The additive model makes classes of 0 and 1, even where they are wanted as a number."""

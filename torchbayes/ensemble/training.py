@@ -14,7 +14,6 @@ from torchbayes.core.progress import tracked
 from torchbayes.core.sampling import sample_rows
 from torchbayes.core.shuffle import places_in_class, shuffled
 from torchbayes.core.sparse import SparseRows
-from torchbayes.ensemble.columns import only
 from torchbayes.ensemble.members import MEMBERS, Trees
 
 LEAST_ROWS, MOST_JUDGED = 20_000, 30_000
@@ -63,7 +62,7 @@ class Training:
 
     def _add(self, name: str, columns: list[int], order: Tensor, device: torch.device) -> None:
         member, total = MEMBERS[name], len(order)
-        rows = Batch(only(self.rows.table, columns), self.rows.y, self.rows.weights)
+        rows = Batch(self.rows.table.only(columns), self.rows.y, self.rows.weights)
         width = 1 if isinstance(rows.table.cells, SparseRows) else len(columns)
         outputs = self.classes if self.classes > 2 else 1
         sample = order[: max(member.cells // (width * outputs), LEAST_ROWS, ROWS_OF_A_CLASS * outputs)].sort().values

@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from torchbayes.core.levels import Level
+from torchbayes.core.roles import names_rows
 from torchbayes.evidence import bic, dirichlet_log_evidence
 from torchbayes.naive_bayes.likelihoods.base import Features
 from torchbayes.naive_bayes.likelihoods.bernoulli import BernoulliFeatures
@@ -70,7 +71,7 @@ def _kind(statistics: Statistics, index: int, counts: Tensor, moment: int, tree:
     whole = not tally.fractions[index]
     exact = not tally.dropped[index]
     if not are_numbers(levels):
-        return "ignored" if not levels or (rows >= IDENTIFIER_ROWS and len(levels) > 0.9 * rows) else "categorical"
+        return "ignored" if not levels or (rows >= IDENTIFIER_ROWS and names_rows(len(levels), rows)) else "categorical"
     if set(levels) <= {0, 1} or set(levels) <= {-1, 1}:
         return "categorical" if tree else "bernoulli"
     span = float(levels[-1]) - float(levels[0])
@@ -78,7 +79,7 @@ def _kind(statistics: Statistics, index: int, counts: Tensor, moment: int, tree:
         return "categorical"
     values = counts.new_tensor(levels)
     gaussian = statistics.moments.only([moment])
-    if whole and rows >= IDENTIFIER_ROWS and (len(levels) > 0.9 * rows or not exact):
+    if whole and rows >= IDENTIFIER_ROWS and (names_rows(len(levels), rows) or not exact):
         named = statistics.names and IDENTIFIER_NAME.search(statistics.names[tally.columns[index]])
         shares = counts.sum(1) / counts.sum()
         variance = float((values - values @ shares).square() @ shares)

@@ -4,15 +4,12 @@ from collections.abc import Mapping
 
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded
+from torchbayes.core.roles import has_words
 from torchbayes.core.settings import listing, one_of, suggestion
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
-from torchbayes.core.words import words
 
 KINDS = ("auto", "categorical", "bernoulli", "multinomial", "gaussian", "binned", "text", "ignored")
-SAMPLE = 200
-# A column is free text if its cells average many words; or a few, and half of them differ or it is the only column.
-FEW_WORDS, MANY_WORDS = 3, 8
 
 Likelihood = str | Mapping[str, str] | Mapping[int, str] | Mapping[str | int, str]
 
@@ -50,9 +47,6 @@ def declared_kinds(likelihood: Likelihood, table: Table) -> list[str]:
 
 
 def _kind_of_coded(column: Coded, table: Table) -> str:
-    texts = [level for level in column.levels[:SAMPLE] if isinstance(level, str)]
-    if not texts:
+    if not any(isinstance(level, str) for level in column.levels):
         return "auto" if column.levels == [None] else "categorical"  # numbers that a frame marks as categories
-    length = sum(word.isalpha() for text in texts for word in words(text[:1000])) / len(texts)
-    varied = table.width == 1 or len(column.levels) > table.rows / 2
-    return "text" if length >= MANY_WORDS or (length >= FEW_WORDS and varied) else "auto"
+    return "text" if has_words(column, table) else "auto"

@@ -8,7 +8,6 @@ from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import collected_notes
 from torchbayes.data.split import Examples, Split
-from torchbayes.data.tables import text_columns
 from torchbayes.problems.builder import Builder
 from torchbayes.regression import AdditiveBasis, BasisRegression, compare_bases
 from torchbayes.regression.bases import AdditiveDesign, design_for
@@ -60,7 +59,7 @@ def compared(model: Builder[BasisRegression], split: Split, seed: int) -> list[C
     """On a sample of the training rows; the best comes first."""
     rows = split.train.sample(SAMPLE_ROWS, seed)
     likelihood = _likelihood(model, split.train)
-    many_levels = any(split.distinct_values(name) > MOST_LEVELS for name in text_columns(rows.X))
+    many_levels = any((role.levels or 0) > MOST_LEVELS for role in split.roles())
     with nullcontext() if are_final(model, split) else collected_notes():
         candidates = [] if many_levels else _fixed(model, rows, likelihood)
         if _may_be_additive(model):

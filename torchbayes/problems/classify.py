@@ -7,7 +7,6 @@ from torchbayes.core.notes import tell
 from torchbayes.core.settings import listing
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Split
-from torchbayes.data.tables import text_columns
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.naive_bayes.kinds import Likelihood, declared_kinds
 from torchbayes.problems.builder import Builder
@@ -110,7 +109,7 @@ def _describe(result: Result, fitted: NaiveBayes, split: Split) -> None:
 def _bounded(likelihood: Likelihood, split: Split) -> Likelihood:
     """In a stream, a column of texts too many to count is either free text or ignored: its levels would fill memory."""
     X = split.train.X
-    endless = [name for name in text_columns(X) if split.stream and split.distinct_values(name) == math.inf]
+    endless = [name for name, levels in (split.distinct or {}).items() if levels == math.inf and name in X.columns]
     if not endless:
         return likelihood
     kinds = dict(zip(X.columns, declared_kinds(likelihood, as_table(X)), strict=True))

@@ -2,7 +2,7 @@
 
 from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError
-from torchbayes.core.settings import listing
+from torchbayes.core.roles import left_out_notes
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import TEST, Examples, Split
 from torchbayes.data.tables import text_columns
@@ -11,17 +11,8 @@ from torchbayes.data.tables import text_columns
 def usable(data: DataSource, split: Split, most_levels: int = MOST_LEVELS) -> Split:
     """Without the columns that are empty, name the rows, or have too many levels."""
     X = split.train.X
-    levels = {name: split.distinct_values(name) for name in text_columns(X)}
-    naming = [name for name, count in levels.items() if count > max(0.9 * split.counts.train, 10)]
-    reasons = {
-        "empty": [name for name in X.columns if not split.distinct_values(name)],
-        "texts that hardly repeat": naming,
-        f"more than {most_levels:,} different texts, which is the most for this model": [
-            name for name, count in levels.items() if count > most_levels and name not in naming
-        ],
-    }
-    dropped = [name for names in reasons.values() for name in names]
-    notes = [f"Left out {listing(names)}: {reason}." for reason, names in reasons.items() if names]
+    reasons = {column: why for column, role in enumerate(split.roles()) if (why := role.why_left_out(most_levels))}
+    dropped, notes = X.columns[list(reasons)], left_out_notes(list(X.columns), reasons)
     if len(dropped) == X.shape[1]:
         raise InputError(f"{data.file} has no numbers or categories to predict from. {' '.join(notes)}")
     return split.changed(lambda _, rows: Examples(rows.X.drop(columns=dropped), rows.y), notes)

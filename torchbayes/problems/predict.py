@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from torchbayes.core.attribution import TYPICAL_FROM
 from torchbayes.core.columns import Kind
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
@@ -20,7 +21,7 @@ from torchbayes.data.survey import Schema
 from torchbayes.problems.decision import Decision
 from torchbayes.problems.extrapolation import Extrapolation
 from torchbayes.problems.prediction_columns import interval_columns, label_columns, steps
-from torchbayes.problems.reasons import TYPICAL_FROM, reason_columns, typical_memory
+from torchbayes.problems.reasons import reason_columns, typical_memory
 from torchbayes.problems.saved_models import SavedModel, open_saved
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.result import Grid, Result, counted

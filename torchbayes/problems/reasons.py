@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbayes.core.attribution import shapley_shares, typical_rows
+from torchbayes.core.attribution import TYPICAL_FROM, shapley_shares, typical_rows
 from torchbayes.core.columns import Kind
 from torchbayes.core.conversion import as_table
 from torchbayes.core.labels import log_odds
@@ -18,25 +18,18 @@ from torchbayes.core.sampling import sample_rows
 from torchbayes.core.table import Table
 from torchbayes.core.words import words
 from torchbayes.naive_bayes import NaiveBayes
-from torchbayes.naive_bayes.kinds import declared_kinds
 from torchbayes.problems.subgroups import cell_text
 
 REASONS, NAMED_WORDS = 3, 3
-TYPICAL_FROM, MOST_TYPICAL = 5_000, 2_000  # rows, and columns
+MOST_TYPICAL = 2_000  # columns
 
 
 def typical_memory(X: pd.DataFrame) -> dict[str, Any]:
-    """What reasons are measured from. No free text and no identifier is kept."""
+    """What reasons are measured from."""
     if X.shape[1] > MOST_TYPICAL:
         return {}
-    table = as_table(X.take(sample_rows(len(X), TYPICAL_FROM).numpy()))
-    is_label = [kind.kind not in "iufM" for kind in X.dtypes]
-    blank = {
-        index
-        for index, kind in enumerate(declared_kinds("auto", table))
-        if is_label[index] and len(table.coded(index).levels) > max(table.rows * (0.2 if kind == "text" else 0.9), 10)
-    }
-    return {"typical": dict(zip(X.columns, zip(*typical_rows(table, blank), strict=True), strict=True))}
+    rows = typical_rows(as_table(X.take(sample_rows(len(X), TYPICAL_FROM).numpy())))
+    return {"typical": dict(zip(X.columns, zip(*rows, strict=True), strict=True))}
 
 
 def reason_columns(

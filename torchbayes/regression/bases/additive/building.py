@@ -5,6 +5,7 @@ from torch import Tensor
 
 from torchbayes.core.encoder import Encoder
 from torchbayes.core.notes import tell
+from torchbayes.core.roles import names_rows
 from torchbayes.core.settings import listing
 from torchbayes.regression.bases.additive import layout
 from torchbayes.regression.bases.additive.blocks import Waves, weighted_mean
@@ -14,8 +15,7 @@ from torchbayes.regression.bases.additive.layout import GroupKind, Wave
 from torchbayes.regression.bases.additive.screening import outstanding
 from torchbayes.regression.bases.design import MISSING
 
-# A column with more levels than this share of the rows, and more than so many, names the rows.
-NAMING_SHARE, NAMING_LEVELS = 0.9, 20
+LEAST_NAMING_LEVELS = 20
 
 
 def chosen_numbers(numbers: Tensor, targets: Tensor, counts: Tensor) -> list[int]:
@@ -56,8 +56,9 @@ def screened_out(functions: Functions, readings: Readings, targets: Tensor, coun
 
 def naming_columns(encoder: Encoder, rows: int) -> list[int]:
     """Positions among the categories."""
-    most = max(NAMING_SHARE * rows, NAMING_LEVELS)
-    naming = [index for index, levels in enumerate(encoder.levels) if len(levels) > most]
+    naming = [
+        index for index, levels in enumerate(encoder.levels) if names_rows(len(levels), rows, LEAST_NAMING_LEVELS)
+    ]
     if naming:
         names = listing(encoder.name(encoder.categorical[index]) for index in naming)
         tell(f"AdditiveBasis leaves out {names}: nearly every row has a different text there.")

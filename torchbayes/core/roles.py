@@ -1,0 +1,70 @@
+"""What each column of a table is to a model: numbers, categories, free text, an identifier, or empty."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from torchbayes.core.encoder import MOST_LEVELS
+from torchbayes.core.levels import Coded
+from torchbayes.core.settings import listing
+from torchbayes.core.table import Table
+from torchbayes.core.words import words
+
+# Cells have words if they average many; or a few, and half of them differ or it is the only column.
+FEW_WORDS, MANY_WORDS, SAMPLED_LEVELS = 3, 8, 200
+
+
+@dataclass(frozen=True)
+class Role:
+    rows: int
+    levels: float | None  # how many different labels there are; None for numbers and dates, unless all are missing
+    has_words: bool = False
+
+    @property
+    def is_free_text(self) -> bool:
+        """A few long answers are categories."""
+        return self.has_words and (self.levels or 0) > min(self.rows / 5, MOST_LEVELS)
+
+    @property
+    def is_identifier(self) -> bool:
+        return names_rows(self.levels or 0, self.rows)
+
+    def why_left_out(self, most_levels: int) -> str:
+        """By a model that takes numbers, and categories of so many levels. Empty if it is not."""
+        if self.is_identifier:
+            return "texts that hardly repeat"
+        if (self.levels or 0) > most_levels:
+            return f"more than {most_levels:,} different texts, which is the most for this model"
+        return "empty" if self.levels == 0 else ""
+
+
+def roles_of(table: Table) -> list[Role]:
+    if isinstance(table.cells, Tensor):
+        return [Role(table.rows, 0 if empty else None) for empty in table.cells.isnan().all(0).tolist()]
+    return [
+        Role(table.rows, len(set(cells.levels) - {None}), has_words(cells, table))
+        if isinstance(cells := table.column(index), Coded)
+        else Role(table.rows, 0 if cells.isnan().all() else None)
+        for index in range(table.width)
+    ]
+
+
+def has_words(column: Coded, table: Table) -> bool:
+    texts = [level for level in column.levels[:SAMPLED_LEVELS] if isinstance(level, str)]
+    length = sum(word.isalpha() for text in texts for word in words(text[:1000])) / max(len(texts), 1)
+    varied = table.width == 1 or len(column.levels) > table.rows / 2
+    return length >= MANY_WORDS or (length >= FEW_WORDS and varied)
+
+
+def names_rows(levels: float, rows: int, least: int = 10) -> bool:
+    """Whether nearly every row has a label of its own. Up to `least` labels may all differ by chance."""
+    return levels > max(0.9 * rows, least)
+
+
+def left_out_notes(names: Sequence[object], reasons: Mapping[int, str]) -> list[str]:
+    """One for each of the `reasons` that columns have, by their positions."""
+    return [
+        f"Left out {listing(names[column] for column, own in reasons.items() if own == reason)}: {reason}."
+        for reason in dict.fromkeys(reasons.values())
+    ]
