@@ -20,7 +20,7 @@ from torchbayes.boosting.objectives import LossSetting, Objective, is_numeric, o
 from torchbayes.boosting.rows import ClassWeight, Labelled
 from torchbayes.boosting.training import Training
 from torchbayes.core.arrays import as_vector, require_same_rows
-from torchbayes.core.attribution import new_level_spreads, share_names
+from torchbayes.core.attribution import importances, new_level_spreads, share_names
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.columns import InputColumn
 from torchbayes.core.conversion import as_table
@@ -30,6 +30,7 @@ from torchbayes.core.labels import as_labels, known_labels, require_few_classes,
 from torchbayes.core.levels import Level, decode, level_array, ordered
 from torchbayes.core.pickling import PublicModel
 from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.sampling import sampled
 from torchbayes.core.settings import fractions, one_of, positive_number, whole_number
 from torchbayes.core.table import Table
 
@@ -276,15 +277,9 @@ class Booster(PublicModel):
 
     def feature_importances(self, X: Any) -> Tensor:
         """How far the votes move when one column of X is shuffled, as shares that sum to 1: (features,)."""
-        table = self._table(X)
-        members = self._members
-        generator = torch.Generator().manual_seed(self.seed)
-        sample = torch.randperm(table.rows, generator=generator, device="cpu")[:IMPORTANCE_ROWS]
-        matrix = self._matrix(table.take(sample))
-        owners = torch.tensor(self._inputs.owners(), device=self.device)
-        votes, shuffled = members.total(matrix), matrix.roll(1, 0)
-        changed = (shuffled.where(owners == column, matrix) for column in range(self._encoder.width))
-        moves = torch.stack([(members.total(rows) - votes).abs().mean() for rows in changed])
+        table = sampled(self._table(X), IMPORTANCE_ROWS, self.seed)
+        columns = [[column] for column in range(table.width)]
+        moves = importances(lambda rows: self._members.total(self._inputs.matrix(rows)), table, columns, self.seed)
         return moves / moves.sum().clamp_min(1e-300)
 
     def log_row_weights(self, X: Any, y: Any) -> Tensor:

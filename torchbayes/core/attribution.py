@@ -13,6 +13,7 @@ from torchbayes.core.levels import Coded, Level
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.roles import roles_of
 from torchbayes.core.sampling import sample_rows, sampled
+from torchbayes.core.shuffle import shuffled
 from torchbayes.core.table import Column, Table
 
 Output = Callable[[Table], Tensor]  # (n, outputs)
@@ -93,37 +94,31 @@ def new_level_spreads(output: Output, table: Table, known: Iterable[InputColumn]
     return squares.sqrt()
 
 
-def shuffled_move(output: Output, table: Table, columns: Sequence[int], outputs: Tensor) -> float:
-    """How far the `outputs` (n, outputs) move, on average, when these columns take other rows' values."""
-    order = torch.randperm(table.rows, generator=torch.Generator().manual_seed(0), device="cpu")
-    others = table.take(order)
-    changed = _with(table, {column: others.column(column) for column in columns})
-    return float((output(changed) - outputs).abs().sum(1).mean())
+def importances(output: Output, table: Table, groups: Sequence[Sequence[int]], seed: int = 0) -> Tensor:
+    """How far the outputs move, on average, when each group of columns takes other rows' values: (groups,)."""
+    order = torch.from_numpy(shuffled(np.arange(table.rows), table.rows, seed))
+    table, others = table.take(order), table.take(order.roll(1))
+    outputs = output(table)
+    changed = (_with(table, {column: others.column(column) for column in group}) for group in groups)
+    return torch.stack([(output(rows) - outputs).abs().sum(1).mean() for rows in changed])
 
 
-def local_effects(output: Output, table: Table, column: int, edges: Tensor, outputs: Tensor) -> tuple[Tensor, float]:
+def local_effects(output: Output, table: Table, column: int, edges: Tensor, outputs: Tensor) -> Tensor:
     """Apley and Zhu's accumulated local effects of a numeric column, at rising edges (k,): (k, outputs).
 
     A row moves only across its own interval, so the model is not asked about rows that could not be, as it would be
-    where columns go together. Also how far the `outputs` (n, outputs) would travel between two rows' values.
+    where columns go together. The curve is centred on the rows' `outputs` (n, outputs).
     """
     values = table.numbers([column])[:, 0].detach().cpu().double()
     outputs = outputs.cpu()
-    gaps = values.isnan()
+    known = ~values.isnan()
     bins = (torch.searchsorted(edges, values.contiguous()) - 1).clamp(0, len(edges) - 2)
-    low = output(_with(table, {column: edges[bins].where(~gaps, values)})).cpu()
-    high = output(_with(table, {column: edges[bins + 1].where(~gaps, edges.median())})).cpu()
-    steps, bins = (high - low)[~gaps], bins[~gaps]
-    sizes = bins.bincount(minlength=len(edges) - 1).clamp_min(1)[:, None]
-    rises, moves = (
-        steps.new_zeros(len(sizes), steps.shape[1]).index_add_(0, bins, s) / sizes for s in (steps, steps.abs())
-    )
+    low, high = (output(_with(table, {column: edges[bins + side]})).cpu() for side in (0, 1))
+    sizes = bins[known].bincount(minlength=len(edges) - 1).clamp_min(1)[:, None]
+    rises = low.new_zeros(len(sizes), low.shape[1]).index_add_(0, bins[known], (high - low)[known]) / sizes
     curve = pad(rises.cumsum(0), (0, 0, 1, 0))
-    nearest = (values[~gaps, None] - edges).abs().argmin(1)
-    below = nearest.bincount(minlength=len(edges)).cumsum(0)[:-1] / table.rows
-    travel = 2 * (below * (len(bins) / table.rows - below)).double() @ moves.sum(1)
-    travel += 2 * len(bins) / table.rows**2 * (high - low)[gaps].abs().sum()
-    return curve + (outputs[~gaps] - curve[nearest]).mean(0).nan_to_num(0), float(travel)
+    nearest = (values[known, None] - edges).abs().argmin(1)
+    return curve + (outputs[known] - curve[nearest]).mean(0).nan_to_num(0)
 
 
 def _with(table: Table, changed: Mapping[int, Column]) -> Table:

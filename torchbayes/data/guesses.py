@@ -1,4 +1,4 @@
-"""The type of a column's cells. Each guess looks at its census and gives a format or None; the first that gives one stands."""
+"""The type of a column's cells. Each guess gives a format or None from the census; the first format stands."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -57,7 +57,7 @@ class Survey:
         learnt: ParseOptions | None = None,
         sources: Mapping[str, str] | None = None,
     ) -> "Schema":
-        """`sources` has the file's names for these columns. `data.categories` and `data.numbers` overrule the guesses."""
+        """`sources` has the file's names for these columns. `data.categories` and `data.numbers` overrule guesses."""
         schema = Schema(self, sources or {name: name for name in guesses})
         marks = cache(self._decimal_marks)
         for name, tried in guesses.items():

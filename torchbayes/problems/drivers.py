@@ -101,9 +101,7 @@ def drivers_of(fitted: Ensemble, rows: Examples, decision: Decision | None) -> D
     words = strongest_words(reader) if (reader := dict(fitted.members).get("naive_bayes")) else {}  # type: ignore[arg-type]
     with torch.no_grad(), collected_notes():
         few = Probe(output, rows.sample(min(max(CELLS // X.shape[1] ** 2, LEAST_ROWS), ROWS), 0).X)
-        moves = pd.Series(
-            {name: few.move(name) if known[name].kind is not Kind.UNUSED else 0.0 for name in few.candidates()}
-        )
+        moves = few.importances()
         shares = moves.sort_values(ascending=False, kind="stable") / max(moves.sum(), 1e-300)
         many = Probe(output, rows.sample(CURVE_ROWS, 0).X)
         twins = many.twins(shares.index[:MOST_LISTED].tolist())
@@ -125,7 +123,7 @@ def drivers_of(fitted: Ensemble, rows: Examples, decision: Decision | None) -> D
         *(curve.picture(number) for number, curve in enumerate(curves.values(), 1)),
         *word_grids(words),
         Grid(
-            f"How far the predictions move with each column, as a share of {among} columns' moves",
+            f"How far the predictions move when a column is shuffled, as a share of {among} columns' moves",
             ["column", "share"],
             [[name, per_cent(round(share, 3))] for name, share in shares[:MOST_LISTED].items()],
         ),

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbayes.core.attribution import Output, level_effects, local_effects, shuffled_move
+from torchbayes.core.attribution import Output, importances, level_effects, local_effects
 from torchbayes.core.conversion import as_table
 from torchbayes.core.sampling import sampled
 
@@ -23,19 +23,14 @@ class Probe:
         self.output, self.X, self.table = output, X, as_table(X)
         self.outputs = output(self.table)
 
-    def move(self, name: str) -> float:
-        if (edges := self._edges(name)) is not None:
-            return self._local(name, edges)[1]
-        return shuffled_move(self.output, self.table, [list(self.X.columns).index(name)], self.outputs)
-
-    def candidates(self) -> list[str]:
-        """All columns; or, of very many, what is left after shuffling them in groups and keeping the strongest."""
+    def importances(self) -> "pd.Series[float]":
+        """Of all columns; or, of very many, of those that are left after keeping the strongest groups of them."""
         left = np.arange(self.X.shape[1])
         while len(left) > MOST_PROBED:
-            groups = [left[first::GROUPS] for first in range(GROUPS)]
-            moves = [shuffled_move(self.output, self.table, group.tolist(), self.outputs) for group in groups]
-            left = np.sort(np.concatenate([groups[own] for own in np.argsort(moves)[-KEPT_GROUPS:]]))
-        return self.X.columns[left].tolist()
+            groups = [left[first::GROUPS].tolist() for first in range(GROUPS)]
+            strongest = importances(self.output, self.table, groups).argsort()[-KEPT_GROUPS:]
+            left = np.sort(np.concatenate([groups[own] for own in strongest]))
+        return pd.Series(importances(self.output, self.table, left[:, None].tolist()).tolist(), self.X.columns[left])
 
     def twins(self, ranked: Sequence[str]) -> dict[str, list[str]]:
         """Each column that follows no earlier one, with the later ones that rise or fall with it almost exactly."""
@@ -52,7 +47,7 @@ class Probe:
     def means(self, name: str, twins: Sequence[str]) -> tuple["pd.Series[Any]", NDArray[np.float64]]:
         """Some of a column's values (k,), and the output at each (k, outputs). Its twins move with it."""
         if (edges := self._edges(name)) is not None:
-            return edges, self._local(name, edges)[0].numpy() + sum(self._beside(name, edges, twin) for twin in twins)
+            return edges, self._local(name, edges).numpy() + sum(self._beside(name, edges, twin) for twin in twins)
         counts = self.X[name].value_counts(dropna=False)[:MOST_LEVELS]
         at = pd.Series(counts.index[(counts >= LEAST_LEVEL_ROWS) | (np.arange(len(counts)) < 2)], name=name)
         cells = as_table(at.to_frame()).coded(0)
@@ -68,7 +63,7 @@ class Probe:
         pairs = as_table(self.X[[name, twin]].dropna().sort_values(name)).numbers().double().numpy()
         smooth = pd.Series(pairs[:, 1]).rolling(len(pairs) // 50 + 1, min_periods=1, center=True).median()
         values = np.interp(_numbers(edges).numpy(), pairs[:, 0], smooth)
-        curve = self._local(twin, own)[0] - self.outputs.mean(0).cpu()
+        curve = self._local(twin, own) - self.outputs.mean(0).cpu()
         return np.column_stack([np.interp(values, _numbers(own).numpy(), output) for output in curve.T.numpy()])
 
     def _edges(self, name: str) -> "pd.Series[Any] | None":
@@ -79,7 +74,7 @@ class Probe:
         edges = column.quantile(QUANTILES.tolist(), interpolation="nearest").drop_duplicates()
         return (edges if len(edges) > 1 else pd.Series([column.min(), column.max()])).rename(name)
 
-    def _local(self, name: str, edges: "pd.Series[Any]") -> tuple[Tensor, float]:
+    def _local(self, name: str, edges: "pd.Series[Any]") -> Tensor:
         return local_effects(self.output, self.table, list(self.X.columns).index(name), _numbers(edges), self.outputs)
 
 
