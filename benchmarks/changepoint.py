@@ -19,7 +19,7 @@ import torchbayes as tb
 from benchmarks.harness import SHARED, isolated, main, peak_megabytes, report, report_speed, timed
 from torchbayes.changepoint import covering, f1_score
 from torchbayes.changepoint.metrics import unmatched
-from torchbayes.data.rttm import read_rttm
+from torchbayes.data.formats.rttm import read_rttm
 from torchbayes.speech.scoring import diarisation_error, wrong_speaker_share
 
 SEGMENT = 500

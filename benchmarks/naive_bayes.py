@@ -19,7 +19,7 @@ from sklearn.naive_bayes import BernoulliNB, CategoricalNB, GaussianNB, Multinom
 
 import torchbayes as tb
 from benchmarks.harness import SHARED, main, report, report_speed, timed
-from torchbayes.data.corpus import document_names
+from torchbayes.data.formats.corpus import document_names
 
 CLASSES = 8
 # What scikit-learn calls alpha=1.

@@ -5,7 +5,8 @@ import pytest
 import soundfile
 
 from torchbayes import InputError, ModelWarning
-from torchbayes.data import audio, read_audio
+from torchbayes.data import read_audio
+from torchbayes.data.formats import audio
 
 RATE, SAMPLES = 16_000, 2**20 + 50_000
 # The noise makes the first frames large, so that a guess at the length from them falls short.

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pytest
 
 from torchbayes import InputError
-from torchbayes.data import delimited, read_table, text
+from torchbayes.data import read_table
+from torchbayes.data.formats import delimited, text
 from torchbayes.data.options import Reading
 from torchbayes.data.reader import Reader
 

@@ -21,7 +21,8 @@ import scipy.io
 import scipy.sparse
 
 from torchbayes import InputError
-from torchbayes.data import read_table, text
+from torchbayes.data import read_table
+from torchbayes.data.formats import text
 from torchbayes.data.guesses import AS_READ
 from torchbayes.data.options import Reading
 from torchbayes.data.reader import Reader

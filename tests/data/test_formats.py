@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchbayes import InputError
-from torchbayes.data import options, read_table, text
+from torchbayes.data import options, read_table
+from torchbayes.data.formats import text
 
 # What the reader says is tested in test_cases.py and test_round_trip.py.
 pytestmark = pytest.mark.filterwarnings("ignore::torchbayes.ModelWarning")

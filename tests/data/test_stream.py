@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from torchbayes import InputError
 from torchbayes.core.ranks import ALONE
-from torchbayes.data import read_table, stream, text
+from torchbayes.data import read_table, stream
+from torchbayes.data.formats import text
 from torchbayes.data.options import Reading
 from torchbayes.data.reader import Reader
 from torchbayes.data.source import DataSource

@@ -10,7 +10,7 @@ from scipy.signal import resample_poly
 import torchbayes as tb
 from torchbayes.changepoint import f1_score
 from torchbayes.data import bundled_path
-from torchbayes.data.rttm import read_rttm
+from torchbayes.data.formats.rttm import read_rttm
 from torchbayes.speech import find_speaker_turns
 from torchbayes.speech.scoring import wrong_speaker_share
 from torchbayes.speech.viterbi import viterbi

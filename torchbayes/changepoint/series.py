@@ -7,8 +7,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.clock import Clock
 from torchbayes.core.arrays import as_numbers, place, require_finite
+from torchbayes.core.clock import Clock
 from torchbayes.core.conversion import as_table, is_frame
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError, require_in_graph

@@ -17,21 +17,28 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import TEST, TRAIN, Split, Stratify
-from torchbayes.problems.boost_figures import (
+from torchbayes.problems.builder import Builder
+from torchbayes.problems.scoring import predicted_labels
+from torchbayes.problems.tables.boost_figures import (
     boundary,
     curve_rows,
     for_curves,
     learning_curves,
     margin_curves,
 )
-from torchbayes.problems.builder import Builder
-from torchbayes.problems.class_report import classified
-from torchbayes.problems.decision import Decision, decision_for
-from torchbayes.problems.encoding import columns_with_gaps, complete, usable, with_numeric_target
-from torchbayes.problems.outcome import load, outcome, untested
-from torchbayes.problems.prediction_columns import has_intervals, prediction_table
-from torchbayes.problems.prediction_errors import LEVELS, MEASURES, Forecast, checks_pictures, measured, scatter_picture
-from torchbayes.problems.scoring import predicted_labels
+from torchbayes.problems.tables.class_report import classified
+from torchbayes.problems.tables.decision import Decision, decision_for
+from torchbayes.problems.tables.encoding import columns_with_gaps, complete, usable, with_numeric_target
+from torchbayes.problems.tables.outcome import load, outcome, untested
+from torchbayes.problems.tables.prediction_columns import has_intervals, prediction_table
+from torchbayes.problems.tables.prediction_errors import (
+    LEVELS,
+    MEASURES,
+    Forecast,
+    checks_pictures,
+    measured,
+    scatter_picture,
+)
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.charts import bars, lines

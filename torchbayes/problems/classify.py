@@ -10,11 +10,11 @@ from torchbayes.data.split import Split
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.naive_bayes.kinds import Likelihood, declared_kinds
 from torchbayes.problems.builder import Builder
-from torchbayes.problems.class_report import classified
-from torchbayes.problems.decision import Decision, decision_for
-from torchbayes.problems.duplicates import near_duplicates
-from torchbayes.problems.favours import favouring_levels, levels_grid, strongest_words, word_grids
-from torchbayes.problems.outcome import load
+from torchbayes.problems.tables.class_report import classified
+from torchbayes.problems.tables.decision import Decision, decision_for
+from torchbayes.problems.tables.duplicates import near_duplicates
+from torchbayes.problems.tables.favours import favouring_levels, levels_grid, strongest_words, word_grids
+from torchbayes.problems.tables.outcome import load
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.charts import bars

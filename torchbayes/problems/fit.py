@@ -13,16 +13,16 @@ from torchbayes.data.split import TRAIN, Examples, Split, Stratify
 from torchbayes.ensemble import Ensemble
 from torchbayes.ensemble.task import are_classes
 from torchbayes.ensemble.training import most_rows
-from torchbayes.problems import fit_report
-from torchbayes.problems.assessment import MODEL, assess
 from torchbayes.problems.builder import Builder
-from torchbayes.problems.decision import Decision, decision_for
-from torchbayes.problems.drivers import drivers_of
-from torchbayes.problems.encoding import with_numeric_target
-from torchbayes.problems.extrapolation import Extrapolation
-from torchbayes.problems.outcome import load, outcome
-from torchbayes.problems.prediction_errors import LEVELS, Forecast, measured
-from torchbayes.problems.tested import Arrays
+from torchbayes.problems.tables import fit_report
+from torchbayes.problems.tables.assessment import MODEL, assess
+from torchbayes.problems.tables.decision import Decision, decision_for
+from torchbayes.problems.tables.drivers import drivers_of
+from torchbayes.problems.tables.encoding import with_numeric_target
+from torchbayes.problems.tables.extrapolation import Extrapolation
+from torchbayes.problems.tables.outcome import load, outcome
+from torchbayes.problems.tables.prediction_errors import LEVELS, Forecast, measured
+from torchbayes.problems.tables.tested import Arrays
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.result import Result
 from torchbayes.report.tables import LongCsv

@@ -18,11 +18,11 @@ from torchbayes.data.files import place
 from torchbayes.data.model_inputs import schema_like
 from torchbayes.data.source import DataSource
 from torchbayes.data.survey import Schema
-from torchbayes.problems.decision import Decision
-from torchbayes.problems.extrapolation import Extrapolation
-from torchbayes.problems.prediction_columns import interval_columns, label_columns, steps
-from torchbayes.problems.reasons import reason_columns, typical_memory
-from torchbayes.problems.saved_models import SavedModel, open_saved
+from torchbayes.problems.tables.decision import Decision
+from torchbayes.problems.tables.extrapolation import Extrapolation
+from torchbayes.problems.tables.prediction_columns import interval_columns, label_columns, steps
+from torchbayes.problems.tables.reasons import reason_columns, typical_memory
+from torchbayes.problems.tables.saved_models import SavedModel, open_saved
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.result import Grid, Result, counted
 from torchbayes.report.tables import LongCsv

@@ -13,12 +13,19 @@ from torchbayes.core.settings import listing
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import TEST, TRAIN, Split
 from torchbayes.problems.builder import Builder
-from torchbayes.problems.candidates import Candidate, are_final, compared, given_basis, most_levels
-from torchbayes.problems.encoding import columns_with_gaps, usable, with_numeric_target
-from torchbayes.problems.extrapolation import Extrapolation
-from torchbayes.problems.outcome import load, outcome, untested
-from torchbayes.problems.prediction_errors import LEVELS, MEASURES, Forecast, checks_pictures, measured, scatter_picture
-from torchbayes.problems.regress_figures import (
+from torchbayes.problems.tables.candidates import Candidate, are_final, compared, given_basis, most_levels
+from torchbayes.problems.tables.encoding import columns_with_gaps, usable, with_numeric_target
+from torchbayes.problems.tables.extrapolation import Extrapolation
+from torchbayes.problems.tables.outcome import load, outcome, untested
+from torchbayes.problems.tables.prediction_errors import (
+    LEVELS,
+    MEASURES,
+    Forecast,
+    checks_pictures,
+    measured,
+    scatter_picture,
+)
+from torchbayes.problems.tables.regress_figures import (
     MOST_LISTED,
     curve_picture,
     effects_shown,

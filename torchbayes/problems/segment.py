@@ -13,13 +13,13 @@ from torchbayes.changepoint.scorer import METHODS
 from torchbayes.core.arrays import as_vector
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import one_of, positive_number
-from torchbayes.data.audio import is_audio
+from torchbayes.data.formats.audio import is_audio
 from torchbayes.data.series import Series, read_series
 from torchbayes.data.source import DataSource
 from torchbayes.problems.builder import Builder
-from torchbayes.problems.changes import Changes, changes_grid, listed
-from torchbayes.problems.many_series import segment_files, segment_groups
-from torchbayes.problems.recording import segment_recording, true_turns
+from torchbayes.problems.series.changes import Changes, changes_grid, listed
+from torchbayes.problems.series.many_series import segment_files, segment_groups
+from torchbayes.problems.series.recording import segment_recording, true_turns
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.charts import lines, vertical_lines

@@ -15,8 +15,8 @@ from torchbayes.changepoint.search.hypotheses import with_ends
 from torchbayes.core.devices import choose_device
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import whole_number
-from torchbayes.data.audio import read_audio
 from torchbayes.data.files import PathLike
+from torchbayes.data.formats.audio import read_audio
 from torchbayes.speech.activity import LONG_PAUSE, pauses_before, spoken_frames
 from torchbayes.speech.cepstra import Cepstra, cepstra
 from torchbayes.speech.reassignment import Blocks, exactly, reassigned

@@ -15,8 +15,8 @@ from torchbayes.core.settings import positive_number, whole_number
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Examples
 from torchbayes.data.stream import read_split
-from torchbayes.problems.boost_figures import boundary, learning_curves
-from torchbayes.problems.encoding import complete, usable
+from torchbayes.problems.tables.boost_figures import boundary, learning_curves
+from torchbayes.problems.tables.encoding import complete, usable
 from torchbayes.report.plots.canvas import GREY, name_axes, panels
 from torchbayes.report.plots.charts import lines
 from torchbayes.report.result import Formula, Item, Picture, Question, Result, counted

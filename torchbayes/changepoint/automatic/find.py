@@ -10,11 +10,11 @@ from torchbayes.changepoint.automatic.channels import as_parts
 from torchbayes.changepoint.automatic.description import Description
 from torchbayes.changepoint.automatic.parts import joined, settle
 from torchbayes.changepoint.automatic.review import reviewed
-from torchbayes.changepoint.clock import Clock
 from torchbayes.changepoint.models.level_or_line import MIN_SIZE, LevelOrLine
 from torchbayes.changepoint.seasons.calendar import Calendar
 from torchbayes.changepoint.segmentation import Findings, Segmentation
 from torchbayes.changepoint.series import Observed, as_series
+from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
 from torchbayes.core.times import time_in
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.clock import Clock
 from torchbayes.changepoint.models.base import Model, given_model
 from torchbayes.changepoint.models.gaussian import Gaussian
 from torchbayes.changepoint.online.choice import suited_model
@@ -17,6 +16,7 @@ from torchbayes.changepoint.scoring import ModelScoring
 from torchbayes.changepoint.seasons.calendar import FEWEST_TURNS, several
 from torchbayes.changepoint.series import Observed, Series, as_series
 from torchbayes.core.arrays import as_numbers, require_finite
+from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
 from torchbayes.core.pickling import PublicModel
 from torchbayes.core.settings import fraction, one_of, positive_number, whole_number

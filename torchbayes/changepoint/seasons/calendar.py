@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torchbayes.changepoint.clock import Clock
+from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import positive_number
 from torchbayes.core.times import DAYS

@@ -17,7 +17,7 @@ from torchbayes.core.pickling import OldPickles, PublicModel, State
 # The modules that have gone, or have lost a class that a pickle names.
 CHANGED = {
     "boosting": "rbf stump svm",
-    "changepoint": "channels costs evidence_cost online trend_cost",
+    "changepoint": "channels clock costs evidence_cost online trend_cost",
     "naive_bayes": "bernoulli binned categorical gaussian multinomial pairs predictor slots tally text tree",
     "regression": "design spectrum varying",
 }
@@ -25,6 +25,7 @@ CHANGED = {
 MOVED = {
     **dict.fromkeys(["LinearSVMLearner", "RBFLearner", "StumpLearner"], "boosting"),
     **dict.fromkeys(["OnlineDetector", "RunLengths"], "changepoint.online.detector"),
+    "Clock": "core.clock",
 }
 
 

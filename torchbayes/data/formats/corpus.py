@@ -16,9 +16,9 @@ import pyarrow as pa
 from torchbayes.core.errors import InputError
 from torchbayes.data.cells import Cells, Column, Declared
 from torchbayes.data.files import visible_files
+from torchbayes.data.formats.text import encoding_notes, encoding_of
 from torchbayes.data.notes import notes_on
 from torchbayes.data.options import Reading
-from torchbayes.data.text import encoding_notes, encoding_of
 
 SUFFIXES = (".txt", ".eml")
 MOST_BYTES = 100_000_000

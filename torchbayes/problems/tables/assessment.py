@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from torchbayes.core.levels import ordered
 from torchbayes.core.notes import tell
 from torchbayes.data.split import TRAIN, Split
-from torchbayes.problems import measures
-from torchbayes.problems.decision import Decision
-from torchbayes.problems.prediction_columns import MOST_SPELLED_OUT, label_columns, prediction_table, steps
-from torchbayes.problems.tested import Arrays, Keeper, Tested, standard_error, verdict
+from torchbayes.problems.tables import measures
+from torchbayes.problems.tables.decision import Decision
+from torchbayes.problems.tables.prediction_columns import MOST_SPELLED_OUT, label_columns, prediction_table, steps
+from torchbayes.problems.tables.tested import Arrays, Keeper, Tested, standard_error, verdict
 from torchbayes.report.tables import LongCsv
 
 MOST_MEASURED = 20  # classes; the commonest

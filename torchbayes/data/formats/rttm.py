@@ -5,7 +5,7 @@ import math
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
 from torchbayes.data.files import PathLike, existing_file, parsing
-from torchbayes.data.text import encoding_of
+from torchbayes.data.formats.text import encoding_of
 
 MOST_BYTES = 100_000_000
 

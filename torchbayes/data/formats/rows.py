@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchbayes.data.header import KEEP, Header, Row
+from torchbayes.data.formats.header import KEEP, Header, Row
 from torchbayes.data.notes import Note, merged, notes_on
 from torchbayes.data.numbers import either_way, looks_numeric
 from torchbayes.data.options import Reading

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from torchbayes.data.dialect import QUOTED, Dialect
+from torchbayes.data.formats.dialect import QUOTED, Dialect
 
 
 class Block(NamedTuple):

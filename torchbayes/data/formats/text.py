@@ -10,9 +10,9 @@ from pathlib import Path
 import chardet
 
 from torchbayes.core.errors import InputError
+from torchbayes.data.formats.unpacking import unpacked
 from torchbayes.data.notes import Note, notes_on, quoted
 from torchbayes.data.options import Reading
-from torchbayes.data.unpacking import unpacked
 
 # Left free to choose any encoding, detectors misread most small tables.
 UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")

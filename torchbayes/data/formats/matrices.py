@@ -14,9 +14,9 @@ from torchbayes.core.arrays import is_scipy_sparse
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
 from torchbayes.data.cells import Cells, Column, Declared
+from torchbayes.data.formats.unpacking import contents
 from torchbayes.data.notes import notes_on, quoted
 from torchbayes.data.options import Reading, require_bytes, require_shape
-from torchbayes.data.unpacking import contents
 
 SPLIT_LAYOUT = ("xtrain", "ytrain", "xtest", "ytest")
 HDF5 = b"\x89HDF\r\n\x1a\n"

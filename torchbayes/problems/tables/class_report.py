@@ -8,9 +8,9 @@ from matplotlib.ticker import PercentFormatter
 from torchbayes.boosting import Booster
 from torchbayes.data.split import Split
 from torchbayes.naive_bayes import NaiveBayes
-from torchbayes.problems.assessment import MODEL, Assessment, assess
-from torchbayes.problems.decision import RARE, Decision
-from torchbayes.problems.outcome import outcome, untested
+from torchbayes.problems.tables.assessment import MODEL, Assessment, assess
+from torchbayes.problems.tables.decision import RARE, Decision
+from torchbayes.problems.tables.outcome import outcome, untested
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.plots.canvas import GREY, PALETTE, name_axes, plain, small_panel
 from torchbayes.report.plots.charts import confusion_matrix, lines

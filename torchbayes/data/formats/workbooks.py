@@ -13,12 +13,12 @@ from torchbayes.core.notes import without_warning
 from torchbayes.core.settings import listing
 from torchbayes.data.cells import Cells, Declared
 from torchbayes.data.files import NoRowsError
-from torchbayes.data.formats import as_text, column_of
-from torchbayes.data.header import find_header, top_rows
+from torchbayes.data.formats.header import find_header, top_rows
+from torchbayes.data.formats.rows import DataRows, grid_of
+from torchbayes.data.formats.typed import as_text, column_of
+from torchbayes.data.formats.unpacking import contents
 from torchbayes.data.notes import notes_on
 from torchbayes.data.options import MOST_BYTES, Reading, folded, require_shape
-from torchbayes.data.rows import DataRows, grid_of
-from torchbayes.data.unpacking import contents
 
 STYLED_ROWS = 50  # that are asked whether a column shows per cents
 

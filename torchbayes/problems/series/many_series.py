@@ -12,12 +12,12 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.progress import tracked
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import listing
-from torchbayes.data.audio import is_audio
 from torchbayes.data.files import format_of, visible_files
+from torchbayes.data.formats.audio import is_audio
 from torchbayes.data.reader import READ_WHOLE
 from torchbayes.data.series import Series, read_each_series
 from torchbayes.data.source import DataSource
-from torchbayes.problems.changes import COLUMNS, changes_grid
+from torchbayes.problems.series.changes import COLUMNS, changes_grid
 from torchbayes.report.result import Grid, Picture, Result, counted
 
 TABLES = (".csv", ".tsv", ".parquet", *READ_WHOLE)

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint import Segmentation
-from torchbayes.data.audio import read_audio
-from torchbayes.data.rttm import read_rttm
-from torchbayes.problems.changes import listed
+from torchbayes.data.formats.audio import read_audio
+from torchbayes.data.formats.rttm import read_rttm
+from torchbayes.problems.series.changes import listed
 from torchbayes.report.plots.canvas import panels
 from torchbayes.report.plots.series import recording, speaker_bands
 from torchbayes.report.result import Grid, Picture, Result, counted

@@ -6,9 +6,9 @@ from torchbayes.core.ranks import Ranks
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Split, Stratify
 from torchbayes.data.stream import open_split
-from torchbayes.problems.decision import Decision
-from torchbayes.problems.leaks import warn_of_leaks
-from torchbayes.problems.reasons import typical_memory
+from torchbayes.problems.tables.decision import Decision
+from torchbayes.problems.tables.leaks import warn_of_leaks
+from torchbayes.problems.tables.reasons import typical_memory
 from torchbayes.report.result import Item, Result, counted
 from torchbayes.report.tables import LongCsv
 from torchbayes.storage.readings import remember_reading

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from torchbayes.core.errors import InputError
 from torchbayes.data.cells import Cells, Column, Declared
+from torchbayes.data.formats.text import TextFile
 from torchbayes.data.options import Reading, require_shape
-from torchbayes.data.text import TextFile
 
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}

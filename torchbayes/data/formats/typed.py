@@ -15,11 +15,11 @@ import pyarrow.parquet
 from torchbayes.core.errors import InputError
 from torchbayes.data.cells import EXACT_BELOW, Cells, Column, Declared
 from torchbayes.data.files import COMPRESSED
+from torchbayes.data.formats.rows import MOST_CHUNK_ROWS
+from torchbayes.data.formats.text import TextFile
+from torchbayes.data.formats.unpacking import contents, inner_format
 from torchbayes.data.numbers import bare, certain_marks
 from torchbayes.data.options import Reading, require_shape
-from torchbayes.data.rows import MOST_CHUNK_ROWS
-from torchbayes.data.text import TextFile
-from torchbayes.data.unpacking import contents, inner_format
 
 
 class ParquetFile:

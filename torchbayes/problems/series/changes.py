@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint import Segmentation
-from torchbayes.changepoint.clock import Clock
+from torchbayes.core.clock import Clock
 from torchbayes.core.settings import listing
 from torchbayes.core.times import DAYS
 from torchbayes.data.series import Series

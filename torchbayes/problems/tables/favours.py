@@ -7,8 +7,8 @@ import pandas as pd
 
 from torchbayes.data.split import Examples
 from torchbayes.naive_bayes import NaiveBayes
-from torchbayes.problems.class_report import per_cent
-from torchbayes.problems.subgroups import subgroups
+from torchbayes.problems.tables.class_report import per_cent
+from torchbayes.problems.tables.subgroups import subgroups
 from torchbayes.report.result import Grid
 
 WORDS, CLASSES, FOR_A_COLUMN = 15, 20, 3

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from torchbayes.core.sampling import in_sample
 from torchbayes.data.split import TEST, TRAIN, Split
-from torchbayes.problems.prediction_columns import interval_columns, prediction_table
-from torchbayes.problems.tested import Keeper, Tested, verdict
+from torchbayes.problems.tables.prediction_columns import interval_columns, prediction_table
+from torchbayes.problems.tables.tested import Keeper, Tested, verdict
 from torchbayes.report.plots.canvas import BLUE, GREY, ORANGE, host, name_axes, small_panel
 from torchbayes.report.plots.charts import lines
 from torchbayes.report.plots.fits import MOST_POINTS, points

@@ -11,7 +11,7 @@ from torchbayes.boosting.objectives import is_numeric
 from torchbayes.core.errors import InputError, NotFittedError
 from torchbayes.ensemble import Ensemble
 from torchbayes.naive_bayes import NaiveBayes
-from torchbayes.problems.prediction_columns import has_intervals
+from torchbayes.problems.tables.prediction_columns import has_intervals
 from torchbayes.regression import BasisRegression
 from torchbayes.storage import load
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from torchbayes.core.errors import InputError
-from torchbayes.data.header import Row
+from torchbayes.data.formats.header import Row
 
 # In order of trust: a file that splits evenly on both semicolons and commas has decimal commas.
 DELIMITERS = ("\t", ";", "|", ",", " ")

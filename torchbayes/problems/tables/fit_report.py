@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from torchbayes.data.split import Split
 from torchbayes.ensemble import Ensemble
-from torchbayes.problems.assessment import MODEL, Assessment
-from torchbayes.problems.class_report import for_acting, headline, mistakes, per_cent
-from torchbayes.problems.drivers import Drivers
-from torchbayes.problems.prediction_errors import Errors, checks_pictures, scatter_picture
-from torchbayes.problems.subgroups import cell_text, subgroups
-from torchbayes.problems.tested import Tested, standard_error
+from torchbayes.problems.tables.assessment import MODEL, Assessment
+from torchbayes.problems.tables.class_report import for_acting, headline, mistakes, per_cent
+from torchbayes.problems.tables.drivers import Drivers
+from torchbayes.problems.tables.prediction_errors import Errors, checks_pictures, scatter_picture
+from torchbayes.problems.tables.subgroups import cell_text, subgroups
+from torchbayes.problems.tables.tested import Tested, standard_error
 from torchbayes.report.result import Grid, Heading, Item, Ranking, counted, rounded
 
 NAMES = {"ensemble": "together", "additive": "additive model", "trees": "boosted trees", "naive_bayes": "naive Bayes"}

@@ -18,7 +18,7 @@ from torchbayes.core.sampling import sample_rows
 from torchbayes.core.table import Table
 from torchbayes.core.words import words
 from torchbayes.naive_bayes import NaiveBayes
-from torchbayes.problems.subgroups import cell_text
+from torchbayes.problems.tables.subgroups import cell_text
 
 REASONS, NAMED_WORDS = 3, 3
 MOST_TYPICAL = 2_000  # columns

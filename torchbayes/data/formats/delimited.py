@@ -12,17 +12,17 @@ import pandas as pd
 import pyarrow as pa
 
 from torchbayes.core.errors import InputError
-from torchbayes.data.blocks import Block, parse_block
 from torchbayes.data.cells import Cells, Column, Declared
 from torchbayes.data.census import are_decimals
-from torchbayes.data.dialect import LONGEST_CELL, find_dialect, lines_of, too_long
-from torchbayes.data.header import Row, find_header, is_ragged_comment, top_rows
+from torchbayes.data.formats.blocks import Block, parse_block
+from torchbayes.data.formats.dialect import LONGEST_CELL, find_dialect, lines_of, too_long
+from torchbayes.data.formats.header import Row, find_header, is_ragged_comment, top_rows
+from torchbayes.data.formats.rows import DataRows, grid_of
+from torchbayes.data.formats.text import TextFile
+from torchbayes.data.formats.threads import ahead
 from torchbayes.data.notes import Note, notes_on
 from torchbayes.data.numbers import looks_numeric
 from torchbayes.data.options import Reading, require_shape
-from torchbayes.data.rows import DataRows, grid_of
-from torchbayes.data.text import TextFile
-from torchbayes.data.threads import ahead
 
 QUICK_BYTES = 2_000_000  # a smaller file gains nothing by a look at its first rows
 MOST_THREADS = 4  # more would only wait for the rest of the work

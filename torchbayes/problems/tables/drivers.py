@@ -15,11 +15,11 @@ from torchbayes.core.notes import collected_notes
 from torchbayes.core.table import Table
 from torchbayes.data.split import Examples
 from torchbayes.ensemble import Ensemble
-from torchbayes.problems.class_report import per_cent
-from torchbayes.problems.decision import Decision
-from torchbayes.problems.favours import strongest_words, word_grids
-from torchbayes.problems.probe import Probe
-from torchbayes.problems.subgroups import cell_text
+from torchbayes.problems.tables.class_report import per_cent
+from torchbayes.problems.tables.decision import Decision
+from torchbayes.problems.tables.favours import strongest_words, word_grids
+from torchbayes.problems.tables.probe import Probe
+from torchbayes.problems.tables.subgroups import cell_text
 from torchbayes.report.plots.canvas import BLUE, PALETTE, date_ticks, name_axes, plain, small_panel
 from torchbayes.report.result import Grid, Item, Picture, Ranking, rounded
 

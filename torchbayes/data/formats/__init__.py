@@ -1,0 +1,1 @@
+"""A file of each format -> its cells, or its sound."""

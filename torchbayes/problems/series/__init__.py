@@ -1,0 +1,1 @@
+"""The steps of the problems that search a series or a recording."""
