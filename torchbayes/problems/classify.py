@@ -1,6 +1,7 @@
 """problem=classify: naive Bayes on a user's table or folder of texts."""
 
 import math
+from dataclasses import dataclass
 
 from torchbayes.core.conversion import as_table
 from torchbayes.core.notes import tell
@@ -10,11 +11,9 @@ from torchbayes.data.split import Split
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.naive_bayes.kinds import Likelihood, declared_kinds
 from torchbayes.problems.builder import Builder
-from torchbayes.problems.tables.class_report import classified
-from torchbayes.problems.tables.decision import Decision, decision_for
 from torchbayes.problems.tables.duplicates import near_duplicates
 from torchbayes.problems.tables.favours import favouring_levels, levels_grid, strongest_words, word_grids
-from torchbayes.problems.tables.outcome import load
+from torchbayes.problems.tables.pipeline import TableProblem
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.charts import bars
@@ -31,79 +30,92 @@ def run(
     threshold: float | None = None,
     positive: object = None,
 ) -> Result:
-    split = load(data, workspace.ranks, stratify=True)
-    decision = decision_for(split, positive, threshold) or Decision()
-    fitted = model(likelihood=_bounded(model().likelihood, split)).fit(split.batches(), group=workspace.ranks.group)
-    if select_features:
-        fitted.select_features()
-    result = classified(f"Naive Bayes on {data.file.name}", fitted, decision, split, workspace)
-    _describe(result, fitted, split)
-    return result
+    return _Classify(data, model, workspace, threshold, positive, select_features).run()
 
 
-def _describe(result: Result, fitted: NaiveBayes, split: Split) -> None:
-    names = list(split.train.X.columns)
-    kinds = dict(zip(names, fitted.kinds, strict=True))
-    parents = fitted.parents
-    factors = dict(zip(names, fitted.log_bayes_factors().tolist(), strict=True))
-    used = dict(zip(names, fitted.selected.tolist(), strict=True))
-    ranked = sorted(names, key=lambda name: -factors[name])
-    telling = [name for name in ranked if factors[name] > 0 and kinds[name] not in ("text", "ignored")]
-    levels = favouring_levels(split.train, telling[:MOST_DESCRIBED])
-    words = strongest_words(fitted)
-    result.numbers |= {
-        "log_evidence": fitted.log_evidence(),
-        "bic": fitted.bic(),
-        "likelihoods": kinds,
-        "concentrations": fitted.concentrations,
-        "log_bayes_factors": factors,
-        "parents": parents,
-        "strongest_words": words,
-        "favouring_levels": levels,
-    }
+@dataclass
+class _Classify(TableProblem[NaiveBayes]):
+    select_features: bool = False
 
-    result.body += [*([levels_grid(levels)] if levels else []), *word_grids(words)]
-    if len(ranked) > 1:
-        figure, (axes,) = panels(height=1.2 + 0.24 * len(ranked[:MOST_DRAWN]))
-        bars(axes, ranked[:MOST_DRAWN], [factors[name] for name in ranked[:MOST_DRAWN]], "{:,.1f}")
-        name_axes(axes, "log Bayes factor")
-        result.body.append(
-            Picture(
-                "bayes_factors",
-                "The strongest columns. Above 0, the data favours that a column depends on the class.",
-                figure,
+    title = "Naive Bayes on"
+
+    def stratify(self) -> bool:
+        return True
+
+    def fit(self, split: Split) -> NaiveBayes:
+        fitted = self.model(likelihood=_bounded(self.model().likelihood, split))
+        fitted.fit(split.batches(), group=split.ranks.group)
+        if self.select_features:
+            fitted.select_features()
+        return fitted
+
+    def describe(self, result: Result, fitted: NaiveBayes, split: Split) -> None:
+        names = list(split.train.X.columns)
+        kinds = dict(zip(names, fitted.kinds, strict=True))
+        parents = fitted.parents
+        factors = dict(zip(names, fitted.log_bayes_factors().tolist(), strict=True))
+        used = dict(zip(names, fitted.selected.tolist(), strict=True))
+        ranked = sorted(names, key=lambda name: -factors[name])
+        telling = [name for name in ranked if factors[name] > 0 and kinds[name] not in ("text", "ignored")]
+        levels = favouring_levels(split.train, telling[:MOST_DESCRIBED])
+        words = strongest_words(fitted)
+        result.numbers |= {
+            "log_evidence": fitted.log_evidence(),
+            "bic": fitted.bic(),
+            "likelihoods": kinds,
+            "concentrations": fitted.concentrations,
+            "log_bayes_factors": factors,
+            "parents": parents,
+            "strongest_words": words,
+            "favouring_levels": levels,
+        }
+
+        result.body += [*([levels_grid(levels)] if levels else []), *word_grids(words)]
+        if len(ranked) > 1:
+            figure, (axes,) = panels(height=1.2 + 0.24 * len(ranked[:MOST_DRAWN]))
+            bars(axes, ranked[:MOST_DRAWN], [factors[name] for name in ranked[:MOST_DRAWN]], "{:,.1f}")
+            name_axes(axes, "log Bayes factor")
+            result.body.append(
+                Picture(
+                    "bayes_factors",
+                    "The strongest columns. Above 0, the data favours that a column depends on the class.",
+                    figure,
+                )
             )
-        )
-    rows = [
-        [
-            name,
-            kinds[name] + (", not selected" if not used[name] else ""),
-            factors[name],
-            *([parents.get(name, "")] if parents else []),
+        rows = [
+            [
+                name,
+                kinds[name] + (", not selected" if not used[name] else ""),
+                factors[name],
+                *([parents.get(name, "")] if parents else []),
+            ]
+            for name in ranked[:MOST_LISTED]
         ]
-        for name in ranked[:MOST_LISTED]
-    ]
-    header = ["column", "likelihood", "log Bayes factor", *(["depends on"] if parents else [])]
-    result.body.append(Grid("How each column was read. To overrule it: model.likelihood={column:kind}", header, rows))
-    if fitted.concentrations:
+        header = ["column", "likelihood", "log Bayes factor", *(["depends on"] if parents else [])]
         result.body.append(
-            "The prior's concentration is "
-            + ", ".join(f"{a:.3g} for {kind} columns" for kind, a in fitted.concentrations.items())
-            + "."
+            Grid("How each column was read. To overrule it: model.likelihood={column:kind}", header, rows)
         )
+        if fitted.concentrations:
+            result.body.append(
+                "The prior's concentration is "
+                + ", ".join(f"{a:.3g} for {kind} columns" for kind, a in fitted.concentrations.items())
+                + "."
+            )
 
-    if ignored := [name for name in names if kinds[name] == "ignored"]:
-        result.notes.append(f"Ignored, as identifiers, empty or by request: {listing(ignored)}.")
-    repeats = [
-        pair for pair in near_duplicates(split.train.X, fitted.kinds) if not (pair[0] in parents or pair[1] in parents)
-    ]
-    if repeats:
-        named = "; ".join(f'"{later}" nearly repeats "{earlier}"' for later, earlier in repeats[:5])
-        more = f"; and {len(repeats) - 5} more" if len(repeats) > 5 else ""
-        tell(
-            f"Near-duplicate columns are counted twice: {named}{more}. Drop them or, "
-            "for categories, set model.structure=tree."
-        )
+        if ignored := [name for name in names if kinds[name] == "ignored"]:
+            result.notes.append(f"Ignored, as identifiers, empty or by request: {listing(ignored)}.")
+        repeats = [
+            pair
+            for pair in near_duplicates(split.train.X, fitted.kinds)
+            if not (pair[0] in parents or pair[1] in parents)
+        ]
+        if repeats:
+            named = "; ".join(f'"{later}" nearly repeats "{earlier}"' for later, earlier in repeats[:5])
+            more = f"; and {len(repeats) - 5} more" if len(repeats) > 5 else ""
+            tell(
+                f"Near-duplicate columns are counted twice: {named}{more}. Drop them or, "
+                "for categories, set model.structure=tree."
+            )
 
 
 def _bounded(likelihood: Likelihood, split: Split) -> Likelihood:

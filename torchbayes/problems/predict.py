@@ -12,6 +12,7 @@ import pandas as pd
 from torchbayes.core.attribution import TYPICAL_FROM
 from torchbayes.core.columns import Kind
 from torchbayes.core.errors import InputError
+from torchbayes.core.notes import tell
 from torchbayes.core.settings import listing
 from torchbayes.data.cells import Cells
 from torchbayes.data.files import place
@@ -21,8 +22,8 @@ from torchbayes.data.survey import Schema
 from torchbayes.problems.tables.decision import Decision
 from torchbayes.problems.tables.extrapolation import Extrapolation
 from torchbayes.problems.tables.prediction_columns import interval_columns, label_columns, steps
+from torchbayes.problems.tables.predictors import MODEL, Predictor, open_saved
 from torchbayes.problems.tables.reasons import reason_columns, typical_memory
-from torchbayes.problems.tables.saved_models import SavedModel, open_saved
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.result import Grid, Result, counted
 from torchbayes.report.tables import LongCsv
@@ -79,7 +80,8 @@ def run(
     job = _Job(saved, schema, decision, typical, predictions, extrapolation)
     own = reduce(_Tally.add, map(job.predict, runs), _Tally())
     tally = reduce(_Tally.add, ranks.gather(own))
-    extrapolation.tell(ranks)
+    for note in extrapolation.notes(ranks):
+        tell(note)
     if not tally.predicted or tally.shown is None:
         raise InputError(f"Every row of {data.file} lacks a number that the model needs.")
     notes = [f"Read {counted(tally.read, 'row')}.", *schema.lines(), *(decision.notes() if decision else []), *told]
@@ -105,7 +107,7 @@ def run(
     )
 
 
-def _decision(saved: SavedModel, positive: object, threshold: object) -> Decision | None:
+def _decision(saved: Predictor, positive: object, threshold: object) -> Decision | None:
     if saved.classifies:
         return Decision.saved_in(reading_of(saved.model)).changed(saved.model.classes.tolist(), positive, threshold)
     if positive is not None or threshold is not None:
@@ -113,7 +115,7 @@ def _decision(saved: SavedModel, positive: object, threshold: object) -> Decisio
     return None
 
 
-def _typical(saved: SavedModel, schema: Schema) -> tuple[dict[str, Any], list[str]]:
+def _typical(saved: Predictor, schema: Schema) -> tuple[dict[str, Any], list[str]]:
     """The rows that reasons are measured from, and notes that say how to read those."""
     effect = "does to the odds of the answer" if saved.classifies else "adds to the prediction"
     notes = [f"A reason says what a cell {effect}, beside a typical cell."]
@@ -130,7 +132,7 @@ def _typical(saved: SavedModel, schema: Schema) -> tuple[dict[str, Any], list[st
 
 @dataclass(frozen=True)
 class _Job:
-    saved: SavedModel
+    saved: Predictor
     schema: Schema
     decision: Decision | None  # None for a number
     typical: dict[str, Any] | None  # None if no reasons are wanted
@@ -170,11 +172,12 @@ class _Job:
         answers = None
         if self.decision:
             classes = model.classes.tolist()
-            chances = model.predict_proba(X).cpu().numpy() if len(X) else np.empty((0, len(classes)))
+            chances = self.saved.probabilities(X)[MODEL] if len(X) else np.empty((0, len(classes)))
             answers = self.decision.answers(classes, chances)
             columns = label_columns(pd.Index(pd.array(classes)), chances, answers)
         else:
-            columns = interval_columns(*self.saved.numbers(X))
+            found = self.saved.predictions(X, [0.95])
+            columns = interval_columns(found.mean, *(end[0] for end in found.intervals))
         if self.typical is None:
             return columns
         return columns | reason_columns(model, X, self.typical, answers)

@@ -1,30 +1,15 @@
 """problem=regress: basis regression on a user's table."""
 
 import math
-from functools import partial
-from typing import Any
-
-import pandas as pd
-import torch
-from torch import Tensor
-from torch.distributions import Distribution
 
 from torchbayes.core.settings import listing
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import TEST, TRAIN, Split
 from torchbayes.problems.builder import Builder
 from torchbayes.problems.tables.candidates import Candidate, are_final, compared, given_basis, most_levels
-from torchbayes.problems.tables.encoding import columns_with_gaps, usable, with_numeric_target
-from torchbayes.problems.tables.extrapolation import Extrapolation
-from torchbayes.problems.tables.outcome import load, outcome, untested
-from torchbayes.problems.tables.prediction_errors import (
-    LEVELS,
-    MEASURES,
-    Forecast,
-    checks_pictures,
-    measured,
-    scatter_picture,
-)
+from torchbayes.problems.tables.encoding import columns_with_gaps, usable
+from torchbayes.problems.tables.pipeline import TableProblem
+from torchbayes.problems.tables.prediction_errors import MEASURES, Errors, checks_pictures, scatter_picture
 from torchbayes.problems.tables.regress_figures import (
     MOST_LISTED,
     curve_picture,
@@ -33,7 +18,7 @@ from torchbayes.problems.tables.regress_figures import (
 )
 from torchbayes.problems.workspace import Workspace
 from torchbayes.regression import AdditiveBasis, BasisRegression, LinearBasis, PolynomialBasis
-from torchbayes.report.result import Grid, Item, Result
+from torchbayes.report.result import Grid, Result
 
 # The coefficients of a curved polynomial are printed only if they are few; otherwise its effects say more.
 FEW_COEFFICIENTS = 10
@@ -47,52 +32,64 @@ OWN_MEASURES = {
 
 
 def run(data: DataSource, model: Builder[BasisRegression], workspace: Workspace) -> Result:
-    ranks = workspace.ranks
-    split = with_numeric_target(data, usable(data, load(data, ranks), most_levels(model)))
-    candidates = compared(model, split, data.seed) if "basis" not in model.settings and ranks.index == 0 else []
-    changes = ranks.gather(candidates[0].changes if candidates else given_basis(model, split))[0]
-    if candidates and are_final(model, split):
-        fitted = candidates[0].model
-    else:
-        fitted = model(**changes).fit(split.batches(), group=ranks.group)
-    title = f"Regression on {data.file.name}"
-    named = f"{fitted.basis} with {NOISES[fitted.likelihood]} noise"
-    numbers = {"noise_variance": float(fitted.noise_variance), "log_evidence": float(fitted.log_evidence())}
-    if split.counts.test:
-        predictions = workspace.long_csv()
-        extrapolation = Extrapolation(data.tested.file)
-        errors = measured(split, predictions, partial(_forecast, fitted, extrapolation))
-        extrapolation.tell(ranks)
-        own = {
-            "loo_rmse": math.sqrt(errors.means[TRAIN, "left out"]),
-            "test_log_density": errors.means[TEST, "density"],
-        }
-        numbers = errors.numbers | own | numbers
-        chosen = f"The evidence chose {named} from {len(candidates)} bases. It" if len(candidates) > 1 else named
-        answer = f"{errors.warning(split.counts.test)}{chosen} {errors.sentence(split.train.y.name)}"
-        body: list[Item] = [curve_picture(fitted, split) or scatter_picture(errors), *checks_pictures(errors)]
-        result = outcome(title, answer, {"coverage": errors.coverage}, body, fitted, split, predictions)
-    else:
-        result = untested(title, fitted, split)
-        result.body += [f"The model is {named}.", *filter(None, [curve_picture(fitted, split)])]
-    result.numbers |= numbers | {"basis": str(fitted.basis), "likelihood": fitted.likelihood}
-    result.numbers |= {"alpha": fitted.alpha, "weights": fitted.weights}
-    result.notes += _notes(split, fitted, numbers)
-    _add_effects(result, fitted, candidates, split)
-    measures = [[(MEASURES | OWN_MEASURES)[key], value] for key, value in numbers.items()]
-    result.body.append(Grid("The fit in numbers", ["", "value"], measures))
-    closed_form = changes.get("likelihood", "gaussian") in ("gaussian", "lognormal")
-    if model.settings.get("alpha") == "ard":
-        kept = int(fitted.alpha.isfinite().sum())
-        result.body.append(f"Relevance determination kept {kept} of {len(fitted.alpha)} functions.")
-    elif closed_form and not isinstance(fitted.basis, AdditiveBasis) and fitted.alpha > 0:
-        result.body.append(evidence_picture(fitted))
-    _add_coefficients(result, fitted, candidates)
-    if candidates:
-        result.numbers["candidates"] = rows = [candidate.numbers() for candidate in candidates]
-        header = ["basis", "likelihood", "log evidence", "leave-one-out RMSE"]
-        result.body.append(Grid("The candidates", header, [list(row.values()) for row in rows]))
-    return result
+    return _Regress(data, model, workspace).run()
+
+
+class _Regress(TableProblem[BasisRegression]):
+    title = "Regression on"
+
+    def stratify(self) -> bool:
+        return False
+
+    def prepared(self, split: Split) -> Split:
+        return usable(self.data, split, most_levels(self.model))
+
+    def fit(self, split: Split) -> BasisRegression:
+        model, ranks = self.model, split.ranks
+        chooses = "basis" not in model.settings and ranks.index == 0
+        self.candidates = compared(model, split, self.data.seed) if chooses else []
+        self.changes = ranks.gather(self.candidates[0].changes if self.candidates else given_basis(model, split))[0]
+        if self.candidates and are_final(model, split):
+            return self.candidates[0].model
+        return model(**self.changes).fit(split.batches(), group=ranks.group)
+
+    def report_number(self, result: Result, fitted: BasisRegression, split: Split, errors: Errors) -> None:
+        result.numbers["loo_rmse"] = math.sqrt(errors.means[TRAIN, "left out"])
+        result.numbers["test_log_density"] = errors.means[TEST, "log density"]
+        bases = len(self.candidates)
+        chosen = f"The evidence chose {_named(fitted)} from {bases} bases. It" if bases > 1 else _named(fitted)
+        result.answer = f"{errors.warning(split.counts.test)}{chosen} {errors.sentence(split.train.y.name)}"
+        result.body += [curve_picture(fitted, split) or scatter_picture(errors), *checks_pictures(errors)]
+
+    def report_untested(self, result: Result, fitted: BasisRegression, split: Split) -> None:
+        super().report_untested(result, fitted, split)
+        result.body += [f"The model is {_named(fitted)}.", *filter(None, [curve_picture(fitted, split)])]
+
+    def describe(self, result: Result, fitted: BasisRegression, split: Split) -> None:
+        candidates = self.candidates
+        result.numbers |= {"noise_variance": float(fitted.noise_variance), "log_evidence": float(fitted.log_evidence())}
+        numbers = {key: result.numbers[key] for key in MEASURES | OWN_MEASURES if key in result.numbers}
+        result.numbers |= {"basis": str(fitted.basis), "likelihood": fitted.likelihood}
+        result.numbers |= {"alpha": fitted.alpha, "weights": fitted.weights}
+        result.notes += _notes(split, fitted, numbers)
+        _add_effects(result, fitted, candidates, split)
+        measures = [[(MEASURES | OWN_MEASURES)[key], value] for key, value in numbers.items()]
+        result.body.append(Grid("The fit in numbers", ["", "value"], measures))
+        closed_form = self.changes.get("likelihood", "gaussian") in ("gaussian", "lognormal")
+        if self.model.settings.get("alpha") == "ard":
+            kept = int(fitted.alpha.isfinite().sum())
+            result.body.append(f"Relevance determination kept {kept} of {len(fitted.alpha)} functions.")
+        elif closed_form and not isinstance(fitted.basis, AdditiveBasis) and fitted.alpha > 0:
+            result.body.append(evidence_picture(fitted))
+        _add_coefficients(result, fitted, candidates)
+        if candidates:
+            result.numbers["candidates"] = rows = [candidate.numbers() for candidate in candidates]
+            header = ["basis", "likelihood", "log evidence", "leave-one-out RMSE"]
+            result.body.append(Grid("The candidates", header, [list(row.values()) for row in rows]))
+
+
+def _named(fitted: BasisRegression) -> str:
+    return f"{fitted.basis} with {NOISES[fitted.likelihood]} noise"
 
 
 def _notes(split: Split, fitted: BasisRegression, numbers: dict[str, float]) -> list[str]:
@@ -135,19 +132,3 @@ def _add_coefficients(result: Result, fitted: BasisRegression, candidates: list[
         of = "" if best.likelihood == "gaussian" else " of the target's logarithm,"
         caption = f"Coefficients{of} in the file's own units; dates count days from 1970"
         result.body.append(Grid(caption, ["term", "coefficient", "standard error"], rows))
-
-
-def _forecast(fitted: BasisRegression, extrapolation: Extrapolation, part: str, X: pd.DataFrame, y: Any) -> Forecast:
-    actual = fitted.weights.new_tensor(y)
-    if part == TRAIN:
-        return Forecast(fitted(X), terms={"left out": (fitted.predict_left_out(X, actual) - actual).square()})
-    with extrapolation.counted(fitted, X):
-        return Forecast(fitted(X), fitted.interval(X, LEVELS), {"density": _log_density(fitted.predictive(X), actual)})
-
-
-def _log_density(predictive: Distribution, actual: Tensor) -> Tensor:
-    """-inf for a value that the distribution cannot give: (n,)."""
-    possible = (
-        torch.ones_like(actual, dtype=torch.bool) if predictive.support is None else predictive.support.check(actual)
-    )
-    return predictive.log_prob(actual.where(possible, 1.0)).where(possible, -torch.inf)

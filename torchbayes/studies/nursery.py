@@ -14,10 +14,10 @@ from torchbayes.data.source import DataSource
 from torchbayes.data.split import Examples, Split
 from torchbayes.data.stream import read_split
 from torchbayes.naive_bayes import NaiveBayes
-from torchbayes.problems.scoring import accuracy
 from torchbayes.report.plots.canvas import name_axes, small_panel
 from torchbayes.report.plots.charts import bars, lines
 from torchbayes.report.result import Formula, Grid, Picture, Question, Result, counted, shown
+from torchbayes.studies.scoring import accuracy
 
 ESTIMATES = {"ml": "ML", "map": "MAP", "predictive": "posterior predictive"}
 CLEAR_LOSS = 0.02  # of accuracy

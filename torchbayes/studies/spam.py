@@ -9,10 +9,10 @@ from torchbayes.core.errors import InputError
 from torchbayes.data.source import DataSource
 from torchbayes.data.stream import read_split
 from torchbayes.naive_bayes import NaiveBayes
-from torchbayes.problems.scoring import accuracy
 from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.charts import bars, lines
 from torchbayes.report.result import Formula, Grid, Picture, Question, Result, shown
+from torchbayes.studies.scoring import accuracy
 
 MOST_SHOWN = 60
 

@@ -1,8 +1,7 @@
 """How a classifier did on the test rows: the numbers that `fit`, `classify` and `boost` share."""
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,27 +10,19 @@ from numpy.typing import NDArray
 
 from torchbayes.core.levels import ordered
 from torchbayes.core.notes import tell
-from torchbayes.data.split import TRAIN, Split
+from torchbayes.data.split import TEST, TRAIN, Examples, Split
 from torchbayes.problems.tables import measures
 from torchbayes.problems.tables.decision import Decision
-from torchbayes.problems.tables.prediction_columns import MOST_SPELLED_OUT, label_columns, prediction_table, steps
-from torchbayes.problems.tables.tested import Arrays, Keeper, Tested, standard_error, verdict
+from torchbayes.problems.tables.extrapolation import Extrapolation
+from torchbayes.problems.tables.prediction_columns import MOST_SPELLED_OUT, label_columns
+from torchbayes.problems.tables.predictors import MODEL, Predictor
+from torchbayes.problems.tables.tested import Arrays, Tested, baseline_warning, score_rows, standard_error
 from torchbayes.report.tables import LongCsv
 
 MOST_MEASURED = 20  # classes; the commonest
 CALIBRATION_BINS = 10
 # One row that the model holds impossible would make the log loss infinite.
 LEAST_PROBABILITY = 1e-15
-MODEL = "model"
-
-
-@dataclass
-class _Tally:
-    """Sums over rows, which add up over chunks and ranks."""
-
-    trained: Counter[Any] = field(default_factory=Counter)  # rows of each label
-    answers: Counter[Any] = field(default_factory=Counter)  # test rows of each (label, position of the class guessed)
-    sums: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(frozen=True)
@@ -52,24 +43,50 @@ class Assessment:
         return self.decision.answers(self.known, self.tested.arrays[name]) != self.truth
 
     def warning(self) -> str:
-        return verdict(self.losses(self.tested.arrays[MODEL]), self.losses(self.shares), self.numbers["test_rows"])
+        return baseline_warning(
+            self.losses(self.tested.arrays[MODEL]), self.losses(self.shares), self.numbers["test_rows"]
+        )
 
 
-def assess(
-    predict: Callable[[pd.DataFrame], Arrays],
-    known: list[Any],
-    decision: Decision,
-    split: Split,
-    predictions: LongCsv,
-    *,
-    on_training: bool = True,
-) -> Assessment:
-    """One pass. `predict` gives probabilities (n, classes) as "model", and any others' that are to be kept."""
-    tally, tested = _pass(predict, known, decision, split, predictions, on_training)
-    actual, guesses = (list(side) for side in zip(*tally.answers, strict=True))
+@dataclass
+class ClassScoring:
+    predictor: Predictor
+    decision: Decision
+    extrapolation: Extrapolation
+    on_training: bool  # whether the training rows are predicted too
+
+    def __post_init__(self) -> None:
+        self.known = self.predictor.model.classes.tolist()
+        self.outputs = len(self.known)
+
+    def add_training(self, rows: Examples, sums: Counter[Any]) -> None:
+        sums.update({("trained", label): size for label, size in rows.y.value_counts().items()})
+        if self.on_training:
+            guess = self.decision.answers(self.known, self.predictor.probabilities(rows.X)[MODEL])
+            sums[TRAIN, "right"] += int((self._truth(rows) == guess).sum())
+
+    def add_test(self, rows: Examples, sums: Counter[Any]) -> tuple[dict[str, Any], Arrays]:
+        with self.extrapolation.counted(self.predictor.model, rows.X):
+            arrays = self.predictor.probabilities(rows.X)
+        guess = self.decision.answers(self.known, arrays[MODEL])
+        sizes = rows.y.groupby([rows.y.array, guess], sort=False).size()
+        sums.update({("answers", pair): size for pair, size in sizes.items()})
+        sums[TEST, "log loss"] += _losses(arrays[MODEL], self._truth(rows)).sum()
+        return label_columns(pd.Index(self.known), arrays[MODEL], guess), arrays
+
+    def _truth(self, rows: Examples) -> NDArray[np.intp]:
+        codes, labels = rows.y.factorize()
+        return pd.Index(self.known).get_indexer(labels)[codes]
+
+
+def assess(scoring: ClassScoring, split: Split, predictions: LongCsv) -> Assessment:
+    known, decision = scoring.known, scoring.decision
+    sums, tested = score_rows(scoring, split, predictions)
+    answers = [(*pair, size) for (name, pair), size in sums.items() if name == "answers"]
+    actual, guesses, cell_sizes = (list(side) for side in zip(*answers, strict=True))
     classes = pd.Index([*known, *ordered(set(actual) - set(known))])
     rows = split.counts.test
-    cells = pd.DataFrame({"true": classes.get_indexer(pd.Index(actual)), "said": guesses, "n": tally.answers.values()})
+    cells = pd.DataFrame({"true": classes.get_indexer(pd.Index(actual)), "said": guesses, "n": cell_sizes})
     right = cells[cells.true == cells.said]
     hits, said, sizes = (
         np.bincount(part[side], part.n, len(classes))
@@ -80,13 +97,13 @@ def assess(
         some = cells[cells.true.isin(among) & cells.said.isin(among)].set_index(["true", "said"]).n
         return some.unstack(fill_value=0).reindex(index=among, columns=among, fill_value=0)
 
-    shares = np.array([tally.trained[label] for label in classes]) / split.counts.train
+    shares = np.array([sums["trained", label] for label in classes]) / split.counts.train
     numbers = split.numbers() | {
         "test_accuracy": hits.sum() / rows,
         "majority_accuracy": sizes[shares.argmax()] / rows,
-        "test_log_loss": tally.sums["log loss"] / rows,
+        "test_log_loss": sums[TEST, "log loss"] / rows,
         "baseline_log_loss": -np.log(shares.clip(LEAST_PROBABILITY)) @ sizes / rows,
-        **({"train_accuracy": tally.sums["right in training"] / split.counts.train} if on_training else {}),
+        **({"train_accuracy": sums[TRAIN, "right"] / split.counts.train} if scoring.on_training else {}),
         "classes": classes.tolist(),
         "confusion_matrix": confusion(range(len(classes))).to_numpy() if len(classes) <= MOST_SPELLED_OUT else None,
         "by_class": {
@@ -100,41 +117,6 @@ def assess(
     found = Assessment(numbers, known, decision, drawn, shares[: len(known)], tested, truth)
     numbers |= _of_probabilities(found, commonest[commonest < len(known)].tolist())
     return found
-
-
-def _pass(
-    predict: Callable[[pd.DataFrame], Arrays],
-    known: list[Any],
-    decision: Decision,
-    split: Split,
-    predictions: LongCsv,
-    on_training: bool,
-) -> tuple[_Tally, Tested]:
-    index = pd.Index(known)
-    own = _Tally()
-    keeper = Keeper(split, len(known))
-    runs = ((part, rows.take(run)) for part, rows in split.parts("Testing") for run in steps(len(rows), len(known)))
-    for part, rows in runs:
-        if part == TRAIN:
-            own.trained.update(rows.y.value_counts().to_dict())
-            if not on_training:
-                continue
-        codes, labels = rows.y.factorize()
-        arrays = predict(rows.X)
-        truth = index.get_indexer(labels)[codes]
-        guess = decision.answers(known, arrays[MODEL])
-        if part == TRAIN:
-            own.sums["right in training"] += int((truth == guess).sum())
-            continue
-        own.answers.update(rows.y.groupby([rows.y.array, guess], sort=False).size().to_dict())
-        own.sums["log loss"] += _losses(arrays[MODEL], truth).sum()
-        predictions.add(prediction_table(rows, label_columns(index, arrays[MODEL], guess)))
-        keeper.add(rows, arrays)
-    total = _Tally()
-    for each in split.ranks.gather(own):
-        for name, counter in vars(total).items():
-            counter.update(getattr(each, name))
-    return total, keeper.collect()
 
 
 def _losses(chances: NDArray[np.float64], truth: NDArray[np.intp]) -> NDArray[np.float64]:

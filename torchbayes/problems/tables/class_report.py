@@ -5,13 +5,9 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
-from torchbayes.boosting import Booster
-from torchbayes.data.split import Split
-from torchbayes.naive_bayes import NaiveBayes
-from torchbayes.problems.tables.assessment import MODEL, Assessment, assess
-from torchbayes.problems.tables.decision import RARE, Decision
-from torchbayes.problems.tables.outcome import outcome, untested
-from torchbayes.problems.workspace import Workspace
+from torchbayes.problems.tables.assessment import Assessment
+from torchbayes.problems.tables.decision import RARE
+from torchbayes.problems.tables.predictors import MODEL
 from torchbayes.report.plots.canvas import GREY, PALETTE, name_axes, plain, small_panel
 from torchbayes.report.plots.charts import confusion_matrix, lines
 from torchbayes.report.result import Grid, Item, Picture, Result
@@ -19,23 +15,15 @@ from torchbayes.report.result import Grid, Item, Picture, Result
 MOST_LISTED, MOST_DRAWN, LEAST_DRAWN_ROWS = 100, 15, 5
 
 
-def classified(
-    title: str, model: NaiveBayes | Booster, decision: Decision, split: Split, workspace: Workspace
-) -> Result:
-    """Test a model and report on it."""
-    if not split.counts.test:
-        return untested(title, model, split, decision)
-    predictions = workspace.long_csv()
-    known = model.classes.tolist()
-    found = assess(lambda X: {MODEL: model.predict_proba(X).cpu().numpy()}, known, decision, split, predictions)
+def classified(result: Result, found: Assessment, target: object) -> None:
     numbers = found.numbers
     loss = (
         f"The test log loss is {numbers['test_log_loss']:.3g}, against {numbers['baseline_log_loss']:.3g} for the "
         f"classes' shares alone. On average the model claims {found.tested.arrays[MODEL].max(1).mean():.1%} for its "
         "likeliest class."
     )
-    body = [loss, *for_acting(found), *mistakes(found)]
-    return outcome(title, headline(found, split.train.y.name), numbers, body, model, split, predictions, decision)
+    result.answer = headline(found, target)
+    result.body += [loss, *for_acting(found), *mistakes(found)]
 
 
 def headline(found: Assessment, target: object) -> str:

@@ -39,7 +39,3 @@ class Extrapolation:
     def notes(self, ranks: Ranks) -> list[str]:
         rows, beyond, firsts = zip(*ranks.gather((self.rows, self.beyond, self.first)), strict=True)
         return [extrapolating(sum(beyond), sum(rows), next(filter(None, firsts)))] if any(beyond) else []
-
-    def tell(self, ranks: Ranks) -> None:
-        for note in self.notes(ranks):
-            tell(note)

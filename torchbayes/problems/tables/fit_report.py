@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from torchbayes.data.split import Split
 from torchbayes.ensemble import Ensemble
-from torchbayes.problems.tables.assessment import MODEL, Assessment
+from torchbayes.problems.tables.assessment import Assessment
 from torchbayes.problems.tables.class_report import for_acting, headline, mistakes, per_cent
 from torchbayes.problems.tables.drivers import Drivers
 from torchbayes.problems.tables.prediction_errors import Errors, checks_pictures, scatter_picture
+from torchbayes.problems.tables.predictors import MODEL
 from torchbayes.problems.tables.subgroups import cell_text, subgroups
 from torchbayes.problems.tables.tested import Tested, standard_error
 from torchbayes.report.result import Grid, Heading, Item, Ranking, counted, rounded
@@ -75,7 +76,7 @@ def of_classes(fitted: Ensemble, found: Assessment, split: Split) -> Page:
         ]
 
     members = {name: {"test_log_loss": scores[name][0], "test_accuracy": right[name]} for name in fitted.members}
-    return Page(headline(found, split.train.y.name), numbers | {"members": members}, how_good, where_wrong)
+    return Page(headline(found, split.train.y.name), {"members": members}, how_good, where_wrong)
 
 
 def of_a_number(fitted: Ensemble, errors: Errors, split: Split) -> Page:
@@ -108,10 +109,9 @@ def of_a_number(fitted: Ensemble, errors: Errors, split: Split) -> Page:
             _worst_rows("Its largest misses; check their values", errors.tested, worst, said),
         ]
 
-    numbers = errors.numbers | {
+    numbers = {
         "test_mean_absolute_error": sizes["ensemble"],
         "standard_errors": {"test_rmse": scores["ensemble"][1]},
-        "coverage": errors.coverage,
         "members": {name: {"test_rmse": scores[name][0]} for name in fitted.members},
     }
     return Page(answer, numbers, how_good, where_wrong)

@@ -7,8 +7,6 @@ import pandas as pd
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbayes.boosting import Booster
-from torchbayes.core.errors import InputError
 from torchbayes.data.split import Examples
 
 MOST_CELLS = 1_000_000  # of the output, in memory at once
@@ -19,13 +17,6 @@ def steps(rows: int, outputs: int) -> list[slice]:
     """Runs of rows that are few enough to have so many outputs each."""
     step = max(MOST_CELLS // outputs, 1)
     return [slice(start, start + step) for start in range(0, rows, step)]
-
-
-def has_intervals(booster: Booster) -> bool:
-    try:
-        return bool(len(booster.out_of_fold.rows))
-    except InputError:
-        return False
 
 
 def label_columns(classes: "pd.Index[Any]", chances: NDArray[np.float64], answers: NDArray[np.intp]) -> dict[str, Any]:

@@ -2,19 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
-from torch import Tensor
 
 from torchbayes.core.sampling import in_sample
-from torchbayes.data.split import TEST, TRAIN, Split
-from torchbayes.problems.tables.prediction_columns import interval_columns, prediction_table
-from torchbayes.problems.tables.tested import Keeper, Tested, verdict
+from torchbayes.data.split import TEST, TRAIN, Examples, Split
+from torchbayes.problems.tables.extrapolation import Extrapolation
+from torchbayes.problems.tables.prediction_columns import interval_columns
+from torchbayes.problems.tables.predictors import Predictor
+from torchbayes.problems.tables.tested import Arrays, Tested, baseline_warning, score_rows
 from torchbayes.report.plots.canvas import BLUE, GREY, ORANGE, host, name_axes, small_panel
 from torchbayes.report.plots.charts import lines
 from torchbayes.report.plots.fits import MOST_POINTS, points
@@ -26,28 +25,18 @@ MEASURES = {"test_rmse": "test RMSE", "train_rmse": "training RMSE", "mean_rmse"
 
 
 @dataclass(frozen=True)
-class Forecast:
-    """For some rows."""
-
-    mean: Tensor  # (n,)
-    intervals: tuple[Tensor, Tensor] | None = None  # (LEVELS, n) each
-    terms: dict[str, Tensor] = field(default_factory=dict)  # (n,) each, of which the means are wanted too
-    others: dict[str, Tensor] = field(default_factory=dict)  # (n,) each, other models' predictions that are to be kept
-
-
-@dataclass(frozen=True)
 class Errors:
     numbers: dict[str, float]  # those of MEASURES
     coverage: dict[float, float]  # the share of the test rows inside the interval of each level, if there are any
     means: dict[tuple[str, str], float]  # of each term, in the training or the test rows
-    tested: Tested  # with the "mean", any "low" and "high" of the 95% intervals, and the `others`
+    tested: Tested  # with the "mean", any "low" and "high" of the 95% intervals, and the members' predictions
     baseline: float  # the training rows' mean
 
     def residuals(self, name: str = "mean") -> NDArray[np.float64]:
         return self.tested.y.to_numpy(float) - self.tested.arrays[name]
 
     def warning(self, rows: int) -> str:
-        return verdict(self.residuals() ** 2, (self.tested.y.to_numpy(float) - self.baseline) ** 2, rows)
+        return baseline_warning(self.residuals() ** 2, (self.tested.y.to_numpy(float) - self.baseline) ** 2, rows)
 
     def sentence(self, target: object) -> str:
         """It lacks its subject."""
@@ -58,44 +47,50 @@ class Errors:
         )
 
 
-def measured(
-    split: Split,
-    predictions: LongCsv,
-    forecast: Callable[[str, pd.DataFrame, Any], Forecast],
-    *,
-    on_training: bool = True,
-) -> Errors:
-    """One pass. `forecast` takes the part's name, and some of its inputs and targets."""
-    origin = float(split.train.y.mean())  # near enough to the mean that sums about it lose no digits
-    own, keeper = Counter[Any](), Keeper(split, 4)
-    for part, rows in split.parts("Testing"):
-        if part == TRAIN and not on_training:
-            own[TRAIN, "y"] += (rows.y - origin).sum()
-            continue
-        found = forecast(part, rows.X, rows.y.to_numpy(float))
-        actual = found.mean.new_tensor(rows.y.to_numpy(float))
-        ends = []
-        terms = {"errors": (found.mean - actual).square(), "y": actual - origin, "squares": (actual - origin).square()}
+@dataclass
+class NumberScoring:
+    predictor: Predictor
+    origin: float  # near enough to the mean that sums about it lose no digits
+    extrapolation: Extrapolation
+    on_training: bool  # whether the training rows are predicted too
+    outputs: int = 4
+
+    def add_training(self, rows: Examples, sums: Counter[Any]) -> None:
+        sums[TRAIN, "y"] += (rows.y - self.origin).sum()
+        if self.on_training:
+            mean = self.predictor.model.predict(rows.X)
+            actual = mean.new_tensor(rows.y.to_numpy(float))
+            terms = {"errors": (mean - actual).square()} | self.predictor.training_terms(rows.X, actual)
+            sums.update({(TRAIN, name): float(values.sum()) for name, values in terms.items()})
+
+    def add_test(self, rows: Examples, sums: Counter[Any]) -> tuple[dict[str, Any], Arrays]:
+        with self.extrapolation.counted(self.predictor.model, rows.X):
+            found = self.predictor.predictions(rows.X, LEVELS)
+            actual = found.mean.new_tensor(rows.y.to_numpy(float))
+            terms = self.predictor.test_terms(rows.X, actual)
+        centred = actual - self.origin
+        terms |= {"errors": (found.mean - actual).square(), "y": centred, "squares": centred.square()}
         if found.intervals:
             low, high = found.intervals
-            ends = [end[LEVELS.index(0.95)] for end in found.intervals]
             terms |= dict(zip(map(str, LEVELS), (low <= actual) & (actual <= high), strict=True))
-        if part == TEST:
-            predictions.add(prediction_table(rows, interval_columns(found.mean, *ends)))
-            kept = dict(zip(("mean", "low", "high"), (found.mean, *ends), strict=False)) | found.others
-            keeper.add(rows, {name: values.cpu().numpy() for name, values in kept.items()})
-        own.update({(part, name): float(values.sum()) for name, values in (terms | found.terms).items()})
-    every = split.ranks.gather(own)
+        sums.update({(TEST, name): float(values.sum()) for name, values in terms.items()})
+        ends = [end[LEVELS.index(0.95)] for end in found.intervals]
+        kept = dict(zip(("mean", "low", "high"), (found.mean, *ends), strict=False)) | found.members
+        return interval_columns(found.mean, *ends), {name: values.cpu().numpy() for name, values in kept.items()}
+
+
+def measured(scoring: NumberScoring, split: Split, predictions: LongCsv) -> Errors:
+    sums, tested = score_rows(scoring, split, predictions)
     counts = {TRAIN: split.counts.train, TEST: split.counts.test}
-    means = {key: sum(each[key] for each in every) / counts[key[0]] for key in set().union(*every)}
+    means = {key: total / counts[key[0]] for key, total in sums.items()}
     shift = means[TRAIN, "y"]
     numbers = {
         "test_rmse": math.sqrt(means[TEST, "errors"]),
-        **({"train_rmse": math.sqrt(means[TRAIN, "errors"])} if on_training else {}),
+        **({"train_rmse": math.sqrt(means[TRAIN, "errors"])} if scoring.on_training else {}),
         "mean_rmse": math.sqrt(max(means[TEST, "squares"] - shift * (2 * means[TEST, "y"] - shift), 0)),
     }
     coverage = {level: means[TEST, str(level)] for level in LEVELS if (TEST, str(level)) in means}
-    return Errors(numbers, coverage, means, keeper.collect(), origin + shift)
+    return Errors(numbers, coverage, means, tested, scoring.origin + shift)
 
 
 def scatter_picture(errors: Errors) -> Picture:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from torch import nn
 
 from torchbayes.data.split import Split
-from torchbayes.problems.scoring import rmse
 from torchbayes.regression import BasisRegression, PolynomialBasis, RBFBasis
 from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.fits import regression_fit
 from torchbayes.report.result import Picture
+from torchbayes.studies.scoring import rmse
 
 Model = Callable[..., BasisRegression]
 

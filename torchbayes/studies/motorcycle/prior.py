@@ -6,12 +6,12 @@ from torch import Tensor
 
 from torchbayes.core.settings import positive_number
 from torchbayes.data.split import Split
-from torchbayes.problems.scoring import rmse
 from torchbayes.regression import BasisRegression
 from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.charts import lines, vertical_lines
 from torchbayes.report.result import Formula, Grid, Item, Picture, Question
 from torchbayes.studies.motorcycle.fits import NAMES, Model, errors_of, fitted_curves
+from torchbayes.studies.scoring import rmse
 
 CHOOSERS = {"evidence": "evidence", "loo": "leave-one-out", "test": "test error", "train": "training error"}
 NEARLY = 1.1  # a ratio of two RMSEs

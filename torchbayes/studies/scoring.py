@@ -1,9 +1,6 @@
 """How well predictions match held-out rows."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbayes.boosting import Booster
@@ -11,13 +8,8 @@ from torchbayes.data.split import Examples
 from torchbayes.naive_bayes import NaiveBayes
 
 
-def predicted_labels(model: NaiveBayes | Booster, rows: Examples) -> NDArray[Any]:
-    labels = model.predict(rows.X)
-    return labels.cpu().numpy() if isinstance(labels, Tensor) else labels
-
-
 def accuracy(model: NaiveBayes | Booster, rows: Examples) -> float:
-    return float((predicted_labels(model, rows) == rows.y.to_numpy()).mean())
+    return float((rows.y == model.predict(rows.X).tolist()).mean())
 
 
 def rmse(predictions: Tensor, rows: Examples) -> Tensor:

@@ -1,0 +1,107 @@
+"""A run on a table: read and split it, fit, test, and report. A problem supplies its model and its own results."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from torchbayes.core.notes import tell
+from torchbayes.data.source import DataSource
+from torchbayes.data.split import Split, Stratify
+from torchbayes.data.stream import open_split
+from torchbayes.problems.builder import Builder
+from torchbayes.problems.tables.assessment import Assessment, ClassScoring, assess
+from torchbayes.problems.tables.class_report import classified
+from torchbayes.problems.tables.decision import decision_for
+from torchbayes.problems.tables.encoding import with_numeric_target
+from torchbayes.problems.tables.extrapolation import Extrapolation
+from torchbayes.problems.tables.leaks import warn_of_leaks
+from torchbayes.problems.tables.prediction_errors import Errors, NumberScoring, measured
+from torchbayes.problems.tables.predictors import predictor_of
+from torchbayes.problems.tables.reasons import typical_memory
+from torchbayes.problems.workspace import Workspace
+from torchbayes.report.result import Result, counted
+from torchbayes.storage.readings import remember_reading
+from torchbayes.storage.settings import Model
+
+M = TypeVar("M", bound=Model)
+
+
+@dataclass
+class TableProblem(ABC, Generic[M]):
+    data: DataSource
+    model: Builder[M]
+    workspace: Workspace
+    threshold: float | None = None
+    positive: object = None
+
+    title = ""  # which the file's name follows
+    scores_training_rows = True
+
+    @abstractmethod
+    def stratify(self) -> Stratify:
+        """Whether the target holds classes."""
+
+    def prepared(self, split: Split) -> Split:
+        """Without the columns that the model cannot take."""
+        return split
+
+    @abstractmethod
+    def fit(self, split: Split) -> M: ...
+
+    def report_classes(self, result: Result, fitted: M, split: Split, found: Assessment) -> None:
+        classified(result, found, split.train.y.name)
+
+    def report_number(self, result: Result, fitted: M, split: Split, errors: Errors) -> None:
+        result.answer = f"{errors.warning(split.counts.test)}The model {errors.sentence(split.train.y.name)}"
+
+    def report_untested(self, result: Result, fitted: M, split: Split) -> None:
+        result.answer = (
+            f'The model learnt "{split.train.y.name}" from all {counted(split.counts.train, "row")}. None was held '
+            "out, so there is no test score."
+        )
+
+    def report_extrapolation(self, result: Result, notes: list[str]) -> None:
+        for note in notes:
+            tell(note)
+
+    @abstractmethod
+    def describe(self, result: Result, fitted: M, split: Split) -> None:
+        """Add what does not depend on a test."""
+
+    def run(self) -> Result:
+        split = open_split(self.data, self.workspace.ranks, stratify=self.stratify())
+        warn_of_leaks(split.train, of_classes=split.stratified)
+        split = self.prepared(split)
+        split = split if split.stratified else with_numeric_target(self.data, split)
+        self.decision = decision_for(split, self.positive, self.threshold)
+        fitted = self.fit(split)
+
+        notes = [*split.notes, *(self.decision.notes() if self.decision else [])]
+        result = Result(f"{self.title} {self.data.file.name}", "", dict(split.numbers()), notes=notes, model=fitted)
+        if split.counts.test:
+            self._test(result, fitted, split)
+        else:
+            self.report_untested(result, fitted, split)
+        self.describe(result, fitted, split)
+
+        # The model goes with all that `predict` will need to know.
+        assert result.model is not None
+        decision = self.decision.memory() if self.decision else {}
+        remember_reading(result.model, {**split.memory, **typical_memory(split.train.X), **decision})
+        return result
+
+    def _test(self, result: Result, fitted: M, split: Split) -> None:
+        predictor, predictions = predictor_of(fitted), self.workspace.long_csv()
+        extrapolation = Extrapolation(self.data.tested.file)
+        if self.decision:
+            classes = ClassScoring(predictor, self.decision, extrapolation, self.scores_training_rows)
+            found = assess(classes, split, predictions)
+            result.numbers |= found.numbers
+            self.report_classes(result, fitted, split, found)
+        else:
+            number = NumberScoring(predictor, float(split.train.y.mean()), extrapolation, self.scores_training_rows)
+            errors = measured(number, split, predictions)
+            result.numbers |= errors.numbers | {"coverage": errors.coverage}
+            self.report_number(result, fitted, split, errors)
+        self.report_extrapolation(result, extrapolation.notes(split.ranks))
+        result.csv_files["predictions.csv"] = predictions.collect()
