@@ -11,7 +11,7 @@ from torchbayes.core.chunks import chunk_rows
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import one_of
 from torchbayes.core.table import Table
-from torchbayes.regression.bases.additive import building, search
+from torchbayes.regression.bases.additive import building, proposals, search
 from torchbayes.regression.bases.additive.axes import REACH
 from torchbayes.regression.bases.additive.functions import Functions
 from torchbayes.regression.bases.additive.inputs import Readings
@@ -87,10 +87,8 @@ class AdditiveDesign(Design):
             self.functions.faint = faint
             self._lay_out(readings, fit.counts, fit.targets.shape[1])
             trial = trial.refitted(1, self.functions.main_effects(readings)[1:])
-        trial = search.add_details(self.functions, readings, trial)
-        if self.basis.interactions is None:
-            return trial
-        return search.add_kernel(self.functions, readings, search.add_pairs(self.functions, trial))
+        interactions = [] if self.basis.interactions is None else [proposals.pairs, proposals.kernels]
+        return search.Search(self.functions, readings, trial).run([proposals.details, *interactions])
 
     def join(self, other: Self) -> None:
         super().join(other)

@@ -3,10 +3,11 @@
 That kernel is the covariance of a random partition into boxes, so it can follow what trees can.
 """
 
-import math
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from torchbayes.core.chunks import row_chunks
 from torchbayes.core.state import Stateful
@@ -18,7 +19,8 @@ CHUNK_ROWS = 1_024
 MEANS_STEPS = 4
 # The scales take so many steps of Adam, each on a neighbourhood of so many rows, found in a random pool.
 STEPS, NEIGHBOURS, POOL = 20, 300, 6_000
-RATE, MOMENTUM, MEMORY = 0.3, 0.7, 0.95
+RATE = 0.3
+ADAM: dict[str, Any] = {"beta1": 0.7, "beta2": 0.95, "eps": 1e-8, "weight_decay": 0.0, "amsgrad": False}
 # The log scales keep this precision about where they started, but for a common shift.
 SCALE_PRECISION = 2.0
 FIRST_NORM, FIRST_VARIANCE = 0.75, 0.3
@@ -124,6 +126,7 @@ def learn_scales(points: Tensor, owners: Tensor, sizes: Tensor, fit: Residuals) 
     logs = torch.cat([start, (FIRST_VARIANCE / curvatures.mean()).log()[None], start.new_zeros(1)])
     momentum = torch.zeros_like(logs)
     memory = torch.zeros_like(logs)
+    steps_taken = torch.zeros((), device="cpu")
     generator = torch.Generator().manual_seed(0)
     for step in range(STEPS):
         scales = logs[:-2].exp()[owners]
@@ -151,8 +154,7 @@ def learn_scales(points: Tensor, owners: Tensor, sizes: Tensor, fit: Residuals) 
         by_noise = noise * slopes.diagonal(0, 1, 2).sum() * fit.noise_is_free
         gradient = torch.cat([by_input, by_kernel.sum()[None], by_noise[None]])
 
-        momentum = gradient.lerp(momentum, MOMENTUM)
-        memory = gradient.square().lerp(memory, MEMORY)
-        correction = math.sqrt(1 - MEMORY ** (step + 1)) / (1 - MOMENTUM ** (step + 1))
-        logs = logs + RATE * (1 if 3 * step < 2 * STEPS else 0.5) * correction * momentum / (memory.sqrt() + 1e-8)
+        rate = RATE if 3 * step < 2 * STEPS else RATE / 2
+        # The function, since torch.optim's classes take a second to import the compiler.
+        adam([logs], [gradient], [momentum], [memory], [], [steps_taken], lr=rate, maximize=True, **ADAM)
     return logs[:-2].exp()[owners]

@@ -18,11 +18,6 @@ def group_gains(gradients: Tensor, curvatures: Tensor, groups: Tensor, count: in
     return gradients.new_zeros(len(ratios), count).index_add_(1, groups, each.sum(1) / 2).amax(0)
 
 
-def gains_of(functions: Tensor, groups: Tensor, count: int, fit: Residuals) -> Tensor:
-    """Of nearly orthogonal functions (k, n) in `groups` (k,): (count,)."""
-    return group_gains(fit.gradients.T @ functions.T, fit.curvatures.T @ functions.square().T, groups, count)
-
-
 def gains_alone(groups: Tensor, count: int, fit: Residuals) -> Tensor:
     """Of each group of the fit's dense functions, `groups` (p,), in a Gaussian model that has no other: (count,)."""
     centred = fit.targets - fit.counts @ fit.targets / fit.counts.sum()
