@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbayes.core.arrays import as_array, as_numbers, exceeds_int64, from_array, is_scipy_sparse
@@ -15,6 +16,7 @@ from torchbayes.core.levels import Coded, as_level, code_objects
 from torchbayes.core.settings import listing
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Column, Table, decoded_numbers
+from torchbayes.core.zones import IN_UTC, as_days, typed_times, zone_name
 
 
 def is_frame(values: object) -> bool:
@@ -44,8 +46,7 @@ def as_table(values: Any, title: str = "X") -> Table:
     _require_cells(cells.shape, title)
     if isinstance(cells, Tensor) or (cells.dtype.kind in "biufc" and not exceeds_int64(cells)):
         return Table(as_numbers(cells, title), title=title)
-    dates = tuple(range(cells.shape[1])) if cells.dtype.kind == "M" else ()
-    return Table([_from_objects(column, title) for column in cells.T], title=title, dates=dates)
+    return _of_columns([_column(each, title, f"{title}, column {i}") for i, each in enumerate(cells.T)], None, title)
 
 
 def _require_cells(shape: Sequence[int], title: str) -> None:
@@ -53,14 +54,24 @@ def _require_cells(shape: Sequence[int], title: str) -> None:
         raise InputError(f"{title} is empty: it has no {'columns' if shape[0] else 'rows'}.")
 
 
-def _from_objects(cells: Any, title: str) -> Column:
-    if cells.dtype.kind in "Mm":  # a date is its days since 1970, and a duration its days
-        return from_array((cells - np.zeros((), cells.dtype)) / np.timedelta64(1, "D"))
+def _of_columns(typed: list[tuple[Column, str | None]], names: list[str] | None, title: str) -> Table:
+    dates = {index: zone for index, (_, zone) in enumerate(typed) if zone is not None}
+    return Table([column for column, _ in typed], names, title, dates)
+
+
+def _column(cells: NDArray[Any], title: str, place: str, zone: str = "") -> tuple[Column, str | None]:
+    """The column and, if it holds dates, their zone."""
+    if cells.dtype == object and title != "y":  # a target of date objects has always been labels
+        cells, zone = typed_times(cells, place)
+    if cells.dtype.kind in "Mm":
+        return as_days(cells), zone if cells.dtype.kind == "M" else None
+    if cells.dtype.kind in "biufc" and not exceeds_int64(cells):
+        return as_numbers(cells, title), None
     try:
         coded = code_objects(cells.astype(str) if cells.dtype.kind == "S" else cells)
     except TypeError as error:
         raise InputError(f"{title} has a cell that is neither a number nor text ({error}).") from error
-    return _text_or_numbers(coded)
+    return _text_or_numbers(coded), None
 
 
 def _text_or_numbers(column: Coded) -> Column:
@@ -85,19 +96,24 @@ def _from_frame(values: Any, title: str) -> Table:
     types = set(values.dtypes) if frame.implementation.is_pandas() else set()
     if len(types) == 1 and isinstance(only := types.pop(), np.dtype) and only.kind in "biuf" and only != np.uint64:
         return Table(as_numbers(values.to_numpy(), title), names, title)
-    columns: list[Column] = []
-    for series in frame.iter_columns():
-        if series.dtype == narwhals.String and frame.implementation.is_pandas() and series.to_native().dtype != object:
-            codes, labels = series.to_native().factorize(use_na_sentinel=False)  # with no Python object for each cell
-            columns.append(_text_or_numbers(Coded(list(map(as_level, labels.to_numpy())), from_array(codes))))
-            continue
-        array = (series.cast(narwhals.Datetime) if series.dtype == narwhals.Date else series).to_numpy()
-        numeric = array.dtype.kind in "biufc" and not exceeds_int64(array)
-        if series.dtype.is_integer() and array.dtype.kind == "f" and (np.abs(array) >= 2**53).any():
-            array, numeric = np.array(series.to_list(), object), False  # the gaps have made NumPy round them
-        if series.dtype in (narwhals.Categorical, narwhals.Enum):
-            columns.append(code_objects(array))
-        else:
-            columns.append(as_numbers(array, title) if numeric else _from_objects(array, title))
-    dates = (index for index, dtype in enumerate(frame.schema.dtypes()) if dtype in (narwhals.Date, narwhals.Datetime))
-    return Table(columns, names, title, tuple(dates))
+    in_utc = getattr(values, "attrs", {}).get(IN_UTC, ()) if frame.implementation.is_pandas() else ()
+    typed = [_from_series(series, title, "UTC" if series.name in in_utc else "") for series in frame.iter_columns()]
+    return _of_columns(typed, names, title)
+
+
+def _from_series(series: Any, title: str, zone: str) -> tuple[Column, str | None]:
+    import narwhals
+
+    is_pandas = series.implementation.is_pandas()
+    if series.dtype == narwhals.String and is_pandas and series.to_native().dtype != object:
+        codes, labels = series.to_native().factorize(use_na_sentinel=False)  # with no Python object for each cell
+        return _text_or_numbers(Coded(list(map(as_level, labels.to_numpy())), from_array(codes))), None
+    if series.dtype in (narwhals.Categorical, narwhals.Enum):
+        # Arrow's own conversion to NumPy gives a null the value of some level.
+        return code_objects(series.to_list() if series.null_count() else series.to_numpy()), None
+    if series.dtype == narwhals.Datetime and series.dtype.time_zone:
+        zone = zone_name(series.to_native().dt.tz) if is_pandas else series.dtype.time_zone
+    array = (series.cast(narwhals.Datetime) if series.dtype == narwhals.Date else series).to_numpy()
+    if series.dtype.is_integer() and array.dtype.kind == "f" and (np.abs(array) >= 2**53).any():
+        array = np.array(series.to_list(), object)  # the gaps have made NumPy round them
+    return _column(array, title, f'{title}, column "{series.name}"', zone)

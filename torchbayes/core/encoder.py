@@ -7,9 +7,10 @@ from torch import Tensor
 
 from torchbayes.core.arrays import require_finite
 from torchbayes.core.columns import InputColumn
+from torchbayes.core.conforming import Zones, conformed
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
-from torchbayes.core.levels import Coded, Level, ordered
+from torchbayes.core.levels import Coded, Level, as_keys, ordered
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table
 
@@ -39,7 +40,8 @@ def _require_few_levels(table: Table, column: int, levels: int, most: int) -> No
 class Encoder(Stateful):
     """Remembers which columns are categories, and their levels."""
 
-    _described_by = ("names", "numeric", "categorical", "levels")
+    _described_by = ("names", "numeric", "categorical", "levels", "zones")
+    zones: Zones = ()
 
     def __init__(self, title: str) -> None:
         super().__init__()
@@ -76,10 +78,12 @@ class Encoder(Stateful):
         self.names, self.categorical = head.names, sorted(every)
         self.numeric = [index for index in range(head.width) if index not in every]
         self.levels = [ordered(every[index]) for index in self.categorical]
+        self.zones = sorted(head.dates.items())
 
     def checked(self, table: Table, *, or_nan: bool = False) -> Table:
         """With the columns that were learnt, and with finite numbers."""
-        table = table.dense().like(self.names, self.width)
+        levels = dict(zip(self.categorical, self.levels, strict=True))
+        table = conformed(table.dense().like(self.names, self.width), levels, self.zones)
         if isinstance(table.cells, Tensor):
             require_finite(table.cells, self.title, table.names, or_nan=or_nan)
         else:
@@ -138,5 +142,5 @@ class Encoder(Stateful):
         if not is_tracing():
             return table.coded(column).positions_in(levels).to(self.device)
         cells = table.numbers([column]).to(self.device, torch.float64)
-        keys = cells.new_tensor([torch.inf, *(torch.inf if isinstance(level, str) else level for level in levels)])
+        keys = cells.new_tensor([torch.inf, *as_keys(levels)])
         return (cells == keys).long().argmax(1) - 1

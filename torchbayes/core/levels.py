@@ -1,8 +1,10 @@
 """Values of any type <-> small whole codes."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -39,16 +41,28 @@ def positions(levels: Iterable[Level | None], known: Sequence[Level], device: to
     return torch.tensor([index.get(level, -1) for level in levels], dtype=torch.int64, device=device)
 
 
-def as_keys(levels: Iterable[Level]) -> list[float]:
+def spelled_number(text: str) -> bool | int | float | None:
+    """The finite number or the truth value that a text spells, if any."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if not re.fullmatch(r"[-+]?(\d{1,300}\.?\d*|\.\d+)([eE][-+]?\d\d?)?", text, re.ASCII):
+        return None
+    return int(text) if text.lstrip("+-").isdecimal() else float(text)
+
+
+def levels_by_number(levels: Iterable[Level]) -> dict[Level, Level]:
+    """The level that each number stands for. Of "7" and "07", 7 is the shorter."""
+    found: dict[Level, Level] = {}
+    for level in sorted(levels, key=lambda level: len(level) if isinstance(level, str) else 0):
+        if (number := spelled_number(level) if isinstance(level, str) else level) is not None:
+            found.setdefault(number, level)
+    return found
+
+
+def as_keys(levels: Sequence[Level]) -> list[float]:
     """The number that stands for each level in a numeric input. No cell equals the key of a word, which is inf."""
-
-    def key(level: Level) -> float:
-        try:
-            return float(level) if not isinstance(level, str) or f"{float(level):.15g}" == level else math.inf
-        except ValueError:
-            return math.inf
-
-    return [number if math.isfinite(number := key(level)) else math.inf for level in levels]
+    keys = {level: float(number) for number, level in levels_by_number(levels).items()}
+    return [keys.get(level, math.inf) for level in levels]
 
 
 def as_level(cell: Any) -> Level | None:
@@ -58,6 +72,8 @@ def as_level(cell: Any) -> Level | None:
         cell = cell.item()
     if cell is None or type(cell).__name__ == "NAType" or cell != cell:
         return None
+    if isinstance(cell, Decimal):
+        return int(cell) if cell.is_finite() and cell == cell.to_integral_value() else float(cell)
     return cell if isinstance(cell, Level) else str(cell)
 
 

@@ -11,7 +11,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.state import Stateful
 
 # The names and meanings of the models' buffers are part of the format. To change one, raise this and migrate the state.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 State = dict[str, Any]
 

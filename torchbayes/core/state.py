@@ -59,7 +59,8 @@ class Stateful(nn.Module):
     def set_extra_state(self, state: Tensor) -> None:
         described = _described(state)
         for name in self._described_by:
-            setattr(self, name, described[name])
+            # What an earlier format lacks has a default in the class.
+            setattr(self, name, described[name] if name in described else getattr(type(self), name))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
         for name, buffer in self._buffers.items():

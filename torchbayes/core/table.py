@@ -1,7 +1,7 @@
 """One view of any input: rows of columns that may have names."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 import numpy as np
@@ -25,7 +25,8 @@ class Table:
     cells: Tensor | SparseRows | list[Column]  # (rows, width), or `width` columns of (rows,)
     names: list[str] | None = None
     title: str = "X"
-    dates: tuple[int, ...] = ()  # the columns that were dates, and now count days
+    # The columns that were dates and now count days, each with its time zone or "". With a zone, the days are UTC's.
+    dates: Mapping[int, str] = field(default_factory=dict)
     row_shape: tuple[int, ...] = ()  # if each row was an image or a sequence, before it was flattened
 
     @property
@@ -59,7 +60,7 @@ class Table:
             self,
             cells=self.numbers(columns) if isinstance(self.cells, Tensor) else [self.column(each) for each in columns],
             names=[self.names[each] for each in columns] if self.names else None,
-            dates=tuple(position for position, each in enumerate(columns) if each in self.dates),
+            dates={position: self.dates[each] for position, each in enumerate(columns) if each in self.dates},
         )
 
     def head(self, rows: int) -> "Table":

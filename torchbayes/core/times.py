@@ -32,7 +32,7 @@ def is_named_like_a_time(name: object) -> bool:
 
 def dates_in(table: Table) -> Time | None:
     """The first column of dates is the time, and the others are no channels either."""
-    return Time(table.dates, table.numbers(table.dates[:1])[:, 0]) if table.dates else None
+    return Time(tuple(table.dates), table.numbers([min(table.dates)])[:, 0]) if table.dates else None
 
 
 def time_in(table: Table) -> Time | None:

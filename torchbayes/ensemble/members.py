@@ -79,7 +79,9 @@ class Bayes(_LeavesOut):
     def fit(self, model: NaiveBayes, rows: Batch) -> tuple[NaiveBayes, None]:
         table = rows.table
         if table.width > self.MOST_CHOSEN and not isinstance(table.cells, SparseRows):
-            has_fractions = (table.text_as_missing().numbers().frac().abs() > 0).any(0).nonzero()[:, 0].tolist()
+            has_fractions = (
+                (table.text_as_missing().numbers().double().frac().abs() > 0).any(0).nonzero()[:, 0].tolist()
+            )
             model.likelihood = {table.names[i] if table.names else i: "gaussian" for i in has_fractions}
         return model.fit(table, rows.y, rows.weights), None
 

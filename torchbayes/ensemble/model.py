@@ -15,6 +15,7 @@ from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR
 from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.conformal import conformal_interval
+from torchbayes.core.conforming import conformed
 from torchbayes.core.conversion import as_table
 from torchbayes.core.encoder import levels_of
 from torchbayes.core.errors import InputError
@@ -265,7 +266,11 @@ class Ensemble(PublicModel):
     def _table(self, X: Any) -> Table:
         self._require_fit(self.members)
         table = as_table(X)
-        return (table.dense() if self._typical else table).like(self._names, self._width)
+        if not self._typical:
+            return table.like(self._names, self._width)
+        columns = enumerate(self.input_columns().values())
+        levels = {index: column.levels for index, column in columns if column.kind is not Kind.NUMBER}
+        return conformed(table.dense().like(self._names, self._width), levels)  # each member sets its own clock
 
     def _require_task(self, task: str, what: str) -> None:
         self._require_fit(self.members)

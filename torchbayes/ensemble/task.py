@@ -20,7 +20,7 @@ def are_classes(values: NDArray[Any], counts: NDArray[Any]) -> bool:
         return False
     if len(values) > FEW_VALUES:
         return bool(counts.min() >= max(counts.mean() / 5, 3) and counts.min() >= counts.max() / 3)
-    # What each count lacks of the lower of the highest on its left and on its right.
+    # Depth of each valley in the histogram.
     dips = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1]) - counts
     has_one_peak = (dips <= 3 * np.sqrt(counts + dips)).all()
     return not (len(values) >= LEAST_FOR_A_SCALE and has_one_peak and min(counts[0], counts[-1]) < counts.max() / 5)

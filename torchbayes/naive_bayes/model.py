@@ -313,8 +313,7 @@ class NaiveBayes(PublicModel):
         return self._calibration(predictor.possible_joint(table), predictor.log_class_shares())
 
     def _table(self, X: Any) -> Table:
-        counted = self._counted()
-        return counted.prepared(as_table(X).like(counted.names, len(counted.declared)))
+        return self._counted().conformed(as_table(X))
 
     def _class_prior(self) -> Prior:
         shared = Prior.of(self.prior, self.estimate)

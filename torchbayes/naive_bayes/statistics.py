@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.batches import Batch
+from torchbayes.core.conforming import Zones, conformed
 from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, require_few_classes
 from torchbayes.core.levels import Level, ordered, positions
@@ -27,7 +28,8 @@ SMALLEST, LARGEST = 1e-140, 1e150
 
 
 class Statistics(Stateful):
-    _described_by = ("classes", "names", "declared", "rows", "has_pairs")
+    _described_by = ("classes", "names", "declared", "rows", "has_pairs", "zones")
+    zones: Zones = ()
     class_counts: Tensor  # (classes,)
 
     def __init__(self) -> None:
@@ -48,6 +50,20 @@ class Statistics(Stateful):
     def groups(self) -> list[Features]:
         return [group for group in self.children() if isinstance(group, Features) and group.columns]
 
+    def conformed(self, table: Table) -> Table:
+        """New rows, checked, with the columns and the spellings of those that were counted."""
+        table = self.prepared(table.like(self.names, len(self.declared)))
+        if isinstance(table.cells, SparseRows):
+            return table
+        levels = {
+            column: own
+            for column, own in zip(self.tally.columns, self.tally.levels, strict=True)
+            if not are_numbers(own)
+        }
+        if isinstance(table.cells, list):
+            levels |= {column: [] for column, kind in enumerate(self.declared) if kind in ("text", "ignored")}
+        return conformed(table, levels, self.zones)
+
     def prepared(self, table: Table) -> Table:
         """A checked table, which is sparse only if all its columns can be."""
         table.require_no_infinity()
@@ -61,6 +77,7 @@ class Statistics(Stateful):
         weights = batch.weights
         self.classes = ordered(labels.levels)
         self.names = table.names
+        self.zones = sorted(table.dates.items())
         self.declared = declared
         self.rows = table.rows if weights is None else int(weights.count_nonzero())
         self.has_pairs = with_pairs

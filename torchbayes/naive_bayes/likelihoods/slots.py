@@ -87,12 +87,5 @@ def slots_among(ours: Levels, theirs: Levels, device: torch.device) -> Tensor:
     first, slots = starts(ours), []
     for start, our_levels, their_levels in zip(first, ours, theirs, strict=False):
         known = {level: slot for slot, level in enumerate(our_levels, start)}
-        found = [known.get(level, first[-1]) for level in their_levels]
-        if first[-1] in found and our_levels and isinstance(our_levels[-1], str):
-            # "1", "2", "more" are text in training, but a batch without "more" may have been read as numbers.
-            found = [
-                known.get(f"{level:.15g}", slot) if isinstance(level, int | float) and slot == first[-1] else slot
-                for level, slot in zip(their_levels, found, strict=True)
-            ]
-        slots += found
+        slots += [known.get(level, first[-1]) for level in their_levels]
     return torch.tensor(slots, dtype=torch.int64, device=device)

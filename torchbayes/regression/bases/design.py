@@ -157,7 +157,7 @@ class Design(Stateful, ABC):
             raise InputError("The two models have different bases.")
         if not self.encoder.width:
             self.load_state_dict(other.state_dict())
-        if not torch.equal(self.encoder.get_extra_state(), other.encoder.get_extra_state()):
+        if (self.encoder.names, self.encoder.columns()) != (other.encoder.names, other.encoder.columns()):
             raise InputError("The two models were fitted on different columns, or on different levels of one.")
         self._extend(other.seen.to(self.seen))
 

@@ -1,0 +1,76 @@
+"""New rows, with their cells written as those that a model learnt from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from torchbayes.core.devices import is_tracing
+from torchbayes.core.levels import Coded, Level, levels_by_number, spelled_number
+from torchbayes.core.notes import tell
+from torchbayes.core.table import Column, Table, decoded_numbers
+from torchbayes.core.zones import as_days, to_local, to_utc
+
+Zones = Sequence[Sequence[Any]]  # (column, zone) of each column of dates, as JSON keeps them
+
+
+def conformed(table: Table, levels: Mapping[int, Sequence[Level]], zones: Zones = ()) -> Table:
+    """1 and "1" are one level, and times are on the model's clock.
+
+    `levels` has those of each column of categories, and none for a column to leave alone. The others hold numbers.
+    """
+    if is_tracing() or not (
+        isinstance(table.cells, list) or (any(levels.values()) and isinstance(table.cells, Tensor))
+    ):
+        return table
+    given = [table.column(index) for index in range(table.width)]
+    columns = [_among(table, i, each, levels[i]) if i in levels else _as_numbers(each) for i, each in enumerate(given)]
+    dates = {index: zone for index, zone in table.dates.items() if isinstance(columns[index], Tensor)}
+    for index, zone in zones:
+        if index in dates and bool(zone) != bool(dates[index]):
+            columns[index] = _on_clock(table, index, zone)
+            dates[index] = zone
+    is_same = all(ours is theirs for ours, theirs in zip(columns, given, strict=True))
+    return table if is_same else replace(table, cells=columns, dates=dates)
+
+
+def _as_numbers(column: Column) -> Column:
+    """Text that spells no number stays, for the model to name or to take as unseen."""
+    if isinstance(column, Tensor):
+        return column
+    numbers = [spelled_number(level) if isinstance(level, str) else None for level in column.levels]
+    if all(number is None for number in numbers):
+        return column
+    levels = [level if number is None else number for level, number in zip(column.levels, numbers, strict=True)]
+    coded = Coded(levels, column.codes)
+    return coded if any(isinstance(level, str) for level in levels) else decoded_numbers(coded)
+
+
+def _among(table: Table, index: int, column: Column, known: Sequence[Level]) -> Column:
+    if not known:
+        return column
+    if not isinstance(known[-1], str):  # levels are ordered, with text last
+        return _as_numbers(column)
+    if isinstance(column, Coded) and all(isinstance(level, str | None) for level in column.levels):
+        return column
+    meant = _levels_by_day(known) if index in table.dates else levels_by_number(known)
+    coded = table.coded(index)
+    return Coded([level if level is None else meant.get(level, level) for level in coded.levels], coded.codes)
+
+
+def _levels_by_day(known: Sequence[Level]) -> dict[Level, Level]:
+    """For a model that learnt dates as text."""
+    import pandas as pd
+
+    times = pd.to_datetime(list(map(str, known)), format="mixed", errors="coerce", utc=True).tz_convert(None)
+    return dict(zip(as_days(times.to_numpy()).tolist(), known, strict=True))
+
+
+def _on_clock(table: Table, index: int, zone: str) -> Tensor:
+    days, given = table.numbers([index])[:, 0], table.dates[index]
+    if zone:
+        tell(f"{table.place(index)}: took times without a zone as local in {zone}, the zone of the training rows.")
+        return to_utc(days, zone)
+    tell(f"{table.place(index)}: took times as the clocks of {given} show them, since the training rows had no zone.")
+    return to_local(days, given)

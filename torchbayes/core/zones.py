@@ -1,0 +1,74 @@
+"""Dates as days since 1970, and time zones. pandas is imported only by those who have such dates."""
+
+from datetime import date, datetime, timedelta
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchbayes.core.arrays import from_array
+from torchbayes.core.errors import InputError
+
+MICROSECONDS = 86_400_000_000  # in a day
+# The key of a frame's `attrs` that lists the columns whose times are in UTC, though their type has no zone.
+IN_UTC = "utc"
+
+
+def as_days(cells: NDArray[Any]) -> Tensor:
+    """A date is its days since 1970, and a duration its days: (n,) -> (n,)."""
+    if np.datetime_data(cells.dtype)[0] in ("Y", "M") and cells.dtype.kind == "M":
+        cells = cells.astype("datetime64[D]")
+    return from_array((cells - np.zeros((), cells.dtype)) / np.timedelta64(1, "D"))
+
+
+def as_datetimes(days: Tensor) -> NDArray[np.datetime64]:
+    return (days.detach().cpu().double().numpy() * MICROSECONDS).round().astype("datetime64[us]")
+
+
+def zone_name(zone: Any) -> str:
+    """Of any library's `tzinfo`: "Asia/Tokyo" or "+09:00", or "" for None."""
+    import pyarrow
+
+    return "" if zone is None else pyarrow.lib.tzinfo_to_string(zone)
+
+
+def to_local(days: Tensor, zone: str) -> Tensor:
+    """What the clocks of a zone show at these times of UTC: (n,) -> (n,)."""
+    import pandas as pd
+
+    local = pd.DatetimeIndex(as_datetimes(days), tz="UTC").tz_convert(zone).tz_localize(None)
+    return as_days(local.to_numpy()).to(days.device)
+
+
+def to_utc(days: Tensor, zone: str) -> Tensor:
+    """The reverse. An hour that clocks repeat is the first such, and one that they skip is the next."""
+    import pandas as pd
+
+    first = np.ones(len(days), bool)
+    zoned = pd.DatetimeIndex(as_datetimes(days)).tz_localize(zone, ambiguous=first, nonexistent="shift_forward")
+    return as_days(zoned.tz_convert(None).to_numpy()).to(days.device)
+
+
+def typed_times(cells: NDArray[Any], place: str) -> tuple[NDArray[Any], str]:
+    """Objects that are all dates, periods or durations as NumPy's own, and their zone. Others come back as they are."""
+    first = next((cell for cell in cells if cell is not None and not _is_gap(cell)), None)
+    if not (isinstance(first, date | timedelta | np.datetime64) or type(first).__name__ == "Period"):
+        return cells, ""
+    import pandas as pd
+
+    codes, distinct = pd.factorize(cells)
+    if all(isinstance(cell, timedelta) for cell in distinct):
+        return pd.to_timedelta(distinct).take(codes, fill_value=np.nan).to_numpy(), ""
+    starts = [cell.start_time if isinstance(cell, pd.Period) else cell for cell in distinct]
+    if not all(isinstance(cell, date | np.datetime64) for cell in starts):
+        return cells, ""
+    zones = [cell.tzinfo if isinstance(cell, datetime) else None for cell in starts]
+    if None in zones and any(zones):
+        raise InputError(f"{place} has times with a zone and times without. Give all one or none.")
+    times = pd.to_datetime(starts, utc=True).tz_convert(None).take(codes, fill_value=np.nan)
+    return times.to_numpy(), zone_name(zones[0])
+
+
+def _is_gap(cell: object) -> bool:
+    return type(cell).__name__ in ("NAType", "NaTType") or (isinstance(cell, float) and cell != cell)
