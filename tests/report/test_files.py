@@ -3,6 +3,7 @@ import io
 import json
 import signal
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
@@ -166,3 +167,13 @@ def test_a_label_is_drawn_in_a_font_that_has_it_or_a_note_says_that_none_does(mo
     assert (len(notes[0]), '"東"' in notes[0][0], notes[1]) == (1, True, [])
     with warnings.catch_warnings(action="error"):  # matplotlib warns of each glyph that it lacks
         figure.savefig(io.BytesIO())
+
+
+def test_runs_into_one_folder_take_turns(tmp_path):
+    def run(index):
+        write_folder(tmp_path / "out", {name: str(index).encode() * 100_000 for name in "abc"})
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(run, range(12)))
+    assert sorted(file.name for file in (tmp_path / "out").iterdir()) == [".torchbayes-files", "a", "b", "c"]
+    assert len({(tmp_path / "out" / name).read_bytes() for name in "abc"}) == 1

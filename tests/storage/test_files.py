@@ -172,3 +172,13 @@ def test_a_file_is_staged_in_a_folder_with_the_usual_permissions(tmp_path):
     with staging_in(tmp_path) as staging:
         assert staging.stat().st_mode == (tmp_path / "usual").stat().st_mode
     assert not staging.exists()
+
+
+def test_a_model_saves_to_the_same_bytes_and_keeps_the_file_private(tmp_path):
+    model, file = fitted("naive_bayes")[0], tmp_path / "model"
+    tb.save(model, file)
+    file.chmod(0o600)
+    first, mode = file.read_bytes(), file.stat().st_mode
+    for _ in range(5):
+        tb.save(model, file)
+        assert (file.read_bytes(), file.stat().st_mode) == (first, mode)

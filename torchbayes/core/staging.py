@@ -9,6 +9,13 @@ from pathlib import Path
 STAGING = ".writing-"
 
 
+def move_over(new: Path, file: Path) -> None:
+    """A file that was there keeps its permissions."""
+    if file.exists():
+        shutil.copymode(file, new)
+    new.replace(file)
+
+
 @contextmanager
 def staging_in(folder: Path) -> Iterator[Path]:
     """Not `tempfile`'s, which only its owner may read: on Windows a file keeps that when it moves out."""

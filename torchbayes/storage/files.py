@@ -17,7 +17,7 @@ from torchbayes.boosting.objectives import LossSetting
 from torchbayes.changepoint import SegmentModel
 from torchbayes.core.errors import InputError
 from torchbayes.core.pickling import FORMAT_VERSION, require_known_version
-from torchbayes.core.staging import staging_in
+from torchbayes.core.staging import move_over, staging_in
 from torchbayes.storage.readings import reading_of, remember_reading
 from torchbayes.storage.settings import MODELS, Model, built, described
 
@@ -41,7 +41,15 @@ def model_bytes(model: Model) -> bytes:
         "model": settings,
         "sha256": _digest(settings, tensors),
     }
-    return safetensors.torch.save(tensors, metadata)
+    return _with_sorted_header(safetensors.torch.save(tensors, metadata))
+
+
+def _with_sorted_header(content: bytes) -> bytes:
+    """safetensors writes the metadata in an order that differs from call to call."""
+    end = 8 + int.from_bytes(content[:8], "little")
+    header = json.dumps(json.loads(content[8:end]), sort_keys=True, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    return len(header).to_bytes(8, "little") + header + content[end:]
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
@@ -53,7 +61,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
                 stream.write(content)
                 stream.flush()
                 os.fsync(stream.fileno())
-            Path(staging, "model").replace(file)
+            move_over(Path(staging, "model"), file)
     except OSError as error:
         raise InputError(f"Cannot write {file}: {error.strerror or error}.") from error
 
