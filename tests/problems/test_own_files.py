@@ -208,6 +208,8 @@ def test_help_names_every_problem(command):
         ("problem=boost data.path=flat.csv data.target=x", "only one class"),
         ("problem=boost data.path=line.csv model.loss=exponental", 'Did you mean "exponential"?'),
         ("problem=boost data.path=line.csv model.learner.beta=-1", "beta must be"),
+        ("problem=boost model.learner=tree model.monotone={x:1}", 'Did you mean "model.learner.monotone"?'),
+        ("problem=fit model.monotone={x:1}", 'for this problem. Add "--cfg job"'),
         ("problem=boost data.path=line.csv model.rounds=1,2", "add -m"),
         ("problem=classify data.path=line.csv", "no column of classes"),
         ("problem=segment data.path=gap.csv", "4 rows with a value"),
@@ -263,3 +265,12 @@ def test_awkward_names_are_taken_as_typed_in_a_mapping_and_after_a_plus(command,
     trees = ("problem=boost", "model.learner=tree", "model.rounds=5")
     assert command.results(*trees, *table, f"model.learner.monotone={{{name}:1}}")["test_accuracy"] > 0.8
     assert command.results("problem=classify", "+data.path=März, (1).csv")["rows_read"] == 80
+
+
+@pytest.mark.parametrize("names", ["[a,'Weight, kg']", '["Weight, kg", a]', "a,'Weight, kg'"])
+def test_a_name_in_quotes_may_hold_a_comma(command, names):
+    pd.DataFrame({"a": [1, 2] * 9, "Weight, kg": [3, 4, 5] * 6, "b": 0, "y": ["u", "v"] * 9}).to_csv(
+        "t.csv", index=False
+    )
+    found = command.run("problem=classify", "data.path=t.csv", f"data.columns={names}")
+    assert set(found["likelihoods"]) == {"a", "Weight, kg"}

@@ -27,9 +27,9 @@ def _rewritten(argument: str, sweep: bool) -> str:
 
     if value in ("", "null", "[]") or re.fullmatch(r"""(['"]).*\1""", value):
         return argument
-    if among(*LISTS) and not re.match(r"""\[?['"]""", value):
+    if among(*LISTS):
         names = value[1:-1] if value[0] + value[-1] == "[]" else value
-        return f"{key}=[" + ",".join(_quoted(name.strip()) for name in names.split(",")) + "]"
+        return f"{key}=[" + ",".join(_listed(names)) + "]"
     if among(*MAPPINGS):
         return f"{key}={_mapping(value)}"
     is_path = among(*PATHS) or (among("problem.truth") and value.lower().endswith(".rttm"))
@@ -38,6 +38,12 @@ def _rewritten(argument: str, sweep: bool) -> str:
     whole = not sweep or among("out") or value == "," or (is_path and Path(value).expanduser().exists())
     parts = [value] if whole else value.split(",")
     return f"{key}=" + ",".join(_quoted(str(Path(part).expanduser()) if is_path else part) for part in parts)
+
+
+def _listed(names: str) -> list[str]:
+    """Each in Hydra's quotes. A name that came in quotes may hold commas."""
+    found = re.findall(r""",\s*(?:('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\s*(?=,|$)|([^,]*))""", "," + names)
+    return [quoted or _quoted(bare.strip()) for quoted, bare in found]
 
 
 def _mapping(value: str) -> str:

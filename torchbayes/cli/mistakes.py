@@ -5,13 +5,15 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any, cast
+from contextlib import contextmanager, suppress
+from typing import Any
 
+from hydra import compose, initialize_config_dir
 from hydra.errors import HydraException, InstantiationException, MissingConfigException, OverrideParseException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from torchbayes.cli.arguments import GROUPS, for_hydra
 from torchbayes.cli.paths import CONF
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import LostRankError
@@ -59,19 +61,25 @@ def _explained(error: BaseException) -> str:
     message = " ".join(str(error).split())
     if mistyped := re.match(r"Could not override '(.*?)'", message):
         key = mistyped[1].replace("/", ".")
-        hint = suggestion(key, _setting_names() - {key})
+        hint = suggestion(key, _setting_names(key))
         return f'There is no setting "{key}" for this problem.{hint} Add "--cfg job" to list them.'
     if several := re.match(r"Ambiguous value for argument '(.*?)'", message):
         return f'"{several[1]}" gives several values. To run each, add -m; for a list, write [a,b].'
     return message
 
 
-def _setting_names() -> set[str]:
-    """Every setting that some problem has, for suggestions."""
-    names = {"problem", *(f"model.{folder.name}" for folder in (CONF / "model").iterdir() if folder.is_dir())}
-    for file in CONF.rglob("*.yaml"):
-        group = [] if file.parent.name == "problem" else file.parent.relative_to(CONF).parts
-        for key, value in cast(dict[str, Any], OmegaConf.to_container(OmegaConf.load(file))).items():
-            inner = [[name] for name in value] if isinstance(value, dict) else [[]]
-            names |= {".".join([*group, key, *rest]) for rest in inner}
-    return {name for name in names if not re.search(r"_target_|defaults|hydra", name)}
+def _setting_names(mistyped: str) -> set[str]:
+    """Those of the problem and the parts that the command line chose."""
+    keys = ((argument.partition("=")[0].replace("/", "."), argument) for argument in for_hydra(sys.argv[1:]))
+    chosen = [argument.split(",")[0] for key, argument in keys if key in ("problem", *GROUPS) and key != mistyped]
+    with suppress(HydraException), initialize_config_dir(str(CONF), version_base="1.3"):
+        return set(_names_in(OmegaConf.to_container(compose("config", chosen)))) - {mistyped}
+    return set()
+
+
+def _names_in(settings: Any, prefix: str = "") -> Iterator[str]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _names_in(value, f"{prefix}{key}.")
+        if key != "_target_" and (not isinstance(value, dict) or prefix + key in ("problem", *GROUPS)):
+            yield prefix + key
