@@ -39,7 +39,7 @@ class Findings:
 
 
 class Segmentation:
-    """Where a series changes. Rows are the user's own, whatever was missing.
+    """Where a series changes. Rows are the user's own, whatever was missing. Sizes and slopes go forward in time.
 
     Attributes:
         changepoints: the first row of each new segment, from 0; neither 0 nor N is listed.
@@ -187,12 +187,13 @@ class Segmentation:
     @cached_property
     def _lines(self) -> Lines:
         series = self._observed.series.values
-        time = self._observed.series.clock.ticks * self._observed.series.clock.step
+        clock = self._observed.series.clock
+        time = clock.ticks * (-clock.step if clock.is_falling else clock.step)
         return fit_lines(series, time, with_ends(self._observed.user_rows(self._positions), len(series)))
 
     @cached_property
     def _sizes(self) -> Sizes:
-        return Sizes(self._findings.levels, self._observed.ticks, self._bounds)
+        return Sizes(self._findings.levels, self._observed.ticks, self._bounds, self._observed.series.clock.is_falling)
 
     @property
     def _bounds(self) -> Tensor:

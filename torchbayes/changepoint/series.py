@@ -62,11 +62,12 @@ def as_series(X: Any, device: torch.device, find_time: Callable[[Table], Time | 
     if is_frame(X):
         table = as_table(X)
         time = find_time(table)
-        channels = [index for index in range(table.width) if time is None or index not in time.columns]
+        of_time = {*table.dates, *(time.columns if time else ())}
+        channels = [index for index in range(table.width) if index not in of_time]
         if not channels:
             raise InputError("X has only dates, and no column of numbers to search.")
         if time is not None:
-            clock = Clock.found(time.days.to(device), True, table.place(time.columns[0]))
+            clock = Clock.found(time.days.to(device), time.zone, table.place(time.columns[0]))
         values = table.numbers(channels)
         names = [(table.names or [])[index] for index in channels]
     else:
@@ -79,10 +80,11 @@ def as_series(X: Any, device: torch.device, find_time: Callable[[Table], Time | 
 
 
 def _clock_of_index(X: Any, device: torch.device) -> Clock | None:
-    # Of all indexes, only pandas' of dates has this method.
-    if isinstance(X, Tensor) or not hasattr(getattr(X, "index", None), "to_period"):
+    index = None if isinstance(X, Tensor) else getattr(X, "index", None)
+    if index is None or getattr(index, "nlevels", 0) != 1 or index.dtype.kind not in "MO":
         return None
-    return Clock.found(as_table(X.index.to_frame()).numbers()[:, 0].to(device), True, "The index of X")
+    time = dates_in(as_table(index.to_frame(), "The index of X"))
+    return Clock.found(time.days.to(device), time.zone, "The index of X") if time else None
 
 
 @dataclass(frozen=True)

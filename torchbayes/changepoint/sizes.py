@@ -32,7 +32,7 @@ class Levels:
 class Sizes:
     """The jump, at each change, from the level or line before it to the one after. `bounds` is (changes + 2,)."""
 
-    def __init__(self, levels: Levels, ticks: Tensor, bounds: Tensor) -> None:
+    def __init__(self, levels: Levels, ticks: Tensor, bounds: Tensor, is_falling: bool) -> None:
         self.logged = levels.logged
         self.is_signed = (levels.values < 0).any(0)
         self.units = torch.ones_like(levels.values[0]) if levels.units is None else levels.units
@@ -53,11 +53,14 @@ class Sizes:
             leverage = (away.square() / lines.time_variances[side]).where(is_line[side], 0.0)
             return lines.means[side] + self.slopes[side] * away, of_the_mean[side] * (1 + leverage)
 
-        (self.before, self.before_variance), (after, after_variance) = map(at_the_changes, (slice(-1), slice(1, None)))
+        sides = [at_the_changes(slice(-1)), at_the_changes(slice(1, None))]
+        (self.before, self.before_variance), (after, after_variance) = reversed(sides) if is_falling else sides
         self.steps = after - self.before
         self.errors = (self.before_variance + after_variance).sqrt()
         if levels.steps is not None:
-            self.steps, self.errors = levels.steps.where(~levels.steps.isnan(), torch.stack([self.steps, self.errors]))
+            steps, errors = levels.steps
+            self.steps = self.steps.where(steps.isnan(), -steps if is_falling else steps)
+            self.errors = self.errors.where(errors.isnan(), errors)
 
     def in_units(self, level: float) -> Tensor:
         """Each size, and the ends of its interval: (changes, d, 3)."""

@@ -13,6 +13,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded
 from torchbayes.core.notes import tell, without_warning
 from torchbayes.core.times import DAYS
+from torchbayes.core.zones import to_local
 
 # Gaps that are this near to whole steps are whole steps. Months differ from their mean by up to 8%.
 JITTER, MONTH_JITTER = 0.02, 0.12
@@ -22,22 +23,29 @@ JITTER, MONTH_JITTER = 0.02, 0.12
 class Clock:
     """Dates count in steps of their spacing, so that months are months. Other times keep their own units."""
 
-    ticks: Tensor  # (N,) steps since the first row, never falling
+    ticks: Tensor  # (N,) steps from the first row, never falling
     step: float = 1.0  # in the user's units of time
     days: float | None = None  # in a step, if the times are dates
     doubt: str = ""  # why the rows are counted although there were dates
+    is_falling: bool = False  # whether the rows run newest first
 
     @classmethod
     def of_rows(cls, rows: int, device: torch.device, doubt: str = "") -> "Clock":
         return cls(torch.arange(rows, dtype=torch.float64, device=device), doubt=doubt)
 
     @classmethod
-    def found(cls, times: Tensor, are_dates: bool, name: str) -> "Clock":
-        """From times (N,) that the user did not point to, so that a fault in them is no error."""
+    def found(cls, times: Tensor, zone: str | None, name: str) -> "Clock":
+        """From times (N,) that the user did not point to, so that a fault in them is no error.
+
+        `zone` is that of dates, which may be "", and None for other times.
+        """
         if fault := _fault(times):
             return cls.of_rows(len(times), times.device, f"{name} {fault}, so the rows are taken as evenly spaced.")
-        ticks, step = _in_steps((times - times[0]).abs(), are_dates)
-        return cls(ticks, 1.0, step) if are_dates else cls(ticks, step)
+        if zone and times.diff().abs().min() > 0.9:  # a day is one step, though it has 23 hours or 25
+            times = to_local(times, zone)
+        ticks, step = _in_steps((times - times[0]).abs(), zone is not None)
+        is_falling = bool(times[-1] < times[0])
+        return cls(ticks, step, is_falling=is_falling) if zone is None else cls(ticks, 1.0, step, is_falling=is_falling)
 
     @classmethod
     def given(cls, time: Any, rows: int, device: torch.device) -> "Clock":
@@ -50,7 +58,7 @@ class Clock:
         times = table.numbers()[:, 0].to(device, torch.float64)
         if fault := _fault(times):
             raise InputError(f"time {fault}. Sort the rows by time, and drop those without one.")
-        return cls.found(times, bool(table.dates), "time")
+        return cls.found(times, table.dates.get(0), "time")
 
     def warn_of_doubt(self) -> None:
         if self.doubt:
@@ -58,7 +66,7 @@ class Clock:
 
 
 def _as_dates(column: Coded) -> NDArray[np.datetime64]:
-    """Text in ISO 8601, which is also how Python's dates and pandas' periods are written."""
+    """Text in ISO 8601."""
     try:
         with without_warning(".*timezone"):  # that a time zone becomes UTC
             return np.array(column.levels, dtype="datetime64[us]")[column.codes.numpy()]

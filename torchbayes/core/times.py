@@ -1,14 +1,17 @@
 """Which columns of a table are its time, and what time they tell."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchbayes.core.arrays import from_array
-from torchbayes.core.table import Table
+from torchbayes.core.levels import Coded
+from torchbayes.core.table import Column, Table
 
 DAYS = {"hour": 1 / 24, "day": 1.0, "week": 7.0, "month": 365.2425 / 12, "quarter": 365.2425 / 4, "year": 365.2425}
 # The parts of a date that may each have a column beside the year, and the values that they take.
@@ -16,32 +19,67 @@ PARTS = {"quarter": (1, 4), "month": (1, 12), "week": (1, 53), "day": (1, 31), "
 SHORT_NAMES = {"yr": "year", "qtr": "quarter", "mon": "month", "mo": "month", "wk": "week", "hr": "hour"}
 TIME_NAMES = {"date", "datetime", "day", "epoch", "index", "month", "t", "time", "times", "timestamp", "ts", "unix"}
 TIME_NAMES |= {"week", "year"}
+MONTHS = {name: n for n, name in enumerate("jan feb mar apr may jun jul aug sep oct nov dec".split(), 1)}  # noqa: SIM905
 # Seconds since 1970 from 1990 to 2040. Other counts of this size seldom rise in every row.
 EPOCH_SECONDS = (6.3e8, 2.2e9)
 
 
 @dataclass(frozen=True)
 class Time:
-    columns: tuple[int, ...]
+    columns: tuple[int, ...]  # that tell it
     days: Tensor  # (rows,) float64, since 1970
+    zone: str = ""  # if there is one, the days are UTC's
 
 
 def is_named_like_a_time(name: object) -> bool:
     return not TIME_NAMES.isdisjoint(re.findall("[a-z]+", str(name).lower())[:1])
 
 
-def dates_in(table: Table) -> Time | None:
-    """The first column of dates is the time, and the others are no channels either."""
-    return Time(tuple(table.dates), table.numbers([min(table.dates)])[:, 0]) if table.dates else None
+def dates_in(table: Table, column: int | None = None) -> Time | None:
+    """A column of dates: the first, unless `column` is one."""
+    if not table.dates:
+        return None
+    column = column if column is not None and column in table.dates else min(table.dates)
+    return Time((column,), table.numbers([column])[:, 0], table.dates[column])
 
 
-def time_in(table: Table) -> Time | None:
-    """A column of dates, the parts of a date in columns of their own, or a count of seconds since 1970."""
-    return dates_in(table) or _from_parts(table) or _from_epoch(table)
+def time_in(table: Table, column: int | None = None) -> Time | None:
+    """Dates with any time of day beside them, a date's parts in columns of their own, or seconds since 1970."""
+    dates = dates_in(table, column)
+    return _with_time_of_day(table, dates) if dates else _from_parts(table) or _from_epoch(table)
 
 
-def _whole_numbers(table: Table, index: int, least: float, most: float) -> Tensor | None:
-    column = table.column(index)
+def _with_time_of_day(table: Table, dates: Time) -> Time:
+    if (dates.days % 1 > 0).any():
+        return dates
+    for index, name in enumerate(table.names or []):
+        column = table.column(index)
+        if isinstance(column, Coded):
+            hours = _by_level(column, _hours)
+        else:
+            hours = _whole_numbers(column, 0, 24) if name.strip().lower() in ("hour", "hr") else None
+        if hours is not None:
+            return Time((*dates.columns, index), dates.days + hours.to(dates.days) / 24, dates.zone)
+    return dates
+
+
+def _hours(text: str) -> float | None:
+    found = re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([ap])m)?", text.lower())
+    if not found:
+        return None
+    hour = int(found[1]) % 12 + 12 * (found[4] == "p") if found[4] else int(found[1])
+    return hour + int(found[2]) / 60 + float(found[3] or 0) / 3_600
+
+
+def _by_level(column: Coded, read: Callable[[str], float | None]) -> Tensor | None:
+    """The number of each row (n,), if all levels have one."""
+    numbers = list(takewhile(lambda number: number is not None, (read(str(level)) for level in column.levels)))
+    if len(numbers) < len(column.levels):
+        return None
+    return torch.tensor(numbers, dtype=torch.float64, device=column.codes.device)[column.codes]
+
+
+def _whole_numbers(column: Column | None, least: float, most: float) -> Tensor | None:
     if not isinstance(column, Tensor) or not ((column >= least) & (column <= most) & (column % 1 == 0)).all():
         return None
     return column.long().cpu()
@@ -52,7 +90,10 @@ def _from_parts(table: Table) -> Time | None:
     named = {SHORT_NAMES.get(name, name): index for index, name in enumerate(folded)}
     parts = {}
     for part, (least, most) in {"year": (1, 9999), **PARTS}.items():
-        if part in named and (values := _whole_numbers(table, named[part], least, most)) is not None:
+        column = table.column(named[part]) if part in named else None
+        if part == "month" and isinstance(column, Coded):
+            column = _by_level(column, lambda name: MONTHS.get(name[:3].lower()))
+        if (values := _whole_numbers(column, least, most)) is not None:
             parts[part] = values
     if "year" not in parts or parts.keys().isdisjoint(["quarter", "month", "week"]):
         return None
