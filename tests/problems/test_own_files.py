@@ -272,5 +272,5 @@ def test_a_name_in_quotes_may_hold_a_comma(command, names):
     pd.DataFrame({"a": [1, 2] * 9, "Weight, kg": [3, 4, 5] * 6, "b": 0, "y": ["u", "v"] * 9}).to_csv(
         "t.csv", index=False
     )
-    found = command.run("problem=classify", "data.path=t.csv", f"data.columns={names}")
+    found = command.results("problem=classify", "data.path=t.csv", f"data.columns={names}")
     assert set(found["likelihoods"]) == {"a", "Weight, kg"}
