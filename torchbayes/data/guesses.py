@@ -1,83 +1,26 @@
 """The type of a column's cells. Each guess gives a format or None from the census; the first format stands."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Protocol
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from torchbayes.data.cells import ALWAYS_MISSING, EXACT_BELOW, CellError, Column, Declared
-from torchbayes.data.census import Census
-from torchbayes.data.dates import OFFSET, ORDERS, SPELLINGS, Dates, matches, possible_orders
+from torchbayes.data.cells import ALWAYS_MISSING, EXACT_BELOW, Column, Declared
+from torchbayes.data.date_guesses import as_clear_dates, as_dates, as_times
+from torchbayes.data.dates import SPELLINGS, matches
 from torchbayes.data.labels import MOST_LABELS, Labels, as_known, is_na_a_label, spellings
-from torchbayes.data.notes import Note, notes_on, quoted
+from torchbayes.data.notes import notes_on, quoted
 from torchbayes.data.numbers import ACCOUNTING, UNITS, Numbers, bare, certain_marks, either_way, looks_numeric
-from torchbayes.data.options import Reading, as_names
+from torchbayes.data.surveyed import AS_NUMBERS, AS_WRITTEN, Format, Guess, Surveyed
 
 # A column is numeric, and its other cells are mistakes, if it has more different numbers than this.
 FEW_LEVELS = 5
-AS_WRITTEN = "data.categories keeps a column as written."
-AS_NUMBERS = "data.numbers reads a column as numbers or dates."
-ASK_THE_ORDER = "Set data.dayfirst or data.yearfirst to true or false."
-
-
-class Format(Protocol):
-    def read(self, column: Column) -> Any:
-        """An Arrow array. A cell that does not fit is a `CellError`."""
-
-
-@dataclass
-class Surveyed:
-    name: str
-    census: Census
-    reading: Reading
-    file_marks: Callable[[], set[str]]  # the decimal marks that the file may use
-    learnt: Mapping[str, str]  # the parse options of this column in a model's training file
-    options: dict[str, str] = field(default_factory=dict)  # parse options: decimal mark, unit, order of a date's parts
-    notes: list[Note] = field(default_factory=list)
-
-    @property
-    def missing(self) -> tuple[str, ...]:
-        return tuple(as_names(self.reading.missing))
-
-    @cached_property
-    def cells(self) -> "pd.Series[str]":
-        """Each different one, without those that are missing among numbers. The index has their counts."""
-        cells = pd.Series(list(self.census.counts), list(self.census.counts.values()), dtype=str).str.strip()
-        return cells[bare(cells).notna().to_numpy() & ~cells.isin(self.missing).to_numpy()]
-
-    @cached_property
-    def is_number(self) -> Any:
-        return looks_numeric(self.cells).to_numpy()
-
-    def are_rare(self, strays: Any) -> bool:
-        rows = sum(self.cells.index) + self.census.uncounted
-        return sum(self.cells.index[strays]) <= (max(1, rows // 200) if rows >= 8 else 0)
-
-    def tell(self, what: str, advice: str, cells: Sequence[str] = ("",), *, warns: bool = True) -> None:
-        column = f"column {quoted(self.name)}"
-        places = (f"{quoted(cell)} in {column}" if cell else column for cell in cells)
-        self.notes += notes_on(places, what, advice, warns=warns)
-
-
-Guess = Callable[[Surveyed], Format | None]
 
 
 class Unchanged:
     def read(self, column: Column) -> Any:
         return column.values
-
-
-@dataclass(frozen=True)
-class Refused:
-    what: str
-
-    def read(self, column: Column) -> Any:
-        if len(filled := column.texts.drop_null()):
-            raise CellError(filled[0].as_py(), self.what)
-        return Labels().read(column)
 
 
 def as_stored(seen: Surveyed) -> Format | None:
@@ -86,14 +29,6 @@ def as_stored(seen: Surveyed) -> Format | None:
     is_fragile = any(cell.lstrip("-") == "inf" or (census.gaps and _is_long(cell)) for cell in census.counts)
     is_typed = len(census.types) == 1 and pa.string() not in census.types
     return Unchanged() if is_typed and census.declared == Declared.EXACT and not (is_fragile or seen.missing) else None
-
-
-def as_times(seen: Surveyed) -> Format | None:
-    if not any(map(pa.types.is_timestamp, seen.census.types)):
-        return None
-    if any(getattr(kind, "tz", None) not in (None, "UTC") for kind in seen.census.types):
-        seen.tell("Put times in UTC", "")
-    return Dates(seen.missing)
 
 
 def as_plain_numbers(seen: Surveyed) -> Format | None:
@@ -190,63 +125,6 @@ def _decimal_mark(seen: Surveyed, digits: "pd.Series[str]") -> str:
         place = f"{quoted(doubtful.iloc[0])} is {value:g} in column {quoted(seen.name)}"
         seen.notes += notes_on([place], what, "data.decimal says otherwise.")
     return mark
-
-
-def as_dates(seen: Surveyed) -> Format | None:
-    """If the order of their parts is in doubt, they stay text."""
-    dated = seen.cells[:200].str.contains(r"\d\d").mean() > 0.5
-    spelling = next((name for name in SPELLINGS if dated and matches(seen.cells[:200], name).mean() > 0.5), None)
-    if spelling is None:
-        return None
-    fits = matches(seen.cells, spelling).to_numpy()
-    cells = seen.cells[fits]
-    if not seen.are_rare(~fits):
-        seen.tell(
-            "Kept dates as text, since some cells are none", "data.missing skips them.", seen.cells[~fits][:1].tolist()
-        )
-        return None
-    if spelling in ORDERS:
-        if len(orders := _orders(seen, cells)) > 1:
-            seen.options["doubt"] = " or ".join(ORDERS[order] for order in orders)
-            seen.tell(f"Kept as text dates that could be {seen.options['doubt']}", ASK_THE_ORDER, cells[:1].tolist())
-            return None
-        spelling = seen.options["order"] = orders[0]
-    dates = SPELLINGS[spelling][1](cells[:1000].reset_index(drop=True))
-    if dates.notna().mean() <= 0.5 or (spelling == "month and year" and _may_be_days(dates)):
-        return None
-    if cells.str.contains(rf":\d\d(?:\.\d+)?{OFFSET}$").any():
-        seen.tell("Put times in UTC", AS_WRITTEN)
-    if not cells[:1].str.contains(r"\d{4}").all() and dates.notna().iloc[0]:
-        place = f"{quoted(cells.iloc[0])} is {dates.iloc[0]:%Y-%m-%d} in column {quoted(seen.name)}"
-        seen.notes += notes_on([place], "Read years of two digits", ASK_THE_ORDER if spelling in ORDERS else AS_WRITTEN)
-    return Dates(seen.missing, spelling)
-
-
-def as_clear_dates(seen: Surveyed) -> Format | None:
-    """For those who compute with dates, a doubt is an error."""
-    dates = as_dates(seen)
-    return Refused(f"could be {seen.options['doubt']}. {ASK_THE_ORDER}") if "doubt" in seen.options else dates
-
-
-def _may_be_days(dates: "pd.Series[Any]") -> bool:
-    """Apr-21 is a month of 2021, unless the column could be some weeks of days."""
-    days = dates.dt.year % 100
-    return bool(
-        days.between(1, 31).all() and (days.nunique() >= 28 or dates.dt.month.nunique() < min(days.nunique(), 3))
-    )
-
-
-def _orders(seen: Surveyed, cells: "pd.Series[str]") -> list[str]:
-    dayfirst, yearfirst = seen.reading.dayfirst, seen.reading.yearfirst
-    if yearfirst and not cells[:1].str.contains(r"\d{4}").all():
-        return ["ymd"]
-    if dayfirst is not None:
-        return ["dmy" if dayfirst else "mdy"]
-    orders = [order for order in possible_orders(cells) if order != "ymd" or yearfirst is None] or ["dmy", "mdy"]
-    if len(orders) > 1 and (learnt := seen.learnt.get("order")) in orders:
-        seen.tell(f"Read dates {ORDERS[learnt]}, as in training", "data.dayfirst says otherwise.")
-        return [learnt]
-    return orders
 
 
 def as_written(seen: Surveyed) -> Format:

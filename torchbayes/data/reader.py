@@ -19,11 +19,13 @@ from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.settings import listing
 from torchbayes.data.cells import ROW_LABELS, Cells, Column
 from torchbayes.data.files import COMPRESSED, NoRowsError, format_of, parsing, visible_files
-from torchbayes.data.formats import typed
 from torchbayes.data.formats.arff import read_arff
+from torchbayes.data.formats.columnar import ParquetFile, read_feather
 from torchbayes.data.formats.corpus import document_names, read_corpus
 from torchbayes.data.formats.delimited import DelimitedFile
+from torchbayes.data.formats.json_files import read_json
 from torchbayes.data.formats.matrices import read_matlab, read_numpy
+from torchbayes.data.formats.stata import read_stata
 from torchbayes.data.formats.unpacking import inner_format, require_small
 from torchbayes.data.formats.workbooks import read_workbook
 from torchbayes.data.notes import notes_on
@@ -31,10 +33,10 @@ from torchbayes.data.options import Reading, require_bytes, require_shape
 
 READ_WHOLE: dict[str, Callable[[Path, Reading], Cells]] = {
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], read_workbook),
-    **dict.fromkeys([".json", ".jsonl", ".ndjson"], typed.read_json),
-    **dict.fromkeys([".feather", ".arrow"], typed.read_feather),
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], read_json),
+    **dict.fromkeys([".feather", ".arrow"], read_feather),
     **dict.fromkeys([".npy", ".npz"], read_numpy),
-    ".dta": typed.read_stata,
+    ".dta": read_stata,
     ".arff": read_arff,
     ".mat": read_matlab,
 }
@@ -139,7 +141,7 @@ class Reader:
             if (kind := inner_format(file)) in READ_WHOLE:
                 return Loaded(file, READ_WHOLE[kind](file, self.reading))
             try:
-                return typed.ParquetFile(file) if kind == ".parquet" else DelimitedFile(file, self.reading)
+                return ParquetFile(file) if kind == ".parquet" else DelimitedFile(file, self.reading)
             except NoRowsError:
                 if not self.is_sharded:
                     raise
@@ -184,5 +186,5 @@ def streamed_bytes(path: Path, compression: int = USUAL_COMPRESSION) -> int | No
             return 0
         if (kind := inner_format(path)) in READ_WHOLE:
             return None
-        size = typed.ParquetFile(path).size if kind == ".parquet" else path.stat().st_size
+        size = ParquetFile(path).size if kind == ".parquet" else path.stat().st_size
     return size * (compression if path.suffix.lower() in COMPRESSED else 1)

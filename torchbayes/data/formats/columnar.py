@@ -1,0 +1,86 @@
+"""Parquet and Arrow files."""
+
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet
+
+from torchbayes.data.cells import Cells, Column, Declared
+from torchbayes.data.files import COMPRESSED
+from torchbayes.data.formats.rows import MOST_CHUNK_ROWS
+from torchbayes.data.formats.typed import as_text
+from torchbayes.data.formats.unpacking import contents
+from torchbayes.data.options import Reading
+
+
+class ParquetFile:
+    delimiter = ""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        with self._opened() as source:
+            metadata = source.metadata
+            self.names = list(arrow_cells(source.schema_arrow.empty_table()).columns)
+        stored = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
+        self.rows = metadata.num_rows
+        self.size = max(stored, 8 * metadata.num_rows * metadata.num_columns, 1)
+
+    def chunks(self, size: int, numeric: Collection[str]) -> Iterator[Cells]:
+        step = min(max(size * self.rows // self.size, 1), MOST_CHUNK_ROWS)
+        start = 0
+        with self._opened() as source:
+            for batch in source.iter_batches(step):
+                cells = arrow_cells(pa.table(batch).replace_schema_metadata(source.schema_arrow.metadata), start)
+                start += len(cells)
+                yield cells if start == self.rows else Cells(cells.columns, cells.places)
+
+    def _opened(self) -> Any:
+        source = contents(self.file) if self.file.suffix.lower() in COMPRESSED else self.file
+        # With a buffer, no row group is held whole.
+        return pyarrow.parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+
+
+def read_feather(file: Path, reading: Reading) -> Cells:
+    return arrow_cells(pyarrow.feather.read_table(contents(file)))
+
+
+def arrow_cells(table: Any, start: int = 0) -> Cells:
+    """The index that pandas saved comes first, and is left out only if it is unnamed and counts the rows."""
+    table.validate(full=True)  # Arrow takes a file's buffers on trust
+    places = pd.RangeIndex(start, start + len(table), name="row")
+    columns = [_declared(values, name) for name, values in zip(table.column_names, table.columns, strict=True)]
+    indexes = []
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict) and index["name"]:  # a range, of which only the ends are stored
+            indexes.append(
+                Column(pa.array(index["start"] + index["step"] * places), Declared.EXACT, str(index["name"]))
+            )
+        indexes += [column for column in columns if column.heading == index]
+    columns = indexes + [column for column in columns if not any(column is index for index in indexes)]
+    has_row_labels = (
+        len(indexes) == 1 and columns[0].heading == "__index_level_0__" and pa.types.is_integer(columns[0].values.type)
+    )
+    for column in indexes:
+        column.heading = re.sub(r"^__index_level_\d+__$", "" if has_row_labels else "index", column.heading)
+    return Cells.of(columns, places, has_row_labels=has_row_labels)
+
+
+def _declared(values: Any, name: str) -> Column:
+    kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    if pa.types.is_date(kind):
+        kind = pa.timestamp("us")
+    elif pa.types.is_decimal(kind) and not kind.scale:
+        return Column(values.cast(pa.string()), heading=name)  # which may be too long for float64
+    elif pa.types.is_decimal(kind):
+        values, kind = values.cast(pa.string()), pa.float64()
+    elif pa.types.is_string_view(kind) or pa.types.is_null(kind):
+        kind = pa.string()
+    elif not (pa.types.is_primitive(kind) or kind in (pa.string(), pa.large_string())) or pa.types.is_time(kind):
+        values = pa.array([as_text(value) or None for value in values.to_pylist()], pa.string())
+        kind = pa.string()
+    return Column(values.cast(kind), Declared.EXACT, name)

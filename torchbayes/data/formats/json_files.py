@@ -1,0 +1,44 @@
+"""JSON and JSON Lines."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from torchbayes.core.errors import InputError
+from torchbayes.data.cells import Cells, Declared
+from torchbayes.data.formats.text import TextFile
+from torchbayes.data.formats.typed import column_of
+from torchbayes.data.formats.unpacking import inner_format
+from torchbayes.data.options import Reading, require_shape
+
+
+def read_json(file: Path, reading: Reading) -> Cells:
+    """An array of rows or an object of columns; or JSON Lines, an object on each line."""
+    source = TextFile(file, reading)
+    text = "".join(source.blocks())
+    has_objects_on_lines = re.match(r"\s*\{.*\}\s*\n\s*\{", text)
+    if has_objects_on_lines or (inner_format(file) != ".json" and text.lstrip()[:1] != "["):
+        records = {
+            line: _record(file, line, content) for line, content in enumerate(text.split("\n"), 1) if content.strip()
+        }
+        rows = list(records.values())
+        places = pd.Index(list(records), int, name="line")
+    else:
+        rows, places = json.loads(text), None
+    if isinstance(rows, list):
+        require_shape(file, len(rows), len({key for row in rows if isinstance(row, dict) for key in row}))
+    table = pd.DataFrame(rows, dtype=object)
+    columns = [column_of(values.tolist(), str(name), Declared.NOTHING, reading) for name, values in table.items()]
+    cells = Cells.of(columns, pd.RangeIndex(len(table), name="row") if places is None else places)
+    cells.notes += source.notes
+    return cells
+
+
+def _record(file: Path, line: int, content: str) -> dict[str, Any]:
+    try:
+        return {**json.loads(content)}
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"{file}, line {line}: not one JSON object, as each line of JSON Lines must be.") from error
