@@ -23,10 +23,12 @@ import scipy.sparse
 from torchbayes import InputError
 from torchbayes.data import read_table
 from torchbayes.data.formats import text
+from torchbayes.data.formats.columnar import arrow_cells
 from torchbayes.data.guesses import AS_READ
 from torchbayes.data.options import Reading
 from torchbayes.data.reader import Reader
 from torchbayes.data.survey import Survey
+from torchbayes.data.tables import in_utc
 
 
 def cells(table):
@@ -44,6 +46,7 @@ def read(tmp_path, monkeypatch):
             table = read_table(tmp_path / name, **settings)
         survey = Survey(Reader(tmp_path / name, Reading(**settings), chunk_bytes=100))
         schema = survey.schema(dict.fromkeys(survey.names, AS_READ))
+        in_utc(schema)
         streamed = pd.concat(schema.table([chunk]) for chunk in survey.chunks(""))
         assert (cells(streamed), schema.lines()) == (cells(table), table.attrs["notes"])
         return cells(table), " ".join(str(warning.message) for warning in told)
@@ -385,3 +388,84 @@ def test_a_stored_column_that_is_damaged_is_refused(read, suffix):
     getattr(pd.DataFrame({"town": ["Lund", "Oslo"]}), f"to_{suffix}")(content, **options)
     with pytest.raises(InputError, match="cannot be read"):
         read(content.getvalue().replace(b"Oslo", b"Os\xfflo"[:4]), f"t.{suffix}")
+
+
+@pytest.mark.parametrize("zone", ["+00", " UTC", " +0000 UTC", "Z", " GMT"])
+def test_times_as_databases_export_them(read, zone):
+    found, _ = read(column([f"2023-04-30 01:00:00{zone}", f"2023-04-29 01:00:00.5{zone}"]))
+    assert found["v"] == days("2023-04-30 01:00", "2023-04-29 01:00:00.5")
+
+
+@pytest.mark.parametrize("years", [(1965, 1984), (1930, 2005), (1995, 2030), (2001, 2024)])
+def test_years_of_two_digits_stay_in_one_run(read, years):
+    dates = [pd.Timestamp(year, 1, 15) for year in range(years[0], years[1] + 1)]
+    found, told = read(column([f"{date:%m/%d/%y}" for date in dates]), dayfirst=False)
+    assert found["v"] == dates
+    assert f"is {years[0]}-01-15" in told
+
+
+def test_parquet_from_spark_and_pandas(read, tmp_path):
+    table = pa.table({"t": [datetime.datetime(9999, 12, 31)], "b": ["café".encode()]})
+    pyarrow.parquet.write_table(table, tmp_path / "t.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert read(None, "t.parquet")[0] == {"t": days("9999-12-31"), "b": ["café"]}
+    pd.DataFrame({"month": pd.Series(["2022-01", None], dtype="period[M]")}).to_parquet(tmp_path / "t.parquet")
+    assert read(None, "t.parquet")[0] == {"month": [*days("2022-01-01"), None]}
+
+
+def test_periods_are_known_by_their_tags_too():
+    tags = {"ARROW:extension:name": "pandas.period", "ARROW:extension:metadata": '{"freq": "M"}'}
+    table = pa.table([[624]], schema=pa.schema([pa.field("month", pa.int64(), metadata=tags)]))
+    assert arrow_cells(table).columns["month"].values.to_pylist() == days("2022-01-01")
+
+
+def test_an_arrow_stream(read, tmp_path):
+    table = pa.table({"a": [1, 2]})
+    with pa.ipc.new_stream(tmp_path / "t.arrow", table.schema) as stream:
+        stream.write(table)
+    assert read(None, "t.arrow")[0] == {"a": [1, 2]}
+
+
+def test_durations_are_days_and_unsaved_formulas_are_named(read, tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["worked", "n", "twice"], *([datetime.timedelta(hours=hours), 1, "=B2*2"] for hours in (6, 36))]:
+        book.active.append(row)
+    book.save(tmp_path / "t.xlsx")
+    found, told = read(None, "t.xlsx")
+    assert found["worked"] == [0.25, 1.5]
+    assert 'no saved values: column "twice"' in told
+    assert read(column(["0 days 06:00:00", "1 day, 12:00:00", ""]))[0]["v"] == [0.25, 1.5, None]
+
+
+def test_stata_labels_that_are_few_or_repeat(read, tmp_path):
+    labels = {"age": {90: "90 or older"}, "area": {1: "north", 2: "other", 3: "other"}}
+    table = pd.DataFrame({"age": [90, 18, 40], "area": [1, 2, 3]})
+    table.to_stata(tmp_path / "t.dta", write_index=False, value_labels=labels)
+    found, told = read(None, "t.dta")
+    assert found == {"age": [90, 18, 40], "area": ["north", "other", "other"]}
+    assert 'only some values have a label: column "age"' in told
+    assert 'the same label: column "area"' in told
+
+
+@pytest.mark.parametrize("index", [[0, 1, 2], ["ann", "bob", "cy"]])
+@pytest.mark.parametrize("orient", ["index", "columns", "records", "split", "table"])
+def test_json_in_each_orientation(read, orient, index):
+    table = pd.DataFrame({"x": [0.5, 1.5, None], "g": ["a", "b", "c"]}, index)
+    found, _ = read(table.to_json(orient=orient), "t.json")
+    assert {name: found[name] for name in table} == cells(table)
+
+
+@pytest.mark.parametrize("rows", ["1\t'x y'\n2 z", "1,'x y',{5}\n2,z, {0.5}", "{0 1, 1 'x y'}, {5}\n{0 2, 1 z}"])
+def test_arff_with_tabs_or_weights(read, rows):
+    found, told = read(f"@relation r\n@attribute a\tnumeric\n@attribute c {{'x y',z}}\n@data\n{rows}\n", "t.arff")
+    assert found == {"a": [1, 2], "c": ["x y", "z"]}
+    assert ("weights" in told) == ("{" in rows)
+
+
+def test_arff_with_milliseconds(read):
+    content = '@relation r\n@attribute d date "yyyy-MM-dd HH:mm:ss.SSS"\n@data\n"2020-01-02 03:04:05.120"\n'
+    assert read(content, "t.arff")[0] == {"d": days("2020-01-02 03:04:05.12")}
+
+
+def test_true_and_false_are_labels_unless_they_are_asked_for_as_numbers(read):
+    assert read(column(["True", "False", ""]))[0]["v"] == ["True", "False", None]
+    assert read(column(["True", "False", ""]), numbers=["v"])[0]["v"] == [1, 0, None]

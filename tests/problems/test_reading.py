@@ -1,6 +1,7 @@
 """What the reader finds reaches the model, the notes and the predictions."""
 
 import csv
+import re
 from pathlib import Path
 
 import numpy as np
@@ -65,8 +66,7 @@ def test_the_hour_that_clocks_repeat_is_not_interleaved(command):
     times = pd.date_range("2024-10-27 01:10", periods=60, freq="3min", tz="Europe/Berlin")
     pd.DataFrame({"time": times, "v": STEP[::-1]}).to_parquet("t.parquet")
     results = command.results("problem=segment", "data.path=t.parquet")
-    assert (results["changepoints"], results["times"]) == ([40], ["2024-10-27 01:10:00"])
-    assert "UTC" in " ".join(results["notes"])
+    assert (results["changepoints"], results["times"]) == ([40], ["2024-10-27 02:10:00+01:00"])
 
 
 DRAW = np.random.default_rng(0)
@@ -145,3 +145,13 @@ def test_predict_gives_the_users_own_cells_back(command, stream):
         assert predicted(command, path, stream)[0].tolist()[:2] == ["a", "b"]
         with Path("out/predictions.csv").open(newline="") as file:
             assert [row[:-3] for row in csv.reader(file)] == expected
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "Europe/Berlin"])
+@pytest.mark.parametrize("kind", ["parquet", "csv"])
+def test_changes_are_told_in_local_time(command, capsys, kind, zone):
+    sales = 100 + 20.0 * (np.arange(60) >= 36) + np.random.default_rng(0).normal(size=60)
+    table = pd.DataFrame({"month": pd.date_range("2019-01-01", periods=60, freq="MS", tz=zone), "sales": sales})
+    getattr(table[::-1], f"to_{kind}")(f"t.{kind}", index=False)
+    assert command.results("problem=segment", f"data.path=t.{kind}")["times"] == ["2022-01-01"]
+    assert re.search(r"rose 20%.* in January 2022", capsys.readouterr().out)

@@ -1,13 +1,24 @@
 """Whether a column holds dates, and how they are written."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from torchbayes.data.cells import CellError, Column
-from torchbayes.data.dates import OFFSET, ORDERS, SPELLINGS, Dates, matches, possible_orders
+from torchbayes.data.dates import (
+    CLOCK,
+    DURATION,
+    ORDERS,
+    SPELLINGS,
+    Dates,
+    Durations,
+    century_start,
+    matches,
+    possible_orders,
+    zone_of,
+)
 from torchbayes.data.labels import Labels
 from torchbayes.data.notes import notes_on, quoted
 from torchbayes.data.surveyed import AS_WRITTEN, Format, Surveyed
@@ -28,9 +39,21 @@ class Refused:
 def as_times(seen: Surveyed) -> Format | None:
     if not any(map(pa.types.is_timestamp, seen.census.types)):
         return None
-    if any(getattr(kind, "tz", None) not in (None, "UTC") for kind in seen.census.types):
+    zones = {getattr(kind, "tz", None) or "" for kind in seen.census.types}
+    if len(zones) > 1:
         seen.tell("Put times in UTC", "")
-    return Dates(seen.missing)
+    return Dates(seen.missing, zone=zones.pop() if len(zones) == 1 else "UTC")
+
+
+def as_durations(seen: Surveyed) -> Format | None:
+    """Text like "3 days" alone may be a label, so some cell must have its hours."""
+    is_declared = any(map(pa.types.is_duration, seen.census.types))
+    if not (is_declared or seen.cells[:200].str.contains("days?,? .*:").any()):
+        return None
+    if not seen.are_rare(~seen.cells.str.fullmatch(DURATION).to_numpy()):
+        return None
+    seen.tell("Took durations in days", AS_WRITTEN)
+    return Durations(seen.missing)
 
 
 def as_dates(seen: Surveyed) -> Format | None:
@@ -55,12 +78,26 @@ def as_dates(seen: Surveyed) -> Format | None:
     dates = SPELLINGS[spelling][1](cells[:1000].reset_index(drop=True))
     if dates.notna().mean() <= 0.5 or (spelling == "month and year" and _may_be_days(dates)):
         return None
-    if cells.str.contains(rf":\d\d(?:\.\d+)?{OFFSET}$").any():
-        seen.tell("Put times in UTC", AS_WRITTEN)
-    if not cells[:1].str.contains(r"\d{4}").all() and dates.notna().iloc[0]:
-        place = f"{quoted(cells.iloc[0])} is {dates.iloc[0]:%Y-%m-%d} in column {quoted(seen.name)}"
+    found = Dates(seen.missing, spelling, _zone(seen, cells) if spelling == "iso" else "")
+    short = cells[~cells.str.contains(r"\d{4}").to_numpy()]
+    days = short.str.replace(f"{CLOCK}$", "", regex=True).drop_duplicates().reset_index(drop=True)
+    if len(days) and len(dates := SPELLINGS[spelling][1](days).dropna()):
+        seen.options["century"] = seen.learnt.get("century", str(century_start(dates.dt.year)))
+        found = replace(found, century=int(seen.options["century"]))
+        cell = days[dates.index[0]]
+        date = found.read(Column(pa.array([cell])))[0].as_py()
+        place = f"{quoted(cell)} is {date:%Y-%m-%d} in column {quoted(seen.name)}"
         seen.notes += notes_on([place], "Read years of two digits", ASK_THE_ORDER if spelling in ORDERS else AS_WRITTEN)
-    return Dates(seen.missing, spelling)
+    return found
+
+
+def _zone(seen: Surveyed, cells: "pd.Series[str]") -> str:
+    zone = zone_of(cells)
+    if "/" in zone:
+        seen.tell(f"Took times to be in a zone like {zone}, which has their offsets", AS_WRITTEN, warns=False)
+    elif zone == "UTC" and not cells.str.contains(r"(?:Z|UTC|GMT|[+-]00(?::?00)?)$").all():
+        seen.tell("Put times in UTC", AS_WRITTEN)
+    return zone
 
 
 def as_clear_dates(seen: Surveyed) -> Format | None:

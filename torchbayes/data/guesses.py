@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from torchbayes.data.cells import ALWAYS_MISSING, EXACT_BELOW, Column, Declared
-from torchbayes.data.date_guesses import as_clear_dates, as_dates, as_times
+from torchbayes.data.date_guesses import as_clear_dates, as_dates, as_durations, as_times
 from torchbayes.data.dates import SPELLINGS, matches
 from torchbayes.data.labels import MOST_LABELS, Labels, as_known, is_na_a_label, spellings
 from torchbayes.data.notes import notes_on, quoted
@@ -21,6 +21,11 @@ FEW_LEVELS = 5
 class Unchanged:
     def read(self, column: Column) -> Any:
         return column.values
+
+
+class TruthValues:
+    def read(self, column: Column) -> Any:
+        return column.each_distinct(lambda cells: pa.array(cells.str.strip().str.lower().map({"true": 1, "false": 0})))
 
 
 def as_stored(seen: Surveyed) -> Format | None:
@@ -127,12 +132,22 @@ def _decimal_mark(seen: Surveyed, digits: "pd.Series[str]") -> str:
     return mark
 
 
+def as_truth_values(seen: Surveyed) -> Format | None:
+    return TruthValues() if _are_truth_values(seen) else None
+
+
+def _are_truth_values(seen: Surveyed) -> bool:
+    return 0 < len(seen.cells) <= 6 and not seen.census.uncounted and set(seen.cells.str.lower()) <= {"true", "false"}
+
+
 def as_written(seen: Surveyed) -> Format:
     seen.options["labels"] = "as written"
     return Labels(dict.fromkeys(seen.missing))
 
 
 def as_labels(seen: Surveyed) -> Format:
+    if _are_truth_values(seen):
+        seen.tell("Took true and false for labels", "data.numbers reads them as 1 and 0.", warns=False)
     if seen.census.declared == Declared.EXACT:
         return as_written(seen)
     counts = seen.census.counts
@@ -186,19 +201,39 @@ def _fits_int64(seen: Surveyed) -> bool:
 
 
 Guesses = Sequence[Guess]
-AS_READ: Guesses = (as_stored, as_times, as_plain_numbers, as_declared_text, as_codes, as_numbers, as_dates, as_labels)
+AS_READ: Guesses = (
+    as_stored,
+    as_times,
+    as_plain_numbers,
+    as_declared_text,
+    as_durations,
+    as_codes,
+    as_numbers,
+    as_dates,
+    as_labels,
+)
 FEATURE: Guesses = (
     as_times,
     as_plain_numbers,
     as_declared_text,
+    as_durations,
     as_codes,
     as_merging_codes,
     as_numbers,
     as_clear_dates,
     as_labels,
 )
-CLASSES: Guesses = (as_times, as_declared_text, as_codes, as_merging_codes, as_numbers, as_dates, as_labels)
-MEASUREMENT: Guesses = (as_times, as_plain_numbers, as_numbers, as_dates, as_labels)
-NUMBER: Guesses = (as_times, as_plain_numbers, as_clear_dates, as_numbers_or_error)
+CLASSES: Guesses = (
+    as_times,
+    as_declared_text,
+    as_durations,
+    as_codes,
+    as_merging_codes,
+    as_numbers,
+    as_dates,
+    as_labels,
+)
+MEASUREMENT: Guesses = (as_times, as_plain_numbers, as_durations, as_numbers, as_dates, as_labels)
+NUMBER: Guesses = (as_times, as_plain_numbers, as_durations, as_clear_dates, as_truth_values, as_numbers_or_error)
 LABEL: Guesses = (as_labels,)
 VERBATIM: Guesses = (as_written,)

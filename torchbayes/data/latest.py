@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import InputError
 from torchbayes.data.cells import Cells
 from torchbayes.data.dates import Dates
@@ -49,5 +50,4 @@ class Latest:
     def _times(self, cells: Cells, start: int) -> NDArray[Any]:
         if not self.time:
             return np.arange(start, start + len(cells), dtype=float)
-        times: Any = self._schema.table([cells])[self.time].to_numpy()
-        return (times - np.datetime64(0, "s")) / np.timedelta64(1, "s") if times.dtype.kind == "M" else times * 1.0
+        return as_table(self._schema.table([cells])).numbers()[:, 0].double().numpy() if len(cells) else np.zeros(0)

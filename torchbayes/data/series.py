@@ -135,6 +135,10 @@ def _in_order(channels: pd.DataFrame, times: "pd.Series[Any] | None") -> Series:
     if not is_clock or times.iloc[0] == times.iloc[-1]:
         is_clock = False
         notes.append(f'"{name}" only labels the rows, which are taken as evenly spaced and in order.')
-    return Series(
-        channels.loc[times.index], name, times.astype(str).fillna("").tolist(), notes, times if is_clock else None
-    )
+    return Series(channels.loc[times.index], name, _labels(times), notes, times if is_clock else None)
+
+
+def _labels(times: "pd.Series[Any]") -> list[str]:
+    """As the local clocks show them, with offsets only if those repeat an hour."""
+    local = times.dt.tz_localize(None) if times.dtype.kind == "M" else times
+    return (local if local.nunique() == times.nunique() else times).astype(str).fillna("").tolist()

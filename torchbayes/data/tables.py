@@ -1,16 +1,20 @@
 """Any supported file -> one typed table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pandas as pd
 
 from torchbayes.core.notes import tell
+from torchbayes.core.zones import IN_UTC
+from torchbayes.data.dates import Dates
 from torchbayes.data.files import PathLike, existing_file
 from torchbayes.data.guesses import AS_READ
-from torchbayes.data.notes import merged
+from torchbayes.data.notes import merged, notes_on, quoted
 from torchbayes.data.options import Reading
 from torchbayes.data.reader import Reader
-from torchbayes.data.survey import Survey
+from torchbayes.data.survey import Schema, Survey
+from torchbayes.data.surveyed import AS_WRITTEN
 
 
 def read_table(
@@ -51,13 +55,25 @@ def read_table(
     )
     survey = Survey(Reader(file, reading))
     schema = survey.schema(dict.fromkeys(survey.names, AS_READ))
+    zoned = in_utc(schema)
     table = schema.collected().reset_index(drop=True)
+    if zoned:
+        table.attrs[IN_UTC] = zoned
     notes = merged(schema.notes)
     table.attrs["notes"] = [str(note) for note in notes]
     for note in notes:
         if note.warns:
             tell(f"{file.name}: {note}")
     return table
+
+
+def in_utc(schema: Schema) -> list[str]:
+    """Make the schema give times that have offsets in UTC and without a zone. Returns their columns."""
+    zoned = {name: own for name, own in schema.formats.items() if isinstance(own, Dates) and own.zone}
+    for name, dates in zoned.items():
+        schema.formats[name] = replace(dates, zone="")
+        schema.notes += notes_on([f"column {quoted(name)}"], "Put times in UTC", AS_WRITTEN)
+    return list(zoned)
 
 
 def text_columns(table: pd.DataFrame) -> list[str]:

@@ -9,9 +9,11 @@ import pyarrow as pa
 from torchbayes.core.errors import InputError
 from torchbayes.data.cells import Cells, Column, Declared
 from torchbayes.data.formats.text import TextFile
+from torchbayes.data.notes import notes_on
 from torchbayes.data.options import Reading, require_shape
 
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+WEIGHT = r"(?:,\s*|\s+)\{\s*[\d.eE+-]+\s*\}$"  # of a row, after its cells
 ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 # Java's names for the parts of a date, and Python's.
 DATE_PARTS = {
@@ -23,6 +25,7 @@ DATE_PARTS = {
     "HH": "%H",
     "mm": "%M",
     "ss": "%S",
+    "SSS": "%f",
     "'": "",
 }
 
@@ -31,8 +34,12 @@ def read_arff(file: Path, reading: Reading) -> Cells:
     source = TextFile(file, reading)
     attributes = list[tuple[str, str]]()
     rows = dict[int, list[str | None]]()
+    weighted = list[str]()
     for line, written in enumerate(source.lines(), 1):
         content = re.sub(rf"({QUOTED})|%.*", r"\1", written).strip()
+        if content[:1] != "@" and (weight := re.search(WEIGHT, content)):
+            content = content[: weight.start()]
+            weighted.append(f"line {line}")
         if declared := re.match(rf"(?i)@attribute\s+({QUOTED}|[^\s{{]+)\s*(.*)", content):
             attributes.append((_value(declared[1]) or "?", declared[2]))
             require_shape(file, len(rows), len(attributes))
@@ -40,7 +47,10 @@ def read_arff(file: Path, reading: Reading) -> Cells:
             given = dict(re.findall(rf"(\d+)\s+({QUOTED}|[^,}}]+)", content))
             rows[line] = [_value(given.get(str(index), _zero(kind))) for index, (_, kind) in enumerate(attributes)]
         elif content and content[0] != "@":
-            rows[line] = [_value(cell) for cell in re.findall(rf",\s*({QUOTED}|[^,]*)", "," + content)]
+            given_cells = re.findall(rf",\s*({QUOTED}|[^,]*)", "," + content)
+            if len(given_cells) == 1 < len(attributes):  # Weka also takes spaces and tabs between cells
+                given_cells = re.findall(rf"{QUOTED}|\S+", content)
+            rows[line] = [_value(cell) for cell in given_cells]
             if len(rows[line]) != len(attributes):
                 raise InputError(
                     f"{file}, line {line}: {len(rows[line])} cells, but {len(attributes)} attributes are declared."
@@ -50,7 +60,7 @@ def read_arff(file: Path, reading: Reading) -> Cells:
         for index, (name, kind) in enumerate(attributes)
     ]
     cells = Cells.of(columns, pd.Index(list(rows), int, name="line"))
-    cells.notes += source.notes
+    cells.notes += source.notes + notes_on(weighted, "Left out the rows' weights")
     return cells
 
 
@@ -67,7 +77,7 @@ def _zero(kind: str) -> str:
 
 def _column(file: Path, name: str, kind: str, cells: dict[int, str | None]) -> Column:
     texts = pd.Series(cells, dtype=str)
-    keyword, _, form = kind.partition(" ")
+    keyword, _, form = kind.replace("\t", " ").partition(" ")
     if keyword.lower() in ("numeric", "real", "integer"):
         values = pd.to_numeric(texts, errors="coerce")
         what = "number"

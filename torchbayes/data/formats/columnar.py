@@ -1,5 +1,6 @@
 """Parquet and Arrow files."""
 
+import json
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -41,19 +42,24 @@ class ParquetFile:
 
     def _opened(self) -> Any:
         source = contents(self.file) if self.file.suffix.lower() in COMPRESSED else self.file
-        # With a buffer, no row group is held whole.
-        return pyarrow.parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+        # With a buffer, no row group is held whole. Spark's times in nanoseconds would wrap around after 2262.
+        return pyarrow.parquet.ParquetFile(
+            source, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        )
 
 
 def read_feather(file: Path, reading: Reading) -> Cells:
-    return arrow_cells(pyarrow.feather.read_table(contents(file)))
+    source = contents(file)
+    is_file = source.read(4) in (b"ARRO", b"FEA1")
+    source.seek(0)
+    return arrow_cells(pyarrow.feather.read_table(source) if is_file else pa.ipc.open_stream(source).read_all())
 
 
 def arrow_cells(table: Any, start: int = 0) -> Cells:
     """The index that pandas saved comes first, and is left out only if it is unnamed and counts the rows."""
     table.validate(full=True)  # Arrow takes a file's buffers on trust
     places = pd.RangeIndex(start, start + len(table), name="row")
-    columns = [_declared(values, name) for name, values in zip(table.column_names, table.columns, strict=True)]
+    columns = [_declared(values, field) for field, values in zip(table.schema, table.columns, strict=True)]
     indexes = []
     for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
         if isinstance(index, dict) and index["name"]:  # a range, of which only the ends are stored
@@ -70,7 +76,21 @@ def arrow_cells(table: Any, start: int = 0) -> Cells:
     return Cells.of(columns, places, has_row_labels=has_row_labels)
 
 
-def _declared(values: Any, name: str) -> Column:
+def _period_starts(values: Any, field: Any) -> Any:
+    """pandas stores periods as their numbers. Arrow knows that type only once pandas has written one."""
+    tags = field.metadata or {}
+    if tags.get(b"ARROW:extension:name") == b"pandas.period":
+        frequency = json.loads(tags[b"ARROW:extension:metadata"])["freq"]
+    elif getattr(field.type, "extension_name", "") == "pandas.period":
+        frequency = field.type.freq
+    else:
+        return values
+    ordinals = values.cast(pa.int64()).fill_null(pd.NaT.value).to_numpy()
+    return pa.array(pd.PeriodIndex.from_ordinals(ordinals, freq=frequency).to_timestamp())
+
+
+def _declared(values: Any, field: Any) -> Column:
+    name, values = field.name, _period_starts(values, field)
     kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
     if pa.types.is_date(kind):
         kind = pa.timestamp("us")

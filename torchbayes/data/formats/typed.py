@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ def column_of(values: Sequence[Any], heading: str, of_text: Declared, reading: R
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {bool}:
         return Column(pa.array(values), Declared.EXACT, heading)
+    if kinds == {timedelta}:
+        return Column(pa.array(values), heading=heading)
     if float in kinds and kinds <= {int, float}:
         return Column(pa.array(np.array(values, float), from_pandas=True), heading=heading)
     texts = [as_text(value) or None for value in values]
@@ -36,6 +39,8 @@ def column_of(values: Sequence[Any], heading: str, of_text: Declared, reading: R
 def as_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) < EXACT_BELOW:
         return str(int(value))
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     return "" if value is None else str(value)

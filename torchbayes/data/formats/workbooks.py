@@ -17,10 +17,10 @@ from torchbayes.data.formats.header import find_header, top_rows
 from torchbayes.data.formats.rows import DataRows, grid_of
 from torchbayes.data.formats.typed import as_text, column_of
 from torchbayes.data.formats.unpacking import contents
-from torchbayes.data.notes import notes_on
+from torchbayes.data.notes import notes_on, quoted
 from torchbayes.data.options import MOST_BYTES, Reading, folded, require_shape
 
-STYLED_ROWS = 50  # that are asked whether a column shows per cents
+STYLED_ROWS = 50  # that are asked whether a column shows per cents or has formulas
 
 
 def read_workbook(file: Path, reading: Reading) -> Cells:
@@ -39,14 +39,18 @@ def read_workbook(file: Path, reading: Reading) -> Cells:
     grid = grid_of(rows[header.first_line - top - 1 :], sheet.width)
     chunks, notes = zip(*DataRows(lambda: [grid], header, reading).chunks(MOST_BYTES), strict=True)
     lines = pa.concat_tables(chunks)["line"].to_pylist()
-    per_cents = _per_cent_columns(file, sheet.name, header.first_line)
-    columns = []
+    per_cents, formulas = _per_cents_and_formulas(file, sheet.name, header.first_line)
+    columns, unsaved = [], []
     for position, name in header.names.items():
         column = column_of([values[line - top - 1][position] for line in lines], name, Declared.TEXT, reading)
         is_per_cent = position + left in per_cents and column.declared == Declared.NOTHING
         columns.append(replace(column, declared=Declared.PER_CENT) if is_per_cent else column)
+        if position + left in formulas and column.values.null_count == len(lines):
+            unsaved.append(f"column {quoted(name)}")
     cells = Cells.of(columns, pd.Index(lines, int, name="line"), has_row_labels=header.has_row_labels)
     cells.notes += notes[-1] + notes_on(filled_down, "Gave a merged cell's value to each of its rows", warns=False)
+    advice = "Open the workbook in a spreadsheet program and save it."
+    cells.notes += notes_on(unsaved, "Found formulas that have no saved values", advice)
     return cells
 
 
@@ -70,13 +74,14 @@ def _chosen_sheet(file: Path, wanted: str | int | None) -> Any:
     return sheet
 
 
-def _per_cent_columns(file: Path, sheet: str, first_line: int) -> set[int]:
-    """Calamine gives values but not how they are shown. openpyxl gives that, for .xlsx and .xlsm only."""
+def _per_cents_and_formulas(file: Path, sheet: str, first_line: int) -> tuple[set[int], set[int]]:
+    """The columns that have them. Calamine gives only values; openpyxl gives these, for .xlsx and .xlsm."""
     import openpyxl
 
     with suppress(Exception), without_warning(""):
-        book = openpyxl.load_workbook(contents(file), read_only=True, data_only=True)
+        book = openpyxl.load_workbook(contents(file), read_only=True)
         rows = book[sheet].iter_rows(min_row=first_line, max_row=first_line + STYLED_ROWS)
-        shown = (cell for row in rows for cell in row if isinstance(cell.value, int | float))
-        return {cell.column - 1 for cell in shown if "%" in cell.number_format.replace('"%"', "").replace("\\%", "")}
-    return set()
+        cells = [cell for row in rows for cell in row if cell.data_type == "f" or isinstance(cell.value, int | float)]
+        shown = (cell for cell in cells if "%" in cell.number_format.replace('"%"', "").replace("\\%", ""))
+        return {cell.column - 1 for cell in shown}, {cell.column - 1 for cell in cells if cell.data_type == "f"}
+    return set(), set()

@@ -166,7 +166,7 @@ class Changes:
         clock = self.series.clock
         if clock is None or clock.dtype.kind != "M":
             return f"at {self.series.label(row)}"
-        date, days = clock.iloc[row], self._days_a_step()
+        date, days = clock.iloc[row].tz_localize(None), self._days_a_step()
         if days > 360:
             return f"in {date.year} (row {row})"
         if days > 27:

@@ -15,6 +15,7 @@ def cell_text(value: Any) -> str:
     if pd.isna(value):
         return "missing"
     if isinstance(value, pd.Timestamp):
+        value = value.tz_localize(None)
         return str(value.date() if value == value.normalize() else value.floor("s"))
     if np.asarray(value).dtype.kind in "iuf" and value % 1 == 0 and abs(value) < 1e15:
         return f"{int(value):,}" if abs(value) >= 10_000 else str(int(value))  # a year has no comma

@@ -83,7 +83,9 @@ def segmented_series(
     adjusted = host(found.adjusted)
     fitted = host(found.fitted)
     is_dated = clock is not None and clock.dtype.kind == "M"
-    at = np.arange(len(series), dtype=float) if clock is None else host(date2num(clock) if is_dated else clock)  # type: ignore[no-untyped-call]
+    at = np.arange(len(series), dtype=float)
+    if clock is not None:
+        at = host(date2num(clock.dt.tz_localize(None)) if is_dated else clock)  # type: ignore[no-untyped-call]
     before = np.r_[at[0], (at[1:] + at[:-1]) / 2]  # a change is drawn between its row and the one before
     views: list[tuple[str, Any, Any]] = []
     for index, name in enumerate(names):
