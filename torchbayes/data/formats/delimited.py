@@ -95,7 +95,7 @@ class DelimitedFile:
             raise self._open_quote(last[0])
 
     def _by_arrow(self, decimals: set[int]) -> Iterator[Any]:
-        """Several blocks at once. If one's blank line is no row, it ended in a quoted cell, which the next goes on."""
+        """Several blocks at once. A block may end inside a quoted cell; join it to the next block."""
         parse = partial(parse_block, self.dialect, decimals)
         line = self.header.first_line
         unfinished = ""
