@@ -22,6 +22,7 @@ from torchbayes.boosting.training import Training
 from torchbayes.core.arrays import as_vector, require_same_rows
 from torchbayes.core.attribution import importances, new_level_spreads, share_names
 from torchbayes.core.batches import Batch, Batches
+from torchbayes.core.bounds import TINY
 from torchbayes.core.columns import InputColumn
 from torchbayes.core.conversion import as_table
 from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
@@ -280,7 +281,7 @@ class Booster(PublicModel):
         table = sampled(self._table(X), IMPORTANCE_ROWS, self.seed)
         columns = [[column] for column in range(table.width)]
         moves = importances(lambda rows: self._members.total(self._inputs.matrix(rows)), table, columns, self.seed)
-        return moves / moves.sum().clamp_min(1e-300)
+        return moves / moves.sum().clamp_min(TINY)
 
     def log_row_weights(self, X: Any, y: Any) -> Tensor:
         """The logs of `row_weights` before they are scaled to sum to 1, so that batches can be compared: (n,)."""

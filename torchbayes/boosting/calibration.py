@@ -7,6 +7,8 @@ probabilities are raised to a power and mixed with a share of pure chance, and b
 import torch
 from torch import Tensor
 
+from torchbayes.core.bounds import TINY
+
 POWERS = tuple(2 ** (step / 4) for step in range(-4, 7))
 CHANCES = (0.0, 0.002, 0.005, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6)
 LOG_POWER_DEVIATION = 0.5
@@ -20,7 +22,7 @@ def learn_mixture(probabilities: Tensor, labels: Tensor, counts: Tensor) -> Tens
     logs = []
     for power in POWERS:
         own = _raised(probabilities, power).gather(1, labels[:, None])
-        logs.append(counts @ (own * (1 - chances) + chances / classes).clamp_min(1e-300).log())
+        logs.append(counts @ (own * (1 - chances) + chances / classes).clamp_min(TINY).log())
     joint = torch.stack(logs) - (powers.log()[:, None] / LOG_POWER_DEVIATION).square() / 2
     return joint.flatten().softmax(0).view_as(joint) @ (1 - chances)
 

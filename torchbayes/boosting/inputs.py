@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.boosting.learners.base import Context, Traits
+from torchbayes.core.bounds import TINY
 from torchbayes.core.devices import may_have_gaps
 from torchbayes.core.encoder import Encoder
 from torchbayes.core.ranks import Ranks
@@ -53,4 +54,4 @@ def column_means(numbers: Tensor, counts: Tensor | None, ranks: Ranks) -> Tensor
     """Of all ranks' rows (n, d), without their gaps; 0 for a column that has no number."""
     counts = numbers.new_ones(len(numbers)) if counts is None else counts.to(numbers)
     sums, totals = ranks.sum(torch.stack([counts @ numbers.nan_to_num(0), counts @ (~numbers.isnan()).double()]))
-    return sums / totals.clamp_min(1e-300)
+    return sums / totals.clamp_min(TINY)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.boosting.learners.base import Learner, Traits
+from torchbayes.core.bounds import TINY
 from torchbayes.core.chunks import row_chunks
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
@@ -62,7 +63,7 @@ class Members:
     def margins(self, totals: Tensor, labels: Tensor) -> Tensor:
         """Totals (rounds, n, outputs) after the last so many rounds, over the sums of their alphas: (rounds, n)."""
         by_round = torch.cat([self.start.abs()[None], self.alphas]).cumsum(0)
-        sums = by_round[len(by_round) - len(totals) :].clamp_min(1e-300)
+        sums = by_round[len(by_round) - len(totals) :].clamp_min(TINY)
         if totals.shape[2] == 1:
             return (2 * labels - 1) * totals[..., 0] / sums
         own = labels[:, None].expand(len(totals), -1, 1)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchbayes.boosting.objectives import Objective
 from torchbayes.core.arrays import from_array
+from torchbayes.core.bounds import TINY
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Level
 from torchbayes.core.ranks import Ranks
@@ -88,7 +89,7 @@ class Labelled:
         counts = self.X.new_ones(len(self.targets)) if self.counts is None else self.counts
         if isinstance(class_weight, str):
             totals = ranks.sum(counts.new_zeros(len(classes)).index_add_(0, self.targets, counts))
-            factors = totals.mean() / totals.clamp_min(1e-300)
+            factors = totals.mean() / totals.clamp_min(TINY)
         elif unknown := [label for label in class_weight if label not in classes]:
             raise InputError(f"class_weight names {listing(unknown)}, but the classes are {listing(classes)}.")
         else:

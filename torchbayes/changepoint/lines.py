@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torchbayes.core.bounds import TINY
+
 
 @dataclass(frozen=True)
 class Lines:
@@ -46,7 +48,7 @@ def fit_lines(series: Tensor, time: Tensor, bounds: Tensor, weights: Tensor | No
     middles = mean(times)
     x, t = series - means[segment], times - middles[segment]
     time_variances = mean(t * t)
-    slopes = mean(x * t) / time_variances.clamp_min(1e-300)
+    slopes = mean(x * t) / time_variances.clamp_min(TINY)
     residuals = x - slopes[segment] * t
     spreads, variances = mean(x * x).sqrt(), mean(residuals.square())
     return Lines(counts, means, spreads, slopes, middles, time_variances, variances, residuals, segment)
@@ -55,4 +57,4 @@ def fit_lines(series: Tensor, time: Tensor, bounds: Tensor, weights: Tensor | No
 def detrended(values: Tensor, time: Tensor) -> Tensor:
     """Less their one least-squares line: (n,) -> (n,)."""
     x, t = values - values.mean(), time - time.mean()
-    return x - t * (x @ t / (t @ t).clamp_min(1e-300))
+    return x - t * (x @ t / (t @ t).clamp_min(TINY))

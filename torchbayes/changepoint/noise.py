@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint.lines import Lines
+from torchbayes.core.bounds import TINY
 from torchbayes.core.sampling import sample_rows
 
 # A spike stands this many local steps from the median of the five rows around it.
@@ -93,7 +94,7 @@ def autocorrelation(residuals: Tensor, lag: int = 1) -> Tensor:
 
 
 def kurtosis(residuals: Tensor) -> Tensor:
-    return residuals.square().square().mean(0) / residuals.square().mean(0).square().clamp_min(1e-300)
+    return residuals.square().square().mean(0) / residuals.square().mean(0).square().clamp_min(TINY)
 
 
 def innovations(residuals: Tensor) -> Tensor:
@@ -150,4 +151,4 @@ def usual_variance(lines: Lines, changes: Tensor) -> Tensor:
     median = variances[sample_rows(rows, 10_000)].median(0).values
     alike = (variances <= ALIKE * median) & (variances >= median / ALIKE)
     pooled = (variances * alike).sum(0) / alike.sum(0)
-    return (pooled * (rows / max(rows - 2 * len(changes) - 2, rows / 2))).clamp_min(1e-300)
+    return (pooled * (rows / max(rows - 2 * len(changes) - 2, rows / 2))).clamp_min(TINY)

@@ -1,6 +1,8 @@
-"""Bounds on a predicted number, which regression and boosting share."""
+"""Numerical limits that the models share."""
 
 # With fewer rows, a target may well be positive in all of them by chance.
 ROWS_TO_TRUST_A_FLOOR = 20
+# Keeps a divisor, or the argument of a logarithm, above 0.
+TINY = 1e-300
 # Keeps a prediction far from the data finite.
 LARGEST_EXPONENT = 300.0

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR
+from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR, TINY
 
 # The errors' size follows the prediction through up to so many groups, of at least so many rows.
 MOST_GROUPS, GROUP_ROWS = 10, 100
@@ -24,7 +24,7 @@ def conformal_interval(
     errors, order = targets - held, held.argsort(stable=True)
     groups = order.tensor_split(min(max(len(order) // GROUP_ROWS, 1), MOST_GROUPS))
     centres, sizes = ([float(part[rows].mean()) for rows in groups] for part in (held, errors.abs()))
-    sizes = [max(size, LEAST_SIZE * float(errors.abs().mean()), 1e-300) for size in sizes]
+    sizes = [max(size, LEAST_SIZE * float(errors.abs().mean()), TINY) for size in sizes]
 
     def size_at(values: Tensor) -> Tensor:
         return values.new_tensor(np.interp(values.detach().cpu().numpy(), centres, sizes))

@@ -16,13 +16,13 @@ from torchbayes.core.shuffle import places_in_class, shuffled
 from torchbayes.core.sparse import SparseRows
 from torchbayes.ensemble.members import MEMBERS, Trees
 
-LEAST_ROWS, MOST_JUDGED = 20_000, 30_000
+LEAST_SAMPLE, MOST_JUDGED = 20_000, 30_000
 ROWS_OF_A_CLASS = 20  # that every sample has, if there are so many
 
 
 def most_rows(columns: int) -> int:
     """That any member learns from."""
-    return max(Trees.cells // columns, LEAST_ROWS)
+    return max(Trees.cells // columns, LEAST_SAMPLE)
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Training:
         rows = Batch(self.rows.table.only(columns), self.rows.y, self.rows.weights)
         width = 1 if isinstance(rows.table.cells, SparseRows) else len(columns)
         outputs = self.classes if self.classes > 2 else 1
-        sample = order[: max(member.cells // (width * outputs), LEAST_ROWS, ROWS_OF_A_CLASS * outputs)].sort().values
+        sample = order[: max(member.cells // (width * outputs), LEAST_SAMPLE, ROWS_OF_A_CLASS * outputs)].sort().values
         own = rows if len(sample) == total else rows.take(sample)
         with device:
             unfitted = member.build(bool(self.classes), self.seed, self.progress)

@@ -6,6 +6,7 @@ Numbers are averaged. For classes, each member multiplies the classes' shares by
 import torch
 from torch import Tensor
 
+from torchbayes.core.bounds import TINY
 from torchbayes.evidence.minimisation import log_loss_and_slopes, minimise
 
 # Held-out outputs flatter a member that chose its terms on all rows, so a prior keeps the weights near the usual ones.
@@ -45,7 +46,7 @@ def learn_weights(outputs: Tensor, targets: Tensor, counts: Tensor, baseline: Te
 def _most_probable(outputs: Tensor, targets: Tensor, counts: Tensor, baseline: Tensor, means: Tensor) -> Tensor:
     rows, of_classes = len(targets), outputs.ndim == 3
     terms = outputs.clamp_min(LEAST_LOG) - baseline if of_classes else outputs - targets
-    terms = terms if of_classes else terms / terms.abs().max().clamp_min(1e-300)
+    terms = terms if of_classes else terms / terms.abs().max().clamp_min(TINY)
 
     def cost(weights: Tensor) -> tuple[Tensor, Tensor]:
         if of_classes:
@@ -53,7 +54,7 @@ def _most_probable(outputs: Tensor, targets: Tensor, counts: Tensor, baseline: T
             gradient = (terms * slopes).sum((1, 2))
         else:  # Gaussian errors, whose variance is summed out
             errors = weights @ terms / weights.sum()
-            squares = counts @ errors.square() + 1e-300
+            squares = counts @ errors.square() + TINY
             loss = rows / 2 * squares.log()
             gradient = rows * ((terms - errors) @ (counts * errors)) / (squares * weights.sum())
         prior_gradient = (weights - means) / WEIGHT_DEVIATION**2

@@ -7,6 +7,7 @@ from torch.nn.functional import pad
 
 from torchbayes.boosting.learners.base import Context, Slopes
 from torchbayes.boosting.learners.bins import Bins
+from torchbayes.core.bounds import TINY
 from torchbayes.core.errors import InputError
 from torchbayes.kernels import layout
 from torchbayes.kernels.dispatch import expect
@@ -106,11 +107,11 @@ class Growth:
             rows = residuals.new_full((len(residuals),), residuals.shape[1])
         else:
             rows = slopes.counts.sum(1)
-            squares.div_(slopes.counts.clamp_min(1e-300))
+            squares.div_(slopes.counts.clamp_min(TINY))
         total, rows, squares = ranks.sum(torch.stack([curvatures.sum(1), rows, squares.sum(1)]))
         prior = [
             RIDGE_ROWS * total / rows,
-            (squares / total).clamp_min(1e-300),
+            (squares / total).clamp_min(TINY),
             torch.full_like(total, self.leaf_penalty),
         ]
         return residuals, curvatures, torch.stack(prior, dim=1)
@@ -120,7 +121,7 @@ class Growth:
         leaves = self.nodes[:, 2**self.depth :]
         # The root always tries a split, which those below it may pay for.
         values = leaves[..., layout.VALUE] * (inner[..., layout.EVIDENCE].sum(1, keepdim=True) > 0)
-        self.values = values / values.abs().amax(1, keepdim=True).clamp_min(1e-300)
+        self.values = values / values.abs().amax(1, keepdim=True).clamp_min(TINY)
         rules = inner[..., layout.COLUMN : layout.RULE + 1].mT.flatten(1)
         thetas = torch.cat([rules, self.values, leaves[..., layout.CURVATURE]], dim=1)
         return thetas if max(self.bins.levels, default=0) <= layout.WORD_BITS else self._with_words(thetas)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.boosting.learners.base import Context, Follower, Picker, Slopes
+from torchbayes.core.bounds import TINY
 from torchbayes.core.devices import can_peek
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE
@@ -125,7 +126,7 @@ class _Pool(_Centres):
         self.generator = torch.Generator().manual_seed(seed)
 
     def follow(self, slopes: Slopes) -> Tensor:
-        residuals = slopes.residuals / slopes.residuals.abs().sum(1, keepdim=True).clamp_min(1e-300)
+        residuals = slopes.residuals / slopes.residuals.abs().sum(1, keepdim=True).clamp_min(TINY)
         if self.round % POOL_ROUNDS == 0:
             self._draw(residuals.abs().mean(0), slopes)
         self.round += 1
@@ -154,7 +155,7 @@ class _Pool(_Centres):
         relative_betas = (betas / self.betas[0]).nan_to_num(0).float()
         self.kernel = _exponents(sampled, centres, relative_betas).clamp_(FARTHEST, 0).exp_()
         spread = weights if slopes.of_labels else slopes.steady_curvatures(ALONE).mean(0)
-        spread = spread[self.sample] / spread.sum().clamp_min(1e-300)
+        spread = spread[self.sample] / spread.sum().clamp_min(TINY)
         self.norms = (self.kernel.square() @ spread.float()).sqrt_().clamp_min_(math.exp(FARTHEST / 2))
         if slopes.counts is not None:  # a row that is held out is no centre
             self.norms = self.norms.where(slopes.counts[:, rows] > 0, torch.inf)

@@ -6,9 +6,9 @@ from torch.nn.functional import pad
 
 from torchbayes.boosting.learners.base import Follower, Slopes
 from torchbayes.boosting.learners.bins import Bins
+from torchbayes.core.bounds import TINY
 from torchbayes.kernels import histograms
 
-TINY = 1e-300
 # With more cells than this, a round counts only a few columns afresh: the most promising and the longest unseen.
 EXACT_CELLS = 500_000
 FRESH_COLUMNS = 4

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchbayes.boosting.learners.base import Context, Follower, Picker, Slopes
 from torchbayes.boosting.learners.bins import Bins
 from torchbayes.boosting.learners.growth import Growth
+from torchbayes.core.bounds import TINY
 from torchbayes.core.chunks import row_chunks
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
@@ -74,7 +75,7 @@ class TreeLearner:
         means = [alphas[:, None] * values]
         while sums.shape[1] > 1:
             sums, weights = (part.unflatten(1, (-1, 2)).sum(2) for part in (sums, weights))
-            means.insert(0, sums / weights.clamp_min(1e-300))
+            means.insert(0, sums / weights.clamp_min(TINY))
         by_node = torch.cat([means[0], *means], dim=1)
         shares = torch.zeros_like(X)
         for chunk in row_chunks(len(X), len(thetas), X.device, least=16):

@@ -15,6 +15,7 @@ from torchbayes.changepoint.scoring import Scoring
 from torchbayes.changepoint.search.hypotheses import split_scores, with_ends
 from torchbayes.changepoint.seasons.season import Season
 from torchbayes.changepoint.series import Observed, Series
+from torchbayes.core.bounds import TINY
 from torchbayes.core.sampling import sample_rows
 
 # The first is Poisson, for all that any data could tell.
@@ -129,7 +130,7 @@ class SmallCounts(Part):
 
     def _best_trend(self, changes: Tensor) -> tuple[Tensor, float]:
         """One trend for all segments (n,), and what it gains over none, less its penalty."""
-        elapsed = (self.ticks - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]).clamp_min(1e-300)
+        elapsed = (self.ticks - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]).clamp_min(TINY)
         segment = self._segment(changes)
         cells, cell = (segment * TREND_BINS + (elapsed * (TREND_BINS - 1)).long()).unique(return_inverse=True)
         events = cell.bincount(self.counts)

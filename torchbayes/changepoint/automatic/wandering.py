@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.changepoint.models.level_or_line import MIN_SIZE
+from torchbayes.core.bounds import TINY
 
 # The noise is AR(1), plus a random walk, plus a random walk of the slope. Variances are of a step, over the noise's.
 CORRELATIONS = (0.0, 0.25, 0.5, 0.7, 0.85, 0.93)
@@ -77,7 +78,7 @@ class StepRegression:
         fit = self._fit(mixes, used)
         evidence, weights, covariance, scatter = fit.log_evidence, fit.weights, fit.covariance, fit.scatter
         while len(mixes):
-            variances = covariance.diagonal(dim1=1, dim2=2).clamp_min(1e-300)
+            variances = covariance.diagonal(dim1=1, dim2=2).clamp_min(TINY)
             loss = (self.rows - 1) / 2 * (weights.square() / variances / scatter[:, None]).log1p() + variances.log() / 2
             # A change pays for its place once, so only the last of its two parts gets that back.
             alone = pad(~used[mixes, :-1].roll(self.changes, 1), (0, 1))
@@ -110,7 +111,7 @@ class StepRegression:
         )
         covariance = inverse.mT @ inverse
         weights = (covariance * projections[:, None]).sum(-1)
-        scatter = (total - (weights * projections).sum(1)).maximum(1e-13 * total + 1e-300)
+        scatter = (total - (weights * projections).sum(1)).maximum(1e-13 * total + TINY)
         occam = factor.diagonal(dim1=1, dim2=2).log().sum(1) + self.log_noise[mixes] / 2
         return Fit(-occam - (self.rows - 1) / 2 * scatter.log(), weights, covariance, scatter)
 

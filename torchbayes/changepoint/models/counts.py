@@ -9,6 +9,7 @@ from torchbayes.changepoint.models.summed import SegmentModel
 from torchbayes.changepoint.scoring import total
 from torchbayes.changepoint.series import ColumnName, Observed, column_name
 from torchbayes.changepoint.sizes import Levels
+from torchbayes.core.bounds import TINY
 from torchbayes.core.settings import positive_number
 from torchbayes.evidence.conjugate import beta_log_evidence, gamma_poisson_log_evidence
 from torchbayes.kernels.partitions import Family, Recipe
@@ -20,11 +21,11 @@ LEAST_MEAN = 0.02
 
 
 def poisson_log_likelihood(events: Tensor, exposure: Tensor) -> Tensor:
-    return torch.xlogy(events, events / exposure.clamp_min(1e-300)) - events
+    return torch.xlogy(events, events / exposure.clamp_min(TINY)) - events
 
 
 def binomial_log_likelihood(successes: Tensor, failures: Tensor) -> Tensor:
-    trials = (successes + failures).clamp_min(1e-300)
+    trials = (successes + failures).clamp_min(TINY)
     return torch.xlogy(successes, successes / trials) + torch.xlogy(failures, failures / trials)
 
 
@@ -67,7 +68,7 @@ class Counts(SegmentModel):
 
     def _prior(self, typical: Tensor) -> tuple[Tensor, Tensor]:
         """Each channel's pseudo-counts of events and of exposure."""
-        rates = typical[:-1].where(typical[:-1] > 0, LEAST_MEAN) / typical[-1].clamp_min(1e-300)
+        rates = typical[:-1].where(typical[:-1] > 0, LEAST_MEAN) / typical[-1].clamp_min(TINY)
         return torch.full_like(rates, PRIOR_EVENTS), PRIOR_EVENTS / rates
 
 

@@ -10,6 +10,7 @@ from torchbayes.changepoint.models.counts import binomial_log_likelihood
 from torchbayes.changepoint.models.summed import SegmentModel
 from torchbayes.changepoint.scoring import total
 from torchbayes.changepoint.series import Observed
+from torchbayes.core.bounds import TINY
 from torchbayes.evidence.conjugate import beta_log_evidence, wishart_log_normaliser
 
 # Of the logs, since a segment may have only one amount.
@@ -38,8 +39,8 @@ class ZeroHeavy(SegmentModel):
         """The logs' prior is worth one typical amount for their mean, and three for their variance."""
         amounts, logs, squares = sums.chunk(3)
         share, mean, square = typical.chunk(3)
-        centre = mean / share.clamp_min(1e-300)
-        variance = (square / share.clamp_min(1e-300) - centre.square()).clamp_min(LEAST_VARIANCE)
+        centre = mean / share.clamp_min(TINY)
+        variance = (square / share.clamp_min(TINY) - centre.square()).clamp_min(LEAST_VARIANCE)
         offsets = logs - amounts * centre
         scatter = squares - centre * (logs + offsets) - offsets.square() / (amounts + 1)
         normaliser = wishart_log_normaliser(amounts, 3.0, 1) - amounts.log1p() / 2 + 1.5 * (3 * variance).log()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint.seasons.season import Season
+from torchbayes.core.bounds import TINY
 
 LEAST_FACTOR = 0.05
 
@@ -30,4 +31,4 @@ def season_at(waves: Tensor, ticks: Tensor) -> tuple[Tensor, Tensor]:
     angles = 2 * math.pi * ticks[:, None] * waves[1:, 0]
     cosines, sines = waves[:, 1:].chunk(2, dim=1)
     added = angles.cos() @ cosines[1:] + angles.sin() @ sines[1:]
-    return added, (1 + added / cosines[0].clamp_min(1e-300)).clamp_min(LEAST_FACTOR)
+    return added, (1 + added / cosines[0].clamp_min(TINY)).clamp_min(LEAST_FACTOR)

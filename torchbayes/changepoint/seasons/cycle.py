@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from torchbayes.core.bounds import TINY
+
 # A period that is no whole number of steps has its phase rounded to one of this many.
 PHASES = 16_384
 LEAST_SHARE = 0.05
@@ -49,7 +51,7 @@ class Cycle:
         cosines, sines = weights.chunk(2)
         slope = (self.basis @ torch.cat([sines * self.orders, -cosines * self.orders]))[self.phase]
         slope *= 2 * math.pi * (self.ticks - self.ticks.mean())
-        change = slope @ (values - (self.centred @ weights)[self.phase]) / (slope @ slope).clamp_min(1e-300)
+        change = slope @ (values - (self.centred @ weights)[self.phase]) / (slope @ slope).clamp_min(TINY)
         reach = 0.25 / float(self.ticks[-1] - self.ticks[0])
         return 1 / (1 / self.period + float(change.clamp(-reach, reach)))
 
@@ -79,6 +81,6 @@ def _wiener_gains(power: Tensor) -> Tensor:
     modes = len(power)
     angles = torch.arange(1, modes + 1, dtype=power.dtype, device=power.device) * (math.pi / (2 * modes + 2))
     variances = 1 + power.new_tensor([0, *DRIFTS])[:, None] / (2 * angles.sin()).square()  # (drifts, modes)
-    evidence = -modes * (variances.reciprocal() @ power + 1e-300).log() - variances.log().sum(1, keepdim=True)
+    evidence = -modes * (variances.reciprocal() @ power + TINY).log() - variances.log().sum(1, keepdim=True)
     evidence[0] += math.log(len(DRIFTS))
     return (1 - variances.reciprocal()).T @ evidence.softmax(0)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.changepoint.seasons.outliers import clipped, without_jumps
+from torchbayes.core.bounds import TINY
 from torchbayes.core.sampling import sample_rows
 
 PADDING = 4
@@ -36,7 +37,7 @@ class Periodogram:
         level = without_jumps(values, ticks)
         cells = ((ticks - ticks[0]) / self.cell).round().long()
         even = _on_a_grid(level, cells)
-        correlation = (even[1:] @ even[:-1] / (even @ even).clamp_min(1e-300)).clamp_min(0)
+        correlation = (even[1:] @ even[:-1] / (even @ even).clamp_min(TINY)).clamp_min(0)
 
         gaps = cells.diff()
         bridged = (gaps <= LONGEST_BRIDGE).repeat_interleave(gaps)  # a line across a longer gap would be a signal
@@ -142,7 +143,7 @@ def _background(power: Tensor) -> tuple[Tensor, Tensor]:
         neighbours = power[first : first + size]
         medians.append(neighbours[:: size // 2_000 + 1].nanmedian())
         sizes.append(neighbours[:200].isfinite().sum())
-    noise = (torch.stack(medians).nan_to_num(1e300) / math.log(2)).clamp_min(1e-20 * power.nansum() + 1e-300).log()
+    noise = (torch.stack(medians).nan_to_num(1e300) / math.log(2)).clamp_min(1e-20 * power.nansum() + TINY).log()
     noise, right = _interpolated(power.new_tensor(knots), noise, count)
     return noise, torch.stack(sizes).double().clamp_min(1)[right]
 

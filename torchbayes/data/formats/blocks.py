@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torchbayes.data.formats.dialect import QUOTED, Dialect
 
 
-class Block(NamedTuple):
+class ParsedRows(NamedTuple):
     """Its lines are counted from 0."""
 
     columns: list[Any]  # of the rows that have as many cells as they should
@@ -31,7 +31,7 @@ class Block(NamedTuple):
         return self.last_line not in self.ragged and not any(cells[-1].is_valid for cells in self.columns)
 
 
-def parse_block(dialect: Dialect, decimals: Collection[int], text: str) -> Block:
+def parse_block(dialect: Dialect, decimals: Collection[int], text: str) -> ParsedRows:
     """All columns are text, but for `decimals` if they hold only numbers and no row is ragged."""
     source = pa.py_buffer(text.encode(errors="replace"))
     table = None
@@ -48,7 +48,7 @@ def parse_block(dialect: Dialect, decimals: Collection[int], text: str) -> Block
     spans[~is_ragged] += breaks
     lines = spans.cumsum() - spans
     by_line = dict(zip(lines[is_ragged].tolist(), (row.text for row in ragged), strict=True))
-    return Block([_plain(dialect, cells) for cells in table.columns], lines[~is_ragged], is_joined, by_line)
+    return ParsedRows([_plain(dialect, cells) for cells in table.columns], lines[~is_ragged], is_joined, by_line)
 
 
 def _parsed(dialect: Dialect, source: Any, decimals: Collection[int]) -> tuple[Any, list[Any]]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from torchbayes.core.errors import InputError
 from torchbayes.data.cells import Cells, Column, Declared
 from torchbayes.data.census import are_decimals
-from torchbayes.data.formats.blocks import Block, parse_block
+from torchbayes.data.formats.blocks import ParsedRows, parse_block
 from torchbayes.data.formats.dialect import LONGEST_CELL, find_dialect, lines_of, too_long
 from torchbayes.data.formats.header import Row, find_header, is_ragged_comment, top_rows
 from torchbayes.data.formats.rows import DataRows, grid_of
@@ -111,7 +111,7 @@ class DelimitedFile:
         if unfinished:
             raise self._open_quote(line)
 
-    def _without_last_row(self, block: Block, line: int) -> Any:
+    def _without_last_row(self, block: ParsedRows, line: int) -> Any:
         last, width = block.last_line, self.dialect.width
         self._joined |= dict.fromkeys((line + block.lines[block.is_joined & (block.lines < last)]).tolist())
         grid = pa.table([*block.columns, line + block.lines], [*map(str, range(width)), "line"])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchbayes.core.bounds import TINY
 from torchbayes.kernels.compiled.jit import Array, borrowing, unsigned
 from torchbayes.kernels.partitions import Family
 
@@ -117,13 +118,13 @@ def _count_likelihood(lanes: Array, scores: Array, model: Model) -> None:
             for lane in range(model.lanes):
                 events = lanes[at(channel, lane)]
                 exposure = lanes[at(channel + channels, lane)]
-                scores[lane] += lanes[lane] * events * (log(max(events / max(exposure, 1e-300), 1e-300)) - 1)
+                scores[lane] += lanes[lane] * events * (log(max(events / max(exposure, TINY), TINY)) - 1)
         else:
             for lane in range(model.lanes):
                 yes = lanes[at(channel, lane)]
                 no = lanes[at(channel + channels, lane)]
-                each = 1 / max(yes + no, 1e-300)
-                scores[lane] += lanes[lane] * (yes * log(max(yes * each, 1e-300)) + no * log(max(no * each, 1e-300)))
+                each = 1 / max(yes + no, TINY)
+                scores[lane] += lanes[lane] * (yes * log(max(yes * each, TINY)) + no * log(max(no * each, TINY)))
 
 
 @borrowing

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchbayes.core.bounds import TINY
 from torchbayes.core.table import Table
 from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.likelihoods.slots import Slots, starts
@@ -20,7 +21,7 @@ def cut(values: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
     light = mass.where(~heavy, 0.0)
     bins = min(bins, max(round(float(light.sum()) ** (1 / 3) * 1.5), 1))
     # The nudge keeps rounding in the weights from moving a value that sits right on a boundary.
-    quantile = ((light.cumsum(0) - light / 2) / light.sum().clamp_min(1e-300) * bins + 1e-9).floor()
+    quantile = ((light.cumsum(0) - light / 2) / light.sum().clamp_min(TINY) * bins + 1e-9).floor()
     boundary = (quantile.diff() > 0) | heavy[1:] | heavy[:-1]
     owners = pad(boundary.cumsum(0), (1, 0))
     binned = counts.new_zeros(int(boundary.sum()) + 1, counts.shape[1]).index_add_(0, owners, counts)

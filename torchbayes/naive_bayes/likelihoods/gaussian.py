@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchbayes.core.bounds import TINY
 from torchbayes.core.chunks import large_empty, row_chunks
 from torchbayes.core.devices import can_peek, may_have_gaps
 from torchbayes.core.table import Table
@@ -53,7 +54,7 @@ class GaussianFeatures(Features):
                 counts = labels.bincount(minlength=rows.classes).double()[:, None]
             else:
                 counts = sums(cells.new_ones(len(cells), 1))
-            means = sums(cells) / counts.clamp_min(1e-300)
+            means = sums(cells) / counts.clamp_min(TINY)
             self._combine(counts.T, means.T, sums(means.index_select(0, labels).sub_(cells).square_()).T)
 
     def count_from(self, tally: Tally) -> None:
@@ -70,7 +71,7 @@ class GaussianFeatures(Features):
             return counts.new_zeros(len(tally.columns), counts.shape[1]).index_add_(0, owners, counts * terms)
 
         totals = sums(values.new_ones(()))
-        means = sums(values) / totals.clamp_min(1e-300)
+        means = sums(values) / totals.clamp_min(TINY)
         self.counts, self.means, self.scatter = totals[ours], means[ours], sums((values - means[owners]).square())[ours]
 
     def add(self, other: Self) -> None:
@@ -139,7 +140,7 @@ class GaussianFeatures(Features):
         """Of each column's numbers, roughly: (columns,)."""
         if not self.columns:
             return self.means.new_empty(0)
-        return (self.means.abs() + (self.scatter / self.counts.clamp_min(1e-300)).sqrt()).amax(1)
+        return (self.means.abs() + (self.scatter / self.counts.clamp_min(TINY)).sqrt()).amax(1)
 
     def ml_variances(self) -> Tensor:
         overall = self._variance()
@@ -148,14 +149,14 @@ class GaussianFeatures(Features):
     def _combine(self, counts: Tensor, means: Tensor, scatter: Tensor) -> None:
         """Chan's update, which subtracts no large sums."""
         total, step = self.counts + counts, means - self.means
-        share = counts / total.clamp_min(1e-300)
+        share = counts / total.clamp_min(TINY)
         self.scatter = self.scatter + scatter + step.square() * self.counts * share
         self.counts, self.means = total, self.means + step * share
 
     def _pooled(self) -> tuple[Tensor, Tensor, Tensor]:
         """The count, mean and scatter of all classes together, each (columns, 1)."""
         counts = self._counts(pooled=True)
-        means = (self.counts * self.means).sum(1, keepdim=True) / counts.clamp_min(1e-300)
+        means = (self.counts * self.means).sum(1, keepdim=True) / counts.clamp_min(TINY)
         return counts, means, (self.scatter + self.counts * (self.means - means).square()).sum(1, keepdim=True)
 
     def _varies(self) -> Tensor:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchbayes.core.bounds import TINY
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import dirichlet_log_evidence, ragged_dirichlet_log_evidence
@@ -150,4 +151,4 @@ class TreeFeatures(CategoricalFeatures):
 
 
 def _normalised(weights: Tensor) -> Tensor:
-    return weights / weights.sum(1, keepdim=True).clamp_min(1e-300)
+    return weights / weights.sum(1, keepdim=True).clamp_min(TINY)

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchbayes.core.bounds import TINY
 from torchbayes.core.columns import Kind
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.table import Table
@@ -25,7 +26,7 @@ from torchbayes.report.result import Grid, Item, Picture, Ranking, rounded
 
 MOST_DESCRIBED, MOST_LISTED, LEAST_SHARE = 6, 40, 0.02
 # All columns are ranked on a few rows, and on fewer if they are many. The strongest are then drawn from more.
-ROWS, LEAST_ROWS, CELLS, CURVE_ROWS = 600, 40, 5_000_000, 2_000
+ROWS, LEAST_PROBED, CELLS, CURVE_ROWS = 600, 40, 5_000_000, 2_000
 
 
 @dataclass(frozen=True)
@@ -100,9 +101,9 @@ def drivers_of(fitted: Ensemble, rows: Examples, decision: Decision | None) -> D
     X, known = rows.X, fitted.input_columns()
     words = strongest_words(reader) if (reader := dict(fitted.members).get("naive_bayes")) else {}  # type: ignore[arg-type]
     with torch.no_grad(), collected_notes():
-        few = Probe(output, rows.sample(min(max(CELLS // X.shape[1] ** 2, LEAST_ROWS), ROWS), 0).X)
+        few = Probe(output, rows.sample(min(max(CELLS // X.shape[1] ** 2, LEAST_PROBED), ROWS), 0).X)
         moves = few.importances()
-        shares = moves.sort_values(ascending=False, kind="stable") / max(moves.sum(), 1e-300)
+        shares = moves.sort_values(ascending=False, kind="stable") / max(moves.sum(), TINY)
         many = Probe(output, rows.sample(CURVE_ROWS, 0).X)
         twins = many.twins(shares.index[:MOST_LISTED].tolist())
         together = pd.Series({name: shares[[name, *others]].sum() for name, others in twins.items()})

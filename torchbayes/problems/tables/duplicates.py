@@ -6,7 +6,7 @@ import scipy.sparse
 
 from torchbayes.core.sampling import sample_rows
 
-ROWS, MOST_COLUMNS, LEAST_ROWS = 3_000, 300, 20
+ROWS, MOST_COLUMNS, LEAST_SHARED_ROWS = 3_000, 300, 20
 ALIKE = 0.95
 
 
@@ -16,14 +16,14 @@ def near_duplicates(X: pd.DataFrame, kinds: list[str]) -> list[tuple[str, str]]:
     pairs = []
     for family, likeness in ((("gaussian", "binned"), _rank_correlation), (("categorical", "bernoulli"), _agreement)):
         names = [name for name, kind in zip(X.columns, kinds, strict=True) if kind in family][:MOST_COLUMNS]
-        if len(names) > 1 and len(sample) >= LEAST_ROWS:
+        if len(names) > 1 and len(sample) >= LEAST_SHARED_ROWS:
             alike = np.tril(likeness(sample[names]) >= ALIKE, -1)
             pairs += [(names[later], names[alike[later].argmax()]) for later in np.flatnonzero(alike.any(1))]
     return pairs
 
 
 def _rank_correlation(numbers: pd.DataFrame) -> np.ndarray:
-    return numbers.rank().corr(min_periods=LEAST_ROWS).to_numpy() ** 2
+    return numbers.rank().corr(min_periods=LEAST_SHARED_ROWS).to_numpy() ** 2
 
 
 def _agreement(categories: pd.DataFrame) -> np.ndarray:

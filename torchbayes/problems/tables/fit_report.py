@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from torchbayes.core.bounds import TINY
 from torchbayes.data.split import Split
 from torchbayes.ensemble import Ensemble
 from torchbayes.problems.tables.assessment import Assessment
@@ -86,7 +87,7 @@ def of_a_number(fitted: Ensemble, errors: Errors, split: Split) -> Page:
     misses["baseline"] = actual - errors.baseline
     scores = {name: _rmse(own, rows) for name, own in misses.items()}
     sizes = {name: np.abs(own).mean() for name, own in misses.items()}
-    explained = 1 - (errors.numbers["test_rmse"] / max(errors.numbers["mean_rmse"], 1e-300)) ** 2
+    explained = 1 - (errors.numbers["test_rmse"] / max(errors.numbers["mean_rmse"], TINY)) ** 2
     answer = (
         f'{errors.warning(rows)}The model misses "{split.train.y.name}" by {rounded(sizes["ensemble"])} on '
         f"average, where always guessing the mean misses by {rounded(sizes['baseline'])}. It accounts for "
@@ -179,7 +180,7 @@ def _worst_rows(caption: str, tested: Tested, rows: list[Any], said: list[str]) 
 
 def _rmse(misses: NDArray[np.float64], rows: int) -> Score:
     rmse = float(np.sqrt(np.square(misses).mean()))
-    return rmse, standard_error(np.square(misses), rows) / max(2 * rmse, 1e-300)
+    return rmse, standard_error(np.square(misses), rows) / max(2 * rmse, TINY)
 
 
 def _wilson(share: float, rows: int) -> tuple[float, float]:

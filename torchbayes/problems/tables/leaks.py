@@ -7,13 +7,13 @@ from torchbayes.core.notes import tell
 from torchbayes.core.settings import listing
 from torchbayes.data.split import Examples
 
-LEAST_ROWS, MOST_ROWS, MOST_CELLS = 50, 5_000, 2_000_000
+LEAST_CHECKED, MOST_ROWS, MOST_CELLS = 50, 5_000, 2_000_000
 # The share of the target's changes from row to row that may remain once the rows are sorted by the column.
 OF_CLASSES, OF_RANKS = 0.02, 0.002
 
 
 def warn_of_leaks(train: Examples, *, of_classes: bool) -> None:
-    if len(train) < LEAST_ROWS or train.X.shape[1] < 2:
+    if len(train) < LEAST_CHECKED or train.X.shape[1] < 2:
         return
     order = np.random.default_rng(0).permutation(len(train))
     rows = train.take(order[: min(MOST_ROWS, MOST_CELLS // train.X.shape[1])])

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from torchbayes.report.result import shown
 
-RANGES, FEW_VALUES, LEAST_ROWS = 5, 8, 10
+RANGES, FEW_VALUES, LEAST_GROUP_SIZE = 5, 8, 10
 
 
 def cell_text(value: Any) -> str:
@@ -29,7 +29,7 @@ def subgroups(column: "pd.Series[Any]", terms: NDArray[Any]) -> pd.DataFrame:
     codes = pd.Series(keys).factorize(use_na_sentinel=False)[0]
     means = pd.DataFrame(terms).groupby(codes).mean()
     cells = column.groupby(codes)
-    found = means.assign(rows=cells.size())[cells.size() >= LEAST_ROWS]
+    found = means.assign(rows=cells.size())[cells.size() >= LEAST_GROUP_SIZE]
     ends = (cells.min(), cells.max()) if is_ranged else (cells.first(), cells.first())
     names = (dict.fromkeys(cell_text(end[code]) for end in ends) for code in found.index)
     return found.set_axis([" to ".join(name) for name in names])

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.batches import Batch
+from torchbayes.core.bounds import TINY
 from torchbayes.core.chunks import row_chunks
 from torchbayes.core.devices import may_have_gaps
 from torchbayes.core.encoder import Levels
@@ -69,10 +70,10 @@ def moments_of(batch: Batch) -> Tensor:
 def pooled(weights: Tensor, means: Tensor, deviations: Tensor) -> Tensor:
     """The moments of k parts together: (k, width) each -> (3, width)."""
     total = weights.sum(0)
-    shares = weights / total.clamp_min(1e-300)
+    shares = weights / total.clamp_min(TINY)
     mean = (shares * means).sum(0)
     distances = (means - mean).hypot(deviations) * shares.sqrt()
-    unit = distances.amax(0).clamp_min(1e-300)  # in which no square overflows
+    unit = distances.amax(0).clamp_min(TINY)  # in which no square overflows
     return torch.stack([total, mean, unit * (distances / unit).norm(dim=0)])
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from torchbayes.core.batches import Batch
-from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR
+from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR, TINY
 from torchbayes.core.errors import InputError
 from torchbayes.core.table import Table
 from torchbayes.regression.likelihoods.base import Latent, Likelihood
@@ -114,7 +114,7 @@ class Gaussian(Likelihood):
         return latent.mean if noise else self.link(self.mean(latent.mean))
 
     def _deviation(self, latent: Latent, noise: bool) -> Tensor:
-        return self.response_variance(latent, noise).clamp_min(1e-300).sqrt()
+        return self.response_variance(latent, noise).clamp_min(TINY).sqrt()
 
     def _relative_variance(self, predictor: Tensor) -> Tensor:
         return torch.ones_like(predictor)

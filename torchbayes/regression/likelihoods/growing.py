@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from torchbayes.core.bounds import TINY
 from torchbayes.regression.equations import Equations
 from torchbayes.regression.features import Features, Groups
 from torchbayes.regression.laplace import find_mode
@@ -54,7 +55,7 @@ class GrowingNoise(Gaussian):
     def _functions(self, predictor: Tensor) -> Tensor:
         """(..., 1) -> (..., COSINES)."""
         low, high = self.ends
-        place = ((predictor - low) / (high - low).clamp_min(1e-300)).clamp(0, 1)
+        place = ((predictor - low) / (high - low).clamp_min(TINY)).clamp(0, 1)
         orders = torch.arange(COSINES, dtype=predictor.dtype, device=predictor.device)
         return (math.pi * orders * place).cos() / orders.clamp_min(1) ** DECAY
 

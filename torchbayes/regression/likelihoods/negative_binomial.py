@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, distributions
 from torch.nn.functional import softplus
 
+from torchbayes.core.bounds import TINY
 from torchbayes.core.errors import InputError
 from torchbayes.core.table import Table
 from torchbayes.regression.equations import Equations
@@ -95,7 +96,7 @@ class NegativeBinomial(Generalised):
 
     def predictive(self, latent: Latent, noise: bool) -> distributions.Distribution:
         if not noise:
-            return distributions.LogNormal(latent.mean[:, 0], latent.variance[:, 0].clamp_min(1e-300).sqrt())
+            return distributions.LogNormal(latent.mean[:, 0], latent.variance[:, 0].clamp_min(TINY).sqrt())
         shape = self._widened_shape(latent)[:, 0]
         return distributions.NegativeBinomial(shape, logits=latent.mean[:, 0] - shape.log())
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchbayes.core.bounds import TINY
 from torchbayes.core.state import Stateful
 
 QUANTILES = 65
@@ -49,7 +50,7 @@ class Axes(Stateful):
         below, through = (torch.searchsorted(values, self.knots, right=right) for right in (False, True))
         cumulative = pad(cumulative, (1, 0))
         ranks = cumulative.gather(1, below) + cumulative.gather(1, through)
-        ranks = (ranks - ranks[:, :1]) / (ranks[:, -1:] - ranks[:, :1]).clamp_min(1e-300)
+        ranks = (ranks - ranks[:, :1]) / (ranks[:, -1:] - ranks[:, :1]).clamp_min(TINY)
         self.lines = lines.gather(1, chosen) / self.lengths[:, None]
         self.places = (self.lines + ranks) / 2
         return distinct

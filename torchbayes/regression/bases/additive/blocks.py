@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from torchbayes.core.bounds import TINY
 from torchbayes.core.devices import may_have_gaps
 from torchbayes.core.state import Stateful
 
@@ -15,7 +16,7 @@ def weighted_mean(functions: Tensor, counts: Tensor) -> Tensor:
     """Over the rows that are not NaN: (k, n), (n,) -> (k, 1)."""
     if not may_have_gaps(functions):
         return (functions @ counts / counts.sum())[:, None]
-    return (functions.nan_to_num(0.0) @ counts / ((~functions.isnan()).double() @ counts).clamp_min(1e-300))[:, None]
+    return (functions.nan_to_num(0.0) @ counts / ((~functions.isnan()).double() @ counts).clamp_min(TINY))[:, None]
 
 
 class Block(Stateful, ABC):

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from torchbayes.core.bounds import TINY
 from torchbayes.core.encoder import Encoder
 from torchbayes.core.notes import tell
 from torchbayes.core.roles import names_rows
@@ -24,7 +25,7 @@ def chosen_numbers(numbers: Tensor, targets: Tensor, counts: Tensor) -> list[int
     if columns <= most:
         return list(range(columns))
     centred = (numbers.T - weighted_mean(numbers.T, counts)).nan_to_num(0.0)
-    lines = centred / weighted_mean(centred.square(), counts).sqrt().clamp_min(1e-300)
+    lines = centred / weighted_mean(centred.square(), counts).sqrt().clamp_min(TINY)
     told = f"x has {columns:,} numeric columns. AdditiveBasis uses {most:,}:"
     if rows > layout.MOST_SCREENED_ROWS:
         tell(f"{told} those most correlated with y. Its error bars do not allow for that choice.")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from torchbayes.core.bounds import TINY
 from torchbayes.core.chunks import row_chunks
 from torchbayes.core.state import Stateful
 from torchbayes.evidence.quadratic import invert_lower
@@ -120,7 +121,7 @@ def learn_scales(points: Tensor, owners: Tensor, sizes: Tensor, fit: Residuals) 
     responses = dense @ fit.weights[1:size] + fit.gradients / curvatures
     deviations = fit.alphas[1:size].rsqrt()
     level = responses.var()
-    start = (sizes / sizes.norm().clamp_min(1e-300)).clamp_min(0.02).sqrt()
+    start = (sizes / sizes.norm().clamp_min(TINY)).clamp_min(0.02).sqrt()
     start = (FIRST_NORM * start / start.norm()).log()
     # The log scales, then the logs of the kernel's variance and of the factor on the noise.
     logs = torch.cat([start, (FIRST_VARIANCE / curvatures.mean()).log()[None], start.new_zeros(1)])

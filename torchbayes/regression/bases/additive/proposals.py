@@ -29,7 +29,7 @@ FEW_CENTRES, MANY_CENTRES, GAIN_PER_ROW, FEW_ROWS = 200, 1_000, 0.015, 1_200
 KERNEL_PROMISE, KERNEL_PENALTY = 1.0, 3.0
 # Of the noise variance before it. Rows that repeat exactly would let the kernel take the noise to 0.
 LEAST_NOISE = 0.05
-LEAST_ROWS = 40
+LEAST_KERNEL_ROWS = 40
 # A faint input must gain so many times the threshold, which keeps out the best of many useless candidates.
 FAINT_FACTOR = 2.0
 # So many faint inputs may join the kernel, where they may matter together. More would blur its distances.
@@ -132,7 +132,7 @@ def kernels(search: Search[AnyTrial]) -> Iterator[Proposal]:
     if len(inputs) - len(useful) > FEW_FAINT:
         inputs = [inputs[index] for index in useful]
         sizes = sizes[useful]
-    if len(inputs) < 2 or len(fit.counts) < LEAST_ROWS:
+    if len(inputs) < 2 or len(fit.counts) < LEAST_KERNEL_ROWS:
         return
     # A number is one coordinate, a cycle is a point on a circle, and a category is its commonest indicators.
     own = [

@@ -9,6 +9,8 @@ import math
 import torch
 from torch import Tensor
 
+from torchbayes.core.bounds import TINY
+
 # The shared variance to try, summed over the functions, as a multiple of the noise's.
 LOG_RATIOS = (-2.0, 2.5, 19)
 # Each of the two ways chooses at most one function for so many rows.
@@ -23,7 +25,7 @@ def outstanding(functions: Tensor, targets: Tensor, counts: Tensor) -> list[int]
     penalty = math.log(len(functions)) + len(centred) - 1  # what the best useless function seldom gains
     alone = _best(_gains(functions, centred, rows - 1), penalty, rows // ROWS_PER_CHOICE)
     variances, axes = torch.linalg.eigh(functions.T @ functions)
-    variances = variances.clamp_min(0) / variances.mean().clamp_min(1e-300)
+    variances = variances.clamp_min(0) / variances.mean().clamp_min(TINY)
     selected = _forward_selection(functions @ axes, centred @ axes, roots @ axes, variances, penalty)
     return list(dict.fromkeys(selected + alone))
 
@@ -53,7 +55,7 @@ def _forward_selection(
 
 def _gains(functions: Tensor, targets: Tensor, rows: int) -> Tensor:
     """In log-likelihood, of a free weight for each function: (k, n), (T, n) -> (k,)."""
-    lengths = functions.norm(dim=1).outer(targets.norm(dim=1)).clamp_min(1e-300)
+    lengths = functions.norm(dim=1).outer(targets.norm(dim=1)).clamp_min(TINY)
     return -rows / 2 * (-(functions @ targets.T / lengths).square().clamp_max(1)).log1p().sum(1)
 
 
@@ -65,6 +67,6 @@ def _best(gains: Tensor, penalty: float, most: int) -> list[int]:
 def _likeliest(whitening: Tensor, free: Tensor, targets: Tensor, rows: int) -> Tensor:
     """The row of `whitening` (ratios, n) with the best evidence, given the `free` functions (m, n): (n,)."""
     factors = torch.linalg.qr((torch.cat([free, targets]) * whitening[:, None]).mT, mode="r").R
-    squares = factors[:, len(free) :, len(free) :].square().sum(1).clamp_min(1e-300)
+    squares = factors[:, len(free) :, len(free) :].square().sum(1).clamp_min(TINY)
     volumes = whitening.log().sum(1) - factors.diagonal(0, 1, 2)[:, : len(free)].abs().clamp_min(1e-8).log().sum(1)
     return whitening[(len(targets) * volumes - rows / 2 * squares.log().sum(1)).argmax()]
