@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss
 
 import torchbayes as tb
 from tests.checks import assert_close, host
-from torchbayes.core.attribution import local_effects, shapley_shares
+from torchbayes.core.attribution import importances, local_effects, shapley_shares
 from torchbayes.core.conversion import as_table
 from torchbayes.ensemble import members, training, weights
 from torchbayes.ensemble.task import are_classes
@@ -83,7 +83,7 @@ def test_counts_of_very_many_words_go_to_naive_bayes_alone(device):
 
 
 def test_a_member_that_samples_says_so_and_no_class_is_lost(monkeypatch, device):
-    monkeypatch.setattr(training, "LEAST_ROWS", 150)
+    monkeypatch.setattr(training, "LEAST_SAMPLE", 150)
     monkeypatch.setattr(members.Additive, "cells", 1)
     X, _, mean = houses(500, 3)
     y = np.where(np.arange(500) % 100 == 0, "rare", np.where(mean > 10, "dear", "cheap"))
@@ -133,9 +133,9 @@ def test_shares_and_effects_of_a_known_function():
     start, shares = shapley_shares(output, as_table([[2.0, 3.0, 5.0]]), [[0.0, 0.0, 1.0]] * 2)
     assert_close([*start, *shares.flatten()], [2, 3, 3, 8])
     table, edges = as_table(np.random.default_rng(0).random((500, 3))), torch.linspace(0, 1, 21).double()
-    curve, travel = local_effects(output, table, 2, edges, output(table))
+    curve = local_effects(output, table, 2, edges, output(table))
     assert_close(curve.diff(dim=0), 0.1, 1e-5)
-    assert travel == pytest.approx(2 / 3, rel=0.05)  # two uniform numbers differ by a third
+    assert importances(output, table, [[2]]) == pytest.approx(2 / 3, rel=0.05)  # two uniform numbers differ by a third
 
 
 def test_rows_that_alternate_are_explained_as_shuffled_ones_are(device):
