@@ -11,7 +11,7 @@ from torch import Tensor
 from torchbayes.boosting.calibration import calibrated
 from torchbayes.boosting.formats import upgrade
 from torchbayes.boosting.held_out import HeldOut, OutOfFoldPredictions
-from torchbayes.boosting.inputs import Inputs, column_means
+from torchbayes.boosting.inputs import Calendar, Inputs, calendar_of, column_means
 from torchbayes.boosting.learners import Learner, StumpLearner
 from torchbayes.boosting.learners.base import Traits
 from torchbayes.boosting.losses import Differentiated
@@ -19,21 +19,26 @@ from torchbayes.boosting.members import Members
 from torchbayes.boosting.objectives import LossSetting, Objective, is_numeric, objective_for
 from torchbayes.boosting.rows import ClassWeight, Labelled
 from torchbayes.boosting.training import Training
+from torchbayes.boosting.trend import Trend
 from torchbayes.core.arrays import as_vector, require_same_rows
-from torchbayes.core.attribution import importances, new_level_spreads, share_names
+from torchbayes.core.attribution import importances, share_names
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.bounds import TINY
 from torchbayes.core.columns import InputColumn
 from torchbayes.core.conversion import as_table
 from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
 from torchbayes.core.errors import InputError
+from torchbayes.core.intervals import ErrorModel, HeldOutErrors
+from torchbayes.core.joining import joined
 from torchbayes.core.labels import as_labels, known_labels, require_few_classes, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array, ordered
 from torchbayes.core.pickling import PublicModel
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.sampling import sampled
 from torchbayes.core.settings import fractions, one_of, positive_number, whole_number
+from torchbayes.core.structure import structured
 from torchbayes.core.table import Table
+from torchbayes.core.validation import IndependentRows
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
@@ -59,7 +64,10 @@ class Booster(PublicModel):
         progress: show a bar on a terminal when a fit takes more than two seconds.
     """
 
-    _described_by = ("_classes", "stop_reason", "_unit", "_never_negative")
+    _described_by = ("_classes", "stop_reason", "_unit", "_never_negative", "_calendar", "_trend", "_errors")
+    _calendar: Calendar = ()
+    _trend: Sequence[Any] | None = None  # a `Trend`'s fields
+    _errors: dict[str, Any] | None = None  # an `ErrorModel`'s
     _start: Tensor  # (outputs,)
     _alphas: Tensor  # (rounds, outputs); 0 where an output took no step
     _thetas: Tensor  # (rounds, outputs, k)
@@ -154,11 +162,15 @@ class Booster(PublicModel):
         *,
         held_out: tuple[Any, Any] | None = None,
         group: "ProcessGroup | None" = None,
+        groups: Any = None,
+        time: Any = None,
+        exposure: str | int | None = None,
     ) -> Self:
         """Boost on rows X (n, d) with targets y (n,). `held_out` is (X, y) to stop by, in place of some of the rows.
 
         Without y, X is a DataLoader or any iterable of (X, y) or (X, y, sample_weight), whose rows are all kept in
         memory. With stumps or trees and a torch.distributed `group`, each rank passes its own rows to one model.
+        `groups`, `time` and `exposure` are as for `Ensemble.fit`.
         """
         ranks = Ranks(group)
         with self._all_or_nothing(), ranks.in_step():
@@ -167,12 +179,18 @@ class Booster(PublicModel):
                 raise InputError(
                     f"Only StumpLearner and TreeLearner can be shared among ranks, not {type(self.learner).__name__}."
                 )
+            X, structure = structured(X, y, ranks, {"groups": groups, "time": time, "exposure": exposure})
             batches = Batches(X, y, sample_weight, ranks)
             rows = batches.whole()
             most = self._traits.takes_levels or MOST_LEVELS
             numeric = is_numeric(self.loss)
+            if exposure is not None and not numeric:
+                raise InputError('exposure= is for a count or an amount. Use loss="poisson".')
+            self._encoder.arrange(structure, rows.table.width)
             labels = as_labels(rows.y, rows.table.rows).levels if rows.table.rows and not numeric else []
-            levels, classes = zip(*ranks.gather((levels_of(rows.table, most), labels)), strict=True)
+            levels, classes = zip(
+                *ranks.gather((levels_of(rows.table, most, self._encoder.aside), labels)), strict=True
+            )
             self._encoder.learn(batches.head.table, levels, most)
             self._classes = ordered(label for own in classes for label in own)
             if not numeric:
@@ -184,6 +202,11 @@ class Booster(PublicModel):
             self._alphas = zeros(0, outputs)
             self._thetas = zeros(0, outputs, 0)
             self._means, self._never_negative = zeros(0), numeric
+            self._calendar, self._trend, self._errors = (), None, None
+            if self._traits.takes_curvatures:
+                self._calendar = calendar_of(
+                    self._encoder, rows.table, ranks, getattr(self.learner, "monotone", None) or ()
+                )
             if self._traits.takes_means:
                 self._means = column_means(self._encoder.numbers(rows.table), rows.weights, ranks)
             train, held = self._training_rows(rows, held_out, self.rounds == "auto", ranks)
@@ -191,6 +214,9 @@ class Booster(PublicModel):
             if numeric or self.rounds == "auto" or self._traits.takes_curvatures:
                 self._start, self._unit = self._objective.scale(*train.of_all_ranks(ranks))
             self._boost(train, held, self.rounds, ranks)
+            if numeric and self._traits.takes_curvatures:
+                self._learn_trend(train, ranks)
+            self._learn_errors(rows.table if held_out is None else held_out[0], ranks)
         return self
 
     @torch.no_grad()
@@ -199,19 +225,26 @@ class Booster(PublicModel):
     ) -> Self:
         """Add so many rounds to a fitted model, on the same rows or on others."""
         with self._all_or_nothing():
-            rows = self._training_rows(Batch.of(self._table(X), y, sample_weight), held_out, False, ALONE)
+            table = self._table(X)
+            rows = self._training_rows(Batch.of(table, y, sample_weight), held_out, False, ALONE)
             self._boost(*rows, whole_number("rounds", rounds, 1), ALONE)
+            self._learn_errors(table if held_out is None else held_out[0], ALONE)
         return self
 
     def forward(self, X: Any) -> Tensor:
-        """The ensemble's vote: (n, d) -> (n,). For a number it is the prediction, or under "poisson" its log."""
+        """The ensemble's vote: (n, d) -> (n,). For a number it is the prediction, or under "poisson" its log.
+
+        With an exposure, it is of the rate.
+        """
         return self._shaped(self._members.total(self._matrix(X)))
 
     def predict(self, X: Any) -> Tensor | NDArray[np.str_]:
         """The label that the vote favours, or the number: (n, d) -> (n,)."""
-        votes = self._members.total(self._matrix(X))
+        table = self._table(X)
+        votes = self._members.total(self._inputs.matrix(table))
         if not self._classes:
-            return self._objective.predictions(votes)
+            exposures = self._encoder.exposures(table)
+            return self._objective.predictions(votes) * (1 if exposures is None else exposures)
         return decode(self._classes, (votes[:, 0] > 0).long() if votes.shape[1] == 1 else votes.argmax(1))
 
     def predict_proba(self, X: Any) -> Tensor:
@@ -226,12 +259,13 @@ class Booster(PublicModel):
         """The ends of a central interval for a new numeric y, from the held-out errors: (n,), or (levels, n)."""
         levels, shape = fractions("level", level)
         table = self._table(X)
-        votes = self._members.total(self._inputs.matrix(table))
         if self._classes:
             raise InputError("interval is for a number, and this booster predicts classes. Use predict_proba.")
-        spreads = new_level_spreads(self.predict, table, self.input_columns().values())  # type: ignore[arg-type]
-        low, high = self._held_out.interval(self._objective.predictions(votes), spreads, levels, self._never_negative)
-        return low.reshape(*shape, len(votes)), high.reshape(*shape, len(votes))
+        held = self._held_out.public().predictions, self._held_out.targets
+        low, high = ErrorModel(**self._errors or {}).interval(
+            self._number, table, self._columns, self._number(table), held, levels, self._never_negative
+        )
+        return low.reshape(*shape, table.rows), high.reshape(*shape, table.rows)
 
     def explain(self, X: Any) -> dict[str, Tensor]:
         """The share (n,) of "intercept" and of each column, which sum to the vote. For trees and stumps."""
@@ -240,8 +274,9 @@ class Booster(PublicModel):
         owners = torch.tensor(self._inputs.owners(), device=self.device)
         by_column = shares.new_zeros(len(shares), encoder.width, shares.shape[2]).index_add_(1, owners, shares)
         rest = self._members.total(matrix) - shares.sum(1)
-        names = share_names(map(encoder.name, range(encoder.width)))
-        return dict(zip(names, map(self._shaped, [rest, *by_column.unbind(1)]), strict=True))
+        given = len(self._columns)
+        names = share_names(map(encoder.name, range(given)))
+        return dict(zip(names, map(self._shaped, [rest, *by_column.unbind(1)[:given]]), strict=True))
 
     def staged(self, X: Any) -> Tensor:
         """The vote after each round: (n, d) -> (rounds, n)."""
@@ -279,7 +314,7 @@ class Booster(PublicModel):
     def feature_importances(self, X: Any) -> Tensor:
         """How far the votes move when one column of X is shuffled, as shares that sum to 1: (features,)."""
         table = sampled(self._table(X), IMPORTANCE_ROWS, self.seed)
-        columns = [[column] for column in range(table.width)]
+        columns = [[column] for column in range(len(self._columns))]
         moves = importances(lambda rows: self._members.total(self._inputs.matrix(rows)), table, columns, self.seed)
         return moves / moves.sum().clamp_min(TINY)
 
@@ -302,12 +337,42 @@ class Booster(PublicModel):
         self._never_negative = self._never_negative and float(ranks.least(rows.targets)) >= 0
         self._held_out.keep(added.stopping, ranks, calibrate=most is None)
 
+    def _learn_trend(self, rows: Labelled, ranks: Ranks) -> None:
+        """Along the declared time, or else the first date."""
+        encoder = self._encoder
+        clocks = [
+            each for each in (encoder.structure.time, *(at for at, _ in encoder.zones)) if each in encoder.numeric
+        ]
+        if clocks:
+            self._trend = Trend.learnt(self._members.total, rows.X, encoder.numeric.index(clocks[0]), ranks)
+
+    def _learn_errors(self, X: Any, ranks: Ranks) -> None:
+        """X has the rows among which some were held out."""
+        held, structure, self._errors = self._held_out, self._encoder.structure, None
+        if self._classes or not len(held.rows):
+            return
+        table = self._table(X)
+        table = joined(ranks.gather(table.head(table.rows))) if not ranks.alone else table
+        if (exposures := self._encoder.exposures(table)) is not None:
+            held.predictions, held.targets = (part * exposures[held.rows] for part in (held.predictions, held.targets))
+        validation = structure.validation(table) if structure.time is not None else IndependentRows()
+        errors = HeldOutErrors(held.rows.cpu(), held.predictions, held.targets, validation)
+        model, scaled = ErrorModel.learnt(self._number, table, self._columns, structure.time, errors)
+        self._errors, held.targets = model.state(), held.predictions + scaled
+
+    def _number(self, table: Table) -> Tensor:
+        return torch.as_tensor(self.predict(table))
+
+    @property
+    def _columns(self) -> list[InputColumn]:
+        return list(self._encoder.columns().values())
+
     def _training_rows(
         self, given: Batch, held_out: tuple[Any, Any] | None, automatic: bool, ranks: Ranks
     ) -> tuple[Labelled, Labelled | None]:
         if held_out is not None and self.patience is None and not automatic:
             raise InputError("held_out is for early stopping. Give the Booster a patience as well.")
-        rows = self._labelled(given, ranks)
+        rows = self._labelled(given, ranks, to_split=held_out is None and (automatic or bool(self.patience)))
         held = None if held_out is None else self._labelled(Batch.of(self._table(held_out[0]), held_out[1]), ranks)
         rows = rows.weighted_by_class(self.class_weight, self._classes, ranks)
         rows = rows if rows.counts is None else rows.take(rows.counts > 0)
@@ -316,14 +381,18 @@ class Booster(PublicModel):
             held = held.weighted_by_class(self.class_weight, self._classes, ranks)
         return rows, held
 
-    def _labelled(self, rows: Batch, ranks: Ranks) -> Labelled:
+    def _labelled(self, rows: Batch, ranks: Ranks, to_split: bool = False) -> Labelled:
         table = self._table(rows.table)
         nothing = self._alphas.new_zeros(0, dtype=torch.int64 if self._classes else None)
         counts = None if rows.weights is None else rows.weights.to(self.device)
+        if (exposures := self._encoder.exposures(table)) is not None:  # a rate is surer from more exposure
+            counts = exposures / exposures.mean() * (1 if counts is None else counts)
         matrix = self._inputs.matrix(table)
         targets = self._targets(rows.y, table) if table.rows else nothing
         before = sum(ranks.gather(table.rows)[: ranks.index])  # by when each rank's own rows have passed their checks
-        return Labelled(matrix, targets, counts, torch.arange(before, before + table.rows, device=self.device))
+        positions = torch.arange(before, before + table.rows, device=self.device)
+        validation = self._encoder.structure.validation(table, ranks) if to_split else IndependentRows()
+        return Labelled(matrix, targets, counts, positions, validation)
 
     @property
     def _traits(self) -> Traits:
@@ -331,7 +400,7 @@ class Booster(PublicModel):
 
     @property
     def _inputs(self) -> Inputs:
-        return Inputs(self._encoder, self._traits, self._means)
+        return Inputs(self._encoder, self._traits, self._means, self._calendar)
 
     @property
     def _objective(self) -> Objective:
@@ -339,7 +408,9 @@ class Booster(PublicModel):
 
     @property
     def _members(self) -> Members:
-        return Members(self.learner, self._start, self._alphas, self._thetas)
+        return Members(
+            self.learner, self._start, self._alphas, self._thetas, Trend(*self._trend) if self._trend else None
+        )
 
     def _require_classes(self, what: str) -> None:
         self._require_fit(self._start.numel())
@@ -354,7 +425,7 @@ class Booster(PublicModel):
         return self._inputs.matrix(self._table(X))
 
     def _targets(self, y: Any, table: Table) -> Tensor:
-        """Positions among the classes, or numbers: (n,)."""
+        """Positions among the classes, or numbers for each unit of any exposure: (n,)."""
         if self._classes:
             return known_labels(y, table.rows, self._classes).to(self.device)
         targets = as_table(y, "y")
@@ -363,7 +434,8 @@ class Booster(PublicModel):
             raise InputError("y must be one column of numbers. For a date, give the days from some start.")
         numbers = targets.finite_numbers()[:, 0].detach().to(self._alphas)
         self._objective.require_support(numbers)
-        return numbers
+        exposures = self._encoder.exposures(table)
+        return numbers if exposures is None else numbers / exposures
 
     def _shaped(self, by_output: Tensor) -> Tensor:
         return by_output[..., 0] if len(self._start) == 1 else by_output

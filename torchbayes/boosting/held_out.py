@@ -1,4 +1,4 @@
-"""A booster's predictions for training rows that it had not learnt from, and the intervals that they give."""
+"""A booster's predictions for training rows that it had not learnt from."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,6 @@ from torch import Tensor
 
 from torchbayes.boosting.calibration import learn_mixture
 from torchbayes.boosting.early_stopping import EarlyStopping
-from torchbayes.core.conformal import conformal_interval
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.state import Stateful
@@ -21,7 +20,7 @@ class OutOfFoldPredictions(NamedTuple):
 class HeldOut(Stateful):
     rows: Tensor
     predictions: Tensor
-    targets: Tensor
+    targets: Tensor  # of a number, moved so that each error is in units of its row's size
     mixture: Tensor  # as `calibrated` takes it
 
     def __init__(self) -> None:
@@ -47,8 +46,3 @@ class HeldOut(Stateful):
         if not len(self.rows):
             raise InputError('This booster held no rows out. Fit it with rounds="auto", or with a patience.')
         return OutOfFoldPredictions(self.rows, self.predictions)
-
-    def interval(
-        self, predictions: Tensor, spreads: Tensor, levels: list[float], never_negative: bool
-    ) -> tuple[Tensor, Tensor]:
-        return conformal_interval(self.public().predictions, self.targets, predictions, spreads, levels, never_negative)

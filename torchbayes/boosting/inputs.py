@@ -1,16 +1,21 @@
-"""A table as the matrix that a learner takes: the numbers, and then the categories as codes or as indicators."""
+"""A table as the matrix that a learner takes: the numbers, the parts of dates, and then the categories."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchbayes.boosting.learners.base import Context, Traits
 from torchbayes.core.bounds import TINY
+from torchbayes.core.calendar import PARTS, telling_parts
 from torchbayes.core.devices import may_have_gaps
 from torchbayes.core.encoder import Encoder
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.table import Table
+
+Calendar = Sequence[Sequence[Any]]  # (position among the numeric columns, name) of each part of a date
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,7 @@ class Inputs:
     encoder: Encoder
     traits: Traits
     means: Tensor  # (numeric columns,) that stand in for missing numbers; empty if none do
+    calendar: Calendar = ()
 
     @property
     def takes_gaps(self) -> bool:
@@ -30,6 +36,9 @@ class Inputs:
         numbers = self.encoder.numbers(table)
         if self.means.numel() and may_have_gaps(numbers):
             numbers = numbers.where(~numbers.isnan(), self.means)
+        if self.calendar:
+            parts = [PARTS[name].of(numbers[:, position]) for position, name in self.calendar]
+            numbers = torch.cat([numbers, torch.stack(parts, dim=1)], dim=1)
         if not self.encoder.categorical:
             return numbers
         if not self.traits.takes_levels:
@@ -41,13 +50,27 @@ class Inputs:
         """The table's column for each of the matrix's."""
         categories = zip(self.encoder.categorical, self.encoder.levels, strict=True)
         copies = ([column] * (1 if self.traits.takes_levels else len(levels)) for column, levels in categories)
-        return [*self.encoder.numeric, *(column for each in copies for column in each)]
+        dates = (self.encoder.numeric[position] for position, _ in self.calendar)
+        return [*self.encoder.numeric, *dates, *(column for each in copies for column in each)]
 
     def context(self, X: Tensor, outputs: int, ranks: Ranks) -> Context:
         levels = [len(each) for each in self.encoder.levels] if self.traits.takes_levels else []
-        columns: dict[str | int, int] = {column: index for index, column in enumerate(self.owners())}
-        columns |= {self.encoder.name(column): index for index, column in enumerate(self.owners())}
+        firsts = {column: index for index, column in reversed(list(enumerate(self.owners())))}
+        columns: dict[str | int, int] = {
+            key: at for column, at in firsts.items() for key in (column, self.encoder.name(column))
+        }
         return Context(X, levels, ranks, columns, outputs)
+
+
+def calendar_of(encoder: Encoder, table: Table, ranks: Ranks, monotone: Collection[object]) -> Calendar:
+    """The parts that tell something in any rank's rows. A date in which votes may only rise or fall gets none."""
+    dates = [column for column, _ in encoder.zones if column in encoder.numeric]
+    dates = [column for column in dates if column not in monotone and encoder.name(column) not in monotone]
+    if not dates:
+        return []
+    numbers = encoder.numbers(table).cpu()
+    days = {at: torch.cat(ranks.gather(numbers[:, at].unique())) for at in map(encoder.numeric.index, dates)}
+    return [(position, name) for position, own in days.items() for name in telling_parts(own)]
 
 
 def column_means(numbers: Tensor, counts: Tensor | None, ranks: Ranks) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.boosting.learners.base import Learner, Traits
+from torchbayes.boosting.trend import Trend
 from torchbayes.core.bounds import TINY
 from torchbayes.core.chunks import row_chunks
 from torchbayes.core.devices import is_tracing
@@ -20,9 +21,14 @@ class Members:
     start: Tensor  # (outputs,)
     alphas: Tensor  # (rounds, outputs)
     thetas: Tensor  # (rounds, outputs, k)
+    trend: Trend | None = None
 
     def total(self, X: Tensor) -> Tensor:
-        """(n, d) -> (n, outputs). A member that was chosen several times votes once."""
+        """(n, d) -> (n, outputs)."""
+        return self._sum(X) + self.trend.votes(X) if self.trend else self._sum(X)
+
+    def _sum(self, X: Tensor) -> Tensor:
+        """A member that was chosen several times votes once."""
         if not len(self.alphas) or not (is_tracing() or len(X)):
             return self.start.repeat(X.shape[0], 1)
         if is_tracing():
@@ -41,7 +47,8 @@ class Members:
         """The totals after each round, a chunk of rows at a time: (rounds, rows, outputs)."""
         for chunk in row_chunks(len(X), self.alphas.numel() + X.shape[1], X.device, least=256):
             votes = self.learner.votes(X[chunk], self.thetas.flatten(0, 1)) if len(self.alphas) else X[chunk, :0].T
-            yield chunk, (self.alphas[..., None] * votes.unflatten(0, self.alphas.shape)).cumsum(0).mT + self.start
+            start = self.start + self.trend.votes(X[chunk]) if self.trend else self.start
+            yield chunk, (self.alphas[..., None] * votes.unflatten(0, self.alphas.shape)).cumsum(0).mT + start
 
     def shares(self, X: Tensor) -> Tensor:
         """Of each column in each total: (n, d) -> (n, d, outputs)."""
@@ -52,7 +59,10 @@ class Members:
             )
         if not len(self.alphas):
             return X.new_zeros(*X.shape, len(self.start))
-        return torch.stack([shares(X, *own) for own in zip(self.thetas.unbind(1), self.alphas.T, strict=True)], dim=2)
+        found = torch.stack([shares(X, *own) for own in zip(self.thetas.unbind(1), self.alphas.T, strict=True)], dim=2)
+        if self.trend:
+            found[:, self.trend.column] += self.trend.votes(X)
+        return found
 
     def followed_by(self, alphas: Tensor, thetas: Tensor) -> tuple[Tensor, Tensor]:
         """The alphas and thetas of these rounds and more."""

@@ -1,20 +1,20 @@
 """Labelled rows as the loop takes them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchbayes.boosting.objectives import Objective
-from torchbayes.core.arrays import from_array
 from torchbayes.core.bounds import TINY
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Level
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import listing, positive_number
-from torchbayes.core.shuffle import Whole, dealt, held_out, held_out_counts, places_in_class
+from torchbayes.core.shuffle import Whole
+from torchbayes.core.validation import Validation
 
 ClassWeight = str | Mapping[Level, float] | None
 # Trees order levels by their steps in float32.
@@ -27,36 +27,22 @@ class Labelled:
     targets: Tensor  # (n,) positions among the classes, or numbers
     counts: Tensor | None  # (n,) how often each row counts
     positions: Tensor  # (n,) among all ranks' rows as they were given
+    validation: Validation
 
     def take(self, rows: Tensor) -> "Labelled":
         counts = None if self.counts is None else self.counts[rows]
-        return Labelled(self.X[rows], self.targets[rows], counts, self.positions[rows])
+        validation = self.validation.take(rows.cpu().numpy())
+        return Labelled(self.X[rows], self.targets[rows], counts, self.positions[rows], validation)
 
-    def held_out(self, objective: Objective, share: float, seed: int, ranks: Ranks) -> Tensor:
-        """Marks a random share of each class of all ranks' rows: (n,) bool."""
-        strata, places, totals = self._places(objective, ranks)
-        if not held_out_counts(totals, share).any():
-            raise InputError(f"{totals.sum()} rows are too few to hold out {share:.0%} of them for early stopping.")
-        return from_array(held_out(places, totals[strata], share, seed)).to(self.X.device)
-
-    def folds(self, objective: Objective, count: int, seed: int, ranks: Ranks) -> Tensor:
-        """Deals each class's rows out at random: (n,)."""
-        strata, places, totals = self._places(objective, ranks)
-        if totals.sum() < count:
-            raise InputError(f'{totals.sum()} rows are too few for the {count} folds of rounds="auto". Give a number.')
-        return from_array(dealt(strata, places, totals, count, seed)).to(self.X.device)
+    def strata(self, objective: Objective) -> Whole:
+        """Each row's class. Numbers are one."""
+        return self.targets.cpu().numpy() if objective.classes else np.zeros(len(self.X), np.int64)
 
     def of_all_ranks(self, ranks: Ranks) -> tuple[Tensor, Tensor]:
         """The targets and their weights."""
         own = self.targets, self.X.new_ones(len(self.X)) if self.counts is None else self.counts
         targets, counts = zip(*ranks.gather([part.cpu() for part in own]), strict=True)
         return torch.cat(targets).to(self.X.device), torch.cat(counts).to(self.X.device)
-
-    def _places(self, objective: Objective, ranks: Ranks) -> tuple[Whole, Whole, Whole]:
-        """Each row's class, how many earlier rows of all ranks have it, and the classes' sizes. Numbers are one."""
-        strata = self.targets.cpu().numpy() if objective.classes else np.zeros(len(self.X), np.int64)
-        by_rank = np.array(ranks.gather(np.bincount(strata, minlength=objective.classes or 1)))
-        return strata, places_in_class(strata) + by_rank[: ranks.index].sum(0)[strata], by_rank.sum(0)
 
     def require_contrast(self, objective: Objective, ranks: Ranks) -> None:
         """Two targets and two rows that differ."""
@@ -96,4 +82,4 @@ class Labelled:
             factors = counts.new_tensor(
                 [positive_number("A class's weight", class_weight.get(label, 1), or_zero=True) for label in classes]
             )
-        return Labelled(self.X, self.targets, counts * factors[self.targets], self.positions)
+        return replace(self, counts=counts * factors[self.targets])

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchbayes.boosting.chain import Chain
 from torchbayes.boosting.early_stopping import EarlyStopping, OtherRows, OutOfFold, ValidationRows
@@ -14,6 +16,7 @@ from torchbayes.boosting.loop import Loop
 from torchbayes.boosting.members import Members
 from torchbayes.boosting.objectives import Objective
 from torchbayes.boosting.rows import Labelled
+from torchbayes.core.errors import InputError
 from torchbayes.core.notes import tell
 
 HELD_OUT_SHARE = 0.1
@@ -52,11 +55,16 @@ class Training:
             folds, trained = self._folds(rows)
             counts = trained if counts is None else trained * counts
         elif held is None and self.patience:
-            is_held = rows.held_out(objective, HELD_OUT_SHARE, self.seed, ranks)
+            is_held = self._held_out(rows)
             rows, held = rows.take(~is_held), rows.take(is_held)
             counts = rows.counts
         counts = None if counts is None else torch.atleast_2d(counts)
         scores = self.members.total(rows.X).T[:, None].repeat(1, 1 if counts is None else len(counts), 1)
+
+        if folds is not None and counts is not None and not rows.validation.folds_suffice:
+            # The common start has seen the later rows, and a fold must not.
+            starts = torch.stack([objective.scale(rows.targets, own)[0] for own in counts], dim=1)
+            scores += (starts - starts[:, -1:]).nan_to_num(neginf=0.0)[..., None]
 
         validation: ValidationRows | None = None
         if folds is not None:
@@ -89,17 +97,29 @@ class Training:
         if persistent and not len(added.alphas) and not len(self.members.alphas):
             tell(f"Boosting kept no round, so every row gets the same prediction: {added.stop_reason}.")
         # The folds' models are averaged, so each of their members is a round of the whole.
-        models = added.alphas.shape[2]
-        alphas, thetas = (part.transpose(1, 2).flatten(0, 1) for part in (added.alphas / models, added.thetas))
+        kept = slice(None) if folds is None or rows.validation.folds_suffice else slice(-1, None)
+        alphas, thetas = added.alphas[:, :, kept], added.thetas[:, :, kept]
+        alphas, thetas = (part.transpose(1, 2).flatten(0, 1) for part in (alphas / alphas.shape[2], thetas))
         return Added(alphas, thetas, added.stop_reason, stopping)
 
     def _folds(self, rows: Labelled) -> tuple[Tensor, Tensor]:
         """The model that holds each row out (n,), or -1, and whether each model learns from it (models, n)."""
-        ranks = self.context.ranks
-        if sum(ranks.gather(len(rows.X))) <= FOLDED_ROWS:
-            folds = rows.folds(self.objective, FOLDS, self.seed, ranks)
-            models = FOLDS
+        validation, strata = rows.validation, rows.strata(self.objective)
+        total = sum(self.context.ranks.gather(len(rows.X)))
+        if total < FOLDS:
+            raise InputError(f'{total} rows are too few for the {FOLDS} folds of rounds="auto". Give a number.')
+        if total <= FOLDED_ROWS:
+            folds = validation.folds(strata, FOLDS, self.seed)
         else:
-            folds = rows.held_out(self.objective, HELD_OUT_SHARE, self.seed, ranks).long() - 1
-            models = 1
-        return folds, (folds != torch.arange(models, device=folds.device)[:, None]).double()
+            folds = validation.one_fold(strata, HELD_OUT_SHARE, self.seed)
+        # Where folds learn only from the past, one more model learns from all rows beside them, and is the one kept.
+        trained = folds.trained if validation.folds_suffice else pad(folds.trained, (0, 0, 0, 1), value=True)
+        return folds.held.to(rows.X.device), trained.to(rows.X)
+
+    def _held_out(self, rows: Labelled) -> Tensor:
+        """(n,) bool."""
+        is_held = rows.validation.test_rows(rows.strata(self.objective), HELD_OUT_SHARE, self.seed)
+        held, total = np.sum(self.context.ranks.gather((is_held.sum(), len(is_held))), 0)
+        if not held:
+            raise InputError(f"{total} rows are too few to hold out {HELD_OUT_SHARE:.0%} of them for early stopping.")
+        return torch.from_numpy(is_held).to(rows.X.device)

@@ -8,13 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.core.columns import InputColumn
+from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.levels import Coded, Level
-from torchbayes.core.notes import collected_notes
 from torchbayes.core.roles import roles_of
 from torchbayes.core.sampling import sample_rows, sampled
 from torchbayes.core.shuffle import shuffled
-from torchbayes.core.table import Column, Table
+from torchbayes.core.table import Column, Table, decoded_numbers
 
 Output = Callable[[Table], Tensor]  # (n, outputs)
 Typical = list[list[Level | None]]  # a few rows, none of them real
@@ -73,24 +72,32 @@ def level_effects(output: Output, table: Table, column: int, levels: Sequence[Le
     """The mean output, were every row to have each of these levels in that column: (levels, outputs)."""
     rows = torch.arange(table.rows, device="cpu")
     which = torch.arange(len(levels), device="cpu")
-    many = _with(table.take(rows.repeat(len(levels))), {column: Coded(levels, which.repeat_interleave(table.rows))})
+    many = with_cells(
+        table.take(rows.repeat(len(levels))), {column: Coded(levels, which.repeat_interleave(table.rows))}
+    )
     return output(many).unflatten(0, (len(levels), table.rows)).mean(1)
 
 
-def new_level_spreads(output: Output, table: Table, known: Iterable[InputColumn]) -> Tensor:
+def moves(predict: Output, table: Table, column: int, values: Sequence[Level]) -> Tensor:
+    """How far each row's number moves as a column takes each of these values: (values, n), on the CPU."""
+    rows = torch.arange(table.rows, device="cpu")
+    cells = Coded(values, torch.arange(len(values), device="cpu").repeat_interleave(table.rows))
+    is_number = not any(isinstance(value, str) for value in values)
+    many = with_cells(table.take(rows.repeat(len(values))), {column: decoded_numbers(cells) if is_number else cells})
+    return (predict(many).reshape(len(values), -1) - predict(table).flatten()).cpu()
+
+
+def new_level_spreads(predict: Output, table: Table, known: Iterable[InputColumn]) -> Tensor:
     """How far each row's number would move if its levels that are not `known` were known ones: (n,), on the CPU."""
     squares = torch.zeros(table.rows, dtype=torch.float64, device="cpu")
     for column, taken in enumerate(known):
         cells, levels = table.column(column), taken.levels
-        if not (levels and isinstance(cells, Coded)):
+        if not (taken.kind is Kind.CATEGORY and levels and isinstance(cells, Coded)):
             continue
         rows = (cells.positions_in([*levels, None]) < 0).nonzero()[:, 0].cpu()  # type: ignore[list-item]
         if len(rows):
-            some = table.take(rows)
             tried = [levels[index] for index in sample_rows(len(levels), MOST_TRIED).tolist()]
-            with torch.no_grad(), collected_notes():
-                others = [output(_with(some, {column: Coded([level], rows * 0)})) for level in tried]
-                squares[rows] += (torch.stack(others) - output(some)).square().mean(0).flatten().cpu()
+            squares[rows] += moves(predict, table.take(rows), column, tried).square().mean(0)
     return squares.sqrt()
 
 
@@ -99,7 +106,7 @@ def importances(output: Output, table: Table, groups: Sequence[Sequence[int]], s
     order = torch.from_numpy(shuffled(np.arange(table.rows), table.rows, seed))
     table, others = table.take(order), table.take(order.roll(1))
     outputs = output(table)
-    changed = (_with(table, {column: others.column(column) for column in group}) for group in groups)
+    changed = (with_cells(table, {column: others.column(column) for column in group}) for group in groups)
     return torch.stack([(output(rows) - outputs).abs().sum(1).mean() for rows in changed])
 
 
@@ -113,7 +120,7 @@ def local_effects(output: Output, table: Table, column: int, edges: Tensor, outp
     outputs = outputs.cpu()
     known = ~values.isnan()
     bins = (torch.searchsorted(edges, values.contiguous()) - 1).clamp(0, len(edges) - 2)
-    low, high = (output(_with(table, {column: edges[bins + side]})).cpu() for side in (0, 1))
+    low, high = (output(with_cells(table, {column: edges[bins + side]})).cpu() for side in (0, 1))
     sizes = bins[known].bincount(minlength=len(edges) - 1).clamp_min(1)[:, None]
     rises = low.new_zeros(len(sizes), low.shape[1]).index_add_(0, bins[known], (high - low)[known]) / sizes
     curve = pad(rises.cumsum(0), (0, 0, 1, 0))
@@ -121,7 +128,7 @@ def local_effects(output: Output, table: Table, column: int, edges: Tensor, outp
     return curve + (outputs[known] - curve[nearest]).mean(0).nan_to_num(0)
 
 
-def _with(table: Table, changed: Mapping[int, Column]) -> Table:
+def with_cells(table: Table, changed: Mapping[int, Column]) -> Table:
     numbers = [cells for cells in changed.values() if isinstance(cells, Tensor)]
     if isinstance(table.cells, Tensor) and table.cells.is_floating_point() and len(numbers) == len(changed):
         matrix = table.cells.clone()  # a wide table is much quicker as one

@@ -12,12 +12,13 @@ class Kind(Enum):
     CATEGORY = "category"
     TEXT = "text"
     UNUSED = "unused"
+    GROUP = "group"  # which new rows need not have
 
 
 @dataclass(frozen=True)
 class InputColumn:
     kind: Kind
-    levels: Sequence[Level] = ()  # of a category
+    levels: Sequence[Level] = ()  # of a category, or the groups that have an effect of their own
 
     @classmethod
     def with_levels(cls, levels: Sequence[Level] | None) -> "InputColumn":

@@ -1,27 +1,32 @@
 """A table's columns as numbers and as codes of categories, for the models that compute with them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchbayes.core.arrays import require_finite
-from torchbayes.core.columns import InputColumn
+from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.conforming import Zones, conformed
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded, Level, as_keys, ordered
 from torchbayes.core.state import Stateful
+from torchbayes.core.structure import Structure
 from torchbayes.core.table import Table
+from torchbayes.core.zones import clock_changes, shifted
 
 MOST_LEVELS = 255
 
 Levels = dict[int, list[Level]]  # of each column of categories, by its position
 
 
-def levels_of(table: Table, most: int = MOST_LEVELS) -> Levels:
+def levels_of(table: Table, most: int = MOST_LEVELS, aside: Collection[int] = ()) -> Levels:
     cells = table.cells if isinstance(table.cells, list) else []
     found = {index: ordered(column.levels) for index, column in enumerate(cells) if isinstance(column, Coded)}
+    found = {index: levels for index, levels in found.items() if index not in aside}
     for index, levels in found.items():
         if levels and isinstance(levels[-1], str) and not isinstance(levels[0], str):
             table.numbers([index])  # text among numbers is a mistake, which this names
@@ -40,8 +45,11 @@ def _require_few_levels(table: Table, column: int, levels: int, most: int) -> No
 class Encoder(Stateful):
     """Remembers which columns are categories, and their levels."""
 
-    _described_by = ("names", "numeric", "categorical", "levels", "zones")
+    _described_by = ("names", "numeric", "categorical", "levels", "zones", "places", "aside", "subjects")
     zones: Zones = ()
+    places: Mapping[str, int] = MappingProxyType({})  # of the `structure`
+    aside: Sequence[int] = ()  # the columns that are neither numeric nor categorical inputs
+    subjects: Sequence[Level] = ()  # the groups that the model knows
 
     def __init__(self, title: str) -> None:
         super().__init__()
@@ -50,10 +58,20 @@ class Encoder(Stateful):
         self.numeric: list[int] = []
         self.categorical: list[int] = []
         self.levels: list[list[Level]] = []
+        self.arrange(Structure(), 0)
+        self._clocks: dict[int, Any] = {}  # of each numeric input that has a zone, its `clock_changes`
+
+    @property
+    def structure(self) -> Structure:
+        return Structure(**self.places)
+
+    def arrange(self, structure: Structure, width: int, subjects: Sequence[Level] = ()) -> None:
+        """Before `learn`, for a table of this width."""
+        self.places, self.aside, self.subjects = structure.state(), structure.aside(width), subjects
 
     @property
     def width(self) -> int:
-        return len(self.numeric) + len(self.categorical)
+        return len(self.numeric) + len(self.categorical) + len(self.aside)
 
     def name(self, column: int) -> str:
         if self.names:
@@ -63,10 +81,11 @@ class Encoder(Stateful):
     def columns(self) -> dict[str, InputColumn]:
         """What each column holds, by its name or else its position."""
         levels = dict(zip(self.categorical, self.levels, strict=True))
-        return {
-            self.names[index] if self.names else str(index): InputColumn.with_levels(levels.get(index))
-            for index in range(self.width)
-        }
+        found = [InputColumn.with_levels(levels.get(index)) for index in range(self.width)]
+        if (groups := self.structure.groups) is not None:
+            found[groups] = InputColumn(Kind.GROUP, self.subjects)
+        given = self.width - self.structure.added
+        return dict(zip((self.names or list(map(str, range(given))))[:given], found[:given], strict=True))
 
     def learn(self, head: Table, found: Iterable[Levels], most: int = MOST_LEVELS) -> None:
         """Take the columns of `head`, with the `levels_of` each part of the rows."""
@@ -76,15 +95,28 @@ class Encoder(Stateful):
                 every.setdefault(index, set()).update(levels)
                 _require_few_levels(head, index, len(every[index]), most)
         self.names, self.categorical = head.names, sorted(every)
-        self.numeric = [index for index in range(head.width) if index not in every]
+        self.numeric = [index for index in range(head.width) if index not in every and index not in self.aside]
         self.levels = [ordered(every[index]) for index in self.categorical]
         self.zones = sorted(head.dates.items())
+        self._set_clocks()
+
+    def set_extra_state(self, state: Tensor) -> None:
+        super().set_extra_state(state)
+        self.places = dict(self.places)
+        self._set_clocks()
+
+    def _set_clocks(self) -> None:
+        zoned = ((column, zone) for column, zone in self.zones if zone not in ("", "UTC") and column in self.numeric)
+        self._clocks = {self.numeric.index(column): clock_changes(zone) for column, zone in zoned}
 
     def checked(self, table: Table, *, or_nan: bool = False) -> Table:
         """With the columns that were learnt, and with finite numbers."""
-        levels = dict(zip(self.categorical, self.levels, strict=True))
+        levels: dict[int, Sequence[Level]] = dict(zip(self.categorical, self.levels, strict=True))
+        if self.places:
+            table = self.structure.completed(table, self.names, self.width)
+            levels |= {self.places["groups"]: self.subjects} if "groups" in self.places else {}
         table = conformed(table.dense().like(self.names, self.width), levels, self.zones)
-        if isinstance(table.cells, Tensor):
+        if isinstance(table.cells, Tensor) and not self.aside:
             require_finite(table.cells, self.title, table.names, or_nan=or_nan)
         else:
             for index in self.numeric:
@@ -103,10 +135,26 @@ class Encoder(Stateful):
                 )
 
     def numbers(self, table: Table) -> Tensor:
-        """(n, numeric columns) float64, on our device."""
+        """(n, numeric columns) float64, on our device. Times are local."""
         if not self.numeric:
             return torch.empty(table.rows, 0, dtype=torch.float64, device=self.device)
-        return table.numbers(self.numeric).to(self.device, torch.float64)
+        return self.in_local_time(table.numbers(self.numeric).to(self.device, torch.float64))
+
+    def in_local_time(self, numbers: Tensor) -> Tensor:
+        """(n, numeric columns) -> the same."""
+        numbers = numbers.clone() if self._clocks else numbers
+        for position, clock in self._clocks.items():
+            numbers[:, position] = shifted(numbers[:, position], *clock)
+        return numbers
+
+    def subject_codes(self, table: Table) -> Tensor:
+        """(n,), with -1 for a row of a new group, or of none."""
+        return self._codes(table, self.places["groups"], list(self.subjects))
+
+    def exposures(self, table: Table) -> Tensor | None:
+        """(n,), on our device."""
+        exposures = self.structure.exposures(table) if "exposure" in self.places else None
+        return None if exposures is None else exposures.to(self.device)
 
     def codes(self, table: Table) -> Tensor:
         """(n, categorical columns), with -1 for a missing cell or a level that was never seen."""

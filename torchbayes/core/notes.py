@@ -13,6 +13,10 @@ _collected: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 _filters_in_use = threading.RLock()
 
 
+class AboutRows(str):
+    """A note in the library's terms. A caller that knows the rows' file may put its own in its place."""
+
+
 def tell(note: str) -> None:
     """As a warning, it points at the user's own line, however deep we are."""
     if (notes := _collected.get()) is not None:

@@ -34,7 +34,10 @@ class Ranks:
 
     def __init__(self, group: "ProcessGroup | None" = None) -> None:
         if group is not None and not isinstance(group, distributed.ProcessGroup):
-            raise InputError(f"group must be a process group, such as torch.distributed.group.WORLD, not {group!r}.")
+            raise InputError(
+                f"group must be a process group, such as torch.distributed.group.WORLD, not {repr(group)[:60]}. "
+                "For the subjects that rows belong to, use groups=."
+            )
         self.group = group
         self.index, self.count = (0, 1) if group is None else (group.rank(), group.size())
         self.alone = self.count == 1

@@ -1,9 +1,11 @@
 """Dates as days since 1970, and time zones. pandas is imported only by those who have such dates."""
 
 from datetime import date, datetime, timedelta
+from functools import cache
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -48,6 +50,21 @@ def to_utc(days: Tensor, zone: str) -> Tensor:
     first = np.ones(len(days), bool)
     zoned = pd.DatetimeIndex(as_datetimes(days)).tz_localize(zone, ambiguous=first, nonexistent="shift_forward")
     return as_days(zoned.tz_convert(None).to_numpy()).to(days.device)
+
+
+@cache
+def clock_changes(zone: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The times at which a zone's offset from UTC changes, from 1950 to 2100, and the offsets around them, in days."""
+    hours = torch.arange(-20 * 8_766, 130 * 8_766, dtype=torch.float64, device="cpu") / 24
+    offsets = ((to_local(hours, zone) - hours) * 1_440).round() / 1_440
+    changes = offsets.diff().nonzero()[:, 0] + 1
+    return tuple(hours[changes].tolist()), (float(offsets[0]), *offsets[changes].tolist())
+
+
+def shifted(days: Tensor, changes: tuple[float, ...], offsets: tuple[float, ...]) -> Tensor:
+    """`to_local` by tensor operations alone, from a zone's `clock_changes`."""
+    local = days + days.new_tensor(offsets)[torch.bucketize(days.contiguous(), days.new_tensor(changes), right=True)]
+    return (local * 86_400_000).round() / 86_400_000  # or midnight might fall a rounding short
 
 
 def typed_times(cells: NDArray[Any], place: str) -> tuple[NDArray[Any], str]:

@@ -9,28 +9,32 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from torchbayes.boosting import TreeLearner
-from torchbayes.core.attribution import Typical, new_level_spreads, shapley_shares, share_names, typical_rows
+from torchbayes.core.attribution import Typical, shapley_shares, share_names, typical_rows
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR
 from torchbayes.core.columns import InputColumn, Kind
-from torchbayes.core.conformal import conformal_interval
-from torchbayes.core.conforming import conformed
+from torchbayes.core.conforming import Zones, conformed
 from torchbayes.core.conversion import as_table
-from torchbayes.core.encoder import levels_of
 from torchbayes.core.errors import InputError
+from torchbayes.core.intervals import ErrorModel, HeldOutErrors
 from torchbayes.core.labels import as_labels, known_labels, log_odds, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array, ordered
-from torchbayes.core.notes import collected_notes, tell
+from torchbayes.core.notes import collected_notes
 from torchbayes.core.pickling import PublicModel
-from torchbayes.core.roles import left_out_notes, roles_of
+from torchbayes.core.ranks import ALONE
 from torchbayes.core.settings import fractions, one_of, whole_number
 from torchbayes.core.sparse import SparseRows
+from torchbayes.core.structure import Structure, gaps, structured, with_columns
 from torchbayes.core.table import Table
-from torchbayes.ensemble.members import MEMBERS
+from torchbayes.ensemble.inputs import Calendar, calendar_of, members_columns, usable_columns, with_calendar
+from torchbayes.ensemble.level import LATEST, LatestLevel
+from torchbayes.ensemble.members import MEMBERS, Job
+from torchbayes.ensemble.repeats import Found, found_in, subjects_of
+from torchbayes.ensemble.subjects import Errors, SubjectEffects, moved
 from torchbayes.ensemble.task import are_classes
 from torchbayes.ensemble.training import Training
 from torchbayes.ensemble.weights import held_out_loss, learn_weights, pooled
+from torchbayes.regression.likelihoods.contaminated import wild_note
 
 TASKS = ("auto", "classify", "regress")
 MOST_DENSE = 1_000  # columns of a sparse matrix; more are taken for counts of words
@@ -40,7 +44,7 @@ class Ensemble(PublicModel):
     """An additive model, boosted trees and, for classes, naive Bayes, weighted by their held-out predictions.
 
     After a fit, `task` is "classify" or "regress", `members` has the models that earned a weight, and `notes` says
-    what was assumed or sampled.
+    what was assumed or sampled. `wild_rows` are those whose targets were given no weight.
 
     Args:
         task: "classify", "regress", or "auto" to tell from the target.
@@ -58,11 +62,27 @@ class Ensemble(PublicModel):
         "_columns",
         "_typical",
         "_never_negative",
+        "wild_rows",
+        "_places",
+        "_calendar",
+        "_zones",
+        "_fingerprint",
+        "_subjects",
+        "_errors",
+        "_level",
     )
+    wild_rows: Sequence[int] = ()
+    _places: dict[str, int] | None = None  # a `Structure`'s fields
+    _calendar: Calendar = ()
+    _zones: Zones = ()
+    _fingerprint: Sequence[int] = ()  # the columns that tell a subject, where the groups were found and not given
+    _subjects: dict[str, Any] | None = None  # the fields of `SubjectEffects`
+    _errors: dict[str, Any] | None = None  # an `ErrorModel`'s
+    _level: Sequence[float] = ()  # a `LatestLevel`'s
     _weights: Tensor  # (members,)
     _baseline: Tensor  # the targets' mean (), or the classes' log shares (classes,)
     _held: Tensor  # (m,) held-out predictions of a number
-    _targets: Tensor  # (m,) of those rows
+    _targets: Tensor  # (m,) those, plus each one's error in units of its row's size
 
     def __init__(self, task: str = "auto", *, seed: int = 0, progress: bool = True) -> None:
         super().__init__(**dict.fromkeys(("_weights", "_baseline", "_held", "_targets"), torch.float64))
@@ -100,37 +120,77 @@ class Ensemble(PublicModel):
     def input_columns(self) -> dict[str, InputColumn]:
         """What each column holds, by its name or else its position."""
         self._require_fit(self.members)
-        found = [InputColumn(Kind.UNUSED)] * self._width
+        structure, found = self._structure, [InputColumn(Kind.UNUSED)] * (self._width + len(self._calendar))
+        for column, _, _ in self._calendar:
+            found[column] = InputColumn(Kind.NUMBER)
         for name, model in reversed(list(self.members.items())):
             for index, column in zip(self._columns[name], model.input_columns().values(), strict=True):  # type: ignore[operator]
                 found[index] = column
-        return dict(zip(self._names or map(str, range(len(found))), found, strict=True))
+        for index in self._fingerprint:
+            found[index] = InputColumn(Kind.GROUP) if found[index].kind is Kind.UNUSED else found[index]
+        if structure.groups is not None and self._subjects:
+            found[structure.groups] = InputColumn(Kind.GROUP, self._subjects["levels"])
+        given = self._width - structure.added
+        return dict(zip((self._names or list(map(str, range(given))))[:given], found[:given], strict=True))
 
     @torch.no_grad()
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit rows X (n, d) to targets y (n,). Without y, X is an iterable of (X, y), all kept in memory."""
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        time: Any = None,
+        exposure: str | int | None = None,
+        group: None = None,
+    ) -> Self:
+        """Fit rows X (n, d) to targets y (n,). Without y, X is an iterable of (X, y), all kept in memory.
+
+        Args:
+            groups: a column of X, or (n,) values, that says whose each row is. The model will meet new subjects. None
+                looks for rows that repeat, and False takes the rows as independent.
+            time: a column of X, or (n,) values, of dates or numbers. The model will meet later rows.
+            exposure: a column of X, to which the mean is proportional.
+            group: refused. An ensemble has no process group.
+        """
+        if group is not None:
+            raise InputError(
+                "group= is a process group, and an Ensemble takes none. For the rows' subjects, use groups=."
+            )
         with self._all_or_nothing():
-            rows = self._checked(Batches(X, y, sample_weight).whole())
-            targets = self._learn_target(rows)
+            X, structure = structured(X, y, ALONE, {"groups": groups, "time": time, "exposure": exposure})
+            rows, positions = self._checked(Batches(X, y, sample_weight).whole())
+            targets = self._learn_target(rows, is_rate=exposure is not None)
             if rows.table.width <= MOST_DENSE or not self._classes:
                 rows = replace(rows, table=rows.table.dense())
-            plain, text = self._usable_columns(rows.table)
-            columns = dict.fromkeys(["trees", "additive"] if plain else [], plain)
-            if self._classes:  # it reads only the text, if there is any, so that its evidence adds to the others'
-                columns["naive_bayes"] = text or plain
-            training = Training(rows, targets, len(self._classes), self.seed, self.progress)
-            judged = training.run(columns, self.device).to(self.device)
-            counts = self._baseline.new_ones(len(targets)) if rows.weights is None else rows.weights.to(self.device)
-            totals = targets.bincount(counts) if self._classes else counts @ targets
-            self._baseline = (totals / counts.sum()).log() if self._classes else totals / counts.sum()
-            self._never_negative = (
-                not self._classes and len(targets) >= ROWS_TO_TRUST_A_FLOOR and bool(targets.min() >= 0)
-            )
-            self._weigh(training, targets[judged], counts[judged], bool(text))
-            self.notes = self.notes + training.notes
+            table, of_classes = rows.table, bool(self._classes)
+            self._names, self._width, self._zones = table.names, table.width, sorted(table.dates.items())
+            plain, text = usable_columns(table, structure.aside(table.width), of_classes)
+            is_sparse = isinstance(table.cells, SparseRows)
+            looks = groups is None and time is None and not is_sparse
+            found = found_in(table, sorted(plain + text), rows.y, of_classes) if looks else None
+            plain = [column for column in plain if not (found and column in found.names)]
+            self._places, self._fingerprint = structure.state(), found.fingerprint if found else ()
+            self._calendar = calendar_of(table, plain)
+            self._typical = [] if is_sparse else typical_rows(table)
+            self._subjects, self._errors, self._level = None, None, ()
+
+            columns = members_columns(table, structure, plain, text, self._calendar, of_classes)
+            training = self._training(rows, targets, found)
+            judged = training.run(columns, self.device)
+            held = self._weigh(training, judged, bool(text))
             self._columns = {name: columns[name] for name in self.members}
-            self._names, self._width = rows.table.names, rows.table.width
-            self._typical = [] if isinstance(rows.table.cells, SparseRows) else typical_rows(rows.table)
+            wild = positions[found.firsts if found else slice(None)][training.wild_rows]
+            self.wild_rows = wild.tolist()
+            self.notes = [*self.notes, *([found.note] if found else []), *training.notes]
+            if self.wild_rows:
+                self.notes.append(wild_note(self.wild_rows, training.targets[training.wild_rows].tolist()))
+            with collected_notes():
+                if structure.time is not None and not of_classes:
+                    self._learn_level(training)
+                self._learn_errors(training, judged, held)
+                self._learn_subjects(table, targets, found, judged, held)
         return self
 
     def forward(self, X: Any) -> Tensor:
@@ -138,13 +198,14 @@ class Ensemble(PublicModel):
         return self.by_member(X)["ensemble"]
 
     def by_member(self, X: Any) -> dict[str, Tensor]:
-        """What calling the model gives, as "ensemble", and the same of each member."""
+        """What calling the model gives, as "ensemble", and the same of each member, which knows no subject."""
         table = self._table(X)
-        outputs = {
-            name: self._as_asked(MEMBERS[name].output(model, table.only(self._columns[name])))
-            for name, model in self.members.items()
-        }
-        return {"ensemble": self._pooled(torch.stack(list(outputs.values())))} | outputs
+        outputs = self._members_outputs(table)
+        together = self._together(outputs, table)
+        if known := self._known_subjects(table):
+            together = moved(together, known[0], self._exposures(table))
+            together = together.clamp_min(0) if self._never_negative else together
+        return {"ensemble": together} | outputs
 
     def predict(self, X: Any) -> Tensor | NDArray[np.str_]:
         """The number, or the likeliest label: (n,)."""
@@ -166,8 +227,17 @@ class Ensemble(PublicModel):
         levels, shape = fractions("level", level)
         table = self._table(X)
         predictions = self(table) if around is None else around
-        spreads = new_level_spreads(self, table, self.input_columns().values())
-        ends = conformal_interval(self._held, self._targets, predictions, spreads, levels, self._never_negative)
+        known = self._known_subjects(table)
+        ends = ErrorModel(**self._errors or {}).interval(
+            self._for_new_subjects,
+            table,
+            list(self.input_columns().values()),
+            predictions,
+            (self._held, self._targets),
+            levels,
+            self._never_negative,
+            known[1].cpu() if known else None,
+        )
         return ends[0].reshape(*shape, -1), ends[1].reshape(*shape, -1)
 
     @torch.no_grad()
@@ -187,23 +257,31 @@ class Ensemble(PublicModel):
         with collected_notes():
             start, shares = shapley_shares(output, table, self._typical)
         names = share_names(self.input_columns())
-        shares = torch.cat([start.expand(len(shares), 1, -1), shares], dim=1)
+        shares = torch.cat([start.expand(len(shares), 1, -1), shares[:, : len(names) - 1]], dim=1)
         return dict(zip(names, (shares if len(self._classes) > 2 else shares[..., -1]).unbind(1), strict=True))
 
-    def _checked(self, rows: Batch) -> Batch:
+    def _checked(self, rows: Batch) -> tuple[Batch, Tensor]:
+        """The rows that have any weight, and their positions."""
         rows.table.require_no_infinity()
         if rows.y.width != 1 or rows.y.dates:
             raise InputError("y must be one column of labels or numbers. For a date, give the days from some start.")
         if self.arguments["task"] == "regress":
             rows.y.finite_numbers()
         as_labels(rows.y, rows.table.rows)  # names a gap, before rows without weight go
-        return rows if rows.weights is None else rows.take(rows.weights.nonzero()[:, 0])
+        if rows.weights is None:
+            return rows, torch.arange(rows.table.rows, device="cpu")
+        positions = rows.weights.nonzero()[:, 0].cpu()
+        return rows.take(positions), positions
 
-    def _learn_target(self, rows: Batch) -> Tensor:
+    def _learn_target(self, rows: Batch, is_rate: bool) -> Tensor:
         """Positions among the classes, or numbers: (n,)."""
         cells = rows.y.column(0)
         self.task = self.arguments["task"]
         self.notes = []
+        if is_rate and (self.task == "classify" or not isinstance(cells, Tensor)):
+            raise InputError("exposure= is for a count or an amount, and not for classes.")
+        if is_rate:
+            self.task = "regress"
         if self.task == "auto" and isinstance(cells, Tensor):
             values, counts = np.unique(cells.cpu().double().numpy(), return_counts=True)
             self.task = "classify" if are_classes(values, counts) else "regress"
@@ -213,47 +291,117 @@ class Ensemble(PublicModel):
             self.task = "classify"
         if self.task == "regress":
             self._classes = []
-            return rows.y.numbers()[:, 0].to(self._baseline)
+            targets = rows.y.numbers()[:, 0].to(self._baseline)
+            if is_rate and (targets < 0).any():
+                raise InputError(f"y, row {int((targets < 0).nonzero()[0])}: with an exposure, y cannot be negative.")
+            return targets
         self._classes = ordered(rows.y.coded(0).levels)
         require_two_classes(self._classes)
         return known_labels(rows.y, rows.table.rows, self._classes).to(self.device)
 
-    def _usable_columns(self, table: Table) -> tuple[list[int], list[int]]:
-        """Those of numbers, dates and categories, and those of free text."""
-        if isinstance(table.cells, SparseRows):
-            return [], list(range(table.width))
-        plain, text, reasons = list[int](), list[int](), dict[int, str]()
-        for column, role in enumerate(roles_of(table)):
-            if role.is_free_text and self._classes:
-                text.append(column)
-            elif role.is_free_text:
-                reasons[column] = "free text, which is read only for classes"
-            elif reason := role.why_left_out(TreeLearner.takes_levels):
-                reasons[column] = reason
-            else:
-                plain.append(column)
-        notes = left_out_notes(table.names or range(table.width), reasons)
-        if not (plain or text):
-            raise InputError(f"X has no numbers or categories to predict from. {' '.join(notes)}")
-        if plain:
-            levels_of(table.only(plain), TreeLearner.takes_levels)  # names text among numbers
-        for note in notes:
-            tell(note)
-        return plain, text
+    def _training(self, rows: Batch, targets: Tensor, found: Found | None) -> Training:
+        structure, table = self._structure, with_calendar(rows.table, self._calendar)
+        if found and len(found.firsts) > int(found.groups.max()) + 1:  # or each group is one row and its copies
+            structure, table = replace(structure, groups=table.width), with_columns(table, ["(groups)"], [found.groups])
+        rows = replace(rows, table=table)
+        if found:
+            rows, targets = rows.take(found.firsts), targets[found.firsts]
+        return Training(rows, structure, targets, len(self._classes), self._job)
 
-    def _weigh(self, training: Training, targets: Tensor, counts: Tensor, has_text: bool) -> None:
+    def _weigh(self, training: Training, judged: Tensor, has_text: bool) -> Tensor:
+        """Keep the members that earn a weight. Returns their pooled output for the rows that were judged."""
+        targets, weights = training.targets, training.rows.weights
+        counts = self._baseline.new_ones(len(targets)) if weights is None else weights.to(self.device).clone()
+        counts[training.wild_rows] = 0
+        totals = targets.bincount(counts) if self._classes else counts @ targets
+        self._baseline = (totals / counts.sum()).log() if self._classes else totals / counts.sum()
+        self._never_negative = not self._classes and len(targets) >= ROWS_TO_TRUST_A_FLOOR and bool(targets.min() >= 0)
+        rows = training.structure.validation(training.rows.table).take(judged.numpy()).effective_rows(len(judged))
+        targets, counts = targets[judged], counts[judged]
+
         outputs = torch.stack([self._as_asked(output) for output in training.outputs.values()])
         outputs = outputs.where(~outputs.isnan() & (outputs < torch.inf), self._baseline)  # a row that a fit hangs on
-        usual = [float(has_text) if name == "naive_bayes" else 0.5 for name in training.models]
-        weights = learn_weights(outputs, targets, counts, self._baseline, counts.new_tensor(usual))
+        share = 1 / max(len(training.models.keys() - {"naive_bayes"}), 2)
+        usual = [float(has_text) if name == "naive_bayes" else share for name in training.models]
+        weights = learn_weights(outputs, targets, counts, self._baseline, counts.new_tensor(usual), rows)
         kept = (weights > 0).tolist()
         self.members = nn.ModuleDict(pair for pair, keep in zip(training.models.items(), kept, strict=True) if keep)  # type: ignore[arg-type]
         self._weights = weights[weights > 0]
         together = self._pooled(outputs[weights > 0])
-        judged = {"ensemble": together, **dict(zip(training.models, outputs, strict=True))}
-        judged["baseline"] = self._baseline.expand_as(together)
-        self.held_out_losses = {name: held_out_loss(output, targets, counts) for name, output in judged.items()}
-        self._held, self._targets = (counts[:0], counts[:0]) if self._classes else (together, targets)
+        every = {"ensemble": together, **dict(zip(training.models, outputs, strict=True))}
+        every["baseline"] = self._baseline.expand_as(together)
+        self.held_out_losses = {name: held_out_loss(output, targets, counts) for name, output in every.items()}
+        return together
+
+    def _learn_level(self, training: Training) -> None:
+        validation = training.structure.validation(training.rows.table)
+        is_latest = validation.test_rows(np.zeros(len(training.targets), np.int64), LATEST, self.seed)
+        is_latest[training.wild_rows] = False
+        rows = torch.from_numpy(is_latest).nonzero()[:, 0]
+        if len(rows) and (time := training.structure.time) is not None:
+            table = training.rows.table.take(rows).only(range(self._width))
+            errors = training.targets[rows] - self._for_new_subjects(table)
+            self._level = LatestLevel.learnt(table.numbers([time])[:, 0], errors, self._exposures(table))
+
+    def _learn_errors(self, training: Training, judged: Tensor, held: Tensor) -> None:
+        self._held = self._targets = self._baseline.new_empty(0)
+        if self._classes:
+            return
+        table = training.rows.table
+        errors = HeldOutErrors(judged, held, training.targets[judged], training.structure.validation(table))
+        columns, own = list(self.input_columns().values()), table.only(range(self._width))
+        model, scaled = ErrorModel.learnt(self._for_new_subjects, own, columns, self._structure.time, errors)
+        self._errors, self._held, self._targets = model.state(), held, held + scaled
+
+    def _learn_subjects(self, table: Table, targets: Tensor, found: Found | None, judged: Tensor, held: Tensor) -> None:
+        structure = self._structure
+        subjects = subjects_of(table, structure, list(self._fingerprint))
+        if subjects is None or (structure.groups is not None and structure.groups >= table.width - structure.added):
+            return  # new rows could not say whose they are
+        if found:  # a copy was held out with its original
+            places = torch.full((len(found.firsts),), -1, device="cpu")
+            places[judged] = torch.arange(len(judged), device="cpu")
+            judged = (places[found.copy_of] >= 0).nonzero()[:, 0]
+            held = held[places[found.copy_of[judged]]]
+        exposures = self._exposures(table)
+        fitted = Errors(self._for_new_subjects(table), targets, exposures)
+        held_out = Errors(held, targets[judged], exposures[judged])
+        self._subjects = SubjectEffects.learnt(subjects, fitted, judged, held_out).state()
+
+    def _members_outputs(self, table: Table) -> dict[str, Tensor]:
+        table = with_calendar(table, self._calendar)
+        return {
+            name: self._as_asked(MEMBERS[name].output(model, table.only(self._columns[name])))
+            for name, model in self.members.items()
+        }
+
+    def _for_new_subjects(self, table: Table) -> Tensor:
+        return self._together(self._members_outputs(table), table)
+
+    def _together(self, outputs: dict[str, Tensor], table: Table) -> Tensor:
+        together = self._pooled(torch.stack(list(outputs.values())))
+        if not self._level or (time := self._structure.time) is None:
+            return together
+        together = together + LatestLevel(*self._level).at(table.numbers([time])[:, 0]).to(together) * self._exposures(
+            table
+        )
+        return together.clamp_min(0) if self._never_negative else together
+
+    def _known_subjects(self, table: Table) -> tuple[Tensor, Tensor] | None:
+        subjects = subjects_of(table, self._structure, list(self._fingerprint)) if self._subjects else None
+        return SubjectEffects(**self._subjects).of(subjects, self._weights) if subjects and self._subjects else None
+
+    def _exposures(self, table: Table) -> Tensor:
+        exposures = self._structure.exposures(table)
+        return self._weights.new_ones(table.rows) if exposures is None else exposures.to(self.device)
+
+    @property
+    def _structure(self) -> Structure:
+        return Structure(**self._places or {})
+
+    @property
+    def _job(self) -> Job:
+        return Job(self.task == "classify", self._structure.exposure is not None, self.seed, self.progress)
 
     def _as_asked(self, output: Tensor) -> Tensor:
         """The additive model makes classes of 0 and 1, even where they are wanted as a number."""
@@ -270,7 +418,15 @@ class Ensemble(PublicModel):
             return table.like(self._names, self._width)
         columns = enumerate(self.input_columns().values())
         levels = {index: column.levels for index, column in columns if column.kind is not Kind.NUMBER}
-        return conformed(table.dense().like(self._names, self._width), levels)  # each member sets its own clock
+        table = self._structure.completed(table, self._names, self._width)
+        if self._names and table.names:  # nor need they name a group that was found
+            absent = [
+                name
+                for name, column in self.input_columns().items()
+                if column.kind is Kind.GROUP and name not in table.names
+            ]
+            table = with_columns(table, absent, [gaps(table.rows)] * len(absent))
+        return conformed(table.dense().like(self._names, self._width), levels, self._zones)
 
     def _require_task(self, task: str, what: str) -> None:
         self._require_fit(self.members)
@@ -281,7 +437,6 @@ class Ensemble(PublicModel):
     def set_extra_state(self, state: Tensor) -> None:
         """The members are made before their own states are loaded."""
         super().set_extra_state(state)
-        of_classes = self.task == "classify"
         with self.device:
-            members = {name: MEMBERS[name].build(of_classes, self.seed, self.progress) for name in self._columns}
+            members = {name: MEMBERS[name].build(self._job) for name in self._columns}
         self.members = nn.ModuleDict(members)

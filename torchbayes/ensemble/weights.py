@@ -29,14 +29,19 @@ def held_out_loss(output: Tensor, targets: Tensor, counts: Tensor) -> float:
     return float(-(counts @ output.clamp_min(LEAST_LOG).gather(1, targets[:, None])[:, 0]) / counts.sum())
 
 
-def learn_weights(outputs: Tensor, targets: Tensor, counts: Tensor, baseline: Tensor, usual: Tensor) -> Tensor:
-    """The most probable under a Gaussian prior about the `usual` ones, with 0 for those that earn none: (members,)."""
+def learn_weights(
+    outputs: Tensor, targets: Tensor, counts: Tensor, baseline: Tensor, usual: Tensor, rows: int
+) -> Tensor:
+    """The most probable under a Gaussian prior about the `usual` ones, with 0 for those that earn none: (members,).
+
+    The held-out rows are worth so many independent `rows`, or by default their own number.
+    """
     weights = torch.zeros_like(usual)
     kept = torch.ones_like(usual, dtype=torch.bool)
     while kept.sum() > 1:
         # What is usual for the members that have gone falls to the others.
         means = usual[kept] * usual.sum() / usual[kept].sum().clamp_min(1e-9)
-        found = _most_probable(outputs[kept], targets, counts / counts.mean(), baseline, means)
+        found = _most_probable(outputs[kept], targets, counts * (rows or len(counts)) / counts.sum(), baseline, means)
         if found.min() > LEAST_SHARE * found.sum():
             return weights.masked_scatter(kept, found)
         kept[kept.nonzero()[found.argmin()]] = False
@@ -44,7 +49,7 @@ def learn_weights(outputs: Tensor, targets: Tensor, counts: Tensor, baseline: Te
 
 
 def _most_probable(outputs: Tensor, targets: Tensor, counts: Tensor, baseline: Tensor, means: Tensor) -> Tensor:
-    rows, of_classes = len(targets), outputs.ndim == 3
+    rows, of_classes = float(counts.sum()), outputs.ndim == 3
     terms = outputs.clamp_min(LEAST_LOG) - baseline if of_classes else outputs - targets
     terms = terms if of_classes else terms / terms.abs().max().clamp_min(TINY)
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
-from torchbayes.core.arrays import from_array
 from torchbayes.core.batches import Batch
 from torchbayes.core.labels import known_labels
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.sampling import Reservoir, sample_rows
-from torchbayes.core.shuffle import folds_of
 from torchbayes.core.sparse import SparseRows
+from torchbayes.core.structure import Structure
 from torchbayes.core.table import Table
 from torchbayes.naive_bayes.predictor import Predictor
 from torchbayes.naive_bayes.statistics import Statistics
@@ -32,14 +32,16 @@ def thinned(sample: Batch, classes: int) -> Batch:
 
 
 def held_out_likelihoods(counted: Statistics, rows: Batch, predictor_of: Callable[[Statistics], Predictor]) -> Tensor:
-    """log P(x | y): (n, classes)."""
+    """log P(x | y): (n, classes), NaN for a row that no fold holds out."""
     labels = known_labels(rows.y, rows.table.rows, counted.classes)
-    folds = from_array(folds_of(labels.cpu().numpy(), FOLDS, seed=0))
-    likelihoods = counted.class_counts.new_zeros(len(labels), len(counted.classes))
-    for fold in folds.unique().tolist():
-        positions = (folds == fold).nonzero()[:, 0]
+    folds = Structure(**counted.places).validation(rows.table).folds(labels.cpu().numpy(), FOLDS, seed=0)
+    likelihoods = counted.class_counts.new_full((len(labels), len(counted.classes)), torch.nan)
+    for fold, trained in enumerate(folds.trained):
+        if not len(positions := (folds.held == fold).nonzero()[:, 0]):
+            continue
         held = rows.take(positions)
-        predictor = predictor_of(counted.without(held)).never_zero()
+        removed = held if len(positions) == (~trained).sum() else rows.take((~trained).nonzero()[:, 0])
+        predictor = predictor_of(counted.without(removed)).never_zero()
         joint = predictor.log_joint(counted.prepared(held.table))
         likelihoods[positions.to(counted.device)] = joint - predictor.log_class_shares()
     return likelihoods

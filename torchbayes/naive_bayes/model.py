@@ -23,6 +23,7 @@ from torchbayes.core.pickling import PublicModel
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.settings import one_of
 from torchbayes.core.sparse import SparseRows
+from torchbayes.core.structure import Structure, structured
 from torchbayes.core.table import Table
 from torchbayes.evidence import bic, dirichlet_log_evidence
 from torchbayes.naive_bayes.calibration import Calibration
@@ -130,14 +131,19 @@ class NaiveBayes(PublicModel):
         group: "ProcessGroup | None" = None,
         classes: Iterable[Any] | None = None,
         levels: Mapping[Any, Iterable[Any]] | None = None,
+        groups: Any = None,
+        time: Any = None,
     ) -> Self:
         """Count the rows of X (n, features) by their labels y (n,), forgetting any earlier fit.
 
         Without y, X is a DataLoader or any iterable of (X, y) or (X, y, sample_weight), and is read once.
         With a torch.distributed `group`, each rank passes its own rows, and all get the model of all rows.
         `classes`, and `levels` by column, name all that there are, so that the prior covers those that no row has.
+        `groups` and `time` are as for `Ensemble.fit`, and say which rows are held out to calibrate on.
         """
-        statistics, sample = self._count(X, y, sample_weight, Known(classes, levels), Ranks(group))
+        ranks = Ranks(group)
+        X, structure = structured(X, y, ranks, {"groups": groups, "time": time})
+        statistics, sample = self._count(X, y, sample_weight, Known(classes, levels), ranks, structure=structure)
         require_two_classes(statistics.classes)
         statistics.require_ordinary_units()
         return self._take(statistics, sample)
@@ -146,6 +152,8 @@ class NaiveBayes(PublicModel):
         """Add rows to the counts. They may bring new levels and classes, or hold only one class."""
         if not self._statistics.declared:
             return self._take(*self._count(X, y, sample_weight, Known()))
+        if self._statistics.places:
+            raise InputError("A model with groups or a time has no partial_fit. Fit all the rows.")
         counted = self._count(self._table(X), y, sample_weight, Known(), declared=self._statistics.declared)
         return self._take(*counted, add=True)
 
@@ -179,7 +187,8 @@ class NaiveBayes(PublicModel):
         rows = Batch.of(self._table(X), y, sample_weight)
         shares = self._predictor().log_class_shares()
         likelihoods = held_out_likelihoods(self._statistics, rows, self._predictor_of)
-        return self._calibration(likelihoods + shares, shares).log_softmax(1)
+        logs = self._calibration(likelihoods + shares, shares).log_softmax(1)
+        return logs.masked_fill(likelihoods.isnan().all(1, keepdim=True), torch.nan)
 
     def explain(self, X: Any, label: Level | None = None, against: Level | None = None) -> Tensor:
         """Each feature's share of log P(label | x) / P(against | x), then the prior's: (n, features + 1).
@@ -251,7 +260,7 @@ class NaiveBayes(PublicModel):
         special = {"text": InputColumn(Kind.TEXT), "ignored": InputColumn(Kind.UNUSED)}
         return {
             counted.names[i] if counted.names else str(i): special.get(kind, InputColumn.with_levels(levels.get(i)))
-            for i, kind in enumerate(self.kinds)
+            for i, kind in enumerate(self.kinds[: len(counted.declared) - counted.places.get("added", 0)])
         }
 
     def _discrete(self, column: str | int) -> tuple[GroupInUse, int]:
@@ -266,7 +275,14 @@ class NaiveBayes(PublicModel):
         return self._statistics
 
     def _count(
-        self, X: Any, y: Any, sample_weight: Any, known: Known, ranks: Ranks = ALONE, declared: list[str] | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        known: Known,
+        ranks: Ranks = ALONE,
+        declared: list[str] | None = None,
+        structure: Structure | None = None,
     ) -> tuple[Statistics, Batch | None]:
         """Of every batch on every rank; and some rows to calibrate on, if that is wanted."""
 
@@ -275,12 +291,15 @@ class NaiveBayes(PublicModel):
             batches = Batches(X, y, sample_weight, ranks)
             first_rows = batches.head.table
             kinds = declared or known.kinds(declared_kinds(self.likelihood, first_rows), first_rows)
+            for column in structure.aside(first_rows.width) if structure else ():
+                kinds[column] = "ignored"
             tree = self.structure == "tree"
             is_sparse = isinstance(first_rows.cells, SparseRows)
             if tree and not isinstance(self.prior, list | tuple) and not is_sparse:  # only a tally has pairs of levels
                 kinds = ["categorical" if kind == "bernoulli" else kind for kind in kinds]
             reservoir = reservoir_for(first_rows, ranks) if self.calibrate else None
             statistics = count_batches(batches, ranks, kinds, reservoir, self.device, with_pairs=tree)
+            statistics.places = structure.state() if structure else {}
             return known.add_to(statistics), reservoir.sample() if reservoir else None
 
     def _take(self, statistics: Statistics, sample: Batch | None = None, *, add: bool = False) -> Self:
@@ -306,7 +325,8 @@ class NaiveBayes(PublicModel):
         weights = self.class_counts.new_ones(len(labels)) if sample.weights is None else sample.weights.to(self.device)
         weights = weights * (self.class_counts / labels.bincount(weights, len(self.class_counts)))[labels]
         likelihoods = held_out_likelihoods(self._statistics, sample, self._predictor_of)
-        self._calibration.learn(likelihoods, self._predictor().log_class_shares(), labels, weights)
+        held = ~likelihoods.isnan().all(1)
+        self._calibration.learn(likelihoods[held], self._predictor().log_class_shares(), labels[held], weights[held])
 
     def _logits(self, table: Table) -> Tensor:
         predictor = self._predictor()

@@ -1,7 +1,9 @@
 """All that NaiveBayes keeps of its rows. These add up; every choice is made from them afterwards."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import replace
+from types import MappingProxyType
 
 import torch
 from torch import Tensor
@@ -13,6 +15,7 @@ from torchbayes.core.labels import as_labels, require_few_classes
 from torchbayes.core.levels import Level, ordered, positions
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.state import Stateful
+from torchbayes.core.structure import Structure
 from torchbayes.core.table import Table
 from torchbayes.naive_bayes.likelihoods.base import Features, Rows
 from torchbayes.naive_bayes.likelihoods.bernoulli import BernoulliFeatures
@@ -28,7 +31,8 @@ SMALLEST, LARGEST = 1e-140, 1e150
 
 
 class Statistics(Stateful):
-    _described_by = ("classes", "names", "declared", "rows", "has_pairs", "zones")
+    _described_by = ("classes", "names", "declared", "rows", "has_pairs", "zones", "places")
+    places: Mapping[str, int] = MappingProxyType({})  # of a `Structure`
     zones: Zones = ()
     class_counts: Tensor  # (classes,)
 
@@ -39,6 +43,7 @@ class Statistics(Stateful):
         self.declared: list[str] = []  # each column's kind, or "auto"
         self.rows = 0  # whatever their weights
         self.has_pairs = False
+        self.places = {}
         self.tally, self.pairs = Tally(), PairCounts()
         # Only of the columns that are declared so. An "auto" column's moments come with its tally.
         self.gaussian = GaussianFeatures()
@@ -47,11 +52,16 @@ class Statistics(Stateful):
         self.text = TextFeatures()
         self.moments = GaussianFeatures()
 
+    def set_extra_state(self, state: Tensor) -> None:
+        super().set_extra_state(state)
+        self.places = dict(self.places)
+
     def groups(self) -> list[Features]:
         return [group for group in self.children() if isinstance(group, Features) and group.columns]
 
     def conformed(self, table: Table) -> Table:
         """New rows, checked, with the columns and the spellings of those that were counted."""
+        table = Structure(**self.places).completed(table, self.names, len(self.declared))
         table = self.prepared(table.like(self.names, len(self.declared)))
         if isinstance(table.cells, SparseRows):
             return table

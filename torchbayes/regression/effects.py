@@ -1,7 +1,7 @@
 """A fitted model, term by term."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -61,7 +61,7 @@ def effects_of(terms: list[Term], posterior: Posterior) -> dict[str, Effect]:
 
 
 def shares_of(terms: list[Term], posterior: Posterior, rows: Iterable[Features]) -> dict[str, Tensor]:
-    """The intercept's and each term's share of the linear predictor: (n,) or (n, T) each."""
+    """The intercept's and each term's share of the linear predictor: (n,) or (n, T) each. An offset is the former's."""
     weights, means = posterior.weights, _means(posterior)
     masked = weights.new_zeros(1 + len(terms), *weights.shape)
     for index, term in enumerate(terms, 1):
@@ -69,7 +69,13 @@ def shares_of(terms: list[Term], posterior: Posterior, rows: Iterable[Features])
     # Each term gives its mean to the intercept, through the constant function.
     masked[:, 0] = -(masked * means).sum(1)
     masked[0, 0] = (weights * means).sum(0)
-    shares = torch.cat([features @ masked for features in rows], dim=1).squeeze(-1)
+
+    def of_rows(features: Features) -> Tensor:
+        shares = replace(features, offsets=None) @ masked
+        shares[0] += 0 if features.offsets is None else features.offsets[:, None]
+        return shares
+
+    shares = torch.cat(list(map(of_rows, rows)), dim=1).squeeze(-1)
     return dict(zip([INTERCEPT, *_names(terms)], shares, strict=True))
 
 

@@ -14,14 +14,22 @@ class Features:
 
     dense: Tensor  # (n, p)
     codes: Tensor | None = None  # (n,) which indicator is 1, or -1 for none
+    offsets: Tensor | None = None  # (n,) a part of the predictor that has no weight: the log of an exposure
 
     def __matmul__(self, weights: Tensor) -> Tensor:
         """The linear predictor: (..., functions, T) -> (..., n, T)."""
         size = self.dense.shape[1]
         predictor = (weights[..., :size, :].mT @ self.dense.T).mT
+        if self.offsets is not None:
+            predictor = predictor + self.offsets[:, None]
         if self.codes is None:
             return predictor
         return predictor + pad(weights[..., size:, :], (0, 0, 0, 1))[..., self.codes, :]
+
+    def take(self, rows: Tensor) -> "Features":
+        return Features(
+            self.dense[rows], *(None if part is None else part[rows] for part in (self.codes, self.offsets))
+        )
 
     def sums(self, values: Tensor, functions: int) -> Tensor:
         """Phi' values: (n, T) -> (functions, T)."""

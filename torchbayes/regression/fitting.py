@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import chain
 from operator import add
 from typing import Any, Self
@@ -12,13 +12,16 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.batches import Batches
+from torchbayes.core.bounds import TINY
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.sampling import stratified_sample
+from torchbayes.core.validation import Folds
 from torchbayes.regression.bases import Design
 from torchbayes.regression.bases.design import Residuals
 from torchbayes.regression.equations import Equations
 from torchbayes.regression.factor import Factor
+from torchbayes.regression.held_out import fold_predictors, folds_for
 from torchbayes.regression.likelihoods import Likelihood
 from torchbayes.regression.likelihoods.outcomes import Outcomes
 from torchbayes.regression.posterior import Solver
@@ -27,11 +30,13 @@ from torchbayes.regression.rows import Chunk, HeldRows, StreamedRows
 
 # The likelihood, the terms and the weights to start from are chosen on at most so many rows and cells.
 SAMPLE_ROWS, SAMPLE_CELLS = 20_000, 20_000_000
+# Of a typical squared response. A target that is constant within each subject would take the noise to 0.
+LEAST_WITHIN = 1e-4
 
 
-def solver_for(design: Design, likelihood: Likelihood, prior: Prior) -> Solver:
+def solver_for(design: Design, likelihood: Likelihood, prior: Prior, *, is_structured: bool = False) -> Solver:
     with design.device:
-        return Factor(prior) if design.fixed and likelihood.closed_form else Equations(prior)
+        return Factor(prior) if design.fixed and likelihood.closed_form and not is_structured else Equations(prior)
 
 
 def fit(
@@ -39,19 +44,21 @@ def fit(
 ) -> tuple[Likelihood, Solver]:
     """Teach the design its columns and terms. Returns the likelihood that was chosen, and the posterior."""
     batches, targets = asked.readable(batches, ranks), batches.head.y.width
-    if targets > 1 and not (design.fixed and asked.closed_form):
+    structure = design.encoder.structure
+    in_one_pass = design.fixed and asked.closed_form and not structure
+    if targets > 1 and not in_one_pass:
         raise InputError(
-            f'y has {targets} columns. Several targets need a fixed basis, and likelihood "gaussian" or "lognormal". '
-            "Fit a model for each."
+            f'y has {targets} columns. Several targets need a fixed basis, and likelihood "gaussian" or "lognormal", '
+            "and take no groups, time or exposure. Fit a model for each."
         )
     surveys = ranks.gather(list(batches.map(lambda batch: (design.survey(batch), asked.survey(batch)), again=True)))
     columns, parts = zip(*chain.from_iterable(surveys), strict=True)
     design.learn(batches.head.table, columns, input_range)
     outcomes = reduce(add, parts)
-    candidates = asked.candidates(outcomes)
+    candidates = asked.candidates(outcomes) if structure.exposure is None else asked.candidates_for_rates(outcomes)
     for candidate in candidates:
         candidate.learn(outcomes)
-    if design.fixed and asked.closed_form:
+    if in_one_pass:
         solver = solver_for(design, asked, prior)
         solver.target_shape = [targets] if targets > 1 else []
         asked.fit(StreamedRows(batches, design, asked.encode, ranks), solver)
@@ -76,12 +83,17 @@ def _fit_by_sample(
     design.build(table, targets, counts)
     chunk = Chunk(table, design(table), targets, counts)
 
-    trials = [Trial.of(design, chunk, candidate.for_search(), prior) for candidate in candidates]
+    validation = design.encoder.structure.validation(table)
+    folds = None if validation.is_exchangeable else folds_for(validation, first.strata(sample))
+
+    trials = [Trial.of(design, chunk, candidate.for_search(), prior, folds) for candidate in candidates]
     scores = [trial.concluded_evidence() for trial in trials] if len(trials) > 1 else [0.0]
     best = ranks.gather(scores.index(max(scores)))[0]
     trial = design.grow(trials[best])
     if not ranks.alone:
         trial = trial.of_first_rank(ranks)
+    if (horizons := validation.horizons()) is not None:
+        design.forward_variance = trial.forward_variance(chunk.targets.new_tensor(horizons))
     likelihood = trial.likelihood if trials[best].likelihood is candidates[best] else candidates[best]
     if sizes.sum() > most:
         trial.solver.tolerance = design.tolerance(float(trial.chunk.count) * int(sizes.sum()) / table.rows)
@@ -100,14 +112,21 @@ class Trial:
     chunk: Chunk
     likelihood: Likelihood
     solver: Equations
+    folds: Folds | None  # unless the rows are independent
 
     @classmethod
-    def of(cls, design: Design, chunk: Chunk, likelihood: Likelihood, prior: Prior) -> Self:
+    def of(cls, design: Design, chunk: Chunk, likelihood: Likelihood, prior: Prior, folds: Folds | None) -> Self:
         with design.device:
             solver = Equations(prior)
-        solver.start(likelihood.intercept(chunk), design.groups(chunk.features), design.tolerance(float(chunk.count)))
+        intercept, offsets = likelihood.intercept(chunk), chunk.features.offsets
+        intercept = intercept if offsets is None else intercept - offsets.exp().mean().log()
+        solver.start(intercept, design.all_groups(chunk.features), design.tolerance(float(chunk.count)))
+        if design.encoder.subjects and likelihood.closed_form:
+            responses = likelihood.derivatives(replace(chunk, counts=None), chunk.features @ solver.origin)[0]
+            solver.least_noise = max(LEAST_WITHIN * float(responses.abs().median()) ** 2, solver.least_noise)
         likelihood.fit(HeldRows(chunk), solver)
-        return cls(design, chunk, likelihood, solver)
+        likelihood.look_again(chunk, solver)
+        return cls(design, chunk, likelihood, solver, folds)
 
     def refitted(self, kept: int, added: Tensor, least_noise: float = 0.0) -> "Trial":
         features = self.chunk.features
@@ -115,12 +134,41 @@ class Trial:
         # The copies share their tensors, which are replaced and never changed.
         shared = {id(buffer): buffer for buffer in self.solver.buffers()}
         likelihood, solver = copy.deepcopy((self.likelihood, self.solver), shared)
-        solver.resize(self.design.groups(chunk.features), kept)
+        solver.resize(self.design.all_groups(chunk.features), kept)
         solver.least_noise = max(solver.least_noise, least_noise * float(solver.noise[0]))
         likelihood.fit(HeldRows(chunk), solver)
-        return Trial(self.design, chunk, likelihood, solver)
+        return Trial(self.design, chunk, likelihood, solver, self.folds)
 
-    def log_evidence(self) -> float:
+    def gain_over(self, other: Self) -> float:
+        gain = self._log_evidence() - other._log_evidence()
+        return gain if self.folds is None or gain < 0 else min(gain, self._held_out_score - other._held_out_score)
+
+    def forward_variance(self, horizons: Tensor) -> tuple[float, float]:
+        """What the later rows' errors have beyond the noise, for each unit of their horizons (n,); and their mean."""
+        chunk, predictor, rows = self._held_out
+        gradients, curvatures = self.likelihood.derivatives(replace(chunk, counts=None), predictor)
+        excess = gradients.square().sum() - self.solver.noise[0] * curvatures.sum()
+        rate = excess / (curvatures.square() * horizons[rows, None]).sum().clamp_min(TINY)
+        return max(float(rate), 0.0), float(horizons[rows].mean())
+
+    @cached_property
+    def _held_out(self) -> tuple[Chunk, Tensor, Tensor]:
+        """The rows that some fold holds out, their predictors, and their positions."""
+        assert self.folds is not None
+        subjects = bool(self.design.encoder.subjects)
+        found = fold_predictors(
+            lambda rows: [self.chunk.take(rows)], self.folds, self.likelihood, self.solver, subjects
+        )
+        rows = (self.folds.held >= 0).nonzero()[:, 0].to(found.device)
+        if subjects:
+            found = self.likelihood.averaged(found, 1 / self.solver.precisions[-1])
+        return self.chunk.take(rows), found[rows], rows
+
+    @cached_property
+    def _held_out_score(self) -> float:
+        return self.likelihood.held_out_score(*self._held_out[:2])
+
+    def _log_evidence(self) -> float:
         return float(self.solver.posterior().log_evidence() + self.likelihood.log_jacobian)
 
     def concluded_evidence(self) -> float:
@@ -151,4 +199,4 @@ class Trial:
         states = [{name: value.cpu() for name, value in part.state_dict().items()} for part in parts]
         for part, state in zip(parts, ranks.gather(None if ranks.index else states)[0] or [], strict=True):
             part.load_state_dict(state)
-        return Trial(self.design, self.chunk.with_features(self.design(self.chunk.table)), self.likelihood, self.solver)
+        return replace(self, chunk=self.chunk.with_features(self.design(self.chunk.table)))

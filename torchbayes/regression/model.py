@@ -1,6 +1,6 @@
 """The BasisRegression module."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
@@ -10,21 +10,27 @@ from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.columns import InputColumn
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
-from torchbayes.core.levels import level_array
+from torchbayes.core.levels import level_array, ordered
+from torchbayes.core.notes import tell
 from torchbayes.core.pickling import PublicModel
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import fractions, whole_number
+from torchbayes.core.structure import structured
 from torchbayes.core.table import Table
+from torchbayes.core.validation import Validation
 from torchbayes.regression import fitting
 from torchbayes.regression.bases import design_for
 from torchbayes.regression.bases.design import Beyond
 from torchbayes.regression.coefficients import Coefficients, to_own_units
 from torchbayes.regression.effects import Effect, effects_of, shares_of
+from torchbayes.regression.equations import Equations
 from torchbayes.regression.formats import upgrade
+from torchbayes.regression.held_out import fold_predictors, folds_for
 from torchbayes.regression.likelihoods import Latent, Likelihood, likelihood_for
+from torchbayes.regression.likelihoods.contaminated import wild_note
 from torchbayes.regression.posterior import Posterior
 from torchbayes.regression.priors import prior_for
-from torchbayes.regression.rows import StreamedRows, chunks_of
+from torchbayes.regression.rows import Chunk, StreamedRows, chunks_of
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
@@ -44,11 +50,13 @@ class BasisRegression(PublicModel):
         intercept: "shrunk" puts the constant's weight under the prior, and "flat" leaves it free.
             "auto" is "shrunk" if alpha is a number, else "flat".
         input_range: the (low, high) that a fixed basis maps to [-1, 1]. None is that of the first rows fitted.
-        likelihood: "gaussian", "lognormal", "negative_binomial", "categorical", or "auto". That is "categorical" for
-            text, or for 0 and 1. Otherwise the evidence chooses, and may let the noise grow with the mean.
+        likelihood: "gaussian", "lognormal", "negative_binomial", "tweedie", "categorical", or "auto". That is
+            "categorical" for text, or for 0 and 1. Otherwise the evidence chooses, and may let the noise grow with the
+            mean, or take a target for wild.
     """
 
-    _described_by = ("likelihood",)
+    _described_by = ("likelihood", "_is_structured")
+    _is_structured = False  # whether it was fitted with groups, a time or an exposure
     weights: Tensor  # (functions,) the constant's first; (functions, classes) for more than two classes
     alpha: Tensor  # (), or (functions,) if the weights do not share one, where a pruned weight's is inf
     noise_variance: Tensor  # (); of log y if log-normal; a typical value if it varies; the overdispersion of counts
@@ -95,27 +103,50 @@ class BasisRegression(PublicModel):
         self._require_fit(self.weights.numel())
         return level_array(self._likelihood.known_classes(), self.device)
 
-    def fit(self, x: Any, y: Any = None, sample_weight: Any = None, *, group: "ProcessGroup | None" = None) -> Self:
+    def fit(
+        self,
+        x: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        group: "ProcessGroup | None" = None,
+        groups: Any = None,
+        time: Any = None,
+        exposure: str | int | None = None,
+    ) -> Self:
         """Fit inputs x (n,) or (n, d) to targets y (n,) or (n, T). A weight of 2 is the row twice.
 
         Without y, x is a DataLoader or any iterable of (x, y) or (x, y, sample_weight), which is read at least twice.
         With a torch.distributed `group`, each rank passes its own rows, and all get the model of all rows.
+        `groups`, `time` and `exposure` are as for `Ensemble.fit`. Each group gets a random effect.
         """
         ranks = Ranks(group)
         with self._all_or_nothing(), ranks.in_step():
             if not ranks.alone:
                 settings = repr(self), self._design.fingerprint()
                 ranks.require_same(settings, "the model's settings or the parameters of its basis")
+            given = {"groups": groups, "time": time, "exposure": exposure}
+            x, structure = structured(x, y, ranks, given, self._design.unchecked)
+            if structure.groups is not None and self.arguments["alpha"] != "evidence":
+                raise InputError(
+                    'groups= needs alpha="evidence", by which the spread of the groups\' effects is learnt.'
+                )
             batches = Batches(x, y, sample_weight, ranks, self._design.unchecked)
+            subjects = [] if structure.groups is None else ordered(x.coded(structure.groups).levels)
+            self._design.encoder.arrange(structure, batches.head.table.width, subjects)
+            self._is_structured = bool(structure)
             self._likelihood, self._solver = fitting.fit(
                 batches, ranks, self._design, self._asked(), self._solver.prior, self.input_range
             )
             self._publish()
+            if y is not None and ranks.alone and self._likelihood.has_wild_rows:
+                rows = (self.wild_probabilities(x, y) > 0.5).nonzero()[:, 0].cpu()
+                tell(wild_note(rows.tolist(), batches.head.y.numbers().cpu()[rows, 0].tolist()))
         return self
 
     def partial_fit(self, x: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The basis functions stay as the first rows, or `input_range`, set them."""
-        self._asked().require_one_pass()
+        self._require_one_pass()
         if not self.weights.numel():
             return self.fit(x, y, sample_weight)
         with self._all_or_nothing():
@@ -130,8 +161,8 @@ class BasisRegression(PublicModel):
         if not isinstance(other, BasisRegression):
             raise InputError(f"merge takes another BasisRegression, not {type(other).__name__}.")
         other._require_fit(other.weights.numel())
-        self._asked().require_one_pass()
-        other._asked().require_one_pass()
+        self._require_one_pass()
+        other._require_one_pass()
         if self.likelihood != other.likelihood:
             raise InputError("The two models have different likelihoods.")
         with self._all_or_nothing():
@@ -197,12 +228,12 @@ class BasisRegression(PublicModel):
     def effects(self) -> dict[str, Effect]:
         """Each term's curve or levels with error bars, its size and its log Bayes factor; the largest first."""
         posterior = self._posterior()
-        return effects_of(self._design.terms(len(self.weights)), posterior)
+        return effects_of(self._design.all_terms(len(self.weights)), posterior)
 
     def explain(self, x: Any) -> dict[str, Tensor]:
         """The share (n,) of "intercept" and of each term of `effects`. They sum to the linear predictor."""
         rows = (features for _, _, features in self._design.chunks(self._new_rows(x)))
-        return shares_of(self._design.terms(len(self.weights)), self._posterior(), rows)
+        return shares_of(self._design.all_terms(len(self.weights)), self._posterior(), rows)
 
     def coefficients(self) -> Coefficients:
         """A linear or polynomial predictor in the units of x, with the posterior's standard deviations.
@@ -214,7 +245,7 @@ class BasisRegression(PublicModel):
         errors = (conversion @ posterior.root).norm(dim=-1).T
         if isinstance(self.arguments["noise_variance"], str):
             errors = errors * posterior.noise_correction().sqrt()
-        return Coefficients(names, conversion @ self.weights, errors.squeeze(-1))
+        return Coefficients(names, conversion @ self.weights[: len(names)], errors.squeeze(-1))
 
     def log_evidence(self, alpha: Any = None) -> Tensor:
         """log p(y | x) at the fitted noise variance, for the fitted alpha or for alphas (...) -> (...).
@@ -229,9 +260,15 @@ class BasisRegression(PublicModel):
 
     @torch.no_grad()
     def predict_left_out(self, x: Any, y: Any, *, sample_weight: Any = None) -> Tensor:
-        """What calling the model would give for any of its training rows, had it been fitted without that one."""
-        posterior = self._posterior()
-        chunks = chunks_of(Batch.of(self._design.table(x), y, sample_weight), self._design, self._targets)
+        """What calling the model would give for any of its training rows, had it been fitted without that one.
+
+        After `groups=` or `time=` named a column, pass all the training rows. Each is then predicted without its fifth
+        of the groups, or from earlier rows alone; the earliest half get NaN.
+        """
+        posterior, batch = self._posterior(), Batch.of(self._design.table(x), y, sample_weight)
+        if not (validation := self._design.encoder.structure.validation(batch.table)).is_exchangeable:
+            return self._likelihood.output(self._fold_predictors(batch, validation))
+        chunks = chunks_of(batch, self._design, self._targets)
         return self._likelihood.output(torch.cat([self._likelihood.left_out(chunk, posterior)[0] for chunk in chunks]))
 
     @torch.no_grad()
@@ -249,6 +286,13 @@ class BasisRegression(PublicModel):
             total += chunk.weighted(errors.square_()).sum(-2)
         return (total / batch.count).sqrt().squeeze(-1)
 
+    @torch.no_grad()
+    def wild_probabilities(self, x: Any, y: Any) -> Tensor:
+        """That each training row's target is wild, and so was given no weight: (n,). Only "auto" finds any."""
+        weights = self._posterior().weights
+        chunks = chunks_of(Batch.of(self._design.table(x), y), self._design, self._targets)
+        return torch.cat([self._likelihood.wild_chances(chunk, chunk.features @ weights)[:, 0] for chunk in chunks])
+
     def input_columns(self) -> dict[str, InputColumn]:
         """What each column holds, by its name or else its position."""
         self._require_fit(self.weights.numel())
@@ -263,6 +307,23 @@ class BasisRegression(PublicModel):
         """A new likelihood of the kind that the settings name."""
         with self.device:
             return likelihood_for(self.arguments["likelihood"], self.arguments["noise_variance"], self._design)
+
+    def _require_one_pass(self) -> None:
+        if self._is_structured:
+            raise InputError(
+                "A model with groups, a time or an exposure has no partial_fit or merge. Fit all the rows."
+            )
+        self._asked().require_one_pass()
+
+    def _fold_predictors(self, batch: Batch, validation: Validation) -> Tensor:
+        solver, likelihood, subjects = self._solver, self._likelihood, bool(self._design.encoder.subjects)
+        assert isinstance(solver, Equations)
+
+        def chunks(rows: Tensor) -> Iterator[Chunk]:
+            return chunks_of(batch.take(rows), self._design, self._targets)
+
+        found = fold_predictors(chunks, folds_for(validation, likelihood.strata(batch)), likelihood, solver, subjects)
+        return likelihood.averaged(found, 1 / solver.precisions[-1]) if subjects else found
 
     def _targets(self, y: Table) -> Tensor:
         """(n, T)."""
@@ -283,8 +344,14 @@ class BasisRegression(PublicModel):
 
     def _outputs(self, table: Table, weights: Tensor) -> Tensor:
         """For weights (..., functions, T)."""
-        predictor = torch.cat([features @ weights for _, _, features in self._design.chunks(table)], dim=-2)
-        return self._likelihood.output(predictor)
+        predictors = []
+        for _, _, features in self._design.chunks(table):
+            predictors.append(features @ weights)
+            if self._design.encoder.subjects and features.codes is not None:
+                predictors[-1] = self._likelihood.averaged(
+                    predictors[-1], (features.codes < 0)[:, None] / self.alpha[-1]
+                )
+        return self._likelihood.output(torch.cat(predictors, dim=-2))
 
     def _latent(self, x: Any) -> Latent:
         table = self._new_rows(x)
@@ -293,9 +360,12 @@ class BasisRegression(PublicModel):
         variances = []
         for _, part, features in self._design.chunks(table):
             means.append(features @ posterior.weights)
-            omitted = self._design.omitted_variance(part, features, posterior)
+            omitted = self._design.omitted_variance(part, features, posterior) + self._design.later_variance(part)
             variances.append(posterior.leverage(features) * posterior.noise + omitted)
-        return Latent(table, torch.cat(means), torch.cat(variances), posterior)
+        if not self._design.encoder.subjects:
+            return Latent(table, torch.cat(means), torch.cat(variances), posterior)
+        of_subjects = (self._design.encoder.subject_codes(table) < 0)[:, None] / self.alpha[-1]
+        return Latent(table, torch.cat(means), torch.cat(variances) + of_subjects, posterior, of_subjects)
 
     def _new_rows(self, x: Any) -> Table:
         self._require_fit(self.weights.numel())
@@ -307,6 +377,8 @@ class BasisRegression(PublicModel):
     def set_extra_state(self, state: Tensor) -> None:
         super().set_extra_state(state)
         self._likelihood = self._asked().named(self.likelihood)
+        prior = self._solver.prior
+        self._solver = fitting.solver_for(self._design, self._asked(), prior, is_structured=self._is_structured)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
         upgrade(state_dict, prefix, self.state_dict())

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from torch import Tensor
@@ -29,6 +29,11 @@ class Chunk:
 
     def with_features(self, features: Features) -> "Chunk":
         return Chunk(self.table, features, self.targets, self.counts)
+
+    def take(self, rows: Tensor) -> "Chunk":
+        rows = rows.to(self.targets.device)
+        counts = None if self.counts is None else self.counts[rows]
+        return Chunk(self.table.take(rows), self.features.take(rows), self.targets[rows], counts)
 
     def weighted(self, values: Tensor) -> Tensor:
         """(..., n, T), each row times its weight."""
@@ -60,6 +65,19 @@ class HeldRows(Rows):
 
     def each(self, function: Callable[[Chunk], Value]) -> list[Value]:
         return [function(self.chunk)]
+
+
+class ReweightedRows(Rows):
+    """`shares` gives the part (n,) of each row's weight that is left to it."""
+
+    def __init__(self, rows: Rows, shares: Callable[[Chunk], Tensor]) -> None:
+        self.rows, self.shares, self.ranks = rows, shares, rows.ranks
+
+    def each(self, function: Callable[[Chunk], Value]) -> list[Value]:
+        def reweighted(chunk: Chunk) -> Value:
+            return function(replace(chunk, counts=chunk.weighted(self.shares(chunk)[:, None])[:, 0]))
+
+        return self.rows.each(reweighted)
 
 
 class StreamedRows(Rows):

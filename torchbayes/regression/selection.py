@@ -43,11 +43,12 @@ def compare_bases(x: Any, y: Any, build: Callable[..., BasisRegression] = BasisR
 
 
 @torch.no_grad()
-def comparable_evidence(model: BasisRegression, x: Any, y: Any) -> float:
+def comparable_evidence(model: BasisRegression, x: Any, y: Any, sample_weight: Any = None) -> float:
     """The log evidence of a model's training rows, to set against that of another basis or likelihood."""
     design = model._design
-    batch = Batch.of(model._design.table(x), y, None)
-    sample = Chunk(batch.table, design(batch.table), model._targets(batch.y).to(model.weights), None)
+    batch = Batch.of(model._design.table(x), y, sample_weight)
+    counts = None if batch.weights is None else batch.weights.to(model.weights)
+    sample = Chunk(batch.table, design(batch.table), model._targets(batch.y).to(model.weights), counts)
     evidence = model._likelihood.comparable_evidence(sample, model._posterior())
     if design.fixed:
         return evidence

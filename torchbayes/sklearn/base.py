@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 from torch import Tensor
 
+from torchbayes.core.columns import Kind
 from torchbayes.core.conversion import is_frame
 from torchbayes.core.devices import choose_device
 from torchbayes.sklearn.parts import rebuilt, settings_of
@@ -22,6 +23,7 @@ Array = NDArray[Any]
 
 class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
     device: str
+    _is_related = False  # whether `fit` was given groups
 
     @abstractmethod
     def _build(self) -> Any:
@@ -63,7 +65,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         return hasattr(self, "model_")
 
     @torch.no_grad()
-    def _fit(self, X: Any, y: Any, sample_weight: Any, *, partial: bool = False) -> Self:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, *, partial: bool = False, **related: Any) -> Self:
         """A fit that fails leaves the estimator as it was."""
         rows = self._rows(X)
         if partial and hasattr(self, "model_"):
@@ -71,7 +73,9 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
             self.model_.partial_fit(rows, y, sample_weight)
             return self
         model = self._build().to(choose_device(self.device))
-        self.model_: Any = (model.partial_fit if partial else model.fit)(rows, y, sample_weight)
+        related = {name: value for name, value in related.items() if value is not None}
+        self.model_: Any = (model.partial_fit if partial else model.fit)(rows, y, sample_weight, **related)
+        self._is_related = "groups" in related
         validate_data(self, X, skip_check_array=True)
         return self
 
@@ -88,7 +92,13 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
     def _new_rows(self, X: Any) -> Any:
         check_is_fitted(self)
         rows = self._rows(X)
-        validate_data(self, X, reset=False, skip_check_array=True)
+        groups = (
+            {name for name, own in self.model_.input_columns().items() if own.kind is Kind.GROUP}
+            if self._is_related
+            else ()
+        )
+        if not (is_frame(X) and groups):  # a frame need not say its rows' groups, and the model checks its names
+            validate_data(self, X, reset=False, skip_check_array=True)
         return rows
 
     def _require_y(self, y: Any) -> None:
@@ -97,9 +107,10 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
 
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, time: Any = None) -> Self:
+        """`groups` and `time` are as for `torchbayes.Ensemble.fit`."""
         labels = self._labels(y)
-        self._fit(X, labels, sample_weight)
+        self._fit(X, labels, sample_weight, groups=groups, time=time)
         self.classes_: Array = np.unique(labels)
         return self
 
@@ -119,10 +130,13 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, time: Any = None, exposure: Any = None
+    ) -> Self:
+        """`groups`, `time` and `exposure` are as for `torchbayes.Ensemble.fit`."""
         self._require_y(y)
         targets = check_array(column_or_1d(y, warn=True), ensure_2d=False, input_name="y", estimator=self)
-        return self._fit(X, targets, sample_weight)
+        return self._fit(X, targets, sample_weight, groups=groups, time=time, exposure=exposure)
 
     def predict(self, X: Any) -> Array:
         rows = self._new_rows(X)

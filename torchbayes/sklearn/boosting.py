@@ -40,8 +40,8 @@ class _Boosting(Estimator):
     def _parts(self) -> dict[str, Any]:
         return {"learner": StumpLearner() if self.learner is None else self.learner}
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, *, partial: bool = False) -> Self:
-        super()._fit(X, y, sample_weight)
+    def _fit(self, X: Any, y: Any, sample_weight: Any, *, partial: bool = False, **related: Any) -> Self:
+        super()._fit(X, y, sample_weight, **related)
         table = as_table(self._rows(X))
         rows = max(min(IMPORTANCE_CELLS // table.width**2, MOST_ROWS), LEAST_ROWS)
         self.feature_importances_ = as_array(self.model_.feature_importances(sampled(table, rows)))

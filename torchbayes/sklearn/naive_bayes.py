@@ -62,8 +62,8 @@ class NaiveBayesClassifier(Classifier):
             self.likelihood, self.prior, self.class_prior, self.estimate, self.structure, calibrate=self.calibrate
         )
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, *, partial: bool = False) -> Self:
-        super()._fit(X, y, sample_weight, partial=partial)
+    def _fit(self, X: Any, y: Any, sample_weight: Any, *, partial: bool = False, **related: Any) -> Self:
+        super()._fit(X, y, sample_weight, partial=partial, **related)
         if self.select_features:
             self.model_.select_features()
         return self

@@ -94,7 +94,7 @@ class BasisRegressor(RegressorMixin, _OfBasis):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = design_for(self.basis, proper_prior=True).takes_gaps
         tags.target_tags.multi_output = self._closed_form() and self.alpha != "ard" and self.noise_variance != "varying"
-        tags.target_tags.positive_only = self.likelihood in ("lognormal", "negative_binomial")
+        tags.target_tags.positive_only = self.likelihood in ("lognormal", "negative_binomial", "tweedie")
         return tags
 
     @property
@@ -106,12 +106,15 @@ class BasisRegressor(RegressorMixin, _OfBasis):  # type: ignore[misc]
     def intercept_(self) -> Any:
         return self._coefficients().T[0]
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, time: Any = None, exposure: Any = None
+    ) -> Self:
+        """`groups`, `time` and `exposure` are as for `torchbayes.Ensemble.fit`."""
         self._require_y(y)
         targets = check_array(y, ensure_2d=False, input_name="y", estimator=self)
         if targets.shape[1:] == (1,) and not self._closed_form():
             targets = column_or_1d(targets, warn=True)
-        self._fit(X, targets, sample_weight)
+        self._fit(X, targets, sample_weight, groups=groups, time=time, exposure=exposure)
         self._target_shape = targets.shape[1:]
         return self
 

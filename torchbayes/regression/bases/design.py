@@ -3,19 +3,21 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from torchbayes.core.arrays import as_numbers, require_finite
 from torchbayes.core.batches import Batch
 from torchbayes.core.chunks import chunk_rows, row_chunks
 from torchbayes.core.conversion import as_table
 from torchbayes.core.devices import can_peek, is_tracing
+from torchbayes.core.drift import beyond
 from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import tell
@@ -63,7 +65,8 @@ class Trial(Protocol):
 
     def residuals(self) -> Residuals: ...
 
-    def log_evidence(self) -> float: ...
+    def gain_over(self, other: Self) -> float:
+        """In nats: of the evidence or, if that is less, of the rows that the validation holds out."""
 
     def refitted(self, kept: int, added: Tensor, least_noise: float = 0.0) -> Self:
         """After the design has put new dense functions, `added` (k, n), behind its first `kept`.
@@ -81,7 +84,9 @@ class Design(Stateful, ABC):
     fixed: ClassVar[bool]  # whether the functions are known before any target is
     most_levels: ClassVar[int] = MOST_FUNCTIONS
     takes_gaps: ClassVar[bool] = True
-    _described_by: ClassVar[tuple[str, ...]] = ("row_shape", "dates", "gapped")
+    _described_by: ClassVar[tuple[str, ...]] = ("row_shape", "dates", "gapped", "forward_variance")
+    # What later rows' errors showed: the predictor's variance for each unit of time ahead, and their mean time ahead.
+    forward_variance: Sequence[float] = ()
     mapped: Tensor  # (2, d) the values that go to -1 and 1
     seen: Tensor  # (2, d) the least and greatest training values
 
@@ -126,7 +131,7 @@ class Design(Stateful, ABC):
     def survey(self, batch: Batch) -> Survey:
         table = batch.table.dense()
         table.require_no_infinity()
-        return Survey(table.rows, levels_of(table, self.most_levels), *ends_and_gaps(batch))
+        return Survey(table.rows, levels_of(table, self.most_levels, self.encoder.aside), *ends_and_gaps(batch))
 
     def learn(self, head: Table, surveys: Sequence[Survey], input_range: Any) -> None:
         """Fix the columns and the map to [-1, 1], and refuse what cannot be fitted, before any of it is built."""
@@ -135,7 +140,8 @@ class Design(Stateful, ABC):
         self.dates = list(head.dates)
         self.gapped = torch.stack([survey.gaps for survey in surveys]).any(0).nonzero()[:, 0].tolist()
         lows, highs = torch.stack([survey.ends for survey in surveys]).to(self.device).unbind(1)
-        seen = torch.stack([lows.amin(0), highs.amax(0)])[:, self.encoder.numeric]
+        seen = self.encoder.in_local_time(torch.stack([lows.amin(0), highs.amax(0)])[:, self.encoder.numeric])
+        self.forward_variance = ()
         self.seen = seen.where(seen.isfinite(), 0.0)  # a column without a number is a constant
         self.mapped = self.seen if input_range is None else self._given_range(input_range)
         if torch.equal(self.mapped[0], self.mapped[1]) and not any(len(levels) > 1 for levels in self.encoder.levels):
@@ -145,7 +151,7 @@ class Design(Stateful, ABC):
 
     def follow(self, batch: Batch, *, fixed_range: bool) -> None:
         """Take in the range of further rows."""
-        self._extend(ends_and_gaps(batch)[0].to(self.device)[:, self.encoder.numeric])
+        self._extend(self.encoder.in_local_time(ends_and_gaps(batch)[0].to(self.device)[:, self.encoder.numeric]))
 
     def fingerprint(self) -> str:
         """The same for two bases only if they make the same functions."""
@@ -192,7 +198,39 @@ class Design(Stateful, ABC):
         return codes
 
     def forward(self, table: Table) -> Features:
-        return self.features(self.encoder.numbers(table), self.codes(table))
+        encoder = self.encoder
+        features = self.features(encoder.numbers(table), self.codes(table))
+        if encoder.subjects:
+            features = replace(features, codes=encoder.subject_codes(table))
+        exposures = encoder.exposures(table)
+        return features if exposures is None else replace(features, offsets=exposures.log())
+
+    # The subjects' random effects come after a design's own functions, as codes.
+
+    def all_groups(self, features: Features) -> Groups:
+        groups, subjects = self.groups(features), len(self.encoder.subjects)
+        if not subjects:
+            return groups
+        of_function = pad(groups.of_function, (0, subjects), value=len(groups.kinds))
+        return Groups(of_function, torch.cat([groups.kinds, groups.kinds.max()[None] + 1]), subjects)
+
+    def all_terms(self, functions: int) -> list[Term]:
+        subjects = self.encoder.subjects
+        terms = self.terms(functions - len(subjects))
+        if not subjects:
+            return terms
+        own = torch.arange(functions - len(subjects), functions, device=self.device)
+        return [*terms, Term((self.encoder.name(self.encoder.places["groups"]),), own, (np.array(subjects, object),))]
+
+    def later_variance(self, table: Table) -> Tensor | float:
+        """Of the predictor, for rows past the training times: (n, 1)."""
+        if not self.forward_variance:
+            return 0.0
+        rate, usual = self.forward_variance
+        if (time := self.encoder.places["time"]) not in self.encoder.numeric:
+            return rate * usual
+        position = self.encoder.numeric.index(time)
+        return rate * beyond(self.encoder.numbers(table)[:, position, None], *self.seen[:, position].tolist()).abs()
 
     def chunks(self, table: Table) -> Iterator[tuple[slice, Table, Features]]:
         """Runs of rows, each with its part of the table and of Phi. The first chunk tells how wide they are."""
@@ -248,6 +286,8 @@ class Design(Stateful, ABC):
     def _outside(self, table: Table) -> Tensor:
         """The cells of the numeric columns that lie well beyond the training range: (n, d) bool."""
         low, high = self.seen
+        if (time := self.encoder.structure.time) in self.encoder.numeric:  # later times are what the model is for
+            high = high.index_fill(0, torch.tensor(self.encoder.numeric.index(time), device=self.device), torch.nan)
         parts = (self.encoder.numbers(table.take(chunk)) for chunk in row_chunks(table.rows, table.width, self.device))
         return torch.cat([(part - (low + high) / 2).abs() > (0.5 + LEEWAY) * (high - low) for part in parts])
 
@@ -263,8 +303,8 @@ class Design(Stateful, ABC):
         return Beyond(rows, row, column, "{} is outside {} to {}".format(*texts))
 
     def warn_of_extrapolation(self, table: Table) -> None:
-        if beyond := self.beyond_range(table):
-            tell(extrapolating(beyond.rows, table.rows, f"{table.place(beyond.column, beyond.row)}: {beyond.fault}"))
+        if found := self.beyond_range(table):
+            tell(extrapolating(found.rows, table.rows, f"{table.place(found.column, found.row)}: {found.fault}"))
 
 
 def extrapolating(beyond: int, rows: int, first: str) -> str:

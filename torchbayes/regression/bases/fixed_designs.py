@@ -75,7 +75,7 @@ class FixedDesign(Design):
         unseen = (self.codes(table) == UNSEEN).double()
         if not (self.encoder.categorical and unseen.any()):
             return features.dense.new_zeros(())
-        return unseen @ torch.stack([spread_of(own, posterior) for own in self._indicators(len(posterior.weights))])
+        return unseen @ torch.stack([spread_of(own, posterior) for own in self._indicators(features.dense.shape[1])])
 
     def _indicators(self, functions: int) -> tuple[Tensor, ...]:
         """The functions of each column of categories."""

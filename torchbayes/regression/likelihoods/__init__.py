@@ -11,6 +11,7 @@ from torchbayes.regression.likelihoods.categorical import Categorical
 from torchbayes.regression.likelihoods.gaussian import Gaussian
 from torchbayes.regression.likelihoods.links import Link, LogLink
 from torchbayes.regression.likelihoods.negative_binomial import NegativeBinomial
+from torchbayes.regression.likelihoods.tweedie import Tweedie
 from torchbayes.regression.likelihoods.varying import VaryingNoise
 
 __all__ = ["Latent", "Likelihood", "likelihood_for"]
@@ -18,6 +19,7 @@ __all__ = ["Latent", "Likelihood", "likelihood_for"]
 LINKS = {"gaussian": Link, "lognormal": LogLink}
 OTHERS: dict[str, Callable[[], Likelihood]] = {
     "negative_binomial": NegativeBinomial,
+    "tweedie": Tweedie,
     "categorical": Categorical,
     "auto": Automatic,
 }

@@ -11,6 +11,7 @@ from torchbayes.regression.likelihoods.growing import GrowingNoise
 from torchbayes.regression.likelihoods.links import Link, LogLink
 from torchbayes.regression.likelihoods.negative_binomial import LARGEST_COUNT, NegativeBinomial
 from torchbayes.regression.likelihoods.outcomes import Outcomes, of_labels, of_numbers
+from torchbayes.regression.likelihoods.tweedie import Tweedie
 
 
 class Automatic(GrowingNoise):
@@ -47,7 +48,25 @@ class Automatic(GrowingNoise):
         }
         return [self.named(name) for name in allowed if allowed[name]]
 
+    def candidates_for_rates(self, outcomes: Outcomes) -> list[Likelihood]:
+        if not outcomes.least:
+            raise InputError("exposure= is for a count or an amount, and y holds labels.")
+        least, greatest = outcomes.least[0], outcomes.greatest[0]
+        allowed = {
+            "tweedie": True,
+            "lognormal": least > 0,
+            "negative_binomial": outcomes.whole and 0 <= least <= greatest <= LARGEST_COUNT,
+        }
+        return [self.named(name) for name in allowed if allowed[name]]
+
     def named(self, name: str) -> Likelihood:
         with self.device:
-            candidates = [GrowingNoise(Link()), GrowingNoise(LogLink()), NegativeBinomial(), Categorical(), self]
+            candidates = [
+                GrowingNoise(Link()),
+                GrowingNoise(LogLink()),
+                NegativeBinomial(),
+                Tweedie(),
+                Categorical(),
+                self,
+            ]
         return next(each for each in candidates if each.name == name)

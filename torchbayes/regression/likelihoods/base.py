@@ -17,6 +17,7 @@ from torchbayes.core.ranks import Ranks
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table
 from torchbayes.evidence.spectrum import EPSILON
+from torchbayes.regression.equations import Equations
 from torchbayes.regression.likelihoods.outcomes import Outcomes, of_numbers
 from torchbayes.regression.posterior import Posterior, Solver
 from torchbayes.regression.rows import Chunk, Rows
@@ -30,6 +31,7 @@ class Latent:
     mean: Tensor  # (n, T)
     variance: Tensor  # (n, T)
     posterior: Posterior
+    of_subjects: Tensor | None = None  # (n, T) the part of the variance that is new subjects'
 
 
 class Likelihood(Stateful, ABC):
@@ -37,6 +39,7 @@ class Likelihood(Stateful, ABC):
 
     name: str
     closed_form: ClassVar[bool] = False  # whether a fit is weighted least squares
+    has_log_link = False
     _described_by: ClassVar[tuple[str, ...]] = ("least", "squares", "rows")
     log_jacobian: Tensor  # () or (T,): what the solver's evidence lacks of the targets' own
 
@@ -59,6 +62,15 @@ class Likelihood(Stateful, ABC):
 
     def candidates(self, outcomes: Outcomes) -> list["Likelihood"]:
         """The likelihoods among which the evidence is to choose."""
+        return [self]
+
+    def candidates_for_rates(self, outcomes: Outcomes) -> list["Likelihood"]:
+        """The same, where the mean is proportional to an exposure."""
+        if not self.has_log_link:
+            raise InputError(
+                f'exposure= needs a likelihood whose predictor is the log of the mean, which "{self.name}" is not. '
+                'Use likelihood="auto".'
+            )
         return [self]
 
     def learn(self, outcomes: Outcomes) -> None:
@@ -93,6 +105,21 @@ class Likelihood(Stateful, ABC):
     @abstractmethod
     def fit(self, rows: Rows, solver: Any) -> None:
         """Leave the solver at the posterior of these rows."""
+
+    def look_again(self, sample: Chunk, solver: Equations) -> None:
+        """After a first fit to these rows, refit if their errors call for it."""
+
+    @abstractmethod
+    def held_out_score(self, chunk: Chunk, predictor: Tensor) -> float:
+        """The log-likelihood of rows that the predictor (n, T) did not learn from, up to a constant."""
+
+    @property
+    def has_wild_rows(self) -> bool:
+        return False
+
+    def wild_chances(self, chunk: Chunk, predictor: Tensor) -> Tensor:
+        """That each row's target is no draw from the noise at all: (..., n, T)."""
+        return torch.zeros_like(predictor)
 
     def conclude(self, sample: Chunk, solver: Solver) -> None:
         """Learn what follows from a fit, on some of its rows."""
@@ -148,6 +175,14 @@ class Likelihood(Stateful, ABC):
     @abstractmethod
     def mean(self, predictor: Tensor) -> Tensor:
         """Of the encoded target: (..., n, T) -> (..., n, T)."""
+
+    def averaged(self, predictor: Tensor, variance: Tensor) -> Tensor:
+        """The predictor whose mean is the mean over a Gaussian effect of this variance: (..., n, T)."""
+        return predictor + variance / 2 if self.has_log_link else predictor
+
+    def centre_of(self, latent: Latent) -> Tensor:
+        """The predictor, averaged over the effects that new subjects may have: (n, T)."""
+        return latent.mean if latent.of_subjects is None else self.averaged(latent.mean, latent.of_subjects)
 
     def output(self, predictor: Tensor) -> Tensor:
         """What calling the model gives."""

@@ -1,5 +1,6 @@
 """Classes: logistic regression for two, and a softmax for more."""
 
+import math
 from typing import Any
 
 import torch
@@ -61,6 +62,10 @@ class Categorical(Generalised):
     def mean(self, predictor: Tensor) -> Tensor:
         return predictor.sigmoid() if predictor.shape[-1] == 1 else predictor.softmax(-1)
 
+    def averaged(self, predictor: Tensor, variance: Tensor) -> Tensor:
+        """By MacKay's approximation. Among more classes, two effects enter each pair's log odds."""
+        return predictor / (1 + math.pi / 8 * variance * min(predictor.shape[-1], 2)).sqrt()
+
     def output(self, predictor: Tensor) -> Tensor:
         """Log probabilities at the mode.
 
@@ -79,7 +84,7 @@ class Categorical(Generalised):
         return solver.noise.new_zeros(())
 
     def predictive(self, latent: Latent, noise: bool) -> distributions.Distribution:
-        return distributions.Categorical(logits=self.output(latent.mean))
+        return distributions.Categorical(logits=self.output(self.centre_of(latent)))
 
     def interval(self, latent: Latent, level: float, noise: bool) -> tuple[Tensor, Tensor]:
         """Of each class's probability, from its log odds against the rest: (n, classes)."""

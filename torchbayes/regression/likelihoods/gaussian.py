@@ -27,6 +27,7 @@ class Gaussian(Likelihood):
     def __init__(self, link: Link, variance: float | None, *buffers: str) -> None:
         super().__init__("typical_variance", *buffers)
         self.link, self.variance, self.name = link, variance, link.name
+        self.has_log_link = link.is_log
 
     def encode(self, y: Table) -> Tensor:
         targets = super().encode(y)
@@ -49,6 +50,11 @@ class Gaussian(Likelihood):
         predictor, variance = self._forecasts(sample, posterior)
         deviation = (variance * self._relative_variance(predictor)).sqrt()
         return evidence + float(sample.weighted(self._log_rounding(sample.targets, predictor, deviation)).sum())
+
+    def held_out_score(self, chunk: Chunk, predictor: Tensor) -> float:
+        residuals = self.link(chunk.targets) - predictor
+        squares = (self.derivatives(chunk, predictor)[0] * residuals).sum().clamp_min(TINY)
+        return -float(chunk.count * squares.log()) / 2
 
     def require_one_pass(self) -> None:
         return

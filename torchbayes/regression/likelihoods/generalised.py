@@ -9,7 +9,7 @@ from torchbayes.core.notes import tell
 from torchbayes.regression.equations import Equations
 from torchbayes.regression.laplace import find_mode
 from torchbayes.regression.likelihoods.base import Likelihood
-from torchbayes.regression.rows import Rows
+from torchbayes.regression.rows import Chunk, Rows
 
 
 class Generalised(Likelihood):
@@ -20,6 +20,9 @@ class Generalised(Likelihood):
     def adapt(self, rows: Rows, solver: Equations) -> float:
         """Improve the likelihood's own parameters. Returns the gain in log evidence."""
         return 0.0
+
+    def held_out_score(self, chunk: Chunk, predictor: Tensor) -> float:
+        return float(chunk.weighted(self.log_likelihood(chunk.targets, predictor)).sum())
 
     def fit(self, rows: Rows, solver: Equations) -> None:
         find_mode(self, rows, solver)

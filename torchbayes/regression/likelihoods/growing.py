@@ -10,7 +10,7 @@ from torchbayes.regression.equations import Equations
 from torchbayes.regression.features import Features, Groups
 from torchbayes.regression.laplace import find_mode
 from torchbayes.regression.likelihoods.base import Latent
-from torchbayes.regression.likelihoods.gaussian import Gaussian
+from torchbayes.regression.likelihoods.contaminated import Contaminated
 from torchbayes.regression.likelihoods.links import Link, bounded_exp
 from torchbayes.regression.posterior import Posterior, Solver
 from torchbayes.regression.priors import GroupPrior
@@ -25,7 +25,7 @@ PENALTY = 1.0
 LEAST_SQUARE = 1e-4
 
 
-class GrowingNoise(Gaussian):
+class GrowingNoise(Contaminated):
     """The weights are fitted with one variance. A smooth curve in the predictor then scales it, for the error bars.
 
     The curve is fitted to leave-one-out errors, so it also makes up for a basis that fits some rows better than
@@ -40,6 +40,7 @@ class GrowingNoise(Gaussian):
         self.gain = 0.0  # in log evidence, by the curve
 
     def conclude(self, sample: Chunk, solver: Solver) -> None:
+        sample = self.tame(sample, solver.posterior())
         predictor, variance = self._forecasts(sample, solver.posterior())
         self.gain = self._fit_curve(sample, predictor, (self.link(sample.targets) - predictor).square() / variance)
 

@@ -15,7 +15,7 @@ def bounded_exp(values: Tensor) -> Tensor:
 class Link:
     """The target's own scale."""
 
-    name = "gaussian"
+    name, is_log = "gaussian", False
 
     def require_support(self, targets: Tensor) -> None:
         """Refuse targets (n, T) that it cannot take."""
@@ -38,7 +38,7 @@ class Link:
 
 
 class LogLink(Link):
-    name = "lognormal"
+    name, is_log = "lognormal", True
 
     def require_support(self, targets: Tensor) -> None:
         if (targets <= 0).any():

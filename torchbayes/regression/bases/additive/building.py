@@ -87,7 +87,7 @@ def add_numbers(functions: Functions, readings: Readings, counts: Tensor, output
         cycle = cycles[source - numbers] if source >= numbers else None
         if cycle is None:
             own = layout.curve(source, range(1, 1 + min(most, functions.distinct[source] - 1)), cyclic=False)
-        elif cycle.whole_days:  # each weekday is free of its neighbours
+        elif cycle.whole_days:  # each day is free of its neighbours
             own = layout.curve(source, range(1, cycle.points), cyclic=True, decay=0)
         else:
             own = layout.curve(source, range(1, 1 + layout.WAVES), cyclic=True)
@@ -105,7 +105,7 @@ def add_levels(functions: Functions, readings: Readings, counts: Tensor, encoder
     pairs = [(source, 1) for source in readings.lines.isnan().any(1).nonzero()[:, 0].tolist() if source < numbers]
     functions.dense_groups += [(int(GroupKind.GAP), [source], 1) for source, _ in pairs]
     sizes = {first + index: len(levels) for index, levels in enumerate(encoder.levels) if index not in left_out}
-    if sizes and max(sizes.values()) > layout.DENSE_LEVELS:
+    if sizes and max(sizes.values()) > layout.DENSE_LEVELS and not encoder.subjects:  # who have the codes
         functions.coded_input = max(sizes, key=sizes.__getitem__)
         functions.coded_levels = sizes.pop(functions.coded_input) + 1
     most = layout.shared_out([size + 1 for size in sizes.values()], layout.INDICATORS)

@@ -70,6 +70,8 @@ class AdditiveDesign(Design):
         dates = [position for position, column in enumerate(self.encoder.numeric) if column in self.dates]
         used = building.chosen_numbers(numbers, targets, counts)
         functions.distinct = functions.inputs.learn(numbers, used, dates, counts)
+        clocks = {*self.dates, self.encoder.structure.time}
+        functions.inputs.trends = [at for at, position in enumerate(used) if self.encoder.numeric[position] in clocks]
         readings = functions.inputs(numbers, self.codes(table))
         self._lay_out(readings, counts, targets.shape[1])
         if building.is_wide(len(readings.codes), table.rows):
@@ -79,6 +81,10 @@ class AdditiveDesign(Design):
     def _lay_out(self, readings: Readings, counts: Tensor, outputs: int) -> None:
         building.add_numbers(self.functions, readings, counts, outputs)
         building.add_levels(self.functions, readings, counts, self.encoder, self._naming)
+        for source, position in enumerate(self.functions.inputs.numbers):
+            if self.encoder.numeric[position] == self.encoder.structure.time:
+                # What a column did only at some times says nothing of later ones. The time's cycles still interact.
+                self.functions.pair_functions[source] = []
 
     def grow(self, trial: AnyTrial) -> AnyTrial:
         fit = trial.residuals()
@@ -127,7 +133,7 @@ class AdditiveDesign(Design):
         levels = by_input[GroupKind.LEVELS]
         known = torch.zeros_like(readings.codes, dtype=weights.dtype)
         known.index_add_(0, indicators.inputs, indicators.uncentred(readings.codes))
-        if features.codes is not None:
+        if functions.coded_levels and features.codes is not None:
             known[functions.coded_input] = features.codes != UNSEEN
         variance = (1 - known).T @ levels
 

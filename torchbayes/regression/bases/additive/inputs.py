@@ -1,6 +1,7 @@
 """What terms are made of: a table's numbers, the cycles of its dates, and its categories."""
 
 import calendar
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchbayes.core import drift
+from torchbayes.core.calendar import day_of_month
 from torchbayes.core.state import Stateful
-from torchbayes.regression.bases.additive.axes import Axes
+from torchbayes.regression.bases.additive.axes import REACH, Axes
 
 # A cycle's phases must spread this far, as a share of the period: dates that are all 1 January have no seasons.
 LEAST_SPREAD = 0.02
@@ -40,10 +43,22 @@ class Cycle:
         return self.days() * 24 if self.period == 1 else self.days() + 1
 
 
+class DayOfMonth(Cycle):
+    def phase(self, days: Tensor) -> Tensor:
+        return (day_of_month(days) - 1) / self.period
+
+    def days(self) -> NDArray[np.float64]:
+        return np.arange(self.period)
+
+    def labels(self) -> NDArray[Any]:
+        return self.days() + 1
+
+
 CYCLES = {
     "weekday": Cycle(7, 14, 7, whole_days=True),
     "day of year": Cycle(365.2425, 360, 365),
     "hour": Cycle(1, 2, 96),
+    "day of month": DayOfMonth(31.0, 60, 31, whole_days=True),
 }
 
 
@@ -57,7 +72,8 @@ class Readings:
 
 
 class Inputs(Stateful):
-    _described_by = ("numbers", "cycles")
+    _described_by = ("numbers", "cycles", "trends")
+    trends: Sequence[int] = ()  # the times among the `numbers`, whose lines go on farther than others'
 
     def __init__(self) -> None:
         super().__init__()
@@ -82,6 +98,9 @@ class Inputs(Stateful):
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Readings:
         lines, places = self.axes(numbers.T[self.numbers])
+        for source in self.trends:
+            ahead = self.axes.beyond(numbers.T[self.numbers])[source]
+            lines[source] += ahead.clamp(-drift.REACH, drift.REACH) - ahead.clamp(-REACH, REACH)
         phases = [2 * CYCLES[name].phase(numbers[:, position])[None] for position, name in self.cycles]
         places = torch.cat([places, *phases])
         return Readings(lines, places, torch.cat([places.isnan().long(), codes.T]))

@@ -45,7 +45,7 @@ class Search(Generic[AnyTrial]):
         setattr(functions, proposal.part, proposal.block)
         functions.dense_groups = proposal.groups
         grown = self.trial.refitted(functions.size - len(proposal.values), proposal.values, proposal.least_noise)
-        self.last_gain = grown.log_evidence() - self.trial.log_evidence()
+        self.last_gain = grown.gain_over(self.trial)
         if self.last_gain < proposal.least_gain:
             setattr(functions, proposal.part, block)
             functions.dense_groups = groups

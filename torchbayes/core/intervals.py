@@ -1,0 +1,180 @@
+"""Intervals that follow the row: its columns, and whatever about it the held-out rows could not show."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchbayes.core.attribution import moves, new_level_spreads, typical_rows, with_cells
+from torchbayes.core.bounds import TINY
+from torchbayes.core.columns import InputColumn, Kind
+from torchbayes.core.conformal import conformal_interval, size_curve
+from torchbayes.core.drift import PROBED_ROWS, STEPS, Drift, beyond
+from torchbayes.core.error_sizes import Factor, learn_factors, sizes_of
+from torchbayes.core.levels import Coded, Level
+from torchbayes.core.notes import collected_notes
+from torchbayes.core.sampling import sample_rows, sampled
+from torchbayes.core.table import Table
+from torchbayes.core.validation import Validation
+
+Predict = Callable[[Table], Tensor]  # (n,)
+
+# A column needs so many gaps in training for the held-out errors to tell what a gap costs.
+FAMILIAR_GAPS = 20
+# As shares of a column's range: a value this far outside it is still near, and one farther counts as no farther.
+LEEWAY, FARTHEST = 0.05, 5.0
+RANGE_IN_DEVIATIONS = 3.5  # of an evenly spread column
+# Errors are cut to so many times the ninth decile, or one wild target would widen all its neighbours' intervals.
+WILD = 30.0
+# How many times over the variance may grow in one training span past the last date. The least is the prior's.
+GROWTHS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
+
+
+@dataclass(frozen=True)
+class ErrorModel:
+    """What JSON can hold. The default widens only for levels that training never saw."""
+
+    factors: list[Factor] = field(default_factory=list)
+    typical: list[list[Level | None]] = field(default_factory=list)  # a few values of each column
+    complete: list[int] = field(default_factory=list)  # the columns that had hardly any gaps
+    ranges: list[tuple[int, float, float]] = field(default_factory=list)  # of each number but the times
+    times: list[tuple[int, float, float, float]] = field(default_factory=list)  # the same, and the walk's variance
+    growth: float = GROWTHS[0]
+    is_symmetric: bool = False  # a few later periods' errors lean one way by chance
+
+    def state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def learnt(
+        cls, predict: Predict, table: Table, columns: Sequence[InputColumn], time: int | None, held: "HeldOutErrors"
+    ) -> tuple["ErrorModel", Tensor]:
+        """From the training rows. Also gives the held-out errors (m,), each over its row's size."""
+        used = [index for index, column in enumerate(columns) if column.kind in (Kind.NUMBER, Kind.CATEGORY)]
+        numeric = [index for index in used if isinstance(table.column(index), Tensor)]
+        values = table.numbers(numeric).detach().cpu().double() if numeric else torch.empty(1, 0, device="cpu")
+        lows, highs = values.nan_to_num(torch.inf).amin(0).tolist(), values.nan_to_num(-torch.inf).amax(0).tolist()
+        ends = [each for each in zip(numeric, lows, highs, strict=True) if each[1] < each[2]]
+        clocks = {*table.dates, time}
+        times = [(*each, _walk_variance(predict, table, *each)) for each in ends if each[0] in clocks]
+
+        errors, growth = (held.targets - held.predictions).cpu(), GROWTHS[0]
+        largest = WILD * float(np.quantile(errors.abs(), 0.9))
+        errors = errors.clamp(-largest, largest) if largest else errors
+        relative = errors.abs() / size_curve(held.predictions, errors.abs())(held.predictions).cpu()
+        horizons = held.validation.horizons()
+        if horizons is not None and (span := next((high - low for at, low, high in ends if at == time), 0.0)):
+            distances = torch.from_numpy(horizons)[held.rows] / span
+            growth = _likeliest_growth(relative, distances)
+            errors, relative = (each / (1 + growth * distances).sqrt() for each in (errors, relative))
+        rows = table.take(held.rows)
+        factors = learn_factors(rows, [index for index in used if index not in clocks], relative)
+        model = cls(
+            factors,
+            [list(column) for column in zip(*typical_rows(table), strict=True)],
+            [index for index in used if _gaps(table, index).sum() < FAMILIAR_GAPS],
+            [each for each in ends if each[0] not in clocks],
+            times,
+            growth,
+            horizons is not None,
+        )
+        return model, (errors / sizes_of(rows, factors)).to(held.predictions.device)
+
+    def interval(
+        self,
+        predict: Predict,
+        table: Table,
+        columns: Sequence[InputColumn],
+        predictions: Tensor,
+        held: tuple[Tensor, Tensor],
+        levels: list[float],
+        never_negative: bool,
+        narrowing: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """`held` is the held-out predictions, and those plus the errors that `learnt` gave. (levels, n) each.
+
+        `narrowing` (n,) multiplies the errors' sizes.
+        """
+        with torch.no_grad(), collected_notes():
+            variances = new_level_spreads(predict, table, columns).square() + self._of_gaps(predict, table)
+            far, of_distance = self._of_distance(predict, table)
+        variances += of_distance
+        for column, low, high, rate in self.times:
+            horizons = beyond(_numbers(table, column), low, high).abs()
+            distances = horizons / (high - low)
+            variances += rate * horizons * (1 + distances)  # the walk, and the doubt about its drift
+            far += self.growth * distances
+        sizes = sizes_of(table, self.factors) * (1 + far).sqrt() * (1 if narrowing is None else narrowing)
+        centres, targets = held
+        if self.is_symmetric:
+            centres, targets = centres.repeat(2), torch.cat([targets, 2 * centres - targets])
+        return conformal_interval(centres, targets, predictions, sizes, variances.sqrt(), levels, never_negative)
+
+    def _of_gaps(self, predict: Predict, table: Table) -> Tensor:
+        """The variance of the prediction over the values that a missing cell might have had: (n,)."""
+        variances = torch.zeros(table.rows, dtype=torch.float64, device="cpu")
+        for column in self.complete:
+            rows = _gaps(table, column).nonzero()[:, 0]
+            if len(rows) and (tried := self._tried(column)):
+                variances[rows] += moves(predict, table.take(rows), column, tried).square().mean(0)
+        return variances
+
+    def _of_distance(self, predict: Predict, table: Table) -> tuple[Tensor, Tensor]:
+        """How far each row's farthest number is from training, and the variance if its effect went on: (n,) each."""
+        variances = torch.zeros(table.rows, dtype=torch.float64, device="cpu")
+        if not self.ranges:
+            return variances.clone(), variances
+        columns, *ends = zip(*self.ranges, strict=True)
+        low, high = variances.new_tensor(ends)
+        values = table.numbers(columns).detach().cpu().double()
+        distances = ((values - values.clamp(low, high)).abs() / (high - low)).nan_to_num(0.0)
+        far, farthest = (distances - LEEWAY).clamp(0, FARTHEST).max(1)
+        for position in farthest[far > 0].unique().tolist():
+            rows = ((farthest == position) & (far > 0)).nonzero()[:, 0]
+            if tried := self._tried(columns[position]):
+                effects = moves(predict, table.take(rows), columns[position], tried).std(0, correction=0)
+                variances[rows] = (RANGE_IN_DEVIATIONS * effects * far[rows]).square()
+        return far, variances
+
+    def _tried(self, column: int) -> list[Level]:
+        return [value for value in self.typical[column] if value is not None]
+
+
+@dataclass(frozen=True)
+class HeldOutErrors:
+    rows: Tensor  # (m,) positions among the training rows, on the CPU
+    predictions: Tensor  # (m,)
+    targets: Tensor  # (m,)
+    validation: Validation  # of all the training rows
+
+
+def _numbers(table: Table, column: int) -> Tensor:
+    return table.numbers([column])[:, 0].detach().cpu().double()
+
+
+def _gaps(table: Table, column: int) -> Tensor:
+    cells = table.column(column)
+    return (cells.positions_in([None]) == 0 if isinstance(cells, Coded) else cells.isnan()).cpu()  # type: ignore[list-item]
+
+
+def _likeliest_growth(errors: Tensor, distances: Tensor) -> float:
+    """For absolute errors (m,) from Laplace's distribution, at these shares of the span ahead (m,)."""
+    sizes = (1 + errors.new_tensor(GROWTHS)[:, None] * distances).sqrt()
+    return GROWTHS[int(((errors / sizes).mean(1).clamp_min(TINY).log() + sizes.log().mean(1)).argmin())]
+
+
+def _walk_variance(predict: Predict, table: Table, column: int, low: float, high: float) -> float:
+    """Of the mean prediction for the same rows, as they are given the times of one stretch after another."""
+    rows, times = sampled(table, PROBED_ROWS), _numbers(table, column)
+    times = times[~times.isnan()].unique()
+    if len(times) < 3:
+        return 0.0
+    stretches = times.tensor_split(min(STEPS, len(times)))
+    given = torch.cat([own[sample_rows(len(own), rows.rows)].repeat(rows.rows)[: rows.rows] for own in stretches])
+    repeated = rows.take(torch.arange(rows.rows, device="cpu").repeat(len(stretches)))
+    with torch.no_grad(), collected_notes():
+        curve = predict(with_cells(repeated, {column: given})).reshape(len(stretches), -1).mean(1)
+    return Drift.of(curve, (high - low) * (1 - 1 / len(stretches))).variance

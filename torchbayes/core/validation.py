@@ -1,0 +1,173 @@
+"""Which rows may be held out from which. A score means something only on rows like those that the model will meet."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchbayes.core.errors import InputError
+from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.shuffle import Whole, dealt, folds_of, held_out, places_in_class, shuffled
+
+# Forward folds learn from these shares of the rows, and are judged on the rows up to the next share.
+PASTS = (0.5, 0.75)
+PERIODS = 6  # into which later rows are cut, to see how their score varies
+ROWS_OF_A_PERIOD = 5  # independent ones that it is worth, since its rows share most of their error
+
+Marks = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Of n rows, on the CPU."""
+
+    held: Tensor  # (n,) the fold that is judged on each row, or -1
+    trained: Tensor  # (folds, n) bool: whether each fold learns from it
+
+    @classmethod
+    def complementary(cls, held: Whole, count: int) -> "Folds":
+        """Each fold learns from all the rows that it is not judged on."""
+        return cls(torch.from_numpy(held), torch.from_numpy(held != np.arange(count)[:, None]))
+
+
+class Validation(ABC):
+    """Of n rows. `strata` (n,) are codes from 0, such as classes, that every part should have its share of."""
+
+    # Whether one row can be left out alone, as the evidence and leave-one-out errors assume.
+    is_exchangeable: ClassVar[bool] = False
+    # Whether the folds' models, averaged, can stand for a model of all the rows.
+    folds_suffice: ClassVar[bool] = True
+    # The variance of a test score about that on fresh rows, over its variance among the test's own clusters.
+    fresh_variance: ClassVar[float] = 1.0
+
+    @abstractmethod
+    def folds(self, strata: Whole, count: int, seed: int) -> Folds:
+        """At most so many."""
+
+    @abstractmethod
+    def test_rows(self, strata: Whole, share: float, seed: int) -> Marks:
+        """About this share of the rows, or none if they are too few."""
+
+    @abstractmethod
+    def take(self, rows: Whole | Marks) -> "Validation":
+        """Of some of the rows."""
+
+    @abstractmethod
+    def clusters(self, rows: int) -> Whole:
+        """Codes (n,) such that rows with different ones err independently."""
+
+    def one_fold(self, strata: Whole, share: float, seed: int) -> Folds:
+        """For rows so many that a share of them is enough to judge on."""
+        return Folds.complementary(self.test_rows(strata, share, seed) - 1, 1)
+
+    def effective_rows(self, rows: int) -> int:
+        """How many independent rows would tell as much of which model is better."""
+        return len(np.unique(self.clusters(rows)))
+
+    def horizons(self) -> NDArray[np.float64] | None:
+        """How long after its fold's last training row each row comes (n,), if that is known."""
+        return None
+
+
+@dataclass(frozen=True)
+class IndependentRows(Validation):
+    ranks: Ranks = ALONE
+    is_exchangeable = True
+
+    def folds(self, strata: Whole, count: int, seed: int) -> Folds:
+        places, totals = self._places(strata)
+        return Folds.complementary(dealt(strata, places, totals, count, seed), count)
+
+    def test_rows(self, strata: Whole, share: float, seed: int) -> Marks:
+        places, totals = self._places(strata)
+        return held_out(places, totals[strata], share, seed)
+
+    def take(self, rows: Whole | Marks) -> "IndependentRows":
+        return self
+
+    def clusters(self, rows: int) -> Whole:
+        return np.arange(rows)
+
+    def _places(self, strata: Whole) -> tuple[Whole, Whole]:
+        """How many earlier rows of all ranks are in each row's stratum, and the strata's sizes."""
+        count = 1 + max(self.ranks.gather(int(strata.max(initial=0))))
+        by_rank = np.array(self.ranks.gather(np.bincount(strata, minlength=count)))
+        return places_in_class(strata) + by_rank[: self.ranks.index].sum(0)[strata], by_rank.sum(0)
+
+
+class WholeGroups(Validation):
+    """The model will meet new subjects."""
+
+    def __init__(self, labels: Whole) -> None:
+        _, self._firsts, self.codes = np.unique(labels, return_index=True, return_inverse=True)
+
+    def folds(self, strata: Whole, count: int, seed: int) -> Folds:
+        count = min(count, len(self._firsts))
+        if count < 2:
+            raise InputError("The rows are all of one group, so none can be held out. At least two are needed.")
+        return Folds.complementary(folds_of(strata[self._firsts], count, seed)[self.codes], count)
+
+    def test_rows(self, strata: Whole, share: float, seed: int) -> Marks:
+        """Groups are stratified by their first rows."""
+        groups = len(self._firsts)
+        order = np.lexsort((shuffled(np.arange(groups), groups, seed), strata[self._firsts]))
+        wanted = min(max(round(share * groups), 1), groups - 1)
+        chosen = order[((np.arange(wanted) + 0.5) * groups / max(wanted, 1)).astype(np.int64)]
+        return np.isin(self.codes, chosen)
+
+    def take(self, rows: Whole | Marks) -> "WholeGroups":
+        return WholeGroups(self.codes[rows])
+
+    def clusters(self, rows: int) -> Whole:
+        return self.codes
+
+
+@dataclass(frozen=True)
+class LaterRows(Validation):
+    """The model will meet rows that come after all of these. Rows of one time stay together."""
+
+    times: NDArray[np.float64]  # (n,); a row whose time is NaN is always learnt from
+    folds_suffice = False
+    fresh_variance = PERIODS  # the next stretch may differ from this one as much as one of its periods does
+
+    def folds(self, strata: Whole, count: int, seed: int) -> Folds:
+        cuts = self._cuts()
+        trained = ~(self.times >= cuts[:, None])
+        return Folds(torch.from_numpy((~trained).sum(0) - 1), torch.from_numpy(trained))
+
+    def one_fold(self, strata: Whole, share: float, seed: int) -> Folds:
+        return self.folds(strata, len(PASTS), seed)
+
+    def test_rows(self, strata: Whole, share: float, seed: int) -> Marks:
+        return self.times >= self.first_of_the_last(share)
+
+    def take(self, rows: Whole | Marks) -> "LaterRows":
+        return LaterRows(self.times[rows])
+
+    def clusters(self, rows: int) -> Whole:
+        known = np.sort(self.times[~np.isnan(self.times)])
+        return np.searchsorted(known, self.times) * PERIODS // (len(known) + 1)
+
+    def effective_rows(self, rows: int) -> int:
+        return min(rows, ROWS_OF_A_PERIOD * PERIODS)
+
+    def horizons(self) -> NDArray[np.float64]:
+        cuts, known = self._cuts(), np.unique(self.times)
+        lasts = known[np.searchsorted(known, cuts) - 1]
+        return np.nan_to_num(self.times - lasts[(np.searchsorted(cuts, self.times, "right") - 1).clip(0)]).clip(0)
+
+    def first_of_the_last(self, share: float) -> float:
+        """The time at which the last so many rows begin, or inf if all rows have one time."""
+        times = np.sort(self.times[~np.isnan(self.times)])
+        later = times[times > times[0]] if len(times) else times
+        return float(later[-min(max(int(len(times) * share), 1), len(later))]) if len(later) else np.inf
+
+    def _cuts(self) -> NDArray[np.float64]:
+        cuts = np.unique([self.first_of_the_last(1 - past) for past in PASTS])
+        if np.isinf(cuts).any():
+            raise InputError("The rows all have the same time, so no later ones can be held out.")
+        return cuts

@@ -1,0 +1,60 @@
+"""Whose rows an ensemble's are: by the groups that it was told of, or by those that it finds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchbayes.core.levels import Coded, code_numbers
+from torchbayes.core.notes import AboutRows
+from torchbayes.core.repeats import cell_hashes, find_repeats
+from torchbayes.core.structure import Structure
+from torchbayes.core.table import Column, Table
+
+
+@dataclass(frozen=True)
+class Found:
+    groups: Tensor  # (n,) codes
+    fingerprint: list[int]  # the columns by which new rows of a group are known, if any
+    names: list[int]  # the columns of labels that only name the groups
+    firsts: Tensor  # (m,) the rows that are no copy of an earlier one, target and all
+    copy_of: Tensor  # (n,) positions among those
+    note: str
+
+
+def found_in(table: Table, columns: list[int], y: Table, of_classes: bool) -> Found | None:
+    if not (repeats := find_repeats(table, columns, y.coded(0) if of_classes else y.column(0))):
+        return None
+    count = int(repeats.groups.max()) + 1
+    names = [column for column in columns if _names_groups(table.column(column), repeats.groups, count)]
+    names = names if len(names) < len(columns) else []
+    whole_rows = cell_hashes(table, columns).sum(1) ^ cell_hashes(y, [0])[:, 0]
+    _, firsts, copy_of = np.unique(whole_rows, return_index=True, return_inverse=True)
+    order = firsts.argsort()
+    copies = (
+        f", and {table.rows - len(firsts):,} exact copies were not counted again" if len(firsts) < table.rows else ""
+    )
+    note = (
+        f"{repeats.describe(table, len(columns))}. Each group was held out whole{copies}. "
+        "groups=False takes the rows as independent."
+    )
+    rows = map(torch.from_numpy, (repeats.groups, firsts[order], order.argsort()[copy_of]))
+    groups, kept, originals = rows
+    return Found(groups, names[:1] or repeats.fingerprint, names, kept, originals, AboutRows(note))
+
+
+def subjects_of(table: Table, structure: Structure, fingerprint: list[int]) -> Coded | None:
+    if fingerprint:
+        return code_numbers(
+            torch.from_numpy((cell_hashes(table, fingerprint).sum(1) >> np.uint64(11)).astype(np.int64))
+        )
+    return None if structure.groups is None else table.coded(structure.groups)
+
+
+def _names_groups(column: Column, groups: np.ndarray, count: int) -> bool:
+    """It has about one label for each."""
+    if not isinstance(column, Coded):
+        return False
+    pairs = len(np.unique(groups * len(column.levels) + column.codes.numpy()))
+    return pairs <= 1.25 * min(count, len(column.levels))

@@ -1,0 +1,79 @@
+"""What is known of a subject moves an ensemble's prediction, which is otherwise that for a new one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from torchbayes.core.levels import Coded, Level, ordered
+
+# Prior precisions of an effect to choose among, in units of one row's.
+PRECISIONS = (*(2.0**power for power in range(-6, 9)), 1e12)
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Of n rows. An effect adds to a number in proportion to the row's exposure, or else to the log odds."""
+
+    outputs: Tensor  # (n,), or (n, classes) of log probabilities
+    targets: Tensor  # (n,)
+    exposures: Tensor  # (n,) 1 without any
+
+    def derivatives(self) -> tuple[Tensor, Tensor]:
+        """The log-likelihood's gradient and curvature in an effect: (n, outputs) each."""
+        if self.outputs.ndim == 1:
+            return (self.targets - self.outputs)[:, None], self.exposures[:, None]
+        chances = self.outputs.exp()
+        return one_hot(self.targets, chances.shape[1]) - chances, 2 * chances * (1 - chances)
+
+    def loss(self, effects: Tensor) -> Tensor:
+        outputs = moved(self.outputs, effects, self.exposures)
+        if outputs.ndim == 1:
+            return ((outputs - self.targets).square() / self.exposures).mean()
+        return -outputs.gather(1, self.targets[:, None]).mean()
+
+
+def moved(outputs: Tensor, effects: Tensor, exposures: Tensor) -> Tensor:
+    return outputs + effects[:, 0] * exposures if outputs.ndim == 1 else (outputs + effects).log_softmax(1)
+
+
+@dataclass(frozen=True)
+class SubjectEffects:
+    """Random effects. What JSON can hold."""
+
+    levels: list[Level]
+    effects: list[list[float]]  # (subjects, outputs)
+    narrowing: list[float]  # (subjects,) of each one's intervals, against a new subject's
+
+    @classmethod
+    def learnt(cls, subjects: Coded, fitted: Errors, held_rows: Tensor, held: Errors) -> "SubjectEffects":
+        """From all rows' errors under the fit, and some rows' (m,) when their subjects were held out.
+
+        The precision is that under which each of those is best predicted from its subject's others.
+        """
+        levels = ordered(subjects.levels)
+        codes = subjects.positions_in(levels).to(fitted.outputs.device)
+
+        def sums(values: Tensor, codes: Tensor) -> Tensor:
+            return values.new_zeros(len(levels), values.shape[1]).index_add_(0, codes, values)
+
+        own, unit = codes[held_rows], float(held.derivatives()[1].mean())
+        gradients, curvatures = (sums(part, own)[own] - part for part in held.derivatives())
+        losses = torch.stack([held.loss(gradients / (curvatures + each * unit)) for each in PRECISIONS])
+        precision = PRECISIONS[int(losses.argmin())]
+        gradients, curvatures = (sums(part, codes) for part in fitted.derivatives())
+        effects = gradients / (curvatures + precision * unit)
+        # The noise's variance is `precision` times the effects'.
+        left = (precision + precision / (precision + curvatures[:, 0] / unit)) / (precision + 1)
+        return cls(levels, effects.tolist(), left.sqrt().tolist())
+
+    def state(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def of(self, subjects: Coded, like: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's effect (n, outputs) and narrowing (n,); 0 and 1 for a new subject's."""
+        codes = subjects.positions_in(self.levels).tolist()
+        effects = like.new_tensor([self.effects[code] if code >= 0 else [0.0] * len(self.effects[0]) for code in codes])
+        return effects, like.new_tensor([self.narrowing[code] if code >= 0 else 1.0 for code in codes])

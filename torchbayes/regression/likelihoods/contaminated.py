@@ -1,0 +1,98 @@
+"""Gaussian noise, and a small chance that a target is wild: a slip of the pen, or a code for a missing value."""
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from torchbayes.core.bounds import TINY
+from torchbayes.core.notes import AboutRows
+from torchbayes.regression.equations import Equations
+from torchbayes.regression.likelihoods.gaussian import Gaussian
+from torchbayes.regression.posterior import Posterior
+from torchbayes.regression.rows import Chunk, HeldRows, ReweightedRows, Rows
+
+# Real noise has long tails, so an error is set against Student's distribution, and not against a Gaussian.
+DEGREES = 4
+LOG_PEAK = math.lgamma((DEGREES + 1) / 2) - math.lgamma(DEGREES / 2) - math.log(DEGREES * math.pi) / 2
+# The first scale is that of the errors without this share of the largest, since wild ones hide one another.
+TRIMMED = 0.02
+MOST_ROUNDS, LEAST_ROWS = 8, 20
+
+
+class Contaminated(Gaussian):
+    """A priori one row of them all is wild, and lies anywhere in the targets' range.
+
+    Each row is weighted by its chance of not being wild. While no row is likely to be, the fit is the Gaussian one.
+    """
+
+    _described_by = (*Gaussian._described_by, "mixture")
+    mixture: Sequence[float] = ()  # the noise's deviation, and the log of the wild part's share times its density
+
+    def look_again(self, sample: Chunk, solver: Equations) -> None:
+        responses = self.link(sample.targets)
+        if len(responses) < LEAST_ROWS or not (span := float(responses.max() - responses.min())):
+            return
+        log_wild, was_refitted = -math.log(self.rows * span), False
+        predictor = self._forecasts(sample, solver.posterior())[0]
+        squares = (responses - predictor).square()
+        kept = (squares <= squares.quantile(1 - TRIMMED)).double()
+        for _ in range(MOST_ROUNDS):
+            self.mixture = math.sqrt(float((kept * squares).sum() / kept.sum()) + TINY), log_wild
+            before, kept = kept, 1 - self.wild_chances(sample, predictor)
+            if kept.min() > 0.5 or (was_refitted and (kept - before).abs().max() < 0.01):
+                break
+            Gaussian.fit(self, ReweightedRows(HeldRows(sample), lambda _, kept=kept: kept[:, 0]), solver)  # type: ignore[misc]
+            predictor, was_refitted = sample.features @ solver.origin, True
+            squares = (
+                (responses - predictor).square() * solver.rows / solver.posterior().degrees_of_freedom().clamp_min(1)
+            )
+        if kept.min() > 0.5:
+            self.mixture = ()
+        if was_refitted:
+            self.fit(HeldRows(sample), solver)
+
+    @property
+    def has_wild_rows(self) -> bool:
+        return bool(self.mixture)
+
+    def wild_chances(self, chunk: Chunk, predictor: Tensor) -> Tensor:
+        if not self.mixture:
+            return super().wild_chances(chunk, predictor)
+        deviation, log_wild = self.mixture
+        squares = ((self.link(chunk.targets) - predictor) / deviation).square()
+        log_noise = LOG_PEAK - math.log(deviation) - (DEGREES + 1) / 2 * (squares / DEGREES).log1p()
+        return (log_wild - log_noise).sigmoid()
+
+    def fit(self, rows: Rows, solver: Equations) -> None:  # type: ignore[override]
+        origin = solver.origin
+        tame = ReweightedRows(rows, lambda chunk: 1 - self.wild_chances(chunk, chunk.features @ origin)[:, 0])
+        super().fit(tame if self.mixture else rows, solver)
+
+    def derivatives(self, chunk: Chunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
+        gradients, curvatures = super().derivatives(chunk, predictor)
+        if not self.mixture:
+            return gradients, curvatures
+        kept = 1 - self.wild_chances(chunk, predictor)
+        return gradients * kept, curvatures * kept
+
+    def comparable_evidence(self, sample: Chunk, posterior: Posterior) -> float:
+        if not self.mixture:
+            return super().comparable_evidence(sample, posterior)
+        chances = self.wild_chances(sample, sample.features @ posterior.weights)
+        of_wild = sample.weighted(chances * (self.mixture[1] + self.link.log_slope(sample.targets))).sum()
+        return super().comparable_evidence(self.tame(sample, posterior), posterior) + float(of_wild)
+
+    def tame(self, sample: Chunk, posterior: Posterior) -> Chunk:
+        """Without the rows that are likely to be wild."""
+        if not self.mixture:
+            return sample
+        return sample.take((self.wild_chances(sample, sample.features @ posterior.weights) < 0.5).nonzero()[:, 0])
+
+
+def wild_note(rows: Sequence[object], values: Sequence[float], where: str = "y, row") -> str:
+    named = "; ".join(f"{where} {row}: {value:g}".strip() for row, value in zip(rows[:5], values, strict=False))
+    more = f"; and {len(rows) - 5:,} more" if len(rows) > 5 else ""
+    return AboutRows(
+        f"Gave no weight to targets that lie far from all that the other rows suggest. Check {named}{more}."
+    )
