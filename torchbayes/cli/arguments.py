@@ -5,7 +5,18 @@ from pathlib import Path
 
 # Their values are names, to be taken letter for letter: "a,b.csv" is no sweep and "007" is no number.
 PATHS = ("data.path", "data.test_path", "model_path", "out")
-NAMES = ("data.target", "data.time", "data.variable", "data.sheet", "data.decimal", "data.encoding", "problem.positive")
+NAMES = (
+    "data.target",
+    "data.time",
+    "data.variable",
+    "data.sheet",
+    "data.decimal",
+    "data.encoding",
+    "problem.positive",
+    "data.group",
+    "data.weight",
+    "data.exposure",
+)
 LISTS = ("data.columns", "data.ignore", "data.categories", "data.numbers", "data.missing", "data.by")
 MAPPINGS = ("model.likelihood", "model.class_weight", "model.learner.monotone")
 # Hydra picks from a nested config group with a slash; a dot is what people try first.
@@ -25,7 +36,9 @@ def _rewritten(argument: str, sweep: bool) -> str:
     def among(*keys: str) -> bool:
         return any(key.lstrip("+") == name or key.endswith(f".{name}") for name in keys)
 
-    if value in ("", "null", "[]") or re.fullmatch(r"""(['"]).*\1""", value):
+    if value in ("", "null", "[]") or (among("data.group") and value.lower() == "false"):
+        return argument
+    if re.fullmatch(r"""(['"]).*\1""", value):
         return argument
     if among(*LISTS):
         names = value[1:-1] if value[0] + value[-1] == "[]" else value

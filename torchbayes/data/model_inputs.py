@@ -31,6 +31,8 @@ def schema_like(data: DataSource, ranks: Ranks, columns: Mapping[str, InputColum
     needed = [name for name, column in columns.items() if column.kind is not Kind.UNUSED]
     present = {folded(name): name for name in names}
     sources = {name: name if name in names else present.get(folded(name), "") for name in needed}
+    sources = {name: source for name, source in sources.items() if source or columns[name].kind is not Kind.GROUP}
+    needed = list(sources)
     if list(columns) == [str(position) for position in range(len(names))]:  # fitted on columns without names
         sources = {name: names[int(name)] for name in needed}
     if absent := [name for name, source in sources.items() if not source]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -35,6 +36,9 @@ class DataSource(Reading):
     stream: bool | None = None
     chunk_megabytes: float = 16
     by: Sequence[str | int] | None = None
+    group: str | int | None = None  # or False
+    weight: str | int | None = None
+    exposure: str | int | None = None
 
     @property
     def file(self) -> Path:
@@ -60,9 +64,20 @@ class DataSource(Reading):
         sizes = [streamed_bytes(path) for path in paths]
         if self.stream and None in sizes:
             raise InputError(f"{paths[sizes.index(None)]} cannot be streamed: only delimited text and Parquet can.")
-        if self.stream is not None or None in sizes:
+        if self.stream and self.has_groups:
+            raise InputError("data.group needs all the rows in memory. Set data.stream=false.")
+        if self.stream is not None or None in sizes or self.has_groups:
             return bool(self.stream)
         return self.file.is_dir() or sum(size or 0 for size in sizes) > STREAMED_FROM
+
+    @property
+    def has_groups(self) -> bool:
+        return self.group is not None and self.group is not False
+
+    def special_columns(self, names: list[str]) -> dict[str, str]:
+        """The column that each of the settings "group", "weight", "exposure" and "time" names, if it is set."""
+        given = {setting: getattr(self, setting) for setting in ("group", "weight", "exposure", "time")}
+        return {key: self.column(names, key, own) for key, own in given.items() if own is not None and own is not False}
 
     @property
     def chunk_bytes(self) -> int:
@@ -75,9 +90,13 @@ class DataSource(Reading):
         return 0.0 if self.test_fraction == 0 else fraction("data.test_fraction", self.test_fraction)
 
     @property
-    def tests_the_last(self) -> bool:
-        is_last = one_of("data.split", self.split, ["auto", "random", "last"]) == "last"
-        return is_last and self.test_path is None and self.test_share > 0
+    def meets_later_rows(self) -> bool:
+        split = one_of("data.split", self.split, ["auto", "random", "last"])
+        return split == "last" or (split == "auto" and self.time is not None)
+
+    def tests_the_last(self, split_column: str | None) -> bool:
+        is_free = self.test_path is None and self.test_share > 0 and not self.follows(split_column)
+        return self.meets_later_rows and is_free
 
     def follows(self, split_column: str | None) -> bool:
         """Whether this column, if there is one, says which rows are for testing."""
@@ -95,17 +114,36 @@ class DataSource(Reading):
         return [name for name in names if name in kept or name in always]
 
     def target_among(self, names: list[str], split_column: str | None) -> str:
-        others = {*self.named(names, "ignore"), split_column}
+        special = [name for setting, name in self.special_columns(names).items() if setting != "time"]
+        others = {*self.named(names, "ignore"), *special, split_column}
         candidates = [name for name in names if name not in others]
         return self.column(names, "target", (candidates or ["-1"])[-1] if self.target is None else self.target)
 
     def target_and_kept(self, names: list[str], split_column: str | None) -> tuple[str, list[str]]:
-        """The target, and all the columns that a fit uses."""
+        """The target, and all the columns that a fit predicts from."""
         target = self.target_among(names, split_column)
-        kept = [name for name in self.kept(names, [target]) if name != split_column or name == target]
+        special = self.special_columns(names)
+        for setting, name in special.items():
+            if (name == target and setting != "time") or list(special.values()).count(name) > 1:
+                raise InputError(f'{self.file}: "{name}" is data.{setting}, and cannot have another role too.')
+        kept = self.kept(names, [target, special.get("exposure", target)])
+        aside = (split_column, special.get("group"), special.get("weight"))
+        kept = [name for name in kept if name not in aside or name == target]
         if len(kept) < 2:
             raise InputError(f'{self.file} has only the column "{target}", so there is nothing to predict it from.')
         return target, kept
+
+    def require_usable(self, column: "pd.Series[Any]", setting: str) -> None:
+        """Of data.group, data.weight or data.exposure."""
+        if setting != "group" and column.dtype.kind == "M":
+            raise InputError(f'{self.file}: "{column.name}" holds dates, and data.{setting} must be numbers.')
+        usable = column.notna() if setting == "group" else column >= 0 if setting == "weight" else column > 0
+        if not usable.all():
+            row = int(usable.to_numpy().argmin())
+            value = column.iloc[row]
+            fault = "is missing" if pd.isna(value) else f"{value:g} is {'negative' if value else 'not positive'}"
+            where = place(self.file, column.index, row)
+            raise InputError(f'{where}, column "{column.name}": the {setting} {fault}. Correct it or drop the row.')
 
     def require_numbers(
         self, table: pd.DataFrame, *, or_missing: bool = False, advice: str = "Correct it or drop the row."

@@ -13,10 +13,13 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.roles import Role, roles_of
 from torchbayes.core.sampling import sample_rows
+from torchbayes.core.validation import IndependentRows, LaterRows, Validation, WholeGroups
 from torchbayes.data.cells import EXACT_BELOW
 from torchbayes.data.source import DataSource
 
 TRAIN, TEST = "train", "test"
+# The names that a model gives to groups and times that come as values.
+FOUND_GROUPS, UNSEEN_TIMES = "(groups)", "(time)"
 
 # Whether the target holds classes, or a function that tells from the count of each value.
 Stratify = bool | Callable[["pd.Series[int]"], bool]
@@ -24,10 +27,34 @@ Stratify = bool | Callable[["pd.Series[int]"], bool]
 
 @dataclass(frozen=True)
 class Examples:
-    """Inputs and their targets, both indexed by their place in the file."""
+    """Inputs and their targets, all indexed by their place in the file."""
 
     X: pd.DataFrame
     y: "pd.Series[Any]"
+    groups: "pd.Series[Any] | None" = None  # named as their column
+    times: "pd.Series[Any] | None" = None  # if the model will meet later rows; the column may be in X too
+    weights: "pd.Series[float] | None" = None
+
+    @classmethod
+    def joined(cls, parts: Sequence["Examples"]) -> "Examples":
+        fields = {name: [vars(part)[name] for part in parts] for name, own in vars(parts[0]).items() if own is not None}
+        return cls(**{name: pd.concat(own) for name, own in fields.items()}).take(slice(None))
+
+    @property
+    def inputs(self) -> pd.DataFrame:
+        """X, and the groups and times that it lacks."""
+        more = [own for own in (self.groups, self.times) if own is not None and own.name not in self.X.columns]
+        return pd.concat([self.X, *more], axis=1) if more else self.X
+
+    @property
+    def counts(self) -> NDArray[Any]:
+        """How many rows each stands for."""
+        return np.ones(len(self)) if self.weights is None else self.weights.to_numpy(float)
+
+    def validation(self) -> Validation:
+        if self.times is not None:
+            return LaterRows(as_table(self.times.to_frame()).numbers()[:, 0].cpu().double().numpy())
+        return IndependentRows() if self.groups is None else WholeGroups(self.groups.factorize()[0])
 
     def __len__(self) -> int:
         return len(self.y)
@@ -36,7 +63,8 @@ class Examples:
         y = self.y.iloc[rows]
         if y.dtype.kind == "f" and ((y.round() == y) & (y.abs() < EXACT_BELOW)).all():
             y = y.astype(np.int64)  # a gap elsewhere in the column must not turn the label 1 into 1.0
-        return Examples(self.X.iloc[rows], y)
+        others = (None if own is None else own.iloc[rows] for own in (self.groups, self.times, self.weights))
+        return Examples(self.X.iloc[rows], y, *others)
 
     def sample(self, most: int, seed: int = 0) -> "Examples":
         """At random, in their order."""
@@ -86,6 +114,30 @@ class Split:
     stream: Callable[[str], Parts] | None = None
     distinct: Mapping[str, float] | None = None  # in a stream, of each column that is text or empty; inf if very many
     stratified: bool = False
+    exposure: str | None = None  # a column of X
+
+    def teach(self, model: Any, rows: Examples | None = None, **given: Any) -> Any:
+        """Fit a model to these rows, or to all the training rows, with all that is known of how they are related."""
+        exposure = {"exposure": self.exposure} if self.exposure else {}
+        if rows is None and (self.stream or not self.ranks.alone):
+            if exposure or (self.train.groups is not None and self.train.groups.name != FOUND_GROUPS):
+                raise InputError(
+                    f"data.{'exposure' if exposure else 'group'} needs all the rows in one process. Set "
+                    "data.stream=false, and run without torchrun."
+                )
+            if self.train.times is not None or self.train.groups is not None:
+                self.notes.append(
+                    "With a stream or several processes, rows that the fit holds out are drawn at random."
+                )
+            return model.fit(self.batches(), group=self.ranks.group)
+        rows = rows or self.train
+        related = {key: own for key, own in (("groups", rows.groups), ("time", rows.times)) if own is not None}
+        X = rows.X
+        for key, own in related.items():
+            is_column = own.name in X.columns or (key == "groups" and own.name != FOUND_GROUPS)
+            X = X.assign(**{str(own.name): own}) if is_column else X
+            given[key] = own.name if is_column else own
+        return model.fit(X, rows.y, rows.weights, **given, **exposure)
 
     def numbers(self) -> dict[str, int]:
         return {"rows_read": self.counts.read, "train_rows": self.counts.train, "test_rows": self.counts.test}
@@ -125,8 +177,8 @@ class TrainingBatches:
 
     split: Split
 
-    def __iter__(self) -> Iterator[tuple[pd.DataFrame, "pd.Series[Any]"]]:
-        return ((rows.X, rows.y) for part, rows in self.split.parts("Fitting") if part == TRAIN)
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        return ((rows.X, rows.y, rows.weights) for part, rows in self.split.parts("Fitting") if part == TRAIN)
 
 
 def no_classes(data: DataSource, target: str, what: str) -> InputError:

@@ -4,7 +4,7 @@ The first pass finds the columns' types. The second counts each class's rows and
 chunk can be split alone.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -13,20 +13,23 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from torchbayes.core.columns import InputColumn
+from torchbayes.core.columns import InputColumn, Kind
+from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.sampling import in_sample
 from torchbayes.core.shuffle import held_out, held_out_counts, places_in_class
 from torchbayes.data.bundled import SPLITS
 from torchbayes.data.cells import Cells
-from torchbayes.data.guesses import CLASSES, FEATURE, MEASUREMENT
+from torchbayes.data.dates import Dates
+from torchbayes.data.grouping import identifier_notes, is_named_like_an_identifier, split_by_group, with_found_groups
+from torchbayes.data.guesses import CLASSES, FEATURE, LABEL, MEASUREMENT, NUMBER
 from torchbayes.data.labels import MOST_LABELS, Labels
 from torchbayes.data.latest import Latest
 from torchbayes.data.model_inputs import memory_of, schema_like
 from torchbayes.data.reader import streamed_bytes
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import TEST, TRAIN, Counts, Examples, Parts, Split, Stratify, no_classes
+from torchbayes.data.split import TEST, TRAIN, UNSEEN_TIMES, Counts, Examples, Parts, Split, Stratify, no_classes
 from torchbayes.data.survey import Survey
 
 SAMPLE_ROWS, SAMPLE_CELLS, SAMPLE_BYTES = 40_000, 4_000_000, 32_000_000
@@ -41,12 +44,27 @@ class Chunk(NamedTuple):
     places: NDArray[np.int64]  # how many rows of its group came before each row
 
 
-def open_split(data: DataSource, ranks: Ranks = ALONE, *, stratify: Stratify = False) -> Split:
+def open_split(data: DataSource, ranks: Ranks = ALONE, *, stratify: Stratify = False, is_study: bool = False) -> Split:
     """Streamed if the settings or the size of the input say so, else in memory."""
     stream = _Stream(data, ranks if data.is_streamed else ALONE, stratify)
-    notes = [stream.counts.account(data, stream.target, stream.how, stream.class_count), *stream.notes]
     train, test = stream.sample()
-    split = Split(train, test, stream.counts, notes, stream.memory, ranks, stratified=stream.stratified)
+    counts, how, notes = stream.counts, stream.how, list(stream.notes)
+    if is_study:
+        train, test = Examples(train.X, train.y), Examples(test.X, test.y)
+    elif data.group is None and train.times is None and not data.is_streamed and stream.is_drawn:
+        every, found = with_found_groups(_in_file_order(train, test), stream.stratified)
+        train, test = (
+            (every.take(every.y.index.isin(part.y.index)) for part in (train, test)) if found else (train, test)
+        )
+        notes += found
+    if train.groups is not None and stream.is_drawn and counts.test:
+        train, test = split_by_group(_in_file_order(train, test), stream.stratified, data.test_share, data.seed)
+        counts, how = replace(counts, train=len(train), test=len(test)), f"as whole groups, {how}"
+    notes = [counts.account(data, stream.target, how, stream.class_count), *notes]
+    if data.group is None and train.times is None and not is_study:
+        notes += stream.identifier_notes
+    exposure = stream.special.get("exposure")
+    split = Split(train, test, counts, notes, stream.memory, ranks, stratified=stream.stratified, exposure=exposure)
     if not data.is_streamed:
         return split
     if (sampled := len(train) + len(test)) < stream.counts.train + stream.counts.test:
@@ -58,7 +76,12 @@ def read_split(data: DataSource, *, stratify: Stratify = False) -> Split:
     """In memory, and with rows in both parts."""
     if not data.test_share and data.test_path is None:
         raise InputError("A study needs rows to test on, so data.test_fraction must be above 0.")
-    return open_split(replace(data, stream=False), stratify=stratify)
+    return open_split(replace(data, stream=False), stratify=stratify, is_study=True)
+
+
+def _in_file_order(train: Examples, test: Examples) -> Examples:
+    every = Examples.joined([train, test]) if len(test) else train
+    return every.take(every.y.index.argsort())
 
 
 class _Stream:
@@ -66,24 +89,27 @@ class _Stream:
         self.data, self.ranks = data, ranks
         reader = data.reader(ranks)
         names = [name for name in reader.names if name]
+        self.special = data.special_columns(names)
         split_column = next((name for name in names if name.lower() == "split"), None)
-        survey = Survey(
-            reader, exact={data.target_among(names, None), data.target_among(names, split_column), split_column}
-        )
+        exact = {data.target_among(names, None), data.target_among(names, split_column), split_column}
+        survey = Survey(reader, exact | set(filter(is_named_like_an_identifier, names)) | {self.special.get("group")})
         parts = {cell.strip().lower() for cell in survey.censuses[split_column].counts} if split_column else set()
         self.split_column = split_column if parts >= {TRAIN, TEST} else None
         self.target, kept = data.target_and_kept(names, self.split_column)
         self.stratified = (
             stratify(survey.schema({self.target: MEASUREMENT}).counts(self.target)) if callable(stratify) else stratify
         )
+        self.kept = [name for name in kept if name != self.target]
+        special = {name: LABEL if setting == "group" else NUMBER for setting, name in self.special.items()}
         self.schema = survey.schema(
-            dict.fromkeys(kept, FEATURE) | {self.target: CLASSES if self.stratified else MEASUREMENT}
+            dict.fromkeys(kept, FEATURE) | special | {self.target: CLASSES if self.stratified else MEASUREMENT}
         )
+        self.identifier_notes = identifier_notes({k: own for k, own in survey.censuses.items() if k != self.target})
         self.classes = self.schema.counts(self.target).index if self.stratified else pd.Index([])
         if self.stratified and (survey.censuses[self.target].is_cut or len(self.classes) > 4 * MOST_LABELS):
             raise no_classes(data, self.target, f"more than {MOST_LABELS:,} different values")
         self.class_count = len(self.classes)
-        self.memory = memory_of(self.schema)
+        self.memory = {**memory_of(self.schema), "target": self.target}
         self.notes, self.inputs = self.schema.lines(), [self.schema]
         if data.test_path is not None:
             columns = {
@@ -92,9 +118,16 @@ class _Stream:
                 )
                 for name, own in self.schema.formats.items()
             }
+            columns |= {self.special["group"]: InputColumn(Kind.GROUP)} if "group" in self.special else {}
             self.inputs.append(schema_like(data.tested, ranks, columns, self.memory))
             self.notes += [f"{data.tested.file.name}: {note}" for note in self.inputs[1].lines()]
-        self.latest = Latest(data, self.schema, self.target) if data.tests_the_last else None
+        dated = (name for name, own in self.schema.formats.items() if isinstance(own, Dates))
+        self.time = self.special.get("time") or next(dated, None)
+        self.latest = (
+            Latest(data, self.schema, self.target, self.time) if data.tests_the_last(self.split_column) else None
+        )
+        self.is_drawn = not (data.test_path is not None or data.follows(self.split_column) or self.latest)
+        self.unit = self._unit_of_weights()
         self._count()
 
     @property
@@ -109,16 +142,16 @@ class _Stream:
     def parts(self, label: str) -> Parts:
         seen = self.before[self.ranks.index].copy()
         for chunk in self._chunks(label, seen):
-            yield from self._halves(self.inputs[chunk.file].table([chunk.cells]), chunk.groups, chunk.places)
+            yield from self._halves(chunk.file, [chunk.cells], chunk.groups, chunk.places)
         if (seen != self.before[self.ranks.index + 1]).any():
             raise self._changed()
 
     def sample(self) -> list[Examples]:
         """Of each part. If one is too rare to be in the sample, its first row."""
         found: dict[str, list[Examples]] = {TRAIN: [], TEST: []}
-        for file, schema in enumerate(self.inputs):
+        for file in range(len(self.inputs)):
             _, cells, groups, places = zip(*(chunk for chunk in self._sample if chunk.file == file), strict=True)
-            for part, rows in self._halves(schema.table(cells), np.concatenate(groups), np.concatenate(places)):
+            for part, rows in self._halves(file, cells, np.concatenate(groups), np.concatenate(places)):
                 found[part] += [rows] if len(rows) else []
         self._sample.clear()
         if not self.counts.test:
@@ -201,16 +234,48 @@ class _Stream:
         codes, values = targets.factorize(use_na_sentinel=False)
         return DRAWN + self.classes.get_indexer(pd.Index(values))[codes]
 
-    def _halves(self, table: pd.DataFrame, groups: NDArray[np.int64], places: NDArray[np.int64]) -> Parts:
+    def _halves(self, file: int, cells: Sequence[Cells], groups: NDArray[np.int64], places: NDArray[np.int64]) -> Parts:
         totals = self.before[-1][groups]
         drawn = groups >= DRAWN
         test = groups == IN_TEST
         if (places >= totals).any():
             raise self._changed()
         test[drawn] = held_out(places[drawn], totals[drawn], self.data.test_share, self.data.seed)
-        examples = Examples(table.drop(columns=self.target), table[self.target])
-        yield TRAIN, examples.take(np.flatnonzero((groups == IN_TRAIN) | (drawn & ~test)))
-        yield TEST, examples.take(np.flatnonzero(test))
+        table = self.inputs[file].table(cells)
+        for part, rows in ((TRAIN, (groups == IN_TRAIN) | (drawn & ~test)), (TEST, test)):
+            yield part, self._examples(table, rows, self.data.tested if file else self.data)
+
+    def _examples(self, table: pd.DataFrame, rows: NDArray[np.bool_], source: DataSource) -> Examples:
+        groups, weights = (table.get(self.special.get(setting)) for setting in ("group", "weight"))
+        for setting in self.special.keys() & {"group", "weight", "exposure"}:
+            if (column := table.get(self.special[setting])) is not None:
+                source.require_usable(column[rows], setting)
+        times = None
+        if self.data.meets_later_rows:
+            # Without a column, only the order matters.
+            times = table[self.time] if self.time else pd.Series(np.arange(len(table)), table.index, float)
+            times = times if self.time in self.kept else times.rename(UNSEEN_TIMES)
+        weights = None if weights is None else weights / self.unit
+        return Examples(table[self.kept], table[self.target], groups, times, weights).take(np.flatnonzero(rows))
+
+    def _unit_of_weights(self) -> float:
+        """Whole weights count rows. Others, such as shares, only compare them."""
+        if not (name := self.special.get("weight")):
+            return 1.0
+        totals = np.zeros(3)
+        for cells in self.schema.survey.chunks("Weighing"):
+            weights = (
+                as_table(self.schema.table([cells], [name])).numbers().double().cpu().numpy()
+                if len(cells)
+                else totals[:0]
+            )
+            totals += [np.nansum(weights), (weights > 0).sum(), (weights % 1 > 0).sum()]
+        total, rows, fractions = np.sum(self.ranks.gather(totals), 0)
+        if fractions and total > 0:
+            self.notes.append(
+                f'"{name}" is not whole numbers, so its weights are relative, and were scaled to a mean of 1.'
+            )
+        return total / rows if fractions and total > 0 else 1.0
 
     def _changed(self) -> InputError:
         return InputError(f"{self.data.file} changed while it was being read.")

@@ -60,7 +60,7 @@ class _Boost(TableProblem[Booster]):
     def stratify(self) -> Stratify:
         if loss := self.model.settings.get("loss"):
             return not is_numeric(loss)
-        return "class_weight" in self.model.settings or _holds_classes
+        return self.data.exposure is None and ("class_weight" in self.model.settings or _holds_classes)
 
     def prepared(self, split: Split) -> Split:
         split = usable(self.data, split, self.traits.takes_levels or MOST_LEVELS)
@@ -69,8 +69,8 @@ class _Boost(TableProblem[Booster]):
         return complete(self.data, split, advice=" Or set model.learner=stump, which takes missing cells.")
 
     def fit(self, split: Split) -> Booster:
-        loss = self.model.settings.get("loss") or ("logistic" if split.stratified else "squared")
-        return self.model(loss=loss).fit(split.batches(), group=split.ranks.group)
+        loss = "logistic" if split.stratified else "poisson" if split.exposure else "squared"
+        return split.teach(self.model(loss=self.model.settings.get("loss") or loss))
 
     def report_number(self, result: Result, fitted: Booster, split: Split, errors: Errors) -> None:
         super().report_number(result, fitted, split, errors)
@@ -97,12 +97,16 @@ class _Boost(TableProblem[Booster]):
             _add_margins(result, fitted, split)
         elif not split.counts.test:
             result.body.append(_rounds(fitted, split))
-        if not self.model.settings.get("loss") and is_numeric_dtype(train.y) and 2 < train.y.nunique() <= MOST_CLASSES:
+        if (
+            not (self.model.settings.get("loss") or split.exposure)
+            and is_numeric_dtype(train.y)
+            and 2 < train.y.nunique() <= MOST_CLASSES
+        ):
             taken, other = ("classes", "squared") if split.stratified else ("a number", "logistic")
             result.notes.append(f'Took "{train.y.name}" for {taken}; model.loss={other} says otherwise.')
         if self.traits.takes_means and (gapped := columns_with_gaps(split)):
             result.notes.append(f"Numbers are missing in {listing(gapped)}. A gap counts as its column's mean.")
-        importances = dict(zip(train.X.columns, fitted.feature_importances(train.X).tolist(), strict=True))
+        importances = dict(zip(train.X.columns, fitted.feature_importances(train.X).tolist(), strict=False))
         result.numbers |= {
             "loss": fitted.loss,
             "rounds": len(fitted.alphas),

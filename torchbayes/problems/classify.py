@@ -44,17 +44,17 @@ class _Classify(TableProblem[NaiveBayes]):
 
     def fit(self, split: Split) -> NaiveBayes:
         fitted = self.model(likelihood=_bounded(self.model().likelihood, split))
-        fitted.fit(split.batches(), group=split.ranks.group)
+        split.teach(fitted)
         if self.select_features:
             fitted.select_features()
         return fitted
 
     def describe(self, result: Result, fitted: NaiveBayes, split: Split) -> None:
         names = list(split.train.X.columns)
-        kinds = dict(zip(names, fitted.kinds, strict=True))
+        kinds = dict(zip(names, fitted.kinds, strict=False))  # any groups and times come after these
         parents = fitted.parents
-        factors = dict(zip(names, fitted.log_bayes_factors().tolist(), strict=True))
-        used = dict(zip(names, fitted.selected.tolist(), strict=True))
+        factors = dict(zip(names, fitted.log_bayes_factors().tolist(), strict=False))
+        used = dict(zip(names, fitted.selected.tolist(), strict=False))
         ranked = sorted(names, key=lambda name: -factors[name])
         telling = [name for name in ranked if factors[name] > 0 and kinds[name] not in ("text", "ignored")]
         levels = favouring_levels(split.train, telling[:MOST_DESCRIBED])
@@ -106,7 +106,7 @@ class _Classify(TableProblem[NaiveBayes]):
             result.notes.append(f"Ignored, as identifiers, empty or by request: {listing(ignored)}.")
         repeats = [
             pair
-            for pair in near_duplicates(split.train.X, fitted.kinds)
+            for pair in near_duplicates(split.train.X, list(kinds.values()))
             if not (pair[0] in parents or pair[1] in parents)
         ]
         if repeats:

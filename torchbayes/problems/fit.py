@@ -1,11 +1,12 @@
 """problem=fit: the best model of a user's table."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import pandas as pd
 
-from torchbayes.core.notes import collected_notes
+from torchbayes.core.notes import AboutRows, collected_notes
 from torchbayes.core.ranks import ALONE
 from torchbayes.core.sampling import in_sample
 from torchbayes.data.source import DataSource
@@ -43,11 +44,12 @@ class _Fit(TableProblem[Ensemble]):
 
     def stratify(self) -> Stratify:
         task = self.model().task
-        return _holds_classes if task == "auto" else task == "classify"
+        return _holds_classes if task == "auto" and self.data.exposure is None else task == "classify"
 
     def fit(self, split: Split) -> Ensemble:
         train = _gathered(split, self.data.seed, with_test=False)
         self.rows_learnt, self.probed = len(train), train.sample(5_000, self.data.seed)
+        self.learnt = train
         return self._fitted(train, split)
 
     def report_classes(self, result: Result, fitted: Ensemble, split: Split, found: Assessment) -> None:
@@ -63,7 +65,7 @@ class _Fit(TableProblem[Ensemble]):
         result.notes += notes  # no warning, since the scores already count those rows
 
     def describe(self, result: Result, fitted: Ensemble, split: Split) -> None:
-        if self.model().task == "auto" and split.train.y.dtype.kind in "iuf":
+        if self.model().task == "auto" and split.train.y.dtype.kind in "iuf" and not split.exposure:
             taken, other = ("classes", "regress") if split.stratified else ("a number", "classify")
             result.notes.append(f'Took "{split.train.y.name}" for {taken}; model.task={other} says otherwise.')
         is_sampled = self.rows_learnt < split.counts.train
@@ -72,17 +74,18 @@ class _Fit(TableProblem[Ensemble]):
                 f"Learnt from a random {self.rows_learnt:,} of the {split.counts.train:,} training rows, the most "
                 "that a member takes."
             )
-        result.notes += fitted.notes
+        result.notes += [note for note in fitted.notes if not isinstance(note, AboutRows)]
         drivers = drivers_of(fitted, self.probed, self.decision)
         result.answer, result.body = self.page.answer, self.page.body(drivers)
         result.numbers |= self.page.numbers | drivers.numbers
         result.numbers |= {"task": fitted.task, "weights": fitted.weights, "held_out_losses": fitted.held_out_losses}
         # More rows would change nothing if those were already a random sample of all.
-        if split.counts.test and not (is_sampled and self.data.split != "last"):
+        if split.counts.test and not (is_sampled and split.train.times is None):
             self._fit_again(result, split)
+        self.tell_of_wild_rows(self.learnt.take(np.array(cast(Ensemble, result.model).wild_rows, np.intp)))
 
     def _fit_again(self, result: Result, split: Split) -> None:
-        every = _gathered(split, self.data.seed, with_test=True)
+        every = self.learnt = _gathered(split, self.data.seed, with_test=True)
         with collected_notes():  # which the first fit gave
             result.model = self._fitted(every, split)
         rows = (
@@ -93,7 +96,11 @@ class _Fit(TableProblem[Ensemble]):
         result.notes.append(f"After the test, the saved model was fitted again on {rows}.")
 
     def _fitted(self, rows: Examples, split: Split) -> Ensemble:
-        return self.model(task="classify" if split.stratified else "regress").fit(rows.X, rows.y)
+        model = self.model(task="classify" if split.stratified else "regress")
+        if self.data.group is False:
+            return split.teach(model, rows, groups=False)
+        # The ensemble finds undeclared groups itself, and then knows their rows again when it predicts.
+        return split.teach(model, rows if self.data.has_groups else replace(rows, groups=None))
 
 
 def _holds_classes(counts: "pd.Series[int]") -> bool:
@@ -115,6 +122,4 @@ def _gathered(split: Split, seed: int, *, with_test: bool) -> Examples:
             seen.update(rows.y.unique())
         parts.append(rows if chosen.all() else rows.take(chosen))
         start += len(rows)
-    X = pd.concat([rows.X for rows in parts])
-    y = pd.concat([rows.y for rows in parts])
-    return Examples(X, y).take(slice(None))
+    return Examples.joined(parts)

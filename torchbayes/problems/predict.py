@@ -20,7 +20,9 @@ from torchbayes.data.model_inputs import schema_like
 from torchbayes.data.source import DataSource
 from torchbayes.data.survey import Schema
 from torchbayes.problems.tables.decision import Decision
+from torchbayes.problems.tables.drift import bin_counts, drift_notes
 from torchbayes.problems.tables.extrapolation import Extrapolation
+from torchbayes.problems.tables.new_scores import NewScores
 from torchbayes.problems.tables.prediction_columns import interval_columns, label_columns, steps
 from torchbayes.problems.tables.predictors import MODEL, Predictor, open_saved
 from torchbayes.problems.tables.reasons import reason_columns, typical_memory
@@ -44,6 +46,9 @@ class _Tally:
     answers: Counter[Any] = field(default_factory=Counter)
     unseen: dict[str, list[str]] = field(default_factory=dict)  # a few of each column's new labels
     shown: pd.DataFrame | None = None
+    scores: Counter[str] = field(default_factory=Counter)
+    bins: dict[str, Any] = field(default_factory=dict)  # how many rows are in each bin of each column's profile
+    filled: Counter[str] = field(default_factory=Counter)  # cells of each column
 
     def add(self, other: "_Tally") -> "_Tally":
         self.read = self.read + other.read
@@ -51,6 +56,9 @@ class _Tally:
         self.first_gap = self.first_gap or other.first_gap
         self.with_gaps += other.with_gaps
         self.answers.update(other.answers)
+        self.scores.update(other.scores)
+        self.filled.update(other.filled)
+        self.bins |= {name: self.bins.get(name, 0) + counts for name, counts in other.bins.items()}
         for name, labels in other.unseen.items():
             self.unseen[name] = list(dict.fromkeys(self.unseen.get(name, []) + labels))[: NAMED_LABELS + 1]
         if self.shown is None or len(self.shown) < SHOWN_ROWS:
@@ -77,10 +85,14 @@ def run(
     typical, told = _typical(saved, schema) if reasons else (None, [])
     chunks = schema.survey.reader.chunks("Predicting")
     runs = (cells.take(run) for cells in chunks for run in steps(len(cells), outputs))
-    job = _Job(saved, schema, decision, typical, predictions, extrapolation)
+    scores = NewScores(schema.survey, reading_of(model), model.classes.tolist() if saved.classifies else None)
+    job = _Job(saved, schema, decision, typical, predictions, extrapolation, scores)
     own = reduce(_Tally.add, map(job.predict, runs), _Tally())
     tally = reduce(_Tally.add, ranks.gather(own))
-    for note in extrapolation.notes(ranks):
+    empty = [name for name in schema.formats if not tally.filled[name] and tally.read > 1]
+    drifted = drift_notes({name: own for name, own in tally.bins.items() if name not in empty}, reading_of(model))
+    lacking = [f"Every row lacks {listing(empty)}, which the model learnt from."] if empty else []
+    for note in [*lacking, *drifted, *extrapolation.notes(ranks)]:
         tell(note)
     if not tally.predicted or tally.shown is None:
         raise InputError(f"Every row of {data.file} lacks a number that the model needs.")
@@ -93,13 +105,14 @@ def run(
     if tally.first_gap:
         gaps = counted(tally.read - tally.predicted, "row")
         notes.append(f"No prediction for {gaps} with a missing number; the first is {tally.first_gap}.")
-    numbers: dict[str, Any] = {"rows_read": tally.read, "rows_predicted": tally.predicted}
+    scored, numbers = scores.report(tally.scores)
+    numbers = {"rows_read": tally.read, "rows_predicted": tally.predicted} | numbers
     if saved.classifies:
         numbers["predicted_counts"] = dict(tally.answers.most_common())
     return Result(
         f"Predictions for {data.file.name}",
         f"Predicted {tally.predicted:,} of {counted(tally.read, 'row')} with the saved "
-        f"{type(model).__name__}; they are in predictions.csv.",
+        f"{type(model).__name__}; they are in predictions.csv.{scored}",
         numbers,
         [Grid("The first rows and columns", list(tally.shown.columns), list(tally.shown.itertuples(index=False)))],
         notes,
@@ -138,12 +151,17 @@ class _Job:
     typical: dict[str, Any] | None  # None if no reasons are wanted
     predictions: LongCsv
     extrapolation: Extrapolation
+    scores: NewScores
 
     def predict(self, rows_read: Cells) -> _Tally:
         known = self.saved.model.input_columns()
         cells = rows_read.as_written()
         X = self.schema.table([rows_read]).reindex(columns=list(known))
-        new = {name: X[name][~X[name].isin(own.levels)].dropna() for name, own in known.items() if own.levels}
+        new = {
+            name: X[name][~X[name].isin(own.levels)].dropna()
+            for name, own in known.items()
+            if own.levels and own.kind is Kind.CATEGORY
+        }
         unseen = {name: [str(label) for label in labels.unique()] for name, labels in new.items() if len(labels)}
         gaps = X[[name for name, own in known.items() if own.kind is Kind.NUMBER]].isna().any(axis=1).to_numpy()
         complete = np.ones_like(gaps) if self.saved.takes_gaps else ~gaps
@@ -164,6 +182,9 @@ class _Job:
             Counter(added.predicted.value_counts().to_dict() if self.decision else {}),
             unseen,
             shown.astype(object).where(shown.notna(), None),
+            self.scores.sums(rows_read, added),
+            bin_counts(X[list(self.schema.formats)], reading_of(self.saved.model)) if len(X) else {},
+            Counter(dict(zip(known, X.count().tolist(), strict=True))),
         )
 
     def _columns(self, X: pd.DataFrame) -> dict[str, Any]:

@@ -1,12 +1,22 @@
 """problem=regress: basis regression on a user's table."""
 
 import math
+from dataclasses import replace
 
+from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import TEST, TRAIN, Split
 from torchbayes.problems.builder import Builder
-from torchbayes.problems.tables.candidates import Candidate, are_final, compared, given_basis, most_levels
+from torchbayes.problems.tables.candidates import (
+    Candidate,
+    are_final,
+    compared,
+    given_basis,
+    is_structured,
+    most_levels,
+    takes_structure,
+)
 from torchbayes.problems.tables.encoding import columns_with_gaps, usable
 from torchbayes.problems.tables.pipeline import TableProblem
 from torchbayes.problems.tables.prediction_errors import MEASURES, Errors, checks_pictures, scatter_picture
@@ -22,7 +32,12 @@ from torchbayes.report.result import Grid, Result
 
 # The coefficients of a curved polynomial are printed only if they are few; otherwise its effects say more.
 FEW_COEFFICIENTS = 10
-NOISES = {"gaussian": "Gaussian", "lognormal": "log-normal", "negative_binomial": "negative binomial"}
+NOISES = {
+    "gaussian": "Gaussian",
+    "lognormal": "log-normal",
+    "negative_binomial": "negative binomial",
+    "tweedie": "Tweedie",
+}
 OWN_MEASURES = {
     "loo_rmse": "leave-one-out RMSE",
     "test_log_density": "mean log density of the test rows",
@@ -42,7 +57,12 @@ class _Regress(TableProblem[BasisRegression]):
         return False
 
     def prepared(self, split: Split) -> Split:
-        return usable(self.data, split, most_levels(self.model))
+        split = usable(self.data, split, most_levels(self.model))
+        if takes_structure(self.model):
+            return split
+        if self.data.has_groups:
+            raise InputError("data.group needs model.alpha and model.noise_variance at their default, evidence.")
+        return split.changed(lambda _, rows: replace(rows, groups=None, times=None))
 
     def fit(self, split: Split) -> BasisRegression:
         model, ranks = self.model, split.ranks
@@ -51,14 +71,16 @@ class _Regress(TableProblem[BasisRegression]):
         self.changes = ranks.gather(self.candidates[0].changes if self.candidates else given_basis(model, split))[0]
         if self.candidates and are_final(model, split):
             return self.candidates[0].model
-        return model(**self.changes).fit(split.batches(), group=ranks.group)
+        return split.teach(model(**self.changes))
 
     def report_number(self, result: Result, fitted: BasisRegression, split: Split, errors: Errors) -> None:
-        result.numbers["loo_rmse"] = math.sqrt(errors.means[TRAIN, "left out"])
+        result.numbers["loo_rmse"] = math.sqrt(
+            errors.means[TRAIN, "left out"] / errors.means[TRAIN, "could be left out"]
+        )
         result.numbers["test_log_density"] = errors.means[TEST, "log density"]
         bases = len(self.candidates)
         chosen = f"The evidence chose {_named(fitted)} from {bases} bases. It" if bases > 1 else _named(fitted)
-        result.answer = f"{errors.warning(split.counts.test)}{chosen} {errors.sentence(split.train.y.name)}"
+        result.answer = f"{errors.warning()}{chosen} {errors.sentence(split.train.y.name)}"
         result.body += [curve_picture(fitted, split) or scatter_picture(errors), *checks_pictures(errors)]
 
     def report_untested(self, result: Result, fitted: BasisRegression, split: Split) -> None:
@@ -71,11 +93,16 @@ class _Regress(TableProblem[BasisRegression]):
         numbers = {key: result.numbers[key] for key in MEASURES | OWN_MEASURES if key in result.numbers}
         result.numbers |= {"basis": str(fitted.basis), "likelihood": fitted.likelihood}
         result.numbers |= {"alpha": fitted.alpha, "weights": fitted.weights}
+        train = split.train
+        if fitted.likelihood in ("gaussian", "lognormal"):
+            self.tell_of_wild_rows(train.take((fitted.wild_probabilities(train.inputs, train.y) > 0.5).cpu().numpy()))
         result.notes += _notes(split, fitted, numbers)
         _add_effects(result, fitted, candidates, split)
         measures = [[(MEASURES | OWN_MEASURES)[key], value] for key, value in numbers.items()]
         result.body.append(Grid("The fit in numbers", ["", "value"], measures))
-        closed_form = self.changes.get("likelihood", "gaussian") in ("gaussian", "lognormal")
+        closed_form = self.changes.get("likelihood", "gaussian") in ("gaussian", "lognormal") and not is_structured(
+            split
+        )
         if self.model.settings.get("alpha") == "ard":
             kept = int(fitted.alpha.isfinite().sum())
             result.body.append(f"Relevance determination kept {kept} of {len(fitted.alpha)} functions.")

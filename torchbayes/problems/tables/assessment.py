@@ -16,7 +16,7 @@ from torchbayes.problems.tables.decision import Decision
 from torchbayes.problems.tables.extrapolation import Extrapolation
 from torchbayes.problems.tables.prediction_columns import MOST_SPELLED_OUT, label_columns
 from torchbayes.problems.tables.predictors import MODEL, Predictor
-from torchbayes.problems.tables.tested import Arrays, Tested, baseline_warning, score_rows, standard_error
+from torchbayes.problems.tables.tested import Arrays, Tested, score_rows
 from torchbayes.report.tables import LongCsv
 
 MOST_MEASURED = 20  # classes; the commonest
@@ -43,9 +43,7 @@ class Assessment:
         return self.decision.answers(self.known, self.tested.arrays[name]) != self.truth
 
     def warning(self) -> str:
-        return baseline_warning(
-            self.losses(self.tested.arrays[MODEL]), self.losses(self.shares), self.numbers["test_rows"]
-        )
+        return self.tested.baseline_warning(self.losses(self.tested.arrays[MODEL]), self.losses(self.shares))
 
 
 @dataclass
@@ -60,18 +58,18 @@ class ClassScoring:
         self.outputs = len(self.known)
 
     def add_training(self, rows: Examples, sums: Counter[Any]) -> None:
-        sums.update({("trained", label): size for label, size in rows.y.value_counts().items()})
+        sums.update({("trained", label): size for label, size in _sizes(rows, rows.y.array).items()})
         if self.on_training:
-            guess = self.decision.answers(self.known, self.predictor.probabilities(rows.X)[MODEL])
-            sums[TRAIN, "right"] += int((self._truth(rows) == guess).sum())
+            guess = self.decision.answers(self.known, self.predictor.probabilities(rows.inputs)[MODEL])
+            sums[TRAIN, "right"] += (self._truth(rows) == guess) @ rows.counts
 
     def add_test(self, rows: Examples, sums: Counter[Any]) -> tuple[dict[str, Any], Arrays]:
         with self.extrapolation.counted(self.predictor.model, rows.X):
-            arrays = self.predictor.probabilities(rows.X)
+            arrays = self.predictor.probabilities(rows.inputs)
         guess = self.decision.answers(self.known, arrays[MODEL])
-        sizes = rows.y.groupby([rows.y.array, guess], sort=False).size()
+        sizes = _sizes(rows, [rows.y.array, guess])
         sums.update({("answers", pair): size for pair, size in sizes.items()})
-        sums[TEST, "log loss"] += _losses(arrays[MODEL], self._truth(rows)).sum()
+        sums[TEST, "log loss"] += np.dot(_losses(arrays[MODEL], self._truth(rows)), rows.counts)
         return label_columns(pd.Index(self.known), arrays[MODEL], guess), arrays
 
     def _truth(self, rows: Examples) -> NDArray[np.intp]:
@@ -85,7 +83,7 @@ def assess(scoring: ClassScoring, split: Split, predictions: LongCsv) -> Assessm
     answers = [(*pair, size) for (name, pair), size in sums.items() if name == "answers"]
     actual, guesses, cell_sizes = (list(side) for side in zip(*answers, strict=True))
     classes = pd.Index([*known, *ordered(set(actual) - set(known))])
-    rows = split.counts.test
+    rows = sums[TEST, "rows"]
     cells = pd.DataFrame({"true": classes.get_indexer(pd.Index(actual)), "said": guesses, "n": cell_sizes})
     right = cells[cells.true == cells.said]
     hits, said, sizes = (
@@ -97,17 +95,17 @@ def assess(scoring: ClassScoring, split: Split, predictions: LongCsv) -> Assessm
         some = cells[cells.true.isin(among) & cells.said.isin(among)].set_index(["true", "said"]).n
         return some.unstack(fill_value=0).reindex(index=among, columns=among, fill_value=0)
 
-    shares = np.array([sums["trained", label] for label in classes]) / split.counts.train
+    shares = np.array([sums["trained", label] for label in classes]) / sums[TRAIN, "rows"]
     numbers = split.numbers() | {
         "test_accuracy": hits.sum() / rows,
         "majority_accuracy": sizes[shares.argmax()] / rows,
         "test_log_loss": sums[TEST, "log loss"] / rows,
         "baseline_log_loss": -np.log(shares.clip(LEAST_PROBABILITY)) @ sizes / rows,
-        **({"train_accuracy": sums[TRAIN, "right"] / split.counts.train} if scoring.on_training else {}),
+        **({"train_accuracy": sums[TRAIN, "right"] / sums[TRAIN, "rows"]} if scoring.on_training else {}),
         "classes": classes.tolist(),
         "confusion_matrix": confusion(range(len(classes))).to_numpy() if len(classes) <= MOST_SPELLED_OUT else None,
         "by_class": {
-            label: {"rows": int(size), "precision": hit / n if n else None, "recall": hit / size if size else None}
+            label: {"rows": round(size), "precision": hit / n if n else None, "recall": hit / size if size else None}
             for label, hit, n, size in zip(classes, hits, said, sizes, strict=True)
         },
     }
@@ -119,6 +117,10 @@ def assess(scoring: ClassScoring, split: Split, predictions: LongCsv) -> Assessm
     return found
 
 
+def _sizes(rows: Examples, by: Any) -> "pd.Series[Any]":
+    return rows.y.groupby(by, sort=False).size() if rows.weights is None else rows.weights.groupby(by, sort=False).sum()
+
+
 def _losses(chances: NDArray[np.float64], truth: NDArray[np.intp]) -> NDArray[np.float64]:
     return -np.log(np.where(truth < 0, 0, chances[np.arange(len(truth)), truth]).clip(LEAST_PROBABILITY))
 
@@ -127,7 +129,6 @@ def _of_probabilities(found: Assessment, measured: list[int]) -> dict[str, Any]:
     chances = found.tested.arrays[MODEL]
     truth = found.truth
     known = found.known
-    rows = found.numbers["test_rows"]
     positive = known.index(found.decision.positive)
     sides = {known[own]: (chances[:, own], truth == own) for own in dict.fromkeys([positive, *measured])}
     aucs = {label: measures.auc(*side) for label, side in sides.items()}
@@ -145,8 +146,8 @@ def _of_probabilities(found: Assessment, measured: list[int]) -> dict[str, Any]:
     defined = [value for value in aucs.values() if value is not None]
     return {
         "standard_errors": {
-            "test_accuracy": standard_error(found.are_wrong(), rows),
-            "test_log_loss": standard_error(found.losses(chances), rows),
+            "test_accuracy": found.tested.standard_error(found.are_wrong() * 1.0),
+            "test_log_loss": found.tested.standard_error(found.losses(chances)),
         },
         "test_auc": np.mean(defined) if defined else None,
         "auc_by_class": aucs,

@@ -33,6 +33,7 @@ def headline(found: Assessment, target: object) -> str:
     own = numbers["by_class"][positive]
     if 1 - found.shares.max() < RARE and own["rows"] and numbers["lift"]:
         top = next(row for row in numbers["lift"] if row["top"] == 0.1)
+        share = own["rows"] / sum(each["rows"] for each in numbers["by_class"].values())
         answers = f'The model never answers that "{target}" is "{positive}"; problem.threshold makes it.'
         if own["precision"] is not None:
             answers = (
@@ -40,7 +41,7 @@ def headline(found: Assessment, target: object) -> str:
                 f"is right {per_cent(own['precision'])} of the times that it says so."
             )
         return (
-            f"{warning}{answers} Such rows are {per_cent(own['rows'] / numbers['test_rows'])} of all, and "
+            f"{warning}{answers} Such rows are {per_cent(share)} of all, and "
             f"{per_cent(top['precision'])} of the tenth that it ranks highest."
         )
     if numbers["test_accuracy"] <= numbers["majority_accuracy"] and found.decision.threshold is None:

@@ -1,5 +1,7 @@
 """Checking a user's table for the models that compute with its columns."""
 
+from dataclasses import replace
+
 from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError
 from torchbayes.core.roles import left_out_notes
@@ -15,7 +17,7 @@ def usable(data: DataSource, split: Split, most_levels: int = MOST_LEVELS) -> Sp
     dropped, notes = X.columns[list(reasons)], left_out_notes(list(X.columns), reasons)
     if len(dropped) == X.shape[1]:
         raise InputError(f"{data.file} has no numbers or categories to predict from. {' '.join(notes)}")
-    return split.changed(lambda _, rows: Examples(rows.X.drop(columns=dropped), rows.y), notes)
+    return split.changed(lambda _, rows: replace(rows, X=rows.X.drop(columns=dropped)), notes)
 
 
 def with_numeric_target(data: DataSource, split: Split) -> Split:

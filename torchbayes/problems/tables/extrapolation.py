@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 from torch import nn
 
+from torchbayes.core.columns import Kind
 from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.ranks import Ranks
 from torchbayes.data.files import place
@@ -25,9 +26,9 @@ class Extrapolation:
         """Take note of these rows, and keep the model from warning of them. Only a regression extrapolates."""
         self.rows += len(X)
         curve = next((part for part in model.modules() if isinstance(part, BasisRegression)), None)
-        names = list(curve.input_columns()) if curve else []
+        names = [name for name, own in curve.input_columns().items() if own.kind is not Kind.GROUP] if curve else []
         if curve and (beyond := curve.beyond_range(X[names] if set(names) <= set(X.columns) else X)):
-            name = names[beyond.column]
+            name = list(curve.input_columns())[beyond.column]
             self.beyond += beyond.rows
             self.first = self.first or f'{place(self.file, X.index, beyond.row)}, column "{name}": {beyond.fault}'
         with collected_notes() as notes:

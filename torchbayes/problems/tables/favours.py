@@ -45,7 +45,7 @@ def levels_grid(levels: list[dict[str, Any]]) -> Grid:
 
 def strongest_words(fitted: NaiveBayes) -> dict[str, dict[object, list[str]]]:
     """For each column of text and each class, the words that add most to its log odds in its average document."""
-    texts = (name for name, kind in zip(fitted.input_columns(), fitted.kinds, strict=True) if kind == "text")
+    texts = (name for name, kind in zip(fitted.input_columns(), fitted.kinds, strict=False) if kind == "text")
     return {name: _strongest(fitted, name) for name in texts}
 
 

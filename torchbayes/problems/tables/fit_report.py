@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from torchbayes.core.bounds import TINY
 from torchbayes.data.split import Split
 from torchbayes.ensemble import Ensemble
 from torchbayes.problems.tables.assessment import Assessment
@@ -16,12 +15,18 @@ from torchbayes.problems.tables.drivers import Drivers
 from torchbayes.problems.tables.prediction_errors import Errors, checks_pictures, scatter_picture
 from torchbayes.problems.tables.predictors import MODEL
 from torchbayes.problems.tables.subgroups import cell_text, subgroups
-from torchbayes.problems.tables.tested import Tested, standard_error
+from torchbayes.problems.tables.tested import Z_95, Tested
 from torchbayes.report.result import Grid, Heading, Item, Ranking, counted, rounded
 
-NAMES = {"ensemble": "together", "additive": "additive model", "trees": "boosted trees", "naive_bayes": "naive Bayes"}
+NAMES = {
+    "ensemble": "together",
+    "additive": "additive model",
+    "trees": "boosted trees",
+    "timeless_trees": "trees without the date",
+    "naive_bayes": "naive Bayes",
+}
 FIRST_SCREEN, WORST, MOST_SEARCHED = 3, 5, 40
-Z_95, CLEAR, WORSE = 1.96, 4.0, 1.25
+CLEAR, WORSE = 4.0, 1.25
 
 Score = tuple[float, float]  # and its standard error
 
@@ -51,12 +56,12 @@ class Page:
 def of_classes(fitted: Ensemble, found: Assessment, split: Split) -> Page:
     numbers, rows, arrays = found.numbers, split.counts.test, found.tested.arrays
     chances = {"ensemble": arrays[MODEL], **{name: arrays[name] for name in fitted.members}, "baseline": found.shares}
-    scores = {
-        name: (found.losses(own).mean(), standard_error(found.losses(own), rows)) for name, own in chances.items()
-    }
-    right = {name: 1 - found.are_wrong(name).mean() for name in fitted.members}
+    losses = {name: found.losses(own) for name, own in chances.items()}
+    scores = {name: (found.tested.mean(own), found.tested.standard_error(own)) for name, own in losses.items()}
+    right = {name: 1 - found.tested.mean(found.are_wrong(name)) for name in fitted.members}
     right |= {"ensemble": numbers["test_accuracy"], "baseline": numbers["majority_accuracy"]}
-    low, high = _wilson(numbers["test_accuracy"], rows)
+    share, error = numbers["test_accuracy"], numbers["standard_errors"]["test_accuracy"]
+    low, high = _wilson(share, min(share * (1 - share) / error**2, rows) if error else rows)
     how_good: list[Item] = [
         f"It answers right in {numbers['test_accuracy']:.1%} of {counted(rows, 'row')} that it had not seen; on other "
         f"such rows, expect {low:.1%} to {high:.1%}. Always answering the commonest class, the baseline, gets "
@@ -82,16 +87,16 @@ def of_classes(fitted: Ensemble, found: Assessment, split: Split) -> Page:
 
 def of_a_number(fitted: Ensemble, errors: Errors, split: Split) -> Page:
     rows = split.counts.test
-    actual = errors.tested.y.to_numpy(float)
-    misses = {"ensemble": errors.residuals(), **{name: errors.residuals(name) for name in fitted.members}}
-    misses["baseline"] = actual - errors.baseline
-    scores = {name: _rmse(own, rows) for name, own in misses.items()}
-    sizes = {name: np.abs(own).mean() for name, own in misses.items()}
-    explained = 1 - (errors.numbers["test_rmse"] / max(errors.numbers["mean_rmse"], TINY)) ** 2
+    keys = {"ensemble": "mean"} | {name: name for name in (*fitted.members, "baseline")}
+    misses = {name: errors.residuals(key) for name, key in keys.items()}
+    scores = {name: errors.rmse(key) for name, key in keys.items()}
+    sizes = {name: errors.tested.mean(np.abs(own)) for name, own in misses.items()}
+    explained = errors.numbers.get("test_r2", 0.0)
+    share = f"{np.floor(explained * 100):.0f}%" if explained > 0 else "none"
     answer = (
-        f'{errors.warning(rows)}The model misses "{split.train.y.name}" by {rounded(sizes["ensemble"])} on '
+        f'{errors.warning()}The model misses "{split.train.y.name}" by {rounded(sizes["ensemble"])} on '
         f"average, where always guessing the mean misses by {rounded(sizes['baseline'])}. It accounts for "
-        f"{np.floor(max(explained, 0) * 100):.0f}% of the variation in rows that it had not seen."
+        f"{share} of the variation in rows that it had not seen{f' (R² {explained:.2f})' if explained < 0 else ''}."
     )
     how_good: list[Item] = [
         f"Each prediction comes with a 95% interval. Those hold {errors.coverage[0.95]:.1%} of the "
@@ -112,7 +117,6 @@ def of_a_number(fitted: Ensemble, errors: Errors, split: Split) -> Page:
 
     numbers = {
         "test_mean_absolute_error": sizes["ensemble"],
-        "standard_errors": {"test_rmse": scores["ensemble"][1]},
         "members": {name: {"test_rmse": scores[name][0]} for name in fitted.members},
     }
     return Page(answer, numbers, how_good, where_wrong)
@@ -178,12 +182,7 @@ def _worst_rows(caption: str, tested: Tested, rows: list[Any], said: list[str]) 
     )
 
 
-def _rmse(misses: NDArray[np.float64], rows: int) -> Score:
-    rmse = float(np.sqrt(np.square(misses).mean()))
-    return rmse, standard_error(np.square(misses), rows) / max(2 * rmse, TINY)
-
-
-def _wilson(share: float, rows: int) -> tuple[float, float]:
+def _wilson(share: float, rows: float) -> tuple[float, float]:
     """A 95% interval for a share, which holds near 0 and 1 too."""
     shrinkage = Z_95**2 / rows
     reach = (shrinkage * share * (1 - share) + shrinkage**2 / 4) ** 0.5

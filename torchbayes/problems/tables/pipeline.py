@@ -4,14 +4,19 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from torchbayes.core.notes import tell
+import numpy as np
+
+from torchbayes.core.errors import InputError
+from torchbayes.core.notes import AboutRows, collected_notes, tell
+from torchbayes.data.files import place
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import Split, Stratify
+from torchbayes.data.split import FOUND_GROUPS, Examples, Split, Stratify
 from torchbayes.data.stream import open_split
 from torchbayes.problems.builder import Builder
 from torchbayes.problems.tables.assessment import Assessment, ClassScoring, assess
 from torchbayes.problems.tables.class_report import classified
 from torchbayes.problems.tables.decision import decision_for
+from torchbayes.problems.tables.drift import profile_memory
 from torchbayes.problems.tables.encoding import with_numeric_target
 from torchbayes.problems.tables.extrapolation import Extrapolation
 from torchbayes.problems.tables.leaks import warn_of_leaks
@@ -19,6 +24,7 @@ from torchbayes.problems.tables.prediction_errors import Errors, NumberScoring, 
 from torchbayes.problems.tables.predictors import predictor_of
 from torchbayes.problems.tables.reasons import typical_memory
 from torchbayes.problems.workspace import Workspace
+from torchbayes.regression.likelihoods.contaminated import wild_note
 from torchbayes.report.result import Result, counted
 from torchbayes.storage.readings import remember_reading
 from torchbayes.storage.settings import Model
@@ -52,7 +58,7 @@ class TableProblem(ABC, Generic[M]):
         classified(result, found, split.train.y.name)
 
     def report_number(self, result: Result, fitted: M, split: Split, errors: Errors) -> None:
-        result.answer = f"{errors.warning(split.counts.test)}The model {errors.sentence(split.train.y.name)}"
+        result.answer = f"{errors.warning()}The model {errors.sentence(split.train.y.name)}"
 
     def report_untested(self, result: Result, fitted: M, split: Split) -> None:
         result.answer = (
@@ -73,8 +79,15 @@ class TableProblem(ABC, Generic[M]):
         warn_of_leaks(split.train, of_classes=split.stratified)
         split = self.prepared(split)
         split = split if split.stratified else with_numeric_target(self.data, split)
+        self.errors: Errors | None = None
         self.decision = decision_for(split, self.positive, self.threshold)
-        fitted = self.fit(split)
+        if split.exposure and split.stratified:
+            raise InputError("data.exposure is for a count or an amount, and not for classes. Use problem=fit.")
+        with collected_notes() as told:
+            fitted = self.fit(split)
+        for note in told:
+            if not isinstance(note, AboutRows):
+                tell(note)
 
         notes = [*split.notes, *(self.decision.notes() if self.decision else [])]
         result = Result(f"{self.title} {self.data.file.name}", "", dict(split.numbers()), notes=notes, model=fitted)
@@ -87,8 +100,24 @@ class TableProblem(ABC, Generic[M]):
         # The model goes with all that `predict` will need to know.
         assert result.model is not None
         decision = self.decision.memory() if self.decision else {}
-        remember_reading(result.model, {**split.memory, **typical_memory(split.train.X), **decision})
+        remember_reading(
+            result.model, {**split.memory, **typical_memory(split.train.X), **profile_memory(split.train.X), **decision}
+        )
         return result
+
+    def tell_of_wild_rows(self, wild: Examples) -> None:
+        if not len(wild):
+            return
+        places = [place(self.data.file, wild.y.index, row) for row in range(len(wild))]
+        note = wild_note(places, wild.y.tolist(), where="")
+        if (
+            self.errors
+            and self.data.test_path is None
+            and (is_wild := self.errors.tested.y.index.isin(wild.y.index)).any()
+        ):
+            others = self.errors.residuals()[~is_wild]
+            note += f" The test score counts such rows; without them, the RMSE is {np.sqrt(np.mean(others**2)):.4g}."
+        tell(note)
 
     def _test(self, result: Result, fitted: M, split: Split) -> None:
         predictor, predictions = predictor_of(fitted), self.workspace.long_csv()
@@ -100,8 +129,29 @@ class TableProblem(ABC, Generic[M]):
             self.report_classes(result, fitted, split, found)
         else:
             number = NumberScoring(predictor, float(split.train.y.mean()), extrapolation, self.scores_training_rows)
-            errors = measured(number, split, predictions)
+            errors = self.errors = measured(number, split, predictions)
             result.numbers |= errors.numbers | {"coverage": errors.coverage}
+            result.numbers["standard_errors"] = {"test_rmse": errors.rmse()[1]}
+            for doubt in errors.doubts():
+                tell(doubt)
             self.report_number(result, fitted, split, errors)
         self.report_extrapolation(result, extrapolation.notes(split.ranks))
+        result.notes += _what_was_tested(split)
         result.csv_files["predictions.csv"] = predictions.collect()
+
+
+def _what_was_tested(split: Split) -> list[str]:
+    trained, tested = split.train.groups, split.test.groups
+    notes = []
+    if trained is not None and tested is not None:
+        known = tested.isin(trained).mean()
+        of = "" if tested.name == FOUND_GROUPS else f' of "{tested.name}"'
+        if known:
+            notes.append(
+                f"{known:.0%} of the test rows are of groups{of} that training had, so the score is not for new ones."
+            )
+        else:
+            notes.append(f"The test score is for new groups{of}: none of its {tested.nunique():,} was in training.")
+    if split.test.weights is not None:
+        notes.append("The test scores are weighted, but for AUC, lift, thresholds and calibration.")
+    return notes

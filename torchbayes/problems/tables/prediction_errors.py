@@ -2,18 +2,19 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from torchbayes.core.bounds import TINY
 from torchbayes.core.sampling import in_sample
 from torchbayes.data.split import TEST, TRAIN, Examples, Split
 from torchbayes.problems.tables.extrapolation import Extrapolation
 from torchbayes.problems.tables.prediction_columns import interval_columns
 from torchbayes.problems.tables.predictors import Predictor
-from torchbayes.problems.tables.tested import Arrays, Tested, baseline_warning, score_rows
+from torchbayes.problems.tables.tested import LEAST_CLEAR, Z_95, Arrays, Tested, score_rows
 from torchbayes.report.plots.canvas import BLUE, GREY, ORANGE, host, name_axes, small_panel
 from torchbayes.report.plots.charts import lines
 from torchbayes.report.plots.fits import MOST_POINTS, points
@@ -21,7 +22,14 @@ from torchbayes.report.result import Picture
 from torchbayes.report.tables import LongCsv
 
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
-MEASURES = {"test_rmse": "test RMSE", "train_rmse": "training RMSE", "mean_rmse": "test RMSE of the mean alone"}
+CLEAR = 3.0  # standard errors
+LEAST_COVERAGE, LARGE_BIAS = 0.9, 0.25  # the second as a share of the RMSE
+MEASURES = {
+    "test_rmse": "test RMSE",
+    "train_rmse": "training RMSE",
+    "mean_rmse": "test RMSE of the mean alone",
+    "test_r2": "test R², about the test rows' own mean",
+}
 
 
 @dataclass(frozen=True)
@@ -29,14 +37,30 @@ class Errors:
     numbers: dict[str, float]  # those of MEASURES
     coverage: dict[float, float]  # the share of the test rows inside the interval of each level, if there are any
     means: dict[tuple[str, str], float]  # of each term, in the training or the test rows
-    tested: Tested  # with the "mean", any "low" and "high" of the 95% intervals, and the members' predictions
-    baseline: float  # the training rows' mean
+    tested: Tested  # with the "mean", "baseline", any "low" and "high" of the 95% intervals, and any members
 
     def residuals(self, name: str = "mean") -> NDArray[np.float64]:
         return self.tested.y.to_numpy(float) - self.tested.arrays[name]
 
-    def warning(self, rows: int) -> str:
-        return baseline_warning(self.residuals() ** 2, (self.tested.y.to_numpy(float) - self.baseline) ** 2, rows)
+    def warning(self) -> str:
+        return self.tested.baseline_warning(self.residuals() ** 2, self.residuals("baseline") ** 2)
+
+    def rmse(self, name: str = "mean") -> tuple[float, float]:
+        """And its standard error. The root's slope is taken where it is steepest within the margin."""
+        squares = np.square(self.residuals(name))
+        mean, margin = self.tested.mean(squares), Z_95 * self.tested.standard_error(squares)
+        return math.sqrt(mean), margin / max(math.sqrt(mean) + math.sqrt(max(mean - margin, 0)), TINY) / Z_95
+
+    def doubts(self) -> list[str]:
+        errors = self.residuals()
+        independent = replace(self.tested, rows=replace(self.tested.rows, times=None))
+        return doubts_about(
+            self.tested.total,
+            self.coverage.get(0.95),
+            self.tested.mean(errors),
+            independent.standard_error(errors),
+            self.numbers["test_rmse"],
+        )
 
     def sentence(self, target: object) -> str:
         """It lacks its subject."""
@@ -56,24 +80,26 @@ class NumberScoring:
     outputs: int = 4
 
     def add_training(self, rows: Examples, sums: Counter[Any]) -> None:
-        sums[TRAIN, "y"] += (rows.y - self.origin).sum()
+        sums[TRAIN, "y"] += (rows.y.to_numpy(float) - self.origin) @ rows.counts
         if self.on_training:
-            mean = self.predictor.model.predict(rows.X)
+            mean = self.predictor.model.predict(rows.inputs)
             actual = mean.new_tensor(rows.y.to_numpy(float))
-            terms = {"errors": (mean - actual).square()} | self.predictor.training_terms(rows.X, actual)
-            sums.update({(TRAIN, name): float(values.sum()) for name, values in terms.items()})
+            terms = {"errors": (mean - actual).square()} | self.predictor.training_terms(
+                rows.inputs, actual, rows.weights
+            )
+            sums.update({(TRAIN, name): values.cpu().numpy() @ rows.counts for name, values in terms.items()})
 
     def add_test(self, rows: Examples, sums: Counter[Any]) -> tuple[dict[str, Any], Arrays]:
         with self.extrapolation.counted(self.predictor.model, rows.X):
-            found = self.predictor.predictions(rows.X, LEVELS)
+            found = self.predictor.predictions(rows.inputs, LEVELS)
             actual = found.mean.new_tensor(rows.y.to_numpy(float))
-            terms = self.predictor.test_terms(rows.X, actual)
+            terms = self.predictor.test_terms(rows.inputs, actual)
         centred = actual - self.origin
         terms |= {"errors": (found.mean - actual).square(), "y": centred, "squares": centred.square()}
         if found.intervals:
             low, high = found.intervals
             terms |= dict(zip(map(str, LEVELS), (low <= actual) & (actual <= high), strict=True))
-        sums.update({(TEST, name): float(values.sum()) for name, values in terms.items()})
+        sums.update({(TEST, name): values.cpu().numpy() @ rows.counts for name, values in terms.items()})
         ends = [end[LEVELS.index(0.95)] for end in found.intervals]
         kept = dict(zip(("mean", "low", "high"), (found.mean, *ends), strict=False)) | found.members
         return interval_columns(found.mean, *ends), {name: values.cpu().numpy() for name, values in kept.items()}
@@ -81,16 +107,32 @@ class NumberScoring:
 
 def measured(scoring: NumberScoring, split: Split, predictions: LongCsv) -> Errors:
     sums, tested = score_rows(scoring, split, predictions)
-    counts = {TRAIN: split.counts.train, TEST: split.counts.test}
-    means = {key: total / counts[key[0]] for key, total in sums.items()}
+    means = {key: float(total / sums[key[0], "rows"]) for key, total in sums.items()}
     shift = means[TRAIN, "y"]
     numbers = {
         "test_rmse": math.sqrt(means[TEST, "errors"]),
         **({"train_rmse": math.sqrt(means[TRAIN, "errors"])} if scoring.on_training else {}),
         "mean_rmse": math.sqrt(max(means[TEST, "squares"] - shift * (2 * means[TEST, "y"] - shift), 0)),
     }
+    # About the test rows' own mean, or rows that have drifted from training would flatter any model.
+    if (variance := means[TEST, "squares"] - means[TEST, "y"] ** 2) > 1e-12 * means[TEST, "squares"]:
+        numbers["test_r2"] = 1 - means[TEST, "errors"] / variance
+    tested.arrays["baseline"] = np.full(len(tested.y), scoring.origin + shift)
     coverage = {level: means[TEST, str(level)] for level in LEVELS if (TEST, str(level)) in means}
-    return Errors(numbers, coverage, means, tested, scoring.origin + shift)
+    return Errors(numbers, coverage, means, tested)
+
+
+def doubts_about(rows: int, coverage: float | None, bias: float, bias_error: float, rmse: float) -> list[str]:
+    """Warnings, for intervals that fail and for errors that lean one way, by more than chance and enough to matter."""
+    doubts = []
+    if coverage is not None and coverage < min(LEAST_COVERAGE, 0.95 - CLEAR * math.sqrt(0.95 * 0.05 / rows)):
+        doubts.append(f"The 95% intervals hold only {coverage:.0%} of the rows scored. Do not rely on them.")
+    if rows >= LEAST_CLEAR and abs(bias) > max(CLEAR * bias_error, LARGE_BIAS * rmse):
+        side = "low" if bias > 0 else "high"
+        doubts.append(
+            f"The predictions have a bias: on the rows scored they are {abs(bias):.3g} too {side} on average."
+        )
+    return doubts
 
 
 def scatter_picture(errors: Errors) -> Picture:

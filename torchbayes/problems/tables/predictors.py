@@ -45,7 +45,7 @@ class Predictor:
     def predictions(self, X: pd.DataFrame, levels: Sequence[float]) -> Predictions:
         return Predictions(self.model.predict(X), self.model.interval(X, levels))
 
-    def training_terms(self, X: pd.DataFrame, y: Tensor) -> dict[str, Tensor]:
+    def training_terms(self, X: pd.DataFrame, y: Tensor, weights: Any) -> dict[str, Tensor]:
         """Scores (n,) that only this kind of model has, of which the report gives the means."""
         return {}
 
@@ -82,8 +82,9 @@ class _Regression(Predictor):
         super().__init__(model)
         self.classifies = model.likelihood == "categorical"
 
-    def training_terms(self, X: pd.DataFrame, y: Tensor) -> dict[str, Tensor]:
-        return {"left out": (self.model.predict_left_out(X, y) - y).square()}
+    def training_terms(self, X: pd.DataFrame, y: Tensor, weights: Any) -> dict[str, Tensor]:
+        squares = (self.model.predict_left_out(X, y, sample_weight=weights) - y).square()
+        return {"left out": squares.where(~squares.isnan(), 0.0), "could be left out": ~squares.isnan()}
 
     def test_terms(self, X: pd.DataFrame, y: Tensor) -> dict[str, Tensor]:
         predictive = self.model.predictive(X)

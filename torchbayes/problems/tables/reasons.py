@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbayes.core.attribution import TYPICAL_FROM, shapley_shares, typical_rows
+from torchbayes.core.attribution import TYPICAL_FROM, TYPICAL_ROWS, shapley_shares, typical_rows
 from torchbayes.core.columns import Kind
 from torchbayes.core.conversion import as_table
 from torchbayes.core.labels import log_odds
@@ -70,7 +70,8 @@ def _shares(model: Any, X: pd.DataFrame, typical: Mapping[str, Any], answers: ND
             return torch.as_tensor(model.predict(table)).reshape(table.rows, -1)
         return log_odds(model.predict_proba(table).log())
 
-    rows = [list(row) for row in zip(*(typical[name] for name in X.columns), strict=True)]
+    nobody = [None] * TYPICAL_ROWS  # a subject is measured from a new one
+    rows = [list(row) for row in zip(*(typical.get(name, nobody) for name in X.columns), strict=True)]
     with torch.no_grad(), collected_notes():
         shares = shapley_shares(output, as_table(X), rows)[1].cpu()
     return shares[..., 0] if answers is None else shares[torch.arange(len(X)), :, torch.from_numpy(answers)]

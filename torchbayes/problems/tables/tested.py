@@ -1,7 +1,7 @@
 """The one pass that scores a model on a split, and keeps the test rows' predictions for the report."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Protocol
 
@@ -10,11 +10,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from torchbayes.core.shuffle import shuffled
+from torchbayes.core.validation import Validation
 from torchbayes.data.split import TRAIN, Examples, Split
 from torchbayes.problems.tables.prediction_columns import prediction_table, steps
 from torchbayes.report.tables import LongCsv
 
 MOST_KEPT = 4_000_000  # rows times outputs; of more, a random share
+Z_95 = 1.96
 LEAST_CLEAR = 5  # test rows; the spread of fewer says nothing
 
 Arrays = dict[str, NDArray[Any]]  # each with a first dimension for the rows
@@ -22,8 +24,32 @@ Arrays = dict[str, NDArray[Any]]  # each with a first dimension for the rows
 
 @dataclass(frozen=True)
 class Tested:
-    y: "pd.Series[Any]"
+    rows: Examples  # without their inputs
     arrays: Arrays
+    total: int  # of the test rows, of which these may be a share
+
+    @property
+    def y(self) -> "pd.Series[Any]":
+        return self.rows.y
+
+    def mean(self, terms: NDArray[Any]) -> float:
+        return float(np.average(terms, weights=self.rows.counts))
+
+    def standard_error(self, terms: NDArray[Any]) -> float:
+        """Of their mean, as a guess at the mean over fresh rows. 1.96 of it are a 95% margin."""
+        counts = self.rows.counts
+        return standard_error((terms - self.mean(terms)) * counts / counts.sum(), self.rows.validation(), self.total)
+
+    def baseline_warning(self, losses: NDArray[Any], baselines: NDArray[Any]) -> str:
+        """Empty if each row's loss is clearly below the baseline's on average."""
+        gains = baselines - losses
+        if self.mean(gains) <= 0.005 * self.mean(baselines):
+            return "Warning: the model is no better than the baseline. "
+        # The question is only about these rows, so how later ones may differ is left out.
+        rows = replace(self, rows=replace(self.rows, times=None))
+        if self.total < LEAST_CLEAR or self.mean(gains) < 1.64 * rows.standard_error(gains):
+            return "Warning: on so few test rows the model is not clearly better than the baseline. "
+        return ""
 
     def among(self, rows: Examples) -> tuple[pd.DataFrame, NDArray[np.intp]]:
         """The inputs of those of these rows that were kept, and their positions here."""
@@ -47,6 +73,7 @@ def score_rows(scoring: Scoring, split: Split, predictions: LongCsv) -> tuple[Co
     one_in = split.counts.test * scoring.outputs // MOST_KEPT + 1
     for part, chunk in split.parts("Testing"):
         for rows in map(chunk.take, steps(len(chunk), scoring.outputs)):
+            own[part, "rows"] += len(rows) if rows.weights is None else rows.counts.sum()
             if part == TRAIN:
                 scoring.add_training(rows, own)
                 continue
@@ -55,25 +82,26 @@ def score_rows(scoring: Scoring, split: Split, predictions: LongCsv) -> tuple[Co
             places = rows.y.index.get_level_values(-1)
             numbers = places.to_numpy() if places.dtype.kind == "i" else np.arange(len(places))
             chosen = shuffled(numbers, 2**48, seed=0) % one_in == 0
-            kept.append(Tested(rows.y[chosen], {name: values[chosen] for name, values in arrays.items()}))
+            kept.append(
+                (replace(rows, X=rows.X.iloc[:, :0]).take(chosen), {k: own[chosen] for k, own in arrays.items()})
+            )
     sums = Counter[Any]()
     for each in split.ranks.gather(own):
         sums.update(each)
-    parts = list(chain.from_iterable(split.ranks.gather(kept)))
-    arrays = {name: np.concatenate([part.arrays[name] for part in parts]) for name in parts[0].arrays}
-    return sums, Tested(pd.concat([part.y for part in parts]), arrays)
+    examples, outputs = zip(*chain.from_iterable(split.ranks.gather(kept)), strict=True)
+    arrays = {name: np.concatenate([part[name] for part in outputs]) for name in outputs[0]}
+    return sums, Tested(Examples.joined(examples), arrays, split.counts.test)
 
 
-def standard_error(terms: NDArray[Any], rows: int) -> float:
-    """Of the mean of so many terms like these."""
-    return float(np.std(terms) / max(rows - 1, 1) ** 0.5)
+def standard_error(shares: NDArray[np.float64], validation: Validation, total: int) -> float:
+    """From each row's share (n,) of the mean's deviation from itself. Rows that err together count as one."""
+    from scipy.special import stdtrit
 
-
-def baseline_warning(losses: NDArray[Any], baselines: NDArray[Any], rows: int) -> str:
-    """Empty if each row's loss is clearly below the baseline's on average."""
-    gains = baselines - losses
-    if gains.mean() <= 0.005 * baselines.mean():
-        return "Warning: the model is no better than the baseline. "
-    if rows < LEAST_CLEAR or gains.mean() < 1.64 * standard_error(gains, rows):
-        return "Warning: on so few test rows the model is not clearly better than the baseline. "
-    return ""
+    sums = np.bincount(np.unique(validation.clusters(len(shares)), return_inverse=True)[1], shares)
+    variance = np.square(sums).sum()
+    if len(sums) < 2 or not variance:
+        return 0.0
+    # A variance that rests on a few large terms is itself uncertain (Satterthwaite).
+    degrees = min(1 / np.square(np.square(sums) / variance).sum(), len(sums) - 1)
+    variance *= len(sums) / (len(sums) - 1) * (len(shares) / total if validation.is_exchangeable else 1)
+    return float(np.sqrt(variance * validation.fresh_variance) * stdtrit(max(degrees, 2), 0.975) / Z_95)
