@@ -41,8 +41,6 @@ class Validation(ABC):
     is_exchangeable: ClassVar[bool] = False
     # Whether the folds' models, averaged, can stand for a model of all the rows.
     folds_suffice: ClassVar[bool] = True
-    # The variance of a test score about that on fresh rows, over its variance among the test's own clusters.
-    fresh_variance: ClassVar[float] = 1.0
 
     @abstractmethod
     def folds(self, strata: Whole, count: int, seed: int) -> Folds:
@@ -63,6 +61,10 @@ class Validation(ABC):
     def one_fold(self, strata: Whole, share: float, seed: int) -> Folds:
         """For rows so many that a share of them is enough to judge on."""
         return Folds.complementary(self.test_rows(strata, share, seed) - 1, 1)
+
+    def score_variance(self, among_clusters: float, among_rows: float) -> float:
+        """Of a test score about that on fresh rows, from its variance by the clusters, and by the rows."""
+        return among_clusters
 
     def effective_rows(self, rows: int) -> int:
         """How many independent rows would tell as much of which model is better."""
@@ -132,7 +134,6 @@ class LaterRows(Validation):
 
     times: NDArray[np.float64]  # (n,); a row whose time is NaN is always learnt from
     folds_suffice = False
-    fresh_variance = PERIODS  # the next stretch may differ from this one as much as one of its periods does
 
     def folds(self, strata: Whole, count: int, seed: int) -> Folds:
         cuts = self._cuts()
@@ -151,6 +152,10 @@ class LaterRows(Validation):
     def clusters(self, rows: int) -> Whole:
         known = np.sort(self.times[~np.isnan(self.times)])
         return np.searchsorted(known, self.times) * PERIODS // (len(known) + 1)
+
+    def score_variance(self, among_clusters: float, among_rows: float) -> float:
+        """The next stretch has chance errors of its own, and may have drifted as far as one of these periods has."""
+        return 2 * max(among_clusters, among_rows) + PERIODS * max(among_clusters - among_rows, 0)
 
     def effective_rows(self, rows: int) -> int:
         return min(rows, ROWS_OF_A_PERIOD * PERIODS)

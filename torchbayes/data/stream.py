@@ -57,6 +57,10 @@ def open_split(data: DataSource, ranks: Ranks = ALONE, *, stratify: Stratify = F
             (every.take(every.y.index.isin(part.y.index)) for part in (train, test)) if found else (train, test)
         )
         notes += found
+    if data.has_groups and train.groups is not None and train.groups.nunique() < 2:
+        raise InputError(
+            f'{data.file}: "{stream.special["group"]}" has only one group, and data.group needs two or more.'
+        )
     if train.groups is not None and stream.is_drawn and counts.test:
         train, test = split_by_group(_in_file_order(train, test), stream.stratified, data.test_share, data.seed)
         counts, how = replace(counts, train=len(train), test=len(test)), f"as whole groups, {how}"

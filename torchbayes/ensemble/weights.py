@@ -30,7 +30,7 @@ def held_out_loss(output: Tensor, targets: Tensor, counts: Tensor) -> float:
 
 
 def learn_weights(
-    outputs: Tensor, targets: Tensor, counts: Tensor, baseline: Tensor, usual: Tensor, rows: int
+    outputs: Tensor, targets: Tensor, counts: Tensor, baseline: Tensor, usual: Tensor, rows: int | None = None
 ) -> Tensor:
     """The most probable under a Gaussian prior about the `usual` ones, with 0 for those that earn none: (members,).
 

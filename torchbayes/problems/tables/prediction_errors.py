@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from torchbayes.data.split import TEST, TRAIN, Examples, Split
 from torchbayes.problems.tables.extrapolation import Extrapolation
 from torchbayes.problems.tables.prediction_columns import interval_columns
 from torchbayes.problems.tables.predictors import Predictor
-from torchbayes.problems.tables.tested import LEAST_CLEAR, Z_95, Arrays, Tested, score_rows
+from torchbayes.problems.tables.tested import LEAST_CLEAR, Arrays, Tested, score_rows
 from torchbayes.report.plots.canvas import BLUE, GREY, ORANGE, host, name_axes, small_panel
 from torchbayes.report.plots.charts import lines
 from torchbayes.report.plots.fits import MOST_POINTS, points
@@ -38,6 +39,7 @@ class Errors:
     coverage: dict[float, float]  # the share of the test rows inside the interval of each level, if there are any
     means: dict[tuple[str, str], float]  # of each term, in the training or the test rows
     tested: Tested  # with the "mean", "baseline", any "low" and "high" of the 95% intervals, and any members
+    held_out: Mapping[str, float]  # the RMSE of some of those, on training rows that were held out
 
     def residuals(self, name: str = "mean") -> NDArray[np.float64]:
         return self.tested.y.to_numpy(float) - self.tested.arrays[name]
@@ -46,10 +48,15 @@ class Errors:
         return self.tested.baseline_warning(self.residuals() ** 2, self.residuals("baseline") ** 2)
 
     def rmse(self, name: str = "mean") -> tuple[float, float]:
-        """And its standard error. The root's slope is taken where it is steepest within the margin."""
+        """And its standard error.
+
+        A test that has met no rare error or drift is too sure. The training rows may have, so the margin also spans the
+        distance to the score that they gave when they were held out.
+        """
         squares = np.square(self.residuals(name))
-        mean, margin = self.tested.mean(squares), Z_95 * self.tested.standard_error(squares)
-        return math.sqrt(mean), margin / max(math.sqrt(mean) + math.sqrt(max(mean - margin, 0)), TINY) / Z_95
+        rmse = math.sqrt(self.tested.mean(squares))
+        distance = self.held_out.get(name, rmse) - rmse
+        return rmse, math.hypot(self.tested.standard_error(squares) / max(2 * rmse, TINY), distance / 1.5)
 
     def doubts(self) -> list[str]:
         errors = self.residuals()
@@ -119,7 +126,7 @@ def measured(scoring: NumberScoring, split: Split, predictions: LongCsv) -> Erro
         numbers["test_r2"] = 1 - means[TEST, "errors"] / variance
     tested.arrays["baseline"] = np.full(len(tested.y), scoring.origin + shift)
     coverage = {level: means[TEST, str(level)] for level in LEVELS if (TEST, str(level)) in means}
-    return Errors(numbers, coverage, means, tested)
+    return Errors(numbers, coverage, means, tested, scoring.predictor.held_out_rmse())
 
 
 def doubts_about(rows: int, coverage: float | None, bias: float, bias_error: float, rmse: float) -> list[str]:

@@ -45,6 +45,10 @@ class Predictor:
     def predictions(self, X: pd.DataFrame, levels: Sequence[float]) -> Predictions:
         return Predictions(self.model.predict(X), self.model.interval(X, levels))
 
+    def held_out_rmse(self) -> dict[str, float]:
+        """Of the "mean" and of any members, if the model knows it."""
+        return {}
+
     def training_terms(self, X: pd.DataFrame, y: Tensor, weights: Any) -> dict[str, Tensor]:
         """Scores (n,) that only this kind of model has, of which the report gives the means."""
         return {}
@@ -96,6 +100,9 @@ class _Ensemble(Predictor):
     def __init__(self, model: Ensemble) -> None:
         super().__init__(model)
         self.classifies = model.task == "classify"
+
+    def held_out_rmse(self) -> dict[str, float]:
+        return {name.replace("ensemble", "mean"): loss for name, loss in self.model.held_out_losses.items()}
 
     def probabilities(self, X: pd.DataFrame) -> dict[str, NDArray[np.float64]]:
         outputs = {name: logs.exp().cpu().numpy() for name, logs in self.model.by_member(X).items()}

@@ -104,4 +104,6 @@ def standard_error(shares: NDArray[np.float64], validation: Validation, total: i
     # A variance that rests on a few large terms is itself uncertain (Satterthwaite).
     degrees = min(1 / np.square(np.square(sums) / variance).sum(), len(sums) - 1)
     variance *= len(sums) / (len(sums) - 1) * (len(shares) / total if validation.is_exchangeable else 1)
-    return float(np.sqrt(variance * validation.fresh_variance) * stdtrit(max(degrees, 2), 0.975) / Z_95)
+    return float(
+        np.sqrt(validation.score_variance(variance, np.square(shares).sum())) * stdtrit(max(degrees, 2), 0.975) / Z_95
+    )

@@ -1,0 +1,226 @@
+"""python -m benchmarks.real_rows: tables with subjects, time and exposure, and whether stated scores come true.
+
+`future`, `groups` and `cases` read ../shared.
+"""
+
+import statistics
+import tempfile
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from catboost import CatBoostClassifier, CatBoostRegressor
+from numpy.typing import NDArray
+
+import torchbayes as tb
+from benchmarks.harness import SHARED, main, report
+from torchbayes.core.ranks import ALONE
+from torchbayes.data.source import DataSource
+from torchbayes.problems import fit
+from torchbayes.problems.builder import Builder
+from torchbayes.problems.workspace import Workspace
+from torchbayes.report.result import Result
+
+CASES = SHARED.parent / "cases"
+RUNS, ROWS, FRESH_ROWS = 20, 600, 20_000
+
+Draw = np.random.Generator
+
+
+def _loss(output: NDArray[Any], y: "pd.Series[Any]", classes: Any = None) -> float:
+    if classes is None:
+        return float(np.sqrt(np.mean((output - y.to_numpy()) ** 2)))
+    return float(-np.log((output * (y.to_numpy()[:, None] == np.asarray(classes))).sum(1).clip(1e-7)).mean())
+
+
+def _our_loss(model: Any, X: pd.DataFrame, y: "pd.Series[Any]") -> float:
+    if model.task == "classify":
+        return _loss(model.predict_proba(X).cpu().numpy(), y, model.classes.tolist())
+    return _loss(model.predict(X).cpu().numpy(), y)
+
+
+def _coverage(model: Any, X: pd.DataFrame, y: "pd.Series[Any]") -> float:
+    return float(y.between(*(end.cpu().numpy() for end in model.interval(X))).mean())
+
+
+def _their_loss(X: pd.DataFrame, y: "pd.Series[Any]", is_train: "pd.Series[bool]") -> float:
+    """CatBoost gets each date as its parts, and does not get the subject."""
+    if "date" in X:
+        parts = {part: getattr(X.date.dt, part) for part in ("day_of_year", "day_of_week", "hour")}
+        X = X.assign(**parts, date=X.date.astype("int64"))
+    X = X.drop(columns="subject", errors="ignore")
+    texts = list(X.select_dtypes(exclude="number"))
+    X = X.fillna(dict.fromkeys(texts, "missing"))
+    kind = CatBoostRegressor if y.dtype.kind in "if" else CatBoostClassifier
+    peer = kind(cat_features=texts, verbose=False, allow_writing_files=False).fit(X[is_train], y[is_train])
+    if y.dtype.kind in "if":
+        return _loss(peer.predict(X[~is_train]), y[~is_train])
+    return _loss(peer.predict_proba(X[~is_train]), y[~is_train], peer.classes_)
+
+
+def _against_the_peer(name: str, device: torch.device, **related: str) -> tuple[float, float | None]:
+    """The ratio of the test losses, and the coverage."""
+    X = pd.read_parquet(SHARED / "hard" / f"{name}.parquet")
+    is_train, y = X.pop("split") == "train", X.pop(X.columns[-1])
+    model = tb.Ensemble().to(device).fit(X[is_train], y[is_train], **related)  # type: ignore[arg-type]
+    ours, theirs = _our_loss(model, X[~is_train], y[~is_train]), _their_loss(X, y, is_train)
+    coverage = _coverage(model, X[~is_train], y[~is_train]) if model.task == "regress" else None
+    covered = "" if coverage is None else f"; 95% intervals cover {coverage:.1%}"
+    report(name, f"{ours / theirs:.3f} of CatBoost's test loss ({ours:.5g} against {theirs:.5g}){covered}")
+    return ours / theirs, coverage
+
+
+def future(device: torch.device) -> None:
+    if not SHARED.is_dir():
+        return report("later rows", "skipped: needs ../shared")
+    found = [_against_the_peer(name, device, time="date") for name in ("hotel_rates", "house_sales", "hourly_bikes")]
+    ratio, coverages = statistics.geometric_mean(each for each, _ in found), [each or 0 for _, each in found]
+    measured = f"{ratio:.3f} of CatBoost's test loss; coverage {np.mean(coverages):.1%}, at least {min(coverages):.1%}"
+    met = ratio <= 0.9 and min(coverages) >= 0.8 and statistics.mean(coverages) >= 0.9
+    report("later rows, 3 tables", measured, "0.9; 90%, 80%", met)
+
+
+def groups(device: torch.device) -> None:
+    if not SHARED.is_dir():
+        return report("new subjects", "skipped: needs ../shared")
+    worst = max(_against_the_peer(name, device, groups="subject")[0] for name in ("wages_panel", "storms"))
+    report("new subjects, 2 tables", f"at worst {worst:.3f} of CatBoost's test loss", "1", worst <= 1)
+
+
+def _fit(table: pd.DataFrame, device: torch.device, **settings: Any) -> Result:
+    """problem=fit, in this process."""
+    with tempfile.TemporaryDirectory() as folder:
+        table.to_parquet(Path(folder, "table.parquet"), index=False)
+        data = DataSource(path=f"{folder}/table.parquet", **settings)
+        return fit.run(data, Builder(tb.Ensemble, {}, device), Workspace(device, ALONE, Path(folder)))
+
+
+def cases(device: torch.device) -> None:
+    if not CASES.is_dir():
+        return report("small cases", "skipped: needs ../shared")
+
+    def read(name: str) -> pd.DataFrame:
+        return tb.data.read_table(CASES / f"{name}.csv")
+
+    pairs = [(name, "fresh") for name in ("clean", "repeated_measures", "dup_rows", "y_outlier")]
+    for name, then in [*pairs, ("clean", "gaps"), ("trend", "trend_next")]:
+        model, new = _fit(read(name), device).model, read(then)
+        y = new.pop(new.columns[-1])
+        report(f"{name}, then {then}", f"RMSE {_our_loss(model, new, y):.3f}; coverage {_coverage(model, new, y):.1%}")
+    for name, ignored in (("dup_noise", []), ("coin_per_person", ["person"]), ("repeated_customers", [])):
+        numbers = _fit(read(name), device, ignore=ignored).numbers
+        report(name, f"{numbers['test_accuracy']:.1%} right; the commonest class {numbers['majority_accuracy']:.1%}")
+    for name in ("shift", "drift"):
+        numbers = _fit(read(name), device, split="last").numbers
+        report(f"{name}, the last quarter", f"R² {numbers['test_r2']:.2f}; coverage {numbers['coverage'][0.95]:.0%}")
+    report("first_of_month", f"R² {_fit(read('first_of_month'), device).numbers['test_r2']:.2f}")
+
+    X = read("visits")
+    y, folds = X.pop("died"), X.patient_id % 4
+    for label, rows in (("with", X), ("without", X.drop(columns="patient_id"))):
+        models = [tb.Ensemble().to(device).fit(rows[folds != fold], y[folds != fold]) for fold in range(4)]
+        loss = np.mean([_our_loss(model, rows[folds == at], y[folds == at]) for at, model in enumerate(models)])
+        report(f"visits {label} the id, new patients, 4 folds", f"log loss {loss:.3f}", "0.56", bool(loss <= 0.56))
+
+    X = read("noisy_group")
+    y, half = X.pop("y"), X.index % 2 == 0
+    model = tb.Ensemble().to(device).fit(X[half], y[half])
+    for level, own in X[~half].groupby("g"):
+        low, high = model.interval(own)
+        report(
+            f"noisy_group, {level}",
+            f"coverage {_coverage(model, own, y[own.index]):.1%}; width {(high - low).mean():.2f}",
+        )
+
+    for name in ("claims", "paid"):
+        X = read(name)
+        y = X.pop(name)
+        mean = tb.Ensemble().to(device).fit(X, y, exposure="exposure").predict(X).cpu().numpy()
+        truth = X.exposure * np.exp(0.9 * (X.age < 26) + 0.004 * (X.power - 100) + 0.3 * (X.region == "A"))
+        misses = (
+            np.abs(own / (truth * y.sum() / truth.sum()) - 1).mean()
+            for own in (mean, X.exposure * y.sum() / X.exposure.sum())
+        )
+        report(name, "the mean is {:.0%} from the true one on average; one rate for all, {:.0%}".format(*misses))
+
+
+def _plain(draw: Draw, rows: int) -> pd.DataFrame:
+    X = pd.DataFrame(draw.normal(size=(rows, 3)), columns=["a", "b", "c"])
+    return X.assign(y=2 * X.a + np.sin(2 * X.b))
+
+
+def _repeats(draw: Draw, rows: int) -> pd.DataFrame:
+    table = _plain(draw, rows // 4)
+    table["y"] += draw.normal(0, 0.7, len(table))
+    table = table.loc[table.index.repeat(4)]
+    return table.assign(y=table.y + draw.normal(0, 0.2, len(table)))
+
+
+def _subjects(draw: Draw, rows: int) -> pd.DataFrame:
+    table, subject = _plain(draw, rows), np.arange(rows) // 6
+    age, effect = (draw.normal(size=rows)[subject] for _ in range(2))
+    names = [f"s{number}" for number in subject + draw.integers(10**9)]
+    return table.drop(columns="y").assign(
+        subject=names, age=age, y=table.y + age / 2 + effect + draw.normal(0, 0.5, rows)
+    )
+
+
+def _drifting(draw: Draw, rows: int) -> pd.DataFrame:
+    table, days = _plain(draw, rows), pd.date_range("2020-01-01", periods=rows)
+    return table.drop(columns="y").assign(
+        day=days, y=table.y + draw.normal(0, 0.05, rows).cumsum() + draw.normal(0, 0.7, rows)
+    )
+
+
+def _uneven(draw: Draw, rows: int) -> pd.DataFrame:
+    table = _plain(draw, rows)
+    return table.assign(y=table.y + draw.normal(0, 0.5 * np.exp(table.c / 2)))
+
+
+def _heavy(draw: Draw, rows: int) -> pd.DataFrame:
+    table = _plain(draw, rows)
+    return table.assign(y=table.y + 0.5 * draw.standard_t(4, rows))
+
+
+WORLDS: dict[str, tuple[Callable[[Draw, int], pd.DataFrame], dict[str, str]]] = {
+    "repeats": (_repeats, {}),
+    "groups": (_subjects, {"group": "subject"}),
+    "drift": (_drifting, {"split": "last"}),
+    "uneven noise": (_uneven, {}),
+    "heavy tails": (_heavy, {}),
+}
+
+
+def _one_run(name: str, device: torch.device, seed: int) -> tuple[bool, float, float]:
+    """Whether the stated score holds for the saved model, its margin as a share of it, and the intervals' coverage."""
+    (simulate, settings), draw = WORLDS[name], np.random.default_rng(seed)
+    if name == "drift":  # as far ahead as the test was
+        both = simulate(draw, ROWS + ROWS // 4)
+        table, fresh = both[:ROWS], both[ROWS:].copy()
+    else:
+        table, fresh = simulate(draw, ROWS), simulate(draw, FRESH_ROWS)
+    result, y = _fit(table, device, **settings), fresh.pop("y")
+    stated, margin = result.numbers["test_rmse"], 1.96 * result.numbers["standard_errors"]["test_rmse"]
+    holds = abs(stated - _our_loss(result.model, fresh, y)) <= margin
+    return holds, margin / stated, _coverage(result.model, fresh, y)
+
+
+def margins(device: torch.device) -> None:
+    shares = []
+    for name in WORLDS:
+        holds, margin, coverage = np.mean(list(map(partial(_one_run, name, device), range(RUNS))), 0)
+        shares.append(holds)
+        measured = f"holds in {holds:.0%}, with a margin of {margin:.0%}; 95% intervals cover {coverage:.1%}"
+        report(f"the stated RMSE, {RUNS} runs, {name}", measured)
+    report("the stated RMSE, all runs", f"holds in {np.mean(shares):.0%}", "90%", bool(np.mean(shares) >= 0.9))
+
+
+warnings.simplefilter("ignore", tb.ModelWarning)
+
+if __name__ == "__main__":
+    main([future, groups, cases, margins], ["catboost"])
