@@ -1,5 +1,6 @@
 """Two processes on loopback give the model of one."""
 
+import json
 import os
 import pickle
 import subprocess
@@ -32,6 +33,10 @@ def ranks(tmp_path_factory):
     return [pickle.loads((folder / rank).read_bytes()) for rank in "01"]
 
 
+def described(state):
+    return json.loads(state.numpy().tobytes(), parse_float=lambda text: float(f"{float(text):.9g}"))
+
+
 def assert_same_model(shared, alone):
     if isinstance(alone, tb.BasisRegression):
         assert_close(shared.weights, alone.weights, rtol=0, atol=1e-10)
@@ -39,7 +44,9 @@ def assert_same_model(shared, alone):
         return
     theirs = shared.state_dict()
     for name, tensor in alone.state_dict().items():
-        if name.endswith(("counts", "_extra_state")):
+        if name.endswith("_extra_state"):  # whose fractions are sums, which ranks add in another order
+            assert described(theirs[name]) == described(tensor), name
+        elif name.endswith("counts"):
             assert torch.equal(theirs[name], tensor), name
         else:
             assert_close(theirs[name], tensor, rtol=1e-12, atol=1e-10)

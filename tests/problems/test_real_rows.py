@@ -107,7 +107,7 @@ def test_predict_scores_a_file_that_has_the_target_and_names_what_drifted(comman
         ("problem=fit data.exposure=zero", 'line 4, column "zero": the exposure 0 is not positive'),
         ("problem=fit data.weight=a", 'column "a": the weight -'),
         ("problem=fit data.group=who data.stream=true", "data.stream=false"),
-        ("problem=regress data.exposure=one data.stream=true", "data.exposure needs all the rows in one process"),
+        ("problem=boost data.exposure=one data.stream=true", "data.exposure needs all the rows in one process"),
     ],
 )
 def test_a_mistake_is_named(command, arguments, cause):

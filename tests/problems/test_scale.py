@@ -94,7 +94,7 @@ def test_extrapolation_is_told_once_and_by_the_files_line(command, files):
         "data.stream=true",
         "data.chunk_megabytes=0.002",
     )
-    (warning,) = (line for line in command.capsys.readouterr().out.splitlines() if "Warning" in line)
+    (warning,) = (line for line in command.capsys.readouterr().out.splitlines() if "Extrapolating" in line)
     assert 'new.csv, line 401, column "size": 50 is outside' in warning
     assert "of 900 rows" in warning
 

@@ -1,6 +1,6 @@
 """The Booster module."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -203,19 +203,19 @@ class Booster(PublicModel):
             self._thetas = zeros(0, outputs, 0)
             self._means, self._never_negative = zeros(0), numeric
             self._calendar, self._trend, self._errors = (), None, None
+            monotone = getattr(self.learner, "monotone", None) or ()
             if self._traits.takes_curvatures:
-                self._calendar = calendar_of(
-                    self._encoder, rows.table, ranks, getattr(self.learner, "monotone", None) or ()
-                )
+                self._calendar = calendar_of(self._encoder, rows.table, ranks, monotone)
             if self._traits.takes_means:
                 self._means = column_means(self._encoder.numbers(rows.table), rows.weights, ranks)
             train, held = self._training_rows(rows, held_out, self.rounds == "auto", ranks)
             # Learners of labels start from even votes, as AdaBoost's do, if they are given their rounds.
             if numeric or self.rounds == "auto" or self._traits.takes_curvatures:
                 self._start, self._unit = self._objective.scale(*train.of_all_ranks(ranks))
+            of_trees = numeric and self._traits.takes_curvatures
+            trend = self._trend = self._first_trend(train, ranks, monotone) if of_trees else None
             self._boost(train, held, self.rounds, ranks)
-            if numeric and self._traits.takes_curvatures:
-                self._learn_trend(train, ranks)
+            self._trend = trend and trend.carried_on(self._members.total, train.X, ranks)
             self._learn_errors(rows.table if held_out is None else held_out[0], ranks)
         return self
 
@@ -337,14 +337,15 @@ class Booster(PublicModel):
         self._never_negative = self._never_negative and float(ranks.least(rows.targets)) >= 0
         self._held_out.keep(added.stopping, ranks, calibrate=most is None)
 
-    def _learn_trend(self, rows: Labelled, ranks: Ranks) -> None:
+    def _first_trend(self, rows: Labelled, ranks: Ranks, monotone: Collection[object]) -> Trend | None:
         """Along the declared time, or else the first date."""
         encoder = self._encoder
         clocks = [
             each for each in (encoder.structure.time, *(at for at, _ in encoder.zones)) if each in encoder.numeric
         ]
-        if clocks:
-            self._trend = Trend.learnt(self._members.total, rows.X, encoder.numeric.index(clocks[0]), ranks)
+        if not clocks or clocks[0] in monotone or encoder.name(clocks[0]) in monotone:
+            return None
+        return Trend.of_targets(rows, encoder.numeric.index(clocks[0]), self._objective, ranks)
 
     def _learn_errors(self, X: Any, ranks: Ranks) -> None:
         """X has the rows among which some were held out."""

@@ -57,9 +57,9 @@ class Members:
                 f"The votes of {type(self.learner).__name__} cannot be split among the columns. Use TreeLearner or "
                 "StumpLearner, or feature_importances."
             )
-        if not len(self.alphas):
-            return X.new_zeros(*X.shape, len(self.start))
-        found = torch.stack([shares(X, *own) for own in zip(self.thetas.unbind(1), self.alphas.T, strict=True)], dim=2)
+        found = X.new_zeros(*X.shape, len(self.start))
+        if len(self.alphas):
+            found = torch.stack([shares(X, *own) for own in zip(self.thetas.unbind(1), self.alphas.T, strict=True)], 2)
         if self.trend:
             found[:, self.trend.column] += self.trend.votes(X)
         return found

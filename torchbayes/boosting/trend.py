@@ -1,4 +1,4 @@
-"""Trees are level past their last date. This carries on the trend that they followed up to it."""
+"""A line through time, under the trees. They are level past their last date, and would take a trend for a season."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchbayes.boosting.objectives import Objective
+from torchbayes.boosting.rows import Labelled
 from torchbayes.core.drift import PROBED_ROWS, REACH, STEPS, Drift, beyond
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.sampling import in_sample
@@ -15,24 +17,33 @@ class Trend(NamedTuple):
     column: int  # of the learner's matrix
     low: float
     high: float
-    slope: float
+    inner: float  # the slope within the training times
+    outer: float  # and beyond them
 
     @classmethod
-    def learnt(cls, total: Callable[[Tensor], Tensor], X: Tensor, column: int, ranks: Ranks) -> "Trend | None":
-        """From the mean vote for some of the rows X (n, d) at one time after another, their calendar held still."""
+    def of_targets(cls, rows: Labelled, column: int, objective: Objective, ranks: Ranks) -> "Trend | None":
+        """The drift of the targets from one stretch of time to the next."""
+        times = torch.cat(ranks.gather(rows.X[:, column].cpu())).to(rows.X.device)
+        targets, counts = rows.of_all_ranks(ranks)
+        if len(distinct := times[times.isfinite()].unique()) < STEPS:
+            return None
+        stretches = [(times >= own[0]) & (times <= own[-1]) for own in distinct.tensor_split(STEPS)]
+        curve = torch.cat([objective.scale(targets[own], counts[own])[0] for own in stretches])
+        low, high = float(distinct[0]), float(distinct[-1])
+        slope = Drift.of(curve, (high - low) * (1 - 1 / STEPS)).slope if curve.isfinite().all() else 0.0
+        return cls(column, low, high, slope, slope)
+
+    def carried_on(self, total: Callable[[Tensor], Tensor], X: Tensor, ranks: Ranks) -> "Trend":
+        """With the outer slope of the whole vote, since other columns may account for some of the targets' drift."""
         sizes = ranks.gather(len(X))
         drawn = torch.from_numpy(in_sample(sum(sizes[: ranks.index]), len(X), sum(sizes), PROBED_ROWS))
-        rows, times = (torch.cat(ranks.gather(part.cpu())) for part in (X[drawn.to(X.device)], X[:, column].unique()))
-        times = times[times.isfinite()].unique()
-        if len(times) < 3:
-            return None
-        low, high, steps = float(times[0]), float(times[-1]), min(STEPS, len(times))
-        moved = rows.repeat(steps, 1, 1)
-        moved[..., column] = torch.linspace(low, high, steps, dtype=X.dtype, device="cpu")[:, None]
-        curve = total(moved.flatten(0, 1).to(X.device)).reshape(steps, -1).mean(1)
-        return cls(column, low, high, Drift.of(curve, high - low).slope)
+        moved = torch.cat(ranks.gather(X[drawn.to(X.device)].cpu())).repeat(STEPS, 1, 1)
+        moved[..., self.column] = torch.linspace(self.low, self.high, STEPS, dtype=X.dtype, device="cpu")[:, None]
+        curve = total(moved.flatten(0, 1).to(X.device)).reshape(STEPS, -1).mean(1)
+        return self._replace(outer=Drift.of(curve, self.high - self.low).slope)
 
     def votes(self, X: Tensor) -> Tensor:
         """(n, d) -> (n, 1)."""
-        reach = REACH * (self.high - self.low)
-        return self.slope * beyond(X[:, self.column, None], self.low, self.high).clamp(-reach, reach)
+        times, reach = X[:, self.column, None], REACH * (self.high - self.low)
+        within = (times.clamp(self.low, self.high) - (self.low + self.high) / 2).nan_to_num(0.0)
+        return self.inner * within + self.outer * beyond(times, self.low, self.high).clamp(-reach, reach)

@@ -9,41 +9,32 @@ from torch import Tensor
 
 from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR, TINY
 
-# The errors' size follows the prediction through up to so many groups, of at least so many rows.
+# The errors' size follows the prediction through up to so many groups, of at least so many independent rows.
 MOST_GROUPS, GROUP_ROWS = 10, 100
 # No group's size is below this share of the mean.
 LEAST_SIZE = 0.02
 
 
-def size_curve(held: Tensor, errors: Tensor) -> Callable[[Tensor], Tensor]:
+def size_curve(held: Tensor, errors: Tensor, redundancy: float) -> Callable[[Tensor], Tensor]:
     """The mean of the absolute errors (m,) near any prediction, from those that were `held` out (m,)."""
     order = held.argsort(stable=True).cpu()
-    groups = order.tensor_split(min(max(len(order) // GROUP_ROWS, 1), MOST_GROUPS))
+    groups = order.tensor_split(min(max(int(len(order) / redundancy) // GROUP_ROWS, 1), MOST_GROUPS))
     centres, sizes = ([float(part.cpu()[rows].mean()) for rows in groups] for part in (held, errors))
     sizes = [max(size, LEAST_SIZE * float(errors.mean()), TINY) for size in sizes]
     return lambda values: values.new_tensor(np.interp(values.detach().cpu().numpy(), centres, sizes))
 
 
 def conformal_interval(
-    held: Tensor,
-    targets: Tensor,
-    predictions: Tensor,
-    sizes: Tensor,
-    spreads: Tensor,
-    levels: list[float],
-    never_negative: bool,
+    scaled: Tensor, predictions: Tensor, sizes: Tensor, spreads: Tensor, levels: list[float], never_negative: bool
 ) -> tuple[Tensor, Tensor]:
-    """The quantiles of the `held` predictions' errors (m,), in units of their mean size nearby: (levels, n) each.
+    """The quantiles of held-out errors (m,), each over its size, times the new rows' `sizes` (n,): (levels, n) each.
 
-    `sizes` (n,) multiply them. `spreads` (n,) are standard deviations of what no held-out row could show, and are added
-    in quadrature.
+    `spreads` (n,) are standard deviations of what no held-out row could show, and are added in quadrature.
     """
-    errors = targets - held
-    size_at = size_curve(held, errors.abs())
-    scaled = (errors / size_at(held)).sort().values
+    scaled = scaled.sort().values
     floor = 0.0 if never_negative and len(scaled) >= ROWS_TO_TRUST_A_FLOOR else -math.inf
     ends = torch.stack([_quantiles(scaled, level) for level in levels], dim=1)
-    reaches = ends[..., None] * size_at(predictions) * sizes.to(ends.device)
+    reaches = ends[..., None] * sizes
     more = torch.special.ndtri((1 + ends.new_tensor(levels)) / 2)[:, None] * spreads.to(ends.device)
     widened = torch.stack([-reaches[0].hypot(more), reaches[1].hypot(more)])
     low, high = (predictions + reaches.where(more == 0, widened)).clamp_min(floor)

@@ -23,8 +23,11 @@ class Factor(Bins):
     sizes: list[float]  # of each bin
 
 
-def learn_factors(table: Table, columns: Sequence[int], errors: Tensor) -> list[Factor]:
-    """From absolute errors (n,). The column with the greatest Bayes factor joins, while that is clear."""
+def learn_factors(table: Table, columns: Sequence[int], errors: Tensor, redundancy: float) -> list[Factor]:
+    """From absolute errors (n,). The column with the greatest Bayes factor joins, while that is clear.
+
+    So many rows as `redundancy` count as one.
+    """
     count = min(table.rows // ROWS_OF_A_BIN, MOST_BINS - 1)
     if count < 2 or not columns:
         return []
@@ -38,7 +41,7 @@ def learn_factors(table: Table, columns: Sequence[int], errors: Tensor) -> list[
         relative = (errors / errors.mean().clamp_min(TINY)).clamp_max(LARGEST_ERROR)
         relative = relative / relative.mean().clamp_min(TINY) - 1
         means = torch.zeros_like(rows).scatter_add_(1, bins, relative.expand_as(bins)) / rows.clamp_min(1)
-        precisions = rows / relative.var().clamp_min(1e-12)
+        precisions = rows / redundancy / relative.var().clamp_min(1e-12)
         shrinkage = precisions * variances / (1 + precisions * variances)
         evidence = (means.square() * precisions * shrinkage - (precisions * variances).log1p()).sum(2) / 2
         prior, best = divmod(int(evidence.argmax()), len(bins))

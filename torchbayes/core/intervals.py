@@ -26,7 +26,7 @@ Predict = Callable[[Table], Tensor]  # (n,)
 FAMILIAR_GAPS = 20
 # As shares of a column's range: a value this far outside it is still near, and one farther counts as no farther.
 LEEWAY, FARTHEST = 0.05, 5.0
-RANGE_IN_DEVIATIONS = 3.5  # of an evenly spread column
+WIDEST_RANGE = 8.0  # in the typical values' deviations; a long tail does not make an effect steeper
 # Errors are cut to so many times the ninth decile, or one wild target would widen all its neighbours' intervals.
 WILD = 30.0
 # How many times over the variance may grow in one training span past the last date. The least is the prior's.
@@ -44,6 +44,7 @@ class ErrorModel:
     times: list[tuple[int, float, float, float]] = field(default_factory=list)  # the same, and the walk's variance
     growth: float = GROWTHS[0]
     is_symmetric: bool = False  # a few later periods' errors lean one way by chance
+    redundancy: float = 1.0  # how many held-out rows tell as much of the errors' size as one independent row
 
     def state(self) -> dict[str, Any]:
         return asdict(self)
@@ -64,14 +65,15 @@ class ErrorModel:
         errors, growth = (held.targets - held.predictions).cpu(), GROWTHS[0]
         largest = WILD * float(np.quantile(errors.abs(), 0.9))
         errors = errors.clamp(-largest, largest) if largest else errors
-        relative = errors.abs() / size_curve(held.predictions, errors.abs())(held.predictions).cpu()
+        redundancy = held.validation.take(held.rows.numpy()).design_effect(errors.abs().numpy())
+        relative = errors.abs() / size_curve(held.predictions, errors.abs(), redundancy)(held.predictions).cpu()
         horizons = held.validation.horizons()
         if horizons is not None and (span := next((high - low for at, low, high in ends if at == time), 0.0)):
             distances = torch.from_numpy(horizons)[held.rows] / span
             growth = _likeliest_growth(relative, distances)
             errors, relative = (each / (1 + growth * distances).sqrt() for each in (errors, relative))
         rows = table.take(held.rows)
-        factors = learn_factors(rows, [index for index in used if index not in clocks], relative)
+        factors = learn_factors(rows, [index for index in used if index not in clocks], relative, redundancy)
         model = cls(
             factors,
             [list(column) for column in zip(*typical_rows(table), strict=True)],
@@ -80,6 +82,7 @@ class ErrorModel:
             times,
             growth,
             horizons is not None,
+            redundancy,
         )
         return model, (errors / sizes_of(rows, factors)).to(held.predictions.device)
 
@@ -111,7 +114,10 @@ class ErrorModel:
         centres, targets = held
         if self.is_symmetric:
             centres, targets = centres.repeat(2), torch.cat([targets, 2 * centres - targets])
-        return conformal_interval(centres, targets, predictions, sizes, variances.sqrt(), levels, never_negative)
+        size_at = size_curve(centres, (targets - centres).abs(), self.redundancy)
+        scaled = (targets - centres) / size_at(centres)
+        sizes = size_at(predictions) * sizes.to(predictions.device)
+        return conformal_interval(scaled, predictions, sizes, variances.sqrt(), levels, never_negative)
 
     def _of_gaps(self, predict: Predict, table: Table) -> Tensor:
         """The variance of the prediction over the values that a missing cell might have had: (n,)."""
@@ -136,7 +142,8 @@ class ErrorModel:
             rows = ((farthest == position) & (far > 0)).nonzero()[:, 0]
             if tried := self._tried(columns[position]):
                 effects = moves(predict, table.take(rows), columns[position], tried).std(0, correction=0)
-                variances[rows] = (RANGE_IN_DEVIATIONS * effects * far[rows]).square()
+                width = float(high[position] - low[position]) / max(float(np.std(np.array(tried, float))), TINY)
+                variances[rows] = (min(width, WIDEST_RANGE) * effects * far[rows]).square()
         return far, variances
 
     def _tried(self, column: int) -> list[Level]:

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchbayes.core.bounds import TINY
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.shuffle import Whole, dealt, folds_of, held_out, places_in_class, shuffled
@@ -61,6 +62,10 @@ class Validation(ABC):
     def one_fold(self, strata: Whole, share: float, seed: int) -> Folds:
         """For rows so many that a share of them is enough to judge on."""
         return Folds.complementary(self.test_rows(strata, share, seed) - 1, 1)
+
+    def design_effect(self, values: NDArray[np.float64]) -> float:
+        """How many rows tell as much of these values' (n,) mean, in some part of the table, as one independent row."""
+        return 1.0
 
     def score_variance(self, among_clusters: float, among_rows: float) -> float:
         """Of a test score about that on fresh rows, from its variance by the clusters, and by the rows."""
@@ -126,6 +131,10 @@ class WholeGroups(Validation):
 
     def clusters(self, rows: int) -> Whole:
         return self.codes
+
+    def design_effect(self, values: NDArray[np.float64]) -> float:
+        centred = (values - values.mean()) / max(np.abs(values).max(), TINY)
+        return max(float(np.square(np.bincount(self.codes, centred)).sum() / (np.square(centred).sum() + TINY)), 1.0)
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,11 @@ class Examples:
         """How many rows each stands for."""
         return np.ones(len(self)) if self.weights is None else self.weights.to_numpy(float)
 
+    @property
+    def firsts(self) -> NDArray[np.bool_]:
+        """Marks one row of each group, for a check that needs independent rows."""
+        return np.ones(len(self), bool) if self.groups is None else ~self.groups.duplicated().to_numpy()
+
     def validation(self) -> Validation:
         if self.times is not None:
             return LaterRows(as_table(self.times.to_frame()).numbers()[:, 0].cpu().double().numpy())

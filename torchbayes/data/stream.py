@@ -42,6 +42,10 @@ class Chunk(NamedTuple):
     cells: Cells
     groups: NDArray[np.int64]
     places: NDArray[np.int64]  # how many rows of its group came before each row
+    rows: NDArray[np.int64]  # how many of any group did, counting the first file's before the test file's
+
+    def take(self, rows: NDArray[np.intp]) -> "Chunk":
+        return Chunk(self.file, self.cells.take(rows), self.groups[rows], self.places[rows], self.rows[rows])
 
 
 def open_split(data: DataSource, ranks: Ranks = ALONE, *, stratify: Stratify = False, is_study: bool = False) -> Split:
@@ -146,7 +150,7 @@ class _Stream:
     def parts(self, label: str) -> Parts:
         seen = self.before[self.ranks.index].copy()
         for chunk in self._chunks(label, seen):
-            yield from self._halves(chunk.file, [chunk.cells], chunk.groups, chunk.places)
+            yield from self._halves([chunk])
         if (seen != self.before[self.ranks.index + 1]).any():
             raise self._changed()
 
@@ -154,8 +158,7 @@ class _Stream:
         """Of each part. If one is too rare to be in the sample, its first row."""
         found: dict[str, list[Examples]] = {TRAIN: [], TEST: []}
         for file in range(len(self.inputs)):
-            _, cells, groups, places = zip(*(chunk for chunk in self._sample if chunk.file == file), strict=True)
-            for part, rows in self._halves(file, cells, np.concatenate(groups), np.concatenate(places)):
+            for part, rows in self._halves([chunk for chunk in self._sample if chunk.file == file]):
                 found[part] += [rows] if len(rows) else []
         self._sample.clear()
         if not self.counts.test:
@@ -189,7 +192,7 @@ class _Stream:
                 size = streamed_bytes(survey.reader.path) or 1
                 wanted = min(SAMPLE_ROWS, SAMPLE_CELLS // len(survey.names), SAMPLE_BYTES * total // size + 1)
                 drawn = np.flatnonzero(in_sample(start, len(chunk.cells), total, wanted, self.data.seed + 1))
-                chunk = Chunk(chunk.file, chunk.cells.take(drawn), chunk.groups[drawn], chunk.places[drawn])
+                chunk = chunk.take(drawn)
             sample.append(chunk)
         every = self.ranks.gather((seen, sample))
         # The rows before each rank's, and last those of all ranks.
@@ -214,7 +217,8 @@ class _Stream:
                 groups = np.where(
                     targets.isna() | (targets == ""), UNLABELLED, self._groups(file, cells, targets, start)
                 )
-                yield Chunk(file, cells, groups, places_in_class(groups) + seen[groups])
+                rows = file * sum(self.schema.survey.rows) + start + np.arange(len(cells))
+                yield Chunk(file, cells, groups, places_in_class(groups) + seen[groups], rows)
                 seen += np.bincount(groups, minlength=len(seen))
                 start += len(cells)
 
@@ -238,7 +242,10 @@ class _Stream:
         codes, values = targets.factorize(use_na_sentinel=False)
         return DRAWN + self.classes.get_indexer(pd.Index(values))[codes]
 
-    def _halves(self, file: int, cells: Sequence[Cells], groups: NDArray[np.int64], places: NDArray[np.int64]) -> Parts:
+    def _halves(self, chunks: Sequence[Chunk]) -> Parts:
+        """Of one file."""
+        (file, *_), cells, *arrays = zip(*chunks, strict=True)
+        groups, places, order = map(np.concatenate, arrays)
         totals = self.before[-1][groups]
         drawn = groups >= DRAWN
         test = groups == IN_TEST
@@ -247,17 +254,18 @@ class _Stream:
         test[drawn] = held_out(places[drawn], totals[drawn], self.data.test_share, self.data.seed)
         table = self.inputs[file].table(cells)
         for part, rows in ((TRAIN, (groups == IN_TRAIN) | (drawn & ~test)), (TEST, test)):
-            yield part, self._examples(table, rows, self.data.tested if file else self.data)
+            yield part, self._examples(table, order, rows, self.data.tested if file else self.data)
 
-    def _examples(self, table: pd.DataFrame, rows: NDArray[np.bool_], source: DataSource) -> Examples:
+    def _examples(
+        self, table: pd.DataFrame, order: NDArray[np.int64], rows: NDArray[np.bool_], source: DataSource
+    ) -> Examples:
         groups, weights = (table.get(self.special.get(setting)) for setting in ("group", "weight"))
         for setting in self.special.keys() & {"group", "weight", "exposure"}:
             if (column := table.get(self.special[setting])) is not None:
                 source.require_usable(column[rows], setting)
         times = None
         if self.data.meets_later_rows:
-            # Without a column, only the order matters.
-            times = table[self.time] if self.time else pd.Series(np.arange(len(table)), table.index, float)
+            times = table[self.time] if self.time else pd.Series(order, table.index, float)
             times = times if self.time in self.kept else times.rename(UNSEEN_TIMES)
         weights = None if weights is None else weights / self.unit
         return Examples(table[self.kept], table[self.target], groups, times, weights).take(np.flatnonzero(rows))

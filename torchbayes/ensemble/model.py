@@ -416,15 +416,11 @@ class Ensemble(PublicModel):
         table = as_table(X)
         if not self._typical:
             return table.like(self._names, self._width)
-        columns = enumerate(self.input_columns().values())
-        levels = {index: column.levels for index, column in columns if column.kind is not Kind.NUMBER}
+        columns = self.input_columns()
+        levels = {at: column.levels for at, column in enumerate(columns.values()) if column.kind is not Kind.NUMBER}
         table = self._structure.completed(table, self._names, self._width)
-        if self._names and table.names:  # nor need they name a group that was found
-            absent = [
-                name
-                for name, column in self.input_columns().items()
-                if column.kind is Kind.GROUP and name not in table.names
-            ]
+        if self._fingerprint and self._names and table.names:  # nor need they name a group that was found
+            absent = [name for name, column in columns.items() if column.kind is Kind.GROUP and name not in table.names]
             table = with_columns(table, absent, [gaps(table.rows)] * len(absent))
         return conformed(table.dense().like(self._names, self._width), levels, self._zones)
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from torchbayes.core.bounds import TINY
 from torchbayes.core.levels import Coded, Level, ordered
 
 # Prior precisions of an effect to choose among, in units of one row's.
@@ -60,14 +61,19 @@ class SubjectEffects:
             return values.new_zeros(len(levels), values.shape[1]).index_add_(0, codes, values)
 
         own, unit = codes[held_rows], float(held.derivatives()[1].mean())
-        gradients, curvatures = (sums(part, own)[own] - part for part in held.derivatives())
-        losses = torch.stack([held.loss(gradients / (curvatures + each * unit)) for each in PRECISIONS])
+        gradients, of_others = (sums(part, own)[own] - part for part in held.derivatives())
+        losses = torch.stack([held.loss(gradients / (of_others + each * unit)) for each in PRECISIONS])
         precision = PRECISIONS[int(losses.argmin())]
         gradients, curvatures = (sums(part, codes) for part in fitted.derivatives())
         effects = gradients / (curvatures + precision * unit)
-        # The noise's variance is `precision` times the effects'.
-        left = (precision + precision / (precision + curvatures[:, 0] / unit)) / (precision + 1)
-        return cls(levels, effects.tolist(), left.sqrt().tolist())
+
+        def variance(rows: Tensor) -> Tensor:
+            """Of a known subject's error, in units of the noise's, which is `precision` times the effects'."""
+            return 1 + 1 / (precision + rows / unit)
+
+        # Scaled to what the held-out rows bore out, when each knew its subject's others.
+        scale = losses.min() / losses[-1].clamp_min(TINY) / variance(of_others[:, 0]).mean()
+        return cls(levels, effects.tolist(), (scale * variance(curvatures[:, 0])).clamp(TINY, 1).sqrt().tolist())
 
     def state(self) -> dict[str, Any]:
         return dict(vars(self))

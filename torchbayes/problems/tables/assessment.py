@@ -133,8 +133,9 @@ def _of_probabilities(found: Assessment, measured: list[int]) -> dict[str, Any]:
     sides = {known[own]: (chances[:, own], truth == own) for own in dict.fromkeys([positive, *measured])}
     aucs = {label: measures.auc(*side) for label, side in sides.items()}
     calibrations = {label: measures.calibration(*side) for label, side in sides.items()}
-    for label, claim in ((label, measures.worst_claim(own)) for label, own in calibrations.items()):
-        if claim:
+    firsts = found.tested.rows.firsts
+    for label, (given, came_true) in sides.items():
+        if claim := measures.worst_claim(measures.calibration(given[firsts], came_true[firsts])):
             tell(
                 f'The probabilities do not come true: of the test rows given {claim[0]:.0%} for "{label}", '
                 f"{claim[1]:.0%} were that."

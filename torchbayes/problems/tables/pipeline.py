@@ -76,7 +76,10 @@ class TableProblem(ABC, Generic[M]):
 
     def run(self) -> Result:
         split = open_split(self.data, self.workspace.ranks, stratify=self.stratify())
-        warn_of_leaks(split.train, of_classes=split.stratified)
+        warn_of_leaks(
+            split.train if split.train.groups is None else split.train.take(split.train.firsts),
+            of_classes=split.stratified,
+        )
         split = self.prepared(split)
         split = split if split.stratified else with_numeric_target(self.data, split)
         self.errors: Errors | None = None
