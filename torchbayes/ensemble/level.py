@@ -1,11 +1,16 @@
 """Members that ignore the date, or smooth over it, may end at the wrong level. Later rows start from the right one."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from torchbayes.core.bounds import TINY
 from torchbayes.core.drift import STEPS
+from torchbayes.core.table import Table
+from torchbayes.ensemble.training import Training
 
 LATEST = 1 / STEPS  # the share of the training rows that tell the level
 
@@ -15,11 +20,20 @@ class LatestLevel(NamedTuple):
     shift: float  # for each unit of any exposure
 
     @classmethod
-    def learnt(cls, times: Tensor, errors: Tensor, exposures: Tensor) -> "LatestLevel":
-        """From the latest training rows' errors (m,): their mean, shrunk by as much as chance could give."""
+    def learnt(cls, training: Training, width: int, predict: Callable[[Table], Tensor]) -> "LatestLevel | None":
+        """The mean of the latest rows' errors, shrunk by as much as chance could give. `predict` takes `width` columns."""
+        structure, table = training.structure, training.rows.table
+        is_latest = structure.validation(table).test_rows(np.zeros(table.rows, np.int64), LATEST, seed=0)
+        is_latest[training.wild_rows] = False
+        if structure.time is None or not len(rows := torch.from_numpy(is_latest).nonzero()[:, 0]):
+            return None
+        table = table.take(rows).only(range(width))
+        errors, exposures = training.targets[rows] - predict(table), structure.exposures(table)
         mean, variance = float(errors.mean()), float(errors.var(correction=0)) / len(errors)
         shrunk = mean * max(1 - variance / max(mean**2, TINY), 0.0) * (len(errors) > 1)
-        return cls(float(times.max()), shrunk / float(exposures.mean()))
+        return cls(
+            float(table.numbers([structure.time]).max()), shrunk / (1 if exposures is None else float(exposures.mean()))
+        )
 
     def at(self, times: Tensor) -> Tensor:
         """A row without a time counts as later: (n,) -> (n,)."""

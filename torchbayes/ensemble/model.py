@@ -27,7 +27,7 @@ from torchbayes.core.sparse import SparseRows
 from torchbayes.core.structure import Structure, gaps, structured, with_columns
 from torchbayes.core.table import Table
 from torchbayes.ensemble.inputs import Calendar, calendar_of, members_columns, usable_columns, with_calendar
-from torchbayes.ensemble.level import LATEST, LatestLevel
+from torchbayes.ensemble.level import LatestLevel
 from torchbayes.ensemble.members import MEMBERS, Job
 from torchbayes.ensemble.repeats import Found, found_in, subjects_of
 from torchbayes.ensemble.subjects import Errors, SubjectEffects, moved
@@ -177,7 +177,9 @@ class Ensemble(PublicModel):
             self._subjects, self._errors, self._level = None, None, ()
 
             columns = members_columns(table, structure, plain, text, self._calendar, of_classes)
-            training = self._training(rows, targets, found)
+            every = replace(rows, table=with_calendar(table, self._calendar))
+            training = Training(every, structure, targets, len(self._classes), self._job)
+            training = found.applied_to(training) if found else training
             judged = training.run(columns, self.device)
             held = self._weigh(training, judged, bool(text))
             self._columns = {name: columns[name] for name in self.members}
@@ -188,7 +190,7 @@ class Ensemble(PublicModel):
                 self.notes.append(wild_note(self.wild_rows, training.targets[training.wild_rows].tolist()))
             with collected_notes():
                 if structure.time is not None and not of_classes:
-                    self._learn_level(training)
+                    self._level = LatestLevel.learnt(training, self._width, self._for_new_subjects) or ()
                 self._learn_errors(training, judged, held)
                 self._learn_subjects(table, targets, found, judged, held)
         return self
@@ -299,15 +301,6 @@ class Ensemble(PublicModel):
         require_two_classes(self._classes)
         return known_labels(rows.y, rows.table.rows, self._classes).to(self.device)
 
-    def _training(self, rows: Batch, targets: Tensor, found: Found | None) -> Training:
-        structure, table = self._structure, with_calendar(rows.table, self._calendar)
-        if found and len(found.firsts) > int(found.groups.max()) + 1:  # or each group is one row and its copies
-            structure, table = replace(structure, groups=table.width), with_columns(table, ["(groups)"], [found.groups])
-        rows = replace(rows, table=table)
-        if found:
-            rows, targets = rows.take(found.firsts), targets[found.firsts]
-        return Training(rows, structure, targets, len(self._classes), self._job)
-
     def _weigh(self, training: Training, judged: Tensor, has_text: bool) -> Tensor:
         """Keep the members that earn a weight. Returns their pooled output for the rows that were judged."""
         targets, weights = training.targets, training.rows.weights
@@ -333,16 +326,6 @@ class Ensemble(PublicModel):
         self.held_out_losses = {name: held_out_loss(output, targets, counts) for name, output in every.items()}
         return together
 
-    def _learn_level(self, training: Training) -> None:
-        validation = training.structure.validation(training.rows.table)
-        is_latest = validation.test_rows(np.zeros(len(training.targets), np.int64), LATEST, self.seed)
-        is_latest[training.wild_rows] = False
-        rows = torch.from_numpy(is_latest).nonzero()[:, 0]
-        if len(rows) and (time := training.structure.time) is not None:
-            table = training.rows.table.take(rows).only(range(self._width))
-            errors = training.targets[rows] - self._for_new_subjects(table)
-            self._level = LatestLevel.learnt(table.numbers([time])[:, 0], errors, self._exposures(table))
-
     def _learn_errors(self, training: Training, judged: Tensor, held: Tensor) -> None:
         self._held = self._targets = self._baseline.new_empty(0)
         if self._classes:
@@ -358,11 +341,7 @@ class Ensemble(PublicModel):
         subjects = subjects_of(table, structure, list(self._fingerprint))
         if subjects is None or (structure.groups is not None and structure.groups >= table.width - structure.added):
             return  # new rows could not say whose they are
-        if found:  # a copy was held out with its original
-            places = torch.full((len(found.firsts),), -1, device="cpu")
-            places[judged] = torch.arange(len(judged), device="cpu")
-            judged = (places[found.copy_of] >= 0).nonzero()[:, 0]
-            held = held[places[found.copy_of[judged]]]
+        judged, held = found.with_copies(judged, held) if found else (judged, held)
         exposures = self._exposures(table)
         fitted = Errors(self._for_new_subjects(table), targets, exposures)
         held_out = Errors(held, targets[judged], exposures[judged])
@@ -382,9 +361,8 @@ class Ensemble(PublicModel):
         together = self._pooled(torch.stack(list(outputs.values())))
         if not self._level or (time := self._structure.time) is None:
             return together
-        together = together + LatestLevel(*self._level).at(table.numbers([time])[:, 0]).to(together) * self._exposures(
-            table
-        )
+        shifts = LatestLevel(*self._level).at(table.numbers([time])[:, 0]).to(together)
+        together = together + shifts * self._exposures(table)
         return together.clamp_min(0) if self._never_negative else together
 
     def _known_subjects(self, table: Table) -> tuple[Tensor, Tensor] | None:

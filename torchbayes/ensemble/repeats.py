@@ -1,6 +1,6 @@
 """Whose rows an ensemble's are: by the groups that it was told of, or by those that it finds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,8 +9,9 @@ from torch import Tensor
 from torchbayes.core.levels import Coded, code_numbers
 from torchbayes.core.notes import AboutRows
 from torchbayes.core.repeats import cell_hashes, find_repeats
-from torchbayes.core.structure import Structure
+from torchbayes.core.structure import Structure, with_columns
 from torchbayes.core.table import Column, Table
+from torchbayes.ensemble.training import Training
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,24 @@ class Found:
     firsts: Tensor  # (m,) the rows that are no copy of an earlier one, target and all
     copy_of: Tensor  # (n,) positions among those
     note: str
+
+    def applied_to(self, training: Training) -> Training:
+        """Without the copies, and with the groups as one more column."""
+        rows, structure = training.rows, training.structure
+        if len(self.firsts) > int(self.groups.max()) + 1:  # or each group is one row and its copies
+            structure = replace(structure, groups=rows.table.width)
+            rows = replace(rows, table=with_columns(rows.table, ["(groups)"], [self.groups]))
+        return replace(
+            training, rows=rows.take(self.firsts), structure=structure, targets=training.targets[self.firsts]
+        )
+
+    def with_copies(self, judged: Tensor, held: Tensor) -> tuple[Tensor, Tensor]:
+        """Rows of that training (m,) and their held-out outputs -> the same among all rows, copies too."""
+        places = judged.new_full((len(self.firsts),), -1).index_copy_(
+            0, judged, torch.arange(len(judged), device="cpu")
+        )
+        rows = (places[self.copy_of] >= 0).nonzero()[:, 0]
+        return rows, held[places[self.copy_of[rows]]]
 
 
 def found_in(table: Table, columns: list[int], y: Table, of_classes: bool) -> Found | None:
