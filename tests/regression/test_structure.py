@@ -108,3 +108,11 @@ def test_intervals_allow_for_the_drift_that_later_rows_showed(device):
     low, high = tb.BasisRegression().to(device).fit(X[:400], y[:400], time="day").interval(X[400:].assign(x=0.5))
     assert (high - low).diff().min() > 0
     assert (high - low)[-1] > 1.3 * (high - low)[0]
+
+
+def test_a_target_that_is_constant_for_each_subject_is_not_wild(device):
+    X, y = visits()
+    y = y.groupby(X.who).transform("first")
+    model = tb.BasisRegression(tb.AdditiveBasis(), likelihood="auto").to(device).fit(X, y, groups="who")
+    assert_close(model.predict(X), y, atol=0.05)
+    assert y.between(*map(host, model.interval(X.drop(columns="who")))).mean() > 0.9

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -104,14 +105,14 @@ class TableProblem(ABC, Generic[M]):
         assert result.model is not None
         decision = self.decision.memory() if self.decision else {}
         remember_reading(
-            result.model, {**split.memory, **typical_memory(split.train.X), **profile_memory(split.train.X), **decision}
+            result.model, {**split.memory, **typical_memory(split.train.X), **profile_memory(split.train), **decision}
         )
         return result
 
     def tell_of_wild_rows(self, wild: Examples) -> None:
         if not len(wild):
             return
-        places = [place(self.data.file, wild.y.index, row) for row in range(len(wild))]
+        places = [place(Path(self.data.file.name), wild.y.index, row) for row in range(len(wild))]
         note = wild_note(places, wild.y.tolist(), where="")
         if (
             self.errors

@@ -17,6 +17,8 @@ DEGREES = 4
 LOG_PEAK = math.lgamma((DEGREES + 1) / 2) - math.lgamma(DEGREES / 2) - math.log(DEGREES * math.pi) / 2
 # The first scale is that of the errors without this share of the largest, since wild ones hide one another.
 TRIMMED = 0.02
+# And at least this share of the targets' usual range. Where the fit is nearly exact, a small miss is not wild.
+LEAST_SCALE = 0.05
 MOST_ROUNDS, LEAST_ROWS = 8, 20
 
 
@@ -34,11 +36,12 @@ class Contaminated(Gaussian):
         if len(responses) < LEAST_ROWS or not (span := float(responses.max() - responses.min())):
             return
         log_wild, was_refitted = -math.log(self.rows * span), False
+        least = LEAST_SCALE * float(responses.quantile(0.95) - responses.quantile(0.05))
         predictor = self._forecasts(sample, solver.posterior())[0]
         squares = (responses - predictor).square()
         kept = (squares <= squares.quantile(1 - TRIMMED)).double()
         for _ in range(MOST_ROUNDS):
-            self.mixture = math.sqrt(float((kept * squares).sum() / kept.sum()) + TINY), log_wild
+            self.mixture = max(math.sqrt(float((kept * squares).sum() / kept.sum()) + TINY), least), log_wild
             before, kept = kept, 1 - self.wild_chances(sample, predictor)
             if kept.min() > 0.5 or (was_refitted and (kept - before).abs().max() < 0.01):
                 break
