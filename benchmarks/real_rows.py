@@ -140,7 +140,7 @@ def cases(device: torch.device) -> None:
     for name in ("claims", "paid"):
         X = read(name)
         y = X.pop(name)
-        mean = tb.Ensemble().to(device).fit(X, y, exposure="exposure").predict(X).cpu().numpy()
+        mean = tb.Ensemble().to(device).fit(X, y, exposure="exposure")(X).cpu().numpy()
         truth = X.exposure * np.exp(0.9 * (X.age < 26) + 0.004 * (X.power - 100) + 0.3 * (X.region == "A"))
         misses = (
             np.abs(own / (truth * y.sum() / truth.sum()) - 1).mean()

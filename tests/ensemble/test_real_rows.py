@@ -1,6 +1,7 @@
 """Subjects, repeats, later rows and exposures, and intervals that follow the row."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -135,6 +136,10 @@ def test_intervals_follow_the_columns_gaps_and_distance(make, device):
 def test_a_wild_target_is_named_and_spoils_no_member(device):
     (X, y), fresh = plain(300), plain(1000, seed=1)
     y[7] = 999
+    assert (
+        abs(tb.Ensemble().to(device).fit(X.assign(who=X.index // 3), y, groups="who").predict(X.assign(who=2))).max()
+        < 9
+    )
     model = tb.Ensemble().to(device).fit(X, y)
     assert model.wild_rows == [7]
     assert "y, row 7: 999" in " ".join(model.notes)
@@ -197,3 +202,14 @@ def test_naive_bayes_calibrates_on_whole_groups():
         NaiveBayesClassifier(calibrate=True).fit(X, y, groups=own).predict_proba(X).max(1).mean() for own in (None, who)
     ]
     assert sure[0] > 0.95 > 0.75 > sure[1]
+
+
+@every_model
+def test_a_pickle_names_no_internal_class_and_a_failed_fit_leaves_no_structure(make):
+    X, y = daily(100)
+    model = make().fit(X.assign(who=X.index // 4), y, time="day", groups="who")
+    assert set(re.findall(rb"ctorchbayes(\S*)\n", pickle.dumps(model, protocol=2))) == {b""}
+    unfitted = make()
+    with pytest.raises(tb.InputError):
+        unfitted.fit(X.assign(a=np.inf), y, time="day")
+    assert unfitted.get_extra_state().equal(make().get_extra_state())

@@ -17,7 +17,7 @@ from tests.checks import assert_close, assert_same
 from torchbayes.core.staging import staging_in
 
 # Written by each format version, with the answers that they gave then. Never write these again: add a folder.
-VERSION_1, VERSION_2 = (Path(__file__).with_name(f"version_{number}") for number in (1, 2))
+VERSION_1, VERSION_2, VERSION_3 = (Path(__file__).with_name(f"version_{number}") for number in (1, 2, 3))
 MODELS = {
     "naive_bayes": lambda: tb.NaiveBayes({"note": "text", 0: "binned"}, "evidence", structure="tree"),
     "stumps": lambda: tb.Booster(rounds=4, class_weight={1: 2.0}),
@@ -182,3 +182,11 @@ def test_a_model_saves_to_the_same_bytes_and_keeps_the_file_private(tmp_path):
     for _ in range(5):
         tb.save(model, file)
         assert (file.read_bytes(), file.stat().st_mode) == (first, mode)
+
+
+@pytest.mark.parametrize("name", ["ensemble", "trees", "additive"])
+def test_files_of_version_3_still_open_with_their_groups_zone_and_exposure(device, name):
+    saved = json.loads((VERSION_3 / "answers.json").read_text("utf-8"))
+    model, X = tb.load(VERSION_3 / f"{name}.safetensors").to(device), pd.DataFrame(saved["X"])
+    X["day"] = pd.to_datetime(X.day, utc=True)
+    assert_close(torch.stack([model(X), *model.interval(X)]), saved[name], 1e-6)

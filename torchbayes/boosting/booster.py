@@ -216,7 +216,7 @@ class Booster(PublicModel):
             trend = self._trend = self._first_trend(train, ranks, monotone) if of_trees else None
             self._boost(train, held, self.rounds, ranks)
             self._trend = trend and trend.carried_on(self._members.total, train.X, ranks)
-            self._learn_errors(rows.table if held_out is None else held_out[0], ranks)
+            self._learn_errors(rows.table, held_out, ranks)
         return self
 
     @torch.no_grad()
@@ -228,7 +228,7 @@ class Booster(PublicModel):
             table = self._table(X)
             rows = self._training_rows(Batch.of(table, y, sample_weight), held_out, False, ALONE)
             self._boost(*rows, whole_number("rounds", rounds, 1), ALONE)
-            self._learn_errors(table if held_out is None else held_out[0], ALONE)
+            self._learn_errors(table, held_out, ALONE)
         return self
 
     def forward(self, X: Any) -> Tensor:
@@ -347,16 +347,15 @@ class Booster(PublicModel):
             return None
         return Trend.of_targets(rows, encoder.numeric.index(clocks[0]), self._objective, ranks)
 
-    def _learn_errors(self, X: Any, ranks: Ranks) -> None:
-        """X has the rows among which some were held out."""
+    def _learn_errors(self, table: Table, held_out: tuple[Any, Any] | None, ranks: Ranks) -> None:
         held, structure, self._errors = self._held_out, self._encoder.structure, None
         if self._classes or not len(held.rows):
             return
-        table = self._table(X)
+        table = self._table(table if held_out is None else held_out[0])
         table = joined(ranks.gather(table.head(table.rows))) if not ranks.alone else table
         if (exposures := self._encoder.exposures(table)) is not None:
             held.predictions, held.targets = (part * exposures[held.rows] for part in (held.predictions, held.targets))
-        validation = structure.validation(table) if structure.time is not None else IndependentRows()
+        validation = structure.validation(table) if held_out is None else IndependentRows()
         errors = HeldOutErrors(held.rows.cpu(), held.predictions, held.targets, validation)
         model, scaled = ErrorModel.learnt(self._number, table, self._columns, structure.time, errors)
         self._errors, held.targets = model.state(), held.predictions + scaled

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR, TINY
+from torchbayes.core.bounds import TINY
 
 # The errors' size follows the prediction through up to so many groups, of at least so many independent rows.
 MOST_GROUPS, GROUP_ROWS = 10, 100
@@ -25,15 +25,12 @@ def size_curve(held: Tensor, errors: Tensor, redundancy: float) -> Callable[[Ten
 
 
 def conformal_interval(
-    scaled: Tensor, predictions: Tensor, sizes: Tensor, spreads: Tensor, levels: list[float], never_negative: bool
+    ends: Tensor, predictions: Tensor, sizes: Tensor, spreads: Tensor, levels: list[float], floor: float
 ) -> tuple[Tensor, Tensor]:
-    """The quantiles of held-out errors (m,), each over its size, times the new rows' `sizes` (n,): (levels, n) each.
+    """From held-out errors' `quantiles` (2, levels), in units of the new rows' `sizes` (n,): (levels, n) each.
 
     `spreads` (n,) are standard deviations of what no held-out row could show, and are added in quadrature.
     """
-    scaled = scaled.sort().values
-    floor = 0.0 if never_negative and len(scaled) >= ROWS_TO_TRUST_A_FLOOR else -math.inf
-    ends = torch.stack([_quantiles(scaled, level) for level in levels], dim=1)
     reaches = ends[..., None] * sizes
     more = torch.special.ndtri((1 + ends.new_tensor(levels)) / 2)[:, None] * spreads.to(ends.device)
     widened = torch.stack([-reaches[0].hypot(more), reaches[1].hypot(more)])
@@ -41,14 +38,15 @@ def conformal_interval(
     return low, high
 
 
-def _quantiles(errors: Tensor, level: float) -> Tensor:
-    """The ends (2,) of a central interval for one more of these rising errors (m,)."""
-    outside = math.floor((len(errors) + 1) * (1 - level) / 2 + 1e-9) - 1
+def quantiles(errors: Tensor, level: float, redundancy: float) -> Tensor:
+    """The ends (2,) of a central interval for one more of these rising errors (m,), of which so many count as one."""
+    outside = math.floor((len(errors) + redundancy) * (1 - level) / 2 - redundancy + 1e-9)
     if outside >= 0:
         return errors[[outside, -1 - outside]]
     # Too few rows to have seen such a tail, so it is taken to be Student's.
     from scipy.special import stdtrit
 
-    degrees = max(len(errors) - 1, 1)
-    reach = float(stdtrit(degrees, (1 + level) / 2)) * (errors.square().mean() * (1 + 1 / len(errors))).sqrt()
+    rows = len(errors) / redundancy
+    degrees = max(rows - 1, 1)
+    reach = float(stdtrit(degrees, (1 + level) / 2)) * (errors.square().mean() * (1 + 1 / rows)).sqrt()
     return torch.stack([errors[0].minimum(-reach), errors[-1].maximum(reach)])

@@ -1,5 +1,6 @@
 """Intervals that follow the row: its columns, and whatever about it the held-out rows could not show."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -9,9 +10,9 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.attribution import moves, new_level_spreads, typical_rows, with_cells
-from torchbayes.core.bounds import TINY
+from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR, TINY
 from torchbayes.core.columns import InputColumn, Kind
-from torchbayes.core.conformal import conformal_interval, size_curve
+from torchbayes.core.conformal import conformal_interval, quantiles, size_curve
 from torchbayes.core.drift import PROBED_ROWS, STEPS, Drift, beyond
 from torchbayes.core.error_sizes import Factor, learn_factors, sizes_of
 from torchbayes.core.levels import Coded, Level
@@ -111,13 +112,16 @@ class ErrorModel:
             variances += rate * horizons * (1 + distances)  # the walk, and the doubt about its drift
             far += self.growth * distances
         sizes = sizes_of(table, self.factors) * (1 + far).sqrt() * (1 if narrowing is None else narrowing)
-        centres, targets = held
-        if self.is_symmetric:
-            centres, targets = centres.repeat(2), torch.cat([targets, 2 * centres - targets])
-        size_at = size_curve(centres, (targets - centres).abs(), self.redundancy)
+        (centres, targets), redundancy = held, self.redundancy
+        floor = 0.0 if never_negative and len(centres) >= ROWS_TO_TRUST_A_FLOOR else -math.inf
+        size_at = size_curve(centres, (targets - centres).abs(), redundancy)
         scaled = (targets - centres) / size_at(centres)
+        if self.is_symmetric:
+            scaled, redundancy = torch.cat([scaled, -scaled]), 2 * redundancy
+        scaled = scaled.sort().values
+        ends = torch.stack([quantiles(scaled, level, redundancy) for level in levels], dim=1)
         sizes = size_at(predictions) * sizes.to(predictions.device)
-        return conformal_interval(scaled, predictions, sizes, variances.sqrt(), levels, never_negative)
+        return conformal_interval(ends, predictions, sizes, variances.sqrt(), levels, floor)
 
     def _of_gaps(self, predict: Predict, table: Table) -> Tensor:
         """The variance of the prediction over the values that a missing cell might have had: (n,)."""

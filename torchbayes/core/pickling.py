@@ -74,7 +74,8 @@ def public_class(kind: type) -> type:
 def saved_form(kind: type, arguments: Mapping[str, Any], tensors: Mapping[str, Tensor], attributes: State) -> State:
     """Of a model's `attributes`, it keeps what a new one would lack."""
     new, of_torch = vars(public_class(kind)(**arguments)), vars(nn.Module())
-    own = {name: value for name, value in attributes.items() if name not in new or name in of_torch}
+    learnt = {*new, *getattr(kind, "_described_by", ())}
+    own = {name: value for name, value in attributes.items() if name not in learnt or name in of_torch}
     for name in of_torch.keys() & own.keys():
         if isinstance(ours := new[name], dict):  # children, buffers and hooks
             theirs = {key: value for key, value in own.pop(name).items() if key not in ours}

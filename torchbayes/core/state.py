@@ -47,6 +47,7 @@ class Stateful(nn.Module):
             yield
         except BaseException:
             for module, attributes, buffers, children in before:
+                vars(module).clear()  # of attributes that had only their class's default
                 vars(module).update(attributes)
                 module._buffers.update(buffers)
                 module._modules.update(children)

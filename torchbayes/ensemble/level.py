@@ -21,7 +21,7 @@ class LatestLevel(NamedTuple):
 
     @classmethod
     def learnt(cls, training: Training, width: int, predict: Callable[[Table], Tensor]) -> "LatestLevel | None":
-        """The mean of the latest rows' errors, shrunk by as much as chance could give. `predict` takes `width` columns."""
+        """The latest rows' mean error, less what chance could give. `predict` takes `width` columns."""
         structure, table = training.structure, training.rows.table
         is_latest = structure.validation(table).test_rows(np.zeros(table.rows, np.int64), LATEST, seed=0)
         is_latest[training.wild_rows] = False

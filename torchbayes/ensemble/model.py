@@ -29,7 +29,7 @@ from torchbayes.core.table import Table
 from torchbayes.ensemble.inputs import Calendar, calendar_of, members_columns, usable_columns, with_calendar
 from torchbayes.ensemble.level import LatestLevel
 from torchbayes.ensemble.members import MEMBERS, Job
-from torchbayes.ensemble.repeats import Found, found_in, subjects_of
+from torchbayes.ensemble.repeats import found_in, subjects_of
 from torchbayes.ensemble.subjects import Errors, SubjectEffects, moved
 from torchbayes.ensemble.task import are_classes
 from torchbayes.ensemble.training import Training
@@ -183,8 +183,8 @@ class Ensemble(PublicModel):
             judged = training.run(columns, self.device)
             held = self._weigh(training, judged, bool(text))
             self._columns = {name: columns[name] for name in self.members}
-            wild = positions[found.firsts if found else slice(None)][training.wild_rows]
-            self.wild_rows = wild.tolist()
+            wild = (found.firsts if found else torch.arange(table.rows, device="cpu"))[training.wild_rows]
+            self.wild_rows = positions[wild].tolist()
             self.notes = [*self.notes, *([found.note] if found else []), *training.notes]
             if self.wild_rows:
                 self.notes.append(wild_note(self.wild_rows, training.targets[training.wild_rows].tolist()))
@@ -192,7 +192,9 @@ class Ensemble(PublicModel):
                 if structure.time is not None and not of_classes:
                     self._level = LatestLevel.learnt(training, self._width, self._for_new_subjects) or ()
                 self._learn_errors(training, judged, held)
-                self._learn_subjects(table, targets, found, judged, held)
+                self._learn_subjects(
+                    table, targets, wild, *(found.with_copies(judged, held) if found else (judged, held))
+                )
         return self
 
     def forward(self, X: Any) -> Tensor:
@@ -336,14 +338,16 @@ class Ensemble(PublicModel):
         model, scaled = ErrorModel.learnt(self._for_new_subjects, own, columns, self._structure.time, errors)
         self._errors, self._held, self._targets = model.state(), held, held + scaled
 
-    def _learn_subjects(self, table: Table, targets: Tensor, found: Found | None, judged: Tensor, held: Tensor) -> None:
+    def _learn_subjects(self, table: Table, targets: Tensor, wild: Tensor, judged: Tensor, held: Tensor) -> None:
         structure = self._structure
         subjects = subjects_of(table, structure, list(self._fingerprint))
         if subjects is None or (structure.groups is not None and structure.groups >= table.width - structure.added):
             return  # new rows could not say whose they are
-        judged, held = found.with_copies(judged, held) if found else (judged, held)
         exposures = self._exposures(table)
-        fitted = Errors(self._for_new_subjects(table), targets, exposures)
+        outputs = self._for_new_subjects(table)
+        if len(wild):
+            outputs[wild] = targets[wild]  # so that it tells nothing of its subject
+        fitted = Errors(outputs, targets, exposures)
         held_out = Errors(held, targets[judged], exposures[judged])
         self._subjects = SubjectEffects.learnt(subjects, fitted, judged, held_out).state()
 

@@ -12,15 +12,17 @@ from torchbayes.core.conversion import as_table
 from torchbayes.core.roles import roles_of
 from torchbayes.core.sampling import sampled
 from torchbayes.core.settings import listing
+from torchbayes.data.split import Examples
 
 BINS, MOST_ROWS, MOST_COLUMNS = 8, 10_000, 2_000
 # The share of the rows that would have to move to another bin, beyond what chance gives, for a column to be named.
 LARGE = 0.25
 
 
-def profile_memory(X: pd.DataFrame) -> dict[str, Any]:
-    """Each column's bins, and their shares of the rows. Dates move on by nature, and identifiers are private."""
-    if X.shape[1] > MOST_COLUMNS:
+def profile_memory(rows: Examples) -> dict[str, Any]:
+    """Each column's bins, and their shares of the rows. Times move on by nature, and identifiers are private."""
+    X = rows.X if rows.times is None else rows.X.drop(columns=[rows.times.name], errors="ignore")
+    if not 0 < X.shape[1] <= MOST_COLUMNS:
         return {}
     table, profiles = sampled(as_table(X), MOST_ROWS), {}
     for column, role in enumerate(roles_of(table)):
