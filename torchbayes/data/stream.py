@@ -33,19 +33,19 @@ from torchbayes.data.split import TEST, TRAIN, UNSEEN_TIMES, Counts, Examples, P
 from torchbayes.data.survey import Survey
 
 SAMPLE_ROWS, SAMPLE_CELLS, SAMPLE_BYTES = 40_000, 4_000_000, 32_000_000
-# A row's group is one of these or, if its part is to be drawn, DRAWN plus the position of its class.
+# A row's stratum is one of these or, if its part is to be drawn, DRAWN plus the position of its class.
 UNLABELLED, NEITHER, IN_TRAIN, IN_TEST, DRAWN = range(5)
 
 
 class Chunk(NamedTuple):
     file: int  # 1 for the test file
     cells: Cells
-    groups: NDArray[np.int64]
-    places: NDArray[np.int64]  # how many rows of its group came before each row
-    rows: NDArray[np.int64]  # how many of any group did, counting the first file's before the test file's
+    strata: NDArray[np.int64]
+    places: NDArray[np.int64]  # how many rows of its stratum came before each row
+    rows: NDArray[np.int64]  # how many of any stratum did, counting the first file's before the test file's
 
     def take(self, rows: NDArray[np.intp]) -> "Chunk":
-        return Chunk(self.file, self.cells.take(rows), self.groups[rows], self.places[rows], self.rows[rows])
+        return Chunk(self.file, self.cells.take(rows), self.strata[rows], self.places[rows], self.rows[rows])
 
 
 def open_split(data: DataSource, ranks: Ranks = ALONE, *, stratify: Stratify = False, is_study: bool = False) -> Split:
@@ -198,7 +198,7 @@ class _Stream:
         # The rows before each rank's, and last those of all ranks.
         self.before = np.cumsum([0 * seen, *(own for own, _ in every)], 0)
         self._sample = [
-            chunk._replace(places=chunk.places + before[chunk.groups])
+            chunk._replace(places=chunk.places + before[chunk.strata])
             for (_, own), before in zip(every, self.before, strict=False)
             for chunk in own
         ]
@@ -209,20 +209,20 @@ class _Stream:
         self.counts = Counts(int(totals.sum()), int(totals[NEITHER:].sum()), train, test)
 
     def _chunks(self, label: str, seen: NDArray[np.int64]) -> Iterator[Chunk]:
-        """`seen` counts each group's rows before this rank's, and is kept up to date."""
+        """`seen` counts each stratum's rows before this rank's, and is kept up to date."""
         for file, schema in enumerate(self.inputs):
             start = sum(schema.survey.rows[: self.ranks.index])
             for cells in schema.survey.chunks(label):
                 targets = schema.table([cells], [self.target])[self.target]
-                groups = np.where(
-                    targets.isna() | (targets == ""), UNLABELLED, self._groups(file, cells, targets, start)
+                strata = np.where(
+                    targets.isna() | (targets == ""), UNLABELLED, self._strata(file, cells, targets, start)
                 )
                 rows = file * sum(self.schema.survey.rows) + start + np.arange(len(cells))
-                yield Chunk(file, cells, groups, places_in_class(groups) + seen[groups], rows)
-                seen += np.bincount(groups, minlength=len(seen))
+                yield Chunk(file, cells, strata, places_in_class(strata) + seen[strata], rows)
+                seen += np.bincount(strata, minlength=len(seen))
                 start += len(cells)
 
-    def _groups(self, file: int, cells: Cells, targets: "pd.Series[Any]", start: int) -> Any:
+    def _strata(self, file: int, cells: Cells, targets: "pd.Series[Any]", start: int) -> Any:
         """`start` counts the file's rows before these."""
         data = self.data
         if data.test_path is not None:
@@ -245,15 +245,15 @@ class _Stream:
     def _halves(self, chunks: Sequence[Chunk]) -> Parts:
         """Of one file."""
         (file, *_), cells, *arrays = zip(*chunks, strict=True)
-        groups, places, order = map(np.concatenate, arrays)
-        totals = self.before[-1][groups]
-        drawn = groups >= DRAWN
-        test = groups == IN_TEST
+        strata, places, order = map(np.concatenate, arrays)
+        totals = self.before[-1][strata]
+        drawn = strata >= DRAWN
+        test = strata == IN_TEST
         if (places >= totals).any():
             raise self._changed()
         test[drawn] = held_out(places[drawn], totals[drawn], self.data.test_share, self.data.seed)
         table = self.inputs[file].table(cells)
-        for part, rows in ((TRAIN, (groups == IN_TRAIN) | (drawn & ~test)), (TEST, test)):
+        for part, rows in ((TRAIN, (strata == IN_TRAIN) | (drawn & ~test)), (TEST, test)):
             yield part, self._examples(table, order, rows, self.data.tested if file else self.data)
 
     def _examples(
@@ -276,11 +276,8 @@ class _Stream:
             return 1.0
         totals = np.zeros(3)
         for cells in self.schema.survey.chunks("Weighing"):
-            weights = (
-                as_table(self.schema.table([cells], [name])).numbers().double().cpu().numpy()
-                if len(cells)
-                else totals[:0]
-            )
+            column = self.schema.table([cells], [name])[name]
+            weights = column.to_numpy(float) if column.dtype.kind != "M" else totals[:0]  # dates are refused later
             totals += [np.nansum(weights), (weights > 0).sum(), (weights % 1 > 0).sum()]
         total, rows, fractions = np.sum(self.ranks.gather(totals), 0)
         if fractions and total > 0:

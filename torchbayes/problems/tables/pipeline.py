@@ -77,10 +77,8 @@ class TableProblem(ABC, Generic[M]):
 
     def run(self) -> Result:
         split = open_split(self.data, self.workspace.ranks, stratify=self.stratify())
-        warn_of_leaks(
-            split.train if split.train.groups is None else split.train.take(split.train.firsts),
-            of_classes=split.stratified,
-        )
+        independent = split.train if split.train.groups is None else split.train.take(split.train.firsts)
+        warn_of_leaks(independent, of_classes=split.stratified)
         split = self.prepared(split)
         split = split if split.stratified else with_numeric_target(self.data, split)
         self.errors: Errors | None = None
@@ -114,12 +112,9 @@ class TableProblem(ABC, Generic[M]):
             return
         places = [place(Path(self.data.file.name), wild.y.index, row) for row in range(len(wild))]
         note = wild_note(places, wild.y.tolist(), where="")
-        if (
-            self.errors
-            and self.data.test_path is None
-            and (is_wild := self.errors.tested.y.index.isin(wild.y.index)).any()
-        ):
-            others = self.errors.residuals()[~is_wild]
+        errors = self.errors if self.data.test_path is None else None  # another file's lines are not these
+        if errors and (is_wild := errors.tested.y.index.isin(wild.y.index)).any():
+            others = errors.residuals()[~is_wild]
             note += f" The test score counts such rows; without them, the RMSE is {np.sqrt(np.mean(others**2)):.4g}."
         tell(note)
 
