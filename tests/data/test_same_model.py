@@ -29,7 +29,7 @@ KINDS = {
     "day": (lambda n: START + datetime.timedelta(n), [pa.date32(), pa.timestamp("ms"), pa.timestamp("ns")]),
     "time": (
         lambda n: START + datetime.timedelta(hours=13 * n),
-        [pa.timestamp("us", "Europe/Berlin"), pa.timestamp("ms", "UTC")],
+        [pa.timestamp("us", "Europe/Berlin"), pa.timestamp("ms", "Europe/Berlin")],
     ),
     "wait": (lambda n: datetime.timedelta(hours=5 * n), [pa.duration("ms"), pa.duration("ns")]),
 }

@@ -114,3 +114,15 @@ def test_a_mistake_is_named(command, arguments, cause):
     X, y = panel(10)
     save("t.csv", X.assign(one=1, zero=(X.index != 2) * 1), y.abs())
     assert cause in command.error(*arguments.split(), "data.path=t.csv")
+
+
+def test_repeats_are_told_of_where_the_user_chose_the_test_rows(command):
+    X, y = plain(60)
+    rows = np.tile(np.arange(60), 3)
+    save("t.csv", X.iloc[rows].assign(split=np.where(np.arange(180) < 120, "train", "test")), y.iloc[rows])
+    assert "100% of the test rows are of groups" in " ".join(
+        command.results("problem=regress", "data.path=t.csv")["notes"]
+    )
+    save("train.csv", X.iloc[rows], y.iloc[rows])
+    found = command.results("problem=fit", "data.path=train.csv", "data.test_path=t.csv")
+    assert "data.group=false" in " ".join(found["notes"])

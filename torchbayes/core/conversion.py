@@ -96,8 +96,8 @@ def _from_frame(values: Any, title: str) -> Table:
     types = set(values.dtypes) if frame.implementation.is_pandas() else set()
     if len(types) == 1 and isinstance(only := types.pop(), np.dtype) and only.kind in "biuf" and only != np.uint64:
         return Table(as_numbers(values.to_numpy(), title), names, title)
-    in_utc = getattr(values, "attrs", {}).get(IN_UTC, ()) if frame.implementation.is_pandas() else ()
-    typed = [_from_series(series, title, "UTC" if series.name in in_utc else "") for series in frame.iter_columns()]
+    in_utc = getattr(values, "attrs", {}).get(IN_UTC, {}) if frame.implementation.is_pandas() else {}
+    typed = [_from_series(series, title, in_utc.get(series.name, "")) for series in frame.iter_columns()]
     return _of_columns(typed, names, title)
 
 

@@ -13,8 +13,8 @@ from torchbayes.core.arrays import from_array
 from torchbayes.core.errors import InputError
 
 MICROSECONDS = 86_400_000_000  # in a day
-# The key of a frame's `attrs` that lists the columns whose times are in UTC, though their type has no zone.
-IN_UTC = "utc"
+# The key of a frame's `attrs` that gives the zones of columns whose times are in UTC, though their type has none.
+IN_UTC = "zones_of_utc_columns"
 
 
 def as_days(cells: NDArray[Any]) -> Tensor:

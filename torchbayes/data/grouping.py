@@ -42,7 +42,7 @@ def with_found_groups(rows: Examples, of_classes: bool) -> tuple[Examples, list[
     if not (repeats := find_repeats(table, columns, y.coded(0) if of_classes else y.column(0))):
         return rows, []
     note = (
-        f"{repeats.describe(table, len(columns))}. Each group was kept together, in the test and in the fit. "
+        f"{repeats.describe(table, len(columns))}. Wherever we hold rows out, a group stays together. "
         "data.group=false takes the rows as independent."
     )
     return replace(rows, groups=pd.Series(repeats.groups, rows.y.index, name=FOUND_GROUPS)), [note]

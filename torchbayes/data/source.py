@@ -76,7 +76,8 @@ class DataSource(Reading):
 
     def special_columns(self, names: list[str]) -> dict[str, str]:
         """The column that each of the settings "group", "weight", "exposure" and "time" names, if it is set."""
-        given = {setting: getattr(self, setting) for setting in ("group", "weight", "exposure", "time")}
+        given = {setting: getattr(self, setting) for setting in ("group", "weight", "exposure")}
+        given["time"] = self.time if self.meets_later_rows else None
         return {key: self.column(names, key, own) for key, own in given.items() if own is not None and own is not False}
 
     @property

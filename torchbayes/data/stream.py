@@ -14,7 +14,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from torchbayes.core.columns import InputColumn, Kind
-from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.sampling import in_sample
@@ -55,11 +54,10 @@ def open_split(data: DataSource, ranks: Ranks = ALONE, *, stratify: Stratify = F
     counts, how, notes = stream.counts, stream.how, list(stream.notes)
     if is_study:
         train, test = Examples(train.X, train.y), Examples(test.X, test.y)
-    elif data.group is None and train.times is None and not data.is_streamed and stream.is_drawn:
+    elif data.group is None and train.times is None and not data.is_streamed and data.test_path is None:
         every, found = with_found_groups(_in_file_order(train, test), stream.stratified)
-        train, test = (
-            (every.take(every.y.index.isin(part.y.index)) for part in (train, test)) if found else (train, test)
-        )
+        if found:
+            train, test = (every.take(every.y.index.isin(part.y.index)) for part in (train, test))
         notes += found
     if data.has_groups and train.groups is not None and train.groups.nunique() < 2:
         raise InputError(

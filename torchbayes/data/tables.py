@@ -67,13 +67,13 @@ def read_table(
     return table
 
 
-def in_utc(schema: Schema) -> list[str]:
-    """Make the schema give times that have offsets in UTC and without a zone. Returns their columns."""
+def in_utc(schema: Schema) -> dict[str, str]:
+    """Make the schema give times that have offsets in UTC and without a zone. Returns each such column's own zone."""
     zoned = {name: own for name, own in schema.formats.items() if isinstance(own, Dates) and own.zone}
     for name, dates in zoned.items():
         schema.formats[name] = replace(dates, zone="")
         schema.notes += notes_on([f"column {quoted(name)}"], "Put times in UTC", AS_WRITTEN)
-    return list(zoned)
+    return {name: dates.zone for name, dates in zoned.items()}
 
 
 def text_columns(table: pd.DataFrame) -> list[str]:

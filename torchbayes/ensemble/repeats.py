@@ -13,6 +13,8 @@ from torchbayes.core.structure import Structure, with_columns
 from torchbayes.core.table import Column, Table
 from torchbayes.ensemble.training import Training
 
+OVERRULE = "groups=False"
+
 
 @dataclass(frozen=True)
 class Found:
@@ -56,7 +58,7 @@ def found_in(table: Table, columns: list[int], y: Table, of_classes: bool) -> Fo
     )
     note = (
         f"{repeats.describe(table, len(columns))}. Each group was held out whole{copies}. "
-        "groups=False takes the rows as independent."
+        f"{OVERRULE} takes the rows as independent."
     )
     rows = map(torch.from_numpy, (repeats.groups, firsts[order], order.argsort()[copy_of]))
     groups, kept, originals = rows

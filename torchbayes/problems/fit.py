@@ -12,6 +12,7 @@ from torchbayes.core.sampling import in_sample
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import TRAIN, Examples, Split, Stratify
 from torchbayes.ensemble import Ensemble
+from torchbayes.ensemble.repeats import OVERRULE
 from torchbayes.ensemble.task import are_classes
 from torchbayes.ensemble.training import most_rows
 from torchbayes.problems.builder import Builder
@@ -75,6 +76,9 @@ class _Fit(TableProblem[Ensemble]):
                 "that a member takes."
             )
         result.notes += [note for note in fitted.notes if not isinstance(note, AboutRows)]
+        if split.train.groups is None:  # the rows of a stream, or of one of two files, were not searched
+            found = (note for note in fitted.notes if OVERRULE in note)
+            result.notes += [note.replace(OVERRULE, "data.group=false") for note in found]
         drivers = drivers_of(fitted, self.probed, self.decision)
         result.answer, result.body = self.page.answer, self.page.body(drivers)
         result.numbers |= self.page.numbers | drivers.numbers
