@@ -160,6 +160,10 @@ def test_compiling_is_told_and_needs_no_cache(has_cache, tmp_path):
 import torch, torchbayes as tb
 X = torch.randn(60_000, 10, generator=torch.Generator().manual_seed(0))
 print(len(tb.Booster(rounds=2, loss="squared").fit(X, X[:, 0]).alphas))
+import inspect
+from torchbayes.kernels.compiled import count_rows
+twins = inspect.getclosurevars(count_rows).nonlocals.values()  # with threads and without
+print(*{twin.stats.cache_path is not None for twin in twins if twin.signatures})
 """
     settings = {"NUMBA_CACHE_DIR": str(tmp_path)}
     if not has_cache:
@@ -167,7 +171,7 @@ print(len(tb.Booster(rounds=2, loss="squared").fit(X, X[:, 0]).alphas))
         # Told to look only where a notebook keeps its cache, numba finds no place for one, as on a read-only disk.
         settings = {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
     for is_first in (True, False) if has_cache else (True,):
-        rounds, told = printed_by(program, **settings)
-        assert (rounds, told.count("Compiling")) == (["2"], is_first)
+        printed, told = printed_by(program, **settings)
+        assert (printed, told.count("Compiling")) == (["2", str(has_cache)], is_first)
     compiled = {file.name.split(".")[1].rsplit("_", 2)[0] for file in tmp_path.rglob("*.nbi")}
     assert compiled == ({"code_cells", "count_rows", "look_up"} if has_cache else set())
