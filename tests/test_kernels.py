@@ -45,6 +45,25 @@ def test_cells_get_the_same_codes(seed, cuts, rows):
     assert torch.equal(*both(histograms.code_cells, table(draw, rows, [9]), thresholds, cells))
 
 
+@given(seed=seeds, cuts=st.sampled_from([0, 5, 254, 29_999]), stride=st.sampled_from([1, 3, 16, 1_875]))
+def test_coarse_cells_are_those_of_the_thresholds_that_are_left(seed, cuts, stride):
+    draw = np.random.default_rng(seed)
+    X = torch.tensor(np.r_[np.nan, draw.integers(cuts + 1, size=300), cuts])[:, None]
+    thresholds = torch.tensor(np.r_[np.arange(cuts) + 0.5, np.inf])[None]
+    cells, expected = torch.empty(2, 1, len(X), dtype=torch.int16)
+    histograms.code_cells(X, thresholds, cells)
+    given = cells, thresholds, torch.tensor([stride]), torch.tensor(draw.integers(stride, size=1))
+    for kernel, plain in (
+        (histograms.coarsen_cells.__wrapped__, torch.as_tensor),
+        (compiled.coarsen_cells, np.asarray),
+    ):
+        fewer, coarse = X.new_empty(1, -(-cuts // stride) + 1), torch.empty_like(cells)
+        kernel(*map(plain, (*given, fewer, coarse)))
+        histograms.code_cells(X, fewer, expected)
+        assert torch.equal(coarse, expected)
+        assert (fewer[fewer.isfinite()].diff() == stride).all()
+
+
 @given(seed=seeds, folds=st.integers(1, 3), chosen=st.integers(1, 5))
 def test_histograms_and_lookups_are_the_same(seed, folds, chosen):
     draw = np.random.default_rng(seed)

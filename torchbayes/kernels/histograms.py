@@ -19,6 +19,20 @@ def code_cells(X: Tensor, thresholds: Tensor, cells: Tensor) -> None:
 
 
 @twinned
+def coarsen_cells(
+    cells: Tensor, thresholds: Tensor, strides: Tensor, shifts: Tensor, fewer: Tensor, coarse: Tensor
+) -> None:
+    """Join each run of `strides` (c,) bins of the numbers' cells (c, n). The first run lacks `shifts` (c,) of them.
+
+    Of the thresholds (c, k), those that are left go to `fewer` (c, m).
+    """
+    strides, shifts = strides[:, None], shifts[:, None]
+    kept = torch.arange(1, fewer.shape[1] + 1, device=cells.device) * strides - shifts - 1
+    torch.gather(thresholds, 1, kept.clamp_max(thresholds.shape[1] - 1), out=fewer)
+    coarse.copy_(((cells + shifts - 1) // strides + 1) * (cells > 0))
+
+
+@twinned
 def count_rows(
     cells: Tensor, offsets: Tensor, columns: Tensor, residuals: Tensor, curvatures: Tensor, sums: Tensor
 ) -> None:

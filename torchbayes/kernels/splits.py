@@ -30,8 +30,7 @@ def split_nodes(
     offsets: Tensor,
     thresholds: Tensor,
     directions: Tensor,
-    strides: Tensor,
-    phases: Tensor,
+    tried: Tensor,
     prior: Tensor,
     nodes: Tensor,
     right: Tensor,
@@ -42,8 +41,7 @@ def split_nodes(
         sums: (folds, N, bins, 2), with column j's codes from `offsets[j]` on.
         thresholds: (c, k) of the first c columns; the others are categories.
         directions: (d,) -1 or 1 where the value may only fall or rise with a column, else 0.
-        strides, phases: (d,), (folds, nodes, d). A node tries every so many cuts of a number, from its phase on, and
-            skips a column whose phase is -1.
+        tried: (folds, nodes, d) whether each node may cut each column.
         prior: (folds, 3) the ridge on a value, the dispersion that divides the loss, and the share of its Occam factor
             that a leaf pays.
         nodes: (folds, nodes, FIELDS).
@@ -56,15 +54,15 @@ def split_nodes(
         nodes[:, 1, VALUE] = total[:, 0] / (total[:, 1] + prior[:, 0])
     sums = sums.flatten(0, 1)
     node = nodes[:, level].flatten(0, 1).clone()
-    phases = phases[:, level].flatten(0, 1)
+    tried = tried[:, level].flatten(0, 1)
     ridge, dispersion, leaf_penalty = prior.repeat_interleave(first, 0).T[..., None]
     empty = layout.EMPTY * nodes[:, 1, CURVATURE].repeat_interleave(first)[:, None]
 
-    found = _cuts_of_columns(sums, offsets, numeric, directions, strides, phases, node, ridge, empty)
+    found = _cuts_of_columns(sums, offsets, numeric, directions, node, ridge, empty)
     total = node[:, None, [RESIDUAL, CURVATURE]]
     occam = (found.left[..., 1] / ridge).log1p() + ((total - found.left)[..., 1] / ridge).log1p()
     scores = (found.gains / dispersion - found.penalties - leaf_penalty * occam).where(
-        (phases >= 0) & (found.gains > -torch.inf), -torch.inf
+        tried & (found.gains > -torch.inf), -torch.inf
     )
     score, column = _first_best(scores)
     rows = torch.arange(len(node), device=sums.device)
@@ -124,8 +122,6 @@ def _cuts_of_columns(
     offsets: Tensor,
     numeric: int,
     directions: Tensor,
-    strides: Tensor,
-    phases: Tensor,
     node: Tensor,
     ridge: Tensor,
     empty: Tensor,
@@ -145,23 +141,18 @@ def _cuts_of_columns(
         width = max(sizes[column] for column in listed)
         counts = _histograms(sums, offsets, columns[None], width)
         if search == "numbers":
-            codes = torch.arange(1, width, device=sums.device)
-            last_codes = (offsets[columns + 1] - offsets[columns] - 1)[:, None]
-            on_stride = (codes - phases[:, columns, None]) % strides[columns, None] == 0
-            tried = (on_stride & (codes < last_codes)) | (codes == last_codes)
-            parts.append(_number_cuts(counts, tried, directions[columns], node, ridge, empty))
+            parts.append(_number_cuts(counts, directions[columns], node, ridge, empty))
         else:
             parts.append(_level_cuts(counts, node, ridge, empty))
     return _Cuts(*(torch.cat(each, dim=1) for each in zip(*parts, strict=True)))
 
 
-def _number_cuts(
-    counts: Tensor, tried: Tensor, directions: Tensor, node: Tensor, ridge: Tensor, empty: Tensor
-) -> _Cuts:
+def _number_cuts(counts: Tensor, directions: Tensor, node: Tensor, ridge: Tensor, empty: Tensor) -> _Cuts:
     """Each cut is tried with the missing cells on the right, and then on the left."""
     below = counts[:, :, 1:].cumsum(2)
     left = torch.stack([below, below + counts[:, :, :1]], dim=3)
-    allowed = torch.stack([tried, tried & (counts[:, :, :1, 1] > empty[..., None])], dim=3).flatten(2)
+    has_gaps = (counts[:, :, :1, 1] > empty[..., None]).expand(below.shape[:3])
+    allowed = torch.stack([torch.ones_like(has_gaps), has_gaps], dim=3).flatten(2)
     gains, best, left = _best_of(left.flatten(2, 3), allowed, directions, node, ridge, empty)
     return _Cuts(gains, torch.zeros_like(gains), left, best // 2 + 1, best % 2 == 0, torch.zeros_like(gains))
 

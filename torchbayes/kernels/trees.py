@@ -17,8 +17,7 @@ def grow_trees(
     offsets: Tensor,
     thresholds: Tensor,
     directions: Tensor,
-    strides: Tensor,
-    phases: Tensor,
+    tried: Tensor,
     prior: Tensor,
     residuals: Tensor,
     curvatures: Tensor,
@@ -36,6 +35,6 @@ def grow_trees(
     for level, sums in enumerate(by_level):
         if level:
             count_children(cells, offsets, residuals, curvatures, places, nodes, by_level[level - 1], sums)
-        rules = offsets, thresholds, directions, strides, phases
+        rules = offsets, thresholds, directions, tried
         split_nodes(summed(sums) if summed else sums, *rules, prior, nodes, right)
         route_rows(cells, nodes, right, places)

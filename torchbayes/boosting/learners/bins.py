@@ -1,5 +1,6 @@
 """The rows as small codes, from which stumps and trees count their histograms."""
 
+import copy
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Self
@@ -63,6 +64,28 @@ class Bins:
         ends = of_all_ranks(torch.cat([X[:0], *(torch.stack([part.amin(0), part.amax(0)]) for part in parts)]))
         drawn = of_all_ranks(X[rows[(rows >= 0) & (rows < len(X))]])
         return torch.cat([drawn, ends.amin(0, keepdim=True), ends.amax(0, keepdim=True)]).T
+
+
+class Grids:
+    """Bins with about so many `cuts` of each number. Each draw has other cuts, so that together they have them all."""
+
+    def __init__(self, fine: Bins, cuts: int) -> None:
+        self.fine = fine
+        all_cuts = np.array(fine.sizes[: fine.numeric], np.int64) - 2
+        self.strides = -(-all_cuts.clip(1) // cuts)
+        sizes = -(-all_cuts // self.strides) + 2
+        self.coarse = coarse = copy.copy(fine)
+        coarse.sizes = [*sizes.tolist(), *fine.sizes[fine.numeric :]]
+        coarse.offsets = fine.offsets.new_tensor([0, *accumulate(coarse.sizes)])
+        coarse.thresholds = fine.thresholds.new_empty(fine.numeric, sizes.max(initial=2) - 1)
+        coarse.cells = fine.cells.clone()
+
+    def draw(self, random: np.random.Generator) -> None:
+        """Write over the `coarse` bins."""
+        fine, coarse = self.fine, self.coarse
+        runs = torch.from_numpy(np.stack([self.strides, random.integers(self.strides)])).to(fine.cells.device)
+        numbers = slice(fine.numeric)
+        histograms.coarsen_cells(fine.cells[numbers], fine.thresholds, *runs, coarse.thresholds, coarse.cells[numbers])
 
 
 def _capacity(dtype: torch.dtype) -> int:

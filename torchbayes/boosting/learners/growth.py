@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.boosting.learners.base import Context, Slopes
-from torchbayes.boosting.learners.bins import Bins
+from torchbayes.boosting.learners.bins import Bins, Grids
 from torchbayes.core.bounds import TINY
 from torchbayes.core.errors import InputError
 from torchbayes.kernels import layout
@@ -16,8 +16,8 @@ from torchbayes.kernels.trees import grow_trees
 
 # The prior on a leaf: this precision on log odds, and otherwise as much as so many rows tell.
 LOG_ODDS_RIDGE, RIDGE_ROWS = 6.0, 4.0
-# A random tree sees this share of the rows. Each node sees this share of the columns, and so many cuts of each.
-ROW_SHARE, COLUMN_SHARE, CUTS = 0.8, 0.4, 12
+# A random tree sees this share of the rows and so many cuts of each number, and each node this share of the columns.
+ROW_SHARE, COLUMN_SHARE, CUTS = 0.8, 0.4, 16
 # Their random choices are windows of tables of this length, which are drawn once.
 ROW_PERIOD, NODE_PERIOD = 65_537, 1_021
 # Below this shrinkage a leaf's effect is fitted by several trees, which share its Occam factor.
@@ -31,7 +31,9 @@ class Growth:
     """With a seed, each tree is drawn at random. The draws do not depend on how ranks share the rows."""
 
     def __init__(self, bins: Bins, depth: int, directions: Tensor, context: Context) -> None:
-        self.bins, self.depth, self.directions = bins, depth, directions
+        self.grids = None if context.seed is None else Grids(bins, CUTS)
+        self.bins = self.grids.coarse if self.grids else bins
+        self.depth, self.directions = depth, directions
         self.trees = context.rounds * context.outputs
         self.leaf_penalty = min(context.shrinkage / FULL_STEP, 1.0)
         self.random = None if context.seed is None else np.random.default_rng(context.seed)
@@ -46,14 +48,15 @@ class Growth:
         if not self.sums or len(self.sums[0]) != folds:
             self._allocate(folds)
         residuals, curvatures, prior = self._with_prior(slopes)
-        phases = self.phases
-        if self.random is not None:
+        tried = self.tried
+        if self.grids and self.random is not None:
+            self.grids.draw(self.random)
             row, node = self.random.integers([ROW_PERIOD, NODE_PERIOD]).tolist()
             kept = self.kept[(row + bins.first_row) % ROW_PERIOD :][: residuals.shape[1]]
             residuals = residuals * kept
             curvatures = curvatures * kept
-            phases = phases[node : node + folds * leaves]
-        rules = bins.offsets, bins.thresholds, self.directions, self.strides, phases.unflatten(0, (folds, leaves))
+            tried = tried[node : node + folds * leaves]
+        rules = bins.offsets, bins.thresholds, self.directions, tried.unflatten(0, (folds, leaves))
         summed = None if ranks.alone else ranks.sum
         scratch = self.nodes, self.right, self.places, *self.sums
         grow_trees(bins.cells, *rules, prior, residuals, curvatures, summed, *scratch)
@@ -81,16 +84,14 @@ class Growth:
         self.right = like.new_zeros(folds, leaves, max(bins.sizes), dtype=torch.uint8)
         self.places = like.new_ones(folds, bins.cells.shape[1], dtype=torch.int32)
         self.votes = like.new_empty(self.places.shape)
-        strides = np.ones(len(bins.sizes), np.int64)
-        phases = np.zeros((folds * leaves, len(bins.sizes)), np.int16)
+        columns = len(bins.sizes)
+        tried = np.ones((folds * leaves, columns), bool)
         if self.random is not None:
             kept = self.random.random(ROW_PERIOD) < ROW_SHARE
             self.kept = like.new_tensor(np.resize(kept, ROW_PERIOD + bins.cells.shape[1]))
-            strides, shape = -(-(np.array(bins.sizes) - 2).clip(1) // CUTS), (NODE_PERIOD + len(phases), len(strides))
-            draws = self.random.random(shape)
-            skipped = draws.argsort(1) >= np.ceil(COLUMN_SHARE * len(strides))
-            phases = np.where(skipped, -1, self.random.integers(strides, size=shape)).astype(np.int16)
-        self.strides, self.phases = (torch.from_numpy(each).to(like.device) for each in (strides, phases))
+            some = np.arange(columns) < COLUMN_SHARE * columns
+            tried = self.random.permuted(np.tile(some, (NODE_PERIOD + len(tried), 1)), axis=1)
+        self.tried = torch.from_numpy(tried).to(like.device)
 
     def _with_prior(self, slopes: Slopes) -> tuple[Tensor, Tensor, Tensor]:
         """The residuals and curvatures to fit, and each fold's prior (folds, 3) as `split_nodes` takes it.

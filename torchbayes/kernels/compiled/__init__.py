@@ -1,6 +1,6 @@
 """The twins, by numba. Each has the name, the arguments and the answer of a torch function in the package above."""
 
-from torchbayes.kernels.compiled.histograms import code_cells, count_rows, look_up
+from torchbayes.kernels.compiled.histograms import coarsen_cells, code_cells, count_rows, look_up
 from torchbayes.kernels.compiled.jit import use_threads
 from torchbayes.kernels.compiled.logistic import logistic_slopes, logistic_sums
 from torchbayes.kernels.compiled.partitions import best_partition
@@ -9,6 +9,7 @@ from torchbayes.kernels.compiled.walks import walk_trees
 
 __all__ = [
     "best_partition",
+    "coarsen_cells",
     "code_cells",
     "count_rows",
     "grow_trees",

@@ -32,6 +32,19 @@ def code_cells(X: Array, thresholds: Array, cells: Array) -> None:
 
 
 @parallel
+def coarsen_cells(cells: Array, thresholds: Array, strides: Array, shifts: Array, fewer: Array, coarse: Array) -> None:
+    for column in prange(len(cells)):
+        stride, shift = strides[column], shifts[column]
+        for index in range(fewer.shape[1]):
+            fewer[column, index] = thresholds[column, min((index + 1) * stride - shift, thresholds.shape[1]) - 1]
+        # In floats, since the processor cannot divide many whole numbers at once.
+        start, step = np.float32(shift + stride - 0.5), np.float32(1 / stride)
+        codes, into = cells[column], coarse[column]
+        for row in range(len(codes)):
+            into[row] = np.int32((np.float32(codes[row]) + start) * step) if codes[row] else np.int32(0)
+
+
+@parallel
 def count_rows(cells: Array, offsets: Array, columns: Array, residuals: Array, curvatures: Array, sums: Array) -> None:
     pairs = (len(columns) + 1) // 2
     for task in prange(len(residuals) * pairs):

@@ -6,13 +6,14 @@ import numpy as np
 from numba import prange
 
 from torchbayes.kernels import layout
-from torchbayes.kernels.compiled.jit import Array, inlined, parallel
+from torchbayes.kernels.compiled.jit import Array, borrowing, inlined, parallel
 from torchbayes.kernels.layout import CURVATURE, HIGH, LOW, RESIDUAL, STATE, TIED, VALUE
 
 # A node's residual and curvature, the ridge, the bounds on a value, and the curvature of an empty bin.
 Node = tuple[float, float, float, float, float, float]
 # The gain, the penalty, the residual and curvature that go left, the last code or key that does, and if gaps do not.
 Cut = tuple[float, float, float, float, float, bool]
+FEW_LEVELS = 40  # that are sorted by insertion
 
 
 @parallel
@@ -21,8 +22,7 @@ def split_nodes(
     offsets: Array,
     thresholds: Array,
     directions: Array,
-    strides: Array,
-    phases: Array,
+    tried: Array,
     prior: Array,
     nodes: Array,
     right: Array,
@@ -30,7 +30,7 @@ def split_nodes(
     folds, first = sums.shape[:2]
     for task in prange(folds * first):
         fold, index = np.intp(task) // first, np.intp(task) % first
-        rules = offsets, thresholds, directions, strides, phases[fold, first + index]
+        rules = offsets, thresholds, directions, tried[fold, first + index]
         _split(sums[fold, index], *rules, prior[fold], nodes[fold], first + index, right[fold, first + index])
 
 
@@ -40,8 +40,7 @@ def _split(
     offsets: Array,
     thresholds: Array,
     directions: Array,
-    strides: Array,
-    phases: Array,
+    tried: Array,
     prior: Array,
     nodes: Array,
     place: int,
@@ -59,15 +58,17 @@ def _split(
     score = -np.inf
     chosen = 0
     best = 0.0, 0.0, 0.0, 0.0, 0.0, False
+    keys = np.empty(len(right))
+    codes = np.empty(len(right), np.intp)
     for column in range(len(directions) if own[STATE] != layout.CLOSED else 0):
-        if phases[column] < 0:
+        if not tried[column]:
             continue
         counts = sums[offsets[column] : offsets[column + 1]]
         if column < len(thresholds):
-            cut = _number_cut(counts, node, directions[column], strides[column], phases[column])
+            cut = _number_cut(counts, node, directions[column])
         else:
-            cut = _level_cut(counts, node, own[VALUE])
-        if cut[0] > -np.inf:
+            cut = _level_cut(counts, node, own[VALUE], keys, codes)
+        if cut[0] / dispersion > score:  # or it could not win even without its penalties
             occam = math.log1p(cut[3] / ridge) + math.log1p((own[CURVATURE] - cut[3]) / ridge)
             candidate = cut[0] / dispersion - cut[1] - leaf_penalty * occam
             if _beats(candidate, score):
@@ -116,55 +117,54 @@ def _split(
         nodes[2 * place + side, HIGH] = middle if upper < 0 else own[HIGH]
 
 
-@inlined
-def _number_cut(counts: Array, node: Node, direction: float, stride: int, phase: int) -> Cut:
+@borrowing
+def _number_cut(counts: Array, node: Node, direction: float) -> Cut:
     best = -np.inf, 0.0, 0.0, 0.0, 0.0, False
     residual = 0.0
     curvature = 0.0
     has_gaps = counts[0, 1] > node[5]
-    cut = np.intp(phase) if phase else stride
-    last = len(counts) - 1
-    moved = True
-    for code in range(1, last + 1):
+    for code in range(1, len(counts)):
+        if code > 1 and counts[code, 0] == 0 and counts[code, 1] == 0:
+            continue
         residual = residual + counts[code, 0]
         curvature = curvature + counts[code, 1]
-        moved |= (counts[code, 0] != 0) | (counts[code, 1] != 0)
-        if code < cut and code < last:
-            continue
-        if moved:
-            gain = _gain(residual, curvature, node, direction)
-            if _beats(gain, best[0]):
-                best = gain, 0.0, residual, curvature, float(code), True
-        if moved and has_gaps:
+        gain = _gain(residual, curvature, node, direction)
+        if _beats(gain, best[0]):
+            best = gain, 0.0, residual, curvature, float(code), True
+        if has_gaps:
             gain = _gain(residual + counts[0, 0], curvature + counts[0, 1], node, direction)
             if _beats(gain, best[0]):
                 best = gain, 0.0, residual + counts[0, 0], curvature + counts[0, 1], float(code), False
-        cut, moved = cut + stride, False
     return best
 
 
 @inlined
-def _level_cut(counts: Array, node: Node, value: float) -> Cut:
-    keys = np.empty(len(counts))
-    codes = np.empty(len(counts), np.intp)
+def _level_cut(counts: Array, node: Node, value: float, keys: Array, codes: Array) -> Cut:
+    """`keys` and `codes` are room for those of the levels that are present, in order."""
     present = 0
     for code in range(len(counts)):
         if counts[code, 1] > node[5]:
-            keys[present] = _key(counts[code, 0], counts[code, 1], value, node[2])
-            codes[present] = code
+            key = _key(counts[code, 0], counts[code, 1], value, node[2])
+            place = present
+            while place and len(counts) <= FEW_LEVELS and keys[place - 1] > key:
+                keys[place], codes[place] = keys[place - 1], codes[place - 1]
+                place -= 1
+            keys[place], codes[place] = key, code
             present += 1
-    order = np.argsort(keys[:present], kind="mergesort")
+    if len(counts) > FEW_LEVELS:
+        order = np.argsort(keys[:present], kind="mergesort")
+        keys, codes = keys[order], codes[order]
     free = max(present - layout.FREE_LEVELS, 0)
     penalty = layout.GAIN_PER_LEVEL * free + layout.GAIN_PER_ROOT_LEVEL * math.sqrt(free)
     best = -np.inf, 0.0, 0.0, 0.0, 0.0, False
     residual = 0.0
     curvature = 0.0
     for rank in range(present - 1):
-        residual = residual + counts[codes[order[rank]], 0]
-        curvature = curvature + counts[codes[order[rank]], 1]
+        residual = residual + counts[codes[rank], 0]
+        curvature = curvature + counts[codes[rank], 1]
         gain = _gain(residual, curvature, node, 0.0)
-        if keys[order[rank]] < keys[order[rank + 1]] and _beats(gain, best[0]):
-            best = gain, penalty, residual, curvature, keys[order[rank]], False
+        if keys[rank] < keys[rank + 1] and _beats(gain, best[0]):
+            best = gain, penalty, residual, curvature, keys[rank], False
     return best
 
 

@@ -17,8 +17,7 @@ def grow_trees(
     offsets: Array,
     thresholds: Array,
     directions: Array,
-    strides: Array,
-    phases: Array,
+    tried: Array,
     prior: Array,
     residuals: Array,
     curvatures: Array,
@@ -32,7 +31,7 @@ def grow_trees(
     by_level[0].fill(0)
     count_rows(cells, offsets, np.arange(len(cells)), residuals, curvatures, by_level[0][:, 0])
     threads = thread_count()
-    rules = offsets, thresholds, directions, strides, phases
+    rules = offsets, thresholds, directions, tried
     for level, sums in enumerate(by_level):
         if level:
             count_children(threads, cells, offsets, residuals, curvatures, places, nodes, by_level[level - 1], sums)
