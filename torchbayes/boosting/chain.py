@@ -1,12 +1,14 @@
 """One output's step: slopes, a member that follows them, and the best alpha along it."""
 
 import math
+from dataclasses import dataclass
 
 from torch import Tensor
 
 from torchbayes.boosting.learners.base import Follower
 from torchbayes.boosting.line_search import line_for
-from torchbayes.boosting.objectives import View
+from torchbayes.boosting.loop import Round
+from torchbayes.boosting.objectives import Objective, View
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
 
@@ -59,3 +61,26 @@ class Chain:
         alphas = alphas if view.signs is None else [min(alpha, longest) for alpha in alphas]
         self.scores.addcmul_(votes, votes.new_tensor(alphas)[:, None])
         return alphas, thetas.to(self.scores)
+
+
+@dataclass(frozen=True)
+class Chains:
+    """A step for each output in turn, each with a member of its own."""
+
+    objective: Objective
+    targets: Tensor  # (outputs, n)
+    scores: Tensor  # (outputs, folds, n), which the chains move
+    chains: list[Chain]
+
+    def step(self, shrinkage: float, longest: float) -> Round | None:
+        views = self.objective.views(self.scores, self.targets)
+        steps = [chain.step(view, shrinkage, longest) for chain, view in zip(self.chains, views, strict=True)]
+        if not (taken := next(filter(None, steps), None)):
+            return None
+        still = [0.0] * self.scores.shape[1], taken[1]
+        return Round([(step or still)[0] for step in steps], [(step or still)[1] for step in steps])
+
+    @property
+    def stop_reason(self) -> str | None:
+        reasons = [chain.stop_reason or "" for chain in self.chains]
+        return "; and ".join(dict.fromkeys(reasons)) if all(reasons) else None

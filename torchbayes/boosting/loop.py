@@ -1,14 +1,13 @@
-"""The rounds of one fit: a chain for each output, in step, until they stop or the held-out loss does."""
+"""The rounds of one fit, until they stop or the held-out loss does."""
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from torchbayes.boosting.chain import Chain
 from torchbayes.boosting.early_stopping import EarlyStopping
-from torchbayes.boosting.objectives import Objective
 from torchbayes.core.notes import tell
 from torchbayes.core.progress import tracked
 
@@ -16,54 +15,68 @@ from torchbayes.core.progress import tracked
 LONGEST_STEP = 2.0
 
 
+class Round(NamedTuple):
+    alphas: list[list[float]]  # of each output and fold; 0 where it took no step
+    thetas: list[Tensor]  # of each output: (folds, k)
+
+
+class Stepper(Protocol):
+    @property
+    def scores(self) -> Tensor:
+        """(outputs, folds, n), which each step moves."""
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Why no output could go on after the last step, if none could."""
+
+    def step(self, shrinkage: float, longest: float) -> Round | None:
+        """None if no score has moved. No margin moves past `longest`."""
+
+
 @dataclass(frozen=True)
 class Rounds:
-    alphas: Tensor  # (rounds, outputs, folds); 0 where a chain took no step
-    thetas: Tensor  # (rounds, outputs, folds, k)
+    alphas: Tensor  # (rounds, outputs, kept folds)
+    thetas: Tensor  # (rounds, outputs, kept folds, k)
     stop_reason: str | None
 
 
 @dataclass(frozen=True)
 class Loop:
-    objective: Objective
-    targets: Tensor  # (outputs, n)
-    scores: Tensor  # (outputs, folds, n), which the chains move
-    chains: list[Chain]
+    stepper: Stepper
+    kept: slice  # the folds whose members are wanted
+    persistent: bool  # whether stopping is expected, and so no news
 
     def run(
         self, rounds: int, shrinkage: float, stopping: EarlyStopping | None, label: str | None, *, until_stalled: bool
     ) -> Rounds:
-        """The rounds to keep. With `until_stalled`, a round in which no chain takes a step is not the end."""
+        """The rounds to keep. With `until_stalled`, a round without a step is not the end."""
         alphas = list[list[list[float]]]()
         thetas = list[list[Tensor]]()
         stop_reason = None
-        outputs, folds, _ = self.scores.shape
         idle = 0
         longest = LONGEST_STEP if until_stalled else math.inf
         for _ in tracked(range(rounds), label):
-            views = self.objective.views(self.scores, self.targets)
-            steps = [chain.step(view, shrinkage, longest) for chain, view in zip(self.chains, views, strict=True)]
-            taken = [step for step in steps if step]
+            taken = self.stepper.step(shrinkage, longest)
             idle = 0 if taken else idle + 1
             if idle > (stopping.patience if stopping and until_stalled else 0):
                 break
             if not taken:
                 continue
-            alphas.append([step[0] if step else [0.0] * folds for step in steps])
-            thetas.append([(step or taken[0])[1] for step in steps])
-            if stopping and stopping.stalled(alphas[-1], thetas[-1]):
+            alphas.append([own[self.kept] for own in taken.alphas])
+            thetas.append([own[self.kept].clone() for own in taken.thetas])
+            if stopping and stopping.stalled(*taken):
                 stop_reason = f"the held-out loss has not fallen for {stopping.patience} rounds"
                 break
-        if all(chain.stop_reason for chain in self.chains):
-            stop_reason = "; and ".join(dict.fromkeys(str(chain.stop_reason) for chain in self.chains))
-            if not self.chains[0].persistent:
+        if self.stepper.stop_reason:
+            stop_reason = self.stepper.stop_reason
+            if not self.persistent:
                 tell(f"Boosting stopped after {len(alphas)} of {rounds} rounds: {stop_reason}.")
         elif until_stalled and not stop_reason:
             stop_reason = f"the held-out loss was still falling after {rounds:,} rounds, which is the most"
-        kept = stopping.best_round if stopping else len(alphas)
-        members = [theta.T for each in thetas[:kept] for theta in each]
-        stacked = pad_sequence(members, batch_first=True).mT if members else self.scores.new_empty(0, folds, 0)
-        shape = kept, outputs, folds
+        scores = self.stepper.scores
+        shape = (stopping.best_round if stopping else len(alphas), *scores[:, self.kept].shape[:2])
+        members = [theta.T for each in thetas[: shape[0]] for theta in each]
+        stacked = pad_sequence(members, batch_first=True).mT if members else scores.new_empty(0, shape[2], 0)
         return Rounds(
-            self.scores.new_tensor(alphas[:kept]).reshape(shape), stacked.unflatten(0, shape[:2]), stop_reason
+            scores.new_tensor(alphas[: shape[0]]).reshape(shape), stacked.unflatten(0, shape[:2]), stop_reason
         )

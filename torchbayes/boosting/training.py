@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.boosting.chain import Chain
+from torchbayes.boosting.chain import Chain, Chains
 from torchbayes.boosting.early_stopping import EarlyStopping, OtherRows, OutOfFold, ValidationRows
 from torchbayes.boosting.learners.adapter import follower_for
 from torchbayes.boosting.learners.base import Context, Traits
@@ -92,14 +92,14 @@ class Training:
             )
             for y, own in zip(targets, scores, strict=True)
         ]
-        loop = Loop(objective, targets, scores, chains)
+        kept = slice(None) if folds is None or rows.validation.folds_suffice else slice(-1, None)
+        loop = Loop(Chains(objective, targets, scores, chains), kept, persistent)
         added = loop.run(self.rounds or MOST_ROUNDS, self.shrinkage, stopping, self.label, until_stalled=automatic)
         if persistent and not len(added.alphas) and not len(self.members.alphas):
             tell(f"Boosting kept no round, so every row gets the same prediction: {added.stop_reason}.")
         # The folds' models are averaged, so each of their members is a round of the whole.
-        kept = slice(None) if folds is None or rows.validation.folds_suffice else slice(-1, None)
-        alphas, thetas = added.alphas[:, :, kept], added.thetas[:, :, kept]
-        alphas, thetas = (part.transpose(1, 2).flatten(0, 1) for part in (alphas / alphas.shape[2], thetas))
+        averaged = added.alphas / added.alphas.shape[2], added.thetas
+        alphas, thetas = (part.transpose(1, 2).flatten(0, 1) for part in averaged)
         return Added(alphas, thetas, added.stop_reason, stopping)
 
     def _folds(self, rows: Labelled) -> tuple[Tensor, Tensor]:
