@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 
 import torchbayes as tb
 from tests.checks import assert_close
+from torchbayes.boosting.forest import Forest
 from torchbayes.boosting.learners.adapter import follower_for
 from torchbayes.boosting.learners.base import Context, Slopes
-from torchbayes.kernels import compiled, histograms, logistic, walks
+from torchbayes.kernels import compiled, histograms, logistic, softmax, walks
 
 seeds = st.integers(0, 9_999)
 
@@ -89,6 +90,19 @@ def test_the_logistic_losss_derivatives_are_the_same(seed, rows, size, weighted)
     assert_close(*both(logistic.logistic_sums, *given, votes / size, torch.tensor(draw.random(2)), sums), atol=1e-10)
 
 
+@given(seed=seeds, classes=st.integers(2, 6), folds=st.integers(1, 3))
+def test_shared_leaves_are_counted_and_added_the_same(seed, classes, folds):
+    draw = np.random.default_rng(seed)
+    scores, steps = (torch.tensor(draw.normal(size=(classes, folds, size))) for size in (70, 4))
+    labels, counts = (
+        torch.tensor(draw.integers(classes, size=70)),
+        torch.tensor(draw.integers(3, size=(folds, 70)) * 1.0),
+    )
+    leaves = torch.tensor(draw.integers(4, size=(folds, 70)), dtype=torch.int32)
+    assert_close(*both(softmax.count_classes, scores.softmax(0), labels, counts, leaves, torch.stack([steps] * 2)))
+    assert_close(*both(softmax.add_leaves, leaves, steps, scores))
+
+
 @settings(max_examples=25)
 @given(
     seed=seeds,
@@ -111,6 +125,13 @@ def test_trees_grow_and_are_walked_the_same(use_twins, seed, rows, depth, levels
         assert torch.equal(picker.votes(grown[-1]), learner.votes(X, grown[-1]))
     assert_close(*grown, atol=1e-9)
     assert torch.equal(*both(walks.walk_trees, table(draw, 300, levels), grown[0], depth, X.new_empty(2, 300)))
+    if at_random:
+        forest, thetas, alphas = Forest(), grown[0][[0, 0, 1, 0]], torch.tensor(draw.random((2, 2)))
+        forest.keep(thetas, depth)
+        assert torch.equal(forest.thetas(), thetas) and len(forest.columns) <= 3
+        for twins in (False, True):
+            use_twins(twins)
+            assert_close(forest(X, alphas), (alphas[..., None] * learner.votes(X, thetas).view(2, 2, -1)).sum(0).T)
 
 
 def test_the_answer_does_not_depend_on_the_threads(use_twins):

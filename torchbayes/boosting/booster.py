@@ -1,5 +1,6 @@
 """The Booster module."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -9,10 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbayes.boosting.calibration import calibrated
+from torchbayes.boosting.forest import Forest
 from torchbayes.boosting.formats import upgrade
 from torchbayes.boosting.held_out import HeldOut, OutOfFoldPredictions
 from torchbayes.boosting.inputs import Calendar, Inputs, calendar_of, column_means
-from torchbayes.boosting.learners import Learner, StumpLearner
+from torchbayes.boosting.learners import Learner, StumpLearner, TreeLearner
 from torchbayes.boosting.learners.base import Traits
 from torchbayes.boosting.losses import Differentiated
 from torchbayes.boosting.members import Members
@@ -70,7 +72,7 @@ class Booster(PublicModel):
     _errors: dict[str, Any] | None = None  # an `ErrorModel`'s
     _start: Tensor  # (outputs,)
     _alphas: Tensor  # (rounds, outputs); 0 where an output took no step
-    _thetas: Tensor  # (rounds, outputs, k)
+    _thetas: Tensor  # (rounds, outputs, k); empty if the `_forest` has them
     _means: Tensor  # as `Inputs` has them
 
     def __init__(
@@ -111,6 +113,8 @@ class Booster(PublicModel):
         self._classes: list[Level] = []
         self._unit, self._never_negative = 1.0, False
         self._encoder, self._held_out = Encoder("X"), HeldOut()
+        self._forest = Forest()
+        self._rival_loss = math.inf  # an ensemble's, for `Worth`
 
     def __repr__(self) -> str:
         # A function's own repr holds its address, which would differ from rank to rank.
@@ -135,7 +139,7 @@ class Booster(PublicModel):
     @property
     def thetas(self) -> Tensor:
         """Each round's learner: (rounds, k), or (rounds, K, k)."""
-        return self._thetas[:, 0] if self.alphas.ndim == 1 else self._thetas
+        return self._members.thetas[:, 0] if self.alphas.ndim == 1 else self._members.thetas
 
     @property
     def out_of_fold(self) -> OutOfFoldPredictions:
@@ -200,7 +204,7 @@ class Booster(PublicModel):
             outputs, zeros = self._objective.outputs, self._alphas.new_zeros
             self._start = zeros(outputs)
             self._alphas = zeros(0, outputs)
-            self._thetas = zeros(0, outputs, 0)
+            self._keep(zeros(0, outputs, 0), packed=False)
             self._means, self._never_negative = zeros(0), numeric
             self._calendar, self._trend, self._errors = (), None, None
             monotone = getattr(self.learner, "monotone", None) or ()
@@ -330,12 +334,21 @@ class Booster(PublicModel):
         label = "Boosting" if self.progress else None
         context = self._inputs.context(rows.X, objective.outputs, ranks)
         most = None if isinstance(rounds, str) else rounds
-        training = Training(members, objective, context, most, self.shrinkage, self.patience, self.seed, label)
+        settings = most, self.shrinkage, self.patience, self.seed, label, self._rival_loss
+        training = Training(members, objective, context, *settings)
         added = training.run(rows, held)
-        self._alphas, self._thetas = members.followed_by(added.alphas, added.thetas)
+        self._alphas, thetas = members.followed_by(added.alphas, added.thetas)
+        self._keep(thetas, packed=most is None and type(self.learner) is TreeLearner and len(thetas) > 0)
         self.stop_reason = added.stop_reason
         self._never_negative = self._never_negative and float(ranks.least(rows.targets)) >= 0
         self._held_out.keep(added.stopping, ranks, calibrate=most is None)
+
+    def _keep(self, thetas: Tensor, *, packed: bool) -> None:
+        self._thetas = thetas.new_empty(0) if packed else thetas
+        with self.device:
+            self._forest = Forest()
+        if packed:
+            self._forest.keep(thetas.flatten(0, 1), self.learner.depth)  # type: ignore[attr-defined]
 
     def _first_trend(self, rows: Labelled, ranks: Ranks, monotone: Collection[object]) -> Trend | None:
         """Along the declared time, or else the first date."""
@@ -408,9 +421,8 @@ class Booster(PublicModel):
 
     @property
     def _members(self) -> Members:
-        return Members(
-            self.learner, self._start, self._alphas, self._thetas, Trend(*self._trend) if self._trend else None
-        )
+        trend = Trend(*self._trend) if self._trend else None
+        return Members(self.learner, self._start, self._alphas, self._forest or self._thetas, trend)
 
     def _require_classes(self, what: str) -> None:
         self._require_fit(self._start.numel())
@@ -441,7 +453,7 @@ class Booster(PublicModel):
         return by_output[..., 0] if len(self._start) == 1 else by_output
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
-        upgrade(state_dict, prefix, self.state_dict())
+        upgrade(state_dict, prefix, Booster().state_dict())
         super()._load_from_state_dict(state_dict, prefix, *args, **kw)
 
 

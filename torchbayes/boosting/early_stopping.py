@@ -1,7 +1,9 @@
 """Following the loss on rows that the models have not learnt from."""
 
+import math
+from collections import deque
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -10,6 +12,8 @@ from torchbayes.boosting.learners.base import Learner
 from torchbayes.boosting.objectives import Objective
 from torchbayes.boosting.rows import Labelled
 from torchbayes.core.ranks import Ranks
+
+CATCHING_UP = 0.03  # the share of the way to a rival's loss that `patience` rounds must go
 
 
 class ValidationRows(Protocol):
@@ -22,36 +26,57 @@ class ValidationRows(Protocol):
         """Replace the scores, after each output's new members."""
 
 
+class Worth(NamedTuple):
+    """What a fall in the loss must pass to be worth more rounds."""
+
+    share: float = 0.0  # of the loss
+    standard_errors: float = 0.0  # of the fall itself, among the rows
+    rival_loss: float = math.inf  # another model's mean loss, on which one that trails it must gain
+
+
 class EarlyStopping:
-    """A round is the best so far if it lowers the loss. A fit stalls when `patience` rounds have not lowered it by
-    the share `tolerance`."""
+    """A round is the best so far if it lowers the loss. A fit stalls when `patience` rounds have gained too little."""
 
     def __init__(
-        self, validation: ValidationRows, objective: Objective, patience: int, tolerance: float, ranks: Ranks
+        self, validation: ValidationRows, objective: Objective, patience: int, worth: Worth, ranks: Ranks
     ) -> None:
         self.validation, self.rows, self.objective = validation, validation.rows, objective
         self.targets = objective.encode(validation.rows.targets)
-        self.patience, self.tolerance, self.ranks = patience, tolerance, ranks
+        self.patience, self.worth, self.ranks = patience, worth, ranks
+        counts = self.rows.counts
+        self.total = float(ranks.sum(self.targets.new_tensor(len(self.rows.X)) if counts is None else counts.sum()))
         self.best_scores, self.best_round = validation.scores, 0
-        self.least_losses = [self._loss(validation.scores)]  # after each round
+        self.best_losses = self._losses(validation.scores)
+        self.least_losses = [float(ranks.sum(self.best_losses.sum()))]  # after each round
+        self.recent = deque([self.best_losses], maxlen=patience + 1)  # the rows' own, in those
 
     def stalled(self, alphas: list[list[float]], thetas: list[Tensor]) -> bool:
         """Take each output's new members."""
         self.validation.advance(alphas, thetas)
-        if (loss := self._loss(self.validation.scores)) < self.least_losses[-1]:
-            self.best_scores = self.validation.scores
+        losses = self._losses(self.validation.scores)
+        if (loss := float(self.ranks.sum(losses.sum()))) < self.least_losses[-1]:
+            self.best_scores, self.best_losses = self.validation.scores, losses
             self.best_round = len(self.least_losses)
         self.least_losses.append(min(self.least_losses[-1], loss))
-        # A loss that falls towards 0 for ever is measured against its first.
-        needed = self.tolerance * (abs(self.least_losses[-1]) + abs(self.least_losses[0]) / 100)
-        return (
-            len(self.least_losses) > self.patience
-            and self.least_losses[-1 - self.patience] - self.least_losses[-1] <= needed
+        if self.worth.standard_errors:
+            self.recent.append(self.best_losses)
+        if len(self.least_losses) <= self.patience:
+            return False
+        return self.least_losses[-1 - self.patience] - self.least_losses[-1] <= self._needed()
+
+    def _needed(self) -> float:
+        first, least = self.least_losses[0], self.least_losses[-1]
+        falls = self.recent[0] - self.recent[-1]
+        return max(
+            self.worth.share
+            * (abs(least) + abs(first) / 100),  # one that falls towards 0 is measured against its first
+            self.worth.standard_errors * math.sqrt(self.ranks.sum(falls @ falls)),
+            CATCHING_UP * (least - self.worth.rival_loss * self.total),
         )
 
-    def _loss(self, scores: Tensor) -> float:
+    def _losses(self, scores: Tensor) -> Tensor:
         losses = self.objective.losses(scores, self.targets)
-        return float(self.ranks.sum((losses if self.rows.counts is None else losses * self.rows.counts).sum()))
+        return losses if self.rows.counts is None else losses * self.rows.counts
 
 
 @dataclass

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchbayes.boosting.forest import Forest
 from torchbayes.boosting.learners.base import Learner, Traits
 from torchbayes.boosting.trend import Trend
 from torchbayes.core.bounds import TINY
@@ -20,8 +22,13 @@ class Members:
     learner: Learner
     start: Tensor  # (outputs,)
     alphas: Tensor  # (rounds, outputs)
-    thetas: Tensor  # (rounds, outputs, k)
+    kept: Tensor | Forest  # the thetas, as they are or packed
     trend: Trend | None = None
+
+    @cached_property
+    def thetas(self) -> Tensor:
+        """(rounds, outputs, k)."""
+        return self.kept if isinstance(self.kept, Tensor) else self.kept.thetas().unflatten(0, self.alphas.shape)
 
     def total(self, X: Tensor) -> Tensor:
         """(n, d) -> (n, outputs)."""
@@ -31,6 +38,8 @@ class Members:
         """A member that was chosen several times votes once."""
         if not len(self.alphas) or not (is_tracing() or len(X)):
             return self.start.repeat(X.shape[0], 1)
+        if not isinstance(self.kept, Tensor):
+            return self.kept(X, self.alphas) + self.start
         if is_tracing():
             votes = self.learner.votes(X, self.thetas.flatten(0, 1)).unflatten(0, self.alphas.shape)
             return (self.alphas[..., None] * votes).sum(0).T + self.start
@@ -66,6 +75,8 @@ class Members:
 
     def followed_by(self, alphas: Tensor, thetas: Tensor) -> tuple[Tensor, Tensor]:
         """The alphas and thetas of these rounds and more."""
+        if not len(self.alphas):
+            return alphas, thetas
         size = max(self.thetas.shape[2], thetas.shape[2])
         padded = [pad(part, (0, size - part.shape[2])) for part in (self.thetas, thetas)]
         return torch.cat([self.alphas, alphas]), torch.cat(padded)

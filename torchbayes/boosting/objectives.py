@@ -122,7 +122,7 @@ class Softmax(AgainstTheRest):
         return scores.softmax(1)
 
     def losses(self, scores: Tensor, targets: Tensor) -> Tensor:
-        return -(scores.log_softmax(0).movedim(0, -2) * (targets > 0)).sum(-2)
+        return scores.logsumexp(0) - (scores.movedim(0, -2) * (targets > 0)).sum(-2)
 
 
 class Numeric(Objective):

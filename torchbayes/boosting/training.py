@@ -9,20 +9,24 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.boosting.chain import Chain, Chains
-from torchbayes.boosting.early_stopping import EarlyStopping, OtherRows, OutOfFold, ValidationRows
+from torchbayes.boosting.early_stopping import EarlyStopping, OtherRows, OutOfFold, ValidationRows, Worth
 from torchbayes.boosting.learners.adapter import follower_for
 from torchbayes.boosting.learners.base import Context, Traits
-from torchbayes.boosting.loop import Loop
+from torchbayes.boosting.learners.tree import TreeLearner
+from torchbayes.boosting.loop import Loop, Stepper
 from torchbayes.boosting.members import Members
-from torchbayes.boosting.objectives import Objective
+from torchbayes.boosting.objectives import Objective, Softmax
 from torchbayes.boosting.rows import Labelled
+from torchbayes.boosting.shared_trees import SharedTrees
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import tell
 
 HELD_OUT_SHARE = 0.1
 # For rounds="auto". Above so many rows, one held-out part takes the place of the folds.
 FOLDS, FOLDED_ROWS = 5, 30_000
-MOST_ROUNDS, PATIENCE, TOLERANCE = 5_000, 40, 3e-4
+JUDGED_ROWS = 5_000  # trees run only so many of the folds as hold out about this many rows
+SHARING_CLASSES = 5  # or more, share their trees
+MOST_ROUNDS, PATIENCE, TOLERANCE, STANDARD_ERRORS = 5_000, 40, 3e-4, 0.5
 USUAL_ROUNDS = 150  # only to foresee the cost
 
 
@@ -45,14 +49,15 @@ class Training:
     patience: int | None
     seed: int
     label: str | None  # of the progress bar
+    rival_loss: float  # as `EarlyStopping` takes it
 
     def run(self, rows: Labelled, held: Labelled | None) -> Added:
         ranks, objective, learner = self.context.ranks, self.objective, self.members.learner
         automatic = self.rounds is None
-        folds = None
+        folds, kept = None, slice(None)
         counts = rows.counts
         if held is None and automatic:
-            folds, trained = self._folds(rows)
+            folds, trained, kept = self._folds(rows)
             counts = trained if counts is None else trained * counts
         elif held is None and self.patience:
             is_held = self._held_out(rows)
@@ -72,49 +77,57 @@ class Training:
         elif held is not None:
             validation = OtherRows(learner, held, self.members.total(held.X).T)
         patience = self.patience or PATIENCE
-        tolerance = TOLERANCE if automatic else 0.0
-        stopping = None if validation is None else EarlyStopping(validation, objective, patience, tolerance, ranks)
+        worth = Worth(TOLERANCE, STANDARD_ERRORS, self.rival_loss) if automatic else Worth()
+        stopping = None if validation is None else EarlyStopping(validation, objective, patience, worth, ranks)
 
         seed = self.seed if automatic else None
         rounds = self.rounds or USUAL_ROUNDS
         context = replace(self.context, X=rows.X.detach(), rounds=rounds, shrinkage=self.shrinkage, seed=seed)
-        targets = objective.encode(rows.targets)
         persistent = automatic or Traits.of(learner).takes_curvatures
-        scratch = scores.new_empty(2, *scores.shape[1:])
-        chains = [
-            Chain(
-                follower_for(learner, context, y if objective.classes else None),
-                own,
-                counts,
-                ranks,
-                scratch,
-                persistent,
-            )
-            for y, own in zip(targets, scores, strict=True)
-        ]
-        kept = slice(None) if folds is None or rows.validation.folds_suffice else slice(-1, None)
-        loop = Loop(Chains(objective, targets, scores, chains), kept, persistent)
+        loop = Loop(self._stepper(context, rows, scores, counts, persistent), kept, persistent)
         added = loop.run(self.rounds or MOST_ROUNDS, self.shrinkage, stopping, self.label, until_stalled=automatic)
         if persistent and not len(added.alphas) and not len(self.members.alphas):
             tell(f"Boosting kept no round, so every row gets the same prediction: {added.stop_reason}.")
-        # The folds' models are averaged, so each of their members is a round of the whole.
+        # The models that are kept are averaged, so each of their members is a round of the whole.
         averaged = added.alphas / added.alphas.shape[2], added.thetas
         alphas, thetas = (part.transpose(1, 2).flatten(0, 1) for part in averaged)
         return Added(alphas, thetas, added.stop_reason, stopping)
 
-    def _folds(self, rows: Labelled) -> tuple[Tensor, Tensor]:
-        """The model that holds each row out (n,), or -1, and whether each model learns from it (models, n)."""
+    def _stepper(
+        self, context: Context, rows: Labelled, scores: Tensor, counts: Tensor | None, persistent: bool
+    ) -> Stepper:
+        objective, learner = self.objective, self.members.learner
+        may_share = self.rounds is None and type(objective) is Softmax and objective.classes >= SHARING_CLASSES
+        if may_share and type(learner) is TreeLearner:  # a subclass may pick or vote otherwise
+            # A split serves all the classes, though only one contrast between them is weighed for it.
+            growth = learner._growth(replace(context, shrinkage=self.shrinkage / (objective.classes - 1)))
+            return SharedTrees(growth, rows.targets, scores, counts, np.random.default_rng(self.seed))
+        targets = objective.encode(rows.targets)
+        scratch = scores.new_empty(2, *scores.shape[1:])
+        followers = [follower_for(learner, context, y if objective.classes else None) for y in targets]
+        chains = [
+            Chain(*own, counts, context.ranks, scratch, persistent) for own in zip(followers, scores, strict=True)
+        ]
+        return Chains(objective, targets, scores, chains)
+
+    def _folds(self, rows: Labelled) -> tuple[Tensor, Tensor, slice]:
+        """The model that holds each row out (n,), or -1; whether each learns from it (models, n); and those to keep."""
         validation, strata = rows.validation, rows.strata(self.objective)
         total = sum(self.context.ranks.gather(len(rows.X)))
         if total < FOLDS:
             raise InputError(f'{total} rows are too few for the {FOLDS} folds of rounds="auto". Give a number.')
-        if total <= FOLDED_ROWS:
-            folds = validation.folds(strata, FOLDS, self.seed)
-        else:
+        are_averaged = validation.folds_suffice
+        if total > FOLDED_ROWS:
             folds = validation.one_fold(strata, HELD_OUT_SHARE, self.seed)
-        # Where folds learn only from the past, one more model learns from all rows beside them, and is the one kept.
-        trained = folds.trained if validation.folds_suffice else pad(folds.trained, (0, 0, 0, 1), value=True)
-        return folds.held.to(rows.X.device), trained.to(rows.X)
+        else:
+            folds = validation.folds(strata, FOLDS, self.seed)
+            if are_averaged and Traits.of(self.members.learner).takes_curvatures:
+                # An odd number, since with the model of all rows they then share out evenly over threads.
+                wanted = FOLDS * JUDGED_ROWS // total | 1
+                folds, are_averaged = folds.first(wanted), False
+        # Or one more model learns from all rows beside them, and is the one kept.
+        trained = folds.trained if are_averaged else pad(folds.trained, (0, 0, 0, 1), value=True)
+        return folds.held.to(rows.X.device), trained.to(rows.X), slice(None if are_averaged else -1, None)
 
     def _held_out(self, rows: Labelled) -> Tensor:
         """(n,) bool."""

@@ -34,6 +34,9 @@ class Folds:
         """Each fold learns from all the rows that it is not judged on."""
         return cls(torch.from_numpy(held), torch.from_numpy(held != np.arange(count)[:, None]))
 
+    def first(self, count: int) -> "Folds":
+        return Folds(self.held.where(self.held < count, -1), self.trained[:count])
+
 
 class Validation(ABC):
     """Of n rows. `strata` (n,) are codes from 0, such as classes, that every part should have its share of."""

@@ -1,12 +1,34 @@
 """Rows down trees: one level of a growing tree, or all of finished ones."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from torchbayes.core.chunks import row_chunks
 from torchbayes.kernels.dispatch import twinned
 from torchbayes.kernels.layout import BY_BITS, BY_WORDS, COLUMN, WORD_BITS
+
+
+class PackedTrees(NamedTuple):
+    """The parts of thetas. Members that follow one another may have one structure, and differ only in their values."""
+
+    columns: Tensor  # (structures, inner nodes)
+    thresholds: Tensor  # the same
+    rules: Tensor  # the same
+    words: Tensor  # of all structures' large sets of levels
+    starts: Tensor  # (structures + 1,) among those
+    which: Tensor  # (members,) each one's structure
+    values: Tensor  # (members, leaves)
+
+    def structures(self, size: int) -> Tensor:
+        """As thetas with blank leaves: (structures, size)."""
+        inner = self.columns.shape[1]
+        places = self.starts[:-1, None] + torch.arange(size - 5 * inner - 2, device=self.starts.device)
+        words = pad(self.words, (0, 1))[places.where(places < self.starts[1:, None], -1)]
+        return torch.cat([self.columns, self.thresholds, self.rules, pad(words, (2 * inner + 2, 0))], dim=1)
 
 
 def route_rows(cells: Tensor, nodes: Tensor, right: Tensor, places: Tensor) -> None:
@@ -21,6 +43,20 @@ def walk_trees(X: Tensor, thetas: Tensor, depth: int, votes: Tensor) -> None:
     """The value of each tree's leaf for each row: (n, d), (trees, k) -> (trees, n)."""
     *_, (_, leaves) = descend(X, thetas, depth)
     votes.copy_(thetas.gather(1, leaves + 2 * (2**depth - 1) - 1))
+
+
+@twinned
+def sum_trees(X: Tensor, alphas: Tensor, size: int, *parts: Tensor) -> None:
+    """For rows (n, d) and the fields of `PackedTrees`, each output's sum of alphas (rounds, outputs) times leaves.
+
+    Thetas had this `size`. The last argument gets the sums: (n, outputs).
+    """
+    trees, totals = PackedTrees(*parts[:-1]), parts[-1]
+    structures, inner = trees.structures(size), trees.columns.shape[1]
+    for chunk in row_chunks(X.shape[0], alphas.numel(), X.device, least=64):
+        *_, (_, leaves) = descend(X[chunk], structures, inner.bit_length())
+        votes = trees.values.gather(1, leaves[trees.which] - inner - 1).unflatten(0, alphas.shape)
+        totals[chunk] = (alphas[..., None] * votes).sum(0).T
 
 
 def descend(X: Tensor, thetas: Tensor, depth: int) -> Iterator[tuple[Tensor, Tensor]]:

@@ -67,6 +67,20 @@ class Growth:
         look_up(torch.cat([self.values, self.values], dim=1), self.places, self.votes)
         return self.votes
 
+    def as_stored(self, values: Tensor) -> Tensor:
+        """Leaves' values (..., leaves), as votes in [-1, 1]."""
+        return self._rounded(values / values.abs().amax(-1, keepdim=True).clamp_min(TINY))
+
+    def with_values(self, thetas: Tensor, values: Tensor) -> Tensor:
+        """The same trees (folds, k) with other leaves (sets, folds, leaves): (sets, folds, k)."""
+        thetas = thetas.repeat(len(values), 1, 1)
+        thetas.narrow(2, 3 * (2**self.depth - 1), 2**self.depth).copy_(values)
+        return thetas
+
+    def _rounded(self, values: Tensor) -> Tensor:
+        """A random tree's leaves are kept in float32, whose rounding is far below their own noise."""
+        return values if self.random is None else values.float().double()
+
     def _allocate(self, folds: int) -> None:
         bins = self.bins
         like = self.directions
@@ -122,9 +136,9 @@ class Growth:
         leaves = self.nodes[:, 2**self.depth :]
         # The root always tries a split, which those below it may pay for.
         values = leaves[..., layout.VALUE] * (inner[..., layout.EVIDENCE].sum(1, keepdim=True) > 0)
-        self.values = values / values.abs().amax(1, keepdim=True).clamp_min(TINY)
+        self.values = self.as_stored(values)
         rules = inner[..., layout.COLUMN : layout.RULE + 1].mT.flatten(1)
-        thetas = torch.cat([rules, self.values, leaves[..., layout.CURVATURE]], dim=1)
+        thetas = torch.cat([rules, self.values, self._rounded(leaves[..., layout.CURVATURE])], dim=1)
         return thetas if max(self.bins.levels, default=0) <= layout.WORD_BITS else self._with_words(thetas)
 
     def _with_words(self, thetas: Tensor) -> Tensor:

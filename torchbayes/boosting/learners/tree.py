@@ -54,10 +54,13 @@ class TreeLearner:
         return self._follower(Context.of(X), y)
 
     def _follower(self, context: Context, y: Tensor) -> Follower:
+        return _TreePicker(self._growth(context), y)
+
+    def _growth(self, context: Context) -> Growth:
         if repr(self) not in context.shared:
             bins = Bins.of(context, min(self.bins, max(ALL_BINS // context.X.shape[1], LEAST_BINS)))
             context.shared[repr(self)] = Growth(bins, self.depth, self._directions(context), context)
-        return _TreePicker(context.shared[repr(self)], y)
+        return context.shared[repr(self)]
 
     def votes(self, X: Tensor, thetas: Tensor) -> Tensor:
         self._require_trees(thetas)

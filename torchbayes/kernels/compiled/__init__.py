@@ -4,18 +4,22 @@ from torchbayes.kernels.compiled.histograms import coarsen_cells, code_cells, co
 from torchbayes.kernels.compiled.jit import use_threads
 from torchbayes.kernels.compiled.logistic import logistic_slopes, logistic_sums
 from torchbayes.kernels.compiled.partitions import best_partition
+from torchbayes.kernels.compiled.softmax import add_leaves, count_classes
 from torchbayes.kernels.compiled.trees import grow_trees
-from torchbayes.kernels.compiled.walks import walk_trees
+from torchbayes.kernels.compiled.walks import sum_trees, walk_trees
 
 __all__ = [
+    "add_leaves",
     "best_partition",
     "coarsen_cells",
     "code_cells",
+    "count_classes",
     "count_rows",
     "grow_trees",
     "logistic_slopes",
     "logistic_sums",
     "look_up",
+    "sum_trees",
     "use_threads",
     "walk_trees",
 ]

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import prange
 
-from torchbayes.kernels.compiled.jit import Array, parallel, unsigned
+from torchbayes.kernels.compiled.jit import Array, borrowing, inlined, parallel, unsigned
 from torchbayes.kernels.layout import BY_BITS, BY_WORDS, COLUMN, WORD_BITS
 
 ROUTED_ROWS, WALKED_ROWS = 4_096, 128  # at a time
@@ -25,37 +25,87 @@ def route_rows(cells: Array, nodes: Array, right: Array, places: Array) -> None:
 
 @parallel
 def walk_trees(X: Array, thetas: Array, depth: int, votes: Array) -> None:
-    """A level at a time for a block of rows, so that the processor has many to work on at once."""
     inner = 2**depth - 1
-    last_column = X.shape[1] - 1
-    last_word = thetas.shape[1] - 1
     for block in prange(-(-len(X) // WALKED_ROWS)):
-        rows = X[block * WALKED_ROWS : (block + 1) * WALKED_ROWS]
         start = block * WALKED_ROWS
-        places = np.empty(len(rows), np.intp)
-        columns = np.empty(inner, np.intp)
-        rules = np.empty(inner, np.intp)
+        rows = X[start : start + WALKED_ROWS]
+        leaves = np.empty(len(rows), np.intp)
+        room = np.empty((2, inner), np.intp)
         for tree in range(len(thetas)):
             theta = thetas[tree]
-            for node in range(inner):  # nothing checks the indices below, and a theta may come from a file
-                columns[node] = min(max(int(theta[node]), 0), last_column)
-                rules[node] = int(theta[2 * inner + node])
+            _descend(rows, theta[:inner], theta[inner:], theta[2 * inner :], theta[5 * inner + 2 :], room, leaves)
             for row in range(len(rows)):
-                places[row] = 0
-            for _ in range(depth):
-                for row in range(len(rows)):
-                    place = unsigned(places[row])
-                    value = rows[row, unsigned(columns[place])]
-                    threshold = theta[unsigned(inner) + place]
-                    rule = rules[place]
-                    right = int(value > threshold)
-                    if np.isnan(value):
-                        right = rule % 2
-                    elif rule >= BY_BITS:
-                        level = max(int(value), 0)
-                        if rule >= BY_WORDS:
-                            threshold = theta[min(max(int(threshold) + level // WORD_BITS, 0), last_word)]
-                        right = int(threshold) >> level % WORD_BITS & 1
-                    places[row] = 2 * places[row] + 1 + right
+                votes[tree, start + row] = theta[unsigned(3 * inner + leaves[row])]
+
+
+@parallel
+def sum_trees(
+    X: Array,
+    alphas: Array,
+    size: int,
+    columns: Array,
+    thresholds: Array,
+    rules: Array,
+    words: Array,
+    starts: Array,
+    which: Array,
+    values: Array,
+    totals: Array,
+) -> None:
+    outputs = alphas.shape[1]
+    for block in prange(-(-len(X) // WALKED_ROWS)):
+        start = block * WALKED_ROWS
+        rows = X[start : start + WALKED_ROWS]
+        leaves = np.empty(len(rows), np.intp)
+        room = np.empty((2, columns.shape[1]), np.intp)
+        sums = _zeros(outputs, len(rows))
+        for member in range(len(which)):
+            own = which[member]
+            if not member or own != which[member - 1]:
+                own_words = words[starts[own] : starts[own + 1]]
+                _descend(rows, columns[own], thresholds[own], rules[own], own_words, room, leaves)
+            output = member % outputs
+            alpha = alphas[member // outputs, output]
             for row in range(len(rows)):
-                votes[tree, start + row] = theta[unsigned(2 * inner + places[row])]
+                sums[output, row] += alpha * values[member, unsigned(leaves[row])]
+        for row in range(len(rows)):
+            for output in range(outputs):
+                totals[start + row, output] = sums[output, row]
+
+
+@inlined
+def _zeros(rows: int, columns: int) -> Array:
+    """Out here, so that no threads are started for it."""
+    return np.zeros((rows, columns))
+
+
+@borrowing
+def _descend(
+    rows: Array, columns: Array, thresholds: Array, rules: Array, words: Array, room: Array, leaves: Array
+) -> None:
+    """A level at a time for a block of rows, so that the processor has many to work on at once."""
+    inner = len(columns)
+    for node in range(inner):  # nothing checks the indices below, and a tree may come from a file
+        room[0, node] = min(max(int(columns[node]), 0), rows.shape[1] - 1)
+        room[1, node] = int(rules[node])
+    for row in range(len(rows)):
+        leaves[row] = 0
+    passed = 0
+    while passed < inner:
+        for row in range(len(rows)):
+            place = unsigned(leaves[row])
+            value = rows[row, unsigned(room[0, place])]
+            rule = room[1, place]
+            right = int(value > thresholds[place])
+            if np.isnan(value):
+                right = rule % 2
+            elif rule >= BY_BITS:
+                level, bits = max(int(value), 0), int(thresholds[place])
+                if rule >= BY_WORDS:
+                    word = bits - (5 * inner + 2) + level // WORD_BITS
+                    bits = int(words[word]) if 0 <= word < len(words) else 0
+                right = bits >> level % WORD_BITS & 1
+            leaves[row] = 2 * leaves[row] + 1 + right
+        passed = 2 * passed + 1
+    for row in range(len(rows)):
+        leaves[row] -= inner
