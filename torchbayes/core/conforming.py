@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from torchbayes.core.devices import is_tracing
+from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded, Level, levels_by_number, spelled_number
 from torchbayes.core.notes import tell
 from torchbayes.core.table import Column, Table, decoded_numbers
-from torchbayes.core.zones import as_days, to_local, to_utc
+from torchbayes.core.zones import as_days, to_local, to_utc, typed_times
 
 Zones = Sequence[Sequence[Any]]  # (column, zone) of each column of dates, as JSON keeps them
 
@@ -24,6 +27,7 @@ def conformed(table: Table, levels: Mapping[int, Sequence[Level]], zones: Zones 
         isinstance(table.cells, list) or (any(levels.values()) and isinstance(table.cells, Tensor))
     ):
         return table
+    table = _with_dates_read(table, [index for index, _ in zones if index not in levels])
     given = [table.column(index) for index in range(table.width)]
     columns = [_among(table, i, each, levels[i]) if i in levels else _as_numbers(each) for i, each in enumerate(given)]
     dates = {index: zone for index, zone in table.dates.items() if isinstance(columns[index], Tensor)}
@@ -33,6 +37,24 @@ def conformed(table: Table, levels: Mapping[int, Sequence[Level]], zones: Zones 
             dates[index] = zone
     is_same = all(ours is theirs for ours, theirs in zip(columns, given, strict=True))
     return table if is_same else replace(table, cells=columns, dates=dates)
+
+
+def _with_dates_read(table: Table, dates: Sequence[int]) -> Table:
+    """JSON has no dates, so a row may spell them in ISO 8601."""
+    for index in dates:
+        column = table.column(index)
+        if isinstance(column, Coded) and all(isinstance(level, str | None) for level in column.levels):
+            try:
+                cells = np.array([level and datetime.fromisoformat(str(level)) for level in column.levels], object)
+            except ValueError as error:
+                raise InputError(f"{table.place(index)} must hold dates, such as 2024-03-31 ({error}).") from None
+            times, zone = typed_times(cells, table.place(index))
+            if times.dtype.kind == "M":
+                columns = [
+                    as_days(times)[column.codes] if at == index else table.column(at) for at in range(table.width)
+                ]
+                table = replace(table, cells=columns, dates={**table.dates, index: zone})
+    return table
 
 
 def _as_numbers(column: Column) -> Column:

@@ -1,7 +1,7 @@
-"""Matrices, lists of rows and data frames -> tables."""
+"""Matrices, lists of rows, dicts and data frames -> tables."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from torchbayes.core.arrays import as_array, as_numbers, exceeds_int64, from_arr
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded, as_level, code_objects
+from torchbayes.core.notes import tell
 from torchbayes.core.settings import listing
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Column, Table, decoded_numbers
@@ -29,6 +30,10 @@ def as_table(values: Any, title: str = "X") -> Table:
         return values
     if is_frame(values):
         return _from_frame(values, title)
+    if isinstance(values, Mapping):
+        return _from_dict(values, title)
+    if isinstance(values, list | tuple) and values and isinstance(values[0], Mapping):
+        return _from_dicts(values, title)
     if len(getattr(values, "shape", ())) == 2 and (
         is_scipy_sparse(values) or getattr(values, "layout", torch.strided) != torch.strided
     ):
@@ -81,13 +86,56 @@ def _text_or_numbers(column: Coded) -> Column:
     return column if any(is_code) else decoded_numbers(column)
 
 
+def _from_dict(values: Mapping[Any, Any], title: str) -> Table:
+    """One row; or whole columns, if every value is one."""
+    if not values or not all(isinstance(each, list | tuple) or np.ndim(each) for each in values.values()):
+        return _from_dicts([values], title)
+    if len(sizes := {len(each) for each in values.values()}) > 1:
+        raise InputError(f"The columns of {title} differ in length, from {min(sizes)} to {max(sizes)}.")
+    return _of_cells({name: list(cells) for name, cells in values.items()}, title)
+
+
+def _from_dicts(rows: Sequence[Any], title: str) -> Table:
+    if (odd := next((at for at, row in enumerate(rows) if not isinstance(row, Mapping)), None)) is not None:
+        raise InputError(f"{title}, row {odd} is a {type(rows[odd]).__name__}, and the first row is a dict.")
+    names = dict.fromkeys(name for row in rows for name in row)
+    if (short := next((at for at, row in enumerate(rows) if len(row) < len(names)), None)) is not None:
+        absent = listing(name for name in names if name not in rows[short])
+        tell(f"{title}, row {short} lacks {absent}. Took a key that only some rows have for a missing cell.")
+    return _of_cells({name: [row.get(name) for row in rows] for name in names}, title)
+
+
+def _of_cells(columns: Mapping[Any, list[Any]], title: str) -> Table:
+    _require_cells((len(next(iter(columns.values()), [0])), len(columns)), title)
+    names = _distinct_names(columns, title)
+    typed = [
+        _column(_as_cells(cells), title, f'{title}, column "{name}"')
+        for name, cells in zip(names, columns.values(), strict=True)
+    ]
+    return _of_columns(typed, names, title)
+
+
+def _as_cells(cells: list[Any]) -> NDArray[Any]:
+    """Plain numbers are spared a look at each one."""
+    types = set(map(type, cells))
+    if types == {float} or (types == {int} and max(map(abs, cells)) < 2**63):
+        return np.array(cells)
+    return np.fromiter(cells, object, len(cells))
+
+
+def _distinct_names(columns: Iterable[Any], title: str) -> list[str]:
+    names = list(map(str, columns))
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise InputError(f"{title} has more than one column named {listing(repeated)}.")
+    return names
+
+
 def _from_frame(values: Any, title: str) -> Table:
     import narwhals  # only those who pass a frame wait for it
 
     is_arrow = hasattr(type(values), "column_names")  # there, `columns` are the data
-    names = [str(name) for name in (values.column_names if is_arrow else values.columns)]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{title} has more than one column named {listing(repeated)}.")
+    names = _distinct_names(values.column_names if is_arrow else values.columns, title)
     try:
         frame = narwhals.from_native(values, eager_only=True)
     except TypeError as error:
