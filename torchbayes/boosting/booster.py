@@ -1,7 +1,8 @@
 """The Booster module."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -177,7 +178,7 @@ class Booster(PublicModel):
         `groups`, `time` and `exposure` are as for `Ensemble.fit`.
         """
         ranks = Ranks(group)
-        with self._all_or_nothing(), ranks.in_step():
+        with self._where_quickest(ranks), self._all_or_nothing(), ranks.in_step():
             ranks.require_same((repr(self), held_out is None), "the model's settings")
             if not (ranks.alone or self._traits.takes_ranks):
                 raise InputError(
@@ -228,7 +229,7 @@ class Booster(PublicModel):
         self, X: Any, y: Any, rounds: int, sample_weight: Any = None, *, held_out: tuple[Any, Any] | None = None
     ) -> Self:
         """Add so many rounds to a fitted model, on the same rows or on others."""
-        with self._all_or_nothing():
+        with self._where_quickest(ALONE), self._all_or_nothing():
             table = self._table(X)
             rows = self._training_rows(Batch.of(table, y, sample_weight), held_out, False, ALONE)
             self._boost(*rows, whole_number("rounds", rounds, 1), ALONE)
@@ -327,6 +328,18 @@ class Booster(PublicModel):
         table, objective = self._table(X), self._objective
         scores = self._members.total(self._inputs.matrix(table)).T
         return objective.log_residuals(scores, objective.encode(self._targets(y, table)))
+
+    @contextmanager
+    def _where_quickest(self, ranks: Ranks) -> Iterator[None]:
+        """Trees grow on the CPU, since a round is thousands of small calls to a GPU. Ranks and a user's own parts may
+        need the device."""
+        home = self.device
+        if type(self.learner) is TreeLearner and isinstance(self.loss, str) and ranks.alone:
+            self.cpu()
+        try:
+            yield
+        finally:
+            self.to(home)
 
     def _boost(self, rows: Labelled, held: Labelled | None, rounds: int | str, ranks: Ranks) -> None:
         members = self._members

@@ -20,6 +20,8 @@ from torchbayes.boosting.rows import Labelled
 from torchbayes.boosting.shared_trees import SharedTrees
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import tell
+from torchbayes.core.shuffle import Whole
+from torchbayes.core.validation import Folds, Validation
 
 HELD_OUT_SHARE = 0.1
 # For rounds="auto". Above so many rows, one held-out part takes the place of the folds.
@@ -35,6 +37,15 @@ class Added(NamedTuple):
     thetas: Tensor  # (rounds, outputs, k)
     stop_reason: str | None
     stopping: EarlyStopping | None
+
+
+def automatic_folds(validation: Validation, strata: Whole, total: int, seed: int, of_trees: bool) -> Folds:
+    """For this rank's rows, of so many in all."""
+    if total > FOLDED_ROWS:
+        return validation.one_fold(strata, HELD_OUT_SHARE, seed)
+    folds = validation.folds(strata, FOLDS, seed)
+    # An odd number, since with the model of all rows they then share out evenly over threads.
+    return folds.first(FOLDS * JUDGED_ROWS // total | 1) if of_trees and validation.folds_suffice else folds
 
 
 @dataclass(frozen=True)
@@ -112,19 +123,12 @@ class Training:
 
     def _folds(self, rows: Labelled) -> tuple[Tensor, Tensor, slice]:
         """The model that holds each row out (n,), or -1; whether each learns from it (models, n); and those to keep."""
-        validation, strata = rows.validation, rows.strata(self.objective)
         total = sum(self.context.ranks.gather(len(rows.X)))
         if total < FOLDS:
             raise InputError(f'{total} rows are too few for the {FOLDS} folds of rounds="auto". Give a number.')
-        are_averaged = validation.folds_suffice
-        if total > FOLDED_ROWS:
-            folds = validation.one_fold(strata, HELD_OUT_SHARE, self.seed)
-        else:
-            folds = validation.folds(strata, FOLDS, self.seed)
-            if are_averaged and Traits.of(self.members.learner).takes_curvatures:
-                # An odd number, since with the model of all rows they then share out evenly over threads.
-                wanted = FOLDS * JUDGED_ROWS // total | 1
-                folds, are_averaged = folds.first(wanted), False
+        of_trees = Traits.of(self.members.learner).takes_curvatures
+        folds = automatic_folds(rows.validation, rows.strata(self.objective), total, self.seed, of_trees)
+        are_averaged = rows.validation.folds_suffice and (total > FOLDED_ROWS or not of_trees)
         # Or one more model learns from all rows beside them, and is the one kept.
         trained = folds.trained if are_averaged else pad(folds.trained, (0, 0, 0, 1), value=True)
         return folds.held.to(rows.X.device), trained.to(rows.X), slice(None if are_averaged else -1, None)
