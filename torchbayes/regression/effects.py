@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
 from numpy.typing import NDArray
@@ -33,36 +33,55 @@ class Effect:
         return f"Effect({shown}size={self.size:.3g}, log_bayes_factor={self.log_bayes_factor:.1f})"
 
 
-def effects_of(terms: list[Term], posterior: Posterior) -> dict[str, Effect]:
-    """The largest first."""
+class Summary(TypedDict):
+    """What effects and shares need of a posterior, beside its weights. JSON can hold it."""
+
+    means: list[list[float]]  # as `means_of` gives them
+    terms: list[tuple[list[float], float, float]]  # each one's standard errors, size and log Bayes factor
+    dense: int  # how many functions are not kept as codes
+
+
+def summary_of(terms: list[Term], posterior: Posterior) -> Summary:
     curvature = posterior.curvature()
-    weights = posterior.weights
     root = posterior.root
     variances = posterior.variances()
-    means = _means(posterior)
-    effects = {}
-    for name, term in zip(_names(terms), terms, strict=True):
-        own, mean = weights[term.functions], means[term.functions]
-        level = (own * mean).sum(0)
+    means = means_of(posterior)
+    found = []
+    for term in terms:
+        own, mean = posterior.weights[term.functions], means[term.functions]
         if term.functions[0] >= root.shape[1]:  # many levels, whose mean is known far better than any one
-            values = own - level
             errors = variances[term.functions].sqrt()
             squares = (own.square() * mean).sum(0)
         else:
             block = curvature.dense[:, term.functions[:, None], term.functions]
             squares = torch.einsum("jt,tjk,kt->t", own, block, own) / curvature.dense[:, 0, 0]
-            centred = _shown(term, own) - mean.T.reshape(len(root), *[1] * max(len(term.at), 1), -1)
-            values = torch.einsum("t...k,kt->...t", centred, own)
-            errors = torch.einsum("t...k,tkj->...tj", centred, _thin(root[:, term.functions])).norm(dim=-1)
-        size = float((squares - level.square()).clamp_min(0).mean().sqrt())
-        log_bayes_factor = float(posterior.log_bayes_factor(term.functions))
-        effects[name] = Effect(term.inputs, term.at, values.squeeze(-1), errors.squeeze(-1), size, log_bayes_factor)
+            errors = torch.einsum("t...k,tkj->...tj", _centred(term, mean), _thin(root[:, term.functions])).norm(dim=-1)
+        size = float((squares - (own * mean).sum(0).square()).clamp_min(0).mean().sqrt())
+        found.append((errors.flatten().tolist(), size, float(posterior.log_bayes_factor(term.functions))))
+    return Summary(means=means.tolist(), terms=found, dense=root.shape[1])
+
+
+def rounded(summary: Summary) -> Summary:
+    """With standard errors of four digits, which are most of its length as text."""
+    terms = [([float(f"{error:.4g}") for error in errors], *rest) for errors, *rest in summary["terms"]]
+    return summary | {"terms": terms}  # type: ignore[return-value,typeddict-item]
+
+
+def effects_of(terms: list[Term], weights: Tensor, summary: Summary) -> dict[str, Effect]:
+    """The largest first."""
+    means, effects = weights.new_tensor(summary["means"]), {}
+    for name, term, (errors, *numbers) in zip(_names(terms), terms, summary["terms"], strict=True):
+        own, mean = weights[term.functions], means[term.functions]
+        if term.functions[0] >= summary["dense"]:
+            values = (own - (own * mean).sum(0)).squeeze(-1)
+        else:
+            values = torch.einsum("t...k,kt->...t", _centred(term, mean), own).squeeze(-1)
+        effects[name] = Effect(term.inputs, term.at, values, values.new_tensor(errors).view(values.shape), *numbers)
     return dict(sorted(effects.items(), key=lambda item: -item[1].size))
 
 
-def shares_of(terms: list[Term], posterior: Posterior, rows: Iterable[Features]) -> dict[str, Tensor]:
+def shares_of(terms: list[Term], weights: Tensor, means: Tensor, rows: Iterable[Features]) -> dict[str, Tensor]:
     """The intercept's and each term's share of the linear predictor: (n,) or (n, T) each. An offset is the former's."""
-    weights, means = posterior.weights, _means(posterior)
     masked = weights.new_zeros(1 + len(terms), *weights.shape)
     for index, term in enumerate(terms, 1):
         masked[index, term.functions] = weights[term.functions]
@@ -90,17 +109,18 @@ def _names(terms: list[Term]) -> list[str]:
     return list(names)[1:]
 
 
-def _means(posterior: Posterior) -> Tensor:
+def means_of(posterior: Posterior) -> Tensor:
     """Of the functions over the training rows, each weighted by how much it tells: (functions, T)."""
     curvature = posterior.curvature()
     return (torch.cat([curvature.dense[:, 0], curvature.sparse], dim=1) / curvature.dense[:, 0, :1]).T
 
 
-def _shown(term: Term, weights: Tensor) -> Tensor:
-    if term.shown is not None:
-        return term.shown
-    identity = torch.eye(len(weights), dtype=weights.dtype, device=weights.device)
-    return identity if term.at else identity[:0]
+def _centred(term: Term, means: Tensor) -> Tensor:
+    """Its functions where it is shown, less their means (k, T): (T, *at, k)."""
+    shown = term.shown
+    if shown is None:
+        shown = torch.eye(len(means) if term.at else 0, len(means), dtype=means.dtype, device=means.device)
+    return shown - means.T.reshape(means.shape[1], *[1] * max(len(term.at), 1), -1)
 
 
 def _thin(root: Tensor) -> Tensor:

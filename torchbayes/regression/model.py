@@ -15,6 +15,7 @@ from torchbayes.core.notes import tell
 from torchbayes.core.pickling import PublicModel
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import fractions, whole_number
+from torchbayes.core.state import as_extra_state
 from torchbayes.core.structure import structured
 from torchbayes.core.table import Table
 from torchbayes.core.validation import Validation
@@ -22,7 +23,7 @@ from torchbayes.regression import fitting
 from torchbayes.regression.bases import design_for
 from torchbayes.regression.bases.design import Beyond
 from torchbayes.regression.coefficients import Coefficients, to_own_units
-from torchbayes.regression.effects import Effect, effects_of, shares_of
+from torchbayes.regression.effects import Effect, Summary, effects_of, means_of, rounded, shares_of, summary_of
 from torchbayes.regression.equations import Equations
 from torchbayes.regression.formats import upgrade
 from torchbayes.regression.held_out import fold_predictors, folds_for
@@ -55,7 +56,8 @@ class BasisRegression(PublicModel):
             mean, or take a target for wild.
     """
 
-    _described_by = ("likelihood", "_is_structured")
+    _described_by = ("likelihood", "_is_structured", "_summary")
+    _summary: Summary | None = None  # in place of the posterior, for a member of a saved ensemble
     _is_structured = False  # whether it was fitted with groups, a time or an exposure
     weights: Tensor  # (functions,) the constant's first; (functions, classes) for more than two classes
     alpha: Tensor  # (), or (functions,) if the weights do not share one, where a pruned weight's is inf
@@ -134,7 +136,7 @@ class BasisRegression(PublicModel):
             batches = Batches(x, y, sample_weight, ranks, self._design.unchecked)
             subjects = [] if structure.groups is None else ordered(x.coded(structure.groups).levels)
             self._design.encoder.arrange(structure, batches.head.table.width, subjects)
-            self._is_structured = bool(structure)
+            self._is_structured, self._summary = bool(structure), None
             self._likelihood, self._solver = fitting.fit(
                 batches, ranks, self._design, self._asked(), self._solver.prior, self.input_range
             )
@@ -180,7 +182,7 @@ class BasisRegression(PublicModel):
     def forward(self, x: Any) -> Tensor:
         """The mean of y, (n,) or (n, d) -> (n,); for classes, their log probabilities (n, classes)."""
         table = self._new_rows(x)
-        return self._outputs(table, self.weights.reshape(len(self.weights), -1))
+        return self._outputs(table, self._weights)
 
     def predict(self, x: Any) -> Any:
         """The mean of y, or the likeliest label: (n,)."""
@@ -227,13 +229,15 @@ class BasisRegression(PublicModel):
     @torch.no_grad()
     def effects(self) -> dict[str, Effect]:
         """Each term's curve or levels with error bars, its size and its log Bayes factor; the largest first."""
-        posterior = self._posterior()
-        return effects_of(self._design.all_terms(len(self.weights)), posterior)
+        weights = self._weights
+        terms = self._design.all_terms(len(weights))
+        return effects_of(terms, weights, self._summary or summary_of(terms, self._posterior()))
 
     def explain(self, x: Any) -> dict[str, Tensor]:
         """The share (n,) of "intercept" and of each term of `effects`. They sum to the linear predictor."""
         rows = (features for _, _, features in self._design.chunks(self._new_rows(x)))
-        return shares_of(self._design.all_terms(len(self.weights)), self._posterior(), rows)
+        means = self.weights.new_tensor(self._summary["means"]) if self._summary else means_of(self._posterior())
+        return shares_of(self._design.all_terms(len(self.weights)), self._weights, means, rows)
 
     def coefficients(self) -> Coefficients:
         """A linear or polynomial predictor in the units of x, with the posterior's standard deviations.
@@ -289,8 +293,10 @@ class BasisRegression(PublicModel):
     @torch.no_grad()
     def wild_probabilities(self, x: Any, y: Any) -> Tensor:
         """That each training row's target is wild, and so was given no weight: (n,). Only "auto" finds any."""
-        weights = self._posterior().weights
-        chunks = chunks_of(Batch.of(self._design.table(x), y), self._design, self._targets)
+        batch, weights = Batch.of(self._design.table(x), y), self._weights
+        if not self._likelihood.has_wild_rows:
+            return weights.new_zeros(batch.table.rows)
+        chunks = chunks_of(batch, self._design, self._targets)
         return torch.cat([self._likelihood.wild_chances(chunk, chunk.features @ weights)[:, 0] for chunk in chunks])
 
     def input_columns(self) -> dict[str, InputColumn]:
@@ -303,12 +309,27 @@ class BasisRegression(PublicModel):
         self._require_fit(self.weights.numel())
         return self._design.beyond_range(self._design.table(x))
 
+    @property
+    def _weights(self) -> Tensor:
+        """(functions, T)."""
+        self._require_fit(self.weights.numel())
+        return self.weights.reshape(len(self.weights), -1)
+
+    def _lean_state(self) -> dict[str, Tensor]:
+        """Entries for the state dict, which leave out the curvature. That is quadratic in the functions."""
+        summary = self._summary or rounded(summary_of(self._design.all_terms(len(self.weights)), self._posterior()))
+        described = {name: getattr(self, name) for name in self._described_by} | {"_summary": summary}
+        nothing = self.weights.new_empty(0)
+        lean = {"_extra_state": as_extra_state(described), "_solver.dense": nothing, "_solver.cross": nothing.clone()}
+        return lean | {f"_design.{name}": value for name, value in self._design.lean_state().items()}
+
     def _asked(self) -> Likelihood:
         """A new likelihood of the kind that the settings name."""
         with self.device:
             return likelihood_for(self.arguments["likelihood"], self.arguments["noise_variance"], self._design)
 
     def _require_one_pass(self) -> None:
+        self._require_posterior()
         if self._is_structured:
             raise InputError(
                 "A model with groups, a time or an exposure has no partial_fit or merge. Fit all the rows."
@@ -340,7 +361,15 @@ class BasisRegression(PublicModel):
 
     def _posterior(self, alpha: Any = None) -> Posterior:
         self._require_fit(self.weights.numel())
+        self._require_posterior()
         return self._solver.posterior(alpha)
+
+    def _require_posterior(self) -> None:
+        if self._summary:
+            raise InputError(
+                "A saved Ensemble keeps its additive member's predictions, effects and explanations, but not its whole "
+                "posterior. Use the ensemble's own interval, or fit a BasisRegression."
+            )
 
     def _outputs(self, table: Table, weights: Tensor) -> Tensor:
         """For weights (..., functions, T)."""

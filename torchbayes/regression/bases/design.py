@@ -126,6 +126,10 @@ class Design(Stateful, ABC):
         """Add the functions that the evidence wants."""
         return trial
 
+    def lean_state(self) -> dict[str, Tensor]:
+        """Smaller entries for the state dict, which lose nothing."""
+        return {}
+
     # Learning the columns
 
     def survey(self, batch: Batch) -> Survey:

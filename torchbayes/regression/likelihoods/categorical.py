@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, distributions
-from torch.nn.functional import pad
+from torch.nn.functional import logsigmoid, pad
 
 from torchbayes.core.batches import Batch
 from torchbayes.core.labels import known_labels, require_two_classes
@@ -53,7 +53,9 @@ class Categorical(Generalised):
         return logs - (logs.mean() if len(logs) > 1 else (chunk.count - counts + 0.5).log())
 
     def log_likelihood(self, targets: Tensor, predictor: Tensor) -> Tensor:
-        return (targets * predictor).sum(1, keepdim=True) - _logits(predictor).logsumexp(1, keepdim=True)
+        if predictor.shape[1] == 1:
+            return logsigmoid((2 * targets - 1) * predictor)
+        return (targets * predictor).sum(1, keepdim=True) - predictor.logsumexp(1, keepdim=True)
 
     def derivatives(self, chunk: Chunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
         probabilities = self.mean(predictor)

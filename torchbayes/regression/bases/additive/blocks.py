@@ -31,11 +31,17 @@ class Block(Stateful, ABC):
     def uncentred(self, source: Tensor) -> Tensor:
         """In new memory."""
 
-    def centre(self, source: Tensor, counts: Tensor) -> None:
-        self.centres = weighted_mean(self.uncentred(source), counts)
+    def centre(self, source: Tensor, counts: Tensor) -> Tensor:
+        """Returns the functions of these rows."""
+        functions = self.uncentred(source)
+        self.centres = weighted_mean(functions, counts)
+        return self._centred(functions, source)
 
     def forward(self, source: Tensor) -> Tensor:
-        functions = self.uncentred(source) - self.centres
+        return self._centred(self.uncentred(source), source)
+
+    def _centred(self, functions: Tensor, source: Tensor) -> Tensor:
+        functions = functions.sub_(self.centres)
         return functions.nan_to_num(0.0) if may_have_gaps(source) else functions
 
     @property
@@ -72,16 +78,16 @@ class Waves(Block):
     def __init__(self) -> None:
         super().__init__(inputs=torch.int64, shapes=torch.float64)
 
-    def learn(self, waves: Sequence[tuple[int, int, bool, float]], places: Tensor, counts: Tensor) -> None:
-        """Each wave is its input, its frequency, whether it is a sine, and its standard deviation."""
+    def learn(self, waves: Sequence[tuple[int, int, bool, float]], places: Tensor, counts: Tensor) -> Tensor:
+        """Each wave is its input, its frequency, whether it is a sine, and its deviation. Returns their values."""
         self.inputs = self._indices([wave[0] for wave in waves])
         shapes = [(math.pi * frequency, -math.pi / 2 * sine, 2**0.5 * size) for _, frequency, sine, size in waves]
         self.shapes = places.new_tensor(shapes).reshape(-1, 3).T[..., None].contiguous()
-        self.centre(places, counts)
+        return self.centre(places, counts)
 
     def uncentred(self, source: Tensor) -> Tensor:
         frequencies, phases, scales = self.shapes
-        return torch.addcmul(phases, source[self.inputs], frequencies).cos() * scales
+        return torch.addcmul(phases, source[self.inputs], frequencies).cos().mul_(scales)
 
 
 class Indicators(Block):

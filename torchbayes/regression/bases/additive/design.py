@@ -27,6 +27,7 @@ CHUNK_ROWS = 2_048
 TOLERANCE, TOLERANCE_PER_ROW = 0.3, 3e-4
 # Error bars grow with the distance from the training range, up to so many times its length.
 FARTHEST = 5.0
+INTERACTIONS: dict[str, list[Any]] = {"auto": [proposals.pairs, proposals.kernels], "pairs": [proposals.pairs]}
 
 
 class AdditiveBasis(nn.Module):
@@ -35,13 +36,13 @@ class AdditiveBasis(nn.Module):
     Each of these has its own prior variance, so that a useless column fades out.
 
     Args:
-        interactions: "auto" lets the evidence add pairs of columns, and a kernel term for what remains. None is
-            purely additive.
+        interactions: "auto" lets the evidence add pairs of columns, and a kernel term for what remains. "pairs"
+            leaves the kernel out, and None is purely additive.
     """
 
     def __init__(self, interactions: str | None = "auto") -> None:
         super().__init__()
-        self.interactions = None if interactions is None else one_of("interactions", interactions, ["auto"])
+        self.interactions = None if interactions is None else one_of("interactions", interactions, INTERACTIONS)
 
     def extra_repr(self) -> str:
         return f"interactions={self.interactions!r}"
@@ -93,8 +94,11 @@ class AdditiveDesign(Design):
             self.functions.faint = faint
             self._lay_out(readings, fit.counts, fit.targets.shape[1])
             trial = trial.refitted(1, self.functions.main_effects(readings)[1:])
-        interactions = [] if self.basis.interactions is None else [proposals.pairs, proposals.kernels]
+        interactions = INTERACTIONS[self.basis.interactions] if self.basis.interactions else []
         return search.Search(self.functions, readings, trial).run([proposals.details, *interactions])
+
+    def lean_state(self) -> dict[str, Tensor]:
+        return {f"functions.kernel.{name}": value for name, value in self.functions.kernel.lean_state().items()}
 
     def join(self, other: Self) -> None:
         super().join(other)

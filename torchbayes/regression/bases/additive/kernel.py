@@ -53,17 +53,15 @@ class Kernel(Stateful):
         """With at most `size` centres, for the rows of a `fit` of the earlier functions. Returns its own: (m, n)."""
         self.coordinates, self.scales = coordinates, scales[:, None]
         self.centres = _centres(self._points(source), size)
-        kernel = _kernel(self.centres, self.centres)
-        kernel.diagonal().add_(JITTER)
-        self.whitening = torch.zeros_like(kernel)
-        invert_lower(torch.linalg.cholesky(kernel), self.whitening)
+        self._whiten()
         runs = row_chunks(source.shape[1], self.size, self.device, least=CHUNK_ROWS)
         whitened = torch.cat([self._whitened(source[:, rows]) for rows in runs], dim=1)
         earlier = fit.features.dense
         self.shortfall = (1 - whitened.norm(dim=0).square()) @ fit.counts / fit.counts.sum()
         precision = fit.gram + fit.alphas[: earlier.shape[1]].clamp_max(1e100).diag()
         moments = whitened @ (earlier * fit.curvatures.mean(1, keepdim=True))
-        self.overlap = torch.cholesky_solve(moments.T, torch.linalg.cholesky(precision)).T.contiguous()
+        # Any overlap gives a valid basis, so it may be rounded to what a lean state keeps.
+        self.overlap = torch.cholesky_solve(moments.T, torch.linalg.cholesky(precision)).T.contiguous().float().double()
         return whitened.addmm_(self.overlap, earlier.T, alpha=-1)
 
     def forward(self, source: Tensor, earlier: Tensor) -> Tensor:
@@ -74,6 +72,25 @@ class Kernel(Stateful):
         """How much more of the kernel's variance these rows of Phi (n, p) miss than the training rows did: (n,)."""
         earlier, own = dense.tensor_split([self.overlap.shape[1]], dim=1)
         return (1 - (own + earlier @ self.overlap.T).square().sum(1) - self.shortfall).clamp_min(0)
+
+    def lean_state(self) -> dict[str, Tensor]:
+        """The whitening follows from the centres."""
+        narrow = self.overlap.float()
+        return {
+            "whitening": self.whitening.new_empty(0),
+            "overlap": narrow if (narrow == self.overlap).all() else self.overlap,
+        }
+
+    def _load_from_state_dict(self, *args: Any, **kw: Any) -> None:
+        super()._load_from_state_dict(*args, **kw)
+        if self.size > len(self.whitening):
+            self._whiten()
+
+    def _whiten(self) -> None:
+        kernel = _kernel(self.centres, self.centres)
+        kernel.diagonal().add_(JITTER)
+        self.whitening = torch.zeros_like(kernel)
+        invert_lower(torch.linalg.cholesky(kernel), self.whitening)
 
     def _points(self, source: Tensor) -> Tensor:
         return (source[self.coordinates] * self.scales).T.contiguous()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import product
 
 import torch
+from torch import Tensor
 
 from torchbayes.regression.bases.additive import layout
 from torchbayes.regression.bases.additive.blocks import Products, Waves
@@ -52,19 +53,19 @@ def details(search: Search[AnyTrial]) -> Iterator[Proposal]:
             candidates[source] = layout.curve(source, range(coarse[source] + 1, finest + 1), cycle is not None, 1)
     candidates = {source: waves for source, waves in candidates.items() if waves}
 
-    def waves_of(sources: list[int]) -> Waves:
+    def waves_of(sources: list[int]) -> tuple[Waves, Tensor]:
         with functions.device:
             waves = Waves()
-        waves.learn([wave for source in sources for wave in candidates[source]], readings.places, fit.counts)
-        return waves
+        own = [wave for source in sources for wave in candidates[source]]
+        return waves, waves.learn(own, readings.places, fit.counts)
 
-    gains = {source: float(exact_gains(waves_of([source])(readings.places)[None], fit)) for source in candidates}
+    gains = {source: float(exact_gains(waves_of([source])[1][None], fit)) for source in candidates}
     least = threshold(len(candidates))
     chosen = [each for each in candidates if gains[each] > least * (FAINT_FACTOR if each in functions.faint else 1)]
     if chosen := sorted(chosen, key=lambda source: -gains[source])[:MOST_DETAILS]:
-        waves = waves_of(chosen)
+        waves, values = waves_of(chosen)
         groups = [(int(GroupKind.DETAIL), [source], len(candidates[source])) for source in chosen]
-        yield Proposal("details", waves, functions.dense_groups + groups, waves(readings.places))
+        yield Proposal("details", waves, functions.dense_groups + groups, values)
 
 
 def pairs(search: Search[AnyTrial]) -> Iterator[Proposal]:
