@@ -1,23 +1,36 @@
-"""Which columns each member of an ensemble gets: the user's, and after those the parts of their dates."""
+"""Which columns each member of an ensemble gets: the user's, the parts of their dates, and scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import count, islice
 from typing import Any
+
+import numpy as np
+from torch import Tensor
 
 from torchbayes.boosting import TreeLearner
 from torchbayes.core.calendar import PARTS, telling_parts
-from torchbayes.core.encoder import levels_of
+from torchbayes.core.encoder import MOST_LEVELS, levels_of
 from torchbayes.core.errors import InputError
+from torchbayes.core.levels import Coded
 from torchbayes.core.notes import tell
 from torchbayes.core.roles import left_out_notes, roles_of
 from torchbayes.core.sparse import SparseRows
-from torchbayes.core.structure import Structure, with_columns
+from torchbayes.core.structure import with_columns
 from torchbayes.core.table import Table
 from torchbayes.core.zones import to_local
+from torchbayes.ensemble.scores import FOLDS, ColumnScore
+from torchbayes.ensemble.training import Training
 
 Calendar = Sequence[Sequence[Any]]  # (column, zone, part)
+MOST_SCORES = 20  # classes, for each of which a column gets a score
+WILD_SHARE = 0.001
+# Fewer rows cannot choose a metric. Of more, the kernel would see too small a share to earn a weight.
+KERNEL_ROWS = (40, 150_000)
+# Without text, naive Bayes earns a weight only while the rows are too few for the other members.
+BAYES_ROWS = 500
 
 
-def usable_columns(table: Table, aside: Sequence[int], of_classes: bool) -> tuple[list[int], list[int]]:
+def usable_columns(table: Table, aside: Sequence[int]) -> tuple[list[int], list[int]]:
     """Those of numbers, dates and categories, and those of free text."""
     if isinstance(table.cells, SparseRows):
         return [], list(range(table.width))
@@ -25,10 +38,8 @@ def usable_columns(table: Table, aside: Sequence[int], of_classes: bool) -> tupl
     for column, role in enumerate(roles_of(table)):
         if column in aside:
             continue
-        if role.is_free_text and of_classes:
+        if role.is_free_text:
             text.append(column)
-        elif role.is_free_text:
-            reasons[column] = "free text, which is read only for classes"
         elif reason := role.why_left_out(TreeLearner.takes_levels):
             reasons[column] = reason
         else:
@@ -53,21 +64,73 @@ def with_calendar(table: Table, calendar: Calendar) -> Table:
     return with_columns(table, names, [PARTS[part].of(_local(table, column, zone)) for column, zone, part in calendar])
 
 
+def with_scores(table: Table, scores: Mapping[int, Tensor]) -> Table:
+    """Each scored column's (n, outputs) go last."""
+    names = [
+        f"{table.names[column] if table.names else column} (score{f' {output + 1}' * (own.shape[1] > 1)})"
+        for column, own in scores.items()
+        for output in range(own.shape[1])
+    ]
+    return with_columns(table, names, [each for own in scores.values() for each in own.unbind(1)])
+
+
+def learn_scores(training: Training, plain: list[int], text: list[int]) -> dict[int, tuple[ColumnScore, Tensor]]:
+    """Of free text and of categories with many levels, each with its training rows' held-out scores (n, outputs)."""
+    table, job = training.rows.table, training.job
+    if isinstance(table.cells, SparseRows):
+        return {}
+    many = [at for at in plain if isinstance(cells := table.column(at), Coded) and len(cells.levels) > MOST_LEVELS]
+    if not many + text:
+        return {}
+    targets, weights = training.targets.cpu().numpy(), training.rows.weights
+    counts = np.ones(len(targets)) if weights is None else weights.cpu().numpy()
+    strata = targets if job.classes else np.zeros(len(targets), np.int64)
+    if (exposures := training.structure.exposures(table)) is not None:
+        targets, counts = targets / exposures.cpu().numpy(), counts * exposures.cpu().numpy()
+    commonest = np.sort(np.argsort(-np.bincount(strata, minlength=2), kind="stable")[:MOST_SCORES])
+    if job.classes:
+        targets = (strata[:, None] == (commonest if job.classes > 2 else 1)).astype(np.float64)
+    else:  # a wild target is not yet known for one
+        targets = targets.clip(*np.quantile(targets, [WILD_SHARE, 1 - WILD_SHARE], method="nearest"))[:, None]
+    folds, found = training.structure.validation(table).folds(strata, FOLDS, job.seed), {}
+    for column in sorted(many + text):
+        score = ColumnScore(commonest.tolist())
+        given = table.coded(column), column in text, targets, counts / counts.mean(), folds, job.seed
+        found[column] = score, score.learn(*given)
+    return found
+
+
 def members_columns(
-    table: Table, structure: Structure, plain: list[int], text: list[int], calendar: Calendar, of_classes: bool
+    training: Training, plain: list[int], text: list[int], calendar: Calendar, scores: Mapping[int, ColumnScore]
 ) -> dict[str, list[int]]:
-    """Positions in the table `with_calendar`. The trees and the additive model find a date's parts themselves."""
-    parts = {table.width + at: part for at, (_, _, part) in enumerate(calendar)}
+    """Positions in a table that ends in the `calendar`'s parts and the `scores`.
+
+    The trees and the additive model find a date's parts themselves.
+    """
+    table, structure = training.rows.table, training.structure
+    counter = count(table.width - len(calendar) - sum(score.weights.shape[1] for score in scores.values()))
+    parts = {next(counter): part for _, _, part in calendar}
+    scored = {column: list(islice(counter, score.weights.shape[1])) for column, score in scores.items()}
+
+    def inputs(*as_levels: int) -> list[int]:
+        own = [column for column in plain if column not in scored or column in as_levels]
+        return own + [at for column, places in scored.items() if column not in as_levels for at in places]
+
     exposure = [] if structure.exposure is None else [structure.exposure]
-    columns = {"trees": plain + exposure} if plain else {}
+    columns = {"trees": inputs() + exposure} if inputs() else {}
     if structure.time in plain:
-        timeless = [column for column in plain if column != structure.time and column not in table.dates]
+        timeless = [column for column in inputs() if column != structure.time and column not in table.dates]
         if timeless := timeless + [column for column, part in parts.items() if part != "day of year"]:
             columns["timeless_trees"] = timeless + exposure
-    if plain:
-        columns["additive"] = plain + exposure
-    if of_classes:  # it reads only the text, if there is any, so that its evidence adds to the others'
+    if inputs():
+        # It has exact effects for one column of many levels, unless the subjects take that place.
+        codes = [column for column, score in scores.items() if score.levels and not score.phrases]
+        largest = sorted(codes, key=lambda column: len(scores[column].levels))[-1:] * (structure.groups is None)
+        columns["additive"] = inputs(*largest) + exposure
+    if training.job.classes and (text or table.rows <= BAYES_ROWS):
         columns["naive_bayes"] = text or [*plain, *parts]
+    if inputs() and not structure and KERNEL_ROWS[0] <= table.rows <= KERNEL_ROWS[1]:
+        columns["kernel"] = [*inputs(), *parts]
     return columns
 
 

@@ -1,8 +1,10 @@
 """The kinds of model in an ensemble. An output is a number (n,), or log probabilities (n, classes)."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,13 +14,17 @@ from torchbayes.core.batches import Batch
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.structure import Structure
 from torchbayes.core.table import Table
+from torchbayes.ensemble.kernel import KernelModel
+from torchbayes.ensemble.kernel.cells import CELL_ROWS
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.regression import AdditiveBasis, BasisRegression
+
+LEAST_SAMPLE = 20_000
 
 
 @dataclass(frozen=True)
 class Job:
-    of_classes: bool
+    classes: int  # 0 for a number
     has_exposure: bool
     seed: int
     progress: bool
@@ -30,9 +36,10 @@ class MemberRows:
 
     batch: Batch
     structure: Structure
+    targets: Tensor  # (n,) positions among the classes, or numbers
 
     def take(self, rows: Tensor) -> "MemberRows":
-        return replace(self, batch=self.batch.take(rows))
+        return replace(self, batch=self.batch.take(rows), targets=self.targets[rows])
 
     def teach(self, model: Any) -> Any:
         table = self.batch.table
@@ -42,90 +49,141 @@ class MemberRows:
         return model.fit(table.only(range(own)), self.batch.y, self.batch.weights, **given)
 
 
+class Others(NamedTuple):
+    """What a member is told of the others."""
+
+    judged: Tensor  # (m,) positions among its rows, on which all will be compared
+    loss: float  # the least held-out log loss so far, or half the mean squared error; inf if unknown
+
+
+class Fitted(NamedTuple):
+    model: Any
+    held_out: Callable[[Tensor], Tensor]  # for some of its rows, as if it had not learnt from them; NaN if it cannot
+    judgeable: Tensor | None = None  # the only rows that it can hold out, unless it can any
+    wild: Tensor | None = None  # the rows whose targets it gave no weight
+
+
 class Member(ABC):
     cells: ClassVar[int]  # the most that it learns from: rows times columns times outputs
+    usual_share: ClassVar[float] = 1.0  # of the weight, relative to the others'
 
     @abstractmethod
     def build(self, job: Job) -> Any:
         """An unfitted model, into which a fitted one's state can be loaded."""
 
-    def fit(self, model: Any, rows: MemberRows) -> Tensor | None:
-        """Returns the only rows (m,) that it can judge itself on, unless it can on any."""
-        rows.teach(model)
-        return None
+    @abstractmethod
+    def fit(self, job: Job, rows: MemberRows, others: Others, device: torch.device) -> Fitted: ...
+
+    def most_rows(self, job: Job, rows: MemberRows) -> int:
+        table = rows.batch.table
+        width = 1 if isinstance(table.cells, SparseRows) else table.width - rows.structure.added
+        return max(self.cells // (width * (job.classes if job.classes > 2 else 1)), LEAST_SAMPLE)
 
     def output(self, model: Any, table: Table) -> Tensor:
         return model(table)
 
-    def held_out(self, model: Any, rows: MemberRows, wanted: Tensor) -> Tensor:
-        """The output for some (m,) of its training rows, as if it had not learnt from them. NaN where it cannot say."""
-        if rows.structure.groups is None and rows.structure.time is None:
-            some = rows.batch.take(wanted)
-            return model.predict_left_out(some.table, some.y, sample_weight=some.weights)
-        every = rows.batch
-        return model.predict_left_out(every.table, every.y, sample_weight=every.weights)[wanted]
-
-    def wild_probabilities(self, model: Any, rows: MemberRows) -> Tensor | None:
-        """Of its training rows (n,), if it can tell."""
-        return None
+    def lean_state(self, model: Any) -> dict[str, Tensor]:
+        """What takes the place of some of its state when an ensemble is saved."""
+        return {}
 
 
 class Trees(Member):
     cells = 10_000_000
-    # With more rows than this, longer steps lose little and save many rounds.
-    FEW_ROWS, LONGEST_STEP = 30_000, 0.2
+    # With more rows than this, or more classes to a tree, longer steps lose little and save many rounds.
+    FEW_ROWS, FEW_CLASSES, LONGEST_STEP = 15_000, 4, 0.2
 
     def build(self, job: Job) -> Booster:
-        loss = "logistic" if job.of_classes else "poisson" if job.has_exposure else "squared"
+        loss = "logistic" if job.classes else "poisson" if job.has_exposure else "squared"
         return Booster(TreeLearner(), loss, "auto", seed=job.seed, progress=job.progress)
 
-    def fit(self, model: Booster, rows: MemberRows) -> Tensor:
-        longer = max(rows.batch.table.rows / self.FEW_ROWS, 1) ** 0.5
+    def fit(self, job: Job, rows: MemberRows, others: Others, device: torch.device) -> Fitted:
+        model, count = self.build(job).to(device), len(rows.targets)
+        longer = (max(count / self.FEW_ROWS, 1) * max(job.classes / self.FEW_CLASSES, 1)) ** 0.5
         model.shrinkage = min(model.shrinkage * longer, self.LONGEST_STEP)
-        return rows.teach(model).out_of_fold.rows.cpu()
+        model._rival_loss = others.loss
+        held, predictions = rows.teach(model).out_of_fold
+        every = predictions.new_full((count, *predictions.shape[1:]), torch.nan)
+        every[held] = predictions.log() if job.classes else predictions
+        return Fitted(model, every.__getitem__, held.cpu())
 
     def output(self, model: Booster, table: Table) -> Tensor:
         return model.predict_proba(table).log() if model.loss == "logistic" else torch.as_tensor(model.predict(table))
 
-    def held_out(self, model: Booster, rows: MemberRows, wanted: Tensor) -> Tensor:
-        held, predictions = model.out_of_fold
-        every = predictions.new_full((rows.batch.table.rows, *predictions.shape[1:]), torch.nan)
-        predictions = every.index_copy_(0, held, predictions)[wanted]
-        return predictions.log() if model.loss == "logistic" else predictions
-
 
 class Additive(Member):
     cells = 1_200_000
+    # On more rows its kernel term is slow, and adds nothing to the trees and the kernel member.
+    KERNEL_ROWS = 2_000
+    CLASS_ROWS = 60_000  # rows times classes
 
     def build(self, job: Job) -> BasisRegression:
-        return BasisRegression(AdditiveBasis(), likelihood="categorical" if job.of_classes else "auto")
+        return BasisRegression(AdditiveBasis(), likelihood="categorical" if job.classes else "auto")
 
-    def wild_probabilities(self, model: BasisRegression, rows: MemberRows) -> Tensor:
-        return model.wild_probabilities(rows.batch.table, rows.batch.y)
+    def most_rows(self, job: Job, rows: MemberRows) -> int:
+        """Each class has equations of its own. Related rows are not thinned further, or few could be judged."""
+        most = super().most_rows(job, rows)
+        return most if job.classes <= 2 or rows.structure else min(most, max(self.CLASS_ROWS // job.classes, 2_000))
+
+    def fit(self, job: Job, rows: MemberRows, others: Others, device: torch.device) -> Fitted:
+        model = self.build(job).to(device)
+        model.basis.interactions = "auto" if len(rows.targets) < self.KERNEL_ROWS else "pairs"  # type: ignore[assignment]
+        wild = rows.teach(model).wild_probabilities(rows.batch.table, rows.batch.y) > 0.5
+        return Fitted(model, partial(_left_out, model, rows), wild=wild.nonzero()[:, 0].cpu())
+
+    def lean_state(self, model: BasisRegression) -> dict[str, Tensor]:
+        return model._lean_state()
+
+
+class Kernel(Member):
+    cells = 3_000_000
+    usual_share = 0.5  # it is the one that can be far the worst
+    MOST_ROWS = 50_000
+
+    def build(self, job: Job) -> KernelModel:
+        return KernelModel(job.seed)
+
+    def most_rows(self, job: Job, rows: MemberRows) -> int:
+        return min(max(self.cells // (rows.batch.table.width + job.classes), CELL_ROWS), self.MOST_ROWS)
+
+    def fit(self, job: Job, rows: MemberRows, others: Others, device: torch.device) -> Fitted:
+        model = self.build(job).to(device)
+        outputs = model.learn(rows.batch, rows.targets, job.classes, others.judged)
+        return Fitted(model, lambda wanted: outputs[torch.searchsorted(others.judged, wanted)], others.judged)
 
 
 class Bayes(Member):
     cells = 2_000_000
+    usual_share = 0.0
     # Of more columns than this, those with fractions are taken as Gaussian, since a choice for each is slow.
     MOST_CHOSEN = 200
 
     def build(self, job: Job) -> NaiveBayes:
         return NaiveBayes(prior="evidence", calibrate=True)
 
-    def fit(self, model: NaiveBayes, rows: MemberRows) -> None:
-        table = rows.batch.table
+    def fit(self, job: Job, rows: MemberRows, others: Others, device: torch.device) -> Fitted:
+        model, table = self.build(job).to(device), rows.batch.table
         if table.width > self.MOST_CHOSEN and not isinstance(table.cells, SparseRows):
             has_fractions = (
                 (table.text_as_missing().numbers().double().frac().abs() > 0).any(0).nonzero()[:, 0].tolist()
             )
             model.likelihood = {table.names[i] if table.names else i: "gaussian" for i in has_fractions}
-        rows.teach(model)
+        return Fitted(rows.teach(model), partial(_left_out, model, rows))
 
 
-# Timeless trees see a date's hour, weekday and day of the month, but not the date.
+def _left_out(model: Any, rows: MemberRows, wanted: Tensor) -> Tensor:
+    if rows.structure.groups is None and rows.structure.time is None:
+        some = rows.batch.take(wanted)
+        return model.predict_left_out(some.table, some.y, sample_weight=some.weights)
+    every = rows.batch
+    return model.predict_left_out(every.table, every.y, sample_weight=every.weights)[wanted]
+
+
+# In the order of fitting. The additive model spares the others the targets that it finds wild, and the trees stop
+# sooner if they trail an earlier member. Timeless trees see a date's parts, but not the date.
 MEMBERS: dict[str, Member] = {
+    "additive": Additive(),
+    "kernel": Kernel(),
     "trees": Trees(),
     "timeless_trees": Trees(),
-    "additive": Additive(),
     "naive_bayes": Bayes(),
 }

@@ -1,5 +1,6 @@
 """The Ensemble module."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -26,13 +27,22 @@ from torchbayes.core.settings import fractions, one_of, whole_number
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.structure import Structure, gaps, structured, with_columns
 from torchbayes.core.table import Table
-from torchbayes.ensemble.inputs import Calendar, calendar_of, members_columns, usable_columns, with_calendar
+from torchbayes.ensemble.inputs import (
+    Calendar,
+    calendar_of,
+    learn_scores,
+    members_columns,
+    usable_columns,
+    with_calendar,
+    with_scores,
+)
 from torchbayes.ensemble.level import LatestLevel
 from torchbayes.ensemble.members import MEMBERS, Job
-from torchbayes.ensemble.repeats import found_in, subjects_of
+from torchbayes.ensemble.repeats import Found, found_in, subjects_of
+from torchbayes.ensemble.scores import ColumnScore, WordEffects
 from torchbayes.ensemble.subjects import Errors, SubjectEffects, moved
 from torchbayes.ensemble.task import are_classes
-from torchbayes.ensemble.training import Training
+from torchbayes.ensemble.training import Training, as_asked
 from torchbayes.ensemble.weights import held_out_loss, learn_weights, pooled
 from torchbayes.regression.likelihoods.contaminated import wild_note
 
@@ -41,7 +51,7 @@ MOST_DENSE = 1_000  # columns of a sparse matrix; more are taken for counts of w
 
 
 class Ensemble(PublicModel):
-    """An additive model, boosted trees and, for classes, naive Bayes, weighted by their held-out predictions.
+    """An additive model, boosted trees, a kernel and naive Bayes, weighted by their held-out predictions.
 
     After a fit, `task` is "classify" or "regress", `members` has the models that earned a weight, and `notes` says
     what was assumed or sampled. `wild_rows` are those whose targets were given no weight.
@@ -70,6 +80,7 @@ class Ensemble(PublicModel):
         "_subjects",
         "_errors",
         "_level",
+        "_scored",
     )
     wild_rows: Sequence[int] = ()
     _places: dict[str, int] | None = None  # a `Structure`'s fields
@@ -79,6 +90,7 @@ class Ensemble(PublicModel):
     _subjects: dict[str, Any] | None = None  # the fields of `SubjectEffects`
     _errors: dict[str, Any] | None = None  # an `ErrorModel`'s
     _level: Sequence[float] = ()  # a `LatestLevel`'s
+    _scored: Sequence[int] = ()  # the columns that the `_scores` read
     _weights: Tensor  # (members,)
     _baseline: Tensor  # the targets' mean (), or the classes' log shares (classes,)
     _held: Tensor  # (m,) held-out predictions of a number
@@ -90,7 +102,7 @@ class Ensemble(PublicModel):
         self.seed = whole_number("seed", seed, 0)
         self.progress = progress
         self.arguments = {"task": self.task}
-        self.members = nn.ModuleDict()
+        self.members, self._scores = nn.ModuleDict(), nn.ModuleList()
         self.notes: list[str] = []
         self.held_out_losses: dict[str, float] = {}  # RMSE or log loss: of all members, "ensemble" and "baseline"
         self._classes: list[Level] = []
@@ -120,18 +132,19 @@ class Ensemble(PublicModel):
     def input_columns(self) -> dict[str, InputColumn]:
         """What each column holds, by its name or else its position."""
         self._require_fit(self.members)
-        structure, found = self._structure, [InputColumn(Kind.UNUSED)] * (self._width + len(self._calendar))
+        structure, found = self._structure, defaultdict[int, InputColumn](lambda: InputColumn(Kind.UNUSED))
         for column, _, _ in self._calendar:
             found[column] = InputColumn(Kind.NUMBER)
         for name, model in reversed(list(self.members.items())):
             for index, column in zip(self._columns[name], model.input_columns().values(), strict=True):  # type: ignore[operator]
                 found[index] = column
+        found |= {index: score.column for index, score in self._column_scores.items()}
         for index in self._fingerprint:
             found[index] = InputColumn(Kind.GROUP) if found[index].kind is Kind.UNUSED else found[index]
         if structure.groups is not None and self._subjects:
             found[structure.groups] = InputColumn(Kind.GROUP, self._subjects["levels"])
         given = self._width - structure.added
-        return dict(zip((self._names or list(map(str, range(given))))[:given], found[:given], strict=True))
+        return {self._names[index] if self._names else str(index): found[index] for index in range(given)}
 
     @torch.no_grad()
     def fit(
@@ -166,7 +179,7 @@ class Ensemble(PublicModel):
                 rows = replace(rows, table=rows.table.dense())
             table, of_classes = rows.table, bool(self._classes)
             self._names, self._width, self._zones = table.names, table.width, sorted(table.dates.items())
-            plain, text = usable_columns(table, structure.aside(table.width), of_classes)
+            plain, text = usable_columns(table, structure.aside(table.width))
             is_sparse = isinstance(table.cells, SparseRows)
             looks = groups is None and time is None and not is_sparse
             found = found_in(table, sorted(plain + text), rows.y, of_classes) if looks else None
@@ -176,16 +189,17 @@ class Ensemble(PublicModel):
             self._typical = [] if is_sparse else typical_rows(table)
             self._subjects, self._errors, self._level = None, None, ()
 
-            columns = members_columns(table, structure, plain, text, self._calendar, of_classes)
-            every = replace(rows, table=with_calendar(table, self._calendar))
-            training = Training(every, structure, targets, len(self._classes), self._job)
-            training = found.applied_to(training) if found else training
+            training = Training(
+                replace(rows, table=with_calendar(table, self._calendar)), structure, targets, self._job
+            )
+            training, columns = self._with_scores(training, found, plain, text)
             judged = training.run(columns, self.device)
-            held = self._weigh(training, judged, bool(text))
+            held = self._weigh(training, judged)
             self._columns = {name: columns[name] for name in self.members}
             wild = (found.firsts if found else torch.arange(table.rows, device="cpu"))[training.wild_rows]
             self.wild_rows = positions[wild].tolist()
-            self.notes = [*self.notes, *([found.note] if found else []), *training.notes]
+            sampled = [note for name, note in training.notes.items() if name in self.members]
+            self.notes = [*self.notes, *([found.note] if found else []), *sampled]
             if self.wild_rows:
                 self.notes.append(wild_note(self.wild_rows, training.targets[training.wild_rows].tolist()))
             with collected_notes():
@@ -264,6 +278,11 @@ class Ensemble(PublicModel):
         shares = torch.cat([start.expand(len(shares), 1, -1), shares[:, : len(names) - 1]], dim=1)
         return dict(zip(names, (shares if len(self._classes) > 2 else shares[..., -1]).unbind(1), strict=True))
 
+    def _word_effects(self) -> dict[str, WordEffects]:
+        """Of each column that has words."""
+        labels, names = self._classes or ["lower", "higher"], list(self.input_columns())
+        return {names[at]: score.word_effects(labels) for at, score in self._column_scores.items() if score.phrases}
+
     def _checked(self, rows: Batch) -> tuple[Batch, Tensor]:
         """The rows that have any weight, and their positions."""
         rows.table.require_no_infinity()
@@ -303,7 +322,24 @@ class Ensemble(PublicModel):
         require_two_classes(self._classes)
         return known_labels(rows.y, rows.table.rows, self._classes).to(self.device)
 
-    def _weigh(self, training: Training, judged: Tensor, has_text: bool) -> Tensor:
+    def _with_scores(
+        self, training: Training, found: Found | None, plain: list[int], text: list[int]
+    ) -> tuple[Training, dict[str, list[int]]]:
+        """The rows as the members take them, and each member's columns."""
+        width = training.rows.table.width
+        training = found.applied_to(training) if found else training
+        learnt, table = learn_scores(training, plain, text), training.rows.table
+        scores = {column: score.to(self.device) for column, (score, _) in learnt.items()}
+        self._scored, self._scores = list(scores), nn.ModuleList(scores.values())
+        scored = with_scores(table.only(range(width)), {column: held for column, (_, held) in learnt.items()})
+        training = replace(training, rows=replace(training.rows, table=scored))
+        columns = members_columns(training, plain, text, self._calendar, scores)
+        if table.width > width:  # the groups that were found stay last, since new rows lack them
+            rows = replace(training.rows, table=with_columns(scored, ["(groups)"], [table.column(width)]))
+            training = replace(training, rows=rows, structure=replace(training.structure, groups=scored.width))
+        return training, columns
+
+    def _weigh(self, training: Training, judged: Tensor) -> Tensor:
         """Keep the members that earn a weight. Returns their pooled output for the rows that were judged."""
         targets, weights = training.targets, training.rows.weights
         counts = self._baseline.new_ones(len(targets)) if weights is None else weights.to(self.device).clone()
@@ -314,11 +350,10 @@ class Ensemble(PublicModel):
         rows = training.structure.validation(training.rows.table).take(judged.numpy()).effective_rows(len(judged))
         targets, counts = targets[judged], counts[judged]
 
-        outputs = torch.stack([self._as_asked(output) for output in training.outputs.values()])
+        outputs = torch.stack(list(training.outputs.values()))
         outputs = outputs.where(~outputs.isnan() & (outputs < torch.inf), self._baseline)  # a row that a fit hangs on
-        share = 1 / max(len(training.models.keys() - {"naive_bayes"}), 2)
-        usual = [float(has_text) if name == "naive_bayes" else share for name in training.models]
-        weights = learn_weights(outputs, targets, counts, self._baseline, counts.new_tensor(usual), rows)
+        usual = counts.new_tensor([MEMBERS[name].usual_share for name in training.models])
+        weights = learn_weights(outputs, targets, counts, self._baseline, usual / usual.sum().clamp_min(1), rows)
         kept = (weights > 0).tolist()
         self.members = nn.ModuleDict(pair for pair, keep in zip(training.models.items(), kept, strict=True) if keep)  # type: ignore[arg-type]
         self._weights = weights[weights > 0]
@@ -352,9 +387,10 @@ class Ensemble(PublicModel):
         self._subjects = SubjectEffects.learnt(subjects, fitted, judged, held_out).state()
 
     def _members_outputs(self, table: Table) -> dict[str, Tensor]:
-        table = with_calendar(table, self._calendar)
+        scores = {column: score(table.coded(column)) for column, score in self._column_scores.items()}
+        table = with_scores(with_calendar(table, self._calendar), scores)
         return {
-            name: self._as_asked(MEMBERS[name].output(model, table.only(self._columns[name])))
+            name: as_asked(MEMBERS[name].output(model, table.only(self._columns[name])), len(self._classes))
             for name, model in self.members.items()
         }
 
@@ -383,11 +419,11 @@ class Ensemble(PublicModel):
 
     @property
     def _job(self) -> Job:
-        return Job(self.task == "classify", self._structure.exposure is not None, self.seed, self.progress)
+        return Job(len(self._classes), self._structure.exposure is not None, self.seed, self.progress)
 
-    def _as_asked(self, output: Tensor) -> Tensor:
-        """The additive model makes classes of 0 and 1, even where they are wanted as a number."""
-        return output[:, 1].exp() if output.ndim == 2 and not self._classes else output
+    @property
+    def _column_scores(self) -> dict[int, ColumnScore]:
+        return dict(zip(self._scored, self._scores, strict=True))  # type: ignore[arg-type]
 
     def _pooled(self, outputs: Tensor) -> Tensor:
         together = pooled(outputs, self._weights, self._baseline)
@@ -412,9 +448,18 @@ class Ensemble(PublicModel):
             has, other = ("classes", "a number") if self._classes else ("a number", "classes")
             raise InputError(f'{what} is for {other}, and this ensemble took y for {has}. Fit it with task="{task}".')
 
+    def state_dict(self, *args: Any, **kw: Any) -> Any:
+        """Without what its members need only for error bars of their own."""
+        state = super().state_dict(*args, **kw)
+        for name, model in self.members.items():
+            prefix = f"{kw.get('prefix', '')}members.{name}."
+            state.update({prefix + key: value for key, value in MEMBERS[name].lean_state(model).items()})
+        return state
+
     def set_extra_state(self, state: Tensor) -> None:
         """The members are made before their own states are loaded."""
         super().set_extra_state(state)
         with self.device:
             members = {name: MEMBERS[name].build(self._job) for name in self._columns}
+            self._scores = nn.ModuleList(ColumnScore() for _ in self._scored)
         self.members = nn.ModuleDict(members)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.bounds import TINY
-from torchbayes.evidence.minimisation import log_loss_and_slopes, minimise
+from torchbayes.evidence.minimisation import log_loss_and_slopes, log_softmax, minimise
 
 # Held-out outputs flatter a member that chose its terms on all rows, so a prior keeps the weights near the usual ones.
 WEIGHT_DEVIATION = 0.12
@@ -19,7 +19,7 @@ def pooled(outputs: Tensor, weights: Tensor, baseline: Tensor) -> Tensor:
     """(members, n) -> (n,), or (members, n, classes) -> (n, classes). `baseline` is the mean, or the log shares."""
     if outputs.ndim == 2:
         return weights @ outputs
-    return (torch.tensordot(weights, outputs.clamp_min(LEAST_LOG) - baseline, 1) + baseline).log_softmax(1)
+    return log_softmax(torch.tensordot(weights, outputs.clamp_min(LEAST_LOG) - baseline, 1) + baseline).contiguous()
 
 
 def held_out_loss(output: Tensor, targets: Tensor, counts: Tensor) -> float:

@@ -18,7 +18,7 @@ from torchbayes.data.split import Examples
 from torchbayes.ensemble import Ensemble
 from torchbayes.problems.tables.class_report import per_cent
 from torchbayes.problems.tables.decision import Decision
-from torchbayes.problems.tables.favours import strongest_words, word_grids
+from torchbayes.problems.tables.favours import scored_words, word_grids
 from torchbayes.problems.tables.probe import Probe
 from torchbayes.problems.tables.subgroups import cell_text
 from torchbayes.report.plots.canvas import BLUE, PALETTE, date_ticks, name_axes, plain, small_panel
@@ -99,7 +99,7 @@ def drivers_of(fitted: Ensemble, rows: Examples, decision: Decision | None) -> D
         return fitted.predict_proba(table) if decision else fitted(table)[:, None]
 
     X, known = rows.X, fitted.input_columns()
-    words = strongest_words(reader) if (reader := dict(fitted.members).get("naive_bayes")) else {}  # type: ignore[arg-type]
+    words = scored_words(fitted)
     with torch.no_grad(), collected_notes():
         few = Probe(output, rows.sample(min(max(CELLS // X.shape[1] ** 2, LEAST_PROBED), ROWS), 0).X)
         moves = few.importances()
@@ -109,13 +109,13 @@ def drivers_of(fitted: Ensemble, rows: Examples, decision: Decision | None) -> D
         together = pd.Series({name: shares[[name, *others]].sum() for name, others in twins.items()})
         together = together.sort_values(ascending=False, kind="stable")
         strong = together.index[together >= min(LEAST_SHARE, max(together.iloc[0] / 2, 1e-9))][:MOST_DESCRIBED]
-        drawn = (name for name in strong if known[name].kind is not Kind.TEXT)
+        drawn = (name for name in strong if known[name].kind is not Kind.TEXT and name not in words)
         curves = {name: _curve(*many.means(name, twins[name]), fitted, decision, rows.y.name) for name in drawn}
 
     def sentence(name: str) -> str:
         if name in curves:
             return curves[name].sentence()
-        return " ".join(f'For "{label}": {", ".join(own[:4])}.' for label, own in list(words[name].items())[:3])
+        return " ".join(f'For "{label}": {", ".join(own[:4])}.' for label, own in list(words.get(name, {}).items())[:3])
 
     among = "all" if len(shares) == X.shape[1] else f"the {len(shares)} strongest"
     details: list[Item] = [

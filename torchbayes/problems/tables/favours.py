@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from torchbayes.data.split import Examples
+from torchbayes.ensemble import Ensemble
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.problems.tables.class_report import per_cent
 from torchbayes.problems.tables.subgroups import subgroups
@@ -49,11 +50,23 @@ def strongest_words(fitted: NaiveBayes) -> dict[str, dict[object, list[str]]]:
     return {name: _strongest(fitted, name) for name in texts}
 
 
+def scored_words(fitted: Ensemble) -> dict[str, dict[object, list[str]]]:
+    """For each column with words, those that do most for each class, or to raise and to lower a number."""
+    found = {}
+    for name, words in fitted._word_effects().items():
+        best = np.argsort(-words.weights * words.shares**0.5, axis=1, kind="stable")[:CLASSES, :WORDS]
+        found[name] = {
+            label: [words.phrases[at] for at in row if own[at] > 0]
+            for label, row, own in zip(words.labels, best, words.weights, strict=False)
+        }
+    return found
+
+
 def word_grids(by_column: dict[str, dict[object, list[str]]]) -> list[Grid]:
     return [
         Grid(
-            f'The words in "{name}" that favour each class',
-            ["class", "words"],
+            f'The words in "{name}" that favour each outcome',
+            ["outcome", "words"],
             [[str(label), ", ".join(found)] for label, found in by_class.items()],
         )
         for name, by_class in by_column.items()

@@ -17,6 +17,7 @@ from torchbayes.core.notes import collected_notes
 from torchbayes.core.sampling import sample_rows
 from torchbayes.core.table import Table
 from torchbayes.core.words import words
+from torchbayes.ensemble import Ensemble
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.problems.tables.subgroups import cell_text
 
@@ -37,8 +38,7 @@ def reason_columns(
 ) -> dict[str, Any]:
     """`answers` are positions among the classes, or None for a number."""
     shares = _shares(model, X, typical, answers).cpu().numpy() if len(X) else np.zeros(X.shape)
-    reader = next((part for part in model.modules() if isinstance(part, NaiveBayes)), None)
-    texts = [name for name, own in reader.input_columns().items() if own.kind is Kind.TEXT] if reader else []
+    readers = _readers(model)
     columns = {}
     for rank, chosen in enumerate(np.argsort(-np.abs(shares), axis=1, kind="stable")[:, :REASONS].T, 1):
         reasons = np.full(len(X), "", object)
@@ -46,8 +46,9 @@ def reason_columns(
         for column in np.unique(chosen):
             rows = np.flatnonzero((chosen == column) & (np.abs(sizes) > 1e-9))
             name = X.columns[column]
-            if reader and answers is not None and name in texts:
-                cells = _telling_words(reader, X.iloc[rows, int(column)], answers[rows], sizes[rows])
+            if name in readers:
+                outcomes = np.zeros(len(rows), np.intp) if answers is None else answers[rows]
+                cells = _telling_words(*readers[name], X.iloc[rows, int(column)], outcomes, sizes[rows])
             else:
                 cells = [f"is {cell_text(cell)}" for cell in X[name].iloc[rows]]
             effect = _as_number if answers is None else _as_odds
@@ -77,11 +78,30 @@ def _shares(model: Any, X: pd.DataFrame, typical: Mapping[str, Any], answers: ND
     return shares[..., 0] if answers is None else shares[torch.arange(len(X)), :, torch.from_numpy(answers)]
 
 
-def _telling_words(reader: NaiveBayes, texts: "pd.Series[Any]", answers: NDArray[np.intp], sizes: Any) -> list[str]:
+def _readers(model: Any) -> dict[str, tuple[list[str], NDArray[np.float64]]]:
+    """For each column of text, its words, and what each does for each class or for the number: (outcomes, words)."""
+    texts, found = [name for name, own in model.input_columns().items() if own.kind is Kind.TEXT], {}
+    if isinstance(model, Ensemble):
+        effects = model._word_effects().items()
+        outcomes = model.classes.tolist() if model.task == "classify" else ["higher"]
+        found = {
+            name: (own.phrases, own.weights[[own.labels.index(each) for each in outcomes]])
+            for name, own in effects
+            if name in texts and set(outcomes) <= set(own.labels)
+        }
+    if reader := next((part for part in model.modules() if isinstance(part, NaiveBayes)), None):
+        for name in set(texts) - set(found):
+            chances = reader.posterior(name).mean
+            weights = (chances / ((chances.sum(0) - chances) / (len(chances) - 1))).log().cpu().numpy()
+            found[name] = list(map(str, reader.levels(name))), weights
+    return found
+
+
+def _telling_words(
+    known: list[str], weights: NDArray[np.float64], texts: "pd.Series[Any]", answers: NDArray[np.intp], sizes: Any
+) -> list[str]:
     """Those that push each text hardest the way that it goes as a whole."""
-    vocabulary = pd.Index(map(str, reader.levels(str(texts.name))))
-    chances = reader.posterior(str(texts.name)).mean
-    weights = (chances / ((chances.sum(0) - chances) / (len(chances) - 1))).log().cpu().numpy()
+    vocabulary = pd.Index(known)
     found = []
     for text, answer, size in zip(texts.fillna(""), answers, sizes, strict=True):
         own = vocabulary.get_indexer(pd.Index(list(dict.fromkeys(words(str(text))))))

@@ -1,0 +1,114 @@
+"""RBFs at the training rows, with closed-form weights, under a metric that the rows have chosen."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from torchbayes.boosting import TreeLearner
+from torchbayes.core.batches import Batch
+from torchbayes.core.bounds import TINY
+from torchbayes.core.columns import InputColumn
+from torchbayes.core.conversion import as_table
+from torchbayes.core.encoder import Encoder, levels_of
+from torchbayes.core.shuffle import shuffled
+from torchbayes.core.state import Stateful
+from torchbayes.core.table import Table
+from torchbayes.ensemble.kernel.cells import Cells
+from torchbayes.ensemble.kernel.coordinates import Coordinates
+from torchbayes.ensemble.kernel.metric import Metric, learn_metrics
+from torchbayes.evidence.minimisation import log_loss_and_slopes, log_softmax, minimise
+
+# If so many rows are not to be judged, one metric learns from those. Otherwise each half is judged by the other's.
+SPARE_ROWS = 2_000
+LEAST_STEPS, MOST_STEPS, ROWS_PER_STEP = 30, 100, 50
+LEAST_CHANCE = 0.02  # below which a fitted indicator is noise
+LINK_START, LINK_PRECISION = (1.0, 0.0, 0.5, 0.0), 0.2
+
+
+class KernelModel(Stateful):
+    """It gives a number (n,), or log probabilities (n, classes), which follow from a fit to the classes' indicators."""
+
+    mean: Tensor  # (1,), or the classes' shares
+    unit: Tensor  # () the targets' deviation
+    link: Tensor  # (4,) the weights of the `_terms` in the log odds
+
+    def __init__(self, seed: int) -> None:
+        super().__init__(**dict.fromkeys(("mean", "unit", "link", *Metric._fields), torch.float64))
+        self.seed = seed
+        self.encoder, self.coordinates, self.cells = Encoder("X"), Coordinates(), Cells()
+
+    def input_columns(self) -> dict[str, InputColumn]:
+        return self.encoder.columns()
+
+    def learn(self, rows: Batch, targets: Tensor, classes: int, judged: Tensor) -> Tensor:
+        """From numbers, or positions among so many classes (n,).
+
+        Returns the output for some rows (m,), each left out of the weights, and by a metric that has not seen it.
+        """
+        table, judged = rows.table, judged.to(self.device)
+        self.encoder.learn(table, [levels_of(table, TreeLearner.takes_levels)], TreeLearner.takes_levels)
+        counts = self.mean.new_ones(table.rows) if rows.weights is None else rows.weights.to(self.mean)
+        counts = counts / counts.mean()
+        owners = self.coordinates.learn(self.encoder.numbers(table), self.encoder.codes(table), counts)
+        coordinates, centred = self._coordinates(table), self._centred(targets, classes, counts)
+
+        order = judged.new_tensor(shuffled(np.arange(table.rows), table.rows, self.seed))
+        spare = order[~torch.isin(order, judged)]
+        pools = spare[None] if len(spare) >= SPARE_ROWS else order[: table.rows // 2 * 2].view(2, -1)
+        steps = min(max(pools.shape[1] // ROWS_PER_STEP, LEAST_STEPS), MOST_STEPS)
+        metrics = learn_metrics(coordinates, owners, centred, counts, pools, steps, self.seed)
+        values = centred.new_empty(len(judged), centred.shape[1])
+        for metric, pool in zip(metrics.each(), pools, strict=True):
+            unseen = ~torch.isin(judged, pool)
+            values[unseen] = self.cells.learn(metric, metric.points(coordinates), centred, counts, judged[unseen])
+        if table.rows < SPARE_ROWS:  # half of these few would be a waste
+            metric = metrics.mean()
+            self.cells.learn(metric, metric.points(coordinates), centred, counts, judged[:0])
+        for name, part in metric._asdict().items():
+            setattr(self, name, part.clone())
+        if classes:
+            self._learn_link(values, targets[judged], counts[judged])
+        return self._output(values)
+
+    def forward(self, X: Any) -> Tensor:
+        metric, table = self._metric, self.encoder.checked(as_table(X), or_nan=True)
+        return self._output(self.cells(metric, metric.points(self._coordinates(table))))
+
+    def _centred(self, targets: Tensor, classes: int, counts: Tensor) -> Tensor:
+        """(n, T). Two classes need only the second's indicator."""
+        values = one_hot(targets, classes).double() if classes else targets[:, None]
+        self.mean = counts @ values / len(values)
+        centred = (values - self.mean)[:, int(classes == 2) :]
+        self.unit = centred.square().mean().sqrt().clamp_min(TINY)
+        return centred / self.unit
+
+    def _learn_link(self, values: Tensor, labels: Tensor, counts: Tensor) -> None:
+        terms = self._terms(values)
+
+        def cost(link: Tensor) -> tuple[Tensor, Tensor]:
+            loss, slopes = log_loss_and_slopes(torch.tensordot(link, terms, 1), labels, counts)
+            pull = LINK_PRECISION * link
+            return (loss + pull @ link / 2) / len(labels), ((terms * slopes).sum((1, 2)) + pull) / len(labels)
+
+        self.link = minimise(cost, values.new_tensor(LINK_START))
+
+    def _terms(self, values: Tensor) -> Tensor:
+        """(n, T) -> (4, n, classes)."""
+        moves = self.unit * (torch.cat([-values, values], dim=1) if len(self.mean) == 2 else values)
+        chances, prior = moves + self.mean, self.mean.clamp_min(TINY).log().expand_as(moves)
+        return torch.stack([moves, prior, chances.clamp_min(LEAST_CHANCE).log(), chances.clamp(0, 1).square()])
+
+    def _output(self, values: Tensor) -> Tensor:
+        if len(self.mean) == 1:
+            return self.mean + self.unit * values[:, 0]
+        return log_softmax(torch.tensordot(self.link, self._terms(values), 1))
+
+    def _coordinates(self, table: Table) -> Tensor:
+        return self.coordinates(self.encoder.numbers(table), self.encoder.codes(table))
+
+    @property
+    def _metric(self) -> Metric:
+        return Metric(*(getattr(self, name) for name in Metric._fields))
