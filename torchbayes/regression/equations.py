@@ -119,7 +119,12 @@ class Equations(Solver):
             codes = features.codes.clamp_min(0)
             curvatures = (curvatures * (features.codes >= 0)[:, None]).T
             self.sparse = self.sparse.index_add(1, codes, curvatures)
-            self.cross = self.cross.index_add(1, codes, curvatures[..., None] * features.dense.contiguous())
+            cross = self.cross.clone()
+            for rows in row_chunks(len(codes), features.dense.shape[1], self.device):
+                by_row = features.dense[rows].contiguous()
+                for total, curvature in zip(cross, curvatures[:, rows], strict=True):
+                    total.index_add_(0, codes[rows], by_row * curvature[:, None])
+            self.cross = cross
 
     def add(self, other: Self) -> None:
         theirs = {name: getattr(other, name).to(self.device) for name in STATISTICS}

@@ -104,6 +104,12 @@ def _fit_by_sample(
     return likelihood, trial.solver
 
 
+def _intercept(likelihood: Likelihood, chunk: Chunk) -> Tensor:
+    """To start from: (T,)."""
+    intercept, offsets = likelihood.intercept(chunk), chunk.features.offsets
+    return intercept if offsets is None else intercept - offsets.exp().mean().log()
+
+
 @dataclass(frozen=True)
 class Trial:
     """A fit to the sample, with the terms that the design has so far."""
@@ -118,9 +124,7 @@ class Trial:
     def of(cls, design: Design, chunk: Chunk, likelihood: Likelihood, prior: Prior, folds: Folds | None) -> Self:
         with design.device:
             solver = Equations(prior)
-        intercept, offsets = likelihood.intercept(chunk), chunk.features.offsets
-        intercept = intercept if offsets is None else intercept - offsets.exp().mean().log()
-        solver.start(intercept, design.all_groups(chunk.features), design.tolerance(float(chunk.count)))
+        solver.start(_intercept(likelihood, chunk), design.all_groups(chunk.features), design.tolerance(float(chunk.count)))
         if design.encoder.subjects and likelihood.closed_form:
             responses = likelihood.derivatives(replace(chunk, counts=None), chunk.features @ solver.origin)[0]
             solver.least_noise = max(LEAST_WITHIN * float(responses.abs().median()) ** 2, solver.least_noise)
@@ -135,6 +139,8 @@ class Trial:
         shared = {id(buffer): buffer for buffer in self.solver.buffers()}
         likelihood, solver = copy.deepcopy((self.likelihood, self.solver), shared)
         solver.resize(self.design.all_groups(chunk.features), kept)
+        if kept == 1:  # the old intercept suits only the old weights, and a rare class's is far out on its own
+            solver.origin = torch.cat([_intercept(likelihood, chunk)[None], solver.origin[1:]])
         solver.least_noise = max(solver.least_noise, least_noise * float(solver.noise[0]))
         likelihood.fit(HeldRows(chunk), solver)
         return Trial(self.design, chunk, likelihood, solver, self.folds)

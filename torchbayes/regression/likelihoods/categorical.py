@@ -62,7 +62,8 @@ class Categorical(Generalised):
         return chunk.weighted(chunk.targets - probabilities), chunk.weighted(probabilities * (1 - probabilities))
 
     def mean(self, predictor: Tensor) -> Tensor:
-        return predictor.sigmoid() if predictor.shape[-1] == 1 else predictor.softmax(-1)
+        """A softmax along a short last dimension is slow."""
+        return predictor.sigmoid() if predictor.shape[-1] == 1 else predictor.mT.softmax(-2).mT
 
     def averaged(self, predictor: Tensor, variance: Tensor) -> Tensor:
         """By MacKay's approximation. Among more classes, two effects enter each pair's log odds."""
