@@ -23,6 +23,7 @@ MOST_MIXED = 64  # coordinates, of which the metric may also take combinations
 SCALE_PRECISION, MIXING_PRECISION = 2.0, 30.0
 FIRST_DISTANCE, FIRST_NOISE = 0.5, 0.1
 RATE, MIXING_RATE = 0.25, 0.2
+REMEASURED = 4  # steps, after which neighbours are found by the latest metric
 MEMORY = 0.7  # of the errors' variance, which differs from one neighbourhood to the next
 
 
@@ -86,7 +87,10 @@ def learn_metrics(
     variances = None
     for step, first in enumerate(firsts.tolist()):
         now = metric()
-        apart = now.points(pooled - pooled[:, first, None]).norm(dim=2)
+        if step % REMEASURED == 0:
+            points = now.points(pooled)
+            squares = points.square().sum(2)
+        apart = squares - 2 * (points[:, first, None] @ points.mT)[:, 0]
         rows = pools.gather(1, apart.topk(size, largest=False).indices)
         near = coordinates[rows]
         slopes, variances = fit_slopes(now, near - near[:, :1], targets[rows], counts[rows], variances)
