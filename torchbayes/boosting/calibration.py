@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.bounds import TINY
+from torchbayes.core.chunks import row_chunks
 
 POWERS = tuple(2 ** (step / 4) for step in range(-4, 7))
 CHANCES = (0.0, 0.002, 0.005, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6)
@@ -32,9 +33,12 @@ def calibrated(probabilities: Tensor, mixture: Tensor) -> Tensor:
     if not len(mixture):
         return probabilities
     by_chance = (1 - mixture.sum()).clamp_min(0) / probabilities.shape[1]
-    return sum((share * _raised(probabilities, power) for share, power in zip(mixture, POWERS, strict=True)), by_chance)
+    powers = mixture.new_tensor(POWERS)[:, None, None]
+    chunks = row_chunks(probabilities.shape[0], len(POWERS) * probabilities.shape[1], mixture.device)
+    mixed = [(mixture[:, None, None] * _raised(probabilities[chunk], powers)).sum(0) for chunk in chunks]
+    return torch.cat(mixed or [probabilities]) + by_chance
 
 
-def _raised(probabilities: Tensor, power: float) -> Tensor:
+def _raised(probabilities: Tensor, power: Tensor | float) -> Tensor:
     raised = probabilities**power
-    return raised / raised.sum(1, keepdim=True)
+    return raised / raised.sum(-1, keepdim=True)

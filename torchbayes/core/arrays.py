@@ -16,6 +16,7 @@ from torchbayes.core.notes import without_warning
 
 # Past this, float64 cannot count one row more.
 MOST_WEIGHT = 1e16
+FEW_CELLS = 4_096  # which are quicker to copy than torch's warning is to silence
 
 
 def is_scipy_sparse(values: object) -> bool:
@@ -53,6 +54,8 @@ def from_array(array: NDArray[Any]) -> Tensor:
         array = array.astype(np.float64)
     if not array.dtype.isnative or any(step < 0 or step % array.itemsize for step in array.strides):
         array = array.astype(array.dtype.newbyteorder("="), order="C")
+    if not array.flags.writeable and array.size <= FEW_CELLS:
+        array = array.copy()
     # We never write to it.
     with nullcontext() if array.flags.writeable else without_warning("The given NumPy array is not writable"):
         return torch.from_numpy(array)

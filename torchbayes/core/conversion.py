@@ -1,5 +1,6 @@
 """Matrices, lists of rows, dicts and data frames -> tables."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -18,6 +19,8 @@ from torchbayes.core.settings import listing
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Column, Table, decoded_numbers
 from torchbayes.core.zones import IN_UTC, as_days, typed_times, zone_name
+
+FEW_ROWS = 20
 
 
 def is_frame(values: object) -> bool:
@@ -70,7 +73,9 @@ def _column(cells: NDArray[Any], title: str, place: str, zone: str = "") -> tupl
         cells, zone = typed_times(cells, place)
     if cells.dtype.kind in "Mm":
         return as_days(cells), zone if cells.dtype.kind == "M" else None
-    if cells.dtype.kind in "biufc" and not exceeds_int64(cells):
+    if cells.dtype.kind in "biuf" and not exceeds_int64(cells):
+        return from_array(cells), None
+    if cells.dtype.kind == "c":
         return as_numbers(cells, title), None
     try:
         coded = code_objects(cells.astype(str) if cells.dtype.kind == "S" else cells)
@@ -135,32 +140,60 @@ def _from_frame(values: Any, title: str) -> Table:
     import narwhals  # only those who pass a frame wait for it
 
     is_arrow = hasattr(type(values), "column_names")  # there, `columns` are the data
+    if _is_pandas(values):
+        return _from_pandas(values, _distinct_names(values.columns.tolist(), title), title)
     names = _distinct_names(values.column_names if is_arrow else values.columns, title)
     try:
         frame = narwhals.from_native(values, eager_only=True)
     except TypeError as error:
         raise InputError(f"{title} is a {type(values).__name__}, not a data frame held in memory.") from error
     _require_cells(frame.shape, title)
-    types = set(values.dtypes) if frame.implementation.is_pandas() else set()
-    if len(types) == 1 and isinstance(only := types.pop(), np.dtype) and only.kind in "biuf" and only != np.uint64:
-        return Table(as_numbers(values.to_numpy(), title), names, title)
-    in_utc = getattr(values, "attrs", {}).get(IN_UTC, {}) if frame.implementation.is_pandas() else {}
-    typed = [_from_series(series, title, in_utc.get(series.name, "")) for series in frame.iter_columns()]
-    return _of_columns(typed, names, title)
+    return _of_columns([_from_series(series, title, "") for series in frame.iter_columns()], names, title)
+
+
+def _is_pandas(values: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(values, pandas.DataFrame)
+
+
+def _from_pandas(frame: Any, names: list[str], title: str) -> Table:
+    """Its usual types go round narwhals, which takes longer than a prediction does."""
+    import narwhals
+    import pandas as pd
+
+    _require_cells(frame.shape, title)
+    types = frame.dtypes.tolist()
+    if len(set(types)) == 1 and isinstance(only := types[0], np.dtype) and only.kind in "biuf" and only != np.uint64:
+        return Table(as_numbers(frame.to_numpy(), title), names, title)
+    # Of a few rows, all cells at once are quicker to get than any one column.
+    cells = frame.to_numpy(object).T if len(frame) <= FEW_ROWS else None
+
+    def typed(at: int, dtype: Any) -> tuple[Column, str | None]:
+        is_text, is_plain = isinstance(dtype, pd.StringDtype), isinstance(dtype, np.dtype) and dtype.kind in "biufMm"
+        if cells is not None and is_text:
+            return _text_or_numbers(code_objects(cells[at])), None
+        if cells is not None and is_plain and dtype.kind not in "Mm":
+            return _column(cells[at].astype(dtype), title, title)
+        series = frame.iloc[:, at]
+        zone = frame.attrs.get(IN_UTC, {}).get(series.name, "")
+        if is_text:
+            codes, labels = series.factorize(use_na_sentinel=False)  # with no Python object for each cell
+            return _text_or_numbers(Coded(list(map(as_level, labels.to_numpy())), from_array(codes))), None
+        if is_plain:
+            return _column(series.to_numpy(), title, title, zone)
+        return _from_series(narwhals.from_native(series, series_only=True), title, zone)
+
+    return _of_columns([typed(*each) for each in enumerate(types)], names, title)
 
 
 def _from_series(series: Any, title: str, zone: str) -> tuple[Column, str | None]:
     import narwhals
 
-    is_pandas = series.implementation.is_pandas()
-    if series.dtype == narwhals.String and is_pandas and series.to_native().dtype != object:
-        codes, labels = series.to_native().factorize(use_na_sentinel=False)  # with no Python object for each cell
-        return _text_or_numbers(Coded(list(map(as_level, labels.to_numpy())), from_array(codes))), None
     if series.dtype in (narwhals.Categorical, narwhals.Enum):
         # Arrow's own conversion to NumPy gives a null the value of some level.
         return code_objects(series.to_list() if series.null_count() else series.to_numpy()), None
     if series.dtype == narwhals.Datetime and series.dtype.time_zone:
-        zone = zone_name(series.to_native().dt.tz) if is_pandas else series.dtype.time_zone
+        zone = zone_name(series.to_native().dt.tz) if series.implementation.is_pandas() else series.dtype.time_zone
     array = (series.cast(narwhals.Datetime) if series.dtype == narwhals.Date else series).to_numpy()
     if series.dtype.is_integer() and array.dtype.kind == "f" and (np.abs(array) >= 2**53).any():
         array = np.array(series.to_list(), object)  # the gaps have made NumPy round them

@@ -1,6 +1,7 @@
 """A table's columns as numbers and as codes of categories, for the models that compute with them."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import accumulate, chain
 from types import MappingProxyType
 from typing import Any
 
@@ -60,6 +61,7 @@ class Encoder(Stateful):
         self.levels: list[list[Level]] = []
         self.arrange(Structure(), 0)
         self._clocks: dict[int, Any] = {}  # of each numeric input that has a zone, its `clock_changes`
+        self._places: list[dict[Level | None, int]] = []  # of each category's levels
 
     @property
     def structure(self) -> Structure:
@@ -98,19 +100,22 @@ class Encoder(Stateful):
         self.numeric = [index for index in range(head.width) if index not in every and index not in self.aside]
         self.levels = [ordered(every[index]) for index in self.categorical]
         self.zones = sorted(head.dates.items())
-        self._set_clocks()
+        self._prepare()
 
     def set_extra_state(self, state: Tensor) -> None:
         super().set_extra_state(state)
         self.places = dict(self.places)
-        self._set_clocks()
+        self._prepare()
 
-    def _set_clocks(self) -> None:
+    def _prepare(self) -> None:
+        self._places = [{level: place for place, level in enumerate(levels)} for levels in self.levels]
         zoned = ((column, zone) for column, zone in self.zones if zone not in ("", "UTC") and column in self.numeric)
         self._clocks = {self.numeric.index(column): clock_changes(zone) for column, zone in zoned}
 
     def checked(self, table: Table, *, or_nan: bool = False) -> Table:
         """With the columns that were learnt, and with finite numbers."""
+        if table.is_checked:
+            return self.structure.completed(table, self.names, self.width) if self.places else table
         levels: dict[int, Sequence[Level]] = dict(zip(self.categorical, self.levels, strict=True))
         if self.places:
             table = self.structure.completed(table, self.names, self.width)
@@ -158,8 +163,17 @@ class Encoder(Stateful):
 
     def codes(self, table: Table) -> Tensor:
         """(n, categorical columns), with -1 for a missing cell or a level that was never seen."""
-        codes = [self._codes(table, *pair) for pair in zip(self.categorical, self.levels, strict=True)]
-        return torch.stack(codes, dim=1) if codes else torch.empty(table.rows, 0, dtype=torch.int64, device=self.device)
+        if not self.categorical:
+            return torch.empty(table.rows, 0, dtype=torch.int64, device=self.device)
+        if is_tracing():
+            return torch.stack([self._codes(table, *own) for own in zip(self.categorical, self.levels, strict=True)], 1)
+        columns = list(map(table.coded, self.categorical))
+        found = [
+            [known.get(level, -1) for level in own.levels] for own, known in zip(columns, self._places, strict=True)
+        ]
+        starts, places = ([0, *accumulate(map(len, found))][:-1], list(chain.from_iterable(found)))
+        codes = torch.stack([own.codes.to(self.device) for own in columns], dim=1)
+        return codes.new_tensor(places)[codes.add_(codes.new_tensor(starts))]
 
     def gaps(self, table: Table, column: int) -> Tensor:
         """Which cells of a column of categories are missing: (n,) bool."""

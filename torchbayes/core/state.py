@@ -31,7 +31,7 @@ class Stateful(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self._placement.device
+        return self._buffers["_placement"].device  # type: ignore[union-attr]
 
     def _require_fit(self, learnt: object) -> None:
         if not learnt:

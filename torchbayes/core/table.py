@@ -28,13 +28,14 @@ class Table:
     # The columns that were dates and now count days, each with its time zone or "". With a zone, the days are UTC's.
     dates: Mapping[int, str] = field(default_factory=dict)
     row_shape: tuple[int, ...] = ()  # if each row was an image or a sequence, before it was flattened
+    is_checked: bool = False  # whether it already has a model's columns, conformed and without an infinity
 
     @property
     def rows(self) -> int:
         if not isinstance(self.cells, list):
             return self.cells.shape[0]
         first = self.cells[0]
-        return len(first.codes if isinstance(first, Coded) else first)
+        return (first.codes if isinstance(first, Coded) else first).shape[0]
 
     @property
     def width(self) -> int:
@@ -52,6 +53,10 @@ class Table:
         if isinstance(self.cells, list):
             return replace(self, cells=[taken(column) for column in self.cells])
         return replace(self, cells=cast(Tensor, taken(self.numbers())))
+
+    def part(self, rows: slice) -> "Table":
+        """As `take`, but all the rows are the table itself."""
+        return self if (rows.start, rows.stop) == (0, self.rows) else self.take(rows)
 
     def only(self, columns: Sequence[int]) -> "Table":
         if list(columns) == list(range(self.width)):
@@ -103,7 +108,8 @@ class Table:
             matrix = self.cells if isinstance(self.cells, Tensor) else self.cells.dense()
             return matrix if columns is None or list(columns) == list(range(self.width)) else matrix[:, list(columns)]
         columns = range(self.width) if columns is None else columns
-        return torch.stack([self._numeric(index).double() for index in columns], dim=1)
+        own = map(self._numeric, columns)
+        return torch.stack([each if each.dtype is torch.float64 else each.double() for each in own], dim=1)
 
     def finite_numbers(self) -> Tensor:
         numbers = self.numbers()

@@ -1,5 +1,6 @@
 """The Ensemble module."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -44,9 +45,11 @@ from torchbayes.ensemble.subjects import Errors, SubjectEffects, moved
 from torchbayes.ensemble.task import are_classes
 from torchbayes.ensemble.training import Training, as_asked
 from torchbayes.ensemble.weights import held_out_loss, learn_weights, pooled
+from torchbayes.kernels.dispatch import expect
 from torchbayes.regression.likelihoods.contaminated import wild_note
 
 TASKS = ("auto", "classify", "regress")
+SECONDS_PER_CALL = 1e-2  # that a prediction takes without the twins
 MOST_DENSE = 1_000  # columns of a sparse matrix; more are taken for counts of words
 
 
@@ -109,6 +112,7 @@ class Ensemble(PublicModel):
         self._names: list[str] | None = None
         self._columns: dict[str, list[int]] = {}  # of each member
         self._typical: Typical = []
+        self._known_columns: dict[str, InputColumn] = {}  # `input_columns`, kept for the next prediction
         self._width, self._never_negative = 0, False
 
     def __repr__(self) -> str:
@@ -195,7 +199,7 @@ class Ensemble(PublicModel):
             training, columns = self._with_scores(training, found, plain, text)
             judged = training.run(columns, self.device)
             held = self._weigh(training, judged)
-            self._columns = {name: columns[name] for name in self.members}
+            self._columns, self._known_columns = {name: columns[name] for name in self.members}, {}
             wild = (found.firsts if found else torch.arange(table.rows, device="cpu"))[training.wild_rows]
             self.wild_rows = positions[wild].tolist()
             sampled = [note for name, note in training.notes.items() if name in self.members]
@@ -218,6 +222,7 @@ class Ensemble(PublicModel):
     def by_member(self, X: Any) -> dict[str, Tensor]:
         """What calling the model gives, as "ensemble", and the same of each member, which knows no subject."""
         table = self._table(X)
+        expect(SECONDS_PER_CALL, self._weights)
         outputs = self._members_outputs(table)
         together = self._together(outputs, table)
         if known := self._known_subjects(table):
@@ -388,7 +393,7 @@ class Ensemble(PublicModel):
 
     def _members_outputs(self, table: Table) -> dict[str, Tensor]:
         scores = {column: score(table.coded(column)) for column, score in self._column_scores.items()}
-        table = with_scores(with_calendar(table, self._calendar), scores)
+        table = replace(with_scores(with_calendar(table, self._calendar), scores), is_checked=bool(self._typical))
         return {
             name: as_asked(MEMBERS[name].output(model, table.only(self._columns[name])), len(self._classes))
             for name, model in self.members.items()
@@ -434,13 +439,23 @@ class Ensemble(PublicModel):
         table = as_table(X)
         if not self._typical:
             return table.like(self._names, self._width)
-        columns = self.input_columns()
+        columns = self._known_columns = self._known_columns or self.input_columns()
         levels = {at: column.levels for at, column in enumerate(columns.values()) if column.kind is not Kind.NUMBER}
         table = self._structure.completed(table, self._names, self._width)
         if self._fingerprint and self._names and table.names:  # nor need they name a group that was found
             absent = [name for name, column in columns.items() if column.kind is Kind.GROUP and name not in table.names]
             table = with_columns(table, absent, [gaps(table.rows)] * len(absent))
-        return conformed(table.dense().like(self._names, self._width), levels, self._zones)
+        table = conformed(table.dense().like(self._names, self._width), levels, self._zones)
+        numeric = [at for at in range(len(columns)) if at not in levels]
+        if isinstance(table.cells, list):  # once, and not by each member
+            cells = [
+                own.double() if at not in levels and isinstance(own, Tensor) else own
+                for at, own in enumerate(table.cells)
+            ]
+            table = replace(table, cells=cells)
+        if numeric and not math.isfinite(table.numbers(numeric).detach().nansum()):
+            table.only(numeric).require_no_infinity()
+        return table
 
     def _require_task(self, task: str, what: str) -> None:
         self._require_fit(self.members)
@@ -462,4 +477,4 @@ class Ensemble(PublicModel):
         with self.device:
             members = {name: MEMBERS[name].build(self._job) for name in self._columns}
             self._scores = nn.ModuleList(ColumnScore() for _ in self._scored)
-        self.members = nn.ModuleDict(members)
+        self.members, self._known_columns = nn.ModuleDict(members), {}

@@ -4,7 +4,7 @@ A training row gets the score of a regression that has not seen it, so the membe
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -66,7 +66,7 @@ class ColumnScore(Stateful):
         self.phrases = sorted(sorted(shared, key=lambda phrase: (-frequencies[phrase], phrase))[:MOST_PHRASES])
         self.rarities = self.rarities.new_tensor([1 + np.log(labels / frequencies[each]) for each in self.phrases])
         self._index()
-        rows, functions, values = self._entries(cells.levels, phrases)
+        rows, functions, values = map(np.concatenate, zip(*self._entries(cells.levels, phrases), strict=True))
         size = len(self.levels) + len(self.phrases)
         design = sparse.csr_array((values, (rows, functions)), (len(cells.levels), size))
 
@@ -94,10 +94,9 @@ class ColumnScore(Stateful):
 
     def forward(self, cells: Coded) -> Tensor:
         """(n, outputs), on the CPU. A label of which nothing is known scores 0."""
-        phrases = [_phrases(label) if self.phrases else [] for label in cells.levels]
-        rows, functions, values = self._entries(cells.levels, phrases)
-        scores = np.zeros((len(cells.levels), self.weights.shape[1]))
-        np.add.at(scores, rows, values[:, None] * self.weights.cpu().numpy()[functions])
+        weights, scores = self.weights.cpu().numpy(), np.zeros((len(cells.levels), self.weights.shape[1]))
+        for rows, functions, values in self._entries(cells.levels, map(_phrases, cells.levels)):
+            np.add.at(scores, rows, values[:, None] * weights[functions])
         return torch.from_numpy(scores[cells.codes.cpu().numpy()])
 
     def word_effects(self, labels: Sequence[Any]) -> WordEffects:
@@ -106,17 +105,16 @@ class ColumnScore(Stateful):
         weights = np.concatenate([-weights, weights]) if len(weights) == 1 else weights
         return WordEffects(self.phrases, [labels[at] for at in self.outcomes], weights, np.exp(1 - rarities))
 
-    def _entries(self, labels: Sequence[Level | None], phrases: list[list[str]]) -> tuple[Any, Any, Floats]:
-        """Of the design matrix: each one's label, function and value."""
-        known = self._phrases
-        pairs = [(row, known[phrase]) for row, own in enumerate(phrases) for phrase in own if phrase in known]
-        rows, functions = np.array(pairs, np.int64).reshape(-1, 2).T
-        values = self.rarities.cpu().numpy()[functions].astype(np.float64)
-        values /= np.sqrt(np.bincount(rows, values**2))[rows]
+    def _entries(self, labels: Sequence[Level | None], phrases: Iterable[list[str]]) -> Iterator[tuple[Any, Any, Any]]:
+        """Of the design matrix, for the levels and then the phrases: each one's label, function and value."""
         levels = np.array([self._levels.get(label, -1) for label in labels], np.int64)
-        own = np.flatnonzero(levels >= 0)
-        parts = (own, rows), (levels[own], len(self.levels) + functions), (np.ones(len(own)), values)
-        return tuple(map(np.concatenate, parts))  # type: ignore[return-value]
+        rows = np.flatnonzero(levels >= 0)
+        yield rows, levels[rows], np.ones(len(rows))
+        if known := self._phrases:
+            pairs = [(row, known[phrase]) for row, own in enumerate(phrases) for phrase in own if phrase in known]
+            rows, functions = np.array(pairs, np.int64).reshape(-1, 2).T
+            values = self.rarities.cpu().numpy()[functions].astype(np.float64)
+            yield rows, len(self.levels) + functions, values / np.sqrt(np.bincount(rows, values**2))[rows]
 
     def _index(self) -> None:
         self._levels: dict[Level | None, int] = {level: at for at, level in enumerate(self.levels)}

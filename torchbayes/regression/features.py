@@ -19,12 +19,12 @@ class Features:
     def __matmul__(self, weights: Tensor) -> Tensor:
         """The linear predictor: (..., functions, T) -> (..., n, T)."""
         size = self.dense.shape[1]
-        predictor = (weights[..., :size, :].mT @ self.dense.T).mT
+        predictor = ((weights if weights.shape[-2] == size else weights[..., :size, :]).mT @ self.dense.T).mT
         if self.offsets is not None:
             predictor = predictor + self.offsets[:, None]
         if self.codes is None:
             return predictor
-        return predictor + pad(weights[..., size:, :], (0, 0, 0, 1))[..., self.codes, :]
+        return predictor + weights.index_select(-2, size + self.codes) * (self.codes >= 0)[:, None]
 
     def take(self, rows: Tensor) -> "Features":
         return Features(

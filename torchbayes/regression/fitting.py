@@ -124,7 +124,9 @@ class Trial:
     def of(cls, design: Design, chunk: Chunk, likelihood: Likelihood, prior: Prior, folds: Folds | None) -> Self:
         with design.device:
             solver = Equations(prior)
-        solver.start(_intercept(likelihood, chunk), design.all_groups(chunk.features), design.tolerance(float(chunk.count)))
+        solver.start(
+            _intercept(likelihood, chunk), design.all_groups(chunk.features), design.tolerance(float(chunk.count))
+        )
         if design.encoder.subjects and likelihood.closed_form:
             responses = likelihood.derivatives(replace(chunk, counts=None), chunk.features @ solver.origin)[0]
             solver.least_noise = max(LEAST_WITHIN * float(responses.abs().median()) ** 2, solver.least_noise)

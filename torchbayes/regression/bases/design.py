@@ -1,6 +1,7 @@
 """A user's inputs -> the design matrix Phi, a chunk of rows at a time."""
 
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -244,16 +245,16 @@ class Design(Stateful, ABC):
         start, size, sums = 0, FIRST_ROWS, list[Tensor]()
         while start < table.rows:
             chunk = slice(start, min(start + size, table.rows))
-            part = table.take(chunk)
+            part = table.part(chunk)
             features = self(part)
             self._require_few_functions(features.dense.shape[1])
             sums.append(features.dense.detach().sum())
-            if can_peek(sums[-1]) and not sums[-1].isfinite():
+            if can_peek(sums[-1]) and not math.isfinite(sums[-1]):
                 require_finite(features.dense, f"The basis of x from row {start} on")
             yield chunk, part, features
             start = chunk.stop
             size = self._chunk_rows(features.dense.shape[1])
-        if not torch.stack(sums).isfinite().all():  # a GPU is asked once, and not for each chunk
+        if not math.isfinite(sum(sums[1:], sums[0])):  # a GPU is asked once, and not for each chunk
             raise InputError("The basis of x holds a value that is NaN or infinite.")
 
     def _chunk_rows(self, functions: int) -> int:
@@ -292,13 +293,15 @@ class Design(Stateful, ABC):
         low, high = self.seen
         if (time := self.encoder.structure.time) in self.encoder.numeric:  # later times are what the model is for
             high = high.index_fill(0, torch.tensor(self.encoder.numeric.index(time), device=self.device), torch.nan)
-        parts = (self.encoder.numbers(table.take(chunk)) for chunk in row_chunks(table.rows, table.width, self.device))
-        return torch.cat([(part - (low + high) / 2).abs() > (0.5 + LEEWAY) * (high - low) for part in parts])
+        parts = (self.encoder.numbers(table.part(chunk)) for chunk in row_chunks(table.rows, table.width, self.device))
+        low, high = low.lerp(high, -LEEWAY), low.lerp(high, 1 + LEEWAY)
+        return torch.cat([(part < low) | (part > high) for part in parts])
 
     def beyond_range(self, table: Table) -> Beyond | None:
         outside = self._outside(table)
-        if not (rows := int(outside.any(1).sum())):
+        if not outside.any():
             return None
+        rows = int(outside.any(1).sum())
         row, index = divmod(int(outside.flatten().byte().argmax()), outside.shape[1])
         column = self.encoder.numeric[index]
         value = self.encoder.numbers(table.take(slice(row, row + 1)))[:, index]

@@ -46,7 +46,7 @@ class Block(Stateful, ABC):
 
     @property
     def size(self) -> int:
-        return len(self.centres)
+        return self.centres.shape[0]
 
     def _indices(self, values: Sequence[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.int64, device=self.device)

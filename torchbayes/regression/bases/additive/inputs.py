@@ -102,5 +102,5 @@ class Inputs(Stateful):
             ahead = self.axes.beyond(numbers.T[self.numbers])[source]
             lines[source] += ahead.clamp(-drift.REACH, drift.REACH) - ahead.clamp(-REACH, REACH)
         phases = [2 * CYCLES[name].phase(numbers[:, position])[None] for position, name in self.cycles]
-        places = torch.cat([places, *phases])
-        return Readings(lines, places, torch.cat([places.isnan().long(), codes.T]))
+        places = torch.cat([places, *phases]) if phases else places
+        return Readings(lines, places, torch.cat([places.isnan(), codes.T]))
