@@ -36,7 +36,8 @@ def expect(seconds: float, like: Tensor) -> None:
 
 
 def has_twins(like: Tensor) -> bool:
-    return can_peek(like) and _compiled is not None
+    """No gradient flows through a twin."""
+    return _compiled is not None and can_peek(like) and not like.requires_grad
 
 
 def call_twin(name: str, *arguments: object) -> None:

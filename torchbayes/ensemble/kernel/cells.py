@@ -1,20 +1,24 @@
 """Exact Gaussian processes, each on the rows in and around one cell of the space. Their cost is linear in the rows."""
 
 import math
-from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchbayes.core.chunks import row_chunks
+from torchbayes.core.errors import InputError
 from torchbayes.core.sampling import sample_rows
 from torchbayes.core.state import Stateful
-from torchbayes.ensemble.kernel.metric import Metric, distances
+from torchbayes.ensemble.kernel.metric import Metric
 from torchbayes.evidence.quadratic import invert_lower
+from torchbayes.kernels.dispatch import expect
+from torchbayes.kernels.matern import distances, matern, sum_rbfs
 
 # Up to so many rows are one cell. Otherwise each cell learns from so many, and a row serves so many cells.
 WHOLE_ROWS, CELL_ROWS, OVERLAP = 1_800, 1_300, 1.7
 MEANS_STEPS = 8
+SECONDS_PER_PAIR = 1e-8  # of torch
 
 
 class Cells(Stateful):
@@ -53,23 +57,25 @@ class Cells(Stateful):
 
     def forward(self, metric: Metric, points: Tensor) -> Tensor:
         """The posterior mean: (n, q) -> (n, T)."""
-        means = points.new_empty(len(points), self.weights.shape[2])
-        for cell, rows in self._homes(points):
-            known, weights = self.points.index_select(0, self.rows[cell]).double(), self.weights[cell].double()
-            for chunk in row_chunks(len(rows), 2 * len(known), self.device):
-                means[rows[chunk]] = metric.kernel(points[rows[chunk]], known) @ weights
+        means = points.new_empty(points.shape[0], self.weights.shape[2])
+        expect(points.shape[0] * self.rows.shape[1] * SECONDS_PER_PAIR, points)
+        sum_rbfs(points, self.points, self.centres, self.rows, self.weights, metric.smoothness, means)
         return means
 
-    def _homes(self, points: Tensor) -> Iterator[tuple[int, Tensor]]:
-        homes = distances(points, self.centres).argmin(1)
-        return ((cell, (homes == cell).nonzero()[:, 0]) for cell in homes.unique().tolist())
+    def _load_from_state_dict(self, *args: Any, **kw: Any) -> None:
+        super()._load_from_state_dict(*args, **kw)
+        cells, coordinates = self.centres.shape
+        if not (
+            self.rows.shape == self.weights.shape[:2] and (len(self.rows), self.points.shape[1]) == (cells, coordinates)
+        ):
+            raise InputError("its kernel's parts do not fit together")  # the compiled sums check no index
 
 
 def _solved(metric: Metric, points: Tensor, targets: Tensor, counts: Tensor, last: int) -> tuple[Tensor, Tensor]:
     """The weights (m, T), and the diagonal of the covariance's inverse from row `last` on."""
     covariance = points.new_empty(len(points), len(points))
     for chunk in row_chunks(len(points), 2 * len(points), points.device):  # the factor reads only one triangle
-        covariance[chunk, chunk.start :] = metric.kernel(points[chunk], points[chunk.start :])
+        covariance[chunk, chunk.start :] = matern(distances(points[chunk], points[chunk.start :]), metric.smoothness)
     covariance.diagonal().add_(metric.noise[0] / counts)
     lower = torch.linalg.cholesky(covariance.T)
     # The last block of a triangle's inverse is the inverse of its last block.

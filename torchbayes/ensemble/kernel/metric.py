@@ -1,9 +1,4 @@
-"""The kernel, and the metric under which it best predicts each row from its neighbours.
-
-    k(r) = (1 + s r + s^3 r^2 / 3) exp(-r)
-
-is a mixture of Matern's kernels of order 1/2, 3/2 and 5/2, with the shares 1 - s, s - s^3 and s^3.
-"""
+"""The metric under which a kernel best predicts each row from its neighbours."""
 
 import math
 from typing import NamedTuple
@@ -12,10 +7,9 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from torchbayes.kernels.matern import FARTHEST, distances, matern
 from torchbayes.regression.bases.additive.kernel import ADAM
 
-# Added to each squared distance. The root would otherwise magnify the rounding of one that is 0.
-SOFTENING = 1e-6
 LEAST_NOISE = 2e-4  # of the kernel's variance
 NEIGHBOURS, POOL = 256, 20_000  # each step sees so many rows, found among so many
 MOST_MIXED = 64  # coordinates, of which the metric may also take combinations
@@ -40,23 +34,11 @@ class Metric(NamedTuple):
         scaled = coordinates * self.scales
         return scaled + scaled @ self.mixing if self.mixing.numel() else scaled
 
-    def kernel(self, first: Tensor, second: Tensor) -> Tensor:
-        """Between points (n, q) and (m, q): (n, m)."""
-        apart = distances(first, second)
-        factor = torch.addcmul(self.smoothness, apart, self.smoothness**3 / 3).mul_(apart).add_(1)
-        return factor.mul_(apart.neg_().exp_())
-
     def each(self) -> list["Metric"]:
         return [Metric(*parts) for parts in zip(*self, strict=True)]
 
     def mean(self) -> "Metric":
         return Metric(*(part.mean(0) for part in self))
-
-
-def distances(first: Tensor, second: Tensor) -> Tensor:
-    """(..., n, q), (..., m, q) -> (..., n, m)."""
-    squares = (first @ (-2 * second.mT)).add_(first.square().sum(-1, keepdim=True) + SOFTENING)
-    return squares.add_(second.square().sum(-1)[..., None, :]).clamp_min_(SOFTENING).sqrt_()
 
 
 def learn_metrics(
@@ -115,9 +97,8 @@ def fit_slopes(
     (pools, m, q). `variances` (2, pools, 1, 1) are of the errors and of the process; they are returned updated.
     """
     points, smoothness = metric.points(coordinates), metric.smoothness
-    apart = distances(points, points)
-    decay = (-apart).exp_()
-    covariance = torch.addcmul(smoothness, apart, smoothness**3 / 3).mul_(apart).add_(1).mul_(decay)
+    apart = distances(points, points).clamp_max_(FARTHEST)
+    covariance = matern(apart, smoothness)
     covariance.diagonal(0, 1, 2).add_(metric.noise[:, 0] / counts)
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(covariance))
     solved, precisions = inverse @ targets, inverse.diagonal(0, 1, 2)[..., None]
@@ -131,7 +112,7 @@ def fit_slopes(
     half = inverse @ pulls / 2 + solved / (4 * targets.shape[2] * variances[1])
     slopes.baddbmm_(torch.cat([half, solved], dim=2), torch.cat([solved, half], dim=2).mT)
     by_noise = (slopes.diagonal(0, 1, 2) / counts).sum(1)[:, None, None]
-    slopes.mul_(decay)
+    slopes.mul_((-apart).exp_())
     by_smoothness = (apart * smoothness**2).add_(1).mul_(apart).mul_(slopes).sum((1, 2), keepdim=True)
     springs = ((smoothness - 1) / apart).add_(2 * smoothness**3 / 3 - smoothness)
     springs.addcmul_(apart, -(smoothness**3) / 3).mul_(slopes)

@@ -1,8 +1,10 @@
 """The twins, by numba. Each has the name, the arguments and the answer of a torch function in the package above."""
 
+from torchbayes.kernels.compiled.additive import additive_functions, place_numbers
 from torchbayes.kernels.compiled.histograms import coarsen_cells, code_cells, count_rows, look_up
 from torchbayes.kernels.compiled.jit import use_threads
 from torchbayes.kernels.compiled.logistic import logistic_slopes, logistic_sums
+from torchbayes.kernels.compiled.matern import sum_rbfs
 from torchbayes.kernels.compiled.partitions import best_partition
 from torchbayes.kernels.compiled.softmax import add_leaves, count_classes
 from torchbayes.kernels.compiled.trees import grow_trees
@@ -10,6 +12,7 @@ from torchbayes.kernels.compiled.walks import sum_trees, walk_trees
 
 __all__ = [
     "add_leaves",
+    "additive_functions",
     "best_partition",
     "coarsen_cells",
     "code_cells",
@@ -19,6 +22,8 @@ __all__ = [
     "logistic_slopes",
     "logistic_sums",
     "look_up",
+    "place_numbers",
+    "sum_rbfs",
     "sum_trees",
     "use_threads",
     "walk_trees",

@@ -61,12 +61,23 @@ def parallel(function: Function) -> Function:
     return cast(Function, either)
 
 
-def cached(function: Function, *, threaded: bool = False) -> Function:
+def checked(function: Function) -> Function:
+    """As `cached`, with every index checked, since they may come from a file."""
+    return cached(function, boundscheck=True)
+
+
+def cached(function: Function, *, threaded: bool = False, boundscheck: bool = False) -> Function:
     """Its code is kept on disk."""
     # numba files the code under the function's name, and looks only at its own file to see if that is stale.
     named = FunctionType(function.__code__, function.__globals__)
     named.__qualname__ += f"_{'threaded' if threaded else 'serial'}_{_sources_checksum():08x}"
-    options = {"error_model": "numpy", "nogil": True, "parallel": threaded, "no_cfunc_wrapper": True}
+    options = {
+        "error_model": "numpy",
+        "nogil": True,
+        "parallel": threaded,
+        "no_cfunc_wrapper": True,
+        "boundscheck": boundscheck,
+    }
     try:
         return numba.njit(named, cache=True, **options)
     except RuntimeError:  # no folder for the cache can be written, so each process compiles

@@ -84,8 +84,16 @@ def _ones(size: int) -> Array:
 
 @contracted
 def _slope(margin: float) -> float:
-    """1 / (1 + exp(margin)), by arithmetic that the compiler can do for several rows at once, unlike libm's."""
-    bounded = LARGEST_MARGIN if margin > LARGEST_MARGIN else -LARGEST_MARGIN if margin < -LARGEST_MARGIN else margin
+    """1 / (1 + exp(margin))."""
+    above, below = exp_as_ratio(
+        LARGEST_MARGIN if margin > LARGEST_MARGIN else -LARGEST_MARGIN if margin < -LARGEST_MARGIN else margin
+    )
+    return below / (below + above)
+
+
+@contracted
+def exp_as_ratio(bounded: float) -> tuple[float, float]:
+    """Within `LARGEST_MARGIN`, by arithmetic that the compiler can do for several rows at once, unlike libm's."""
     rounded = bounded * (1 / math.log(2)) + ROUNDER
     power = np.int64(np.float64(rounded).view(np.int64) << 52).view(np.float64)
     rest = bounded - (rounded - ROUNDER) * LOG_2_HIGH - (rounded - ROUNDER) * LOG_2_LOW
@@ -93,4 +101,4 @@ def _slope(margin: float) -> float:
     square = rest * rest
     even = 1 + square * (5 / 44 + square * (1 / 792 + square * (1 / 665_280)))
     odd = rest * (1 / 2 + square * (1 / 66 + square * (1 / 15_840)))
-    return (even - odd) / (even - odd + (even + odd) * power)
+    return (even + odd) * power, even - odd

@@ -6,8 +6,10 @@ from torch.nn.functional import pad
 
 from torchbayes.core.bounds import TINY
 from torchbayes.core.state import Stateful
+from torchbayes.kernels.dispatch import call_twin, has_twins
 
 QUANTILES = 65
+FEW_ROWS = 16  # for which the twins are quicker than torch
 # A column's widest gaps between neighbouring values, one for every 8 different values and at most 5, are cut to half
 # of what its other gaps sum to. So a wild value lies just beyond the others.
 WIDEST, VALUES_PER_CUT, CUT_TO = 5, 8, 0.5
@@ -57,6 +59,10 @@ class Axes(Stateful):
 
     def forward(self, columns: Tensor) -> tuple[Tensor, Tensor]:
         """(d, n) -> the lines and the places, (d, n) each, which keep any NaN."""
+        if has_twins(columns) and columns.shape[1] <= FEW_ROWS:
+            found = columns.new_empty(2, *columns.shape)
+            call_twin("place_numbers", columns, self.knots, self.lines, self.places, self.lengths, REACH, found)
+            return found[0], found[1]
         within = columns.clamp(self.knots[:, :1], self.knots[:, -1:]).contiguous()
         upper = torch.searchsorted(self.knots, within, right=True).clamp(1, self.knots.shape[1] - 1)
         low = self.knots.gather(1, upper - 1)

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.state import Stateful
+from torchbayes.kernels.dispatch import call_twin, has_twins
+from torchbayes.regression.bases.additive.axes import FEW_ROWS
 from torchbayes.regression.bases.additive.blocks import Indicators, Products, Standardised, Waves
 from torchbayes.regression.bases.additive.inputs import Inputs, Readings
 from torchbayes.regression.bases.additive.kernel import Kernel
@@ -85,12 +87,25 @@ class Functions(Stateful):
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Features:
         readings = self.inputs(numbers, codes)
-        functions = main_effects = self.main_effects(readings)
-        if self.pairs.size:
-            functions = torch.cat([functions, self.pairs(functions)])
+        if has_twins(numbers) and numbers.shape[0] <= FEW_ROWS:
+            functions = self._by_twin(readings)
+        else:
+            functions = self.main_effects(readings)
+            functions = torch.cat([functions, self.pairs(functions)]) if self.pairs.size else functions
         if self.kernel.size:
-            functions = torch.cat([functions, self.kernel(self.kernel_source(readings, main_effects), functions)])
+            functions = torch.cat([functions, self.kernel(self.kernel_source(readings, functions), functions)])
         if not self.coded_levels:
             return Features(functions.T)
         coded = readings.codes[self.coded_input]
         return Features(functions.T, coded.masked_fill(coded == MISSING, self.coded_levels - 1))
+
+    def _by_twin(self, readings: Readings) -> Tensor:
+        """The main effects and the pairs: (k, n)."""
+        lines, waves, indicators, details, pairs = self.lines, self.waves, self.indicators, self.details, self.pairs
+        centres = torch.cat([block.centres for block in (lines, waves, indicators, details, pairs)]).view(-1)
+        functions = centres.new_empty(1 + centres.shape[0], readings.codes.shape[1])
+        inputs, shapes = torch.cat([waves.inputs, details.inputs]), torch.cat([waves.shapes, details.shapes], dim=1)
+        levels = torch.stack([indicators.inputs, indicators.codes])
+        given = readings.lines, readings.places, readings.codes, lines.scales, inputs, shapes, levels, waves.size
+        call_twin("additive_functions", *given, pairs.factors, centres, functions)
+        return functions
