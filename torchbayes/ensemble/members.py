@@ -112,7 +112,7 @@ class Trees(Member):
 
 class Additive(Member):
     cells = 1_200_000
-    # On more rows its kernel term is slow, and adds nothing to the trees and the kernel member.
+    # On more rows its kernel term is slow, and adds nothing to the kernel member or to subjects' effects.
     KERNEL_ROWS = 2_000
     CLASS_ROWS = 60_000  # rows times classes
 
@@ -126,7 +126,8 @@ class Additive(Member):
 
     def fit(self, job: Job, rows: MemberRows, others: Others, device: torch.device) -> Fitted:
         model = self.build(job).to(device)
-        model.basis.interactions = "auto" if len(rows.targets) < self.KERNEL_ROWS else "pairs"  # type: ignore[assignment]
+        has_kernel = len(rows.targets) < self.KERNEL_ROWS or (rows.structure and rows.structure.groups is None)
+        model.basis.interactions = "auto" if has_kernel else "pairs"  # type: ignore[assignment]
         wild = rows.teach(model).wild_probabilities(rows.batch.table, rows.batch.y) > 0.5
         return Fitted(model, partial(_left_out, model, rows), wild=wild.nonzero()[:, 0].cpu())
 
