@@ -1,9 +1,8 @@
 """python -m benchmarks.real_rows: tables with subjects, time and exposure, and whether stated scores come true.
 
-`future`, `groups` and `cases` read ../shared.
+`cases` reads ../shared.
 """
 
-import statistics
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -14,11 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from catboost import CatBoostClassifier, CatBoostRegressor
-from numpy.typing import NDArray
 
 import torchbayes as tb
 from benchmarks.harness import SHARED, main, report
+from benchmarks.losses import coverage, our_loss
 from torchbayes.core.ranks import ALONE
 from torchbayes.data.source import DataSource
 from torchbayes.problems import fit
@@ -30,66 +28,6 @@ CASES = SHARED.parent / "cases"
 RUNS, ROWS, FRESH_ROWS = 20, 600, 20_000
 
 Draw = np.random.Generator
-
-
-def _loss(output: NDArray[Any], y: "pd.Series[Any]", classes: Any = None) -> float:
-    if classes is None:
-        return float(np.sqrt(np.mean((output - y.to_numpy()) ** 2)))
-    return float(-np.log((output * (y.to_numpy()[:, None] == np.asarray(classes))).sum(1).clip(1e-7)).mean())
-
-
-def _our_loss(model: Any, X: pd.DataFrame, y: "pd.Series[Any]") -> float:
-    if model.task == "classify":
-        return _loss(model.predict_proba(X).cpu().numpy(), y, model.classes.tolist())
-    return _loss(model.predict(X).cpu().numpy(), y)
-
-
-def _coverage(model: Any, X: pd.DataFrame, y: "pd.Series[Any]") -> float:
-    return float(y.between(*(end.cpu().numpy() for end in model.interval(X))).mean())
-
-
-def _their_loss(X: pd.DataFrame, y: "pd.Series[Any]", is_train: "pd.Series[bool]") -> float:
-    """CatBoost gets each date as its parts, and does not get the subject."""
-    if "date" in X:
-        parts = {part: getattr(X.date.dt, part) for part in ("day_of_year", "day_of_week", "hour")}
-        X = X.assign(**parts, date=X.date.astype("int64"))
-    X = X.drop(columns="subject", errors="ignore")
-    texts = list(X.select_dtypes(exclude="number"))
-    X = X.fillna(dict.fromkeys(texts, "missing"))
-    kind = CatBoostRegressor if y.dtype.kind in "if" else CatBoostClassifier
-    peer = kind(cat_features=texts, verbose=False, allow_writing_files=False).fit(X[is_train], y[is_train])
-    if y.dtype.kind in "if":
-        return _loss(peer.predict(X[~is_train]), y[~is_train])
-    return _loss(peer.predict_proba(X[~is_train]), y[~is_train], peer.classes_)
-
-
-def _against_the_peer(name: str, device: torch.device, **related: str) -> tuple[float, float | None]:
-    """The ratio of the test losses, and the coverage."""
-    X = pd.read_parquet(SHARED / "hard" / f"{name}.parquet")
-    is_train, y = X.pop("split") == "train", X.pop(X.columns[-1])
-    model = tb.Ensemble().to(device).fit(X[is_train], y[is_train], **related)  # type: ignore[arg-type]
-    ours, theirs = _our_loss(model, X[~is_train], y[~is_train]), _their_loss(X, y, is_train)
-    coverage = _coverage(model, X[~is_train], y[~is_train]) if model.task == "regress" else None
-    covered = "" if coverage is None else f"; 95% intervals cover {coverage:.1%}"
-    report(name, f"{ours / theirs:.3f} of CatBoost's test loss ({ours:.5g} against {theirs:.5g}){covered}")
-    return ours / theirs, coverage
-
-
-def future(device: torch.device) -> None:
-    if not SHARED.is_dir():
-        return report("later rows", "skipped: needs ../shared")
-    found = [_against_the_peer(name, device, time="date") for name in ("hotel_rates", "house_sales", "hourly_bikes")]
-    ratio, coverages = statistics.geometric_mean(each for each, _ in found), [each or 0 for _, each in found]
-    measured = f"{ratio:.3f} of CatBoost's test loss; coverage {np.mean(coverages):.1%}, at least {min(coverages):.1%}"
-    met = ratio <= 0.9 and min(coverages) >= 0.8 and statistics.mean(coverages) >= 0.9
-    report("later rows, 3 tables", measured, "0.9; 90%, 80%", met)
-
-
-def groups(device: torch.device) -> None:
-    if not SHARED.is_dir():
-        return report("new subjects", "skipped: needs ../shared")
-    worst = max(_against_the_peer(name, device, groups="subject")[0] for name in ("wages_panel", "storms"))
-    report("new subjects, 2 tables", f"at worst {worst:.3f} of CatBoost's test loss", "1", worst <= 1)
 
 
 def _fit(table: pd.DataFrame, device: torch.device, **settings: Any) -> Result:
@@ -111,7 +49,9 @@ def cases(device: torch.device) -> None:
     for name, then in [*pairs, ("clean", "gaps"), ("trend", "trend_next")]:
         model, new = _fit(read(name), device).model, read(then)
         y = new.pop(new.columns[-1])
-        report(f"{name}, then {then}", f"RMSE {_our_loss(model, new, y):.3f}; coverage {_coverage(model, new, y):.1%}")
+        report(
+            f"{name}, then {then}", f"RMSE {our_loss(model, new, y, False):.3f}; coverage {coverage(model, new, y):.1%}"
+        )
     for name, ignored in (("dup_noise", []), ("coin_per_person", ["person"]), ("repeated_customers", [])):
         numbers = _fit(read(name), device, ignore=ignored).numbers
         report(name, f"{numbers['test_accuracy']:.1%} right; the commonest class {numbers['majority_accuracy']:.1%}")
@@ -124,7 +64,7 @@ def cases(device: torch.device) -> None:
     y, folds = X.pop("died"), X.patient_id % 4
     for label, rows in (("with", X), ("without", X.drop(columns="patient_id"))):
         models = [tb.Ensemble().to(device).fit(rows[folds != fold], y[folds != fold]) for fold in range(4)]
-        loss = np.mean([_our_loss(model, rows[folds == at], y[folds == at]) for at, model in enumerate(models)])
+        loss = np.mean([our_loss(model, rows[folds == at], y[folds == at], True) for at, model in enumerate(models)])
         report(f"visits {label} the id, new patients, 4 folds", f"log loss {loss:.3f}", "0.56", bool(loss <= 0.56))
 
     X = read("noisy_group")
@@ -134,7 +74,7 @@ def cases(device: torch.device) -> None:
         low, high = model.interval(own)
         report(
             f"noisy_group, {level}",
-            f"coverage {_coverage(model, own, y[own.index]):.1%}; width {(high - low).mean():.2f}",
+            f"coverage {coverage(model, own, y[own.index]):.1%}; width {(high - low).mean():.2f}",
         )
 
     for name in ("claims", "paid"):
@@ -206,16 +146,16 @@ def _one_run(name: str, device: torch.device, seed: int) -> tuple[bool, float, f
         table, fresh = simulate(draw, ROWS), simulate(draw, FRESH_ROWS)
     result, y = _fit(table, device, **settings), fresh.pop("y")
     stated, margin = result.numbers["test_rmse"], 1.96 * result.numbers["standard_errors"]["test_rmse"]
-    holds = abs(stated - _our_loss(result.model, fresh, y)) <= margin
-    return holds, margin / stated, _coverage(result.model, fresh, y)
+    holds = abs(stated - our_loss(result.model, fresh, y, False)) <= margin
+    return holds, margin / stated, coverage(result.model, fresh, y)
 
 
 def margins(device: torch.device) -> None:
     shares = []
     for name in WORLDS:
-        holds, margin, coverage = np.mean(list(map(partial(_one_run, name, device), range(RUNS))), 0)
+        holds, margin, covered = np.mean(list(map(partial(_one_run, name, device), range(RUNS))), 0)
         shares.append(holds)
-        measured = f"holds in {holds:.0%}, with a margin of {margin:.0%}; 95% intervals cover {coverage:.1%}"
+        measured = f"holds in {holds:.0%}, with a margin of {margin:.0%}; 95% intervals cover {covered:.1%}"
         report(f"the stated RMSE, {RUNS} runs, {name}", measured)
     report("the stated RMSE, all runs", f"holds in {np.mean(shares):.0%}", "90%", bool(np.mean(shares) >= 0.9))
 
@@ -223,4 +163,4 @@ def margins(device: torch.device) -> None:
 warnings.simplefilter("ignore", tb.ModelWarning)
 
 if __name__ == "__main__":
-    main([future, groups, cases, margins], ["catboost"])
+    main([cases, margins], [])

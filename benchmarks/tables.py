@@ -16,18 +16,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from catboost import CatBoostClassifier, CatBoostRegressor
 from numpy.typing import NDArray
 
 import torchbayes as tb
 from benchmarks import public_tables
 from benchmarks.harness import isolated, main, peak_megabytes, report, report_speed, timed
+from benchmarks.losses import CatBoost, log_loss, our_loss, rmse
 from benchmarks.public_tables import CLASSIFY, REGRESS, Table
 from benchmarks.scale import command
 
 TASKS = {"regression": REGRESS, "classification": CLASSIFY}
 WITH_INTERVALS = ("diamonds", "ames", "wage", "power_plant", "doctor_visits")
-LEAST_PROBABILITY = 1e-7
 NOISE_COLUMNS = 20
 
 load = cache(public_tables.load)
@@ -37,39 +36,22 @@ def _fitted(X: Any, y: Any, device: torch.device) -> tb.BasisRegression:
     return tb.BasisRegression(tb.AdditiveBasis(), likelihood="auto").to(device).fit(X, y)
 
 
-def _rmse(predictions: NDArray[Any], table: Table) -> float:
-    return float(np.sqrt(np.mean((predictions - table.y_test.to_numpy()) ** 2)))
-
-
-def _log_loss(chances: NDArray[Any], classes: Any, table: Table) -> float:
-    own = (chances * (table.y_test.to_numpy()[:, None] == np.asarray(classes))).sum(1)
-    return float(-np.log(own.clip(LEAST_PROBABILITY)).mean())
-
-
 def _boosted(table: Table, device: torch.device) -> tb.Booster:
     loss = "logistic" if table.name in CLASSIFY else "squared"
     return tb.Booster(tb.TreeLearner(), loss, "auto").to(device).fit(table.X, table.y)
 
 
 def _loss(model: Any, table: Table) -> float:
-    if table.name in CLASSIFY:
-        return _log_loss(model.predict_proba(table.X_test).cpu().numpy(), model.classes, table)
-    return _rmse(model.predict(table.X_test).cpu().numpy(), table)
+    return our_loss(model, table.X_test, table.y_test, table.name in CLASSIFY)
 
 
-def _our_loss(table: Table, device: torch.device) -> float:
+def _additive_loss(table: Table, device: torch.device) -> float:
     return _loss(_fitted(table.X, table.y, device), table)
 
 
 def _their_loss(name: str) -> float:
     table = load(name)
-    texts = list(table.X.select_dtypes(exclude="number"))
-    X, X_test = (rows.fillna(dict.fromkeys(texts, "missing")) for rows in (table.X, table.X_test))
-    kind = CatBoostRegressor if name in REGRESS else CatBoostClassifier
-    peer = kind(cat_features=texts, verbose=False, allow_writing_files=False).fit(X, table.y)
-    if name in REGRESS:
-        return _rmse(peer.predict(X_test), table)
-    return _log_loss(peer.predict_proba(X_test), peer.classes_, table)
+    return CatBoost(table.X, table.y, name in CLASSIFY).loss(table.X_test, table.y_test)
 
 
 @cache
@@ -86,14 +68,13 @@ def _against_the_peer(
     for (task, names), target in zip(TASKS.items(), targets, strict=True):
         own = []
         for name in names:
-            (ours, our_loss), (theirs, their_loss) = timed(partial(loss_on, load(name)), 1), _timed_peer(name)
+            (ours, loss), (theirs, their_loss) = timed(partial(loss_on, load(name)), 1), _timed_peer(name)
             our_seconds, their_seconds = our_seconds + ours, their_seconds + theirs
-            own.append(our_loss / their_loss)
-            report(
-                name, f"{own[-1]:.3f} ({our_loss:.4g} against {their_loss:.4g}); {ours:.1f} s against {theirs:.1f} s"
-            )
+            own.append(loss / their_loss)
+            report(name, f"{own[-1]:.3f} ({loss:.4g} against {their_loss:.4g}); {ours:.1f} s against {theirs:.1f} s")
         ratio, wins = statistics.geometric_mean(own), sum(each < 1 for each in own)
-        measured = f"{ratio:.3f} of CatBoost's test loss; lower on {wins}; at worst {max(own):.3f}"
+        spread = f"median {statistics.median(own):.3f}; lower on {wins}; at worst {max(own):.3f}"
+        measured = f"{ratio:.3f} of CatBoost's test loss; {spread}"
         report(f"{model}, {len(names)} {task} tables", measured, f"{target:g}", ratio <= target)
         ratios.append(ratio)
     work = f"{model}, all 24, fit and predict"
@@ -101,7 +82,7 @@ def _against_the_peer(
 
 
 def accuracy(device: torch.device) -> None:
-    _against_the_peer("additive", lambda table: _our_loss(table, device), (1.00, 0.97))
+    _against_the_peer("additive", lambda table: _additive_loss(table, device), (1.00, 0.97))
 
 
 def trees(device: torch.device) -> None:
@@ -118,7 +99,7 @@ def ensemble(device: torch.device) -> None:
         fitted[table.name] = tb.Ensemble().to(device).fit(table.X, table.y)
         return _loss(fitted[table.name], table)
 
-    _against_the_peer("`Ensemble`", loss_on, (0.98, 0.955), speed=1)
+    _against_the_peer("`Ensemble`", loss_on, (0.945, 0.93), speed=1)
     for name in WITH_INTERVALS:
         overall, worst = _coverage(fitted[name], load(name))
         report(
@@ -135,7 +116,7 @@ def calibrated(device: torch.device) -> None:
         loss = _loss(tb.NaiveBayes(prior="evidence", calibrate=True).to(device).fit(table.X, table.y), table)
         shares = table.y.value_counts(normalize=True)
         ratios.append(loss / _timed_peer(table.name)[1])
-        of_shares.append(loss / _log_loss(shares.to_numpy()[None], shares.index, table))
+        of_shares.append(loss / log_loss(shares.to_numpy()[None], shares.index, table.y_test))
     ratio = statistics.geometric_mean(ratios)
     measured = f"{ratio:.3f} of CatBoost's test loss; at worst {max(of_shares):.2f} of that of the classes' shares"
     report("calibrated naive Bayes, 12 tables", measured, "1.25; 1", ratio <= 1.25 and max(of_shares) <= 1)
@@ -170,11 +151,11 @@ def large(device: torch.device) -> None:
         peer = (LGBMRegressor if kind == "a number" else LGBMClassifier)(verbose=-1)
         theirs, _ = timed(partial(peer.fit, numbers, y), 1)
         peer.fit(numbers[~tested], y[~tested])
-        table = Table(kind, X, pd.Series(y), X, pd.Series(y[tested]))
+        y_test = pd.Series(y[tested])
         if kind == "a number":
-            key, their_loss = "test_rmse", _rmse(peer.predict(numbers[tested]), table)
+            key, their_loss = "test_rmse", rmse(peer.predict(numbers[tested]), y_test)
         else:
-            key, their_loss = "test_log_loss", _log_loss(peer.predict_proba(numbers[tested]), peer.classes_, table)
+            key, their_loss = "test_log_loss", log_loss(peer.predict_proba(numbers[tested]), peer.classes_, y_test)
         with tempfile.TemporaryDirectory() as folder:
             X.assign(split=np.where(tested, "test", "train"), y=y).to_parquet(Path(folder, "table.parquet"))
             found, seconds, peak = command(folder, "problem=fit", "data.path=table.parquet", f"device={device}")
@@ -182,8 +163,8 @@ def large(device: torch.device) -> None:
             f"`problem=fit`, 1,000,000 x 20, {kind}",
             f"{peak:,.0f} MB; {seconds:.0f} s from start to report, {seconds / theirs:.1f}x LightGBM's fit alone "
             f"({theirs:.1f} s); test loss {found[key]:.4f} against {their_loss:.4f}",
-            "3 GB; 10x",
-            peak < 3_000 and seconds <= 10 * theirs,
+            "3 GB; 2x",
+            peak < 3_000 and seconds <= 2 * theirs,
         )
 
 
@@ -220,7 +201,9 @@ def _with_noise(table: Table) -> Table:
 
 def noise(device: torch.device) -> None:
     for task, names in TASKS.items():
-        ratios = {name: _our_loss(_with_noise(load(name)), device) / _our_loss(load(name), device) for name in names}
+        ratios = {
+            name: _additive_loss(_with_noise(load(name)), device) / _additive_loss(load(name), device) for name in names
+        }
         cost, worst = statistics.geometric_mean(ratios.values()) - 1, max(ratios, key=ratios.__getitem__)
         measured = f"{cost:+.1%} in test loss; at worst {ratios[worst] - 1:+.1%}, on {worst}"
         report(f"{NOISE_COLUMNS} added columns of noise, {task}", measured, "under 2%", cost < 0.02)
