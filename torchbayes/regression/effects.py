@@ -64,7 +64,7 @@ def summary_of(terms: list[Term], posterior: Posterior) -> Summary:
 def rounded(summary: Summary) -> Summary:
     """With standard errors of four digits, which are most of its length as text."""
     terms = [([float(f"{error:.4g}") for error in errors], *rest) for errors, *rest in summary["terms"]]
-    return summary | {"terms": terms}  # type: ignore[return-value,typeddict-item]
+    return summary | {"terms": terms}  # type: ignore[return-value]
 
 
 def effects_of(terms: list[Term], weights: Tensor, summary: Summary) -> dict[str, Effect]:

@@ -83,9 +83,11 @@ class Grids:
     def draw(self, random: np.random.Generator) -> None:
         """Write over the `coarse` bins."""
         fine, coarse = self.fine, self.coarse
-        runs = torch.from_numpy(np.stack([self.strides, random.integers(self.strides)])).to(fine.cells.device)
-        numbers = slice(fine.numeric)
-        histograms.coarsen_cells(fine.cells[numbers], fine.thresholds, *runs, coarse.thresholds, coarse.cells[numbers])
+        strides, shifts = torch.from_numpy(np.stack([self.strides, random.integers(self.strides)])).to(
+            fine.cells.device
+        )
+        cells, fewer = fine.cells[: fine.numeric], coarse.cells[: fine.numeric]
+        histograms.coarsen_cells(cells, fine.thresholds, strides, shifts, coarse.thresholds, fewer)
 
 
 def _capacity(dtype: torch.dtype) -> int:

@@ -1,7 +1,7 @@
 """The metric under which a kernel best predicts each row from its neighbours."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -54,7 +54,7 @@ def learn_metrics(
     start = [math.log(FIRST_DISTANCE / inputs**0.5)] * inputs + [math.log(FIRST_NOISE), 0.0]
     logs, mixing = targets.new_tensor([start] * len(pools)), targets.new_zeros(len(pools), mixed, mixed)
     rates = RATE, MIXING_RATE / max(mixed, 1) ** 0.5
-    moments = [
+    moments: list[Any] = [
         [[torch.zeros_like(each)], [torch.zeros_like(each)], [], [torch.zeros((), device="cpu")]]
         for each in (logs, mixing)
     ]
@@ -84,7 +84,8 @@ def learn_metrics(
         ]
         gradients = torch.cat(by_log, dim=1), slopes.mixing - share * MIXING_PRECISION * mixed * mixing
         for values, gradient, own, rate in zip((logs, mixing), gradients, moments, rates, strict=True):
-            adam([values], [gradient], *own, lr=rate * min(2 * (1 - step / steps), 1), maximize=True, **ADAM)
+            settings = ADAM | {"lr": rate * min(2 * (1 - step / steps), 1), "maximize": True}
+            adam([values], [gradient], *own, **settings)
     return metric()
 
 

@@ -45,7 +45,7 @@ def reason_columns(
         sizes = shares[np.arange(len(X)), chosen]
         for column in np.unique(chosen):
             rows = np.flatnonzero((chosen == column) & (np.abs(sizes) > 1e-9))
-            name = X.columns[column]
+            name = X.columns[int(column)]
             if name in readers:
                 outcomes = np.zeros(len(rows), np.intp) if answers is None else answers[rows]
                 cells = _telling_words(*readers[name], X.iloc[rows, int(column)], outcomes, sizes[rows])
