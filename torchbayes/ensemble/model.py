@@ -391,12 +391,15 @@ class Ensemble(PublicModel):
         held_out = Errors(held, targets[judged], exposures[judged])
         self._subjects = SubjectEffects.learnt(subjects, fitted, judged, held_out).state()
 
-    def _members_outputs(self, table: Table) -> dict[str, Tensor]:
+    def _members_tables(self, table: Table) -> dict[str, Table]:
         scores = {column: score(table.coded(column)) for column, score in self._column_scores.items()}
         table = replace(with_scores(with_calendar(table, self._calendar), scores), is_checked=bool(self._typical))
+        return {name: table.only(columns) for name, columns in self._columns.items()}
+
+    def _members_outputs(self, table: Table) -> dict[str, Tensor]:
         return {
-            name: as_asked(MEMBERS[name].output(model, table.only(self._columns[name])), len(self._classes))
-            for name, model in self.members.items()
+            name: as_asked(MEMBERS[name].output(self.members[name], own), len(self._classes))
+            for name, own in self._members_tables(table).items()
         }
 
     def _for_new_subjects(self, table: Table) -> Tensor:

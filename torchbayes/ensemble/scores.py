@@ -42,9 +42,10 @@ class ColumnScore(Stateful):
     _described_by = ("levels", "phrases", "outcomes")
     rarities: Tensor  # (phrases,) inverse document frequencies
     weights: Tensor  # (levels + phrases, outputs)
+    ends: Tensor  # (2, outputs) of the training rows' scores. The members know nothing beyond them.
 
     def __init__(self, outcomes: Sequence[int] = (0, 1)) -> None:
-        super().__init__(rarities=torch.float32, weights=torch.float32)
+        super().__init__(rarities=torch.float32, weights=torch.float32, ends=torch.float64)
         self.outcomes = list(outcomes)  # the classes that the outputs are for; one output falls and rises for two
         self.levels: list[Level] = []  # none for free text
         self.phrases: list[str] = []
@@ -90,6 +91,7 @@ class ColumnScore(Stateful):
         for fold, rows in enumerate(trained):
             held_out[held == fold] = scores(fitted(rows, [ridge])[:, 0], held == fold)
         self.weights = self.weights.new_tensor(fitted(np.ones(len(codes), bool), [ridge])[:, 0])
+        self.ends = self.ends.new_tensor(np.stack([held_out.min(0), held_out.max(0)]))
         return torch.from_numpy(held_out)
 
     def forward(self, cells: Coded) -> Tensor:
@@ -97,7 +99,7 @@ class ColumnScore(Stateful):
         weights, scores = self.weights.cpu().numpy(), np.zeros((len(cells.levels), self.weights.shape[1]))
         for rows, functions, values in self._entries(cells.levels, map(_phrases, cells.levels)):
             np.add.at(scores, rows, values[:, None] * weights[functions])
-        return torch.from_numpy(scores[cells.codes.cpu().numpy()])
+        return torch.from_numpy(scores.clip(*self.ends.cpu().numpy())[cells.codes.cpu().numpy()])
 
     def word_effects(self, labels: Sequence[Any]) -> WordEffects:
         rarities = self.rarities.double().cpu().numpy()

@@ -166,7 +166,7 @@ class _Job:
         gaps = X[[name for name, own in known.items() if own.kind is Kind.NUMBER]].isna().any(axis=1).to_numpy()
         complete = np.ones_like(gaps) if self.saved.takes_gaps else ~gaps
         rows = X if complete.all() else X[complete]
-        with self.extrapolation.counted(self.saved.model, rows):
+        with self.extrapolation.counted(self.saved, rows):
             columns = self._columns(rows)
         added = pd.DataFrame(columns, index=np.flatnonzero(complete)).reindex(range(len(X))).set_axis(cells.index)
         suffix = ""

@@ -64,7 +64,7 @@ class ClassScoring:
             sums[TRAIN, "right"] += (self._truth(rows) == guess) @ rows.counts
 
     def add_test(self, rows: Examples, sums: Counter[Any]) -> tuple[dict[str, Any], Arrays]:
-        with self.extrapolation.counted(self.predictor.model, rows.X):
+        with self.extrapolation.counted(self.predictor, rows.X):
             arrays = self.predictor.probabilities(rows.inputs)
         guess = self.decision.answers(self.known, arrays[MODEL])
         sizes = _sizes(rows, [rows.y.array, guess])

@@ -97,7 +97,7 @@ class NumberScoring:
             sums.update({(TRAIN, name): values.cpu().numpy() @ rows.counts for name, values in terms.items()})
 
     def add_test(self, rows: Examples, sums: Counter[Any]) -> tuple[dict[str, Any], Arrays]:
-        with self.extrapolation.counted(self.predictor.model, rows.X):
+        with self.extrapolation.counted(self.predictor, rows.X):
             found = self.predictor.predictions(rows.inputs, LEVELS)
             actual = found.mean.new_tensor(rows.y.to_numpy(float))
             terms = self.predictor.test_terms(rows.inputs, actual)

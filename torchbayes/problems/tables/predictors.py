@@ -13,9 +13,11 @@ from torch import Tensor
 from torchbayes.boosting import Booster
 from torchbayes.boosting.objectives import is_numeric
 from torchbayes.core.errors import InputError, NotFittedError
+from torchbayes.core.notes import collected_notes
 from torchbayes.ensemble import Ensemble
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.regression import BasisRegression
+from torchbayes.regression.bases.design import Beyond
 from torchbayes.storage import load
 
 MODEL = "model"  # the key of the model's own output, beside those of its members
@@ -44,6 +46,10 @@ class Predictor:
 
     def predictions(self, X: pd.DataFrame, levels: Sequence[float]) -> Predictions:
         return Predictions(self.model.predict(X), self.model.interval(X, levels))
+
+    def beyond_range(self, X: Any) -> tuple[str, Beyond] | None:
+        """The rows for which it extrapolates, as only a regression does, and the name of the first one's column."""
+        return None
 
     def held_out_rmse(self) -> dict[str, float]:
         """Of the "mean" and of any members, if the model knows it."""
@@ -86,6 +92,10 @@ class _Regression(Predictor):
         super().__init__(model)
         self.classifies = model.likelihood == "categorical"
 
+    def beyond_range(self, X: Any) -> tuple[str, Beyond] | None:
+        beyond = self.model.beyond_range(X)
+        return (list(self.model.input_columns())[beyond.column], beyond) if beyond else None
+
     def training_terms(self, X: pd.DataFrame, y: Tensor, weights: Any) -> dict[str, Tensor]:
         squares = (self.model.predict_left_out(X, y, sample_weight=weights) - y).square()
         return {"left out": squares.where(~squares.isnan(), 0.0), "could be left out": ~squares.isnan()}
@@ -100,6 +110,13 @@ class _Ensemble(Predictor):
     def __init__(self, model: Ensemble) -> None:
         super().__init__(model)
         self.classifies = model.task == "classify"
+
+    def beyond_range(self, X: Any) -> tuple[str, Beyond] | None:
+        if "additive" not in self.model.members:
+            return None
+        with collected_notes():  # which the prediction gives
+            own = self.model._members_tables(self.model._table(X))["additive"]
+        return _Regression(self.model.members["additive"]).beyond_range(own)
 
     def held_out_rmse(self) -> dict[str, float]:
         return {name.replace("ensemble", "mean"): loss for name, loss in self.model.held_out_losses.items()}
