@@ -115,7 +115,7 @@ class Booster(PublicModel):
         self._unit, self._never_negative = 1.0, False
         self._encoder, self._held_out = Encoder("X"), HeldOut()
         self._forest = Forest()
-        self._rival_loss = math.inf  # an ensemble's, for `Worth`
+        self._rival_loss = math.inf
 
     def __repr__(self) -> str:
         # A function's own repr holds its address, which would differ from rank to rank.
@@ -472,3 +472,8 @@ class Booster(PublicModel):
 
 def _checked_rounds(rounds: int | str) -> int | str:
     return one_of("rounds", rounds, ["auto"]) if isinstance(rounds, str) else whole_number("rounds", rounds, 1)
+
+
+def give_rival(model: Booster, loss: float) -> None:
+    """Its automatic fits then stop sooner while they trail this mean held-out loss."""
+    model._rival_loss = loss

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.boosting import Booster, TreeLearner
+from torchbayes.boosting.booster import give_rival
 from torchbayes.core.batches import Batch
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.structure import Structure
@@ -18,6 +19,7 @@ from torchbayes.ensemble.kernel import KernelModel
 from torchbayes.ensemble.kernel.cells import CELL_ROWS
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.regression import AdditiveBasis, BasisRegression
+from torchbayes.regression.model import lean_state
 
 LEAST_SAMPLE = 20_000
 
@@ -100,7 +102,7 @@ class Trees(Member):
         model, count = self.build(job).to(device), len(rows.targets)
         longer = (max(count / self.FEW_ROWS, 1) * max(job.classes / self.FEW_CLASSES, 1)) ** 0.5
         model.shrinkage = min(model.shrinkage * longer, self.LONGEST_STEP)
-        model._rival_loss = others.loss
+        give_rival(model, others.loss)
         held, predictions = rows.teach(model).out_of_fold
         every = predictions.new_full((count, *predictions.shape[1:]), torch.nan)
         every[held] = predictions.log() if job.classes else predictions
@@ -132,7 +134,7 @@ class Additive(Member):
         return Fitted(model, partial(_left_out, model, rows), wild=wild.nonzero()[:, 0].cpu())
 
     def lean_state(self, model: BasisRegression) -> dict[str, Tensor]:
-        return model._lean_state()
+        return lean_state(model)
 
 
 class Kernel(Member):

@@ -40,7 +40,7 @@ from torchbayes.ensemble.inputs import (
 from torchbayes.ensemble.level import LatestLevel
 from torchbayes.ensemble.members import MEMBERS, Job
 from torchbayes.ensemble.repeats import Found, found_in, subjects_of
-from torchbayes.ensemble.scores import ColumnScore, WordEffects
+from torchbayes.ensemble.scores import ColumnScore
 from torchbayes.ensemble.subjects import Errors, SubjectEffects, moved
 from torchbayes.ensemble.task import are_classes
 from torchbayes.ensemble.training import Training, as_asked
@@ -282,11 +282,6 @@ class Ensemble(PublicModel):
         names = share_names(self.input_columns())
         shares = torch.cat([start.expand(len(shares), 1, -1), shares[:, : len(names) - 1]], dim=1)
         return dict(zip(names, (shares if len(self._classes) > 2 else shares[..., -1]).unbind(1), strict=True))
-
-    def _word_effects(self) -> dict[str, WordEffects]:
-        """Of each column that has words."""
-        labels, names = self._classes or ["lower", "higher"], list(self.input_columns())
-        return {names[at]: score.word_effects(labels) for at, score in self._column_scores.items() if score.phrases}
 
     def _checked(self, rows: Batch) -> tuple[Batch, Tensor]:
         """The rows that have any weight, and their positions."""

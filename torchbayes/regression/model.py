@@ -315,14 +315,6 @@ class BasisRegression(PublicModel):
         self._require_fit(self.weights.numel())
         return self.weights.reshape(len(self.weights), -1)
 
-    def _lean_state(self) -> dict[str, Tensor]:
-        """Entries for the state dict, which leave out the curvature. That is quadratic in the functions."""
-        summary = self._summary or rounded(summary_of(self._design.all_terms(len(self.weights)), self._posterior()))
-        described = {name: getattr(self, name) for name in self._described_by} | {"_summary": summary}
-        nothing = self.weights.new_empty(0)
-        lean = {"_extra_state": as_extra_state(described), "_solver.dense": nothing, "_solver.cross": nothing.clone()}
-        return lean | {f"_design.{name}": value for name, value in self._design.lean_state().items()}
-
     def _asked(self) -> Likelihood:
         """A new likelihood of the kind that the settings name."""
         with self.device:
@@ -412,3 +404,12 @@ class BasisRegression(PublicModel):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
         upgrade(state_dict, prefix, self.state_dict())
         super()._load_from_state_dict(state_dict, prefix, *args, **kw)
+
+
+def lean_state(model: BasisRegression) -> dict[str, Tensor]:
+    """Entries for the state dict, which leave out the curvature. That is quadratic in the functions."""
+    summary = model._summary or rounded(summary_of(model._design.all_terms(len(model.weights)), model._posterior()))
+    described = {name: getattr(model, name) for name in model._described_by} | {"_summary": summary}
+    nothing = model.weights.new_empty(0)
+    lean = {"_extra_state": as_extra_state(described), "_solver.dense": nothing, "_solver.cross": nothing.clone()}
+    return lean | {f"_design.{name}": value for name, value in model._design.lean_state().items()}

@@ -7,6 +7,7 @@ import pandas as pd
 
 from torchbayes.data.split import Examples
 from torchbayes.ensemble import Ensemble
+from torchbayes.ensemble.inspection import word_effects
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.problems.tables.class_report import per_cent
 from torchbayes.problems.tables.subgroups import subgroups
@@ -53,7 +54,7 @@ def strongest_words(fitted: NaiveBayes) -> dict[str, dict[object, list[str]]]:
 def scored_words(fitted: Ensemble) -> dict[str, dict[object, list[str]]]:
     """For each column with words, those that do most for each class, or to raise and to lower a number."""
     found = {}
-    for name, words in fitted._word_effects().items():
+    for name, words in word_effects(fitted).items():
         best = np.argsort(-words.weights * words.shares**0.5, axis=1, kind="stable")[:CLASSES, :WORDS]
         found[name] = {
             label: [words.phrases[at] for at in row if own[at] > 0]

@@ -13,8 +13,8 @@ from torch import Tensor
 from torchbayes.boosting import Booster
 from torchbayes.boosting.objectives import is_numeric
 from torchbayes.core.errors import InputError, NotFittedError
-from torchbayes.core.notes import collected_notes
 from torchbayes.ensemble import Ensemble
+from torchbayes.ensemble.inspection import members_rows
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.regression import BasisRegression
 from torchbayes.regression.bases.design import Beyond
@@ -114,9 +114,7 @@ class _Ensemble(Predictor):
     def beyond_range(self, X: Any) -> tuple[str, Beyond] | None:
         if "additive" not in self.model.members:
             return None
-        with collected_notes():  # which the prediction gives
-            own = self.model._members_tables(self.model._table(X))["additive"]
-        return _Regression(self.model.members["additive"]).beyond_range(own)
+        return _Regression(self.model.members["additive"]).beyond_range(members_rows(self.model, X)["additive"])
 
     def held_out_rmse(self) -> dict[str, float]:
         return {name.replace("ensemble", "mean"): loss for name, loss in self.model.held_out_losses.items()}

@@ -18,6 +18,7 @@ from torchbayes.core.sampling import sample_rows
 from torchbayes.core.table import Table
 from torchbayes.core.words import words
 from torchbayes.ensemble import Ensemble
+from torchbayes.ensemble.inspection import word_effects
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.problems.tables.subgroups import cell_text
 
@@ -82,7 +83,7 @@ def _readers(model: Any) -> dict[str, tuple[list[str], NDArray[np.float64]]]:
     """For each column of text, its words, and what each does for each class or for the number: (outcomes, words)."""
     texts, found = [name for name, own in model.input_columns().items() if own.kind is Kind.TEXT], {}
     if isinstance(model, Ensemble):
-        effects = model._word_effects().items()
+        effects = word_effects(model).items()
         outcomes = model.classes.tolist() if model.task == "classify" else ["higher"]
         found = {
             name: (own.phrases, own.weights[[own.labels.index(each) for each in outcomes]])
