@@ -62,7 +62,7 @@ def test_odd_dicts_are_named(models):
             model(rows)
 
 
-def test_the_saved_additive_member_keeps_its_effects_and_says_what_it_lacks(device, tmp_path):
+def test_the_saved_additive_member_keeps_its_effects_and_says_what_is_approximate(device, tmp_path):
     X, y = bookings(300, 3)
     fitted = tb.Ensemble().to(device).fit(X, y + 3 * X.lead)
     tb.save(fitted, tmp_path / "once.safetensors")
@@ -72,5 +72,7 @@ def test_the_saved_additive_member_keeps_its_effects_and_says_what_it_lacks(devi
         assert_close(lean.effects()[name].values, effect.values, atol=1e-9)
         assert_close(lean.effects()[name].standard_errors, effect.standard_errors, 1e-3)
         assert_close(lean.explain(X)[name], whole.explain(X)[name], atol=1e-9)
-    with pytest.raises(tb.InputError, match="not its whole posterior"):
-        lean.interval(X)
+    with pytest.warns(tb.ModelWarning, match="approximate"):
+        (low, high), (least, most) = lean.interval(X), whole.interval(X)
+        assert lean.sample(X, 3).isfinite().all() and lean.log_evidence().isfinite()
+    assert_close(high - low, most - least, 0.35)

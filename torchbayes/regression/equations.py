@@ -216,6 +216,20 @@ class Equations(Solver):
     def ridge(self) -> Tensor:
         return self.precisions * self.noise[0]
 
+    def lean_state(self) -> dict[str, Tensor]:
+        """Of the curvature only its first row and its diagonal, side by side: (T, 2p)."""
+        is_whole = self.dense.ndim == 3
+        dense = torch.cat([self.dense[:, 0], self.dense.diagonal(0, 1, 2)], dim=1) if is_whole else self.dense
+        return {"dense": dense, "cross": dense.new_empty(0)}
+
+    def fill_in(self) -> None:
+        """After a lean state was loaded. The functions are taken as uncorrelated, with their own means and spreads."""
+        if self.dense.ndim == 2:
+            sums, squares = self.dense.chunk(2, dim=1)
+            means = sums / sums[:, :1]
+            self.dense = sums[:, :, None] * means[:, None] + (squares - sums * means).clamp_min(0).diag_embed()
+            self.cross = self.sparse[:, :, None] * means[:, None]
+
     def _by_group(self, values: Tensor) -> Tensor:
         return values.new_zeros(len(self.kinds)).index_add_(0, self.groups, values)
 

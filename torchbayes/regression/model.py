@@ -57,7 +57,7 @@ class BasisRegression(PublicModel):
     """
 
     _described_by = ("likelihood", "_is_structured", "_summary")
-    _summary: Summary | None = None  # in place of the posterior, for a member of a saved ensemble
+    _summary: Summary | None = None  # of the exact posterior, for a member of a saved ensemble
     _is_structured = False  # whether it was fitted with groups, a time or an exposure
     weights: Tensor  # (functions,) the constant's first; (functions, classes) for more than two classes
     alpha: Tensor  # (), or (functions,) if the weights do not share one, where a pruned weight's is inf
@@ -136,7 +136,7 @@ class BasisRegression(PublicModel):
             batches = Batches(x, y, sample_weight, ranks, self._design.unchecked)
             subjects = [] if structure.groups is None else ordered(x.coded(structure.groups).levels)
             self._design.encoder.arrange(structure, batches.head.table.width, subjects)
-            self._is_structured, self._summary = bool(structure), None
+            self._is_structured = bool(structure)
             self._likelihood, self._solver = fitting.fit(
                 batches, ranks, self._design, self._asked(), self._solver.prior, self.input_range
             )
@@ -321,7 +321,7 @@ class BasisRegression(PublicModel):
             return likelihood_for(self.arguments["likelihood"], self.arguments["noise_variance"], self._design)
 
     def _require_one_pass(self) -> None:
-        self._require_posterior()
+        self._complete_posterior()
         if self._is_structured:
             raise InputError(
                 "A model with groups, a time or an exposure has no partial_fit or merge. Fit all the rows."
@@ -346,6 +346,7 @@ class BasisRegression(PublicModel):
         return targets
 
     def _publish(self) -> None:
+        self._summary = None
         self.weights = self._solver.posterior().weights.squeeze(-1).contiguous()
         self.alpha = self._solver.alpha
         self.noise_variance = self._likelihood.noise_variance(self._solver)
@@ -353,14 +354,16 @@ class BasisRegression(PublicModel):
 
     def _posterior(self, alpha: Any = None) -> Posterior:
         self._require_fit(self.weights.numel())
-        self._require_posterior()
+        self._complete_posterior()
         return self._solver.posterior(alpha)
 
-    def _require_posterior(self) -> None:
+    def _complete_posterior(self) -> None:
         if self._summary:
-            raise InputError(
-                "A saved Ensemble keeps its additive member's predictions, effects and explanations, but not its whole "
-                "posterior. Use the ensemble's own interval, or fit a BasisRegression."
+            assert isinstance(self._solver, Equations)
+            self._solver.fill_in()
+            tell(
+                "A saved Ensemble keeps its additive member's predictions, effects and explanations. What else comes "
+                "from its posterior is approximate. Use the ensemble's own interval, or fit a BasisRegression."
             )
 
     def _outputs(self, table: Table, weights: Tensor) -> Tensor:
@@ -407,9 +410,10 @@ class BasisRegression(PublicModel):
 
 
 def lean_state(model: BasisRegression) -> dict[str, Tensor]:
-    """Entries for the state dict, which leave out the curvature. That is quadratic in the functions."""
+    """Entries for the state dict, which leave out most of the curvature. That is quadratic in the functions."""
     summary = model._summary or rounded(summary_of(model._design.all_terms(len(model.weights)), model._posterior()))
     described = {name: getattr(model, name) for name in model._described_by} | {"_summary": summary}
-    nothing = model.weights.new_empty(0)
-    lean = {"_extra_state": as_extra_state(described), "_solver.dense": nothing, "_solver.cross": nothing.clone()}
-    return lean | {f"_design.{name}": value for name, value in model._design.lean_state().items()}
+    lean = {"_extra_state": as_extra_state(described)}
+    for part in ("_solver", "_design"):
+        lean |= {f"{part}.{name}": value for name, value in getattr(model, part).lean_state().items()}
+    return lean
