@@ -180,6 +180,6 @@ def test_a_weight_is_the_row_repeated(device):
 
 
 def test_histograms_that_would_not_fit_are_refused():
-    X = np.random.default_rng(0).normal(size=(300, 2000))
+    codes = np.random.default_rng(0).integers(5_000, size=(12_000, 20))
     with pytest.raises(tb.InputError, match="smaller depth"):
-        tb.Booster(tb.TreeLearner(10), rounds=1).fit(X, X[:, 0] > 0)
+        tb.Booster(tb.TreeLearner(10), rounds="auto").fit(np.char.add("s", codes.astype(str)), codes[:, 0] > 2_500)
