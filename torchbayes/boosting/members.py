@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -25,7 +24,7 @@ class Members:
     kept: Tensor | Forest  # the thetas, as they are or packed
     trend: Trend | None = None
 
-    @cached_property
+    @property
     def thetas(self) -> Tensor:
         """(rounds, outputs, k)."""
         return self.kept if isinstance(self.kept, Tensor) else self.kept.thetas().unflatten(0, self.alphas.shape)
@@ -54,8 +53,9 @@ class Members:
 
     def stages(self, X: Tensor) -> Iterator[tuple[slice, Tensor]]:
         """The totals after each round, a chunk of rows at a time: (rounds, rows, outputs)."""
+        thetas = self.thetas.flatten(0, 1)
         for chunk in row_chunks(len(X), self.alphas.numel() + X.shape[1], X.device, least=256):
-            votes = self.learner.votes(X[chunk], self.thetas.flatten(0, 1)) if len(self.alphas) else X[chunk, :0].T
+            votes = self.learner.votes(X[chunk], thetas) if len(self.alphas) else X[chunk, :0].T
             start = self.start + self.trend.votes(X[chunk]) if self.trend else self.start
             yield chunk, (self.alphas[..., None] * votes.unflatten(0, self.alphas.shape)).cumsum(0).mT + start
 
