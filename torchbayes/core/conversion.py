@@ -33,7 +33,7 @@ def as_table(values: Any, title: str = "X") -> Table:
         return values
     if is_frame(values):
         return _from_frame(values, title)
-    if isinstance(values, Mapping):
+    if isinstance(values, Mapping) and not is_scipy_sparse(values):  # one of its formats is a dict
         return _from_dict(values, title)
     if isinstance(values, list | tuple) and values and isinstance(values[0], Mapping):
         return _from_dicts(values, title)
