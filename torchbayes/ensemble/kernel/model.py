@@ -1,5 +1,6 @@
 """RBFs at the training rows, with closed-form weights, under a metric that the rows have chosen."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,18 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from torchbayes.boosting import TreeLearner
+from torchbayes.boosting.objectives import objective_for
+from torchbayes.boosting.rows import Labelled
+from torchbayes.boosting.trend import Trend
 from torchbayes.core.batches import Batch
 from torchbayes.core.bounds import TINY
 from torchbayes.core.columns import InputColumn
 from torchbayes.core.conversion import as_table
 from torchbayes.core.encoder import Encoder, levels_of
+from torchbayes.core.ranks import ALONE
 from torchbayes.core.shuffle import shuffled
 from torchbayes.core.state import Stateful
-from torchbayes.core.table import Table
+from torchbayes.core.validation import IndependentRows
 from torchbayes.ensemble.kernel.cells import Cells
 from torchbayes.ensemble.kernel.coordinates import Coordinates
 from torchbayes.ensemble.kernel.metric import Metric, learn_metrics
@@ -31,6 +36,7 @@ LINK_START, LINK_PRECISION = (1.0, 0.0, 0.5, 0.0), 0.2
 class KernelModel(Stateful):
     """It gives a number (n,), or log probabilities (n, classes), which follow from a fit to the classes' indicators."""
 
+    _described_by = ("trend",)
     mean: Tensor  # (1,), or the classes' shares
     unit: Tensor  # () the targets' deviation
     link: Tensor  # (4,) the weights of the `_terms` in the log odds
@@ -38,6 +44,7 @@ class KernelModel(Stateful):
     def __init__(self, seed: int) -> None:
         super().__init__(**dict.fromkeys(("mean", "unit", "link", *Metric._fields), torch.float64))
         self.seed = seed
+        self.trend: Sequence[Any] = ()  # a `Trend`'s fields
         self.encoder, self.coordinates, self.cells = Encoder("X"), Coordinates(), Cells()
 
     def input_columns(self) -> dict[str, InputColumn]:
@@ -52,8 +59,11 @@ class KernelModel(Stateful):
         self.encoder.learn(table, [levels_of(table, TreeLearner.takes_levels)], TreeLearner.takes_levels)
         counts = self.mean.new_ones(table.rows) if rows.weights is None else rows.weights.to(self.mean)
         counts = counts / counts.mean()
-        owners = self.coordinates.learn(self.encoder.numbers(table), self.encoder.codes(table), counts)
-        coordinates, centred = self._coordinates(table), self._centred(targets, classes, counts)
+        numbers, codes = self.encoder.numbers(table), self.encoder.codes(table)
+        owners = self.coordinates.learn(numbers, codes, counts)
+        self.trend = () if classes else self._first_trend(numbers, targets, counts)
+        coordinates = self.coordinates(numbers, codes)
+        centred = self._centred(targets - self._line(numbers), classes, counts)
 
         order = judged.new_tensor(shuffled(np.arange(table.rows), table.rows, self.seed))
         spare = order[~torch.isin(order, judged)]
@@ -71,11 +81,24 @@ class KernelModel(Stateful):
             setattr(self, name, part.clone())
         if classes:
             self._learn_link(values, targets[judged], counts[judged])
-        return self._output(values)
+        return self._output(values) + self._line(numbers[judged])
 
     def forward(self, X: Any) -> Tensor:
         metric, table = self._metric, self.encoder.checked(as_table(X), or_nan=True)
-        return self._output(self.cells(metric, metric.points(self._coordinates(table))))
+        numbers = self.encoder.numbers(table)
+        points = metric.points(self.coordinates(numbers, self.encoder.codes(table)))
+        return self._output(self.cells(metric, points)) + self._line(numbers)
+
+    def _first_trend(self, numbers: Tensor, targets: Tensor, counts: Tensor) -> Sequence[Any]:
+        """Along the first date, as the trees have it. Past the last one, the kernel would fall back to the mean."""
+        if not self.encoder.zones:
+            return ()
+        rows = Labelled(numbers, targets, counts, torch.arange(len(targets), device=self.device), IndependentRows())
+        column = self.encoder.numeric.index(self.encoder.zones[0][0])
+        return Trend.of_targets(rows, column, objective_for("squared", 0, 1.0, softmax=False), ALONE) or ()
+
+    def _line(self, numbers: Tensor) -> Tensor | int:
+        return Trend(*self.trend).votes(numbers)[:, 0] if self.trend else 0
 
     def _centred(self, targets: Tensor, classes: int, counts: Tensor) -> Tensor:
         """(n, T). Two classes need only the second's indicator."""
@@ -105,9 +128,6 @@ class KernelModel(Stateful):
         if len(self.mean) == 1:
             return self.mean + self.unit * values[:, 0]
         return log_softmax(torch.tensordot(self.link, self._terms(values), 1))
-
-    def _coordinates(self, table: Table) -> Tensor:
-        return self.coordinates(self.encoder.numbers(table), self.encoder.codes(table))
 
     @property
     def _metric(self) -> Metric:
