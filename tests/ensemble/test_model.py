@@ -11,7 +11,7 @@ import torchbayes as tb
 from tests.checks import assert_close, host
 from torchbayes.core.attribution import importances, local_effects, shapley_shares
 from torchbayes.core.conversion import as_table
-from torchbayes.ensemble import members, training, weights
+from torchbayes.ensemble import members, weights
 from torchbayes.ensemble.task import are_classes
 
 pytestmark = pytest.mark.filterwarnings("ignore:Extrapolating")
@@ -83,7 +83,7 @@ def test_counts_of_very_many_words_go_to_naive_bayes_alone(device):
 
 
 def test_a_member_that_samples_says_so_and_no_class_is_lost(monkeypatch, device):
-    monkeypatch.setattr(training, "LEAST_SAMPLE", 150)
+    monkeypatch.setattr(members, "LEAST_SAMPLE", 150)
     monkeypatch.setattr(members.Additive, "cells", 1)
     X, _, mean = houses(500, 3)
     y = np.where(np.arange(500) % 100 == 0, "rare", np.where(mean > 10, "dear", "cheap"))

@@ -74,7 +74,7 @@ class Member(ABC):
         """An unfitted model, into which a fitted one's state can be loaded."""
 
     @abstractmethod
-    def fit(self, job: Job, rows: MemberRows, others: Others, device: torch.device) -> Fitted: ...
+    def fit(self, model: Any, job: Job, rows: MemberRows, others: Others) -> Fitted: ...
 
     def most_rows(self, job: Job, rows: MemberRows) -> int:
         table = rows.batch.table
@@ -98,8 +98,8 @@ class Trees(Member):
         loss = "logistic" if job.classes else "poisson" if job.has_exposure else "squared"
         return Booster(TreeLearner(), loss, "auto", seed=job.seed, progress=job.progress)
 
-    def fit(self, job: Job, rows: MemberRows, others: Others, device: torch.device) -> Fitted:
-        model, count = self.build(job).to(device), len(rows.targets)
+    def fit(self, model: Any, job: Job, rows: MemberRows, others: Others) -> Fitted:
+        count = len(rows.targets)
         longer = (max(count / self.FEW_ROWS, 1) * max(job.classes / self.FEW_CLASSES, 1)) ** 0.5
         model.shrinkage = min(model.shrinkage * longer, self.LONGEST_STEP)
         give_rival(model, others.loss)
@@ -126,10 +126,9 @@ class Additive(Member):
         most = super().most_rows(job, rows)
         return most if job.classes <= 2 or rows.structure else min(most, max(self.CLASS_ROWS // job.classes, 2_000))
 
-    def fit(self, job: Job, rows: MemberRows, others: Others, device: torch.device) -> Fitted:
-        model = self.build(job).to(device)
+    def fit(self, model: Any, job: Job, rows: MemberRows, others: Others) -> Fitted:
         has_kernel = len(rows.targets) < self.KERNEL_ROWS or (rows.structure and rows.structure.groups is None)
-        model.basis.interactions = "auto" if has_kernel else "pairs"  # type: ignore[assignment]
+        model.basis.interactions = "auto" if has_kernel else "pairs"
         wild = rows.teach(model).wild_probabilities(rows.batch.table, rows.batch.y) > 0.5
         return Fitted(model, partial(_left_out, model, rows), wild=wild.nonzero()[:, 0].cpu())
 
@@ -148,8 +147,7 @@ class Kernel(Member):
     def most_rows(self, job: Job, rows: MemberRows) -> int:
         return min(max(self.cells // (rows.batch.table.width + job.classes), CELL_ROWS), self.MOST_ROWS)
 
-    def fit(self, job: Job, rows: MemberRows, others: Others, device: torch.device) -> Fitted:
-        model = self.build(job).to(device)
+    def fit(self, model: Any, job: Job, rows: MemberRows, others: Others) -> Fitted:
         outputs = model.learn(rows.batch, rows.targets, job.classes, others.judged)
         return Fitted(model, lambda wanted: outputs[torch.searchsorted(others.judged, wanted)], others.judged)
 
@@ -163,8 +161,8 @@ class Bayes(Member):
     def build(self, job: Job) -> NaiveBayes:
         return NaiveBayes(prior="evidence", calibrate=True)
 
-    def fit(self, job: Job, rows: MemberRows, others: Others, device: torch.device) -> Fitted:
-        model, table = self.build(job).to(device), rows.batch.table
+    def fit(self, model: Any, job: Job, rows: MemberRows, others: Others) -> Fitted:
+        table = rows.batch.table
         if table.width > self.MOST_CHOSEN and not isinstance(table.cells, SparseRows):
             has_fractions = (
                 (table.text_as_missing().numbers().double().frac().abs() > 0).any(0).nonzero()[:, 0].tolist()

@@ -82,7 +82,9 @@ class Training:
         sample = self._sample(name, rows, order)
         judged = torch.isin(sample, self._held_by_trees(columns, order) if name == "kernel" else sample).nonzero()[:, 0]
         others = Others(judged, min((fit.loss for fit in fits.values()), default=math.inf))
-        fitted = MEMBERS[name].fit(self.job, rows if len(sample) == len(order) else rows.take(sample), others, device)
+        with device:
+            model = MEMBERS[name].build(self.job)
+        fitted = MEMBERS[name].fit(model, self.job, rows if len(sample) == len(order) else rows.take(sample), others)
         if fitted.wild is not None:
             self.wild_rows = sample[fitted.wild].tolist()
         is_rival = "trees" in columns and "trees" not in (name, *fits) and not self.structure
