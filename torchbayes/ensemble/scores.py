@@ -26,6 +26,7 @@ Floats = NDArray[np.float64]
 FOLDS = 5
 MOST_PHRASES = 50_000
 RIDGES = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0)  # in rows; the first fold chooses one
+LEAST_VARIANCE = 0.1  # of a phrase's weight, as a share of what the ridge alone allows
 MOST_STEPS, TOLERANCE = 40, 1e-3
 
 
@@ -79,7 +80,12 @@ class ColumnScore(Stateful):
         def fitted(rows: NDArray[np.bool_], ridges: Sequence[float]) -> Floats:
             """(functions, ridges, outputs)."""
             sums = np.tile(by_label @ (centred * rows[:, None]), len(ridges))
-            found = ridge_weights(design, by_label @ rows, sums, np.repeat(ridges, centred.shape[1]))
+            each = np.repeat(ridges, centred.shape[1])
+            found = ridge_weights(design, by_label @ rows, sums, each)
+            if self.phrases:  # few of which matter, so take one step of EM towards a Laplace prior
+                sizes, variances = np.abs(found[len(self.levels) :]), np.ones_like(found)
+                variances[len(self.levels) :] = LEAST_VARIANCE + sizes / (2 * sizes.mean(0) + TINY)
+                found = ridge_weights(design, by_label @ rows, sums, each / variances)
             return found.reshape(size, len(ridges), centred.shape[1])
 
         def scores(weights: Floats, rows: NDArray[np.bool_]) -> Floats:
@@ -130,7 +136,7 @@ class ColumnScore(Stateful):
 def ridge_weights(design: Any, counts: Floats, sums: Floats, ridges: Floats) -> Floats:
     """By conjugate gradients, for a sparse design (m, p), its rows' counts (m,) and summed targets (m, k): (p, k).
 
-    Each of the k problems has its own ridge. With one function to a row, the first step is exact.
+    The ridges are (k,) or (p, k). With one function to a row, the first step is exact.
     """
     diagonal = (design.power(2).T @ counts)[:, None] + ridges
     residuals = design.T @ sums
