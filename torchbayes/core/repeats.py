@@ -28,6 +28,7 @@ CONSTANT, CLEAR = 0.98, 4.0  # the share of pairs in which a fingerprint's colum
 MOST_ANCHORS, PAIRED_ANCHORS = 50, 6
 # Near copies lie within some radius, with hardly a row out to twice that. Under a third of evenly spread rows do.
 ISOLATED, PROBED_ROWS, NEIGHBOURS, MOST_COORDINATES = 0.6, 200, 100, 30
+SEARCHED_ROWS = 10_000  # at a time
 
 
 @dataclass(frozen=True)
@@ -131,8 +132,13 @@ def _near_copies(values: NDArray[np.float64]) -> Whole | None:
     values = values / np.abs(values).max(0)
     points = torch.from_numpy((values - values.mean(0)) / values.std(0))
     nearest = min(NEIGHBOURS, len(points) // LEAST_GROUPS + 2)
-    probes = points[sample_rows(len(points), PROBED_ROWS)].split(max(2_000_000 // len(points), 1))
-    distances = torch.cat([torch.cdist(some, points).topk(nearest, largest=False).values[:, 1:] for some in probes])
+    probes, distances = (
+        points[sample_rows(len(points), PROBED_ROWS)],
+        points.new_empty(min(len(points), PROBED_ROWS), 0),
+    )
+    for others in points.split(SEARCHED_ROWS):
+        distances = torch.cat([distances, torch.cdist(probes, others)], dim=1).topk(nearest, largest=False).values
+    distances = distances[:, 1:]
     if distances[:, 0].median() < 1e-6:  # exact ties, which the fingerprints have had their say on
         return None
     radii = distances[:, 0].median() * 2 ** torch.arange(0, 4, 0.25, dtype=points.dtype, device="cpu")
