@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torchbayes.boosting import Booster, TreeLearner
 from torchbayes.boosting.booster import give_rival
+from torchbayes.boosting.training import PATIENCE
 from torchbayes.core.batches import Batch
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.structure import Structure
@@ -101,7 +102,8 @@ class Trees(Member):
     def fit(self, model: Any, job: Job, rows: MemberRows, others: Others) -> Fitted:
         count = len(rows.targets)
         longer = (max(count / self.FEW_ROWS, 1) * max(job.classes / self.FEW_CLASSES, 1)) ** 0.5
-        model.shrinkage = min(model.shrinkage * longer, self.LONGEST_STEP)
+        longer = min(longer, self.LONGEST_STEP / model.shrinkage)
+        model.shrinkage, model.patience = model.shrinkage * longer, round(PATIENCE / longer)
         give_rival(model, others.loss)
         held, predictions = rows.teach(model).out_of_fold
         every = predictions.new_full((count, *predictions.shape[1:]), torch.nan)
