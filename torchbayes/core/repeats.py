@@ -132,10 +132,8 @@ def _near_copies(values: NDArray[np.float64]) -> Whole | None:
     values = values / np.abs(values).max(0)
     points = torch.from_numpy((values - values.mean(0)) / values.std(0))
     nearest = min(NEIGHBOURS, len(points) // LEAST_GROUPS + 2)
-    probes, distances = (
-        points[sample_rows(len(points), PROBED_ROWS)],
-        points.new_empty(min(len(points), PROBED_ROWS), 0),
-    )
+    probes = points[sample_rows(len(points), PROBED_ROWS)]
+    distances = probes[:, :0]
     for others in points.split(SEARCHED_ROWS):
         distances = torch.cat([distances, torch.cdist(probes, others)], dim=1).topk(nearest, largest=False).values
     distances = distances[:, 1:]

@@ -1,6 +1,6 @@
 """Which columns each member of an ensemble gets: the user's, the parts of their dates, and scores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import count, islice
 from typing import Any
 
@@ -15,7 +15,7 @@ from torchbayes.core.levels import Coded
 from torchbayes.core.notes import tell
 from torchbayes.core.roles import left_out_notes, roles_of
 from torchbayes.core.sparse import SparseRows
-from torchbayes.core.structure import with_columns
+from torchbayes.core.structure import gaps, with_columns
 from torchbayes.core.table import Table
 from torchbayes.core.zones import to_local
 from torchbayes.ensemble.scores import FOLDS, ColumnScore
@@ -59,9 +59,14 @@ def calendar_of(table: Table, columns: Sequence[int]) -> Calendar:
     return [(column, zone, part) for column, zone in dates for part in telling_parts(_local(table, column, zone))]
 
 
-def with_calendar(table: Table, calendar: Calendar) -> Table:
+def with_calendar(table: Table, calendar: Calendar, wanted: Container[int] | None = None) -> Table:
+    """The parts go last. Those whose positions are not `wanted` are left as gaps."""
     names = [f"{table.names[column] if table.names else column} ({part})" for column, _, part in calendar]
-    return with_columns(table, names, [PARTS[part].of(_local(table, column, zone)) for column, zone, part in calendar])
+    parts = [
+        PARTS[part].of(_local(table, column, zone)) if wanted is None or at in wanted else gaps(table.rows)
+        for at, (column, zone, part) in enumerate(calendar, table.width)
+    ]
+    return with_columns(table, names, parts)
 
 
 def with_scores(table: Table, scores: Mapping[int, Tensor]) -> Table:

@@ -388,7 +388,8 @@ class Ensemble(PublicModel):
 
     def _members_tables(self, table: Table) -> dict[str, Table]:
         scores = {column: score(table.coded(column)) for column, score in self._column_scores.items()}
-        table = replace(with_scores(with_calendar(table, self._calendar), scores), is_checked=bool(self._typical))
+        table = with_calendar(table, self._calendar, set().union(*self._columns.values()) if self._calendar else ())
+        table = replace(with_scores(table, scores), is_checked=bool(self._typical))
         return {name: table.only(columns) for name, columns in self._columns.items()}
 
     def _members_outputs(self, table: Table) -> dict[str, Tensor]:
