@@ -144,3 +144,14 @@ def test_rows_that_alternate_are_explained_as_shuffled_ones_are(device):
     y = 10.0 * (X.shop == "b") + X.x + draw.normal(size=len(X))
     shares = tb.Ensemble().to(device).fit(X, y).explain(X[:2])["shop"]
     assert_close(shares, [-5, 5], atol=0.2)
+
+
+def test_a_very_wide_table_gets_shallower_trees_which_are_saved_so(device, monkeypatch, tmp_path):
+    assert [members.depth_for(as_table(np.zeros(shape))) for shape in [(50, 20_000), (50, 2_700)]] == [3, 6]
+    monkeypatch.setattr(members, "FREE_BYTES", 0)
+    X = np.random.default_rng(0).normal(size=(150, 3))
+    fitted = tb.Ensemble().to(device).fit(X, np.sign(X[:, 0]) * np.sign(X[:, 1]) + X[:, 2] / 5)
+    tb.save(fitted, tmp_path / "model.safetensors")
+    trees = tb.load(tmp_path / "model.safetensors").members["trees"]
+    assert trees.learner.depth == 3
+    assert_close(trees.staged(X)[-1], fitted.by_member(X)["trees"], atol=1e-9)

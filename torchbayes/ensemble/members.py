@@ -1,5 +1,6 @@
 """The kinds of model in an ensemble. An output is a number (n,), or log probabilities (n, classes)."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -23,6 +24,15 @@ from torchbayes.regression import AdditiveBasis, BasisRegression
 from torchbayes.regression.model import lean_state
 
 LEAST_SAMPLE = 20_000
+DEPTH = 6
+# The trees' histograms take up to so many bytes for each column and leaf. They may have the second, or 16 tables' worth.
+HISTOGRAM_BYTES, FREE_BYTES = 1_700, 300e6
+
+
+def depth_for(table: Table) -> int:
+    """Of the trees. It is less only for thousands of columns and few rows, which could not fill many leaves."""
+    leaves = max(FREE_BYTES / table.width, 16 * 8 * table.rows) / HISTOGRAM_BYTES
+    return min(max(int(math.log2(leaves)), 2), DEPTH)
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,7 @@ class Job:
     has_exposure: bool
     seed: int
     progress: bool
+    depth: int  # of the trees
 
 
 @dataclass(frozen=True)
@@ -97,7 +108,7 @@ class Trees(Member):
 
     def build(self, job: Job) -> Booster:
         loss = "logistic" if job.classes else "poisson" if job.has_exposure else "squared"
-        return Booster(TreeLearner(), loss, "auto", seed=job.seed, progress=job.progress)
+        return Booster(TreeLearner(job.depth), loss, "auto", seed=job.seed, progress=job.progress)
 
     def fit(self, model: Any, job: Job, rows: MemberRows, others: Others) -> Fitted:
         count = len(rows.targets)

@@ -38,7 +38,7 @@ from torchbayes.ensemble.inputs import (
     with_scores,
 )
 from torchbayes.ensemble.level import LatestLevel
-from torchbayes.ensemble.members import MEMBERS, Job
+from torchbayes.ensemble.members import DEPTH, MEMBERS, Job, depth_for
 from torchbayes.ensemble.repeats import Found, found_in, subjects_of
 from torchbayes.ensemble.scores import ColumnScore
 from torchbayes.ensemble.subjects import Errors, SubjectEffects, moved
@@ -84,6 +84,7 @@ class Ensemble(PublicModel):
         "_errors",
         "_level",
         "_scored",
+        "_depth",
     )
     wild_rows: Sequence[int] = ()
     _places: dict[str, int] | None = None  # a `Structure`'s fields
@@ -94,6 +95,7 @@ class Ensemble(PublicModel):
     _errors: dict[str, Any] | None = None  # an `ErrorModel`'s
     _level: Sequence[float] = ()  # a `LatestLevel`'s
     _scored: Sequence[int] = ()  # the columns that the `_scores` read
+    _depth = DEPTH
     _weights: Tensor  # (members,)
     _baseline: Tensor  # the targets' mean (), or the classes' log shares (classes,)
     _held: Tensor  # (m,) held-out predictions of a number
@@ -189,7 +191,7 @@ class Ensemble(PublicModel):
             found = found_in(table, sorted(plain + text), rows.y, of_classes) if looks else None
             plain = [column for column in plain if not (found and column in found.names)]
             self._places, self._fingerprint = structure.state(), found.fingerprint if found else ()
-            self._calendar = calendar_of(table, plain)
+            self._calendar, self._depth = calendar_of(table, plain), depth_for(table)
             self._typical = [] if is_sparse else typical_rows(table)
             self._subjects, self._errors, self._level = None, None, ()
 
@@ -423,7 +425,7 @@ class Ensemble(PublicModel):
 
     @property
     def _job(self) -> Job:
-        return Job(len(self._classes), self._structure.exposure is not None, self.seed, self.progress)
+        return Job(len(self._classes), self._structure.exposure is not None, self.seed, self.progress, self._depth)
 
     @property
     def _column_scores(self) -> dict[int, ColumnScore]:
