@@ -72,6 +72,8 @@ def typed_times(cells: NDArray[Any], place: str) -> tuple[NDArray[Any], str]:
     first = next((cell for cell in cells if cell is not None and not _is_gap(cell)), None)
     if not (isinstance(first, date | timedelta | np.datetime64) or type(first).__name__ == "Period"):
         return cells, ""
+    if len(cells) == 1 and isinstance(first, datetime) and first.tzinfo is None:  # pandas is slow for one row
+        return cells.astype("datetime64[us]"), ""
     import pandas as pd
 
     codes, distinct = pd.factorize(cells)

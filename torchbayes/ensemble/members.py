@@ -25,7 +25,7 @@ from torchbayes.regression.model import lean_state
 
 LEAST_SAMPLE = 20_000
 DEPTH = 6
-# The trees' histograms take up to so many bytes for each column and leaf. They may have the second, or 16 tables' worth.
+# The trees' histograms take so many bytes for each column and leaf. They may have the second, or 16 tables' worth.
 HISTOGRAM_BYTES, FREE_BYTES = 1_700, 300e6
 
 

@@ -64,10 +64,17 @@ def _transposed(table: Array, rows: Array) -> Array:
 @contracted
 def _rbfs_at(point: Array, centres: Array, smoothness: float) -> Array:
     values = np.full(centres.shape[1], SOFTENING)
-    for coordinate in range(len(centres)):
-        own, others = point[coordinate], centres[coordinate]
+    fours = len(centres) // 4 * 4
+    for first in range(0, fours, 4):  # four coordinates at once, since storing the sums is what takes the time
+        own, others = point[first : first + 4], centres[first : first + 4]
+        a, b, c, d = own[0], own[1], own[2], own[3]
         for index in range(len(values)):
-            values[index] += (own - others[index]) * (own - others[index])
+            near = (a - others[0, index]) ** 2 + (b - others[1, index]) ** 2
+            values[index] += near + (c - others[2, index]) ** 2 + (d - others[3, index]) ** 2
+    for coordinate in range(fours, len(centres)):
+        last, row = point[coordinate], centres[coordinate]
+        for index in range(len(values)):
+            values[index] += (last - row[index]) ** 2
     cube = smoothness**3 / 3
     for index in range(len(values)):
         apart = math.sqrt(values[index])

@@ -30,10 +30,9 @@ def walk_trees(X: Array, thetas: Array, depth: int, votes: Array) -> None:
         start = block * WALKED_ROWS
         rows = X[start : start + WALKED_ROWS]
         leaves = np.empty(len(rows), np.intp)
-        room = np.empty((2, inner), np.intp)
         for tree in range(len(thetas)):
             theta = thetas[tree]
-            _descend(rows, theta[:inner], theta[inner:], theta[2 * inner :], theta[5 * inner + 2 :], room, leaves)
+            _descend(rows, theta[:inner], theta[inner:], theta[2 * inner :], theta[5 * inner + 2 :], leaves)
             for row in range(len(rows)):
                 votes[tree, start + row] = theta[unsigned(3 * inner + leaves[row])]
 
@@ -57,13 +56,12 @@ def sum_trees(
         start = block * WALKED_ROWS
         rows = X[start : start + WALKED_ROWS]
         leaves = np.empty(len(rows), np.intp)
-        room = np.empty((2, columns.shape[1]), np.intp)
         sums = _zeros(outputs, len(rows))
         for member in range(len(which)):
             own = which[member]
             if not member or own != which[member - 1]:
                 own_words = words[starts[own] : starts[own + 1]]
-                _descend(rows, columns[own], thresholds[own], rules[own], own_words, room, leaves)
+                _descend(rows, columns[own], thresholds[own], rules[own], own_words, leaves)
             output = member % outputs
             alpha = alphas[member // outputs, output]
             for row in range(len(rows)):
@@ -80,22 +78,18 @@ def _zeros(rows: int, columns: int) -> Array:
 
 
 @borrowing
-def _descend(
-    rows: Array, columns: Array, thresholds: Array, rules: Array, words: Array, room: Array, leaves: Array
-) -> None:
+def _descend(rows: Array, columns: Array, thresholds: Array, rules: Array, words: Array, leaves: Array) -> None:
     """A level at a time for a block of rows, so that the processor has many to work on at once."""
-    inner = len(columns)
-    for node in range(inner):  # nothing checks the indices below, and a tree may come from a file
-        room[0, node] = min(max(int(columns[node]), 0), rows.shape[1] - 1)
-        room[1, node] = int(rules[node])
+    inner, last = len(columns), unsigned(rows.shape[1] - 1)
     for row in range(len(rows)):
         leaves[row] = 0
     passed = 0
     while passed < inner:
         for row in range(len(rows)):
             place = unsigned(leaves[row])
-            value = rows[row, unsigned(room[0, place])]
-            rule = room[1, place]
+            # Nothing checks an index, and a tree may come from a file.
+            value = rows[row, min(unsigned(np.intp(columns[place])), last)]
+            rule = int(rules[place])
             right = int(value > thresholds[place])
             if np.isnan(value):
                 right = rule % 2
