@@ -116,3 +116,11 @@ def test_a_target_that_is_constant_for_each_subject_is_not_wild(device):
     model = tb.BasisRegression(tb.AdditiveBasis(), likelihood="auto").to(device).fit(X, y, groups="who")
     assert_close(model.predict(X), y, atol=0.05)
     assert y.between(*map(host, model.interval(X.drop(columns="who")))).mean() > 0.9
+
+
+def test_a_true_pair_joins_although_the_later_counts_have_moved(device):
+    draw = np.random.default_rng(0)
+    X = pd.DataFrame(draw.uniform(-1, 1, (1200, 2)), columns=["a", "b"]).assign(week=np.arange(1200) // 100)
+    y = draw.poisson(np.exp(4 + X.a + 1.5 * X.a * X.b + draw.normal(0, 0.3, 12)[X.week] + draw.normal(0, 0.1, 1200)))
+    model = tb.BasisRegression(tb.AdditiveBasis(), likelihood="negative_binomial").to(device).fit(X, y, time="week")
+    assert "a*b" in model.effects()

@@ -149,7 +149,11 @@ class Trial:
 
     def gain_over(self, other: Self) -> float:
         gain = self._log_evidence() - other._log_evidence()
-        return gain if self.folds is None or gain < 0 else min(gain, self._held_out_score - other._held_out_score)
+        if self.folds is None or gain < 0:
+            return gain
+        # Under one noise, or the closer fit would pay more for a drift that both miss alike.
+        scores = [other.likelihood.held_out_score(*each._held_out[:2]) for each in (self, other)]
+        return min(gain, scores[0] - scores[1])
 
     def forward_variance(self, horizons: Tensor) -> tuple[float, float]:
         """What the later rows' errors have beyond the noise, for each unit of their horizons (n,); and their mean."""
@@ -171,10 +175,6 @@ class Trial:
         if subjects:
             found = self.likelihood.averaged(found, 1 / self.solver.precisions[-1])
         return self.chunk.take(rows), found[rows], rows
-
-    @cached_property
-    def _held_out_score(self) -> float:
-        return self.likelihood.held_out_score(*self._held_out[:2])
 
     def _log_evidence(self) -> float:
         return float(self.solver.posterior().log_evidence() + self.likelihood.log_jacobian)
