@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from torchbayes.core.attribution import Typical, shapley_shares, share_names, typical_rows
-from torchbayes.core.batches import Batch, Batches
+from torchbayes.core.batches import Batches
 from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR
 from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.conforming import Zones, conformed
 from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import InputError
 from torchbayes.core.intervals import ErrorModel, HeldOutErrors
-from torchbayes.core.labels import as_labels, known_labels, log_odds, require_two_classes
-from torchbayes.core.levels import Level, decode, level_array, ordered
+from torchbayes.core.labels import log_odds
+from torchbayes.core.levels import Level, decode, level_array
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.pickling import PublicModel
 from torchbayes.core.ranks import ALONE
@@ -42,7 +42,7 @@ from torchbayes.ensemble.members import DEPTH, MEMBERS, Job, depth_for
 from torchbayes.ensemble.repeats import Found, found_in, subjects_of
 from torchbayes.ensemble.scores import ColumnScore
 from torchbayes.ensemble.subjects import Errors, SubjectEffects, moved
-from torchbayes.ensemble.task import are_classes
+from torchbayes.ensemble.task import target_of, weighted_rows
 from torchbayes.ensemble.training import Training, as_asked
 from torchbayes.ensemble.weights import held_out_loss, learn_weights, pooled
 from torchbayes.kernels.dispatch import expect
@@ -179,8 +179,10 @@ class Ensemble(PublicModel):
             )
         with self._all_or_nothing():
             X, structure = structured(X, y, ALONE, {"groups": groups, "time": time, "exposure": exposure})
-            rows, positions = self._checked(Batches(X, y, sample_weight).whole())
-            targets = self._learn_target(rows, is_rate=exposure is not None)
+            rows, positions = weighted_rows(Batches(X, y, sample_weight).whole(), self.arguments["task"])
+            target = target_of(rows, self.arguments["task"], is_rate=exposure is not None)
+            self.task, self._classes, self.notes = target.task, target.classes, target.notes
+            targets = target.values.to(self.device)
             if rows.table.width <= MOST_DENSE or not self._classes:
                 rows = replace(rows, table=rows.table.dense())
             table, of_classes = rows.table, bool(self._classes)
@@ -284,45 +286,6 @@ class Ensemble(PublicModel):
         names = share_names(self.input_columns())
         shares = torch.cat([start.expand(len(shares), 1, -1), shares[:, : len(names) - 1]], dim=1)
         return dict(zip(names, (shares if len(self._classes) > 2 else shares[..., -1]).unbind(1), strict=True))
-
-    def _checked(self, rows: Batch) -> tuple[Batch, Tensor]:
-        """The rows that have any weight, and their positions."""
-        rows.table.require_no_infinity()
-        if rows.y.width != 1 or rows.y.dates:
-            raise InputError("y must be one column of labels or numbers. For a date, give the days from some start.")
-        if self.arguments["task"] == "regress":
-            rows.y.finite_numbers()
-        as_labels(rows.y, rows.table.rows)  # names a gap, before rows without weight go
-        if rows.weights is None:
-            return rows, torch.arange(rows.table.rows, device="cpu")
-        positions = rows.weights.nonzero()[:, 0].cpu()
-        return rows.take(positions), positions
-
-    def _learn_target(self, rows: Batch, is_rate: bool) -> Tensor:
-        """Positions among the classes, or numbers: (n,)."""
-        cells = rows.y.column(0)
-        self.task = self.arguments["task"]
-        self.notes = []
-        if is_rate and (self.task == "classify" or not isinstance(cells, Tensor)):
-            raise InputError("exposure= is for a count or an amount, and not for classes.")
-        if is_rate:
-            self.task = "regress"
-        if self.task == "auto" and isinstance(cells, Tensor):
-            values, counts = np.unique(cells.cpu().double().numpy(), return_counts=True)
-            self.task = "classify" if are_classes(values, counts) else "regress"
-            taken, other = ("classes", "regress") if self.task == "classify" else ("a number", "classify")
-            self.notes = [f'Took the target for {taken}; task="{other}" says otherwise.']
-        elif self.task == "auto":
-            self.task = "classify"
-        if self.task == "regress":
-            self._classes = []
-            targets = rows.y.numbers()[:, 0].to(self._baseline)
-            if is_rate and (targets < 0).any():
-                raise InputError(f"y, row {int((targets < 0).nonzero()[0])}: with an exposure, y cannot be negative.")
-            return targets
-        self._classes = ordered(rows.y.coded(0).levels)
-        require_two_classes(self._classes)
-        return known_labels(rows.y, rows.table.rows, self._classes).to(self.device)
 
     def _with_scores(
         self, training: Training, found: Found | None, plain: list[int], text: list[int]
