@@ -44,7 +44,9 @@ def adverts(rows, seed):
 
 def test_free_text_predicts_a_number_and_the_report_names_its_words(command, tmp_path):
     adverts(600, 0).to_csv("adverts.csv", index=False)
-    assert command.results("problem=fit", "data.path=adverts.csv")["test_rmse"] < 0.7  # 1.46 without the text
+    results = command.results("problem=fit", "data.path=adverts.csv")
+    assert results["test_rmse"] < 0.7  # 1.46 without the text
+    assert results["strongest_words"] == {"advert": {"lower": ["junior"], "higher": ["senior"]}}
     page = (tmp_path / "out/report.html").read_text("utf-8")
     assert "senior" in page and "junior" in page
 

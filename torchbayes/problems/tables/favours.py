@@ -15,6 +15,7 @@ from torchbayes.report.result import Grid
 
 WORDS, CLASSES, FOR_A_COLUMN = 15, 20, 3
 CLEAR = 3.0  # standard errors
+LEAST_STRENGTH = 0.2  # of a word that is named, as a share of the strongest one's
 
 
 def favouring_levels(train: Examples, columns: list[str]) -> list[dict[str, Any]]:
@@ -55,10 +56,11 @@ def scored_words(fitted: Ensemble) -> dict[str, dict[object, list[str]]]:
     """For each column with words, those that do most for each class, or to raise and to lower a number."""
     found = {}
     for name, words in word_effects(fitted).items():
-        best = np.argsort(-words.weights * words.shares**0.5, axis=1, kind="stable")[:CLASSES, :WORDS]
+        strengths = words.weights * words.shares**0.5
+        best = np.argsort(-strengths, axis=1, kind="stable")[:CLASSES, :WORDS]
         found[name] = {
-            label: [words.phrases[at] for at in row if own[at] > 0]
-            for label, row, own in zip(words.labels, best, words.weights, strict=False)
+            label: [words.phrases[at] for at in row if own[at] > max(own[row[0]] * LEAST_STRENGTH, 0)]
+            for label, row, own in zip(words.labels, best, strengths, strict=False)
         }
     return found
 
