@@ -427,12 +427,11 @@ class Ensemble(PublicModel):
             has, other = ("classes", "a number") if self._classes else ("a number", "classes")
             raise InputError(f'{what} is for {other}, and this ensemble took y for {has}. Fit it with task="{task}".')
 
-    def state_dict(self, *args: Any, **kw: Any) -> Any:
+    def state_dict(self, *args: Any, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> Any:
         """Without what its members need only for error bars of their own."""
-        state = super().state_dict(*args, **kw)
+        state = super().state_dict(*args, destination=destination, prefix=prefix, keep_vars=keep_vars)
         for name, model in self.members.items():
-            prefix = f"{kw.get('prefix', '')}members.{name}."
-            state.update({prefix + key: value for key, value in MEMBERS[name].lean_state(model).items()})
+            state.update({f"{prefix}members.{name}.{key}": own for key, own in MEMBERS[name].lean_state(model).items()})
         return state
 
     def set_extra_state(self, state: Tensor) -> None:
