@@ -113,8 +113,10 @@ def fitting(device: torch.device) -> None:
     report_speed("all sixteen, fit and predict", *seconds, 2, is_lower, "a median loss at least as low")
 
 
-def _median_seconds(work: Callable[[], Any], repeats: int) -> float:
-    return statistics.median(timed(work, 2)[0] for _ in range(repeats))
+def _by_turns(ours: Callable[[], Any], theirs: Callable[[], Any], turns: int) -> tuple[float, float]:
+    """The median seconds of each. Taking turns, both meet the same load on the machine."""
+    seconds = np.median([[timed(work, 3)[0] for work in (ours, theirs)] for _ in range(turns)], axis=0)
+    return seconds[0], seconds[1]
 
 
 def serving(device: torch.device) -> None:
@@ -135,12 +137,9 @@ def serving(device: torch.device) -> None:
         prepared, records = peer.prepared(rows), rows.head(50).to_dict("records")
         expected = fitted(rows)
         is_same = torch.allclose(torch.cat([model(record) for record in records]), expected[:50], 1e-10, 1e-10)
-        seconds = (
-            _median_seconds(partial(model, records[0]), 50),
-            _median_seconds(partial(peer.output, prepared[:1]), 50),
-        )
+        seconds = _by_turns(partial(model, records[0]), partial(peer.output, prepared[:1]), 100)
         report_speed(f"{table.name}, one row", *seconds, 0.5, is_same, "the same as in a batch")
-        seconds = _median_seconds(partial(model, rows), 5), _median_seconds(partial(peer.output, prepared), 5)
+        seconds = _by_turns(partial(model, rows), partial(peer.output, prepared), 7)
         is_same = torch.allclose(model(rows), expected, 1e-10, 1e-10)
         report_speed(f"{table.name}, {SERVED_ROWS:,} rows", *seconds, 0.2, is_same, "the same as before saving")
 
