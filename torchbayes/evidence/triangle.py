@@ -7,6 +7,8 @@ from torch.nn.functional import pad
 from torchbayes.core.devices import can_peek
 from torchbayes.evidence.quadratic import MOST_INFLATION, add_gram, trusted_inverse
 
+QR_CELLS = 2**20  # on fewer, threads can make a QR several times slower
+
 
 class Triangulation:
     """R with R'R = A'A. Rows go into A'A while that loses few digits, which is quicker, and through a QR after."""
@@ -18,6 +20,7 @@ class Triangulation:
         # More rows only shrink the inverse, so up to these diagonals (p,) no inflation factor passes its limit.
         self._trusted_diagonal = triangle.new_zeros(size)
         self._summed = False
+        self._waiting: list[Tensor] = []  # for the next QR
 
     def add(self, columns: Tensor) -> None:
         """Rows of A, transposed: (p, n)."""
@@ -28,9 +31,13 @@ class Triangulation:
                 self._gram, self._summed = gram, True
                 return
             self._triangle, self._gram = self.triangle(), None
-        self._triangle = by_qr(self._triangle, columns)
+        self._waiting.append(columns)
+        if sum(each.numel() for each in self._waiting) >= QR_CELLS:
+            self.triangle()
 
     def triangle(self) -> Tensor:
+        if self._waiting:
+            self._triangle, self._waiting = by_qr(self._triangle, *self._waiting), []
         if self._gram is None or not self._summed:
             return self._triangle
         return torch.linalg.cholesky(self._gram).T.contiguous()
@@ -43,8 +50,8 @@ class Triangulation:
         return inverse is not None
 
 
-def by_qr(triangle: Tensor, columns: Tensor) -> Tensor:
+def by_qr(triangle: Tensor, *columns: Tensor) -> Tensor:
     """The factor of a triangle (p, p), which may be empty, with more rows, transposed (p, n), below it: (p, p)."""
-    stacked = torch.cat([triangle.T, columns], dim=1) if triangle.numel() else columns
-    factor = torch.geqrf(stacked.T)[0][: len(columns)].triu()
-    return pad(factor, (0, 0, 0, len(columns) - len(factor)))
+    stacked = torch.cat([triangle.T, *columns] if triangle.numel() else columns, dim=1)
+    factor = torch.geqrf(stacked.T)[0][: len(stacked)].triu()
+    return pad(factor, (0, 0, 0, len(stacked) - len(factor)))
