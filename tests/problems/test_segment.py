@@ -152,3 +152,59 @@ def test_the_scorer_takes_a_segment_model_and_its_columns(command):
     settings = "problem=segment", "data.path=s.csv", "model.model=poisson", "model.model.exposure=visits"
     assert command.results(*settings, "model.criterion=evidence")["changepoints"] == [80]
     assert "has no season" in command.error(*settings, "problem.period=12")
+
+
+@pytest.fixture
+def log():
+    """About 40 orders a day, and 80 from 1 April. 10 February has none."""
+    draw, days = np.random.default_rng(0), pd.date_range("2023-01-01", "2023-06-30")
+    starts = days.repeat(draw.poisson(np.where(days >= "2023-04-01", 80, 40)))
+    when = (starts + pd.to_timedelta(draw.integers(3 * 3600, 86_400, len(starts)), "s")).tz_localize("Europe/Paris")
+    table = pd.DataFrame({"when": when, "customer_id": draw.integers(999, size=len(when)), "shop": "north"})
+    table = table.assign(amount=draw.gamma(4, 5, len(when)).round(2))
+    return table[table.when.dt.strftime("%m-%d") != "02-10"].sample(frac=1, random_state=0)
+
+
+@pytest.mark.parametrize(
+    ("every", "label"), [("hour", "%Y-%m-%d %H %z"), ("day", "%F"), ("week", "%G %V"), ("month", "%m")]
+)
+def test_a_log_is_counted_and_summed_by_local_period(tmp_path, log, every, label):
+    log.to_parquet(tmp_path / "log.parquet")
+    series = read_series(DataSource(path=str(tmp_path / "log.parquet"), every=every))
+    expected = log.groupby(log.when.dt.strftime(label)).amount.agg(["size", "sum"])
+    expected = expected.reindex(series.clock.dt.strftime(label), fill_value=0)
+    assert list(series.channels) == ["events", "amount"]
+    assert series.channels.to_numpy() == pytest.approx(expected.to_numpy())
+    # The first week has only its Sunday, and the last lacks its weekend.
+    assert (
+        len(series.channels) == {"hour": 181 * 24 - 1 - log.when.min().hour, "day": 181, "week": 25, "month": 6}[every]
+    )
+    assert any("first and the last week" in note for note in series.notes) == (every == "week")
+
+
+def test_a_log_is_searched_by_day(command, log):
+    log[["when", "shop"]].to_csv("log.csv", index=False)
+    assert "data.every=day" in command.error("problem=segment", "data.path=log.csv")
+    assert command.results("problem=segment", "data.path=log.csv", "data.every=day")["changepoints"] == [90]
+    assert re.search(r"events rose \d+% .* on 1 April 2023", printed(command))
+    pd.concat([log, log[log.when < "2023-03"].assign(shop="south")]).to_csv("log.csv", index=False)
+    results = command.results(
+        "problem=segment", "data.path=log.csv", "data.every=day", "data.by=shop", "data.target=amount"
+    )
+    assert results["changepoints"] == {"north": [90], "south": [59]}
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "cause"),
+    [
+        ("x,y\n1,2\n3,5", ["data.every=day"], "needs a column of dates"),
+        ("t\n2024-01-01\n2024-03-01", ["data.every=hour"], "no times of day"),
+        ("t\n2024-01-01\n2024-03-01", ["data.every=daily"], '"hour", "day"'),
+        ("t\n2024-01-01 10:00\n9999-03-01 10:00", ["data.every=hour"], "more than 5,000,000 hours"),
+        ("t\n2024-01-10\n2024-01-11", ["data.every=month"], "no whole month"),
+        ("t,x\n2024-01-10,1\n2024-01-11,2", ["data.target=t"], "cannot be data.target"),
+    ],
+)
+def test_a_log_that_cannot_be_counted_says_why(command, rows, settings, cause):
+    Path("log.csv").write_text(rows)
+    assert cause in command.error("problem=segment", "data.path=log.csv", *settings)

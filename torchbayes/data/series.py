@@ -10,6 +10,7 @@ import pandas as pd
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
 from torchbayes.core.times import is_named_like_a_time
+from torchbayes.data.events import Periods
 from torchbayes.data.guesses import LABEL, MEASUREMENT, VERBATIM
 from torchbayes.data.options import as_names
 from torchbayes.data.reader import Reader
@@ -36,10 +37,15 @@ class Series:
 def read_series(data: DataSource) -> Series:
     """In the order of its time, whatever the order of the file's rows."""
     table, others, time, notes = _typed(data, [])
+    if data.every is not None:
+        table = _with_target_only(data, others, table, time)
+        periods = Periods.of(data, table, time, notes)
+        return replace(_of_events(periods, table), notes=notes)
     _require_one_series(data, others, table, time)
     time = time or time_column(table)
     if time is None and not data.keeps_gaps and table.index.name == "line" and (np.diff(table.index) > 1).any():
         return read_series(replace(data, keeps_gaps=True))  # only a row's place tells its time
+    table = _with_target_only(data, others, table, time)
     series = _in_order(_channels(data, table, time, notes), None if time is None else table[time])
     return replace(series, notes=notes + series.notes)
 
@@ -55,12 +61,31 @@ def read_each_series(data: DataSource) -> tuple[dict[str, Series], list[str]]:
         raise InputError(f"{data.file} has no value in {listing(keys)} (data.by).")
     table = table.drop(columns=keys)
     time = time or time_column(table.iloc[max(groups.values(), key=len)]) or _named_time(table)
+    table = _with_target_only(data, others, table, time)
+    named = {", ".join(map(str, key)) if isinstance(key, tuple) else str(key): rows for key, rows in groups.items()}
+    if data.every is not None:
+        periods = Periods.of(data, table, time, notes)
+        return {name: _of_events(periods, table.iloc[rows]) for name, rows in named.items()}, notes
     channels = _channels(data, table, time, notes)
-    each = {}
-    for key, rows in groups.items():
-        name = ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
-        each[name] = _in_order(channels.iloc[rows], None if time is None else table[time].iloc[rows])
-    return each, notes
+    return {
+        name: _in_order(channels.iloc[rows], None if time is None else table[time].iloc[rows])
+        for name, rows in named.items()
+    }, notes
+
+
+def _with_target_only(data: DataSource, every: pd.DataFrame, table: pd.DataFrame, time: str | None) -> pd.DataFrame:
+    """Beside the time, if data.target is set."""
+    if data.target is None:
+        return table
+    target = data.column(list(every.columns), "target", data.target)
+    if target == time or target not in table:
+        raise InputError(f'{data.file}: "{target}" tells the time or names the series, so it cannot be data.target.')
+    return table[[name for name in table.columns if name in (target, time)]]
+
+
+def _of_events(periods: Periods, table: pd.DataFrame) -> Series:
+    totals = periods.totals(table)
+    return _in_order(totals.drop(columns=periods.time), totals[periods.time])
 
 
 def _typed(data: DataSource, by: list[str]) -> tuple[pd.DataFrame, pd.DataFrame, str | None, list[str]]:
@@ -68,7 +93,8 @@ def _typed(data: DataSource, by: list[str]) -> tuple[pd.DataFrame, pd.DataFrame,
     survey = Survey(Reader(data.file, data))
     keys = [data.column(survey.names, "by", name) for name in by]
     given = [] if data.time is None else [data.column(survey.names, "time", data.time)]
-    kept = data.kept(survey.names, given + keys)
+    target = [] if data.target is None else [data.column(survey.names, "target", data.target)]
+    kept = data.kept(survey.names, given + keys + target)
     guesses = dict.fromkeys(survey.names, VERBATIM) | dict.fromkeys(kept, MEASUREMENT) | dict.fromkeys(keys, LABEL)
     schema = survey.schema(guesses)
     every = schema.collected()
@@ -117,7 +143,8 @@ def _channels(data: DataSource, table: pd.DataFrame, time: str | None, notes: li
         channels = channels.drop(columns=dates)
         notes.append(f"Left out the dates in {listing(dates)}. To make them the time, set data.time.")
     if channels.empty:
-        raise InputError(f"{data.file} has no column of numbers to search.")
+        log = " To count a log of events, set data.every=day." if time and table[time].dtype.kind == "M" else ""
+        raise InputError(f"{data.file} has no column of numbers to search.{log}")
     data.require_numbers(channels, or_missing=True, advice="Correct it, or list the column in data.ignore.")
     return channels
 

@@ -39,6 +39,7 @@ class DataSource(Reading):
     group: str | int | None = None  # or False
     weight: str | int | None = None
     exposure: str | int | None = None
+    every: str | None = None
 
     @property
     def file(self) -> Path:

@@ -1,0 +1,84 @@
+"""A log with a row for each event, as a series with a row for each period."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from torchbayes.core.errors import InputError
+from torchbayes.core.settings import listing, one_of
+from torchbayes.core.times import DAYS
+from torchbayes.data.grouping import is_named_like_an_identifier
+from torchbayes.data.source import DataSource
+
+FREQUENCIES = {"hour": "h", "day": "D", "week": "W-MON", "month": "MS"}
+MOST_PERIODS = 5_000_000
+
+
+@dataclass(frozen=True)
+class Periods:
+    """Those of a whole log, so that all its series have the same."""
+
+    edges: pd.DatetimeIndex  # each one's start, and the last one's end
+    time: str
+    count: str | None  # the name of the channel that counts the rows
+    amounts: list[str]  # the columns that are summed
+
+    @classmethod
+    def of(cls, data: DataSource, table: pd.DataFrame, time: str | None, notes: list[str]) -> "Periods":
+        every = one_of("data.every", data.every, list(FREQUENCIES))
+        if time is None or table[time].dtype.kind != "M" or table[time].isna().all():
+            raise InputError(f"data.every needs a column of dates, and found none in {data.file}. Set data.time.")
+        if undated := int(table[time].isna().sum()):
+            notes.append(f'Left out {undated:,} rows with no "{time}".')
+        others = table.drop(columns=time)
+        if data.target is not None:
+            data.require_numbers(others, or_missing=True)
+            count, amounts = None, list(others.columns)
+        else:
+            count = next(name for name in ("events", *(f"{own} (events)" for own in table)) if name not in table)
+            amounts = [name for name in others.select_dtypes("number") if not is_named_like_an_identifier(name)]
+        sums = f" summed {listing(amounts)}" if amounts else ""
+        did = f"Counted the rows{' and' * bool(amounts)}{sums}" if count else f"S{sums[2:]}"
+        hint = " To sum only one column, set data.target." if count and amounts else ""
+        notes.append(f"{did} by {every}, in {len(table):,} rows. An empty {every} counts as 0.{hint}")
+        if unused := [name for name in others if name not in amounts]:
+            notes.append(f"Left out {listing(unused)}: text or identifiers.")
+        if gaps := int(others[amounts].isna().sum().sum()):
+            notes.append(f"Took {gaps:,} missing amounts for 0.")
+        return cls(_edges(data, table[time].dropna(), every, notes), time, count, amounts)
+
+    def totals(self, table: pd.DataFrame) -> pd.DataFrame:
+        """With each period's start as the time."""
+        events = table[self.amounts].assign(**{self.count: 1} if self.count else {})
+        is_dated = table[self.time].notna()
+        periods = self.edges.searchsorted(table[self.time][is_dated], side="right") - 1
+        totals = events[is_dated].groupby(periods).sum().reindex(range(len(self.edges) - 1), fill_value=0)
+        return totals[[*filter(None, [self.count]), *self.amounts]].assign(**{self.time: self.edges[:-1]})
+
+
+def _edges(data: DataSource, times: "pd.Series[Any]", every: str, notes: list[str]) -> pd.DatetimeIndex:
+    """In local time. A period at either end that the log covers only in part would pass for a fall."""
+    first, last = times.min(), times.max()
+    if (last - first) / pd.Timedelta(days=DAYS[every]) > MOST_PERIODS:
+        raise InputError(
+            f'{data.file}: "{times.name}" runs from {first} to {last}, which is more than {MOST_PERIODS:,} {every}s. '
+            "Correct those dates, or set a longer data.every."
+        )
+    if only_days := bool((times == times.dt.normalize()).all()):
+        if every == "hour":
+            raise InputError(f'{data.file}: "{times.name}" has no times of day, so data.every cannot be hour.')
+        last += pd.Timedelta(hours=23)
+    beyond = last + pd.Timedelta(days=1.1 * DAYS[every])
+    spanned = pd.Series(0, pd.DatetimeIndex([first, beyond]).as_unit(times.dt.unit))
+    edges = pd.DatetimeIndex(spanned.resample(FREQUENCIES[every], label="left", closed="left").size().index)
+    edges = edges[: int(edges.searchsorted(last, side="right")) + 1]
+    # An end is partial if it is emptier than any stretch within the log.
+    lull = times.sort_values().diff().max() - pd.Timedelta(hours=23 * only_days)
+    starts_late, ends_early = first - edges[0] > lull, edges[-1] - last > lull + pd.Timedelta(hours=only_days)
+    whole = edges[int(starts_late) : len(edges) - int(ends_early)]
+    if len(whole) < 2:
+        raise InputError(f"{data.file} covers no whole {every}. Set a shorter data.every.")
+    if ends := " and the ".join(["first"] * bool(starts_late) + ["last"] * bool(ends_early)):
+        notes.append(f"Left out the {ends} {every}, which the log covers only in part.")
+    return whole
