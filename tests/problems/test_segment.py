@@ -208,3 +208,28 @@ def test_a_log_is_searched_by_day(command, log):
 def test_a_log_that_cannot_be_counted_says_why(command, rows, settings, cause):
     Path("log.csv").write_text(rows)
     assert cause in command.error("problem=segment", "data.path=log.csv", *settings)
+
+
+@pytest.mark.parametrize("blank", [False, True])
+def test_a_missing_stretch_is_told_and_weekends_are_not(command, blank):
+    table = pd.DataFrame({"day": pd.date_range("2022", periods=365), "v": np.random.default_rng(0).normal(size=365)})
+    is_lost = table.day.dt.month == 6
+    (table.assign(v=table.v.mask(is_lost)) if blank else table[~is_lost]).to_csv("s.csv", index=False)
+    results = command.results("problem=segment", "data.path=s.csv")
+    assert results["missing"] == [{"after": "2022-05-31", "before": "2022-07-01", "steps": 30}]
+    assert "30 days are missing, between 2022-05-31 and 2022-07-01." in printed(command)
+    table[table.day.dt.day_of_week < 5].to_csv("s.csv", index=False)
+    assert command.results("problem=segment", "data.path=s.csv")["missing"] == []
+
+
+def test_the_clearest_changes_come_first_and_a_weak_one_is_called_doubtful(command):
+    y = np.repeat([0, 3, 23, 15, 15.1], 40) + np.random.default_rng(0).normal(size=200)
+    pd.DataFrame({"x": y}).to_csv("s.csv", index=False)
+    factors = command.results("problem=segment", "data.path=s.csv", "problem.n_changepoints=4")["log_bayes_factors"]
+    told = printed(command)
+    assert min(factors) < 3 < sorted(factors)[1]
+    assert re.search("4 changes, 1 of them doubtful. The clearest: .*row 80.*row 120.*row 40", told)
+    pd.DataFrame({"x": y[120:]}).to_csv("s.csv", index=False)
+    command.results("problem=segment", "data.path=s.csv", "problem.n_changepoints=1")
+    assert "(doubtful: the odds are 1 to" in printed(command)
+    assert "doubtful" in Path("out/report.html").read_text().partition("<table")[2]

@@ -17,6 +17,8 @@ from torchbayes.core.zones import to_local
 
 # Gaps that are this near to whole steps are whole steps. Months differ from their mean by up to 8%.
 JITTER, MONTH_JITTER = 0.02, 0.12
+# This share of the gaps is usual, so that nights and weekends are. One so many times as long is a missing stretch.
+USUAL_GAPS, LONG_GAP = 0.98, 3
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,16 @@ class Clock:
     def warn_of_doubt(self) -> None:
         if self.doubt:
             tell(self.doubt)
+
+
+def missing_stretches(ticks: Tensor) -> tuple[Tensor, Tensor]:
+    """Among the times (n,) that have a value, those (k,) that a long gap follows, and the steps that each lacks."""
+    gaps = ticks.diff()
+    if not len(apart := gaps[gaps > 0]):
+        return ticks.new_empty(0, dtype=torch.int64), ticks.new_empty(0)
+    usual = apart.kthvalue(max(int(USUAL_GAPS * len(apart)), 1)).values
+    after = (gaps > LONG_GAP * usual).nonzero()[:, 0]
+    return after, gaps[after] - apart.median()
 
 
 def _as_dates(column: Coded) -> NDArray[np.datetime64]:

@@ -131,6 +131,8 @@ class Search:
         if count:
             leading = ["row"] if series.times is None else ["row", "at"]
             result.body.insert(1, changes_grid("Changes", changes.table.drop_duplicates("row"), leading))
+        if len(changes.missing):
+            result.body.append(listed(f"Stretches with no value, in {changes.time_unit}s", changes.missing))
         if "scores_by_count" in result.numbers:
             result.body.append(_scores_by_count(result.numbers["scores_by_count"], count))
         return result

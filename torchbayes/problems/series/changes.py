@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint import Segmentation
-from torchbayes.core.clock import Clock
+from torchbayes.core.clock import Clock, missing_stretches
 from torchbayes.core.settings import listing
 from torchbayes.core.times import DAYS
 from torchbayes.data.series import Series
 from torchbayes.report.result import Grid, counted
 
 MOST_TOLD = 3
+SURE = math.log(20)  # a change with lower log odds is called doubtful
 MOST_LISTED = 100
 # A spread must move by this factor to be what a change is about.
 SPREAD_RATIO = 1.5
@@ -45,6 +46,7 @@ class Changes:
             "log_bayes_factors": found.log_bayes_factors,
             "periods": found.periods,
             "models": found.models,
+            "missing": self.missing.to_dict("records"),
             "best_candidate": found.best_candidate._asdict() if found.best_candidate else None,
         }
         for name in ("sizes", "size_intervals", "percents", "percent_intervals"):
@@ -57,14 +59,22 @@ class Changes:
     def headline(self) -> str:
         found = self.found
         if not found.changepoints:
-            if (best := found.best_candidate) is None:
-                return "Found no change."
-            odds = _odds(best.log_bayes_factor)
-            return f"Found no change. The best candidate, {self._when(best.row)}, has odds of {odds}."
-        told = sorted(found.log_bayes_factors.argsort(descending=True)[:MOST_TOLD].tolist())
-        sentences = "; ".join(map(self.sentence, told))
-        many = len(found.changepoints) > MOST_TOLD
-        return f"Found {len(found.changepoints):,} changes. The clearest: {sentences}." if many else f"{sentences}."
+            best = found.best_candidate
+            nearest = (
+                f" The best candidate, {self._when(best.row)}, has odds of {_odds(best.log_bayes_factor)}."
+                if best
+                else ""
+            )
+            return f"Found no change.{nearest}{self._missing_sentence()}"
+        factors = found.log_bayes_factors.tolist()
+        told = sorted(range(len(factors)), key=lambda change: -factors[change])[:MOST_TOLD]
+        are_many, doubtful = len(factors) > MOST_TOLD, sum(factor < SURE for factor in factors)
+        sentences = "; ".join(
+            self.sentence(change) + f" (doubtful: the odds are {_odds(factors[change])})" * (factors[change] < SURE)
+            for change in (told if are_many else sorted(told))
+        )
+        count = f"Found {len(factors):,} changes{f', {doubtful:,} of them doubtful' * bool(doubtful)}. The clearest: "
+        return f"{count * are_many}{sentences}.{self._missing_sentence()}"
 
     def sentence(self, change: int) -> str:
         when = self._when(self.found.changepoints[change])
@@ -159,6 +169,27 @@ class Changes:
     def _days_a_step(self) -> float:
         return Clock.given(self.series.clock, len(self.series.channels), torch.device("cpu")).days or 1.0
 
+    @cached_property
+    def missing(self) -> pd.DataFrame:
+        """The stretches of time without a value: the rows on either side, and how many steps lie between."""
+        series, cpu = self.series, torch.device("cpu")
+        rows = len(series.channels)
+        clock = Clock.of_rows(rows, cpu) if series.clock is None else Clock.given(series.clock, rows, cpu)
+        present = np.flatnonzero(series.channels.notna().any(axis=1))
+        after, steps = missing_stretches(clock.ticks[present])
+        ends = {"after": present[after.numpy()], "before": present[after.numpy() + 1]}
+        times = {name: [self._time(row) for row in own.tolist()] for name, own in ends.items()}
+        return pd.DataFrame(times | {"steps": steps.numpy() * clock.step})
+
+    def _missing_sentence(self) -> str:
+        if self.missing.empty:
+            return ""
+        after, before, steps = self.missing.iloc[int(self.missing.steps.argmax())].tolist()
+        row = "row " * (self.series.times is None)
+        others = f" It is the longest of {len(self.missing):,} such stretches." * (len(self.missing) > 1)
+        after, before = (int(end) if row else end for end in (after, before))
+        return f" {_rounded(steps)} {self.time_unit}s are missing, between {row}{after} and {row}{before}.{others}"
+
     def _time(self, row: int) -> object:
         return row if self.series.times is None else self.series.times[row]
 
@@ -209,10 +240,11 @@ def changes_grid(caption: str, table: pd.DataFrame, leading: list[str]) -> Grid:
             spanned(row, "size"),
             spanned(row, "per cent", "%"),
             row["log Bayes factor"],
+            "doubtful" * (row["log Bayes factor"] < SURE),
         ]
         for _, row in table.head(MOST_LISTED).iterrows()
     ]
-    header = [*leading, "possibly", "channel", "size", "per cent", "log Bayes factor"]
+    header = [*leading, "possibly", "channel", "size", "per cent", "log Bayes factor", ""]
     return Grid(f"{caption}, with 95% intervals{_part(table)}", header, rows)
 
 
