@@ -15,7 +15,7 @@ problem:
   period: auto          # of the season: a number of steps, day, week, month, year, a list, or null for none
   n_changepoints: null  # the best of exactly this many
   window: null          # the first width, in rows, for method=window
-  truth: null           # the true changes, as a list of rows or, for a recording, of seconds; or an RTTM file
+  truth: null           # the true changes, as a list of rows or dates or, for a recording, of seconds; or an RTTM file
   speakers: null        # how many people speak in a recording, if you know
   margin: null          # how near a found change must be to count; null is 5 rows or 0.5 seconds
 

@@ -233,3 +233,12 @@ def test_the_clearest_changes_come_first_and_a_weak_one_is_called_doubtful(comma
     command.results("problem=segment", "data.path=s.csv", "problem.n_changepoints=1")
     assert "(doubtful: the odds are 1 to" in printed(command)
     assert "doubtful" in Path("out/report.html").read_text().partition("<table")[2]
+
+
+def test_the_true_changes_may_be_dates(command):
+    pd.DataFrame({"month": MONTHS, "sales": sales(0.79)}).to_csv("s.csv", index=False)
+    given = "problem=segment", "data.path=s.csv", "problem.margin=0"
+    assert command.results(*given, "problem.truth=[1983-02]")["f1"] == 1
+    assert command.results(*given, "problem.truth=[1983-03-01]")["f1"] == 0.5
+    assert "not within 1975-01-01" in command.error(*given, "problem.truth=[1999-01-01]")
+    assert "no row and no date" in command.error(*given, "problem.truth=[spring]")

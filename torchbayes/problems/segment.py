@@ -39,7 +39,7 @@ def run(
     method: str,
     n_changepoints: int | None,
     window: int | None,
-    truth: Sequence[float] | str | None,
+    truth: Sequence[float | str] | str | None,
     margin: float | None,
     period: Any = "auto",
     speakers: int | None = None,
@@ -54,8 +54,10 @@ def run(
     search = Search(model, method, n_changepoints, window, period, checked_speakers("problem.speakers", speakers))
     if not is_audio(data.file) and not data.file.is_dir() and speakers is not None:
         raise InputError(f"problem.speakers is for a recording, and {data.file} is a table.")
-    if not is_audio(data.file) and isinstance(truth, str):
-        raise InputError(f"problem.truth takes an RTTM file for one recording. For {data.file}, list rows: [28,60].")
+    if not is_audio(data.file) and isinstance(truth, str | int | float):
+        raise InputError(
+            f"problem.truth takes an RTTM file for one recording. For {data.file}, list rows or dates: [28,60]."
+        )
     if truth is not None and (data.file.is_dir() or data.by):
         raise InputError(
             f"problem.truth is for one series, and {data.file} is {'a table' if data.by else 'a folder'} of them."
@@ -65,14 +67,15 @@ def run(
     if data.file.is_dir():
         return segment_files(data, search.of_file_in_brief, workspace.ranks)
 
-    marked, turns = None, true_turns(truth, data.file)
-    if truth is not None:
-        marked = changes_of(turns) if turns else as_vector(truth, "problem.truth").tolist()
     if is_audio(data.file):
+        turns = true_turns(truth, data.file)
+        marked = None if truth is None else changes_of(turns) if turns else as_vector(truth, "problem.truth").tolist()
         result = search.of_recording(data, marked or [], turns)
         found, usual_margin = result.numbers["seconds"], 0.5
     else:
-        result = search.in_full(read_series(data))
+        series = read_series(data)
+        marked = None if truth is None else [series.row_of(each, "problem.truth") for each in truth]
+        result = search.in_full(series)
         found, usual_margin = result.numbers["changepoints"], 5
     result.title = f"Changes in {data.file.name}"
     result.model = None if method == "auto" else model()
