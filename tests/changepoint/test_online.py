@@ -160,3 +160,38 @@ def test_the_automatic_model_follows_a_stream_that_stops_being_counts():
 def test_mistakes_are_named(call, cause):
     with pytest.raises(tb.InputError, match=cause):
         call()
+
+
+@pytest.mark.parametrize("death", [0, 100])
+def test_the_other_channels_raise_alarms_while_one_is_dead_and_it_does_again_later(device, death, tmp_path):
+    X = np.random.default_rng(0).normal(size=(420, 3))
+    X[200:, 0] += 6
+    X[death:260, 1] = np.nan
+    X[360:, 1] += 6
+    detector = tb.OnlineDetector(alarm_probability=0.95).to(device)
+    with pytest.warns(tb.ModelWarning) as told:
+        for number, row in enumerate(X):
+            detector.update(row)
+            if number in (death + 10, 230):
+                tb.save(detector, tmp_path / "detector.safetensors")
+                detector = tb.load(tmp_path / "detector.safetensors").to(device)
+    assert [str(note.message).split(",")[0] for note in told] == [f"From row {death} on", "From row 260 on"]
+    assert [alarm.row for alarm in detector.alarms] == [200, 360]
+
+
+def test_a_channel_that_sticks_blinds_no_other(device):
+    X = np.random.default_rng(0).normal(5, size=(300, 3))
+    X[100:, 1] = 0
+    X[200:, 0] += 6
+    detector = tb.OnlineDetector(alarm_probability=0.95).to(device)
+    for row in X:
+        detector.update(row)
+    assert_close([alarm.row for alarm in detector.alarms], [100, 200], atol=1)
+
+
+def test_a_model_that_needs_a_dead_channel_says_that_it_is_blind():
+    detector = tb.OnlineDetector(model=tb.changepoint.Poisson(exposure=1), warmup=5)
+    with pytest.warns(tb.ModelWarning, match="no alarm can come") as told:
+        for row in range(30):
+            detector.update([row % 3, 10.0 if row < 10 else np.nan])
+    assert len(told) == 1

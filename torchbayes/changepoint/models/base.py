@@ -26,6 +26,11 @@ class Model(ABC):
     def _takes_a_season(self) -> bool:
         return True
 
+    @property
+    def _names_columns(self) -> bool:
+        """Whether some channels have a role of their own, so that it cannot do with fewer."""
+        return True
+
     def _without_season(self, observed: Observed, season: Tensor, factors: Tensor) -> Observed:
         """A stream's rows, given what their season adds and the factors by which it multiplies, both (n, d)."""
         return replace(observed, values=observed.values - season)

@@ -30,6 +30,10 @@ class Gaussian(Model):
     def __post_init__(self) -> None:
         one_of("covariance", self.covariance, COVARIANCES)
 
+    @property
+    def _names_columns(self) -> bool:
+        return False
+
     def _bic(self, observed: Observed, penalty_scale: float) -> ModelScoring:
         rows, width = observed.values.shape[-2:]
         if self.covariance == "full" and width > MOST_FULL_CHANNELS and not observed.more_to_come:

@@ -18,8 +18,9 @@ from torchbayes.changepoint.series import Observed, Series, as_series
 from torchbayes.core.arrays import as_numbers, require_finite
 from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
+from torchbayes.core.notes import tell
 from torchbayes.core.pickling import PublicModel
-from torchbayes.core.settings import fraction, one_of, positive_number, whole_number
+from torchbayes.core.settings import fraction, listing, one_of, positive_number, whole_number
 from torchbayes.core.state import with_defaults
 
 # So many of the latest rows, or turns of the season, are remembered to learn from.
@@ -58,7 +59,7 @@ class OnlineDetector(PublicModel):
         alarm_probability: how probable a change must be to raise an alarm. None raises none.
     """
 
-    _described_by = ("rows", "_alarms", "_names", "_rows_to_learning")
+    _described_by = ("rows", "_alarms", "_names", "_rows_to_learning", "_dead", "_unlike")
     _buffer_names = ("_reference", "_reference_rows", "_held", "_waves", "_runs", "_log_posterior")
     _reference: Tensor  # (n, d) what the prior is scaled from; empty during warm-up
     _reference_rows: Tensor  # (n,) their numbers
@@ -66,6 +67,9 @@ class OnlineDetector(PublicModel):
     _waves: Tensor
     _runs: Tensor
     _log_posterior: Tensor
+    _dead: Sequence[int] = ()  # the channels that are passed over, and that the buffers lack
+    # The latest rows, while the same other channels are missing in all of them: each one's number and values.
+    _unlike: Sequence[list[float | None]] = ()
 
     def __init__(
         self,
@@ -98,7 +102,7 @@ class OnlineDetector(PublicModel):
         self.rows = 0
         self._alarms: list[list[Any]] = []
         self._names: list[str] | None = None
-        self._rows_to_learning: int | None = max(self.warmup, math.ceil(FEWEST_TURNS * self._longest_period))
+        self._rows_to_learning: int | None = self._first_rows
         self._prior: tuple[Tensor, Model, ModelScoring] | None = None
         if reference is not None:
             self._start_from(as_series(reference, self.device))
@@ -132,14 +136,17 @@ class OnlineDetector(PublicModel):
         return Alarm(*self._alarms[-1]) if self._alarms and self._alarms[-1][1] == self.rows - 1 else None
 
     def update(self, x: Any) -> RunLengths:
-        """Take the next row, a number or (d,). One with a missing value only moves the clock."""
+        """Take the next row, a number or (d,). A missing value in a live channel makes it only move the clock."""
         row = as_numbers([x], "x").detach().to(self.device, torch.float64).flatten()
         require_finite(row[None], f"x (row {self.rows} of the stream)", or_nan=True)
-        width = self._reference.shape[-1] or self._held.shape[-1] - 1
+        live = self._reference.shape[-1] or self._held.shape[-1] - 1
+        width = live + len(self._dead) if live > 0 else len(self._unlike[0]) - 1 if self._unlike else -1
         if not len(row) or width not in (-1, len(row)):
             raise InputError(f"x has {len(row)} values, but update takes one row of {max(width, 1)} channels.")
         with self._all_or_nothing(), torch.inference_mode():  # a quarter off the cost of each small operation
-            if not row.isnan().any():
+            if self._changes_channels(row):
+                self._raise_alarm()
+            elif not (row := row[self._live(len(row))] if self._dead else row).isnan().any():
                 self._take(row)
                 self._raise_alarm()
             self.rows += 1
@@ -148,6 +155,40 @@ class OnlineDetector(PublicModel):
     @property
     def _longest_period(self) -> float:
         return max(self.period or [0])
+
+    @property
+    def _first_rows(self) -> int:
+        return max(self.warmup, math.ceil(FEWEST_TURNS * self._longest_period))
+
+    def _live(self, width: int) -> list[int]:
+        return [channel for channel in range(width) if channel not in self._dead]
+
+    def _changes_channels(self, row: Tensor) -> bool:
+        """Once the same channels have been missing for as long as warm-up takes, go on with just the others."""
+        cells = [None if math.isnan(cell) else cell for cell in row.tolist()]
+        missing = [channel for channel, cell in enumerate(cells) if cell is None]
+        if len(missing) == len(cells):
+            return False
+        is_alike = self._unlike and missing == [at for at, cell in enumerate(self._unlike[-1][1:]) if cell is None]
+        earlier = self._unlike[-self._first_rows :] if is_alike else []
+        self._unlike = [] if missing == list(self._dead) else [*earlier, [self.rows, *cells]]
+        if len(self._unlike) != self._first_rows:
+            return False
+        absent = listing(self._names[channel] if self._names else channel for channel in missing)
+        has = f"no value in channel {absent}" if missing else "all its channels"
+        since = f"From row {self._unlike[0][0]} on, the stream has {has}"
+        if isinstance(self.model, Model) and self.model._names_columns:
+            tell(f"{since}. {self.model!r} needs them all, so no row is taken and no alarm can come.")
+            return False
+        tell(f"{since}. The detector goes on with {'the others' if missing else 'them'}.")
+        was_live, self._dead = self._live(len(cells)), missing
+        live = self._live(len(cells))
+        latest = row.new_tensor([[each[0], *(each[1 + channel] for channel in live)] for each in self._unlike])
+        if self._held.numel() and set(live) < set(was_live):
+            latest = torch.cat([self._held[:, [0, *(1 + was_live.index(channel) for channel in live)]], latest])
+        self._held, self._unlike = latest, []
+        self._learn()
+        return True
 
     def _require_alarms(self) -> None:
         if self.alarm_probability is None:
@@ -241,7 +282,8 @@ class OnlineDetector(PublicModel):
         return model._without_season(observed, *season_at(self._waves, held[:, 0])) if self.period else observed
 
     def _as_observed(self, held: Tensor) -> Observed:
-        return Observed(Series(held[:, 1:], self._names, Clock(held[:, 0])), held[:, 1:], None, more_to_come=True)
+        names = self._names and [self._names[channel] for channel in self._live(len(self._names))]
+        return Observed(Series(held[:, 1:], names, Clock(held[:, 0])), held[:, 1:], None, more_to_come=True)
 
     def _extend(self, scoring: ModelScoring, values: Tensor, start: float) -> None:
         runs = Runs(self._runs, self._log_posterior)
