@@ -84,7 +84,7 @@ def learn_metrics(
         ]
         gradients = torch.cat(by_log, dim=1), slopes.mixing - share * MIXING_PRECISION * mixed * mixing
         for values, gradient, own, rate in zip((logs, mixing), gradients, moments, rates, strict=True):
-            settings = ADAM | {"lr": rate * min(2 * (1 - step / steps), 1), "maximize": True}
+            settings: dict[str, Any] = ADAM | {"lr": rate * min(2 * (1 - step / steps), 1), "maximize": True}
             adam([values], [gradient], *own, **settings)
     return metric()
 
