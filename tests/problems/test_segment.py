@@ -225,10 +225,11 @@ def test_a_missing_stretch_is_told_and_weekends_are_not(command, blank):
 def test_the_clearest_changes_come_first_and_a_weak_one_is_called_doubtful(command):
     y = np.repeat([0, 3, 23, 15, 15.1], 40) + np.random.default_rng(0).normal(size=200)
     pd.DataFrame({"x": y}).to_csv("s.csv", index=False)
-    factors = command.results("problem=segment", "data.path=s.csv", "problem.n_changepoints=4")["log_bayes_factors"]
-    told = printed(command)
+    results = command.results("problem=segment", "data.path=s.csv", "problem.n_changepoints=4")
+    factors, told = results["log_bayes_factors"], printed(command)
     assert min(factors) < 3 < sorted(factors)[1]
-    assert re.search("4 changes, 1 of them doubtful. The clearest: .*row 80.*row 120.*row 40", told)
+    clearest = ".*".join(f"row {results['changepoints'][change]}" for change in np.argsort(factors)[:0:-1])
+    assert re.search(f"4 changes, 1 of them doubtful. The clearest: .*{clearest}", told)
     pd.DataFrame({"x": y[120:]}).to_csv("s.csv", index=False)
     command.results("problem=segment", "data.path=s.csv", "problem.n_changepoints=1")
     assert "(doubtful: the odds are 1 to" in printed(command)

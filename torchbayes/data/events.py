@@ -37,7 +37,7 @@ class Periods:
             count, amounts = None, list(others.columns)
         else:
             count = next(name for name in ("events", *(f"{own} (events)" for own in table)) if name not in table)
-            amounts = [name for name in others.select_dtypes("number") if not is_named_like_an_identifier(name)]
+            amounts = [name for name in others.select_dtypes("number").columns if not is_named_like_an_identifier(name)]
         sums = f" summed {listing(amounts)}" if amounts else ""
         did = f"Counted the rows{' and' * bool(amounts)}{sums}" if count else f"S{sums[2:]}"
         hint = " To sum only one column, set data.target." if count and amounts else ""
@@ -65,17 +65,18 @@ def _edges(data: DataSource, times: "pd.Series[Any]", every: str, notes: list[st
             f'{data.file}: "{times.name}" runs from {first} to {last}, which is more than {MOST_PERIODS:,} {every}s. '
             "Correct those dates, or set a longer data.every."
         )
-    if only_days := bool((times == times.dt.normalize()).all()):
-        if every == "hour":
-            raise InputError(f'{data.file}: "{times.name}" has no times of day, so data.every cannot be hour.')
-        last += pd.Timedelta(hours=23)
+    only_days = bool((times == times.dt.normalize()).all())
+    if only_days and every == "hour":
+        raise InputError(f'{data.file}: "{times.name}" has no times of day, so data.every cannot be hour.')
+    precision = pd.Timedelta(days=int(only_days))  # a date stands for its whole day
     beyond = last + pd.Timedelta(days=1.1 * DAYS[every])
     spanned = pd.Series(0, pd.DatetimeIndex([first, beyond]).as_unit(times.dt.unit))
     edges = pd.DatetimeIndex(spanned.resample(FREQUENCIES[every], label="left", closed="left").size().index)
     edges = edges[: int(edges.searchsorted(last, side="right")) + 1]
     # An end is partial if it is emptier than any stretch within the log.
-    lull = times.sort_values().diff().max() - pd.Timedelta(hours=23 * only_days)
-    starts_late, ends_early = first - edges[0] > lull, edges[-1] - last > lull + pd.Timedelta(hours=only_days)
+    lull = times.sort_values().diff().max() - precision
+    clock_change = precision / 24
+    starts_late, ends_early = first - edges[0] > lull + clock_change, edges[-1] - last > lull + precision + clock_change
     whole = edges[int(starts_late) : len(edges) - int(ends_early)]
     if len(whole) < 2:
         raise InputError(f"{data.file} covers no whole {every}. Set a shorter data.every.")

@@ -116,6 +116,8 @@ def _typed(data: DataSource, by: list[str]) -> tuple[pd.DataFrame, pd.DataFrame,
     schema = survey.schema(guesses)
     every = schema.collected()
     joined, time, notes = with_one_time(every[kept].drop(columns=keys), given[0] if given else None)
+    if time is None and joined.shape[1] == 1 and joined.dtypes.iloc[0].kind == "M":  # a log of nothing but its times
+        time = str(joined.columns[0])
     return pd.concat([joined, every[keys]], axis=1), every, time, schema.lines() + notes
 
 
