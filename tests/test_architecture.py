@@ -15,7 +15,7 @@ LAYERS = [
     {"core"},
     {"evidence", "kernels"},
     MODELS,
-    {"ensemble"},
+    {"ensemble", "series"},
     {"speech", "storage", "sklearn"},
     {"report"},
     {"problems"},

@@ -1,0 +1,1 @@
+"""One structural model of a series."""

@@ -1,0 +1,70 @@
+"""A move is a change to the events of a fit that looks promising. Only the evidence of the changed fit decides."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchbayes.series.events import Event, Pulse
+from torchbayes.series.fit import Fit
+from torchbayes.series.posterior import Posterior, Score
+
+SHORTEST = 3  # rows between two changes of one kind, or a change and an end
+
+
+class Move(NamedTuple):
+    gain: float  # in log posterior, as far as it can be foreseen
+    gone: tuple[Event, ...] = ()
+    new: tuple[Event, ...] = ()
+
+
+def adding(fit: Fit, log_bayes_factor: float, event: Event) -> Move:
+    return Move(log_bayes_factor + event.log_prior(fit.rows, len(fit.of_kind(type(event)))), (), (event,))
+
+
+def moved(fit: Fit, batch: Sequence[Move]) -> Fit:
+    return fit.changed([each for move in batch for each in move.gone], [each for move in batch for each in move.new])
+
+
+def ranked(moves: Sequence[Move]) -> list[Move]:
+    return sorted(moves, key=lambda move: -move.gain)
+
+
+def apart(moves: Sequence[Move]) -> list[Move]:
+    """Those that meet no earlier one, and so can be made together."""
+    taken, chosen = set[int](), []
+    for move in moves:
+        rows = {row for event in (*move.gone, *move.new) for row in range(event.row - 1, event.stop + 1)}
+        if taken.isdisjoint(rows):
+            chosen.append(move)
+            taken |= rows
+    return chosen
+
+
+def weighed(posterior: Posterior, score: Score, log_chances: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Each column's log Bayes factor over all mixes, and its best prior variance under the likeliest: (k,) each."""
+    factors, variances = posterior.log_bayes_factors(score)
+    joint = factors + (posterior.log_chances if log_chances is None else log_chances)
+    return joint.logsumexp(0), variances.gather(0, joint.max(0, keepdim=True).indices)[0]
+
+
+def leeway(gains: Tensor, own: Tensor) -> float:
+    """As an `Event` has it, from the gains (k,) at the positions around its own."""
+    return float((gains.clamp_max(own) - own).logsumexp(0))
+
+
+def free_rows(fit: Fit, kind: type[Event], but: Event | None = None) -> Tensor:
+    """Where one more change of this kind may lie: (n + 1,) bool."""
+    rows = torch.tensor([0, fit.rows, *(each.row for each in fit.of_kind(kind) if each is not but)], device=fit.device)
+    near = (rows[:, None] + torch.arange(1 - SHORTEST, SHORTEST, device=fit.device)).clamp(0, fit.rows)
+    return torch.ones(fit.rows + 1, dtype=torch.bool, device=fit.device).index_fill_(0, near.flatten(), False)
+
+
+def pulses_before(fit: Fit, but: Event | None = None) -> Tensor:
+    """How many rows before each are within pulses of several rows: (n + 1,)."""
+    within = torch.zeros(fit.rows + 1, dtype=torch.int64, device=fit.device)
+    for pulse in fit.of_kind(Pulse):
+        if pulse.length > 1 and pulse is not but:
+            within[pulse.row + 1 : pulse.stop + 1] = 1
+    return within.cumsum(0)

@@ -1,0 +1,101 @@
+"""A regression under each of several mixes of noise, with the weights and the noise's scale summed out."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchbayes.series.noise import Mixes, Noise, Shocks
+
+# The noise's variance is at least this share of the values' range, squared. Below it, sums of squares are rounding.
+LEAST_NOISE = 1e-11
+LEAST_INFORMATION = 1e-14  # of a column that the model has not got already
+
+
+class Score(NamedTuple):
+    """Of some columns c that the model might gain, where P is the precision of the series: (G, k) each."""
+
+    gradient: Tensor  # c' P y
+    information: Tensor  # c' P c
+    squares: Tensor  # y' P y, or (G, 1) if it is the same for all
+
+
+class Posterior:
+    """`columns` (p, n) have independent weights with these prior `variances` (p,), in units of the noise's."""
+
+    def __init__(self, values: Tensor, columns: Tensor, variances: Tensor, mixes: Mixes, shocks: Shocks) -> None:
+        self.mixes, self.noise, self.degrees = mixes, Noise(mixes, shocks), len(values) - 1
+        self.deviations = variances.sqrt()
+        whitened = self.noise.whiten(torch.cat([values[None], columns * self.deviations[:, None]]))
+        targets, self.design = whitened[:, :1], whitened[:, 1:]
+        precision = self.design @ self.design.mT
+        precision.diagonal(0, 1, 2).mul_(1 + 1e-13).add_(1)
+        self.factor = torch.linalg.cholesky(precision)
+        self.standardised = torch.cholesky_solve(self.design @ targets.mT, self.factor)  # (G, p, 1)
+        self.residuals = targets - self.standardised.mT @ self.design  # (G, 1, m)
+        self.floor = LEAST_NOISE * self.degrees  # the values' range is 1
+        self.squares = self.residuals.square().sum(2) + self.standardised.square().sum(1) + self.floor  # (G, 1)
+        volume = self.noise.covariance.log_determinant() / 2 + self.factor.diagonal(0, 1, 2).log().sum(1)
+        self.log_joint = mixes.log_prior - volume[:, None] - self.degrees / 2 * self.squares.log()
+        self.log_evidence = float(self.log_joint.logsumexp(0))
+        self.log_chances = self.log_joint - self.log_evidence  # (G, 1)
+
+    @cached_property
+    def chances(self) -> Tensor:
+        return self.log_chances.exp()
+
+    @cached_property
+    def weights(self) -> Tensor:
+        """The posterior mean: (p,)."""
+        return (self.chances * self.standardised[..., 0]).sum(0) * self.deviations
+
+    @cached_property
+    def determined(self) -> Tensor:
+        """How far the data, and not the prior, fix each weight, from 0 to 1: (G, p)."""
+        return 1 - torch.cholesky_inverse(self.factor).diagonal(0, 1, 2)
+
+    @cached_property
+    def _basis(self) -> Tensor:
+        """P is the identity less its square, among whitened columns: (G, p, m)."""
+        return torch.linalg.solve_triangular(self.factor, self.design, upper=False)
+
+    def score(self, columns: Tensor) -> Score:
+        """(k, n)."""
+        whitened = self.noise.whiten(columns)
+        information = whitened.square().sum(2) - (whitened @ self._basis.mT).square().sum(2)
+        return Score((whitened @ self.residuals.mT)[..., 0], information, self.squares)
+
+    def with_steps(self, columns: Tensor) -> Tensor:
+        """c' P s, for columns c (k, n) and the step s into each row from 0 to n: (G, k, n + 1)."""
+        whitened = self.noise.whiten(columns)
+        return pad(self.noise.with_steps(whitened - whitened @ self._basis.mT @ self._basis), (1, 1))
+
+    @cached_property
+    def _scans(self) -> tuple[Score, Score]:
+        found = pad(self.noise.with_steps(torch.cat([self.residuals, self._basis], dim=1)), (1, 1))
+        gradient, basis = found[:, 0], found[:, 1:]
+        own, beside = (pad(each, (1, 1)) for each in self.noise.among_steps())
+        of_spikes = own[:, :-1] + own[:, 1:] - 2 * beside[:, :-1] - basis.diff().square().sum(1)
+        steps = Score(gradient, own - basis.square().sum(1), self.squares)
+        return steps, Score(-gradient.diff(), of_spikes, self.squares)
+
+    @property
+    def steps(self) -> Score:
+        """Into each row from 0 to n. The two at the ends are nothing."""
+        return self._scans[0]
+
+    @property
+    def spikes(self) -> Score:
+        """At each row."""
+        return self._scans[1]
+
+    def log_bayes_factors(self, score: Score) -> tuple[Tensor, Tensor]:
+        """For each column under each mix, and the prior variance that suits it best, at which they are: (G, k) each."""
+        is_seen = score.information > LEAST_INFORMATION
+        information = score.information.clamp_min(LEAST_INFORMATION)
+        explained = score.gradient.square() / information * is_seen
+        ratio = (explained * (self.degrees - 1) / (score.squares - explained).clamp_min(self.floor)).clamp_min(1)
+        left = (score.squares - explained * (1 - 1 / ratio)).clamp_min(self.floor)
+        return self.degrees / 2 * (score.squares / left).log() - ratio.log() / 2, (ratio - 1) / information
