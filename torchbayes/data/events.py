@@ -37,13 +37,14 @@ class Periods:
             count, amounts = None, list(others.columns)
         else:
             count = next(name for name in ("events", *(f"{own} (events)" for own in table)) if name not in table)
-            amounts = [name for name in others.select_dtypes("number").columns if not is_named_like_an_identifier(name)]
+            numbers = others.select_dtypes("number").dropna(axis=1, how="all")
+            amounts = [name for name in numbers.columns if not is_named_like_an_identifier(name)]
         sums = f" summed {listing(amounts)}" if amounts else ""
         did = f"Counted the rows{' and' * bool(amounts)}{sums}" if count else f"S{sums[2:]}"
         hint = " To sum only one column, set data.target." if count and amounts else ""
         notes.append(f"{did} by {every}, in {len(table):,} rows. An empty {every} counts as 0.{hint}")
         if unused := [name for name in others if name not in amounts]:
-            notes.append(f"Left out {listing(unused)}: text or identifiers.")
+            notes.append(f"Left out {listing(unused)}: text, identifiers or empty.")
         if gaps := int(others[amounts].isna().sum().sum()):
             notes.append(f"Took {gaps:,} missing amounts for 0.")
         return cls(_edges(data, table[time].dropna(), every, notes), time, count, amounts)
