@@ -166,15 +166,18 @@ class Changes:
         step = self._days_a_step()
         return next((name for name, days in DAYS.items() if abs(step / days - 1) < 0.05), "step")
 
+    @cached_property
+    def _clock(self) -> Clock:
+        times, rows, cpu = self.series.clock, len(self.series.channels), torch.device("cpu")
+        return Clock.of_rows(rows, cpu) if times is None else Clock.given(times, rows, cpu)
+
     def _days_a_step(self) -> float:
-        return Clock.given(self.series.clock, len(self.series.channels), torch.device("cpu")).days or 1.0
+        return self._clock.days or 1.0
 
     @cached_property
     def missing(self) -> pd.DataFrame:
         """The stretches of time without a value: the rows on either side, and how many steps lie between."""
-        series, cpu = self.series, torch.device("cpu")
-        rows = len(series.channels)
-        clock = Clock.of_rows(rows, cpu) if series.clock is None else Clock.given(series.clock, rows, cpu)
+        series, clock = self.series, self._clock
         present = np.flatnonzero(series.channels.notna().any(axis=1))
         after, steps = missing_stretches(clock.ticks[present])
         ends = {"after": present[after.numpy()], "before": present[after.numpy() + 1]}
