@@ -77,8 +77,9 @@ class Members:
         """The alphas and thetas of these rounds and more."""
         if not len(self.alphas):
             return alphas, thetas
-        size = max(self.thetas.shape[2], thetas.shape[2])
-        padded = [pad(part, (0, size - part.shape[2])) for part in (self.thetas, thetas)]
+        parts = self.thetas, thetas
+        size = max(part.shape[2] for part in parts)
+        padded = [pad(part, (0, size - part.shape[2])) for part in parts]
         return torch.cat([self.alphas, alphas]), torch.cat(padded)
 
     def margins(self, totals: Tensor, labels: Tensor) -> Tensor:
