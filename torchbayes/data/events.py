@@ -39,8 +39,9 @@ class Periods:
             count = next(name for name in ("events", *(f"{own} (events)" for own in table)) if name not in table)
             numbers = others.select_dtypes("number").dropna(axis=1, how="all")
             amounts = [name for name in numbers.columns if not is_named_like_an_identifier(name)]
-        sums = f" summed {listing(amounts)}" if amounts else ""
-        did = f"Counted the rows{' and' * bool(amounts)}{sums}" if count else f"S{sums[2:]}"
+        did = "Counted the rows"
+        if amounts:
+            did = f"{did} and summed {listing(amounts)}" if count else f"Summed {listing(amounts)}"
         hint = " To sum only one column, set data.target." if count and amounts else ""
         notes.append(f"{did} by {every}, in {len(table):,} rows. An empty {every} counts as 0.{hint}")
         if unused := [name for name in others if name not in amounts]:
