@@ -72,7 +72,9 @@ def test_text_and_numbers_add_their_evidence(device):
     model = tb.Ensemble().to(device).fit(X[:800], y[:800])
     losses = {name: log_loss(y[800:], host(logs.exp())) for name, logs in model.by_member(X[800:]).items()}
     best = log_loss(y[800:], scipy.special.expit(1.5 * X.age[800:] - 1.125 + np.log(4) * (2 * says[800:] - 1)))
-    assert losses["ensemble"] < best + 0.02
+    of_each = [tb.Ensemble().to(device).fit(X[[name]][:800], y[:800]).predict_proba(X[800:]) for name in X]
+    alone = [log_loss(y[800:], host(chances)) for chances in of_each]
+    assert losses["ensemble"] < min(best + 0.02, min(alone) - 0.05)
 
 
 def test_counts_of_very_many_words_go_to_naive_bayes_alone(device):
