@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
@@ -55,9 +55,9 @@ def dense(fit):
         yield log_prior - np.linalg.slogdet(own)[1] / 2 - (ROWS - 1) / 2 * np.log(y @ precision @ y), precision
 
 
-@settings(max_examples=5)
+@settings(max_examples=5, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(seed=st.integers(0, 999))
-def test_the_evidence_and_every_score_are_those_of_the_dense_gaussian(seed, device):
+def test_the_evidence_and_every_score_are_those_of_the_dense_gaussian(seed, device, either_path):
     fit = fit_of(seed, device)
     posterior, y = fit.posterior, host(fit.scale.values)
     evidences, precisions = map(np.array, zip(*dense(fit), strict=True))

@@ -118,7 +118,7 @@ class Fit:
     def _sparse(self) -> tuple[Shocks, list[Event]]:
         """The events that are a part of the noise, and the others."""
         zeros = torch.zeros_like(self.ticks)
-        shocks = Shocks(self.ticks.diff(prepend=zeros[:1]), zeros + 1, zeros, zeros.clone())
+        shocks = Shocks(self.ticks.diff(prepend=zeros[:1]), zeros + 1, zeros + 1, zeros, zeros.clone())
         return shocks, [event for event in self.events if not event.add_to(shocks)]
 
     def _design(self, terms: Sequence[Term]) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,4 @@
-"""The noise of a series: white, AR(1), a random walk, and a slope that is AR(1), in one of several mixes.
-
-Filtering by (1 - B)(1 - rho B) leaves of each a moving average of order 2 at most, so their covariance is banded.
-"""
+"""The noise of a series: white, AR(1), a random walk, and a slope that is AR(1), in one of several mixes."""
 
 import math
 from functools import cache
@@ -9,9 +6,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from torchbayes.series.banded import Banded
+from torchbayes.kernels.dispatch import expect
+from torchbayes.kernels.noise import dot_among_steps, dot_steps, factor_noise, whiten
 
 # The prior over mixes. Beside each rho, the variances of the white noise and of the AR(1) innovations.
 STATIONARY = ((0, 1, 0), (0.3, 0, 1), (0.55, 0, 1), (0.75, 0, 1), (0.9, 0, 1), (0.7, 1, 0.3), (0.93, 1, 0.15))
@@ -21,21 +18,21 @@ SHARES = {"white": 0.25, "stationary": 0.3, "walk": 0.3, "slope": 0.15}
 
 
 class Mixes(NamedTuple):
-    """Each is (G, 1). The variances are scaled so that a forecast one row ahead has a variance of 1."""
-
-    rho: Tensor
-    white: Tensor
-    autoregressive: Tensor
-    walk: Tensor
-    slope: Tensor
-    log_prior: Tensor
+    table: Tensor  # (G, 5) rho; then the variances of the white noise, and of the shocks to AR(1), walk and slope
+    log_prior: Tensor  # (G, 1)
 
     def take(self, which: Tensor) -> "Mixes":
-        return Mixes(*(part[which] for part in self))
+        return Mixes(self.table[which], self.log_prior[which])
+
+    @property
+    def walk(self) -> Tensor:
+        """(G, 1)."""
+        return self.table[:, 3:4]
 
 
 @cache
 def prior_mixes(device: torch.device) -> Mixes:
+    """Each is scaled so that a forecast one row ahead has a variance of 1."""
     families = {
         "white": [(*STATIONARY[0], 0, 0)],
         "stationary": [(*each, 0, 0) for each in STATIONARY[1:]],
@@ -49,7 +46,7 @@ def prior_mixes(device: torch.device) -> Mixes:
     cosines = (torch.linspace(0.5, 511.5, 512, dtype=torch.float64, device=device) * math.pi / 512).cos()
     of_steps, of_rho = 2 - 2 * cosines, 1 + rho**2 - 2 * rho * cosines
     unit = ((white * of_steps + walk) * of_rho + ar * of_steps + slope).log().mean(1, keepdim=True).exp()
-    return Mixes(rho, white / unit, ar / unit, walk / unit, slope / unit, log_prior)
+    return Mixes(torch.cat([rho, white / unit, ar / unit, walk / unit, slope / unit], dim=1), log_prior)
 
 
 class Shocks(NamedTuple):
@@ -57,6 +54,7 @@ class Shocks(NamedTuple):
 
     elapsed: Tensor  # since the row before
     scales: Tensor  # by which every variance of a mix is multiplied
+    relative: Tensor  # by which the white one is multiplied too, as for an exposure
     white: Tensor  # variances that are added, as by a spike
     walk: Tensor  # and by a step
 
@@ -65,36 +63,29 @@ class Noise:
     """Of n rows under G mixes. The level is free, so whitening leaves m = n - 1 numbers."""
 
     def __init__(self, mixes: Mixes, shocks: Shocks) -> None:
-        rho = self.rho = mixes.rho
-        white = mixes.white * shocks.scales + shocks.white
-        walk = (mixes.walk * (shocks.scales * shocks.elapsed) + shocks.walk)[:, 1:]
-        innovations, slope = mixes.autoregressive * shocks.scales, mixes.slope * shocks.scales[1:]
-        # The first difference has none before it, and starts from the stationary distributions.
-        innovations[:, :1] *= (1 - rho) / (1 + rho)
-        slope[:, :1] /= 1 - rho**2
-        phi = pad(rho.expand(-1, walk.shape[1] - 1), (1, 0))
-        now, before = white[:, 1:], white[:, :-1]
-        diagonal = now + (1 + phi) ** 2 * before + walk + innovations[:, 1:] + innovations[:, :-1] + slope
-        diagonal[:, 1:] += rho**2 * (before + walk)[:, :-1]
-        first = -(1 + rho) * now - rho * ((1 + phi) * before + walk) - innovations[:, 1:]
-        bands = torch.stack([diagonal, first, rho * now], dim=2)
-        bands[:, -1, 1:] = bands[:, -2:, 2] = 0
-        self.covariance = Banded(bands)
+        self.rho, self.shape = mixes.table[:, :1].contiguous(), (len(mixes.table), len(shocks.white) - 1)
+        expect(1e-3 + 3e-7 * math.prod(self.shape), self.rho)
+        self.lower = self.rho.new_empty(*self.shape, 3)
+        factor_noise(mixes.table, torch.stack(shocks), self.lower)
+
+    def log_volume(self) -> Tensor:
+        """Half the log determinant of the covariance: (G,)."""
+        return self.lower[..., 0].contiguous().log_().sum(1)
 
     def whiten(self, columns: Tensor) -> Tensor:
         """(k, n) -> (G, k, m)."""
-        steps = columns.diff()[:, None]
-        filtered = torch.addcmul(steps, self.rho, pad(steps[..., :-1], (1, 0)), value=-1)
-        return self.covariance.solve_lower(filtered).transpose(0, 1)
+        whitened = columns.new_empty(self.shape[0], columns.shape[0], self.shape[1])
+        whiten(self.lower, self.rho, columns, whitened)
+        return whitened
 
     def with_steps(self, whitened: Tensor) -> Tensor:
-        """The products of (G, k, m) with the whitened step into each of the rows 1 to m: (G, k, m)."""
-        solved = self.covariance.solve_upper(whitened.transpose(0, 1))
-        return torch.addcmul(solved, self.rho, pad(solved[..., 1:], (0, 1)), value=-1).transpose(0, 1)
+        """The products of (G, k, m) with the whitened step into each row from 0 to n: (G, k, n + 1)."""
+        products = whitened.new_empty(*whitened.shape[:2], self.shape[1] + 2)
+        dot_steps(self.lower, self.rho, whitened, products)
+        return products
 
-    def among_steps(self) -> tuple[Tensor, Tensor]:
-        """Each whitened step's product with itself, and with the next: (G, m) each."""
-        on, first, second = self.covariance.inverse
-        next_on, next_first = pad(on[:, 1:], (0, 1)), pad(first[:, 1:], (0, 1))
-        rho = self.rho
-        return on - 2 * rho * first + rho**2 * next_on, first - rho * (next_on + second) + rho**2 * next_first
+    def among_steps(self) -> Tensor:
+        """Each of those steps' product with itself, and with the next: (2, G, n + 1)."""
+        products = self.rho.new_empty(2, self.shape[0], self.shape[1] + 2)
+        dot_among_steps(self.lower, self.rho, products)
+        return products

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from torchbayes.series.noise import Mixes, Noise, Shocks
 
@@ -37,7 +36,7 @@ class Posterior:
         self.residuals = targets - self.standardised.mT @ self.design  # (G, 1, m)
         self.floor = LEAST_NOISE * self.degrees  # the values' range is 1
         self.squares = self.residuals.square().sum(2) + self.standardised.square().sum(1) + self.floor  # (G, 1)
-        volume = self.noise.covariance.log_determinant() / 2 + self.factor.diagonal(0, 1, 2).log().sum(1)
+        volume = self.noise.log_volume() + self.factor.diagonal(0, 1, 2).log().sum(1)
         self.log_joint = mixes.log_prior - volume[:, None] - self.degrees / 2 * self.squares.log()
         self.log_evidence = float(self.log_joint.logsumexp(0))
         self.log_chances = self.log_joint - self.log_evidence  # (G, 1)
@@ -70,13 +69,13 @@ class Posterior:
     def with_steps(self, columns: Tensor) -> Tensor:
         """c' P s, for columns c (k, n) and the step s into each row from 0 to n: (G, k, n + 1)."""
         whitened = self.noise.whiten(columns)
-        return pad(self.noise.with_steps(whitened - whitened @ self._basis.mT @ self._basis), (1, 1))
+        return self.noise.with_steps(whitened - whitened @ self._basis.mT @ self._basis)
 
     @cached_property
     def _scans(self) -> tuple[Score, Score]:
-        found = pad(self.noise.with_steps(torch.cat([self.residuals, self._basis], dim=1)), (1, 1))
+        found = self.noise.with_steps(torch.cat([self.residuals, self._basis], dim=1))
         gradient, basis = found[:, 0], found[:, 1:]
-        own, beside = (pad(each, (1, 1)) for each in self.noise.among_steps())
+        own, beside = self.noise.among_steps()
         of_spikes = own[:, :-1] + own[:, 1:] - 2 * beside[:, :-1] - basis.diff().square().sum(1)
         steps = Score(gradient, own - basis.square().sum(1), self.squares)
         return steps, Score(-gradient.diff(), of_spikes, self.squares)

@@ -5,6 +5,7 @@ from torchbayes.kernels.compiled.histograms import coarsen_cells, code_cells, co
 from torchbayes.kernels.compiled.jit import use_threads
 from torchbayes.kernels.compiled.logistic import logistic_slopes, logistic_sums
 from torchbayes.kernels.compiled.matern import sum_rbfs
+from torchbayes.kernels.compiled.noise import dot_among_steps, dot_steps, factor_noise, whiten
 from torchbayes.kernels.compiled.partitions import best_partition
 from torchbayes.kernels.compiled.softmax import add_leaves, count_classes
 from torchbayes.kernels.compiled.trees import grow_trees
@@ -18,6 +19,9 @@ __all__ = [
     "code_cells",
     "count_classes",
     "count_rows",
+    "dot_among_steps",
+    "dot_steps",
+    "factor_noise",
     "grow_trees",
     "logistic_slopes",
     "logistic_sums",
@@ -27,4 +31,5 @@ __all__ = [
     "sum_trees",
     "use_threads",
     "walk_trees",
+    "whiten",
 ]
