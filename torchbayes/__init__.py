@@ -11,7 +11,7 @@ _old_pickles.install()
 if TYPE_CHECKING:
     from torchbayes import changepoint, data, evidence, speech
     from torchbayes.boosting import Booster, Learner, LinearSVMLearner, RBFLearner, StumpLearner, TreeLearner
-    from torchbayes.changepoint import ChangepointScorer, OnlineDetector, Segmentation, find_changepoints
+    from torchbayes.changepoint import ChangepointScorer, OnlineDetector, Segmentation
     from torchbayes.ensemble import Ensemble
     from torchbayes.naive_bayes import NaiveBayes
     from torchbayes.regression import (
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         RBFBasis,
         compare_bases,
     )
+    from torchbayes.series import SeriesModel, find_changepoints
     from torchbayes.speech import find_speaker_changes
     from torchbayes.storage import load, save
 else:  # a program waits only for the models that it uses
@@ -29,7 +30,7 @@ else:  # a program waits only for the models that it uses
         __name__,
         {
             "boosting": ["Booster", "Learner", "LinearSVMLearner", "RBFLearner", "StumpLearner", "TreeLearner"],
-            "changepoint": ["ChangepointScorer", "OnlineDetector", "Segmentation", "find_changepoints"],
+            "changepoint": ["ChangepointScorer", "OnlineDetector", "Segmentation"],
             "data": [],
             "ensemble": ["Ensemble"],
             "evidence": [],
@@ -42,6 +43,7 @@ else:  # a program waits only for the models that it uses
                 "RBFBasis",
                 "compare_bases",
             ],
+            "series": ["SeriesModel", "find_changepoints"],
             "speech": ["find_speaker_changes"],
             "storage": ["load", "save"],
         },
@@ -65,6 +67,7 @@ __all__ = [
     "RBFBasis",
     "RBFLearner",
     "Segmentation",
+    "SeriesModel",
     "StumpLearner",
     "TreeLearner",
     "changepoint",

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp
@@ -134,17 +133,6 @@ def test_the_compiled_search_finds_the_best_score_of_the_torch_one(
         use_twins(twins)
         scores.append(scorer.segment(X.round() if rounded else X).score)
     assert_close(*scores, atol=1e-4 if seed % 7 == 0 else 1e-9)
-
-
-@given(seed=st.integers(0, 999))
-def test_pruning_is_exact_for_channels_with_gaps(device, seed):
-    draw = np.random.default_rng(seed)
-    X = np.c_[steps(seed, [0, 60, 120], jump=1), draw.poisson(np.repeat([1, 3], [90, 30]))]
-    X[:, 1][draw.random(120) < 0.3], X[20:40, 0] = np.nan, np.nan
-    scoring = tb.find_changepoints(torch.tensor(X, device=device), period=None)._scoring
-    with pytest.MonkeyPatch.context() as patch:
-        shrink(patch, 8)
-        assert_close(sweep.Sweep(scoring, 5).run(), plain_recursion(scoring, 5, np.max), atol=1e-8)
 
 
 def test_quadratic_work_on_a_long_series_is_refused_with_advice(device, monkeypatch):

@@ -9,13 +9,14 @@ from scipy.special import logsumexp
 
 from tests.checks import assert_close, host
 from torchbayes.series.events import Bend, Pulse, Spread, Step
-from torchbayes.series.fit import Fit, Scale
-from torchbayes.series.noise import prior_mixes
+from torchbayes.series.fit import Fit
+from torchbayes.series.likelihoods import IDENTITY, Likelihood
 from torchbayes.series.removal import Removal
-from torchbayes.series.terms import Term
+from torchbayes.series.terms import Covariates, Term
+from torchbayes.series.timeline import Timeline
 
 ROWS = 30
-EVENTS = Bend(0, 4.0), Pulse(3, 9.0), Step(8, 20.0), Spread(12, 3.0), Pulse(15, 5.0, 4), Bend(21, 50.0), Step(25, 2.0)
+EVENTS = Bend(0, 0.004), Pulse(3, 9.0), Step(8, 20.0), Spread(12, 3.0), Pulse(15, 5.0, 4), Bend(21, 0.05), Step(25, 2.0)
 
 
 def fit_of(seed, device, events=EVENTS):
@@ -26,7 +27,9 @@ def fit_of(seed, device, events=EVENTS):
         draw.normal(size=(2, ROWS)),
     )
     values, ticks, columns = (torch.tensor(each, dtype=torch.float64, device=device) for each in given)
-    return Fit(ticks, Scale.of(values, False), (Term.of(columns, [0, 1]),), events, 0 * ticks)
+    timeline = Timeline(ticks, ticks, None, 0.0, columns)
+    likelihood = Likelihood.of("", IDENTITY, values, torch.tensor(draw.uniform(0.5, 2, ROWS), device=device))
+    return Fit(timeline, likelihood, ROWS, 5, (Term.of(Covariates.of(("a", "b"), timeline, False), timeline),), events)
 
 
 def covariance(fit, rho, white, ar, walk, slope):
@@ -36,10 +39,10 @@ def covariance(fit, rho, white, ar, walk, slope):
     sums, decay = np.tril(np.ones((ROWS, ROWS))), np.tril(rho ** np.abs(rows[:, None] - rows))
     stationary = 1 / (1 - rho**2)
     parts = [
-        (np.eye(ROWS), white * scales),
+        (np.eye(ROWS), white * scales * host(fit.likelihood.relative)),
         (decay, ar * scales * np.where(rows == 0, stationary, 1)),
-        (sums, walk * scales * np.diff(ticks, prepend=0)),
-        (sums @ decay, slope * scales * np.r_[0, stationary, np.ones(ROWS - 2)]),
+        (sums, walk * np.diff(ticks, prepend=0)),
+        (sums @ decay, slope * np.r_[0, stationary, np.ones(ROWS - 2)]),
         (host(fit.terms[0].columns).T, host(fit.terms[0].variances)),
         *((host(each.column(fit.ticks))[:, None], each.variance) for each in fit.events),
     ]
@@ -48,8 +51,8 @@ def covariance(fit, rho, white, ar, walk, slope):
 
 def dense(fit):
     """Under each mix, the log evidence up to a constant, and the precision with the level summed out."""
-    differences, y = np.diff(np.eye(ROWS), axis=0), host(fit.scale.values)
-    for *mix, log_prior in host(torch.cat(prior_mixes(fit.device), dim=1)):
+    differences, y = np.diff(np.eye(ROWS), axis=0), host(fit.likelihood.values)
+    for *mix, log_prior in host(torch.cat(fit.posterior.mixes, dim=1)):
         own = differences @ covariance(fit, *mix) @ differences.T
         precision = differences.T @ np.linalg.solve(own, differences)
         yield log_prior - np.linalg.slogdet(own)[1] / 2 - (ROWS - 1) / 2 * np.log(y @ precision @ y), precision
@@ -59,7 +62,7 @@ def dense(fit):
 @given(seed=st.integers(0, 999))
 def test_the_evidence_and_every_score_are_those_of_the_dense_gaussian(seed, device, either_path):
     fit = fit_of(seed, device)
-    posterior, y = fit.posterior, host(fit.scale.values)
+    posterior, y = fit.posterior, host(fit.likelihood.values)
     evidences, precisions = map(np.array, zip(*dense(fit), strict=True))
     assert_close(posterior.log_joint[:, 0], evidences, atol=1e-6)
     bends = Bend.columns([5, 17], fit.ticks)

@@ -1,88 +1,86 @@
+"""What the search takes each feature of a series for."""
+
 from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from scipy.signal import lfilter
 
-from torchbayes.changepoint.seasons.calendar import Calendar
-from torchbayes.core.clock import Clock
-from torchbayes.series.estimates import step_estimates
-from torchbayes.series.events import Bend, Pulse, Spread, Step
-from torchbayes.series.search import search
-from torchbayes.series.terms import Term
+from tests.checks import assert_close
 
 ROWS = np.arange(420)
 WEEK = 3 * np.sin(2 * np.pi * ROWS / 7)
-
-
-@pytest.fixture
-def fit(device):
-    def fit(y, *given):
-        values, clock = torch.tensor(np.asarray(y, float), device=device), Clock.of_rows(len(y), device)
-        with torch.inference_mode(), torch.device("meta"):
-            return search(values, clock.ticks, Calendar.of(clock, "auto"), 14, given)
-
-    return fit
 
 
 def noise(seed=0, rows=420):
     return np.random.default_rng(seed).normal(size=rows)
 
 
-def changes(found):
-    return [(type(each), each.row) for each in found.events if each.row and not isinstance(each, Pulse)]
+def stretches(found):
+    return [(pulse["start"], pulse["stop"]) for pulse in found.pulses]
 
 
 @pytest.mark.parametrize(("height", "length"), [(30, 60), (5, 35), (1e4, 100)])
-def test_a_staircase_under_a_weekly_cycle_keeps_every_step(fit, height, length):
-    found = fit(WEEK + noise() / 2 + height * (ROWS // length))
-    assert changes(found) == [(Step, row) for row in range(length, 420, length)]
-    assert [term.period for term in found.terms] == [7]
+def test_a_staircase_under_a_weekly_cycle_keeps_every_step(find, height, length):
+    found = find(WEEK + noise() / 2 + height * (ROWS // length))
+    assert (found.changepoints, found.periods) == (list(range(length, 420, length)), [7])
+    assert_close(found.sizes / height, np.ones_like(found.sizes.cpu()), atol=0.1)
 
 
 @pytest.mark.parametrize(
     ("y", "kind", "row"),
-    [(0.2 * np.abs(ROWS - 180) + noise(), Bend, 180), (WEEK + noise() * np.where(ROWS < 200, 1, 4), Spread, 200)],
+    [(0.2 * np.abs(ROWS - 180) + noise(), "slope", 180), (WEEK + noise() * np.where(ROWS < 200, 1, 4), "spread", 200)],
 )
-def test_a_bend_and_a_change_of_spread_are_told_from_a_step(fit, y, kind, row):
-    assert changes(fit(y)) == [(kind, pytest.approx(row, abs=5))]
+def test_a_bend_and_a_change_of_spread_are_told_from_a_step(find, y, kind, row):
+    found = find(y)
+    assert found.kinds == [kind]
+    assert found.intervals[0][0] <= row <= found.intervals[0][1] < found.intervals[0][0] + 15
 
 
-def test_an_outage_and_a_spike_are_pulses_and_no_changes(fit):
-    found = fit(100 + WEEK + noise() - 40 * ((ROWS >= 200) & (ROWS < 210)) + 20 * (ROWS == 300))
-    assert not changes(found)
-    assert [(each.row, each.length) for each in found.of_kind(Pulse)] == [(200, 10), (300, 1)]
+def test_an_outage_and_a_spike_are_pulses_and_no_changes(find):
+    found = find((100 + 4 * WEEK + noise(1)) * ((ROWS < 200) | (ROWS >= 210)) + 20 * (ROWS == 300))
+    assert (found.changepoints, stretches(found)) == ([], [(200, 210), (300, 301)])
+    assert_close([pulse["percent"] for pulse in found.pulses], [-100, 22], atol=3)
 
 
-def test_a_change_in_a_control_is_none_in_the_series_given_it(fit, device):
-    control = noise(1).cumsum() / 5 + 4 * (ROWS >= 100)
-    y, term = 2 * control + noise() / 2 + 1.5 * (ROWS >= 300), Term.of(torch.tensor(control[None], device=device), [0])
-    found = fit(y, term)
-    assert changes(found) == [(Step, 300)]
-    assert float(found.posterior.weights[0]) * found.scale.unit == pytest.approx(2, abs=0.05)
+def test_a_series_that_stops_has_one_change(find):
+    found = find((800 + 130 * noise()) * (ROWS < 59))
+    assert found.changepoints == [59]
+    assert_close(found.percents, [[-100]], atol=1)
 
 
-def test_a_season_that_scales_with_the_level_is_taken_in_logs(fit):
-    months = np.arange(144)
-    wave = np.sin(2 * np.pi * months / 12)
-    assert fit(np.exp(3 + 0.015 * months + 0.3 * wave + 0.03 * noise(0, 144))).scale.is_logged
-    assert not fit(50 + months + 20 * wave + noise(0, 144)).scale.is_logged
+def test_a_quiet_weekday_among_hours_is_one_pulse(find):
+    hours = np.arange(24 * 7 * 6)
+    is_off = (hours % 168 >= 120) | (hours // 24 == 16)
+    found = find(85 + 25 * (1 - np.cos(hours * np.pi / 12)) * np.where(is_off, 0.4, 1) + noise(0, len(hours)))
+    ((start, stop),) = stretches(found)
+    assert (found.changepoints, found.periods) == ([], [24, 168])
+    assert_close([start, stop], [16 * 24, 17 * 24], atol=2)
 
 
-def test_sizes_and_rows_lie_within_their_intervals_under_any_noise(fit):
+def test_noise_that_is_larger_at_weekends_is_neither_pulses_nor_a_change(find):
+    found = find(WEEK + noise() * np.where(ROWS % 7 > 4, 5, 1) + 2 * (ROWS >= 250))
+    assert (found.changepoints, found.pulses) == ([pytest.approx(250, abs=2)], [])
+
+
+def test_a_gentle_curve_is_no_change(find):
+    assert sum(bool(find((ROWS / 150) ** 2 + noise(seed)).changepoints) for seed in range(6)) <= 1
+
+
+def test_sizes_and_rows_lie_within_their_intervals_under_any_noise(find):
     errors, chances = [], []
     for seed, rho, walk in product(range(7), (0, 0.5), (0, 0.2)):
         wandering = lfilter([1], [1, -rho], noise(seed, 210)) + walk * noise(seed + 100, 210).cumsum()
-        (step,) = step_estimates(fit(WEEK[:210] + wandering + 8 * (ROWS[:210] >= 90)))
-        errors.append(abs(step.size - 8) / step.standard_error)
-        chances.append(float(step.chances[90 - step.first_row]))
+        found = find(WEEK[:210] + wandering + 8 * (ROWS[:210] >= 90))
+        ((low, high),) = found.size_intervals[:, 0].tolist()
+        errors.append(abs(low + high - 16) / (high - low) * 1.96)
+        chances.append(float(found.probabilities[90]))
     assert np.mean(np.less(errors, 1.96)) >= 0.85  # the lowest 1% of 28 draws at 95%
     assert np.median(errors) > 0.35  # or they would be twice too wide
     assert min(chances) > 0.05
 
 
-def test_the_seat_belt_law(shared, fit):
-    (step,) = step_estimates(fit(pd.read_csv(shared.path("seasonal/uk_drivers.csv")).value))
-    assert (step.row, np.expm1(step.size)) == (169, pytest.approx(-0.21, abs=0.03))  # Harvey and Durbin, 1986
+def test_the_seat_belt_law(shared, find):
+    found = find(pd.read_csv(shared.path("seasonal/uk_drivers.csv")).value)
+    assert (found.changepoints, float(found.percents)) == ([169], pytest.approx(-21, abs=3))  # Harvey and Durbin, 1986

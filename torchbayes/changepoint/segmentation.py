@@ -1,9 +1,10 @@
 """The result of a search."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -17,6 +18,8 @@ from torchbayes.core.pickling import OldPickles, State
 from torchbayes.core.settings import fraction
 
 LEVEL = 0.95
+# Groups of changes (k,), with the positions (k, j) that each could take and their probabilities (k, j).
+Conditionals = list[tuple[Tensor, Tensor, Tensor]]
 
 
 class Candidate(NamedTuple):
@@ -47,7 +50,16 @@ class Segmentation:
         rows_left_out: how many rows the search passed over for a missing value.
         periods: of the cycles that were taken out, rising.
         models: the name of each channel's.
+        kinds: what each change is of: "level", "slope" or "spread". A scorer leaves this and the next three empty.
+        pulses: short departures that did not last, each with its start, stop, channel, size and percent.
+        holidays: the days that are odd every time, each with its name, channel, size, interval and percent.
+        coefficients: of the covariates, each with its name, channel, link, coefficient and interval.
     """
+
+    kinds: Sequence[str] = ()
+    pulses: Sequence[dict[str, Any]] = ()
+    holidays: Sequence[dict[str, Any]] = ()
+    coefficients: Sequence[dict[str, Any]] = ()
 
     def __init__(
         self,
@@ -59,12 +71,23 @@ class Segmentation:
     ) -> None:
         scoring = cost  # the argument's name has been released
         findings = findings or Findings(Levels.plain(observed.every_channel, sloped=False), [])
-        self._observed, self._scoring, self._min_size = observed, scoring, min_size
-        self._positions = torch.as_tensor(positions, dtype=torch.int64, device=scoring.values.device)
-        self.changepoints: list[int] = observed.user_rows(self._positions).tolist()
-        self.segments = list(pairwise([0, *self.changepoints, observed.length]))
-        self.rows_left_out = observed.length - scoring.rows
+        self._scoring, self._min_size = scoring, min_size
+        self._cut(observed, torch.as_tensor(positions, dtype=torch.int64, device=scoring.values.device))
         self._findings, self.periods, self.models = findings, findings.periods, findings.models
+
+    @classmethod
+    def of_answers(cls, observed: Observed, positions: Tensor, conditionals: Conditionals, answers: State) -> Self:
+        """From a model that has no scoring, and so gives the `answers` that would need one."""
+        found = cls.__new__(cls)
+        found._cut(observed, positions)
+        vars(found).update(answers, _conditionals=conditionals)
+        return found
+
+    def _cut(self, observed: Observed, positions: Tensor) -> None:
+        self._observed, self._positions = observed, positions
+        self.changepoints: list[int] = observed.user_rows(positions).tolist()
+        self.segments = list(pairwise([0, *self.changepoints, observed.length]))
+        self.rows_left_out = observed.length - len(observed.ticks)
 
     def __repr__(self) -> str:
         return f"Segmentation(changepoints={self.changepoints}, score={float(self.score):.6g})"
@@ -108,7 +131,7 @@ class Segmentation:
     @cached_property
     def probabilities(self) -> Tensor:
         """The probability of a change at each row, each change being placed given its two neighbours: (N,)."""
-        total = self._scoring.values.new_zeros(self._scoring.rows)
+        total = torch.zeros_like(self._observed.ticks)
         for _, rows, chances in self._conditionals:
             total.index_add_(0, rows.flatten().clamp_max(len(total) - 1), chances.flatten())
         return self._observed.spread(total.clamp_max(1))
@@ -182,7 +205,7 @@ class Segmentation:
     @cached_property
     def _rows(self) -> Tensor:
         """The user's number of each row that the search saw: (n,)."""
-        return self._observed.user_rows(torch.arange(self._scoring.rows, device=self._positions.device))
+        return self._observed.user_rows(torch.arange(len(self._observed.ticks), device=self._positions.device))
 
     @cached_property
     def _lines(self) -> Lines:
@@ -204,8 +227,7 @@ class Segmentation:
         return Splitter(self._scoring, self._min_size)
 
     @cached_property
-    def _conditionals(self) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """Groups of changes (k,), with the positions (k, j) that each could take and their probabilities (k, j)."""
+    def _conditionals(self) -> Conditionals:
         starts = self._bounds[:-2]
         stops = self._bounds[2:]
         groups = []

@@ -30,6 +30,9 @@ class Clock:
     days: float | None = None  # in a step, if the times are dates
     doubt: str = ""  # why the rows are counted although there were dates
     is_falling: bool = False  # whether the rows run newest first
+    dates: Tensor | None = None  # (N,) local days since 1970
+    shifts: Tensor | None = None  # (N,) steps by which local clocks have been put forward since the first row
+    zone: str = ""
 
     @classmethod
     def of_rows(cls, rows: int, device: torch.device, doubt: str = "") -> "Clock":
@@ -43,11 +46,16 @@ class Clock:
         """
         if fault := _fault(times):
             return cls.of_rows(len(times), times.device, f"{name} {fault}, so the rows are taken as evenly spaced.")
-        if zone and times.diff().abs().min() > 0.9:  # a day is one step, though it has 23 hours or 25
-            times = to_local(times, zone)
+        local = to_local(times, zone) if zone else times
+        if times.diff().abs().min() > 0.9:  # a day is one step, though it has 23 hours or 25
+            times = local
         ticks, step = _in_steps((times - times[0]).abs(), zone is not None)
         is_falling = bool(times[-1] < times[0])
-        return cls(ticks, step, is_falling=is_falling) if zone is None else cls(ticks, 1.0, step, is_falling=is_falling)
+        if zone is None:
+            return cls(ticks, step, is_falling=is_falling)
+        minutes = ((local - times) * 1_440).round()
+        shifts = ((minutes - minutes[0]) / (1_440 * step)).round(decimals=6) if minutes.any() else None
+        return cls(ticks, 1.0, step, "", is_falling, (local * 86_400_000).round() / 86_400_000, shifts, zone)
 
     @classmethod
     def given(cls, time: Any, rows: int, device: torch.device) -> "Clock":

@@ -4,6 +4,7 @@ import difflib
 import math
 import numbers
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -78,3 +79,11 @@ def number_or(words: Collection[str], name: str, value: object, *, or_zero: bool
     if isinstance(value, str) and value in words:
         return None
     return positive_number(name, value, or_zero=or_zero, other=listing(words))
+
+
+def several(setting: Any) -> list[Any]:
+    """None, one or many as a list."""
+    if setting is None:
+        return []
+    is_many = not isinstance(setting, str) and hasattr(setting, "__len__") and getattr(setting, "ndim", 1) > 0
+    return list(setting) if is_many else [setting]

@@ -20,8 +20,8 @@ def factor_noise(mixes: Tensor, shocks: Tensor, lower: Tensor) -> None:
     rho, of_white, of_innovations, of_walk, of_slope = mixes.T[..., None]
     elapsed, scales, relative, more_white, more_walk = shocks
     white = of_white * (scales * relative) + more_white
-    walk = (of_walk * (scales * elapsed) + more_walk)[:, 1:]
-    innovations, slope = of_innovations * scales, of_slope * scales[1:]
+    walk = (of_walk * elapsed + more_walk)[:, 1:]
+    innovations, slope = of_innovations * scales, of_slope.repeat(1, walk.shape[1])
     # The first difference has none before it, and starts from the stationary distributions.
     innovations[:, :1] *= (1 - rho) / (1 + rho)
     slope[:, :1] /= 1 - rho**2

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from torchbayes.changepoint import ChangepointScorer, Segmentation, covering, f1_score, find_changepoints
+from torchbayes.changepoint import ChangepointScorer, Segmentation, covering, f1_score
 from torchbayes.changepoint.scorer import METHODS
 from torchbayes.core.arrays import as_vector
 from torchbayes.core.errors import InputError
@@ -25,6 +25,7 @@ from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.charts import lines, vertical_lines
 from torchbayes.report.plots.series import segmented_series
 from torchbayes.report.result import Picture, Result
+from torchbayes.series import find_changepoints
 from torchbayes.speech import Turn
 from torchbayes.speech.turns import changes_of, checked_speakers
 

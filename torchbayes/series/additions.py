@@ -1,59 +1,92 @@
 """Where a fit might gain a step, a pulse or a bend."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn.functional import max_pool1d
 
+from torchbayes.core.bounds import TINY
+from torchbayes.core.sampling import sample_rows
 from torchbayes.series.events import Bend, Pulse, Step
 from torchbayes.series.fit import Fit
 from torchbayes.series.moves import SHORTEST, Move, adding, free_rows, leeway, pulses_before, weighed
-from torchbayes.series.posterior import Score
+from torchbayes.series.posterior import LEAST_INFORMATION, Score
 
 LEAST_PROMISE = 2.0  # the log Bayes factor from which a place is proposed
+MEDIAN_CHI_SQUARE = 0.455
 LEAST_WALK = 0.1  # of a mix, in which one step does not depend on the next
 STEP_REACH = 10  # rows on either side, among which only the best step is proposed
-PULSE_LENGTHS, BEND_PLACES = 6, 12  # that are tried at once
+PULSE_LENGTHS, MOST_LONG_PULSES, BEND_PLACES = 6, 12, 12  # that are tried at once
 
 
 def new_steps(fit: Fit) -> list[Move]:
-    return _steps(fit, fit.screening.log_chances)
+    return _steps(fit, fit.screening.steps, fit.screening.log_chances)
 
 
 def hidden_steps(fit: Fit) -> list[Move]:
-    """Many steps pass for noise until all are in the model, but they stand out from a random walk."""
-    chances = fit.screening.log_chances.where(fit.screening.mixes.walk > LEAST_WALK, -math.inf)
-    return _steps(fit, chances.log_softmax(0))
+    """Many steps pass for noise until all are in the model, but they stand out from a random walk's median step."""
+    posterior, walks = fit.screening, fit.screening.mixes.walk
+    kept = (walks >= walks.max().clamp_max(LEAST_WALK)).nonzero()[:, 0]
+    gradient, information, squares = (each[kept] for each in posterior.steps)
+    if fit.likelihood.has_own_spread:
+        explained = gradient.square() / information.clamp_min(LEAST_INFORMATION)
+        squares = squares.minimum(_typical(explained) * posterior.degrees + explained)
+    return _steps(fit, Score(gradient, information, squares), posterior.log_chances[kept].log_softmax(0))
 
 
-def _steps(fit: Fit, log_chances: Tensor) -> list[Move]:
-    gains, variances = weighed(fit.screening, fit.screening.steps, log_chances)
-    gains, moves = gains.where(free_rows(fit, Step), 0.0), []
-    for row in _peaks(gains, STEP_REACH // 2):
-        near = gains[max(row - STEP_REACH, 0) : row + STEP_REACH + 1]
-        moves.append(adding(fit, float(gains[row]), Step(row, float(variances[row]), leeway=leeway(near, gains[row]))))
-    return moves
+def best_step(fit: Fit) -> Move:
+    """However poor."""
+    gains, variances = _step_gains(fit, fit.screening.steps, fit.screening.log_chances)
+    return _step_at(fit, gains, variances, int(gains.argmax()))
 
 
-def new_pulses(fit: Fit, longest: int) -> list[Move]:
-    """A long one's information is taken to be that of one in the middle of the series."""
-    posterior, taken, moves = fit.posterior, pulses_before(fit), []
-    lengths = sorted({round(longest ** (order / PULSE_LENGTHS)) for order in range(PULSE_LENGTHS + 1)})
-    middle = posterior.score(torch.stack([Pulse((fit.rows - own) // 2, 0, own).column(fit.ticks) for own in lengths]))
-    gradient = posterior.steps.gradient
-    for length, information in zip(lengths, middle.information.T, strict=True):
-        score = Score(gradient[:, :-length] - gradient[:, length:], information[:, None], posterior.squares)
-        gains, variances = weighed(posterior, posterior.spikes if length == 1 else score)
-        if length == 1:
-            gains[[pulse.row for pulse in fit.of_kind(Pulse) if pulse.length == 1]] = 0
-        else:
-            gains[taken[length:] > taken[:-length]] = 0
-        if length >= SHORTEST:  # at an end it would be a step
-            gains[0] = gains[-1] = 0
-        peaks = _peaks(gains, length)
-        moves += [adding(fit, float(gains[row]), Pulse(row, float(variances[row]), length)) for row in peaks]
-    return moves
+def _steps(fit: Fit, score: Score, log_chances: Tensor) -> list[Move]:
+    gains, variances = _step_gains(fit, score, log_chances)
+    return [_step_at(fit, gains, variances, row) for row in _peaks(gains, STEP_REACH // 2)]
+
+
+def _step_gains(fit: Fit, score: Score, log_chances: Tensor) -> tuple[Tensor, Tensor]:
+    gains, variances = weighed(fit.screening, score, log_chances)
+    return gains.where(free_rows(fit, Step), -math.inf), variances
+
+
+def _step_at(fit: Fit, gains: Tensor, variances: Tensor, row: int) -> Move:
+    near = gains[max(row - STEP_REACH, 0) : row + STEP_REACH + 1]
+    return adding(fit, float(gains[row]), Step(row, float(variances[row]), leeway=leeway(near, gains[row])))
+
+
+def new_pulses(fit: Fit) -> list[Move]:
+    posterior = fit.posterior
+    gains, variances = weighed(posterior, posterior.spikes)
+    gains[[pulse.row for pulse in fit.of_kind(Pulse) if pulse.length == 1]] = 0
+    rows = _peaks(gains, 1)
+    found = [*zip([Pulse(row, 0) for row in rows], gains[rows].tolist(), variances[rows].tolist(), strict=True)]
+    if longer := _long_pulses(fit):
+        score = posterior.score(torch.stack([pulse.column(fit.ticks) for pulse in longer]))
+        found += zip(longer, *(each.tolist() for each in weighed(posterior, score)), strict=True)
+    return [adding(fit, gain, replace(pulse, variance=variance)) for pulse, gain, variance in found]
+
+
+def _long_pulses(fit: Fit) -> list[Pulse]:
+    """The most promising under the likeliest mix, as if each had the information of a typical one of its length."""
+    posterior, mix, taken = fit.posterior, fit.posterior.likeliest, pulses_before(fit)
+    lengths = sorted({round(fit.longest ** (order / PULSE_LENGTHS)) for order in range(PULSE_LENGTHS + 1)} - {1})
+    starts = torch.arange(fit.rows + 1, device=fit.device)
+    stops = (starts + starts.new_tensor(lengths)[:, None]).clamp_max(fit.rows)
+    squares = (posterior.step_gradients[mix] - posterior.step_gradients[mix, stops]).square()
+    gains = squares / _typical(squares).clamp_min(TINY) / 2
+    is_free = (taken[stops] == taken) & (stops - starts == starts.new_tensor(lengths)[:, None])
+    is_free &= ((starts > 0) & (stops < fit.rows)) | (stops - starts < SHORTEST)  # or it would be a step
+    best, which = (gains * is_free).max(0)
+    rows = sorted(_peaks(best - LEAST_PROMISE, 2), key=lambda row: -best[row])[:MOST_LONG_PULSES]
+    return [Pulse(row, 0, lengths[at]) for row, at in zip(rows, which[rows].tolist(), strict=True)]
+
+
+def trend_of(fit: Fit) -> Bend:
+    """With a wide prior, for a start."""
+    return Bend(0, 100 * fit.rows / float(fit.ticks[-1] - fit.ticks[0] + 1) ** 2)
 
 
 def new_bends(fit: Fit) -> list[Move]:
@@ -62,7 +95,7 @@ def new_bends(fit: Fit) -> list[Move]:
     if all(bend.row for bend in fit.of_kind(Bend)):
         gains, variances = weighed(posterior, posterior.score(Bend.columns([0], fit.ticks)))
         moves.append(adding(fit, float(gains), Bend(0, float(variances))))
-        trend = (Bend(0, 10 * float(variances) + fit.rows),)
+        trend = (Bend(0, 10 * float(variances) + trend_of(fit).variance / 100),)
         posterior = fit.changed(new=trend).screening
     spacing, free = math.ceil(fit.rows / BEND_PLACES), free_rows(fit, Bend).tolist()
     places = range(spacing // 2, fit.rows, spacing)
@@ -76,6 +109,11 @@ def new_bends(fit: Fit) -> list[Move]:
         bend = Bend(rows[best], float(variances[best]), leeway=leeway(gains, gains[best]) + math.log(places.step))
         places = range(bend.row - spacing, bend.row + spacing, math.ceil(2 * spacing / BEND_PLACES))
     return [*moves, adding(fit, float(gains[best]), bend)._replace(new=(bend, *trend))]
+
+
+def _typical(squares: Tensor) -> Tensor:
+    """The variance of Gaussian numbers, whatever a few others among them, from their squares: (k, n) -> (k, 1)."""
+    return squares[:, sample_rows(squares.shape[1], 1_000)].median(1, keepdim=True).values / MEDIAN_CHI_SQUARE
 
 
 def _peaks(gains: Tensor, reach: int) -> list[int]:

@@ -1,7 +1,6 @@
 """The sparse terms of a series: steps, bends, pulses, and changes of the noise's spread."""
 
 import math
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,22 +14,32 @@ from torchbayes.series.noise import Shocks
 
 
 @dataclass(frozen=True)
-class Event(ABC):
+class Event:
     row: int  # the first that it touches
     variance: float  # of its size a priori, in units of the noise's
     # The log of how many positions are as good as its own. With it, the evidence is summed over them.
     leeway: float = field(default=0.0, kw_only=True)
 
+    kind: ClassVar[str]  # what it changes
     rarity: ClassVar[float]  # minus the log of the prior odds that a series has one
 
-    @abstractmethod
     def column(self, ticks: Tensor) -> Tensor:
-        """Its shape: (n,)."""
+        """Its shape, if it adds to the mean: (n,)."""
+        return torch.zeros_like(ticks)
 
     @property
     def stop(self) -> int:
         """The row after those at which it happens."""
         return self.row + 1
+
+    @property
+    def lasts(self) -> bool:
+        """Whether it is a change. The trend is none."""
+        return self.kind != Pulse.kind and self.row > 0
+
+    def gradient(self, of_steps: Tensor, ticks: Tensor) -> float:
+        """Its column's, from that of a step into each row (n + 1,)."""
+        return -float(of_steps.diff() @ self.column(ticks))
 
     def edges(self, ticks: Tensor) -> tuple[Tensor, Tensor]:
         """Its column as a sum of steps: their rows, from 0 to n, and their heights."""
@@ -38,30 +47,33 @@ class Event(ABC):
         rows = heights.nonzero()[:, 0]
         return rows, heights[rows]
 
-    def add_to(self, shocks: Shocks) -> bool:
-        """Make it a part of the noise, which costs no column, if it can be one."""
+    def add_to(self, shocks: Shocks, local: Tensor) -> bool:
+        """Make it a part of the noise, which costs no column, if it can be one. `local` (n,) are ticks."""
         return False
 
-    def log_prior(self, rows: int, earlier: int) -> float:
+    def log_prior(self, places: int, earlier: int) -> float:
         """Beside so many others of its kind."""
-        return self.leeway - math.log(rows) - self.rarity
+        return self.leeway - math.log(places) - self.rarity
 
 
 @dataclass(frozen=True)
 class Step(Event):
-    rarity = 1.5
+    kind, rarity = "level", 1.5
 
     def column(self, ticks: Tensor) -> Tensor:
         return (torch.arange(len(ticks), device=ticks.device) >= self.row).double()
 
-    def add_to(self, shocks: Shocks) -> bool:
+    def add_to(self, shocks: Shocks, local: Tensor) -> bool:
         shocks.walk[self.row] += self.variance
         return True
+
+    def gradient(self, of_steps: Tensor, ticks: Tensor) -> float:
+        return float(of_steps[self.row])
 
 
 @dataclass(frozen=True)
 class Bend(Event):
-    rarity = 2.0
+    kind, rarity = "slope", 3.0
 
     def column(self, ticks: Tensor) -> Tensor:
         return self.columns([self.row], ticks)[0]
@@ -69,17 +81,18 @@ class Bend(Event):
     @staticmethod
     def columns(rows: Sequence[int], ticks: Tensor) -> Tensor:
         """(k, n)."""
-        return (ticks - ticks[list(rows), None]).clamp_min(0) / ticks[-1]
+        return (ticks - ticks[list(rows), None]).clamp_min(0)
 
-    def log_prior(self, rows: int, earlier: int) -> float:
+    def log_prior(self, places: int, earlier: int) -> float:
         """One at the first row is the trend."""
-        return super().log_prior(rows, earlier) if self.row else -self.rarity
+        return super().log_prior(places, earlier) if self.row else -self.rarity
 
 
 @dataclass(frozen=True)
 class Pulse(Event):
     length: int = 1
-    rarity = 0.5
+    roughness: float = 0.0  # white variance that its rows gain, as when an outage silences the season
+    kind, rarity = "pulse", 1.5
 
     @property
     def stop(self) -> int:
@@ -90,33 +103,69 @@ class Pulse(Event):
         column[self.row : self.stop] = 1
         return column
 
-    def add_to(self, shocks: Shocks) -> bool:
-        if self.length == 1:
-            shocks.white[self.row] += self.variance
+    def add_to(self, shocks: Shocks, local: Tensor) -> bool:
+        shocks.white[self.row : self.stop] += self.variance if self.length == 1 else self.roughness
         return self.length == 1
 
-    def log_prior(self, rows: int, earlier: int) -> float:
+    def log_prior(self, places: int, earlier: int) -> float:
         """A series that has some is likely to have more. Their lengths are as likely in one octave as in another."""
-        return super().log_prior(rows, earlier) + math.log((1 + earlier) / self.length) - (self.length > 1)
+        choices = (self.length > 1) + 3 * (self.roughness > 0)
+        return super().log_prior(places, earlier) + math.log((1 + earlier) / self.length) - choices
+
+
+@dataclass(frozen=True)
+class Lull(Event):
+    """One turn of a daily or weekly cycle that is damped or raised, as on a holiday."""
+
+    length: int
+    profile: Tensor = field(compare=False, repr=False)  # (length,) the cycle above its lowest
+    kind, rarity = "pulse", 1.5
+
+    @property
+    def stop(self) -> int:
+        return self.row + self.length
+
+    def column(self, ticks: Tensor) -> Tensor:
+        return pad(self.profile, (self.row, len(ticks) - self.stop))
+
+    def log_prior(self, places: int, earlier: int) -> float:
+        return super().log_prior(places, earlier) + math.log(1 + earlier)
 
 
 @dataclass(frozen=True)
 class Spread(Event):
     """Its `variance` is the factor by which the noise's changes."""
 
-    rarity = 5.0
+    kind, rarity = "spread", 5.0
 
-    def column(self, ticks: Tensor) -> Tensor:
-        return torch.zeros_like(ticks)
-
-    def add_to(self, shocks: Shocks) -> bool:
+    def add_to(self, shocks: Shocks, local: Tensor) -> bool:
         shocks.scales[self.row :] *= self.variance
         return True
 
 
-def log_prior(events: Sequence[Event], rows: int) -> float:
+@dataclass(frozen=True)
+class SeasonalSpread(Event):
+    """The noise's variance by the phase of a daily or weekly cycle. It is no change, and its row is 0."""
+
+    period: float
+    factors: tuple[float, ...]  # for equal parts of the period
+    kind, rarity = "noise", 2.0
+
+    def add_to(self, shocks: Shocks, local: Tensor) -> bool:
+        shocks.scales.mul_(local.new_tensor(self.factors)[self.phases(local)])
+        return True
+
+    def phases(self, local: Tensor) -> Tensor:
+        return (local * (len(self.factors) / self.period) + 1e-6).long() % len(self.factors)
+
+    def log_prior(self, places: int, earlier: int) -> float:
+        """Each factor is set to its best value, and pays for that as in BIC."""
+        return -self.rarity - (len(self.factors) - 1) / 2 * math.log(1 + places / len(self.factors))
+
+
+def log_prior(events: Sequence[Event], places: int) -> float:
     counts, total = Counter[type](), 0.0
     for event in events:
-        total += event.log_prior(rows, counts[type(event)])
+        total += event.log_prior(places, counts[type(event)])
         counts[type(event)] += 1
     return total

@@ -8,44 +8,44 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from torchbayes.series.events import Event, log_prior
-from torchbayes.series.noise import Shocks, prior_mixes
+from torchbayes.series.events import Event, Lull, Pulse, Spread, log_prior
+from torchbayes.series.likelihoods import Likelihood
+from torchbayes.series.noise import Mixes, Shocks
 from torchbayes.series.posterior import Posterior
 from torchbayes.series.terms import Term
+from torchbayes.series.timeline import Timeline
 
-# The seasons are fitted under so many of the likeliest mixes of noise, as far as they are within so many nats.
-MOST_MIXES, PLAUSIBLE = 5, 8.0
-VARIANCES = (1e-6, 1e11)  # the range of a group's
+# All terms are fitted under so many of the likeliest mixes of noise, as far as they are within so many nats.
+MOST_MIXES, PLAUSIBLE = 4, 5.0
+# Rows times columns squared. Above this, the seasons are held while events are weighed, and refitted in between.
+MOST_WORK = 2e7
+MOST_VARIANCE = 1e11  # of a group, in units of the noise's
+NARROW = 4.0  # a prior is widened if its event's size, squared, is so many times its variance
+LEAST_ELAPSED = 1e-3  # in steps, between rows of the same time
+MOST_ITERATIONS = 8  # of Laplace's method
 
 Kind = TypeVar("Kind", bound=Event)
 
 
 @dataclass(frozen=True)
-class Scale:
-    """A series as it is or in logs, brought to a range of 1."""
-
-    values: Tensor  # (n,)
-    is_logged: bool
-    unit: float
-    log_jacobian: float
-
-    @classmethod
-    def of(cls, values: Tensor, is_logged: bool) -> "Scale":
-        own = values.log() if is_logged else values
-        unit = float(own.max() - own.min())
-        jacobian = -(len(own) - 1) * (own.mean() * is_logged + own.new_tensor(unit).log())
-        return cls((own - own.median()) / unit, is_logged, unit, float(jacobian))
-
-
-@dataclass(frozen=True)
 class Fit:
-    ticks: Tensor  # (n,) from 0
-    scale: Scale
-    terms: tuple[Term, ...]
-    events: tuple[Event, ...]
-    seasonal: Tensor  # (n,) what the seasons were last found to add
+    timeline: Timeline
+    likelihood: Likelihood
+    places: int  # at which an event might be, in all rows and channels
+    longest: int  # pulse, in rows
+    terms: tuple[Term, ...] = ()  # those that are held come last
+    events: tuple[Event, ...] = ()
+    offset: Tensor | float = 0.0  # (n,) what is known of the predictor
+    held: Tensor | float = 0.0  # (n,) what the held terms were last found to add to it
+    occam: float = 0.0  # and what the evidence then paid for their weights
+    turn: float = 0.0  # the period of a daily or weekly cycle, in which there may be lulls
+    most_work: float = MOST_WORK
 
     @property
+    def ticks(self) -> Tensor:
+        return self.timeline.ticks
+
+    @cached_property
     def rows(self) -> int:
         return self.ticks.shape[0]
 
@@ -55,82 +55,143 @@ class Fit:
 
     @property
     def periods(self) -> list[float]:
-        return [term.period for term in self.terms if term.period]
+        return [term.basis.period for term in self.terms if term.basis.period]
 
     @property
     def errors(self) -> Tensor:
         """Of forecasts one row ahead, each over its own deviation, under the likeliest mix: (n - 1,)."""
-        return self.posterior.residuals[int(self.posterior.log_chances.argmax()), 0]
+        return self.posterior.residuals[self.posterior.likeliest, 0]
+
+    @property
+    def remainder(self) -> Tensor:
+        """The working values without the held terms: (n,)."""
+        return self.likelihood.values - (self.offset + self.held) / self.likelihood.unit
+
+    @property
+    def passing(self) -> list[Event]:
+        """The events that do not last."""
+        return [event for event in self.events if isinstance(event, Pulse | Lull)]
 
     def of_kind(self, kind: type[Kind]) -> list[Kind]:
         return [event for event in self.events if isinstance(event, kind)]
 
     @cached_property
     def log_posterior(self) -> float:
-        priors = log_prior(self.events, len(self.ticks)) + sum(term.log_prior for term in self.terms)
-        return self.posterior.log_evidence + self.scale.log_jacobian + priors
+        priors = log_prior(self.events, self.places) + sum(term.log_prior for term in self.terms)
+        evidence = self.posterior.log_evidence + self.occam * (self.posterior is self.screening)
+        return evidence + self.likelihood.log_correction(self.posterior) + self.likelihood.log_prior + priors
 
     @cached_property
     def screening(self) -> Posterior:
-        """Under every mix of noise, which is cheap since the seasons are taken as known."""
-        columns, variances = self._design([term for term in self.terms if not term.period])
-        mixes = prior_mixes(self.ticks.device)
-        return Posterior(self.scale.values - self.seasonal, columns, variances, mixes, self._sparse[0])
+        """Under every mix of noise, which is cheap since the held terms are taken as known."""
+        free = [term for term in self.terms if not term.basis.is_held]
+        mixes = self.likelihood.mixes
+        return self._posterior(self.remainder, free, mixes.about_a_level() if self.of_kind(Spread) else mixes)
 
     @cached_property
     def posterior(self) -> Posterior:
-        """Under the mixes that matter."""
-        if not self.periods:
-            return self.screening
-        best = self.screening.log_chances[:, 0].topk(MOST_MIXES)
-        mixes = self.screening.mixes.take(best.indices[best.values > best.values[0] - PLAUSIBLE])
-        return Posterior(self.scale.values, *self._design(self.terms), mixes, self._sparse[0])
-
-    def parts(self) -> list[Tensor]:
-        """What each term adds: (n,) each."""
-        weights = self._by_term(self.posterior.weights)
-        return [own @ term.columns for term, own in zip(self.terms, weights, strict=True)]
-
-    def stepped(self) -> Tensor:
-        """What the steps add: (n,)."""
-        jumps = self._sparse[0].walk * (self.posterior.chances * self.posterior.steps.gradient).sum(0)[:-1]
-        return jumps.cumsum(0)
-
-    def tuned(self) -> "Fit":
-        """After one of MacKay's updates of each prior variance."""
-        if not self.terms:
-            return self
-        posterior, terms = self.posterior, []
-        squares = posterior.standardised[..., 0].square() * (posterior.degrees / posterior.squares)
-        moments = (torch.stack([squares, posterior.determined]) * posterior.chances).sum(1)
-        for term, own in zip(self.terms, self._by_term(moments), strict=True):
-            sums = own.new_zeros(2, len(term.variances)).index_add_(1, term.groups, own)
-            variances = (term.variances * sums[0] / sums[1].clamp_min(1e-12)).clamp(*VARIANCES)
-            terms.append(replace(term, variances=variances))
-        seasons = (part for term, part in zip(self.terms, self.parts(), strict=True) if term.period)
-        return replace(self, terms=tuple(terms), seasonal=sum(seasons, torch.zeros_like(self.seasonal)))
-
-    def changed(self, gone: Sequence[Event] = (), new: Sequence[Event] = ()) -> "Fit":
-        kept = [event for event in self.events if event not in gone]
-        return replace(self, events=tuple(sorted([*kept, *new], key=lambda event: (event.row, event.variance))))
+        """The one that weighs events."""
+        return self.joint if self._work <= self.most_work else self.screening
 
     @cached_property
-    def _sparse(self) -> tuple[Shocks, list[Event]]:
-        """The events that are a part of the noise, and the others."""
+    def joint(self) -> Posterior:
+        """With all terms, under the mixes that matter."""
+        if not any(term.basis.is_held for term in self.terms):
+            return self.screening
+        chances = self.screening.log_chances[:, 0]
+        best = chances.topk(min(MOST_MIXES if self._work <= self.most_work else 1, len(chances)))
+        mixes = self.screening.mixes.take(best.indices[best.values > best.values[0] - PLAUSIBLE])
+        return self._posterior(self.likelihood.values - self.offset / self.likelihood.unit, self.terms, mixes)
+
+    def by_term(self, values: Tensor) -> Sequence[Tensor]:
+        """What is given for each of the joint posterior's columns (..., p), for each term."""
+        sizes = [term.columns.shape[0] for term in self.terms]
+        return values[..., values.shape[-1] - sum(sizes) :].split(sizes, dim=-1)
+
+    @cached_property
+    def sizes(self) -> list[float]:
+        """The posterior mean of each event's, in working values."""
+        of_steps = (self.posterior.chances * self.posterior.step_gradients).sum(0)
+        return [event.variance * event.gradient(of_steps, self.ticks) for event in self.events]
+
+    def cleaned(self) -> Tensor:
+        """The working values without the held terms and the events: (n,)."""
+        added = (size * event.column(self.ticks) for event, size in zip(self.events, self.sizes, strict=True))
+        return self.remainder - sum(added)
+
+    def tuned(self) -> "Fit":
+        """After one of MacKay's updates of each prior variance, and one of the likelihood's settings."""
+        fit = self.settled()
+        events = fit._widened_events()
+        fit = fit._with_tuned_terms() if fit.terms else fit
+        fit = fit if events == fit.events else replace(fit, events=events)
+        is_usual = torch.ones_like(fit.ticks, dtype=torch.bool)
+        for pulse in fit.passing:
+            is_usual[pulse.row : pulse.stop] = False
+        likelihood = fit.likelihood.tuned(fit, is_usual)
+        return (fit if likelihood is fit.likelihood else replace(fit, likelihood=likelihood)).settled()
+
+    def settled(self) -> "Fit":
+        """With the likelihood linearised about the predictor."""
+        fit = self
+        for _ in range(MOST_ITERATIONS):
+            if (likelihood := fit.likelihood.relinearised(fit)) is fit.likelihood:
+                break
+            fit = replace(fit, likelihood=likelihood)
+        return fit
+
+    def changed(self, gone: Sequence[Event] = (), new: Sequence[Event] = ()) -> "Fit":
+        left_out = set(gone)
+        events = [*(event for event in self.events if event not in left_out), *new]
+        return replace(self, events=tuple(sorted(events, key=lambda event: (event.row, event.variance)))).settled()
+
+    @cached_property
+    def sparse(self) -> tuple[Shocks, list[Event]]:
+        """The events as a part of the noise, and those that need a column."""
         zeros = torch.zeros_like(self.ticks)
-        shocks = Shocks(self.ticks.diff(prepend=zeros[:1]), zeros + 1, zeros + 1, zeros, zeros.clone())
-        return shocks, [event for event in self.events if not event.add_to(shocks)]
+        elapsed = self.ticks.diff(prepend=self.ticks[:1]).clamp_min(LEAST_ELAPSED)
+        shocks = Shocks(elapsed, zeros + 1, self.likelihood.relative, zeros, zeros.clone())
+        return shocks, [event for event in self.events if not event.add_to(shocks, self.timeline.local)]
 
-    def _design(self, terms: Sequence[Term]) -> tuple[Tensor, Tensor]:
-        events = self._sparse[1]
-        columns = [term.columns for term in terms] + [event.column(self.ticks)[None] for event in events]
-        variances = [term.variances[term.groups] for term in terms]
-        variances.append(self.ticks.new_tensor([event.variance for event in events]))
-        return torch.cat([self.ticks.new_empty(0, self.rows), *columns]), torch.cat(variances)
+    @cached_property
+    def _work(self) -> int:
+        return self.rows * sum(term.columns.shape[0] for term in self.terms) ** 2
 
-    def _by_term(self, values: Tensor) -> Sequence[Tensor]:
-        sizes = [len(term.columns) for term in self.terms]
-        return values[..., : sum(sizes)].split(sizes, dim=-1)
+    def _widened_events(self) -> tuple[Event, ...]:
+        """Their variances are in units of the noise's, which falls as they are found."""
+        if not self.events:
+            return ()
+        posterior, pairs = self.posterior, list(zip(self.events, self.sizes, strict=True))
+        squares = float((posterior.chances * posterior.squares).sum())
+        noise = (
+            max(squares - sum(size**2 / event.variance for event, size in pairs if size), squares / 1e6)
+            / posterior.degrees
+        )
+        return tuple(
+            replace(event, variance=size**2 / noise) if size**2 > NARROW * event.variance * noise else event
+            for event, size in pairs
+        )
+
+    def _with_tuned_terms(self) -> "Fit":
+        joint, terms = self.joint, []
+        squares = joint.standardised[..., 0].square() * (joint.degrees / joint.squares)
+        moments = (torch.stack([squares, joint.determined]) * joint.chances).sum(1)
+        held, count = torch.zeros_like(self.ticks), 0
+        for term, own, weights in zip(self.terms, self.by_term(moments), self.by_term(joint.weights), strict=True):
+            sums = own.new_zeros(2, len(term.variances)).index_add_(1, term.groups, own)
+            variances = term.variances * sums[0] / sums[1].clamp_min(1e-12)
+            terms.append(replace(term, variances=variances.clamp(term.basis.least_variance, MOST_VARIANCE)))
+            if term.basis.is_held:
+                held, count = held + self.likelihood.unit * (weights @ term.columns), count + len(weights)
+        return replace(self, terms=tuple(terms), held=held, occam=joint.log_occam_factor(count))
+
+    def _posterior(self, values: Tensor, terms: Sequence[Term], mixes: Mixes) -> Posterior:
+        shocks, events = self.sparse
+        columns = [event.column(self.ticks)[None] for event in events] + [term.columns for term in terms]
+        variances = [values.new_tensor([event.variance for event in events])]
+        variances += [term.variances[term.groups] for term in terms]
+        columns, scale_prior = [values[None], *columns], self.likelihood.scale_prior
+        return Posterior(torch.cat(columns), torch.cat(variances), mixes, shocks, scale_prior)
 
 
 def most_probable(*fits: Fit) -> Fit:

@@ -11,6 +11,7 @@ from torchbayes.series.fit import Fit
 from torchbayes.series.posterior import Posterior, Score
 
 SHORTEST = 3  # rows between two changes of one kind, or a change and an end
+LEAST_REVISION = 2.0  # in nats, for which it is worth setting a variance anew
 
 
 class Move(NamedTuple):
@@ -20,7 +21,7 @@ class Move(NamedTuple):
 
 
 def adding(fit: Fit, log_bayes_factor: float, event: Event) -> Move:
-    return Move(log_bayes_factor + event.log_prior(fit.rows, len(fit.of_kind(type(event)))), (), (event,))
+    return Move(log_bayes_factor + event.log_prior(fit.places, len(fit.of_kind(type(event)))), (), (event,))
 
 
 def moved(fit: Fit, batch: Sequence[Move]) -> Fit:

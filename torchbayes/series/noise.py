@@ -13,8 +13,10 @@ from torchbayes.kernels.noise import dot_among_steps, dot_steps, factor_noise, w
 # The prior over mixes. Beside each rho, the variances of the white noise and of the AR(1) innovations.
 STATIONARY = ((0, 1, 0), (0.3, 0, 1), (0.55, 0, 1), (0.75, 0, 1), (0.9, 0, 1), (0.7, 1, 0.3), (0.93, 1, 0.15))
 WALKS = (0.002, 0.02, 0.15, 1.0)  # variances of a step of the walk, beside those
-SLOPES = ((0.5, 30.0), (0.85, 30.0), (0.85, 0.1), (0.97, 30.0), (0.97, 0.1), (0.97, 0.003), (0.97, 1e-4))
-SHARES = {"white": 0.25, "stationary": 0.3, "walk": 0.3, "slope": 0.15}
+# Gentle curves: rho, and the variance of a shock to the slope. A slope that changes faster has bends.
+SLOPES = ((0.97, 1e-4), (0.995, 3e-6))
+SHARES = {"white": 0.3, "stationary": 0.3, "walk": 0.35, "slope": 0.05}
+LEAST_PASSING = 0.6
 
 
 class Mixes(NamedTuple):
@@ -23,6 +25,11 @@ class Mixes(NamedTuple):
 
     def take(self, which: Tensor) -> "Mixes":
         return Mixes(self.table[which], self.log_prior[which])
+
+    def about_a_level(self) -> "Mixes":
+        """Those that scatter about a level, and so have a spread. In the others, most of a shock lasts."""
+        rho, white, autoregressive = self.table.T[:3]
+        return self.take(white + autoregressive * (1 - rho**2) > LEAST_PASSING)
 
     @property
     def walk(self) -> Tensor:
@@ -38,7 +45,7 @@ def prior_mixes(device: torch.device) -> Mixes:
         "stationary": [(*each, 0, 0) for each in STATIONARY[1:]],
         "walk": [(*each, walk, 0) for each in STATIONARY[:4] for walk in WALKS]
         + [(0, 1, 0, 1e-4, 0), (0, 1, 0, 5, 0), (0, 0, 0, 1, 0)],
-        "slope": [(rho, 1, 0, 0, slope) for rho, slope in SLOPES] + [(0.97, 1, 0, 0.3, 0.003), (0.97, 1, 0, 10, 0.3)],
+        "slope": [(rho, 1, 0, 0, slope) for rho, slope in SLOPES],
     }
     rows = [(*mix, math.log(SHARES[name] / len(own))) for name, own in families.items() for mix in own]
     rho, white, ar, walk, slope, log_prior = torch.tensor(rows, dtype=torch.float64, device=device).T[..., None]
@@ -53,7 +60,7 @@ class Shocks(NamedTuple):
     """What differs from row to row: (n,) each."""
 
     elapsed: Tensor  # since the row before
-    scales: Tensor  # by which every variance of a mix is multiplied
+    scales: Tensor  # by which the white and the AR(1) variance are multiplied
     relative: Tensor  # by which the white one is multiplied too, as for an exposure
     white: Tensor  # variances that are added, as by a spike
     walk: Tensor  # and by a step

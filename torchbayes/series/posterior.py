@@ -8,9 +8,14 @@ from torch import Tensor
 
 from torchbayes.series.noise import Mixes, Noise, Shocks
 
-# The noise's variance is at least this share of the values' range, squared. Below it, sums of squares are rounding.
-LEAST_NOISE = 1e-11
 LEAST_INFORMATION = 1e-14  # of a column that the model has not got already
+
+
+class ScalePrior(NamedTuple):
+    """On the noise's variance: as if so many more rows had had this sum of squares."""
+
+    degrees: float
+    squares: float
 
 
 class Score(NamedTuple):
@@ -22,19 +27,20 @@ class Score(NamedTuple):
 
 
 class Posterior:
-    """`columns` (p, n) have independent weights with these prior `variances` (p,), in units of the noise's."""
+    """Of the values `columns[0]` (n,). The p others have weights with these prior `variances`, over the noise's."""
 
-    def __init__(self, values: Tensor, columns: Tensor, variances: Tensor, mixes: Mixes, shocks: Shocks) -> None:
-        self.mixes, self.noise, self.degrees = mixes, Noise(mixes, shocks), len(values) - 1
+    def __init__(self, columns: Tensor, variances: Tensor, mixes: Mixes, shocks: Shocks, prior: ScalePrior) -> None:
+        self.mixes, self.noise = mixes, Noise(mixes, shocks)
+        self.degrees, self.floor = columns.shape[1] - 1 + prior.degrees, prior.squares
         self.deviations = variances.sqrt()
-        whitened = self.noise.whiten(torch.cat([values[None], columns * self.deviations[:, None]]))
+        columns[1:] *= self.deviations[:, None]
+        whitened = self.noise.whiten(columns)
         targets, self.design = whitened[:, :1], whitened[:, 1:]
         precision = self.design @ self.design.mT
         precision.diagonal(0, 1, 2).mul_(1 + 1e-13).add_(1)
         self.factor = torch.linalg.cholesky(precision)
         self.standardised = torch.cholesky_solve(self.design @ targets.mT, self.factor)  # (G, p, 1)
         self.residuals = targets - self.standardised.mT @ self.design  # (G, 1, m)
-        self.floor = LEAST_NOISE * self.degrees  # the values' range is 1
         self.squares = self.residuals.square().sum(2) + self.standardised.square().sum(1) + self.floor  # (G, 1)
         volume = self.noise.log_volume() + self.factor.diagonal(0, 1, 2).log().sum(1)
         self.log_joint = mixes.log_prior - volume[:, None] - self.degrees / 2 * self.squares.log()
@@ -46,9 +52,25 @@ class Posterior:
         return self.log_chances.exp()
 
     @cached_property
+    def likeliest(self) -> int:
+        return int(self.log_chances.argmax())
+
+    @cached_property
     def weights(self) -> Tensor:
         """The posterior mean: (p,)."""
         return (self.chances * self.standardised[..., 0]).sum(0) * self.deviations
+
+    def covariance(self) -> Tensor:
+        """Of the weights: (p, p)."""
+        apart = self.standardised - (self.chances[..., None] * self.standardised).sum(0)
+        each = torch.cholesky_inverse(self.factor) * (self.squares / (self.degrees - 2))[..., None] + apart @ apart.mT
+        return (self.chances[..., None] * each).sum(0) * self.deviations.outer(self.deviations)
+
+    def log_occam_factor(self, count: int) -> float:
+        """What the evidence lacks of that with the last `count` weights known, under the likeliest mix."""
+        mix, last = self.likeliest, slice(len(self.deviations) - count, None)
+        share = self.standardised[mix, last].square().sum() / self.squares[mix, 0]
+        return float(self.degrees / 2 * (-share).log1p() - self.factor[mix].diagonal()[last].log().sum())
 
     @cached_property
     def determined(self) -> Tensor:
@@ -72,23 +94,30 @@ class Posterior:
         return self.noise.with_steps(whitened - whitened @ self._basis.mT @ self._basis)
 
     @cached_property
-    def _scans(self) -> tuple[Score, Score]:
-        found = self.noise.with_steps(torch.cat([self.residuals, self._basis], dim=1))
-        gradient, basis = found[:, 0], found[:, 1:]
-        own, beside = self.noise.among_steps()
-        of_spikes = own[:, :-1] + own[:, 1:] - 2 * beside[:, :-1] - basis.diff().square().sum(1)
-        steps = Score(gradient, own - basis.square().sum(1), self.squares)
-        return steps, Score(-gradient.diff(), of_spikes, self.squares)
+    def step_gradients(self) -> Tensor:
+        """Of a step into each row from 0 to n. The two at the ends are nothing: (G, n + 1)."""
+        return self.noise.with_steps(self.residuals)[:, 0]
 
-    @property
+    @cached_property
+    def spike_gradients(self) -> Tensor:
+        """P y: (G, n)."""
+        return -self.step_gradients.diff()
+
+    @cached_property
+    def _among_steps(self) -> tuple[Tensor, Tensor]:
+        """The products of the whitened steps with one another, and with the basis."""
+        return self.noise.among_steps(), self.noise.with_steps(self._basis)
+
+    @cached_property
     def steps(self) -> Score:
-        """Into each row from 0 to n. The two at the ends are nothing."""
-        return self._scans[0]
+        (own, _), basis = self._among_steps
+        return Score(self.step_gradients, own - basis.square().sum(1), self.squares)
 
-    @property
+    @cached_property
     def spikes(self) -> Score:
-        """At each row."""
-        return self._scans[1]
+        (own, beside), basis = self._among_steps
+        information = own[:, :-1] + own[:, 1:] - 2 * beside[:, :-1] - basis.diff().square().sum(1)
+        return Score(self.spike_gradients, information.clamp_min(LEAST_INFORMATION), self.squares)
 
     def log_bayes_factors(self, score: Score) -> tuple[Tensor, Tensor]:
         """For each column under each mix, and the prior variance that suits it best, at which they are: (G, k) each."""

@@ -33,7 +33,7 @@ class Removal:
         colours = fit.ticks.new_zeros(min(len(events), COLOURS), fit.rows + 1)
         colours.index_put_((owners % COLOURS, rows), heights, accumulate=True)
         coloured = posterior.with_steps(colours.cumsum(1)[:, :-1])
-        products = torch.stack([posterior.steps.gradient[:, rows], coloured[:, owners % COLOURS, rows]]) * heights
+        products = torch.stack([posterior.step_gradients[:, rows], coloured[:, owners % COLOURS, rows]]) * heights
         gradient, information = products.new_zeros(2, len(coloured), len(events)).index_add_(2, owners, products)
         variances = fit.ticks.new_tensor([event.variance for event in events])
         left = (1 - variances * information).clamp(1e-13, 1)  # the share of its prior variance

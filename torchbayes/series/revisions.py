@@ -3,53 +3,77 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchbayes.series.events import Bend, Event, Pulse, Step
+from torchbayes.series.events import Bend, Event, Lull, Pulse, Spread, Step
 from torchbayes.series.fit import Fit
-from torchbayes.series.moves import SHORTEST, Move, free_rows, leeway, pulses_before, weighed
+from torchbayes.series.moves import LEAST_REVISION, SHORTEST, Move, free_rows, leeway, pulses_before, weighed
 from torchbayes.series.posterior import Score
 from torchbayes.series.removal import COLOURS, Removal
-from torchbayes.series.spreads import revised_spreads
+from torchbayes.series.spreads import SHORTEST_SPREAD, revised_spreads
+
+ROUGH = 2.5  # the ratio of variances from which a pulse is offered noise of its own
 
 Option = tuple[int, float, Event]  # the position of an event, and the gain in evidence of another in its place
 
 
-def revisions(fit: Fit, longest: int) -> list[Move]:
+def revisions(fit: Fit) -> list[Move]:
     """Each event dropped, and each exchanged for the best that could stand in its place."""
     moves = revised_spreads(fit)
-    for kind, others in ((Step, _for_steps), (Bend, _for_bends), (Pulse, _for_pulses)):
+    for kind, others in ((Step, _for_steps), (Bend, _for_bends), (Pulse, _for_pulses), (Lull, _for_lulls)):
         if not (events := fit.of_kind(kind)):
             continue
         removal, best = Removal.of(fit, events), dict[int, Move]()
-        priors = [event.log_prior(fit.rows, len(events) - 1) for event in events]
+        priors = [event.log_prior(fit.places, len(events) - 1) for event in events]
         factors = removal.log_bayes_factors.tolist()
-        moves += [Move(-factor - prior, (event,)) for event, factor, prior in zip(events, factors, priors, strict=True)]
-        options = _weighed_columns(fit, removal, others(fit, longest))
-        options += [] if kind is Pulse else _best_steps(fit, removal, events)
+        drops = (Move(-factor - prior, (event,)) for event, factor, prior in zip(events, factors, priors, strict=True))
+        moves += [move for move in drops if not getattr(move.gone[0], "roughness", 0)]  # whose loss is not foreseen
+        options = weighed_columns(fit, removal, others(fit))
+        options += [] if kind.kind == Pulse.kind else _best_steps(fit, removal, events)
         for at, gain, other in options:
-            move = Move(gain + other.log_prior(fit.rows, len(events) - 1) - priors[at], (events[at],), (other,))
+            own = events[at]
+            gain -= LEAST_REVISION * (kind.kind == Pulse.kind and (own.row, own.stop) == (other.row, other.stop))
+            move = Move(gain + other.log_prior(fit.places, len(events) - 1) - priors[at], (own,), (other,))
             best[at] = max(best.get(at, move), move, key=lambda each: each.gain)
         moves += best.values()
     return moves
 
 
-def exchanges(fit: Fit, longest: int) -> list[Move]:
-    """Two steps for a pulse, and a pulse that touches a step for a step at its other end. No gain is foreseen."""
-    steps, taken = {step.row: step for step in fit.of_kind(Step)}, pulses_before(fit).tolist()
-    moves = [
-        Move(0.0, (first, second), (Pulse(first.row, first.variance, second.row - first.row),))
-        for first, second in pairwise(steps.values())
-        if second.row - first.row <= longest and taken[first.row] == taken[second.row]
-    ]
-    for pulse in fit.of_kind(Pulse):
-        for here, there in ((pulse.row, pulse.stop), (pulse.stop, pulse.row)):
-            if here in steps and free_rows(fit, Step, steps[here])[there]:
-                moves.append(Move(0.0, (pulse, steps[here]), (replace(steps[here], row=there),)))
+def exchanges(fit: Fit) -> list[Move]:
+    """Two steps for a pulse; a spread moved to a step nearby; a step and its pulse for a step at either end of that.
+
+    No gain is foreseen.
+    """
+    steps, moves = fit.of_kind(Step), []
+    for first, second in pairwise(steps):
+        if (length := second.row - first.row) <= fit.longest:
+            within = [each for each in fit.of_kind(Pulse) if each.row < second.row and first.row < each.stop]
+            pulse = Pulse(first.row, first.variance, length, sum(each.variance for each in within) / length)
+            moves.append(Move(0.0, (first, second, *within), (pulse,)))
+    spreads = {spread.row: spread for spread in fit.of_kind(Spread)}
+    for step, spread in product(steps, spreads.values()):
+        if 0 < abs(spread.row - step.row) < SHORTEST_SPREAD + 2 * fit.longest and step.row not in spreads:
+            moves.append(Move(0.0, (spread,), (replace(spread, row=step.row),)))
+    for step, pulse in product(steps, fit.passing):
+        if pulse.row <= step.row <= pulse.stop:
+            ends = (row for row in {pulse.row, pulse.stop} - {step.row} if free_rows(fit, Step, step)[row])
+            moves += [Move(0.0, (pulse, step), (replace(step, row=row),)) for row in ends]
+    return moves
+
+
+def roughenings(fit: Fit) -> list[Move]:
+    """Long pulses within which the errors are large, with that much white noise in place of their spikes."""
+    pulses, moves = fit.of_kind(Pulse), []
+    for pulse in (each for each in pulses if each.length >= SHORTEST and not each.roughness):
+        spikes = [each for each in pulses if each.length == 1 and pulse.row <= each.row < pulse.stop]
+        ratio = float(fit.errors[pulse.row : pulse.stop - 1].square().mean() / fit.errors.square().mean())
+        if ratio > ROUGH or len(spikes) > 1:
+            roughness = ratio + sum(each.variance for each in spikes) / pulse.length
+            moves.append(Move(0.0, (pulse, *spikes), (replace(pulse, roughness=roughness),)))
     return moves
 
 
@@ -69,8 +93,13 @@ def step_in_place_of(fit: Fit, removal: Removal, events: Sequence[Event], at: in
     score = Score(steps.gradient[:, near], steps.information[:, near], steps.squares)
     score = removal.adjusted(score, removal.with_steps(at)[:, near], [at])
     factors, variances = fit.posterior.log_bayes_factors(score)
-    joint = (factors + removal.log_chances[:, [at]]).where(free_rows(fit, Step, events[at])[near], -math.inf)
-    return StepPlaces(near.start, score, joint, variances)
+    joint, own = factors + removal.log_chances[:, at, None], events[at].row - near.start
+    if isinstance(events[at], Step):
+        mix = fit.posterior.likeliest
+        size = float(score.gradient[mix, own] / score.information[mix, own])
+        if (gains := fit.likelihood.moved_step(fit.posterior, events[at].row, size, near)) is not None:
+            joint, variances = joint[:, own, None] + gains, variances[:, own, None].expand_as(joint)
+    return StepPlaces(near.start, score, joint.where(free_rows(fit, Step, events[at])[near], -math.inf), variances)
 
 
 def _best_steps(fit: Fit, removal: Removal, events: Sequence[Event]) -> list[Option]:
@@ -84,7 +113,7 @@ def _best_steps(fit: Fit, removal: Removal, events: Sequence[Event]) -> list[Opt
     return options
 
 
-def _weighed_columns(fit: Fit, removal: Removal, others: list[tuple[int, Event]]) -> list[Option]:
+def weighed_columns(fit: Fit, removal: Removal, others: list[tuple[int, Event]]) -> list[Option]:
     if not others:
         return []
     places = torch.tensor([at for at, _ in others], device=fit.device)
@@ -96,7 +125,7 @@ def _weighed_columns(fit: Fit, removal: Removal, others: list[tuple[int, Event]]
     return [(at, gain, replace(other, variance=variance)) for (at, other), gain, variance in found]
 
 
-def _for_steps(fit: Fit, longest: int) -> list[tuple[int, Event]]:
+def _for_steps(fit: Fit) -> list[tuple[int, Event]]:
     """A bend there, or the trend."""
     steps, free = fit.of_kind(Step), free_rows(fit, Bend).tolist()
     free[0] = all(bend.row for bend in fit.of_kind(Bend))
@@ -104,7 +133,7 @@ def _for_steps(fit: Fit, longest: int) -> list[tuple[int, Event]]:
     return [(at, Bend(row, 0)) for at, step in enumerate(few) for row in (0, step.row) if free[row]]
 
 
-def _for_bends(fit: Fit, longest: int) -> list[tuple[int, Event]]:
+def _for_bends(fit: Fit) -> list[tuple[int, Event]]:
     shifts = [sign * 2**power for sign in (1, -1) for power in range((fit.rows // 8).bit_length())]
     others = list[tuple[int, Event]]()
     for at, bend in enumerate(fit.of_kind(Bend)):
@@ -114,7 +143,7 @@ def _for_bends(fit: Fit, longest: int) -> list[tuple[int, Event]]:
     return others
 
 
-def _for_pulses(fit: Fit, longest: int) -> list[tuple[int, Event]]:
+def _for_pulses(fit: Fit) -> list[tuple[int, Event]]:
     """A long one with either end moved. Of spikes there may be very many, and a long pulse is proposed anew."""
     others = list[tuple[int, Event]]()
     for at, pulse in enumerate(fit.of_kind(Pulse)):
@@ -125,6 +154,11 @@ def _for_pulses(fit: Fit, longest: int) -> list[tuple[int, Event]]:
         ends = {(pulse.row + by, pulse.stop) for by in shifts} | {(pulse.row, pulse.stop + by) for by in shifts}
         for first, stop in sorted(ends):
             margin = int(stop - first >= SHORTEST)
-            if margin <= first < stop <= min(fit.rows - margin, first + longest) and taken[first] == taken[stop]:
-                others.append((at, Pulse(first, 0, stop - first)))
+            if margin <= first < stop <= min(fit.rows - margin, first + fit.longest) and taken[first] == taken[stop]:
+                others.append((at, replace(pulse, row=first, length=stop - first)))
     return others
+
+
+def _for_lulls(fit: Fit) -> list[tuple[int, Event]]:
+    """Each itself, with the variance that now suits it."""
+    return list(enumerate(fit.of_kind(Lull)))

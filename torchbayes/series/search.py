@@ -2,79 +2,122 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
-import torch
-from torch import Tensor
-
-from torchbayes.changepoint.seasons.calendar import Calendar
-from torchbayes.series.additions import hidden_steps, new_bends, new_pulses, new_steps
-from torchbayes.series.events import Bend, Pulse
-from torchbayes.series.fit import Fit, Scale, most_probable
+from torchbayes.series.additions import hidden_steps, new_bends, new_pulses, new_steps, trend_of
+from torchbayes.series.calendar import Calendar
+from torchbayes.series.events import Pulse
+from torchbayes.series.fit import Fit, most_probable
+from torchbayes.series.lulls import new_lulls
 from torchbayes.series.moves import Move, apart, moved, ranked
-from torchbayes.series.revisions import exchanges, revisions
-from torchbayes.series.seasons import with_seasons
-from torchbayes.series.spreads import new_spreads
-from torchbayes.series.terms import Term
+from torchbayes.series.odd_days import with_odd_days
+from torchbayes.series.revisions import exchanges, revisions, roughenings
+from torchbayes.series.seasons import Spectrum, own_spectrum, with_seasons
+from torchbayes.series.spreads import new_spreads, seasonal_spreads
 
-MOST_ROUNDS = 60
-LEAST_GAIN = 0.5  # in nats, of a move that adds anything
+MOST_ROUNDS, MOST_EXCHANGES = 60, 12
+LEAST_GAIN = 0.1  # in nats, of a move that adds anything
 HOPE = -3.0  # a move is tried from this foreseen gain on, since the noise and the variances then follow it
+SECOND_CHANCE = 20.0  # a refused move is tried again once the posterior has risen by so many nats
 
 
-def search(values: Tensor, ticks: Tensor, calendar: Calendar, longest: int, given: Sequence[Term] = ()) -> Fit:
-    """For values (n,) that vary, at ticks (n,) from 0, beside some `given` terms. A pulse has up to `longest` rows."""
-    scales = [Scale.of(values, is_logged) for is_logged in (True, False) if not is_logged or values.min() > 0]
-    level = Fit(ticks, scales[0], tuple(given), (), torch.zeros_like(ticks)).tuned().tuned()
-    plain = most_probable(level, level.changed(new=[Bend(0, 100.0 * len(ticks))]))
-    seasonal = with_seasons(plain, calendar)
-    starts = [seasonal]
+def search(rivals: Sequence[Fit], calendar: Calendar, spectrum: Spectrum = own_spectrum) -> Fit:
+    """From the `rivals`, which have the user's terms alone, and differ in their likelihoods."""
+    plain = with_trend(rivals[0].tuned().tuned())
+    seasonal = with_seasons(plain, calendar, spectrum)
     # Even steps look like a season, and a rough season like steps, so each gets to go first. Under a week, steps that
     # come every few weeks look like one longer season.
     parts = {own for own in calendar.short for period in seasonal.periods if period > own > 1 and period % own == 0}
-    for before in [[], *([own] for own in sorted(parts) if own not in seasonal.periods and calendar.given is None)]:
-        start = _on_best_scale(with_seasons(plain, replace(calendar, given=before)), scales)
-        stepped = moved(start, [move for move in hidden_steps(start) if move.gain > HOPE])
-        if stepped.log_posterior > start.log_posterior + LEAST_GAIN:
-            starts.append(with_seasons(_revised(_revised(stepped, longest), longest), calendar))
-    fit = _with_events(_on_best_scale(most_probable(*starts), scales), longest)
-    return fit if (other := _on_best_scale(fit, scales)) is fit else _with_events(other, longest)
+    starts = [seasonal, plain] if seasonal.periods else [plain]
+    if calendar.given is None:
+        starts += [with_seasons(plain, replace(calendar, given=[own]), spectrum) for own in sorted(parts)]
+    stepped = (_with_hidden_steps(start, rivals) for start in starts)
+    fit = most_probable(seasonal, *(with_seasons(own, calendar, spectrum) for own in stepped if own))
+    turn = min((period for period in fit.periods if period in calendar.short), default=0.0)
+    fit = replace(fit, longest=calendar.longest_pulse(fit.rows, fit.periods), turn=turn)
+    fit = with_events(with_odd_days(_on_best_scale(_with_seasonal_spread(fit), rivals)))
+    if not any(event.row for event in fit.events):
+        return fit
+    # Without the events in its way, the evidence may favour another scale or see another season.
+    other = with_seasons(_on_best_scale(most_probable(fit, fit.tuned()), rivals), calendar, spectrum)
+    return other if other.log_posterior < fit.log_posterior - HOPE else with_events(other)
 
 
-def _on_best_scale(fit: Fit, scales: list[Scale]) -> Fit:
-    return most_probable(fit, *(replace(fit, scale=scale).tuned() for scale in scales if scale is not fit.scale))
+def with_trend(fit: Fit) -> Fit:
+    """If it pays."""
+    return most_probable(fit, fit.changed(new=[trend_of(fit)]))
 
 
-def _with_events(fit: Fit, longest: int) -> Fit:
-    refused = set[object]()
+def with_events(fit: Fit) -> Fit:
+    refused, was_revised = dict[object, float](), False  # each batch with the log posterior at the time
     for _ in range(MOST_ROUNDS):
-        for batch in _batches(fit, longest):
-            key = frozenset((type(each), each.row, each.stop) for move in batch for each in (*move.gone, *move.new))
-            if key in refused:
+        refused = {key: then for key, then in refused.items() if fit.log_posterior < then + SECOND_CHANCE}
+        turns = _revisions(fit, refused), _additions(fit)
+        for batch in chain(*(turns[::-1] if was_revised else turns)):
+            if (key := _key(batch)) in refused:
                 continue
-            changed = _followed_up(fit, batch, longest)
+            changed = _followed_up(fit, batch)
             if changed.log_posterior > fit.log_posterior + LEAST_GAIN * any(move.new for move in batch):
-                fit = changed
+                fit, was_revised = changed, any(move.gone for move in batch)
                 break
-            refused.add(key)
+            refused[key] = fit.log_posterior
         else:
             break
     return fit
 
 
-def _followed_up(fit: Fit, batch: list[Move], longest: int) -> Fit:
-    """Moves that nearly pay may do so once the rest of the model has followed them."""
+def _with_hidden_steps(fit: Fit, rivals: Sequence[Fit]) -> Fit | None:
+    """None if they do not pay."""
+    fit = _on_best_scale(fit, rivals)  # logs would squash the later steps of a staircase
+    if hidden := [move for move in hidden_steps(fit) if move.gain > HOPE]:
+        stepped = _followed_up(fit, hidden)
+        if stepped.log_posterior > fit.log_posterior + LEAST_GAIN:
+            return _revised(_revised(stepped))
+    return None
+
+
+def _key(batch: Sequence[Move]) -> object:
+    return frozenset(
+        (is_new, type(each), each.row, each.stop)
+        for move in batch
+        for is_new, events in enumerate((move.gone, move.new))
+        for each in events
+    )
+
+
+def _on_best_scale(fit: Fit, rivals: Sequence[Fit]) -> Fit:
+    others = []
+    for rival in rivals if len(rivals) > 1 else ():
+        if rival.likelihood is not fit.likelihood:
+            terms = (*rival.terms, *fit.terms[len(rival.terms) :])
+            held = fit.held * (rival.likelihood.unit / fit.likelihood.unit)
+            other = replace(fit, likelihood=rival.likelihood, terms=terms, held=held).tuned()
+            others.append(_with_seasonal_spread(other))
+    return most_probable(fit, *others)
+
+
+def _with_seasonal_spread(fit: Fit) -> Fit:
+    return most_probable(fit, *(moved(fit, [move]) for move in seasonal_spreads(fit) if move.gain > 0))
+
+
+def _followed_up(fit: Fit, batch: list[Move]) -> Fit:
+    """Changes that nearly pay may do so once the rest of the model has followed them."""
     changed = moved(fit, batch)
-    if changed.log_posterior > fit.log_posterior + 2 * HOPE and not any(
-        isinstance(each, Pulse) for each in batch[0].new
+    lasting = sum(each.lasts for move in batch for each in move.new)
+    if changed.log_posterior - fit.log_posterior > (
+        HOPE * len(batch) if lasting or not batch[0].new else SECOND_CHANCE
     ):
         changed = most_probable(changed, changed.tuned())
-        if changed.log_posterior <= fit.log_posterior + LEAST_GAIN and not batch[0].gone:
-            changed = _revised(changed, longest)
-    return changed
+    if len(batch[0].gone) > 1:  # a step that has lost its pulse may belong elsewhere
+        worst = -SECOND_CHANCE
+    else:
+        has_rivals = lasting > 1 or any(each.kind != Pulse.kind for each in fit.events)
+        worst = 2 * HOPE * len(batch) if has_rivals and not batch[0].gone else 0.0
+    return _revised(changed) if lasting and worst < changed.log_posterior - fit.log_posterior <= LEAST_GAIN else changed
 
 
-def _revised(fit: Fit, longest: int) -> Fit:
-    batch = apart(_worthwhile(revisions(fit, longest)))
+def _revised(fit: Fit) -> Fit:
+    batch = apart(_worthwhile(revisions(fit)))
     return most_probable(fit, moved(fit, batch)) if batch else fit
 
 
@@ -82,19 +125,37 @@ def _worthwhile(moves: list[Move]) -> list[Move]:
     return ranked([move for move in moves if move.gain > LEAST_GAIN * bool(move.new)])
 
 
-def _batches(fit: Fit, longest: int) -> Iterator[list[Move]]:
-    """In the order of trying. Each kind of move comes many at once, and then the best alone."""
-    revised = revisions(fit, longest)
-    yield from _together_then_alone(_worthwhile(revised))
-    yield from ([move] for move in exchanges(fit, longest))
-    kinds = new_steps(fit), new_pulses(fit, longest), new_bends(fit), new_spreads(fit)
-    hopeful = sorted((own for own in map(ranked, kinds) if own and own[0].gain > HOPE), key=lambda own: -own[0].gain)
-    for best, *others in hopeful:
-        yield from _together_then_alone([best, *(move for move in others if move.gain > max(best.gain / 10, 0))])
-    if len(steps := [move for move in hidden_steps(fit) if move.gain > 2 * HOPE]) > 1:
-        yield steps
-    doubtful = (move for move in revised if not move.new and move.gain > HOPE and not isinstance(move.gone[0], Pulse))
-    yield from ([move] for move in doubtful)
+def _revisions(fit: Fit, refused: dict[object, float]) -> Iterator[list[Move]]:
+    """In the order of trying."""
+    revised = [move for move in revisions(fit) if _key([move]) not in refused]
+    of_noise = [*(move for move in seasonal_spreads(fit) if move.gain > 0), *roughenings(fit)]
+    yield from _together_then_alone(_worthwhile(revised) + [move for move in of_noise if _key([move]) not in refused])
+    if len(swaps := exchanges(fit)) > 1:
+        yield apart(swaps)
+    yield from ([move] for move in swaps[:MOST_EXCHANGES])
+    yield from ([move] for move in revised if not move.new and move.gain > HOPE and move.gone[0].lasts)
+
+
+def _additions(fit: Fit) -> Iterator[list[Move]]:
+    """The kind of event that promises most comes first. A spread would hide all others, so it must promise more."""
+    steps, passing, spreads = ranked(new_steps(fit)), ranked(new_pulses(fit) + new_lulls(fit)), ranked(new_spreads(fit))
+    if spreads and spreads[0].gain > SECOND_CHANCE + 2 * sum(max(move.gain, 0) for move in (*steps[:1], *passing)):
+        yield from _best_of(spreads)
+    if passing and passing[0].gain > max(steps[0].gain if steps else 0, -HOPE):
+        yield from _best_of(passing)  # without waiting for the bends, which are slow to scan
+    kinds = (own for own in (steps, passing, ranked(new_bends(fit))) if own)
+    for moves in sorted(kinds, key=lambda own: -own[0].gain):
+        yield from _best_of(moves)
+    yield from _best_of(spreads)
+    if len(hidden := [move for move in hidden_steps(fit) if move.gain > HOPE]) > 1:
+        yield hidden
+
+
+def _best_of(moves: list[Move]) -> Iterator[list[Move]]:
+    """Of one kind, and ranked. Beside a large change there are echoes of it."""
+    if moves and moves[0].gain > (HOPE if moves[0].new[0].lasts else LEAST_GAIN):
+        least = max(moves[0].gain / 20, 0)
+        yield from _together_then_alone([moves[0], *(move for move in moves[1:] if move.gain > least)])
 
 
 def _together_then_alone(moves: list[Move]) -> Iterator[list[Move]]:

@@ -27,8 +27,8 @@ FORMAT = "torchbayes"
 def model_bytes(model: Model) -> bytes:
     if type(model) not in MODELS:
         raise InputError(
-            "save takes a NaiveBayes, ChangepointScorer, OnlineDetector, Booster, BasisRegression or Ensemble, "
-            f"not {type(model).__name__}."
+            "save takes a NaiveBayes, ChangepointScorer, OnlineDetector, Booster, BasisRegression, Ensemble or "
+            f"SeriesModel, not {type(model).__name__}."
         )
     tensors = {
         name: value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)

@@ -19,9 +19,10 @@ from torchbayes.core.pickling import arguments_of
 from torchbayes.ensemble import Ensemble
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.regression import AdditiveBasis, BasisRegression, LinearBasis, PolynomialBasis, RBFBasis
+from torchbayes.series import SeriesModel
 
-Model = NaiveBayes | ChangepointScorer | OnlineDetector | Booster | BasisRegression | Ensemble
-MODELS = (NaiveBayes, ChangepointScorer, OnlineDetector, Booster, BasisRegression, Ensemble)
+Model = NaiveBayes | ChangepointScorer | OnlineDetector | Booster | BasisRegression | Ensemble | SeriesModel
+MODELS = (NaiveBayes, ChangepointScorer, OnlineDetector, Booster, BasisRegression, Ensemble, SeriesModel)
 PARTS = (
     RBFLearner,
     StumpLearner,

@@ -11,16 +11,16 @@ from torchbayes.changepoint.models.base import Model, given_model
 from torchbayes.changepoint.models.gaussian import Gaussian
 from torchbayes.changepoint.online.choice import suited_model
 from torchbayes.changepoint.online.runs import COUNT, START, Runs
+from torchbayes.changepoint.online.season import FEWEST_TURNS
 from torchbayes.changepoint.online.waves import fit_waves, season_at
 from torchbayes.changepoint.scoring import ModelScoring
-from torchbayes.changepoint.seasons.calendar import FEWEST_TURNS, several
 from torchbayes.changepoint.series import Observed, Series, as_series
 from torchbayes.core.arrays import as_numbers, require_finite
 from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import tell
 from torchbayes.core.pickling import PublicModel
-from torchbayes.core.settings import fraction, listing, one_of, positive_number, whole_number
+from torchbayes.core.settings import fraction, listing, one_of, positive_number, several, whole_number
 from torchbayes.core.state import with_defaults
 
 # So many of the latest rows, or turns of the season, are remembered to learn from.

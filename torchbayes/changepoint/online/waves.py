@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.seasons.season import Season
+from torchbayes.changepoint.online.season import Season
 from torchbayes.core.bounds import TINY
 
 LEAST_FACTOR = 0.05

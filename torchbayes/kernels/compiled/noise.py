@@ -18,16 +18,16 @@ def factor_noise(mixes: Array, shocks: Array, lower: Array) -> None:
                 scale, earlier_scale = shocks[1, row + 1], shocks[1, row]
                 now = white * scale * shocks[2, row + 1] + shocks[3, row + 1]
                 before = white * earlier_scale * shocks[2, row] + shocks[3, row]
-                walk = mixes[mix, 3] * scale * shocks[0, row + 1] + shocks[4, row + 1]
+                walk = mixes[mix, 3] * shocks[0, row + 1] + shocks[4, row + 1]
                 diagonal = now + walk + ar * scale
                 first = -(1 + rho) * now - rho * (before + walk) - ar * scale
                 if row == 0:
                     diagonal += before + ar * earlier_scale * (1 - rho) / (1 + rho)
-                    diagonal += mixes[mix, 4] * scale / (1 - rho**2)
+                    diagonal += mixes[mix, 4] / (1 - rho**2)
                 else:
                     older = white * shocks[1, row - 1] * shocks[2, row - 1] + shocks[3, row - 1]
-                    older += mixes[mix, 3] * earlier_scale * shocks[0, row] + shocks[4, row]
-                    diagonal += (1 + rho) ** 2 * before + ar * earlier_scale + mixes[mix, 4] * scale + rho**2 * older
+                    older += mixes[mix, 3] * shocks[0, row] + shocks[4, row]
+                    diagonal += (1 + rho) ** 2 * before + ar * earlier_scale + mixes[mix, 4] + rho**2 * older
                     diagonal -= lower[mix, row - 1, 1] ** 2 + (lower[mix, row - 2, 2] ** 2 if row > 1 else 0.0)
                     first -= rho**2 * before + lower[mix, row - 1, 1] * lower[mix, row - 1, 2]
                 root = math.sqrt(diagonal)

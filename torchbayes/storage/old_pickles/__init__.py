@@ -17,7 +17,9 @@ from torchbayes.core.pickling import OldPickles, PublicModel, State
 # The modules that have gone, or have lost a class that a pickle names.
 CHANGED = {
     "boosting": "rbf stump svm",
-    "changepoint": "channels clock costs evidence_cost online trend_cost",
+    "changepoint": "automatic channels clock costs evidence_cost online trend_cost",
+    "changepoint.automatic": "small_counts",
+    "changepoint.models": "joint",
     "naive_bayes": "bernoulli binned categorical gaussian multinomial pairs predictor slots tally text tree",
     "regression": "design spectrum varying",
 }
@@ -25,6 +27,7 @@ CHANGED = {
 MOVED = {
     **dict.fromkeys(["LinearSVMLearner", "RBFLearner", "StumpLearner"], "boosting"),
     **dict.fromkeys(["OnlineDetector", "RunLengths"], "changepoint.online.detector"),
+    **dict.fromkeys(["Joint", "TwoOutcomes", "WithGaps"], "storage.old_pickles.joint"),
     "Clock": "core.clock",
 }
 
@@ -52,7 +55,9 @@ class _Finder(MetaPathFinder):
         package, _, module = name.removeprefix("torchbayes.").rpartition(".")
         if not name.startswith("torchbayes.") or module not in CHANGED.get(package, "").split():
             return None
-        spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None)
+        spec = PathFinder.find_spec(name, path)
+        if spec is None or spec.origin is None:  # gone, though its folder may remain
+            spec = ModuleSpec(name, None, is_package=True)
         spec.loader = _WithOldClasses(spec.loader)
         return spec
 

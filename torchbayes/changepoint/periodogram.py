@@ -2,18 +2,21 @@
 
 import copy
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.changepoint.seasons.outliers import clipped, without_jumps
+from torchbayes.changepoint.lines import detrended
 from torchbayes.core.bounds import TINY
 from torchbayes.core.sampling import sample_rows
 
 PADDING = 4
+MOST_HARMONICS = 100
 # An innovation beyond this many times the size of 90% of them is a spike, and is cut to that.
 LARGEST_INNOVATION = 3.0
+LARGEST_STEP = 6.0  # the same of a difference, which is then a change
 # The noise at a frequency is read from those within this factor of it, and from at least so many.
 NEIGHBOURHOOD, FEWEST_NEIGHBOURS = 1.5, 16
 # A sinusoid's power over the noise's is one of these a priori.
@@ -114,6 +117,28 @@ class Periodogram:
         return by_power.logsumexp(-1) - math.log(len(POWERS)), by_power.softmax(-1) @ (powers / (1 + powers))
 
 
+def harmonics(periodogram: Periodogram, periods: Tensor, known: Sequence[float]) -> tuple[Tensor, Tensor]:
+    """Each period's log Bayes factor (k,), and the share of each of its harmonics to keep (k, harmonics).
+
+    A smooth cycle has the fewer harmonics the higher they are, and a rough one has most. Those of `known`
+    periods are accounted for already.
+    """
+    count = min(max(int(periods.max() * periodogram.highest + 1e-6), 1), MOST_HARMONICS)
+    orders = torch.arange(1, count + 1, dtype=periods.dtype, device=periods.device)
+    frequencies = orders / periods[:, None]
+    seen = frequencies <= periodogram.highest + 1e-9
+    for period in known:
+        nearest = (frequencies * period).round().clamp_min(1)
+        seen &= ((frequencies - nearest / period).abs() * periodogram.span > 1.5) | (nearest > MOST_HARMONICS)
+    log_bayes_factors, shares = periodogram.log_bayes_factors(frequencies)
+    prior = torch.stack([0.9 / orders, torch.full_like(orders, 0.8)])[:, None]
+    present = log_bayes_factors + prior.log()
+    either = present.logaddexp((1 - prior).log())
+    by_shape = (either * seen).sum(-1) - math.log(2)
+    chances = (by_shape.softmax(0)[..., None] * (present - either).exp()).sum(0)
+    return by_shape.logsumexp(0), shares * chances * seen
+
+
 def _on_a_grid(values: Tensor, cells: Tensor) -> Tensor:
     """The mean in each cell, with straight lines across the empty ones: (n,), (n,) rising -> (cells,)."""
     counts = cells.bincount()
@@ -152,3 +177,20 @@ def fft_size(least: int) -> int:
     """A multiple of 2 PADDING with small factors, for which the FFT is quick."""
     power_of_two = max(2 ** (least.bit_length() - 4), 2 * PADDING)
     return -(-least // power_of_two) * power_of_two
+
+
+def clipped(values: Tensor, most: float) -> Tensor:
+    """(n,) -> (n,), with none further from the median than `most` times the distance that holds 90%."""
+    if not len(values):
+        return values
+    sample = values[sample_rows(len(values), 10_000)]
+    median = sample.median()
+    distances = (sample - median).abs()
+    reach = most * distances.kthvalue(math.ceil(0.9 * len(sample))).values
+    return values.clamp(median - reach, median + reach) if reach > 1e-9 * distances.max() else values
+
+
+def without_jumps(values: Tensor, ticks: Tensor) -> Tensor:
+    """(n,) -> (n,), without its largest steps and its trend, which would hide a cycle."""
+    level = detrended(values, ticks)  # or the rise over a gap in time would be a jump
+    return detrended(clipped(level.diff(prepend=level[:1]), LARGEST_STEP).cumsum(0), ticks)

@@ -3,26 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 import torchbayes as tb
 from tests.checks import assert_close
-from torchbayes.changepoint.automatic import wandering
-
-
-@pytest.fixture
-def find(device):
-    def find(X, *arguments, **named):
-        series = torch.tensor(np.asarray(X, float), device=device)
-        with torch.device("meta"):
-            found = tb.find_changepoints(series, *arguments, **named)
-            assert found.size_intervals.device == found.probabilities.device == series.device
-        return found
-
-    return find
 
 
 def wave(time, period):
@@ -191,35 +177,10 @@ def test_units_move_nothing(seed, scale):
     assert_close(scaled.size_intervals / scale, plain.size_intervals, 1e-6)
 
 
-@pytest.mark.parametrize("walk", [0.0, 0.3])
-def test_the_evidence_for_a_step_is_that_of_the_dense_gaussian(device, monkeypatch, walk):
-    monkeypatch.setattr(wandering, "BAND", 1.001)
-    for name, grid in (("CORRELATIONS", (0.0,)), ("LEVEL_VARIANCES", (walk,)), ("SLOPE_VARIANCES", (0.0,))):
-        monkeypatch.setattr(wandering, name, grid)
-    rows = np.arange(60)
-    step = 1.0 * (rows >= 25)
-    y, covariance = noise(60) + 6 * step, np.eye(60) + walk * np.minimum.outer(rows, rows)
-
-    def evidence(
-        covariance,
-    ):  # of the differences, which a flat prior on the level leaves, and under Jeffreys's on the scale
-        covariance = np.diff(np.diff(covariance, axis=0), axis=1)
-        return -np.linalg.slogdet(covariance)[1] / 2 - 59 / 2 * np.log(
-            np.diff(y) @ np.linalg.solve(covariance, np.diff(y))
-        )
-
-    without = max(evidence(covariance), evidence(covariance + np.outer(rows, rows)))
-    tensors = (torch.tensor(each, device=device) for each in (y, 1.0 * rows, [25]))
-    gains = wandering.StepRegression(*tensors).verdicts(5)[0]
-    assert_close(gains, [evidence(covariance + 25 * np.outer(step, step)) - without], 1e-8)
-
-
-def test_a_step_at_the_very_start_of_a_long_series_is_weighed(device):
-    rows = torch.arange(1_000_000, dtype=torch.float64, device=device)
-    y = torch.tensor(noise(len(rows)), device=device) + 20 * (rows >= 6)
-    gains, _, (sizes, _) = wandering.StepRegression(y, rows, torch.tensor([5, 6, 7], device=device)).verdicts(15)
-    assert (gains > 15).tolist() == [False, True, False]
-    assert_close(sizes[1], 20, atol=1.5)
+def test_a_step_at_the_very_start_of_a_long_series_is_weighed(find):
+    found = find(noise(40_000) + 20 * (np.arange(40_000) >= 6))
+    assert found.changepoints == [6]
+    assert_close(found.sizes, [[20]], atol=1.5)
 
 
 def test_a_holiday_in_counts_is_no_change(find):

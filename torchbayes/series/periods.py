@@ -6,35 +6,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.seasons.calendar import FEWEST_TURNS, Calendar
-from torchbayes.changepoint.seasons.periodogram import Periodogram
+from torchbayes.changepoint.periodogram import Periodogram, harmonics
+from torchbayes.series.calendar import FEWEST_TURNS, Calendar
 
-MOST_HARMONICS = 100
 # The prior odds of a cycle, for each of three groups: the calendar's periods, whole numbers, and all others.
 LOG_PRIOR_ODDS = math.log(0.02)
 PEAKS, SUBHARMONICS = 4, 12
-
-
-def harmonics(periodogram: Periodogram, periods: Tensor, known: Sequence[float]) -> tuple[Tensor, Tensor]:
-    """Each period's log Bayes factor (k,), and the share of each of its harmonics to keep (k, harmonics).
-
-    A smooth cycle has the fewer harmonics the higher they are, and a rough one has most. Those of `known`
-    periods are accounted for already.
-    """
-    count = min(max(int(periods.max() * periodogram.highest + 1e-6), 1), MOST_HARMONICS)
-    orders = torch.arange(1, count + 1, dtype=periods.dtype, device=periods.device)
-    frequencies = orders / periods[:, None]
-    seen = frequencies <= periodogram.highest + 1e-9
-    for period in known:
-        nearest = (frequencies * period).round().clamp_min(1)
-        seen &= ((frequencies - nearest / period).abs() * periodogram.span > 1.5) | (nearest > MOST_HARMONICS)
-    log_bayes_factors, shares = periodogram.log_bayes_factors(frequencies)
-    prior = torch.stack([0.9 / orders, torch.full_like(orders, 0.8)])[:, None]
-    present = log_bayes_factors + prior.log()
-    either = present.logaddexp((1 - prior).log())
-    by_shape = (either * seen).sum(-1) - math.log(2)
-    chances = (by_shape.softmax(0)[..., None] * (present - either).exp()).sum(0)
-    return by_shape.logsumexp(0), shares * chances * seen
 
 
 def best_period(periodogram: Periodogram, calendar: Calendar, known: Sequence[float]) -> float | None:
@@ -63,7 +40,8 @@ def best_period(periodogram: Periodogram, calendar: Calendar, known: Sequence[fl
     divides = ((times - times.round()).abs() * periodogram.span < 0.25 * periods[best]) & (times > 1.5) & (odds > 0)
     # A day or a week is a cycle of its own, and not just a harmonic of a longer one.
     is_short = torch.isin(periods, periods.new_tensor(calendar.short))
-    separate = is_short & torch.isin(times.round(), times.new_tensor([7, 52, 365])) & (evidence > evidence[best] / 20)
+    is_longer = torch.isin(times.round(), times.new_tensor([7, 52, 365])) | (best >= len(suggested))
+    separate = is_short & is_longer & (evidence > evidence[best] / 20)
     enough = evidence[best] - evidence < -log_priors[best] / 2
     for preferred in (divides & separate, divides & enough):
         if preferred.any():

@@ -6,7 +6,7 @@ from typing import Any
 
 from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
-from torchbayes.core.settings import positive_number
+from torchbayes.core.settings import positive_number, several
 from torchbayes.core.times import DAYS
 
 # For a series without dates, in steps: a week of working days or of all days, and a day of hours, halves or quarters;
@@ -18,8 +18,9 @@ COMMONEST = (4, 7, 12, DAYS["year"] / 7)
 SHORTER = {168: 24, 336: 48, 672: 96, DAYS["year"]: 7}
 # So many turns must have been seen, of a period that is given or that dates suggest, and of any other.
 FEWEST_CALENDAR_TURNS, FEWEST_TURNS = 2, 3
-# A holiday lasts at most this many turns of a daily or weekly cycle.
-HOLIDAY_TURNS = 1.5
+HARMONICS_OF_A_YEAR = 26
+# A pulse lasts at most so many rows or so many days, whichever is longer, up to a limit.
+PULSE_ROWS, PULSE_DAYS, MOST_PULSE_ROWS = 14, 4, 500
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,18 @@ class Calendar:
         others = (float(period) for period in self.periods if period <= self.span / FEWEST_TURNS)
         return sorted({*self.expected_after(found), *others})
 
-    def longest_holiday(self, periods: Sequence[float]) -> int:
-        """In rows. Among months or years, a holiday is a spike of one row."""
-        return round(HOLIDAY_TURNS * min((period for period in periods if period in self.short), default=0))
+    @property
+    def year(self) -> float:
+        return self.periods[-1]
+
+    def most_harmonics(self, period: float) -> int | None:
+        """A year's are limited, since what is shorter than a fortnight is a holiday or a pulse."""
+        return HARMONICS_OF_A_YEAR if period == self.year else None
+
+    def longest_pulse(self, rows: int, found: Sequence[float]) -> int:
+        """In rows, among so many. What lasts longer is two changes."""
+        day = self.periods[list(DAYS).index("day")] if self.has_dates else max({24, 48, 96} & {*found}, default=1)
+        return max(min(max(PULSE_ROWS, round(PULSE_DAYS * day)), rows // 10, MOST_PULSE_ROWS), 2)
 
 
 def _whole_if_near(period: float) -> float:
@@ -86,11 +96,3 @@ def _given(period: Any, clock: Clock, span: float) -> list[float]:
             )
         periods.append(steps)
     return sorted(set(periods))
-
-
-def several(period: Any) -> list[Any]:
-    """None, one or many as a list."""
-    if period is None:
-        return []
-    is_many = not isinstance(period, str) and hasattr(period, "__len__") and getattr(period, "ndim", 1) > 0
-    return list(period) if is_many else [period]

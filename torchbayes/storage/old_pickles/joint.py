@@ -1,23 +1,19 @@
-"""Groups of channels that are independent, and may be missing in different rows."""
+"""The scorings of format 2's `find_changepoints`: independent groups of channels, missing in different rows."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
+from torchbayes.changepoint import SegmentModel
+from torchbayes.changepoint.models.counts import binomial_log_likelihood
 from torchbayes.changepoint.scoring import Scoring
 
 
 class WithGaps(Scoring):
     """A scoring of some rows, laid out over all of them. The last value, and the last sum, count the rows present."""
 
-    def __init__(self, inner: Scoring, present: Tensor) -> None:
-        self.inner, self.term_count = inner, inner.term_count + 1
-        self.baseline, self.penalty, self.slack = inner.baseline, inner.penalty, inner.slack
-        self.parameters, self.min_size = inner.parameters, inner.min_size
-        # A missing row holds the one before it, so that it too can be an anchor.
-        self.values = torch.cat([inner.values[:, (present.cumsum(0) - 1).clamp_min(0)], present[None]])
+    inner: Scoring
 
     def anchor(self, values: Tensor) -> Tensor:
         return torch.cat([self.inner.anchor(values[:-1]), torch.zeros_like(values[-1:])])
@@ -36,17 +32,9 @@ class WithGaps(Scoring):
 
 
 class Joint(Scoring):
-    """The sum of several scorings. Each charges the log of its own rows for a position; this charges log N once."""
+    """The sum of several scorings."""
 
-    def __init__(self, parts: Sequence[Scoring], log_rows: Sequence[float]) -> None:
-        self.parts = parts
-        self.values = torch.cat([part.values for part in parts])
-        self.baseline = torch.stack([part.baseline for part in parts]).sum(0)
-        self.penalty = sum(part.penalty for part in parts) - sum(log_rows) + math.log(self.rows)
-        self.parameters = sum(part.parameters for part in parts)
-        self.slack = sum(part.slack for part in parts)
-        self.term_count = sum(part.term_count for part in parts)
-        self.min_size = max(part.min_size for part in parts)
+    parts: Sequence[Scoring]
 
     def anchor(self, values: Tensor) -> Tensor:
         return torch.cat([part.anchor(own) for part, own in zip(self.parts, self._split(values), strict=True)])
@@ -68,3 +56,18 @@ class Joint(Scoring):
 
     def _each(self, sums: Tensor, values: Tensor) -> Iterator[tuple[Scoring, Tensor, Tensor]]:
         return zip(self.parts, sums.split([part.term_count for part in self.parts]), self._split(values), strict=True)
+
+
+class TwoOutcomes(SegmentModel):
+    """Successes and failures, each of which counts for a `fraction`."""
+
+    fraction: Tensor
+
+    def parameters(self, channels: int) -> int:
+        return 1
+
+    def statistics(self, x: Tensor) -> Tensor:
+        return x
+
+    def log_likelihood(self, count: Tensor, sums: Tensor) -> Tensor:
+        return self.fraction * binomial_log_likelihood(sums[0], sums[1])

@@ -1,1 +1,0 @@
-"""The choices that `find_changepoints` makes from the data."""

@@ -1,0 +1,158 @@
+"""Small counts, and yes or no, by Laplace's method: iteratively reweighted least squares, with the noise as prior."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid, pad
+
+from torchbayes.series.likelihoods import LOG, LOGIT, Fitted, Likelihood, Link
+from torchbayes.series.noise import Mixes, prior_mixes
+from torchbayes.series.posterior import Posterior, ScalePrior
+
+# The prior over the dispersion: 0, or one of these squared coefficients of variation.
+DISPERSIONS, LOG_PRIOR_OF_DISPERSION = tuple(2 ** (power / 2) for power in range(-12, 11)), -4.0
+KNOWN_SCALE = ScalePrior(1e6, 1e6)
+MOST_LATENT = 1.0  # the variance of a shock to the predictor. Beyond it, Laplace's method fails for counts near 0
+SETTLED = 0.2  # the chi-square of a move of the predictor that is not worth following
+FURTHEST = 30.0  # of the predictor from 0
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Counts (n,) for so much exposure (n,) with the log link, or among so many trials with the logit."""
+
+    link: Link
+    counts: Tensor
+    exposure: Tensor
+    dispersion: float = 0.0
+
+    @property
+    def name(self) -> str:
+        if self.link is LOG:
+            return "negative binomial" if self.dispersion else "Poisson"
+        return "beta-binomial" if self.dispersion else "binomial" if self.exposure.max() > 1 else "Bernoulli"
+
+    @cached_property
+    def rate(self) -> Tensor:
+        return (self.counts.sum() + 0.5) / (self.exposure.sum() + 1)
+
+    def information(self, rates: Tensor) -> Tensor:
+        """Fisher's, about the predictor: (n,) -> (n,)."""
+        if self.link is LOG:
+            return 1 / (1 / (self.exposure * rates) + self.dispersion)
+        correlation = 1 / (1 + self._concentration(self.dispersion)) if self.dispersion else 0
+        return self.exposure * rates * (1 - rates) / (1 + (self.exposure - 1) * correlation)
+
+    def log_probabilities(self, predictor: Tensor, dispersion: Tensor | float) -> Tensor:
+        """But for a term of the counts alone. The predictor (n,) and the dispersion broadcast."""
+        counts, predictor = self.counts, predictor.clamp(-FURTHEST, FURTHEST)
+        is_plain = isinstance(dispersion, float) and dispersion == 0
+        if self.link is LOG:
+            log_means = predictor + self.exposure.log()
+            if is_plain:
+                return counts * log_means - log_means.exp()
+            shape = 1 / torch.as_tensor(dispersion, dtype=counts.dtype, device=counts.device)
+            odds = log_means - shape.log()
+            return _log_rising(shape, counts) + counts * logsigmoid(odds) + shape * logsigmoid(-odds)
+        failures = self.exposure - counts
+        if is_plain:
+            return counts * logsigmoid(predictor) + failures * logsigmoid(-predictor)
+        total = self._concentration(dispersion)
+        a, b = total * predictor.sigmoid(), total * (-predictor).sigmoid()
+        return _log_rising(a, counts) + _log_rising(b, failures) - _log_rising(total, self.exposure)
+
+    def _concentration(self, dispersion: Tensor | float) -> Tensor:
+        return 1 / (dispersion * self.rate * (1 - self.rate))
+
+
+@dataclass(frozen=True)
+class Counts(Likelihood):
+    """Its `unit` is a typical deviation of the working values, so the scale of their noise is known to be 1."""
+
+    outcomes: Outcomes
+    around: Tensor  # (n,) the predictor at which it is linearised
+
+    has_own_spread = False
+
+    @classmethod
+    def at(cls, outcomes: Outcomes, around: Tensor | None = None) -> "Counts":
+        link = outcomes.link
+        around = link.of(outcomes.rate).expand_as(outcomes.counts) if around is None else around
+        rates = link.mean(around.clamp(-FURTHEST, FURTHEST))
+        information = outcomes.information(rates)
+        typical, centre = float(information.mean()), float(link.of(outcomes.rate))
+        values = (around - centre + (outcomes.counts / outcomes.exposure - rates) / link.slope(rates)) * typical**0.5
+        relative, log_prior = typical / information, LOG_PRIOR_OF_DISPERSION * bool(outcomes.dispersion)
+        return cls(outcomes.name, link, values, relative, centre, typical**-0.5, log_prior, outcomes, around)
+
+    @classmethod
+    def of_events(cls, counts: Tensor, exposure: Tensor, are_trials: bool) -> "Counts":
+        return cls.at(Outcomes(LOGIT if are_trials else LOG, counts, exposure))
+
+    def take(self, rows: Tensor | slice) -> "Counts":
+        own = self.outcomes
+        return Counts.at(Outcomes(own.link, own.counts[rows], own.exposure[rows], own.dispersion))
+
+    @cached_property
+    def mixes(self) -> Mixes:
+        """Those that have white noise, which is then the counts' own."""
+        table, log_prior = prior_mixes(self.values.device)
+        table = torch.cat([table[:, :1], table[:, 1:] / table[:, 1:2]], dim=1)
+        kept = table[:, 2:].sum(1) * self.unit**2 <= MOST_LATENT
+        return Mixes(table[kept], log_prior[kept].log_softmax(0))
+
+    @property
+    def scale_prior(self) -> ScalePrior:
+        return KNOWN_SCALE
+
+    def log_correction(self, posterior: Posterior) -> float:
+        """The counts' probability at the posterior's predictor, in place of the working values'."""
+        errors = self._errors(posterior)
+        of_counts = self.outcomes.log_probabilities(self._predictor(errors), self.outcomes.dispersion).sum()
+        return float(of_counts + (errors.square() / self.relative + self.relative.log()).sum() / 2) + math.log(
+            self.unit
+        )
+
+    def relinearised(self, fit: Fitted) -> "Counts":
+        move = self._predictor(self._errors(fit.posterior)) - self.around
+        if (move.square() / self.relative).sum() < SETTLED * self.unit**2:
+            return self
+        return Counts.at(self.outcomes, self.around + move.sign() * move.abs().log1p())  # Newton's would overshoot
+
+    def tuned(self, fit: Fitted, is_usual: Tensor) -> "Counts":
+        """Each count is held against what the other rows foretell, since the noise follows its own."""
+        own = self.outcomes
+        if own.link is LOGIT and own.exposure.max() == 1:
+            return self
+        spikes = fit.posterior.spikes
+        foretold = self._predictor((fit.posterior.chances * spikes.gradient / spikes.information).sum(0))
+        dispersed = own.log_probabilities(foretold, foretold.new_tensor(DISPERSIONS)[:, None])[:, is_usual].sum(1)
+        gain = dispersed.max() + LOG_PRIOR_OF_DISPERSION - own.log_probabilities(foretold, 0.0)[is_usual].sum()
+        best = DISPERSIONS[int(dispersed.argmax())] if gain > 0 else 0.0
+        return (
+            self
+            if best == own.dispersion
+            else Counts.at(Outcomes(own.link, own.counts, own.exposure, best), self.around)
+        )
+
+    def moved_step(self, posterior: Posterior, row: int, size: float, near: slice) -> Tensor:
+        predictor = self._predictor(self._errors(posterior))
+        predictor[row:] -= size * self.unit
+        both = torch.stack([predictor, predictor + size * self.unit])
+        before, after = self.outcomes.log_probabilities(both, self.outcomes.dispersion)
+        gains = pad((before - after).cumsum(0), (1, 0))
+        return gains[near] - gains[row]
+
+    def _errors(self, posterior: Posterior) -> Tensor:
+        """The posterior mean of the working values' white noise: (n,)."""
+        return self.relative * (posterior.chances * posterior.spike_gradients).sum(0)
+
+    def _predictor(self, errors: Tensor) -> Tensor:
+        return (self.values - errors) * self.unit + self.centre
+
+
+def _log_rising(base: Tensor, count: Tensor) -> Tensor:
+    return (base + count).lgamma() - base.lgamma()

@@ -1,0 +1,208 @@
+"""A series taken apart: its changes, its parts and its effects, in the user's rows and units."""
+
+import math
+from collections import defaultdict
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchbayes.changepoint import Segmentation
+from torchbayes.changepoint.search.hypotheses import with_ends
+from torchbayes.changepoint.sizes import Levels, Sizes
+from torchbayes.series.channels import factors_of
+from torchbayes.series.inputs import Inputs
+from torchbayes.series.likelihoods import IDENTITY
+from torchbayes.series.merging import merged
+from torchbayes.series.sizes import QUANTILES, Sides, sizes_and_percents
+from torchbayes.series.terms import Covariates
+from torchbayes.series.windows import decomposed
+
+SEPARATE = 7  # a cycle that fits fewer times than this into another is only its harmonic
+
+
+class Explanation:
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs, self.factors = inputs, factors_of(inputs)
+        self.rows, self.width = inputs.values.shape
+        self.rates = inputs.values if inputs.exposure is None else inputs.values / inputs.exposure[:, None]
+        places = self.rows * max(len(self.factors), 1)
+        self.found = [decomposed(own.timeline, own.rivals, inputs.calendar, places) for own in self.factors]
+        self.changes = merged(inputs, self.factors, self.found)
+        self.positions = inputs.values.new_tensor([change.sharpest.row for change in self.changes]).long()
+
+    def segmentation(self) -> Segmentation:
+        inputs, is_falling = self.inputs, self.inputs.clock.is_falling
+        changes, conditionals = self.changes[::-1] if is_falling else self.changes, []
+        for which, change in enumerate(changes):
+            own = change.sharpest
+            rows = own.first_row + torch.arange(len(own.chances), device=own.chances.device)
+            conditionals.append((rows.new_tensor([which]), self._turned(rows)[None], own.chances[None]))
+        sizes, percents = self._sizes().flip(1) if is_falling else self._sizes()
+        answers = {
+            "score": self.rates.new_tensor(sum(own.log_posterior for own in self.found)),
+            "log_bayes_factors": self.rates.new_tensor([change.surest.log_odds for change in changes]),
+            "kinds": [change.surest.kind for change in changes],
+            "best_candidate": self._best_candidate(),
+            "sizes": sizes[..., 0],
+            "size_intervals": sizes[..., 1:],
+            "percents": percents[..., 0],
+            "percent_intervals": percents[..., 1:],
+            "periods": [period * inputs.clock.step for period in self.periods],
+            "models": self._models(),
+            "adjusted": inputs.in_users_order(self._adjusted()),
+            "fitted": inputs.in_users_order(self.parts["trend"]),
+            "pulses": self._pulses(),
+            **self._effects(),
+        }
+        return Segmentation.of_answers(
+            inputs.observed, self._turned(self.positions).sort().values, conditionals, answers
+        )
+
+    @cached_property
+    def periods(self) -> list[float]:
+        every = sorted({term.basis.period for own in self.found for term in own.terms} - {0})
+        multiples = range(2, SEPARATE)
+        return [one for one in every if all(abs(other / one - k) > 0.01 for other in every for k in multiples)]
+
+    @cached_property
+    def parts(self) -> dict[str, Tensor]:
+        """What each adds to the mean of those before it, and then the pulses and the noise: (n, d) each."""
+        names = sorted({name for own in self._predictors for name in own}, key=lambda name: (name[0] != "season", name))
+        predictors = [own.trend[self._own_positions(at)] for at, own in enumerate(self.found)]
+        parts = {"trend": (mean := self._mean(predictors))}
+        for name in names:
+            predictors = [own + added.get(name, 0) for own, added in zip(predictors, self._predictors, strict=True)]
+            label = f"season {name[1] * self.inputs.clock.step:.5g}" if name[1] else name[0]
+            parts[label], mean = (grown := self._mean(predictors)) - mean, grown
+        in_pulse = torch.zeros_like(mean, dtype=torch.bool)
+        for column, start, stop in self._pulse_rows:
+            in_pulse[start:stop, column] = True
+        left = self.rates - mean
+        return parts | {"pulses": left.where(in_pulse, 0.0).nan_to_num(0), "noise": left.where(~in_pulse, 0.0)}
+
+    @cached_property
+    def _predictors(self) -> list[dict[tuple[str, float], Tensor]]:
+        """What each kind of term, and each period, adds to each factor's predictor in all the rows."""
+        each = []
+        for found in self.found:
+            sums = defaultdict[tuple[str, float], Any](float)
+            for basis, weights, _ in found.terms:
+                sums[basis.part, basis.period] += basis.times(weights, self.inputs.timeline)
+            each.append(dict(sums))
+        return each
+
+    def _own_positions(self, factor: int) -> Tensor:
+        """For each row, the factor's own at or after it: (n,)."""
+        rows = self.factors[factor].rows
+        return torch.searchsorted(rows, torch.arange(self.rows, device=rows.device)).clamp_max(len(rows) - 1)
+
+    def _mean(self, predictors: list[Tensor]) -> Tensor:
+        """One for each factor -> (n, d)."""
+        means = self._plain.fitted.clone() if self._left_out else torch.empty_like(self.rates)
+        means[:, [factor.column for factor in self.factors]] = 1
+        for factor, found, predictor in zip(self.factors, self.found, predictors, strict=True):
+            means[:, factor.column] *= found.likelihood.link.mean(predictor) * factor.multiple
+        return means
+
+    def _adjusted(self) -> Tensor:
+        trend, adjusted = self.parts["trend"], self.rates.clone()
+        terms = sum(part for name, part in self.parts.items() if name not in ("trend", "pulses", "noise"))
+        for column, found in {own.column: found for own, found in zip(self.factors, self.found, strict=True)}.items():
+            if isinstance(terms, Tensor) and found.likelihood.name != "Bernoulli":
+                own, added = self.rates[:, column], terms[:, column]
+                is_added = found.likelihood.link is IDENTITY and self._models()[column] != "zero-heavy"
+                adjusted[:, column] = own - added if is_added else own / (1 + added / trend[:, column])
+        return adjusted
+
+    @cached_property
+    def _left_out(self) -> list[int]:
+        return sorted(set(range(self.width)) - {factor.column for factor in self.factors})
+
+    @cached_property
+    def _plain(self) -> Sizes:
+        """By each segment's mean, for the channels that have no model."""
+        levels, ticks = Levels.plain(self.rates, sloped=False), self.inputs.timeline.ticks
+        return Sizes(levels, ticks, with_ends(self.positions, self.rows), False)
+
+    def _sizes(self) -> Tensor:
+        """And per cents: (2, changes, d, 3)."""
+        table, sides = self.rates.new_empty(2, len(self.changes), self.width, 3), defaultdict(list)
+        if self._left_out:
+            table = torch.stack([self._plain.in_units(0.95), self._plain.in_percent(0.95)])
+        for at, (factor, found) in enumerate(zip(self.factors, self.found, strict=True)):
+            positions = torch.searchsorted(factor.rows, self.positions).tolist()
+            for which, change in enumerate(self.changes):
+                steps = (each.position for each in change.members if each.factor == at and each.kind == "level")
+                positions[which] = next(steps, positions[which])
+            covariates = self._predictors[at].get((Covariates.part, 0), torch.zeros_like(self.rates[:, 0]))
+            own = Sides.of(found, self.positions.new_tensor(positions), covariates[factor.rows])
+            sides[factor.column].append(Sides(*(each * factor.multiple for each in own)))
+        for column, own_sides in sides.items():
+            table[:, :, column] = sizes_and_percents(own_sides, bool((self.rates[:, column] < 0).any()))
+        return table
+
+    def _models(self) -> list[str]:
+        pairs = zip(self.factors, self.found, strict=True)
+        names = {factor.column: factor.name.format(found.likelihood.name) for factor, found in pairs}
+        return [names.get(column, "left out") for column in range(self.width)]
+
+    def _best_candidate(self) -> tuple[int, float] | None:
+        pairs = zip(self.factors, self.found, strict=True)
+        each = [(found.candidate[1], factor.rows[found.candidate[0]]) for factor, found in pairs if found.candidate]
+        if self.changes or not each:
+            return None
+        log_odds, row = max(each, key=lambda candidate: candidate[0])
+        return int(self.inputs.observed.user_rows(self._turned(row))), log_odds
+
+    def _turned(self, positions: Tensor) -> Tensor:
+        """Between rows, in the user's order."""
+        return self.rows - positions if self.inputs.clock.is_falling else positions
+
+    @cached_property
+    def _pulse_rows(self) -> list[tuple[int, int, int]]:
+        """The channel, start and stop of each."""
+        pulses = []
+        for factor, found in zip(self.factors, self.found, strict=True):
+            ends = factor.rows[factor.rows.new_tensor([(start, stop - 1) for start, stop in found.pulses])].tolist()
+            pulses += [(factor.column, first, last + 1) for first, last in ends]
+        return pulses
+
+    def _pulses(self) -> list[dict[str, Any]]:
+        pulses, left = [], self.parts["pulses"]
+        for column, start, stop in self._pulse_rows:
+            is_known = ~self.rates[start:stop, column].isnan()
+            size, rate = (float(each[start:stop, column][is_known].mean()) for each in (left, self.rates))
+            ends = self._turned(self.positions.new_tensor([start, stop])).sort().values - self.positions.new_tensor(
+                [0, 1]
+            )
+            first, last = self.inputs.observed.user_rows(ends).tolist()
+            percent = self._percent(column, size, rate - size)
+            pulses.append({"start": first, "stop": last + 1, "channel": column, "size": size, "percent": percent})
+        return sorted(pulses, key=lambda pulse: (pulse["start"], pulse["channel"]))
+
+    def _effects(self) -> dict[str, list[dict[str, Any]]]:
+        """Each covariate's coefficient, and at the median level the effect of each holiday that has a clear one."""
+        coefficients, holidays = list[dict[str, Any]](), list[dict[str, Any]]()
+        for factor, found in zip(self.factors, self.found, strict=True):
+            link, level = found.likelihood.link, found.trend.median()
+            usual = float(self.parts["trend"][:, factor.column].median())
+            for basis, _, effects in found.terms:
+                for name, (effect, error) in effects.items():
+                    own, ends = {"name": name, "channel": factor.column}, [effect + error * each for each in QUANTILES]
+                    if basis.part == Covariates.part:
+                        coefficients.append(own | {"link": link.name, "coefficient": effect, "interval": ends[1:]})
+                    elif ends[1] > 0 or ends[2] < 0:
+                        means = link.mean(level + level.new_tensor(ends))
+                        sizes = (means - level if link is IDENTITY else usual * (means / link.mean(level) - 1)).tolist()
+                        percent = self._percent(factor.column, sizes[0], usual)
+                        holidays.append(own | {"size": sizes[0], "interval": sizes[1:], "percent": percent})
+        return {"coefficients": coefficients, "holidays": sorted(holidays, key=lambda each: -abs(each["size"]))}
+
+    def _percent(self, column: int, size: float, usual: float) -> float | None:
+        return 100 * size / usual if usual > 0 and self._is_never_negative[column] and math.isfinite(size) else None
+
+    @cached_property
+    def _is_never_negative(self) -> list[bool]:
+        return (~(self.rates < 0).any(0)).tolist()

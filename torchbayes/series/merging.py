@@ -1,0 +1,99 @@
+"""The changes of several channels as one list. Evidence is never added up, since channels may share their noise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchbayes.series.channels import Factor
+from torchbayes.series.decomposition import Decomposition
+from torchbayes.series.events import Step
+from torchbayes.series.inputs import Inputs
+from torchbayes.series.likelihoods import IDENTITY, Likelihood
+from torchbayes.series.moves import SHORTEST
+from torchbayes.series.windows import decomposed, predictor
+
+TAIL = 0.01  # changes are one if their rows overlap but for so much chance at either end
+NEGLIGIBLE = 1e-9
+
+
+class Member(NamedTuple):
+    """One factor's change, among the rows of all."""
+
+    factor: int
+    position: int  # among its factor's own rows
+    kind: str
+    log_odds: float
+    row: int
+    first_row: int  # of the `chances`
+    chances: Tensor
+    span: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Merged:
+    members: list[Member]
+
+    @property
+    def sharpest(self) -> Member:
+        return min(self.members, key=lambda member: member.span[1] - member.span[0])
+
+    @property
+    def surest(self) -> Member:
+        return max(self.members, key=lambda member: member.log_odds)
+
+    def admits(self, other: Member) -> bool:
+        own = self.sharpest
+        is_near = abs(other.row - own.row) < SHORTEST or (other.span[0] <= own.span[1] and own.span[0] <= other.span[1])
+        is_second = any((member.factor, member.kind) == (other.factor, other.kind) for member in self.members)
+        return other.row == own.row or (is_near and not is_second)
+
+
+def merged(inputs: Inputs, factors: Sequence[Factor], found: Sequence[Decomposition]) -> list[Merged]:
+    members = [each for at, own in enumerate(factors) for each in _members(at, own.rows, found[at])]
+    if (common := _common_part(inputs, factors, found)) is not None:
+        every_row = torch.arange(len(common.trend), device=common.trend.device)
+        members += [each for each in _members(len(factors), every_row, common) if each.kind == Step.kind]
+    changes = list[Merged]()
+    for member in sorted(members, key=lambda member: member.row):
+        if changes and changes[-1].admits(member):
+            changes[-1].members.append(member)
+        else:
+            changes.append(Merged([member]))
+    return changes
+
+
+def _members(factor: int, rows: Tensor, found: Decomposition) -> list[Member]:
+    """A change may have come in any of the rows that its channel lacks, before the first that shows it."""
+    members = []
+    for kind, position, log_odds, first, chances in found.changes:
+        low, high = (chances > NEGLIGIBLE).nonzero()[[0, -1], 0].tolist()
+        own = rows[first + low - 1 : first + high + 1]
+        spread = (chances[low : high + 1] / own.diff()).repeat_interleave(own.diff())
+        start, row = int(own[0]) + 1, int(rows[position])
+        ends = (start + torch.searchsorted(spread.cumsum(0), spread.new_tensor([TAIL, 1 - TAIL]))).tolist()
+        members.append(
+            Member(factor, position, kind, log_odds, row, start, spread, (min(ends[0], row), max(ends[1], row)))
+        )
+    return members
+
+
+def _common_part(inputs: Inputs, factors: Sequence[Factor], found: Sequence[Decomposition]) -> Decomposition | None:
+    """A step that is too small for any channel alone may show in the first principal component of what they left."""
+    if len(factors) < 2:
+        return None
+    left = []
+    for factor, own in zip(factors, found, strict=True):
+        if len(factor.rows) == len(inputs.values) and own.likelihood.has_own_spread:
+            whole = next(rival for rival, _ in factor.rivals if rival.link is own.likelihood.link)
+            steps, rows = torch.zeros_like(own.trend), [each.row for each in own.changes if each.kind == Step.kind]
+            steps[rows] = own.jumps[0, rows]
+            values = whole.values - (predictor(own.terms, factor.timeline) + steps.cumsum(0)) / whole.unit
+            left.append((values - values.mean()) / values.std().clamp_min(NEGLIGIBLE))
+    if len(left) < 2:
+        return None
+    component = torch.linalg.svd(torch.stack(left), full_matrices=False).Vh[0]
+    rivals, timeline = [(Likelihood.of("", IDENTITY, component), [])], replace(inputs.timeline, days=None)
+    return decomposed(timeline, rivals, replace(inputs.calendar, given=[]), 2 * len(component))

@@ -1,0 +1,99 @@
+"""A series that is too long for one fit. Its terms are learnt from a sample of rows, and its events in windows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from torchbayes.changepoint.periodogram import Periodogram
+from torchbayes.core.sampling import sample_rows
+from torchbayes.series.calendar import Calendar
+from torchbayes.series.decomposition import Decomposition, Learnt, learnt_terms
+from torchbayes.series.fit import Fit
+from torchbayes.series.likelihoods import Likelihood
+from torchbayes.series.search import search, with_events, with_trend
+from torchbayes.series.terms import Basis, Term
+from torchbayes.series.timeline import Timeline
+
+MOST_ROWS = 18_000  # of one fit
+SAMPLE_ROWS, OVERLAP = 6_000, 2_000
+
+Rival = tuple[Likelihood, Sequence[Basis]]  # with the terms that the user gave
+
+
+def decomposed(timeline: Timeline, rivals: Sequence[Rival], calendar: Calendar, places: int) -> Decomposition:
+    rows = len(timeline.ticks)
+    if rows <= MOST_ROWS:
+        return Decomposition.of(search(_fits(timeline, rivals, calendar, slice(None), places), calendar))
+    periodograms = dict[tuple[float, ...], Periodogram]()
+
+    def whole(fit: Fit) -> Likelihood:
+        return next(own for own, _ in rivals if own.link is fit.likelihood.link)
+
+    def spectrum(fit: Fit) -> Periodogram:
+        """Of all the rows, since the sample's would be aliased."""
+        if (known := tuple(fit.periods)) not in periodograms:
+            left = whole(fit).values - predictor(learnt_terms(fit), timeline) / whole(fit).unit
+            periodograms.clear()
+            periodograms[known] = Periodogram(left, timeline.local.cummax(0).values)
+        return periodograms[known]
+
+    sample = sample_rows(rows, SAMPLE_ROWS).to(timeline.ticks.device)
+    pilot = search(_fits(timeline, rivals, calendar, sample, places), calendar, spectrum)
+    periodograms.clear()
+    terms, longest = learnt_terms(pilot), calendar.longest_pulse(MOST_ROWS, pilot.periods)
+    offset, pieces = predictor(terms, timeline), []
+    for window in _windows(rows):
+        fit = Fit(
+            timeline.take(window), whole(pilot).take(window), places, longest, offset=offset[window], turn=pilot.turn
+        )
+        pieces.append((window, Decomposition.of(with_events(with_trend(fit.tuned())))))
+    return replace(_joined(pieces), terms=terms, likelihood=pilot.likelihood)
+
+
+def predictor(terms: Sequence[Learnt], timeline: Timeline) -> Tensor:
+    """What the terms add: (n,)."""
+    return sum((term.basis.times(term.weights, timeline) for term in terms), torch.zeros_like(timeline.ticks))
+
+
+def _fits(
+    timeline: Timeline, rivals: Sequence[Rival], calendar: Calendar, rows: Tensor | slice, places: int
+) -> list[Fit]:
+    own = timeline.take(rows)
+    longest = calendar.longest_pulse(len(own.ticks), [])
+    return [
+        Fit(own, likelihood.take(rows), places, longest, tuple(Term.of(basis, own) for basis in given))
+        for likelihood, given in rivals
+    ]
+
+
+def _windows(rows: int) -> Iterator[slice]:
+    count = math.ceil((rows - OVERLAP) / (MOST_ROWS - OVERLAP))
+    starts = [(rows - OVERLAP) * index // count for index in range(count + 1)]
+    return (slice(start, stop + OVERLAP) for start, stop in pairwise(starts))
+
+
+def _joined(pieces: list[tuple[slice, Decomposition]]) -> Decomposition:
+    """Two windows meet in the middle half of their overlap, as far as can be from anything that either found."""
+    cuts = [0]
+    for pair in pairwise(pieces):
+        low, high = pair[1][0].start + OVERLAP // 4, pair[0][0].stop - OVERLAP // 4
+        found = [window.start + change.row for window, own in pair for change in own.changes]
+        found += [window.start + row for window, own in pair for pulse in own.pulses for row in pulse]
+        rows = sorted([low, high, *(row for row in found if low < row < high)])
+        cuts.append(sum(max(pairwise(rows), key=lambda gap: gap[1] - gap[0])) // 2)
+    cuts.append(pieces[-1][0].stop)
+    changes, pulses, candidates, kept, log_posterior = [], [], [], [], 0.0
+    for (window, own), (first, stop) in zip(pieces, pairwise(cuts), strict=True):
+        by, core = window.start, slice(first - window.start, stop - window.start)
+        shifted = (each._replace(row=each.row + by, first_row=each.first_row + by) for each in own.changes)
+        changes += [change for change in shifted if first <= change.row < stop]
+        pulses += [(start + by, end + by) for start, end in own.pulses if first <= start + by < stop]
+        candidates += [(own.candidate[0] + by, own.candidate[1])] if own.candidate else []
+        kept.append(torch.cat([own.trend[None], own.precisions[None], own.jumps])[:, core])
+        log_posterior += own.log_posterior * (stop - first) / (window.stop - by)
+    table, best = torch.cat(kept, dim=1), max(candidates, key=lambda each: each[1], default=None)
+    return Decomposition(own.likelihood, [], table[0], table[2:], table[1], changes, pulses, best, log_posterior)
