@@ -44,7 +44,8 @@ def best_step(fit: Fit) -> Move:
 
 def _steps(fit: Fit, score: Score, log_chances: Tensor) -> list[Move]:
     gains, variances = _step_gains(fit, score, log_chances)
-    return [_step_at(fit, gains, variances, row) for row in _peaks(gains, STEP_REACH // 2)]
+    least = max(math.log(fit.places / STEP_REACH**2), LEAST_PROMISE)
+    return [_step_at(fit, gains, variances, row) for row in _peaks(gains, STEP_REACH // 2, least)]
 
 
 def _step_gains(fit: Fit, score: Score, log_chances: Tensor) -> tuple[Tensor, Tensor]:
@@ -61,7 +62,7 @@ def new_pulses(fit: Fit) -> list[Move]:
     posterior = fit.posterior
     gains, variances = weighed(posterior, posterior.spikes)
     gains[[pulse.row for pulse in fit.of_kind(Pulse) if pulse.length == 1]] = 0
-    rows = _peaks(gains, 1)
+    rows = _peaks(gains, 1, -Pulse(0, 0).log_prior(fit.places, len(fit.of_kind(Pulse))))
     found = [*zip([Pulse(row, 0) for row in rows], gains[rows].tolist(), variances[rows].tolist(), strict=True)]
     if longer := _long_pulses(fit):
         score = posterior.score(torch.stack([pulse.column(fit.ticks) for pulse in longer]))
@@ -80,7 +81,8 @@ def _long_pulses(fit: Fit) -> list[Pulse]:
     is_free = (taken[stops] == taken) & (stops - starts == starts.new_tensor(lengths)[:, None])
     is_free &= ((starts > 0) & (stops < fit.rows)) | (stops - starts < SHORTEST)  # or it would be a step
     best, which = (gains * is_free).max(0)
-    rows = sorted(_peaks(best - LEAST_PROMISE, 2), key=lambda row: -best[row])[:MOST_LONG_PULSES]
+    least = -Pulse(0, 0).log_prior(fit.places, len(fit.of_kind(Pulse)))
+    rows = sorted(_peaks(best, 2, least), key=lambda row: -best[row])[:MOST_LONG_PULSES]
     return [Pulse(row, 0, lengths[at]) for row, at in zip(rows, which[rows].tolist(), strict=True)]
 
 
@@ -116,6 +118,6 @@ def _typical(squares: Tensor) -> Tensor:
     return squares[:, sample_rows(squares.shape[1], 1_000)].median(1, keepdim=True).values / MEDIAN_CHI_SQUARE
 
 
-def _peaks(gains: Tensor, reach: int) -> list[int]:
+def _peaks(gains: Tensor, reach: int, least: float) -> list[int]:
     highest = max_pool1d(gains[None], 2 * reach + 1, 1, reach)[0]
-    return ((gains == highest) & (gains > LEAST_PROMISE)).nonzero()[:, 0].tolist()
+    return ((gains == highest) & (gains > least)).nonzero()[:, 0].tolist()

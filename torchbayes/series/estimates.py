@@ -1,6 +1,7 @@
 """The odds, the place and the size of each lasting change, from the one posterior."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ def estimates(fit: Fit, exact: Fit) -> Estimates:
 
 
 def _log_odds(fit: Fit, event: Event) -> float:
-    return fit.log_posterior - fit.changed([event]).log_posterior
+    return fit.log_posterior - (replace(fit, shortlist=None) if fit.shortlist else fit).changed([event]).log_posterior
 
 
 def _size(fit: Fit, score: Score, chances: Tensor, over: tuple[int, ...]) -> Tensor:

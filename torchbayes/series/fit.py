@@ -39,6 +39,7 @@ class Fit:
     held: Tensor | float = 0.0  # (n,) what the held terms were last found to add to it
     occam: float = 0.0  # and what the evidence then paid for their weights
     turn: float = 0.0  # the period of a daily or weekly cycle, in which there may be lulls
+    shortlist: Mixes | None = None  # of the likelihood's mixes, if not all are screened
     most_work: float = MOST_WORK
 
     @property
@@ -85,7 +86,7 @@ class Fit:
     def screening(self) -> Posterior:
         """Under every mix of noise, which is cheap since the held terms are taken as known."""
         free = [term for term in self.terms if not term.basis.is_held]
-        mixes = self.likelihood.mixes
+        mixes = self.shortlist or self.likelihood.mixes
         return self._posterior(self.remainder, free, mixes.about_a_level() if self.of_kind(Spread) else mixes)
 
     @cached_property
@@ -102,6 +103,14 @@ class Fit:
         best = chances.topk(min(MOST_MIXES if self._work <= self.most_work else 1, len(chances)))
         mixes = self.screening.mixes.take(best.indices[best.values > best.values[0] - PLAUSIBLE])
         return self._posterior(self.likelihood.values - self.offset / self.likelihood.unit, self.terms, mixes)
+
+    def narrowed(self) -> "Fit":
+        """With a shortlist: the plausible mixes, white noise, and a walk, against which hidden steps stand out."""
+        every = replace(self, shortlist=None).screening if self.shortlist else self.screening
+        chances, walks = every.log_chances[:, 0], every.mixes.walk[:, 0]
+        is_kept = (chances >= chances.topk(min(2, len(chances))).values[-1]) & (chances > chances.max() - PLAUSIBLE)
+        is_kept[0] = is_kept[(walks - 0.4).abs().argmin()] = True
+        return replace(self, shortlist=every.mixes.take(is_kept))
 
     def by_term(self, values: Tensor) -> Sequence[Tensor]:
         """What is given for each of the joint posterior's columns (..., p), for each term."""

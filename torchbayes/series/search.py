@@ -16,6 +16,7 @@ from torchbayes.series.seasons import Spectrum, own_spectrum, with_seasons
 from torchbayes.series.spreads import new_spreads, seasonal_spreads
 
 MOST_ROUNDS, MOST_EXCHANGES = 60, 12
+FEW_ROWS = 1_500
 LEAST_GAIN = 0.1  # in nats, of a move that adds anything
 HOPE = -3.0  # a move is tried from this foreseen gain on, since the noise and the variances then follow it
 SECOND_CHANCE = 20.0  # a refused move is tried again once the posterior has risen by so many nats
@@ -23,7 +24,8 @@ SECOND_CHANCE = 20.0  # a refused move is tried again once the posterior has ris
 
 def search(rivals: Sequence[Fit], calendar: Calendar, spectrum: Spectrum = own_spectrum) -> Fit:
     """From the `rivals`, which have the user's terms alone, and differ in their likelihoods."""
-    plain = with_trend(rivals[0].tuned().tuned())
+    level = rivals[0].tuned().tuned()
+    plain = most_probable(level, level.changed(new=[trend_of(level)]))
     seasonal = with_seasons(plain, calendar, spectrum)
     # Even steps look like a season, and a rough season like steps, so each gets to go first. Under a week, steps that
     # come every few weeks look like one longer season.
@@ -43,12 +45,21 @@ def search(rivals: Sequence[Fit], calendar: Calendar, spectrum: Spectrum = own_s
     return other if other.log_posterior < fit.log_posterior - HOPE else with_events(other)
 
 
-def with_trend(fit: Fit) -> Fit:
-    """If it pays."""
-    return most_probable(fit, fit.changed(new=[trend_of(fit)]))
-
-
 def with_events(fit: Fit) -> Fit:
+    """Among many rows the mixes of noise differ clearly, so a few are enough for as long as they stay the likeliest."""
+    if fit.rows <= FEW_ROWS:
+        return _climbed(fit)
+    fit = fit.narrowed()
+    for _ in range(3):
+        if (climbed := _climbed(fit)) is fit:
+            break
+        tried, fit = fit.screening.mixes.table, climbed.narrowed()
+        if (tried == fit.screening.mixes.table[fit.screening.likeliest]).all(1).any():
+            break
+    return fit
+
+
+def _climbed(fit: Fit) -> Fit:
     refused, was_revised = dict[object, float](), False  # each batch with the log posterior at the time
     for _ in range(MOST_ROUNDS):
         refused = {key: then for key, then in refused.items() if fit.log_posterior < then + SECOND_CHANCE}

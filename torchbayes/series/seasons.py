@@ -26,7 +26,7 @@ SMOOTH_HARMONICS, LEAST_SHARE, LEAST_CHI_SQUARE = 8, 0.3, 9.0
 # The first so many harmonics may drift, by one slow cosine for so many turns, and by so many at most.
 DRIFTING_HARMONICS, TURNS_FOR_A_COSINE, MOST_COSINES = 6, 3, 4
 IDLE = 2.0  # the effective number of weights below which drift is left out
-TUNINGS = 2
+TUNINGS, FROM_TUNING = 2, 50.0  # the other terms are tuned with a new one, and may gain so many nats by that
 
 Spectrum = Callable[[Fit], Periodogram]  # of what a fit has not explained
 
@@ -95,7 +95,10 @@ def with_seasons(fit: Fit, calendar: Calendar, spectrum: Spectrum) -> Fit:
         if given is None:
             grown = [own for own in grown if own is not fit]
             grown = [_with_sharper_period(fit, own, periodogram, calendar, known) for own in grown]
-            if (best := most_probable(fit, *grown)) is fit:
+            best = most_probable(fit, *grown)
+            if best is not fit and fit.terms and best.log_posterior < fit.log_posterior + FROM_TUNING:
+                best = most_probable(best, fit := most_probable(fit, fit.tuned().tuned()))
+            if best is fit:
                 break
             grown, proposals = [best], best.periods[-1:]
         fit = fit if grown[0] is fit else _without_idle_drift(grown[0])

@@ -14,12 +14,12 @@ from torchbayes.series.calendar import Calendar
 from torchbayes.series.decomposition import Decomposition, Learnt, learnt_terms
 from torchbayes.series.fit import Fit
 from torchbayes.series.likelihoods import Likelihood
-from torchbayes.series.search import search, with_events, with_trend
+from torchbayes.series.search import search, with_events
 from torchbayes.series.terms import Basis, Term
 from torchbayes.series.timeline import Timeline
 
 MOST_ROWS = 18_000  # of one fit
-SAMPLE_ROWS, OVERLAP = 6_000, 2_000
+SAMPLE_ROWS, OVERLAP = 4_000, 1_500
 
 Rival = tuple[Likelihood, Sequence[Basis]]  # with the terms that the user gave
 
@@ -50,7 +50,7 @@ def decomposed(timeline: Timeline, rivals: Sequence[Rival], calendar: Calendar, 
         fit = Fit(
             timeline.take(window), whole(pilot).take(window), places, longest, offset=offset[window], turn=pilot.turn
         )
-        pieces.append((window, Decomposition.of(with_events(with_trend(fit.tuned())))))
+        pieces.append((window, Decomposition.of(with_events(fit.tuned()))))
     return replace(_joined(pieces), terms=terms, likelihood=pilot.likelihood)
 
 
