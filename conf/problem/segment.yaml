@@ -1,13 +1,8 @@
 # @package _global_
 defaults:
-  - /data: series
+  - /data: timed
   - /model/model: null  # for the scorer: poisson, negative_binomial, bernoulli or linear
   - _self_
-
-data:
-  by: null      # the columns that name the series, in a table of several
-  target: null  # the one column to search; null is all
-  every: null   # hour, day, week or month: count a log of events, and sum its amounts
 
 problem:
   _target_: torchbayes.problems.segment.run

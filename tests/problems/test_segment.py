@@ -243,3 +243,54 @@ def test_the_true_changes_may_be_dates(command):
     assert command.results(*given, "problem.truth=[1983-03-01]")["f1"] == 0.5
     assert "not within 1975-01-01" in command.error(*given, "problem.truth=[1999-01-01]")
     assert "no row and no date" in command.error(*given, "problem.truth=[spring]")
+
+
+@pytest.fixture
+def shop():
+    """Visits double in May, and from September a fifth fewer of them order. July has an outage."""
+    draw, days = np.random.default_rng(0), pd.date_range("2022", periods=365)
+    visits, rain = draw.poisson(np.where(days >= "2022-05", 4000, 2000)), draw.normal(size=365)
+    odds = 0.1 * np.exp(0.1 * rain - 0.6 * (days == "2022-11-24")) * np.where(days >= "2022-09", 0.78, 1)
+    orders = draw.binomial(visits, odds / (1 + odds)) * ((days < "2022-07-11") | (days > "2022-07-20"))
+    return pd.DataFrame({"day": days, "visits": visits, "rain": rain, "orders": orders})
+
+
+GIVEN = "problem=segment", "data.path=s.csv", "data.exposure=visits", "data.covariates=[rain]", "data.holidays=US"
+
+
+def test_a_rate_is_searched_given_covariates_and_holidays(command, shop):
+    shop.to_csv("s.csv", index=False)
+    results, told = command.results(*GIVEN), printed(command)
+    assert re.search(r"orders / visits fell (19|20|21)% .* on 1 September 2022", told)
+    assert "An outage, which did not last: orders / visits was 0 for 10 days, starting on 11 July 2022" in told
+    assert (results["kinds"], results["holidays"][0]["name"]) == (["level"], "Thanksgiving Day")
+    assert results["coefficients"][0]["coefficient"] == pytest.approx(0.1, abs=0.01)
+    assert pd.read_csv("out/pulses.csv")[["from", "to"]].values.tolist() == [["2022-07-11", "2022-07-20"]]
+    assert pd.read_csv("out/parts.csv").iloc[:, 2:].sum(axis=1).tolist() == pytest.approx(shop.orders / shop.visits)
+    command.results("problem=segment", "data.path=s.csv", "data.ignore=[rain]")
+    assert "set data.exposure=visits" in printed(command)
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "setting", "cause"),
+    [
+        ("rain", np.nan, "data.target=orders", 'line 7, column "rain": the value is missing'),
+        ("visits", 0, "data.target=orders", 'line 7, column "visits": the exposure 0 is not positive'),
+        ("rain", 0, "data.holidays=Narnia", '"Narnia" is no known country'),
+        ("rain", 0, "data.covariates=[rian]", "rain"),
+        ("rain", 0, "data.covariates=[day]", '"day" must hold numbers'),
+        ("rain", 0, "problem.method=exact", "are for the automatic search"),
+    ],
+)
+def test_a_fault_in_what_is_given_is_placed(command, shop, column, value, setting, cause):
+    shop.loc[5, column] = value
+    shop.to_csv("s.csv", index=False)
+    assert cause in command.error(*GIVEN, setting)
+
+
+def test_offsets_in_a_file_give_its_local_time(command):
+    times = pd.date_range("2023-03-06", periods=24 * 42, freq="h", tz="Europe/Berlin")
+    load = 30 * ((times.hour >= 8) & (times.hour < 18)) + np.random.default_rng(0).normal(size=len(times))
+    pd.DataFrame({"time": times, "load": load}).to_csv("s.csv", index=False)
+    results = command.results("problem=segment", "data.path=s.csv")
+    assert (results["changepoints"], results["periods"], results["pulses"]) == ([], [24], [])

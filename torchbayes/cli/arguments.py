@@ -17,7 +17,7 @@ NAMES = (
     "data.weight",
     "data.exposure",
 )
-LISTS = ("data.columns", "data.ignore", "data.categories", "data.numbers", "data.missing", "data.by")
+LISTS = ("data.columns", "data.ignore", "data.categories", "data.numbers", "data.missing", "data.by", "data.covariates")
 MAPPINGS = ("model.likelihood", "model.class_weight", "model.learner.monotone")
 # Hydra picks from a nested config group with a slash; a dot is what people try first.
 GROUPS = ("model.learner", "model.basis", "model.model")
@@ -40,7 +40,7 @@ def _rewritten(argument: str, sweep: bool) -> str:
         return argument
     if re.fullmatch(r"""(['"]).*\1""", value):
         return argument
-    if among(*LISTS):
+    if among(*LISTS) or (among("data.holidays") and value.lstrip("[")[:1].isdigit()):
         names = value[1:-1] if value[0] + value[-1] == "[]" else value
         return f"{key}=[" + ",".join(_listed(names)) + "]"
     if among(*MAPPINGS):

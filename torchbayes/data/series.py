@@ -1,7 +1,7 @@
 """A table as a series: channels of numbers, and perhaps a time. In long format, it is several."""
 
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,15 @@ class Series:
     times: list[str] | None  # as labels
     notes: list[str]
     clock: "pd.Series[Any] | None" = None  # the same as dates or numbers, if they can be computed with
+    covariates: pd.DataFrame | None = None
+    exposure: "pd.Series[Any] | None" = None
+
+    @property
+    def rates(self) -> pd.DataFrame:
+        """The channels for each unit of exposure."""
+        if self.exposure is None:
+            return self.channels
+        return self.channels.div(self.exposure.where(self.exposure > 0), axis=0).add_suffix(f" / {self.exposure.name}")
 
     def label(self, row: int) -> str:
         return f"row {row}" if self.times is None else f"{self.time_name} {self.times[row]} (row {row})"
@@ -57,14 +66,14 @@ def read_series(data: DataSource) -> Series:
     if data.every is not None:
         table = _with_target_only(data, others, table, time)
         periods = Periods.of(data, table, time, notes)
-        return replace(_of_events(periods, table), notes=notes)
+        return _with_roles(data, others, replace(_of_events(periods, table), notes=notes))
     _require_one_series(data, others, table, time)
     time = time or time_column(table)
     if time is None and not data.keeps_gaps and table.index.name == "line" and (np.diff(table.index) > 1).any():
         return read_series(replace(data, keeps_gaps=True))  # only a row's place tells its time
     table = _with_target_only(data, others, table, time)
     series = _in_order(_channels(data, table, time, notes), None if time is None else table[time])
-    return replace(series, notes=notes + series.notes)
+    return _with_roles(data, others, replace(series, notes=notes + series.notes))
 
 
 def read_each_series(data: DataSource) -> tuple[dict[str, Series], list[str]]:
@@ -82,22 +91,51 @@ def read_each_series(data: DataSource) -> tuple[dict[str, Series], list[str]]:
     named = {", ".join(map(str, key)) if isinstance(key, tuple) else str(key): rows for key, rows in groups.items()}
     if data.every is not None:
         periods = Periods.of(data, table, time, notes)
-        return {name: _of_events(periods, table.iloc[rows]) for name, rows in named.items()}, notes
-    channels = _channels(data, table, time, notes)
-    return {
-        name: _in_order(channels.iloc[rows], None if time is None else table[time].iloc[rows])
-        for name, rows in named.items()
-    }, notes
+        each = {name: _of_events(periods, table.iloc[rows]) for name, rows in named.items()}
+    else:
+        channels = _channels(data, table, time, notes)
+        each = {
+            name: _in_order(channels.iloc[rows], None if time is None else table[time].iloc[rows])
+            for name, rows in named.items()
+        }
+    return {name: _with_roles(data, others, series) for name, series in each.items()}, notes
+
+
+def _conditions(data: DataSource, names: list[str]) -> tuple[list[str], list[str]]:
+    """The columns of data.covariates, and that of data.exposure if it is set."""
+    exposure = [] if data.exposure is None else [data.column(names, "exposure", data.exposure)]
+    return data.named(names, "covariates"), exposure
+
+
+def _with_roles(data: DataSource, every: pd.DataFrame, series: Series) -> Series:
+    """With the covariates and the exposure apart from the channels."""
+    covariates, exposure = _conditions(data, list(every.columns))
+    if not (names := [*covariates, *exposure]):
+        return series
+    if lost := [name for name in names if name not in series.channels]:
+        raise InputError(f"{data.file}: {listing(lost)} must hold numbers, to be data.covariates or data.exposure.")
+    channels = series.channels.drop(columns=names)
+    if channels.empty:
+        raise InputError(f"{data.file} has no column of numbers apart from data.covariates and data.exposure.")
+    given = series.channels[channels.notna().any(axis=1)]
+    data.require_numbers(given[list(dict.fromkeys(names))], advice="Fill it in, or drop the row.")
+    for name in exposure:
+        data.require_usable(
+            given[name][(given[name] != 0) | (given[channels.columns].abs() > 0).any(axis=1)], "exposure"
+        )
+    exposures = series.channels[exposure[0]] if exposure else None
+    return replace(series, channels=channels, covariates=series.channels[covariates], exposure=exposures)
 
 
 def _with_target_only(data: DataSource, every: pd.DataFrame, table: pd.DataFrame, time: str | None) -> pd.DataFrame:
-    """Beside the time, if data.target is set."""
+    """Beside the time, the covariates and the exposure, if data.target is set."""
     if data.target is None:
         return table
     target = data.column(list(every.columns), "target", data.target)
     if target == time or target not in table:
         raise InputError(f'{data.file}: "{target}" tells the time or names the series, so it cannot be data.target.')
-    return table[[name for name in table.columns if name in (target, time)]]
+    kept = (target, time, *chain(*_conditions(data, list(every.columns))))
+    return table[[name for name in table.columns if name in kept]]
 
 
 def _of_events(periods: Periods, table: pd.DataFrame) -> Series:
@@ -111,7 +149,7 @@ def _typed(data: DataSource, by: list[str]) -> tuple[pd.DataFrame, pd.DataFrame,
     keys = [data.column(survey.names, "by", name) for name in by]
     given = [] if data.time is None else [data.column(survey.names, "time", data.time)]
     target = [] if data.target is None else [data.column(survey.names, "target", data.target)]
-    kept = data.kept(survey.names, given + keys + target)
+    kept = data.kept(survey.names, [*given, *keys, *target, *chain(*_conditions(data, survey.names))])
     guesses = dict.fromkeys(survey.names, VERBATIM) | dict.fromkeys(kept, MEASUREMENT) | dict.fromkeys(keys, LABEL)
     schema = survey.schema(guesses)
     every = schema.collected()

@@ -40,6 +40,8 @@ class DataSource(Reading):
     weight: str | int | None = None
     exposure: str | int | None = None
     every: str | None = None
+    covariates: Sequence[str | int] = ()
+    holidays: str | Sequence[str] | None = None
 
     @property
     def file(self) -> Path:

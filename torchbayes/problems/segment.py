@@ -17,7 +17,9 @@ from torchbayes.data.formats.audio import is_audio
 from torchbayes.data.series import Series, read_series
 from torchbayes.data.source import DataSource
 from torchbayes.problems.builder import Builder
+from torchbayes.problems.series.arguments import arguments_of
 from torchbayes.problems.series.changes import Changes, changes_grid, listed
+from torchbayes.problems.series.details import details
 from torchbayes.problems.series.many_series import segment_files, segment_groups
 from torchbayes.problems.series.recording import segment_recording, true_turns
 from torchbayes.problems.workspace import Workspace
@@ -25,7 +27,7 @@ from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.charts import lines, vertical_lines
 from torchbayes.report.plots.series import segmented_series
 from torchbayes.report.result import Picture, Result
-from torchbayes.series import find_changepoints
+from torchbayes.series import SeriesModel
 from torchbayes.speech import Turn
 from torchbayes.speech.turns import changes_of, checked_speakers
 
@@ -52,7 +54,12 @@ def run(
         raise InputError(
             "problem.period is for the automatic search: the scorer, which other settings ask for, has no season."
         )
-    search = Search(model, method, n_changepoints, window, period, checked_speakers("problem.speakers", speakers))
+    if (method != "auto" or is_audio(data.file)) and (
+        data.covariates or (data.exposure, data.holidays) != (None, None)
+    ):
+        raise InputError("data.covariates, data.exposure and data.holidays are for the automatic search of a table.")
+    automatic = SeriesModel(period, data.holidays).to(model.device)
+    search = Search(model, method, n_changepoints, window, automatic, checked_speakers("problem.speakers", speakers))
     if not is_audio(data.file) and not data.file.is_dir() and speakers is not None:
         raise InputError(f"problem.speakers is for a recording, and {data.file} is a table.")
     if not is_audio(data.file) and isinstance(truth, str | int | float):
@@ -97,7 +104,7 @@ class Search:
     method: str
     n_changepoints: int | None
     window: int | None
-    period: Any
+    automatic: SeriesModel
     speakers: int | None
 
     def by_scorer(self, X: Any) -> Segmentation:
@@ -106,8 +113,8 @@ class Search:
     def changes(self, series: Series) -> Changes:
         if self.method != "auto":
             return Changes(series, self.by_scorer(_frame(series)))
-        values = torch.tensor(series.channels.to_numpy(float), device=self.model.device)
-        return Changes(series, find_changepoints(values, series.clock, self.period))
+        self.automatic.fit(*arguments_of(series))
+        return Changes(series, self.automatic.changes, self.automatic.parts)
 
     def picture(self, series: Series) -> Picture:
         return _picture(self.changes(series))
@@ -135,6 +142,10 @@ class Search:
         if count:
             leading = ["row"] if series.times is None else ["row", "at"]
             result.body.insert(1, changes_grid("Changes", changes.table.drop_duplicates("row"), leading))
+        if changes.parts:
+            body, files = details(changes)
+            result.body[-1:-1] = body
+            result.csv_files |= files
         if len(changes.missing):
             result.body.append(listed(f"Stretches with no value, in {changes.time_unit}s", changes.missing))
         if "scores_by_count" in result.numbers:
@@ -148,6 +159,7 @@ class Search:
             with suppress(InputError):  # too many channels for it
                 numbers["scores_by_count"] = self.model().scores_by_count(_frame(changes.series), count + 5)
         files = {"segments.csv": changes.segments, "changes.csv": changes.table}
+        files |= {"pulses.csv": changes.pulses} if changes.parts else {}
         return Result("", changes.headline(), numbers, notes=changes.notes(), csv_files=dict(files))
 
 
@@ -159,10 +171,13 @@ def _frame(series: Series) -> pd.DataFrame:
 
 def _picture(changes: Changes) -> Picture:
     series, found = changes.series, changes.found
-    figure = segmented_series(series.channels, changes.names, found, series.clock, series.times, series.time_name)
-    season = "The series, and below it the series without its season. " if found.periods else ""
-    caption = "Each segment's line, each change with its 95% interval, and where each change most probably is."
-    return Picture("segments", season + caption, figure)
+    figure = segmented_series(series.rates, changes.names, found, series.clock, series.times, series.time_name)
+    is_adjusted = found.periods or found.holidays or found.coefficients
+    season = "The series, and below it the series adjusted for any seasons, holidays and covariates. " * bool(
+        is_adjusted
+    )
+    caption = "The trend, each change with its 95% interval, and where each change most probably is."
+    return Picture("segments", season + caption + " Pulses are green." * bool(found.pulses), figure)
 
 
 def _scores_by_count(scores: torch.Tensor, found: int) -> Picture:

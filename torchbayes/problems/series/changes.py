@@ -26,10 +26,12 @@ COLUMNS += ["per cent", "per cent from", "per cent to", "log Bayes factor"]
 
 
 class Changes:
-    def __init__(self, series: Series, found: Segmentation) -> None:
+    def __init__(self, series: Series, found: Segmentation, parts: dict[str, Tensor] | None = None) -> None:
+        """A scorer knows no `parts`."""
+        self.parts = parts or {}
         self.series = series
         self.found = found
-        self.names = list(map(str, series.channels.columns))
+        self.names = list(map(str, series.rates.columns))
         self.sizes = torch.cat([found.sizes[..., None], found.size_intervals], -1).cpu()  # (changes, d, 3)
         self.percents = torch.cat([found.percents[..., None], found.percent_intervals], -1).cpu()
         # In half widths of its interval, so that above 1 the interval leaves out 0.
@@ -46,6 +48,7 @@ class Changes:
             "log_bayes_factors": found.log_bayes_factors,
             "periods": found.periods,
             "models": found.models,
+            **{name: list(getattr(found, name)) for name in ("kinds", "pulses", "holidays", "coefficients")},
             "missing": self.missing.to_dict("records"),
             "best_candidate": found.best_candidate._asdict() if found.best_candidate else None,
         }
@@ -65,7 +68,7 @@ class Changes:
                 if best
                 else ""
             )
-            return f"Found no change.{nearest}{self._missing_sentence()}"
+            return f"Found no change.{nearest}{self._pulse_sentence()}{self._missing_sentence()}"
         factors = found.log_bayes_factors.tolist()
         told = sorted(range(len(factors)), key=lambda change: -factors[change])[:MOST_TOLD]
         are_many, doubtful = len(factors) > MOST_TOLD, sum(factor < SURE for factor in factors)
@@ -74,7 +77,7 @@ class Changes:
             for change in (told if are_many else sorted(told))
         )
         count = f"Found {len(factors):,} changes{f', {doubtful:,} of them doubtful' * bool(doubtful)}. The clearest: "
-        return f"{count * are_many}{sentences}.{self._missing_sentence()}"
+        return f"{count * are_many}{sentences}.{self._pulse_sentence()}{self._missing_sentence()}"
 
     def sentence(self, change: int) -> str:
         when = self._when(self.found.changepoints[change])
@@ -88,9 +91,11 @@ class Changes:
         ratios = (after / before).log().abs().nan_to_num(0)
         # Beside a change of spread, a step must be twice as clear to be the news.
         needed = 2 if ratios[channel] > math.log(SPREAD_RATIO) else 1
-        if self.clearness[change, channel] > needed and self.sizes[change, channel, 0].abs() > by_the_bend:
+        is_step = self.clearness[change, channel] > needed and self.sizes[change, channel, 0].abs() > by_the_bend
+        kind = self.found.kinds[change] if self.found.kinds else None  # a scorer does not say
+        if kind == "level" or (is_step and kind != "slope"):
             return f"{self.names[channel]} {self._step(change, channel)} {when}"
-        if ratios.max() > math.log(SPREAD_RATIO):
+        if kind == "spread" or (kind is None and ratios.max() > math.log(SPREAD_RATIO)):
             channel = int(ratios.argmax())
             first = _rounded(before[channel])
             second = _rounded(after[channel])
@@ -125,6 +130,37 @@ class Changes:
         return pd.DataFrame(rows, columns=COLUMNS)
 
     @cached_property
+    def pulses(self) -> pd.DataFrame:
+        rows = [
+            [start, stop, self._time(start), self._time(stop - 1), self.names[channel], size, percent]
+            for start, stop, channel, size, percent in (pulse.values() for pulse in self.found.pulses)
+        ]
+        return pd.DataFrame(rows, columns=["start", "stop", "from", "to", "channel", "size", "per cent"])
+
+    @cached_property
+    def pulse_order(self) -> list[int]:
+        """By all that each added or took away, in its channel's deviations: the largest first."""
+        spreads = self.series.rates.std().tolist()
+        totals = [
+            abs(each["size"]) * (each["stop"] - each["start"]) / spreads[each["channel"]] for each in self.found.pulses
+        ]
+        return sorted(range(len(totals)), key=lambda pulse: -totals[pulse])
+
+    def _pulse_sentence(self) -> str:
+        if not self.found.pulses:
+            return ""
+        start, stop, channel, size, percent = self.found.pulses[self.pulse_order[0]].values()
+        amount = _rounded(abs(size)) if percent is None else f"{abs(percent):,.0f}%"
+        is_outage = stop - start > 1 and (self.series.channels.iloc[start:stop, channel] == 0).all()
+        what = "was 0" if is_outage else f"was {amount} {'high' if size > 0 else 'low'}"
+        length = f" for {stop - start:,} {self.time_unit if self._clock.days else 'row'}s, starting" * (
+            stop - start > 1
+        )
+        count = len(self.found.pulses)
+        which = "An outage" if is_outage else "One pulse" if count == 1 else f"The largest of {count:,} pulses"
+        return f" {which}, which did not last: {self.names[channel]} {what}{length} {self._when(start)}."
+
+    @cached_property
     def segments(self) -> pd.DataFrame:
         found = self.found
         segments = pd.DataFrame(found.segments, columns=["start", "stop"])
@@ -153,7 +189,24 @@ class Changes:
                 notes.append(f"Left out {names}: constant, nearly empty, or following from other channels.")
             elif model != "Gaussian":
                 notes.append(f"The model of {names} is {model}.")
-        return notes + series.notes
+        if found.holidays:
+            notes.append(f"Allowed for {listing([each['name'] for each in found.holidays], 5)}.")
+        notes += [
+            f"The coefficient of {each['name']} is {_rounded(each['coefficient'])} "
+            f"({' to '.join(map(_rounded, each['interval']))}), with the {each['link']} link."
+            for each in found.coefficients[:MOST_TOLD]
+            if len(self.names) == 1
+        ]
+        return notes + self._rate_hint() + series.notes
+
+    def _rate_hint(self) -> list[str]:
+        """Of two counts, one of which never passes the other."""
+        channels = self.series.channels
+        if not self.parts or channels.shape[1] != 2 or not ((channels % 1 == 0) & (channels >= 0)).all(axis=None):
+            return []
+        part, whole = channels.sum().sort_values().index
+        is_part = self.series.exposure is None and (channels[part] <= channels[whole]).all()
+        return [f'For the rate of "{part}" among "{whole}", set data.exposure={whole}.'] * bool(is_part)
 
     @property
     def time_unit(self) -> str:

@@ -108,6 +108,8 @@ def _together(title: str, label: str, results: dict[str, Result]) -> Result:
         [Grid(caption, [label, "result", "notes"], each[:MOST_LISTED])],
         csv_files={"segments.csv": _stacked(searched, "segments.csv", label), "changes.csv": changes},
     )
+    if len(pulses := _stacked(searched, "pulses.csv", label)):
+        result.csv_files["pulses.csv"] = pulses
     if ranking:
         result.body.insert(0, changes_grid("The series by their largest sure change", foremost, [label, "at"]))
     return result

@@ -1,6 +1,6 @@
 """Series and recordings with their changes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -82,26 +82,27 @@ def segmented_series(
     series = host(values)
     adjusted = host(found.adjusted)
     fitted = host(found.fitted)
-    is_dated = clock is not None and clock.dtype.kind == "M"
-    at = np.arange(len(series), dtype=float)
-    if clock is not None:
-        at = host(date2num(clock.dt.tz_localize(None)) if is_dated else clock)  # type: ignore[no-untyped-call]
+    at = places_of(clock, len(series))
     before = np.r_[at[0], (at[1:] + at[:-1]) / 2]  # a change is drawn between its row and the one before
-    views: list[tuple[str, Any, Any]] = []
+    views: list[tuple[int, str, Any, Any]] = []
     for index, name in enumerate(names):
         if len(views) >= MOST_PANELS:
             break
         if np.allclose(series[:, index], adjusted[:, index], rtol=1e-9, atol=0, equal_nan=True):
-            views.append((name, series[:, index], fitted[:, index]))
+            views.append((index, name, series[:, index], fitted[:, index]))
         else:
-            views += [(name, series[:, index], None), ("without its season", adjusted[:, index], fitted[:, index])]
+            views += [(index, name, series[:, index], None), (index, "adjusted", adjusted[:, index], fitted[:, index])]
     inches = {1: 3.0, 2: 2.2}.get(len(views), 1.7)
     heights = [inches] * len(views) + [1.0]
     figure, grid = panels(1, len(heights), sum(heights) / len(heights), sharex=True, height_ratios=heights)
-    for axes, (name, channel, line) in zip(grid, views, strict=False):
+    for axes, (index, name, channel, line) in zip(grid, views, strict=False):
         trace(axes, channel, at=at)
         if line is not None:
             _segment_lines(axes, at, line, found.segments)
+            edges = np.r_[before, at[-1]]
+            own = [(edges[each["start"]], edges[each["stop"]]) for each in found.pulses if each["channel"] == index]
+            spans = [(start, stop - start) for start, stop in own[:MOST_CHANGES]]
+            axes.broken_barh(spans, (0, 1), transform=axes.get_xaxis_transform(), color=GREEN, alpha=0.2, linewidth=0.5)
         if len(found.changepoints) <= MOST_CHANGES:
             changes(axes, before[found.changepoints].tolist())
             spans = [(at[first - 1], at[last] - at[first - 1]) for first, last in found.intervals]
@@ -109,19 +110,42 @@ def segmented_series(
         name_axes(axes, y=name)
     trace(grid[-1], found.probabilities, colour=ORANGE, at=before)
     grid[-1].set(ylabel="P(change)", ylim=(-0.03, 1.03))
-    label_rows(grid[-1], labels if clock is None else None, time_name)
-    if is_dated:
-        date_ticks(grid[-1].xaxis)
+    label_time(grid[-1], clock, labels, time_name)
     return figure
 
 
+def parts_of_series(
+    parts: Mapping[str, Any], clock: Any, labels: Sequence[str] | None, time_name: str | None
+) -> Figure:
+    """Each (N,) in a panel."""
+    figure, grid = panels(1, len(parts), 1.25, sharex=True)
+    for axes, (name, part) in zip(grid, parts.items(), strict=True):
+        trace(axes, part, colour=GREY if name == "noise" else BLUE, at=places_of(clock, len(part)))
+        name_axes(axes, y=name)
+    label_time(grid[-1], clock, labels, time_name)
+    return figure
+
+
+def places_of(clock: Any, rows: int) -> Any:
+    """Along the axis of time: (rows,)."""
+    if clock is None:
+        return np.arange(rows, dtype=float)
+    return host(date2num(clock.dt.tz_localize(None)) if clock.dtype.kind == "M" else clock)  # type: ignore[no-untyped-call]
+
+
+def label_time(axes: Axes, clock: Any, labels: Sequence[str] | None, name: str | None) -> None:
+    label_rows(axes, labels if clock is None else None, name)
+    if clock is not None and clock.dtype.kind == "M":
+        date_ticks(axes.xaxis)
+
+
 def _segment_lines(axes: Axes, at: Any, fitted: Any, segments: Sequence[tuple[int, int]]) -> None:
-    """By a few points each, since a line in logs is a curve."""
+    """By as many points as the figure can show."""
     curves = []
     for start, stop in segments:
         rows = start + np.flatnonzero(np.isfinite(fitted[start:stop]))
         if len(rows):
-            rows = rows[np.linspace(0, len(rows) - 1, 16).round().astype(int)]
+            rows = rows[np.linspace(0, len(rows) - 1, 2 + COLUMNS_OF_PIXELS * len(rows) // len(at)).round().astype(int)]
             curves.append(np.c_[at[rows], fitted[rows]])
     axes.add_collection(LineCollection(curves, colors=BLUE, linewidths=1.8))
 
