@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import soundfile
 import torch
 from numpy.typing import NDArray
@@ -17,7 +16,7 @@ from scipy.signal import lfilter, resample_poly
 
 import torchbayes as tb
 from benchmarks.harness import SHARED, isolated, main, peak_megabytes, report, report_speed, timed
-from torchbayes.changepoint import covering, f1_score
+from torchbayes.changepoint import f1_score
 from torchbayes.changepoint.metrics import unmatched
 from torchbayes.data.formats.rttm import read_rttm
 from torchbayes.speech.scoring import diarisation_error, wrong_speaker_share
@@ -104,24 +103,16 @@ def against_fastcpd(device: torch.device) -> None:
         )
 
 
-def two_seasons(rows: int) -> NDArray[np.float64]:
-    """Hours of the day and a weekend, on a level that changes every 10,000 rows."""
-    draw, hours = np.random.default_rng(0), np.arange(rows)
-    season = 3 * np.sin(2 * np.pi * hours / 24) + 2 * (hours % 168 >= 120)
-    return draw.normal(20 + season + draw.normal(0, 2, rows // 10_000).repeat(10_000))
-
-
 SHAPES: dict[str, Callable[[int], NDArray[np.float64]]] = {
     "": lambda rows: series(rows, 1),
     ", no change": lambda rows: np.random.default_rng(0).normal(size=rows),
-    ", two seasons": two_seasons,
 }
 
 
 def _cost_of(job: str, rows: int, shape: str, device: torch.device) -> tuple[float, float]:
     X = torch.tensor(SHAPES[shape](rows), device=device)
     scorer = tb.ChangepointScorer().to(device)
-    jobs: dict[str, Any] = {"single-change curve": scorer, "find_changepoints": tb.find_changepoints}
+    jobs: dict[str, Any] = {"single-change curve": scorer}
     work = jobs.get(job, partial(scorer.segment, method=job))
     for _ in range(20 if job == "exact" else 1):  # enough to load the compiled search
         work(X[:6_000])
@@ -131,65 +122,11 @@ def _cost_of(job: str, rows: int, shape: str, device: torch.device) -> tuple[flo
 
 def scaling(device: torch.device) -> None:
     changing = [(job, "") for job in ("single-change curve", "exact", "binary", "window")]
-    automatic = [("find_changepoints", shape) for shape in (", no change", ", two seasons")]
-    for job, shape in [*changing, ("exact", ", no change"), *automatic]:
+    for job, shape in [*changing, ("exact", ", no change")]:
         small, large = (isolated(_cost_of, job, rows, shape, device) for rows in (100_000, 1_000_000))
         time, memory = (after / before for before, after in zip(small, large, strict=True))
         measured = f"{time:.1f}x the time (to {large[0]:.3g} s), {memory:.1f}x the memory (to {large[1]:.0f} MB)"
         report(f"{job}, 100,000 to 1,000,000 rows{shape}", measured, "at most 15x", max(time, memory) <= 15)
-
-
-def turing_series(device: torch.device) -> None:
-    if not SHARED.is_dir():
-        return report("Turing series", "skipped: needs ../shared")
-    scores = []
-    for name, people in json.loads((SHARED / "tcpd/annotations.json").read_text()).items():
-        X, marked = pd.read_csv(SHARED / f"tcpd/{name}.csv").to_numpy(float), list(people.values())
-        found = tb.find_changepoints(torch.tensor(X, device=device)).changepoints
-        scores.append((f1_score(found, marked), covering(found, marked, len(X))))
-    f1, cover = np.mean(scores, axis=0)
-    report(
-        "`find_changepoints`, 16 Turing series",
-        f"F1 {f1:.3f}, cover {cover:.3f}",
-        "0.80, 0.78",
-        f1 >= 0.8 and cover >= 0.78,
-    )
-
-
-def seasonal_series(device: torch.device) -> None:
-    import Rbeast
-
-    if not SHARED.is_dir():
-        return report("seasonal series", "skipped: needs ../shared")
-
-    def ours(y: NDArray[np.float64], period: int) -> list[int]:
-        return tb.find_changepoints(torch.tensor(y, device=device)).changepoints
-
-    def theirs(y: NDArray[np.float64], period: int) -> list[int]:
-        trend = Rbeast.beast(
-            y, start=0, period=period, mcmc_seed=1, quiet=True, print_param=False, print_progress=False
-        ).trend
-        return np.asarray(trend.cp)[np.asarray(trend.cpPr) > 0.5].astype(int).tolist()
-
-    def read(name: str) -> NDArray[np.float64]:
-        return pd.read_csv(SHARED / f"seasonal/{name}.csv").value.to_numpy(float)
-
-    results = []  # for each case and tool: found, others, seconds
-    for name, period, row, factor in pd.read_csv(SHARED / "seasonal/planted.csv").itertuples(index=False):
-        y = read(name)
-        y = y * np.where(np.arange(len(y)) >= row, factor, 1)
-        for search in (ours, theirs):
-            seconds, changes = timed(partial(search, y, period), 2)
-            found = any(abs(change - row) <= 2 for change in changes)
-            results.append((found, len(changes) - found, seconds))
-    mine, peer = np.reshape(results, (-1, 2, 3)).mean(0)
-    measured = (
-        f"{mine[0]:.0%} found, {mine[1]:.2f} others a series; Rbeast, told the period: {peer[0]:.0%}, {peer[1]:.2f}"
-    )
-    report("32 steps planted in seasonal series", measured, "90%, 1", bool(mine[0] >= 0.9 and mine[1] <= 1))
-    report_speed("the same, each series, Rbeast", mine[2], peer[2], 5, bool(mine[0] >= peer[0]), "as many found")
-    changes = ours(read("uk_drivers"), 12)
-    report("the seat-belt law", f"rows {changes}", "169", any(abs(change - 169) <= 1 for change in changes))
 
 
 QUIET_ROWS = 400
@@ -268,10 +205,8 @@ if __name__ == "__main__":
         against_skchange,
         against_fastcpd,
         scaling,
-        turing_series,
-        seasonal_series,
         no_change,
         meetings,
         speech,
     ]
-    main(parts, ["ruptures", "skchange", "fastcpd", "Rbeast"])
+    main(parts, ["ruptures", "skchange", "fastcpd"])

@@ -60,7 +60,8 @@ class Kind:
         if self.calendar == "monthly":
             return height * np.sin(times.month.to_numpy() * np.pi / 6) + draw.normal(size=12)[times.month - 1]
         days = (times - times[0]).days.to_numpy()
-        holidays = draw.choice(days[-1], 8 if self.calendar.startswith("daily") else 2, replace=False)
+        # At an end of the series, a holiday cannot be told from a change.
+        holidays = 1 + draw.choice(days[-1] - 1, 8 if self.calendar.startswith("daily") else 2, replace=False)
         is_off = np.isin(days, holidays) | (times.day_of_week > 4)
         if self.calendar.startswith("daily"):
             return draw.normal(size=7)[times.day_of_week] - height * is_off - 4 * np.isin(days, holidays)

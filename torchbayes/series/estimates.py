@@ -61,7 +61,7 @@ def _steps(fit: Fit, jumps: Tensor) -> Iterator[tuple[Event, Change]]:
         return
     removal = Removal.of(fit, steps)
     for at, (step, factor) in enumerate(zip(steps, removal.log_bayes_factors.tolist(), strict=True)):
-        first, score, joint, _ = step_in_place_of(fit, removal, steps, at)
+        first, score, joint, _ = step_in_place_of(fit, removal, steps, at, step.variance)
         chances = joint.flatten().softmax(0).view_as(joint)
         jumps[:, step.row] = _size(fit, score, chances, (0, 1))
         yield step, Change(step.kind, step.row, factor + step.log_prior(fit.places, 0), first, chances.sum(0))

@@ -136,7 +136,7 @@ class Lull(Event):
 class Spread(Event):
     """Its `variance` is the factor by which the noise's changes."""
 
-    kind, rarity = "spread", 5.0
+    kind, rarity = "spread", 8.0
 
     def add_to(self, shocks: Shocks, local: Tensor) -> bool:
         shocks.scales[self.row :] *= self.variance

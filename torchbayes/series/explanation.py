@@ -27,7 +27,8 @@ class Explanation:
         self.inputs, self.factors = inputs, factors_of(inputs)
         self.rows, self.width = inputs.values.shape
         self.rates = inputs.values if inputs.exposure is None else inputs.values / inputs.exposure[:, None]
-        places = self.rows * max(len(self.factors), 1)
+        # A channel is charged for twice, since a level that wanders a little has many near misses.
+        places = self.rows * len({factor.column for factor in self.factors}) ** 2
         self.found = [decomposed(own.timeline, own.rivals, inputs.calendar, places) for own in self.factors]
         self.changes = merged(inputs, self.factors, self.found)
         self.positions = inputs.values.new_tensor([change.sharpest.row for change in self.changes]).long()
@@ -43,7 +44,7 @@ class Explanation:
         answers = {
             "score": self.rates.new_tensor(sum(own.log_posterior for own in self.found)),
             "log_bayes_factors": self.rates.new_tensor([change.surest.log_odds for change in changes]),
-            "kinds": [change.surest.kind for change in changes],
+            "kinds": [change.kind for change in changes],
             "best_candidate": self._best_candidate(),
             "sizes": sizes[..., 0],
             "size_intervals": sizes[..., 1:],

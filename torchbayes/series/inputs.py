@@ -65,7 +65,7 @@ class Inputs:
         timeline = Timeline.of(clock, columns.T[varies]).take(rows).from_start()
         calendar = Calendar.of(replace(clock, ticks=timeline.ticks), period)
         kept = tuple(name for name, own in zip(names, varies, strict=True) if own)
-        exposures = None if exposure is None else exposures[rows, 0]  # type: ignore[assignment]
+        exposures = None if exposure is None else exposures[rows, 0]
         return cls(observed, amounts[rows], exposures, timeline, calendar, kept, holidays)
 
     @property

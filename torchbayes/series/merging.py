@@ -44,6 +44,10 @@ class Merged:
     def surest(self) -> Member:
         return max(self.members, key=lambda member: member.log_odds)
 
+    @property
+    def kind(self) -> str:
+        return Step.kind if any(member.kind == Step.kind for member in self.members) else self.surest.kind
+
     def admits(self, other: Member) -> bool:
         own = self.sharpest
         is_near = abs(other.row - own.row) < SHORTEST or (other.span[0] <= own.span[1] and own.span[0] <= other.span[1])
@@ -90,10 +94,13 @@ def _common_part(inputs: Inputs, factors: Sequence[Factor], found: Sequence[Deco
             whole = next(rival for rival, _ in factor.rivals if rival.link is own.likelihood.link)
             steps, rows = torch.zeros_like(own.trend), [each.row for each in own.changes if each.kind == Step.kind]
             steps[rows] = own.jumps[0, rows]
-            values = whole.values - (predictor(own.terms, factor.timeline) + steps.cumsum(0)) / whole.unit
+            values = whole.values - predictor(own.terms, factor.timeline) / whole.unit
+            for start, stop in own.pulses:
+                values[start:stop] = (own.trend[start:stop] - whole.centre) / whole.unit
+            values -= steps.cumsum(0) / whole.unit
             left.append((values - values.mean()) / values.std().clamp_min(NEGLIGIBLE))
     if len(left) < 2:
         return None
     component = torch.linalg.svd(torch.stack(left), full_matrices=False).Vh[0]
-    rivals, timeline = [(Likelihood.of("", IDENTITY, component), [])], replace(inputs.timeline, days=None)
-    return decomposed(timeline, rivals, replace(inputs.calendar, given=[]), 2 * len(component))
+    likelihood, timeline = Likelihood.of("", IDENTITY, component), replace(inputs.timeline, days=None)
+    return decomposed(timeline, [(likelihood, ())], replace(inputs.calendar, given=[]), 2 * len(component))

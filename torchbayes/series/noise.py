@@ -11,11 +11,12 @@ from torchbayes.kernels.dispatch import expect
 from torchbayes.kernels.noise import dot_among_steps, dot_steps, factor_noise, whiten
 
 # The prior over mixes. Beside each rho, the variances of the white noise and of the AR(1) innovations.
-STATIONARY = ((0, 1, 0), (0.3, 0, 1), (0.55, 0, 1), (0.75, 0, 1), (0.9, 0, 1), (0.7, 1, 0.3), (0.93, 1, 0.15))
-WALKS = (0.002, 0.02, 0.15, 1.0)  # variances of a step of the walk, beside those
+STATIONARY = ((0.3, 0, 1), (0.55, 0, 1), (0.75, 0, 1), (0.9, 0, 1), (0.97, 0, 1), (0.7, 1, 0.3), (0.93, 1, 0.15))
+# The variances of a step of the walk: beside white noise, beside the first three of those, and slight ones.
+WALKS, WALKS_WITH_AR, SLIGHT_WALKS = (0.05, 0.15, 0.6, 4.0), (0.002, 0.02, 0.15, 1.0), (1e-4, 0.002, 0.02)
 # Gentle curves: rho, and the variance of a shock to the slope. A slope that changes faster has bends.
 SLOPES = ((0.97, 1e-4), (0.995, 3e-6))
-SHARES = {"white": 0.3, "stationary": 0.3, "walk": 0.35, "slope": 0.05}
+SHARES = {"white": 0.35, "stationary": 0.2, "walk": 0.2, "walk and AR": 0.15, "slight": 0.08, "slope": 0.02}
 LEAST_PASSING = 0.6
 
 
@@ -41,10 +42,11 @@ class Mixes(NamedTuple):
 def prior_mixes(device: torch.device) -> Mixes:
     """Each is scaled so that a forecast one row ahead has a variance of 1."""
     families = {
-        "white": [(*STATIONARY[0], 0, 0)],
-        "stationary": [(*each, 0, 0) for each in STATIONARY[1:]],
-        "walk": [(*each, walk, 0) for each in STATIONARY[:4] for walk in WALKS]
-        + [(0, 1, 0, 1e-4, 0), (0, 1, 0, 5, 0), (0, 0, 0, 1, 0)],
+        "white": [(0, 1, 0, 0, 0)],
+        "stationary": [(*each, 0, 0) for each in STATIONARY],
+        "walk": [(0, 1, 0, walk, 0) for walk in WALKS] + [(0, 0, 0, 1, 0)],
+        "walk and AR": [(*each, walk, 0) for each in STATIONARY[:3] for walk in WALKS_WITH_AR],
+        "slight": [(0, 1, 0, walk, 0) for walk in SLIGHT_WALKS],
         "slope": [(rho, 1, 0, 0, slope) for rho, slope in SLOPES],
     }
     rows = [(*mix, math.log(SHARES[name] / len(own))) for name, own in families.items() for mix in own]

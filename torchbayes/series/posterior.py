@@ -119,11 +119,14 @@ class Posterior:
         information = own[:, :-1] + own[:, 1:] - 2 * beside[:, :-1] - basis.diff().square().sum(1)
         return Score(self.spike_gradients, information.clamp_min(LEAST_INFORMATION), self.squares)
 
-    def log_bayes_factors(self, score: Score) -> tuple[Tensor, Tensor]:
-        """For each column under each mix, and the prior variance that suits it best, at which they are: (G, k) each."""
+    def log_bayes_factors(self, score: Score, variance: float | None = None) -> tuple[Tensor, Tensor]:
+        """For each column under each mix, and its prior variance, which unless it is given is the best: (G, k) each."""
         is_seen = score.information > LEAST_INFORMATION
         information = score.information.clamp_min(LEAST_INFORMATION)
         explained = score.gradient.square() / information * is_seen
-        ratio = (explained * (self.degrees - 1) / (score.squares - explained).clamp_min(self.floor)).clamp_min(1)
+        if variance is None:
+            ratio = (explained * (self.degrees - 1) / (score.squares - explained).clamp_min(self.floor)).clamp_min(1)
+        else:
+            ratio = 1 + variance * information
         left = (score.squares - explained * (1 - 1 / ratio)).clamp_min(self.floor)
         return self.degrees / 2 * (score.squares / left).log() - ratio.log() / 2, (ratio - 1) / information

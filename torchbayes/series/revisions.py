@@ -14,8 +14,9 @@ from torchbayes.series.fit import Fit
 from torchbayes.series.moves import LEAST_REVISION, SHORTEST, Move, free_rows, leeway, pulses_before, weighed
 from torchbayes.series.posterior import Score
 from torchbayes.series.removal import COLOURS, Removal
-from torchbayes.series.spreads import SHORTEST_SPREAD, revised_spreads
+from torchbayes.series.spreads import revised_spreads
 
+MOST_CLUSTERED = 6
 ROUGH = 2.5  # the ratio of variances from which a pulse is offered noise of its own
 
 Option = tuple[int, float, Event]  # the position of an event, and the gain in evidence of another in its place
@@ -44,7 +45,7 @@ def revisions(fit: Fit) -> list[Move]:
 
 
 def exchanges(fit: Fit) -> list[Move]:
-    """Two steps for a pulse; a spread moved to a step nearby; a step and its pulse for a step at either end of that.
+    """Two steps for a pulse; a spread moved to the nearest step; a step and its pulse for a step at either end of that.
 
     No gain is foreseen.
     """
@@ -54,15 +55,27 @@ def exchanges(fit: Fit) -> list[Move]:
             within = [each for each in fit.of_kind(Pulse) if each.row < second.row and first.row < each.stop]
             pulse = Pulse(first.row, first.variance, length, sum(each.variance for each in within) / length)
             moves.append(Move(0.0, (first, second, *within), (pulse,)))
-    spreads = {spread.row: spread for spread in fit.of_kind(Spread)}
-    for step, spread in product(steps, spreads.values()):
-        if 0 < abs(spread.row - step.row) < SHORTEST_SPREAD + 2 * fit.longest and step.row not in spreads:
-            moves.append(Move(0.0, (spread,), (replace(spread, row=step.row),)))
-    for step, pulse in product(steps, fit.passing):
-        if pulse.row <= step.row <= pulse.stop:
-            ends = (row for row in {pulse.row, pulse.stop} - {step.row} if free_rows(fit, Step, step)[row])
-            moves += [Move(0.0, (pulse, step), (replace(step, row=row),)) for row in ends]
+    for spread in fit.of_kind(Spread) if steps else ():  # at a step, its row costs nothing
+        row = min((step.row for step in steps), key=lambda own: abs(own - spread.row))
+        if not spread.leeway and all(other is spread or other.row != row for other in fit.of_kind(Spread)):
+            moves.append(Move(0.0, (spread,), (replace(spread, row=row, leeway=math.log(fit.places)),)))
+    for step, other in product(steps, fit.passing):
+        if other.row <= step.row <= other.stop:
+            ends = (row for row in {other.row, other.stop} - {step.row} if free_rows(fit, Step, step)[row])
+            moves += [Move(0.0, (other, step), (replace(step, row=row),)) for row in ends]
     return moves
+
+
+def clusters_of_steps(fit: Fit) -> list[tuple[Event, ...]]:
+    """Runs of steps, each soon after the one before, that together lead back to about the same level."""
+    runs = list[list[tuple[Event, float]]]()
+    for step, size in zip(fit.events, fit.sizes, strict=True):
+        if isinstance(step, Step):
+            if not runs or step.row - runs[-1][-1][0].row > 2 * fit.longest:
+                runs.append([])
+            runs[-1].append((step, size))
+    clusters = (zip(*run, strict=True) for run in runs if 1 < len(run) <= MOST_CLUSTERED)
+    return [steps for steps, sizes in clusters if abs(sum(sizes)) < max(map(abs, sizes)) / 2]
 
 
 def roughenings(fit: Fit) -> list[Move]:
@@ -86,13 +99,15 @@ class StepPlaces(NamedTuple):
     variances: Tensor
 
 
-def step_in_place_of(fit: Fit, removal: Removal, events: Sequence[Event], at: int) -> StepPlaces:
-    """At any row between the neighbours of one of the `events`."""
+def step_in_place_of(
+    fit: Fit, removal: Removal, events: Sequence[Event], at: int, variance: float | None = None
+) -> StepPlaces:
+    """At any row between the neighbours of one of the `events`, with this prior variance or else the best there."""
     steps = fit.posterior.steps
     near = slice(events[at - 1].row + 1 if at else 1, events[at + 1].row if at + 1 < len(events) else fit.rows)
     score = Score(steps.gradient[:, near], steps.information[:, near], steps.squares)
     score = removal.adjusted(score, removal.with_steps(at)[:, near], [at])
-    factors, variances = fit.posterior.log_bayes_factors(score)
+    factors, variances = fit.posterior.log_bayes_factors(score, variance)
     joint, own = factors + removal.log_chances[:, at, None], events[at].row - near.start
     if isinstance(events[at], Step):
         mix = fit.posterior.likeliest

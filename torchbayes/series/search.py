@@ -11,7 +11,7 @@ from torchbayes.series.fit import Fit, most_probable
 from torchbayes.series.lulls import new_lulls
 from torchbayes.series.moves import Move, apart, moved, ranked
 from torchbayes.series.odd_days import with_odd_days
-from torchbayes.series.revisions import exchanges, revisions, roughenings
+from torchbayes.series.revisions import clusters_of_steps, exchanges, revisions, roughenings
 from torchbayes.series.seasons import Spectrum, own_spectrum, with_seasons
 from torchbayes.series.spreads import new_spreads, seasonal_spreads
 
@@ -73,18 +73,49 @@ def _climbed(fit: Fit) -> Fit:
                 break
             refused[key] = fit.log_posterior
         else:
-            break
+            if (changed := _with_steps_as_pulses(fit, refused)) is fit:
+                break
+            fit = changed
+    return fit
+
+
+def _with_steps_as_pulses(fit: Fit, refused: dict[object, float]) -> Fit:
+    """A holiday of some shape may have drawn several steps, none of which can go alone."""
+    for cluster in clusters_of_steps(fit):
+        if (key := _key([Move(0.0, cluster)])) not in refused:
+            refused[key], changed = fit.log_posterior, fit.changed(cluster)
+            for _ in range(len(cluster)):
+                passing = ranked(new_pulses(changed) + new_lulls(changed))
+                near = [
+                    move
+                    for move in passing
+                    if cluster[0].row <= move.new[0].stop and move.new[0].row <= cluster[-1].row
+                ]
+                if not near or near[0].gain < HOPE:
+                    break
+                changed = _revised(moved(changed, near[:1]))
+            if (changed := changed.tuned()).log_posterior > fit.log_posterior:
+                return changed
     return fit
 
 
 def _with_hidden_steps(fit: Fit, rivals: Sequence[Fit]) -> Fit | None:
     """None if they do not pay."""
     fit = _on_best_scale(fit, rivals)  # logs would squash the later steps of a staircase
-    if hidden := [move for move in hidden_steps(fit) if move.gain > HOPE]:
+    if hidden := _unpaired(fit, [move for move in hidden_steps(fit) if move.gain > HOPE]):
         stepped = _followed_up(fit, hidden)
         if stepped.log_posterior > fit.log_posterior + LEAST_GAIN:
             return _revised(_revised(stepped))
     return None
+
+
+def _unpaired(fit: Fit, steps: list[Move]) -> list[Move]:
+    """Without those that the next one, or the one before, soon undoes. Such pairs are first tried as pulses."""
+    rows = [move.new[0].row for move in steps]
+    rises = (fit.screening.step_gradients[fit.screening.likeliest, rows] > 0).tolist()
+    pairs = [at for at in range(1, len(rows)) if rows[at] - rows[at - 1] <= fit.longest and rises[at] != rises[at - 1]]
+    paired = {*pairs, *(at - 1 for at in pairs)}
+    return [move for at, move in enumerate(steps) if at not in paired]
 
 
 def _key(batch: Sequence[Move]) -> object:
@@ -154,10 +185,13 @@ def _additions(fit: Fit) -> Iterator[list[Move]]:
         yield from _best_of(spreads)
     if passing and passing[0].gain > max(steps[0].gain if steps else 0, -HOPE):
         yield from _best_of(passing)  # without waiting for the bends, which are slow to scan
-    kinds = (own for own in (steps, passing, ranked(new_bends(fit))) if own)
+    bends = ranked(new_bends(fit))
+    kinds = (own for own in (steps, passing, bends) if own)
     for moves in sorted(kinds, key=lambda own: -own[0].gain):
         yield from _best_of(moves)
     yield from _best_of(spreads)
+    if steps and bends and min(steps[0].gain, bends[0].gain) > HOPE and bends[0].new[0].lasts:
+        yield [steps[0], bends[0]]  # each may hide the other
     if len(hidden := [move for move in hidden_steps(fit) if move.gain > HOPE]) > 1:
         yield hidden
 
