@@ -59,7 +59,7 @@ class Likelihood:
         """For values (n,) in the units of the mean. They are brought to a range of 1."""
         own = _without_wild_spikes(link.of(means))
         centre, unit = float(own.median()), float(own.max() / 2 - own.min() / 2) * 2 or 1.0
-        relative = torch.ones_like(own) if relative is None else relative / relative.median()
+        relative = torch.ones_like(own) if relative is None else (relative / relative.median()).clamp(1e-6, 1e6)
         # A chirp has a flat spectrum, like noise, but no spike or step by chance.
         chirp = (
             torch.arange(len(own), dtype=own.dtype, device=own.device).square() * math.sqrt(2) % 1 * math.tau
