@@ -34,8 +34,7 @@ class Factor:
 
 def factors_of(inputs: Inputs) -> list[Factor]:
     """Channels that tell nothing have none."""
-    rates = inputs.values if inputs.exposure is None else inputs.values / inputs.exposure[:, None]
-    return [factor for column in _informative(rates) for factor in _factors(inputs, column)]
+    return [factor for column in _informative(inputs.rates) for factor in channel_factors(inputs, column)]
 
 
 def _informative(values: Tensor) -> list[int]:
@@ -49,7 +48,7 @@ def _informative(values: Tensor) -> list[int]:
     return useful.nonzero()[:, 0].tolist()
 
 
-def _factors(inputs: Inputs, column: int) -> Iterator[Factor]:
+def channel_factors(inputs: Inputs, column: int) -> Iterator[Factor]:
     every = inputs.values[:, column]
     rows = (~every.isnan()).nonzero()[:, 0]
 

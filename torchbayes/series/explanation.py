@@ -26,7 +26,7 @@ class Explanation:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs, self.factors = inputs, factors_of(inputs)
         self.rows, self.width = inputs.values.shape
-        self.rates = inputs.values if inputs.exposure is None else inputs.values / inputs.exposure[:, None]
+        self.rates = inputs.rates
         # A channel is charged for twice, since a level that wanders a little has many near misses.
         places = self.rows * len({factor.column for factor in self.factors}) ** 2
         self.found = [decomposed(own.timeline, own.rivals, inputs.calendar, places) for own in self.factors]

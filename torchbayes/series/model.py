@@ -9,6 +9,7 @@ from torchbayes.changepoint import Segmentation
 from torchbayes.core.pickling import PublicModel
 from torchbayes.core.settings import several
 from torchbayes.series.explanation import Explanation
+from torchbayes.series.given import Given, device_of, timed_series
 from torchbayes.series.holidays import checked_holidays
 from torchbayes.series.inputs import Inputs
 
@@ -51,7 +52,9 @@ class SeriesModel(PublicModel):
             covariates: (N,) or (N, k), or names of columns of X. A change is then in the series given them.
             exposure: (N,), or the name of a column of X. The model is then of X for each unit of it.
         """
-        inputs = Inputs.of(X, time, self.period, covariates, exposure, self.holidays, self.device)
+        inputs = Inputs.of(
+            Given.of(timed_series(X, time, self.device), self.period, covariates, exposure, self.holidays)
+        )
         with torch.inference_mode():  # a quarter off the cost of each small operation
             explanation = Explanation(inputs)
             state = explanation.segmentation().__getstate__()
@@ -99,6 +102,6 @@ def find_changepoints(
 
     The data chooses each channel's model, its cycles, and whether to work in logs. `SeriesModel` has the arguments.
     """
-    with X.device if isinstance(X, Tensor) else torch.device("cpu"):
+    with device_of(X):
         model = SeriesModel(period, holidays)
     return model.fit(X, time, covariates, exposure).changes

@@ -1,6 +1,6 @@
 """What is known of a series' rows, apart from their values."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from torch import Tensor
 
@@ -16,16 +16,11 @@ class Timeline:
     covariates: Tensor  # (k, n)
 
     @classmethod
-    def of(cls, clock: Clock, covariates: Tensor | None = None) -> "Timeline":
-        ticks = clock.ticks
+    def of(cls, clock: Clock, oldest: int, covariates: Tensor) -> "Timeline":
+        """With ticks that count forward in time from the row `oldest`."""
+        ticks = (clock.ticks - clock.ticks[oldest]) * (-1 if clock.is_falling else 1)
         local = ticks if clock.shifts is None else ticks + clock.shifts
-        columns = ticks.new_empty(0, len(ticks)) if covariates is None else covariates
-        return cls(ticks, local, clock.dates, clock.days or 0.0, columns)
-
-    def from_start(self) -> "Timeline":
-        """Of rows that are oldest first, though their ticks may count back from the newest."""
-        ticks = (self.ticks - self.ticks[0]).abs()
-        return replace(self, ticks=ticks, local=ticks + (self.local - self.ticks))
+        return cls(ticks, local, clock.dates, clock.days or 0.0, covariates)
 
     def take(self, rows: Tensor | slice) -> "Timeline":
         days = None if self.days is None else self.days[rows]
