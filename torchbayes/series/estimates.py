@@ -64,7 +64,10 @@ def _steps(fit: Fit, jumps: Tensor) -> Iterator[tuple[Event, Change]]:
         first, score, joint, _ = step_in_place_of(fit, removal, steps, at, step.variance)
         chances = joint.flatten().softmax(0).view_as(joint)
         jumps[:, step.row] = _size(fit, score, chances, (0, 1))
-        yield step, Change(step.kind, step.row, factor + step.log_prior(fit.places, 0), first, chances.sum(0))
+        yield (
+            step,
+            Change(step.kind, step.row, factor + step.log_prior(fit.places, len(steps) - 1), first, chances.sum(0)),
+        )
 
 
 def _bends(fit: Fit) -> Iterator[tuple[Event, Change]]:

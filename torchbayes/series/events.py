@@ -70,6 +70,10 @@ class Step(Event):
     def gradient(self, of_steps: Tensor, ticks: Tensor) -> float:
         return float(of_steps[self.row])
 
+    def log_prior(self, places: int, earlier: int) -> float:
+        """A series that has several is likely to have more."""
+        return super().log_prior(places, earlier) + math.log(max(earlier - 1, 1))
+
 
 @dataclass(frozen=True)
 class Bend(Event):

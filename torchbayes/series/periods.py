@@ -40,8 +40,8 @@ def best_period(periodogram: Periodogram, calendar: Calendar, known: Sequence[fl
     divides = ((times - times.round()).abs() * periodogram.span < 0.25 * periods[best]) & (times > 1.5) & (odds > 0)
     # A day or a week is a cycle of its own, and not just a harmonic of a longer one.
     is_short = torch.isin(periods, periods.new_tensor(calendar.short))
-    is_longer = torch.isin(times.round(), times.new_tensor([7, 52, 365])) | (best >= len(suggested))
-    separate = is_short & is_longer & (evidence > evidence[best] / 20)
+    is_within = torch.isin(times.round(), times.new_tensor([7, 52, 365])) & (evidence > evidence[best] / 20)
+    separate = is_short & (is_within | (best >= len(suggested)))
     enough = evidence[best] - evidence < -log_priors[best] / 2
     for preferred in (divides & separate, divides & enough):
         if preferred.any():
