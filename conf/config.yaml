@@ -24,6 +24,9 @@ hydra:
         problem=fit            the best model of a table, how good it is, and why
         problem=classify       naive Bayes on a table
         problem=segment        changepoints in a series, a recording or a folder of them
+        problem=forecast       what comes next in a series
+        problem=effect         whether an action on a date worked
+        problem=monitor        what is new in a series that grows
         problem=boost          boosted RBFs, stumps or trees, for classes or a number
         problem=regress        a number from a table, with error bars and each column's effect
         problem=predict        a saved model on a new file

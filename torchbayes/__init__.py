@@ -22,7 +22,7 @@ if TYPE_CHECKING:
         RBFBasis,
         compare_bases,
     )
-    from torchbayes.series import SeriesModel, find_changepoints
+    from torchbayes.series import Effect, Forecast, SeriesModel, estimate_effect, find_changepoints, forecast
     from torchbayes.speech import find_speaker_changes
     from torchbayes.storage import load, save
 else:  # a program waits only for the models that it uses
@@ -43,7 +43,7 @@ else:  # a program waits only for the models that it uses
                 "RBFBasis",
                 "compare_bases",
             ],
-            "series": ["SeriesModel", "find_changepoints"],
+            "series": ["Effect", "Forecast", "SeriesModel", "estimate_effect", "find_changepoints", "forecast"],
             "speech": ["find_speaker_changes"],
             "storage": ["load", "save"],
         },
@@ -54,7 +54,9 @@ __all__ = [
     "BasisRegression",
     "Booster",
     "ChangepointScorer",
+    "Effect",
     "Ensemble",
+    "Forecast",
     "InputError",
     "Learner",
     "LinearBasis",
@@ -73,9 +75,11 @@ __all__ = [
     "changepoint",
     "compare_bases",
     "data",
+    "estimate_effect",
     "evidence",
     "find_changepoints",
     "find_speaker_changes",
+    "forecast",
     "load",
     "save",
     "speech",

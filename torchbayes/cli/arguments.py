@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 # Their values are names, to be taken letter for letter: "a,b.csv" is no sweep and "007" is no number.
-PATHS = ("data.path", "data.test_path", "model_path", "out")
+PATHS = ("data.path", "data.test_path", "model_path", "out", "problem.state")
 NAMES = (
     "data.target",
     "data.time",

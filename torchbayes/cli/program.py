@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from torchbayes.problems.workspace import Workspace
     from torchbayes.report.result import Result
 
+_exit_statuses = list[int]()  # of each job of a sweep. Hydra hands none back
+
 
 @contextmanager
 def _help_as_text() -> Iterator[None]:
@@ -58,11 +60,14 @@ def _spare_the_collector() -> None:
 @plain_errors()
 def main() -> None:
     _spare_the_collector()
+    _exit_statuses.clear()
     arguments = [sys.argv[0], *for_hydra(sys.argv[1:])]
     # Hydra reads both from the process; the variable makes it raise errors rather than print them.
     with mock.patch.object(sys, "argv", arguments), mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"), _help_as_text():
         hydra.main(str(CONF), "config", version_base="1.3")(_run)()
     launch.leave()
+    if status := max(_exit_statuses, default=0):
+        sys.exit(status)
 
 
 def _run(config: DictConfig) -> None:
@@ -94,6 +99,9 @@ def _run(config: DictConfig) -> None:
         ]
         write_folder(folder, files, [Path(str(path)).expanduser() for path in inputs if path is not None])
         print_summary(result, folder)
+        if result.afterwards:
+            result.afterwards()
+        _exit_statuses.append(result.exit_status)
 
 
 def _source(config: DictConfig) -> "DataSource":

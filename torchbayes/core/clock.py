@@ -13,7 +13,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded
 from torchbayes.core.notes import tell, without_warning
 from torchbayes.core.times import DAYS
-from torchbayes.core.zones import to_local
+from torchbayes.core.zones import as_datetimes, to_local
 
 # Gaps that are this near to whole steps are whole steps. Months differ from their mean by up to 8%.
 JITTER, MONTH_JITTER = 0.02, 0.12
@@ -33,6 +33,7 @@ class Clock:
     dates: Tensor | None = None  # (N,) local days since 1970
     shifts: Tensor | None = None  # (N,) steps by which local clocks have been put forward since the first row
     zone: str = ""
+    times: Tensor | None = None  # (N,) as they were given: dates in days since 1970, in UTC if they have a zone
 
     @classmethod
     def of_rows(cls, rows: int, device: torch.device, doubt: str = "") -> "Clock":
@@ -46,16 +47,16 @@ class Clock:
         """
         if fault := _fault(times):
             return cls.of_rows(len(times), times.device, f"{name} {fault}, so the rows are taken as evenly spaced.")
-        local = to_local(times, zone) if zone else times
+        given, local = times, to_local(times, zone) if zone else times
         if times.diff().abs().min() > 0.9:  # a day is one step, though it has 23 hours or 25
             times = local
         ticks, step = _in_steps((times - times[0]).abs(), zone is not None)
         is_falling = bool(times[-1] < times[0])
         if zone is None:
-            return cls(ticks, step, is_falling=is_falling)
+            return cls(ticks, step, is_falling=is_falling, times=given)
         minutes = ((local - times) * 1_440).round()
         shifts = ((minutes - minutes[0]) / (1_440 * step)).round(decimals=6) if minutes.any() else None
-        return cls(ticks, 1.0, step, "", is_falling, (local * 86_400_000).round() / 86_400_000, shifts, zone)
+        return cls(ticks, 1.0, step, "", is_falling, (local * 86_400_000).round() / 86_400_000, shifts, zone, given)
 
     @classmethod
     def given(cls, time: Any, rows: int, device: torch.device) -> "Clock":
@@ -69,6 +70,26 @@ class Clock:
         if fault := _fault(times):
             raise InputError(f"time {fault}. Sort the rows by time, and drop those without one.")
         return cls.found(times, table.dates.get(0), "time")
+
+    def at(self, times: Tensor) -> "Clock":
+        """Of other rows, with times (M,) of the same kind."""
+        if self.times is None:
+            return Clock.of_rows(len(times), times.device)
+        return Clock.found(times, None if self.days is None else self.zone, "time")
+
+    @property
+    def instants(self) -> Tensor:
+        """The `times`, or else the rows' numbers: (N,)."""
+        return self.ticks if self.times is None else self.times
+
+    def shown(self, times: Tensor) -> Any:
+        """(M,) as pandas' dates, or as NumPy's numbers."""
+        if self.days is None:
+            return (times if self.times is not None else times.long()).cpu().numpy()
+        import pandas as pd
+
+        dates = pd.DatetimeIndex(as_datetimes(times)).round("ms")
+        return dates.tz_localize("UTC").tz_convert(self.zone) if self.zone else dates
 
     def warn_of_doubt(self) -> None:
         if self.doubt:

@@ -32,6 +32,7 @@ class Series:
     clock: "pd.Series[Any] | None" = None  # the same as dates or numbers, if they can be computed with
     covariates: pd.DataFrame | None = None
     exposure: "pd.Series[Any] | None" = None
+    name: str = ""  # among those of data.by
 
     @property
     def rates(self) -> pd.DataFrame:
@@ -98,7 +99,7 @@ def read_each_series(data: DataSource) -> tuple[dict[str, Series], list[str]]:
             name: _in_order(channels.iloc[rows], None if time is None else table[time].iloc[rows])
             for name, rows in named.items()
         }
-    return {name: _with_roles(data, others, series) for name, series in each.items()}, notes
+    return {name: _with_roles(data, others, replace(series, name=name)) for name, series in each.items()}, notes
 
 
 def _conditions(data: DataSource, names: list[str]) -> tuple[list[str], list[str]]:

@@ -18,14 +18,13 @@ from torchbayes.data.series import Series, read_series
 from torchbayes.data.source import DataSource
 from torchbayes.problems.builder import Builder
 from torchbayes.problems.series.arguments import arguments_of
-from torchbayes.problems.series.changes import Changes, changes_grid, listed
+from torchbayes.problems.series.changes import Changes, changes_grid, changes_picture, listed
 from torchbayes.problems.series.details import details
 from torchbayes.problems.series.many_series import segment_files, segment_groups
 from torchbayes.problems.series.recording import segment_recording, true_turns
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.charts import lines, vertical_lines
-from torchbayes.report.plots.series import segmented_series
 from torchbayes.report.result import Picture, Result
 from torchbayes.series import SeriesModel
 from torchbayes.speech import Turn
@@ -113,11 +112,11 @@ class Search:
     def changes(self, series: Series) -> Changes:
         if self.method != "auto":
             return Changes(series, self.by_scorer(_frame(series)))
-        self.automatic.fit(*arguments_of(series))
+        self.automatic.fit(*arguments_of(series, self.model.device))
         return Changes(series, self.automatic.changes, self.automatic.parts)
 
     def picture(self, series: Series) -> Picture:
-        return _picture(self.changes(series))
+        return changes_picture(self.changes(series))
 
     def of_file_in_brief(self, data: DataSource) -> Result:
         return self.of_recording(data) if is_audio(data.file) else self.in_brief(read_series(data))
@@ -136,8 +135,8 @@ class Search:
         result = self._result(changes)
         count = len(changes.found.changepoints)
         result.body = [
-            _picture(changes),
-            listed(f"Segments. Each stops before its stop row; slopes are per {changes.time_unit}", changes.segments),
+            changes_picture(changes),
+            listed(f"Segments. Each stops before its stop row; slopes are per {changes.time.unit}", changes.segments),
         ]
         if count:
             leading = ["row"] if series.times is None else ["row", "at"]
@@ -147,7 +146,7 @@ class Search:
             result.body[-1:-1] = body
             result.csv_files |= files
         if len(changes.missing):
-            result.body.append(listed(f"Stretches with no value, in {changes.time_unit}s", changes.missing))
+            result.body.append(listed(f"Stretches with no value, in {changes.time.unit}s", changes.missing))
         if "scores_by_count" in result.numbers:
             result.body.append(_scores_by_count(result.numbers["scores_by_count"], count))
         return result
@@ -167,17 +166,6 @@ def _frame(series: Series) -> pd.DataFrame:
     """The channels by name, and the dates."""
     is_dated = series.clock is not None and series.clock.dtype.kind == "M"
     return pd.concat([series.channels.astype(float), series.clock if is_dated else None], axis=1)
-
-
-def _picture(changes: Changes) -> Picture:
-    series, found = changes.series, changes.found
-    figure = segmented_series(series.rates, changes.names, found, series.clock, series.times, series.time_name)
-    is_adjusted = found.periods or found.holidays or found.coefficients
-    season = "The series, and below it the series adjusted for any seasons, holidays and covariates. " * bool(
-        is_adjusted
-    )
-    caption = "The trend, each change with its 95% interval, and where each change most probably is."
-    return Picture("segments", season + caption + " Pulses are green." * bool(found.pulses), figure)
 
 
 def _scores_by_count(scores: torch.Tensor, found: int) -> Picture:

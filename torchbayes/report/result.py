@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -75,6 +75,8 @@ class Result:
     text_files: dict[str, str] = field(default_factory=dict)
     model: Model | None = None  # to save beside the report
     parts: dict[str, "Result"] = field(default_factory=dict)
+    afterwards: Callable[[], None] | None = None  # what must wait until the user has been told
+    exit_status: int = 0
 
     @property
     def closing_notes(self) -> list[str]:

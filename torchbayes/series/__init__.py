@@ -1,8 +1,10 @@
 """One structural model of a series."""
 
 from torchbayes.core.pickling import export
+from torchbayes.series.effects import Effect, estimate_effect
+from torchbayes.series.forecasts import Forecast, forecast
 from torchbayes.series.model import SeriesModel, find_changepoints
 
-__all__ = ["SeriesModel", "find_changepoints"]
+__all__ = ["Effect", "Forecast", "SeriesModel", "estimate_effect", "find_changepoints", "forecast"]
 
-export("torchbayes", SeriesModel)
+export("torchbayes", Effect, Forecast, SeriesModel)

@@ -29,6 +29,7 @@ class Factor:
     timeline: Timeline  # of those
     rivals: list[Rival]
     name: str = "{}"  # of the channel's model, around that of the likelihood
+    has_exposure: bool = True  # if the series has one
     multiple: float = 1.0  # of its mean. It stands for amounts that are too few for a factor of their own
 
 
@@ -68,9 +69,12 @@ def channel_factors(inputs: Inputs, column: int) -> Iterator[Factor]:
         )
         amounts = values[values > 0] / (1 if inputs.exposure is None else inputs.exposure[rows[values > 0]])
         if len(amounts) >= FEWEST_ROWS and amounts.max() > amounts.min():
-            yield from (any_at_all, factor(rows[values > 0], measured(rows[values > 0]), "zero-heavy"))
+            yield from (
+                replace(any_at_all, has_exposure=False),
+                factor(rows[values > 0], measured(rows[values > 0]), "zero-heavy"),
+            )
         else:
-            yield replace(any_at_all, multiple=float(amounts.mean()))
+            yield replace(any_at_all, has_exposure=False, multiple=float(amounts.mean()))
     elif (is_new := _new_values(values)) is not None:
         yield factor(rows[is_new], measured(rows[is_new]), "{}, filled forward")
     else:
@@ -115,5 +119,6 @@ def _new_values(values: Tensor) -> Tensor | None:
 def _given(inputs: Inputs, timeline: Timeline, likelihood: Likelihood) -> list[Basis]:
     bases = list[Basis]()
     if inputs.covariates:
-        bases.append(Covariates.of(inputs.covariates, inputs.timeline, likelihood.link is not IDENTITY))
+        is_positive = ~(inputs.every_row.covariates <= 0).any(1, keepdim=True)  # also in rows that are to be foretold
+        bases.append(Covariates.of(inputs.covariates, inputs.timeline, is_positive & (likelihood.link is not IDENTITY)))
     return bases if inputs.holidays is None else [*bases, Holidays.of(inputs.holidays, timeline)]

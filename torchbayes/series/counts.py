@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
@@ -43,7 +44,7 @@ class Outcomes:
         """Fisher's, about the predictor: (n,) -> (n,)."""
         if self.link is LOG:
             return 1 / (1 / (self.exposure * rates) + self.dispersion)
-        correlation = 1 / (1 + self._concentration(self.dispersion)) if self.dispersion else 0
+        correlation = 1 / (1 + self.concentration(self.dispersion)) if self.dispersion else 0
         return self.exposure * rates * (1 - rates) / (1 + (self.exposure - 1) * correlation)
 
     def log_probabilities(self, predictor: Tensor, dispersion: Tensor | float) -> Tensor:
@@ -60,11 +61,11 @@ class Outcomes:
         failures = self.exposure - counts
         if is_plain:
             return counts * logsigmoid(predictor) + failures * logsigmoid(-predictor)
-        total = self._concentration(dispersion)
+        total = self.concentration(dispersion)
         a, b = total * predictor.sigmoid(), total * (-predictor).sigmoid()
         return _log_rising(a, counts) + _log_rising(b, failures) - _log_rising(total, self.exposure)
 
-    def _concentration(self, dispersion: Tensor | float) -> Tensor:
+    def concentration(self, dispersion: Tensor | float) -> Tensor:
         return 1 / (dispersion * self.rate * (1 - self.rate))
 
 
@@ -137,6 +138,21 @@ class Counts(Likelihood):
             if best == own.dispersion
             else Counts.at(Outcomes(own.link, own.counts, own.exposure, best), self.around)
         )
+
+    def relative_ahead(self, exposures: Tensor, past: Tensor) -> Tensor:
+        """Next to none, since the counts' own noise is drawn apart."""
+        return torch.full_like(exposures, 1e-6)
+
+    def drawn(self, values: Tensor, exposures: Tensor, random: np.random.Generator) -> Tensor:
+        own, sizes = self.outcomes, exposures.cpu().numpy()
+        rates = self.link.mean((values * self.unit + self.centre).clamp(-FURTHEST, FURTHEST)).cpu().numpy()
+        if self.link is LOG:
+            factors = random.gamma(1 / own.dispersion, own.dispersion, rates.shape) if own.dispersion else 1
+            return values.new_tensor(random.poisson(rates * factors * sizes))
+        if own.dispersion:
+            total = float(own.concentration(own.dispersion))
+            rates = random.beta(total * rates, total * (1 - rates))
+        return values.new_tensor(random.binomial(sizes.round().astype(int), rates))
 
     def moved_step(self, posterior: Posterior, row: int, size: float, near: slice) -> Tensor:
         predictor = self._predictor(self._errors(posterior))

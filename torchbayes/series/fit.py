@@ -102,6 +102,10 @@ class Fit:
         chances = self.screening.log_chances[:, 0]
         best = chances.topk(min(MOST_MIXES if self._work <= self.most_work else 1, len(chances)))
         mixes = self.screening.mixes.take(best.indices[best.values > best.values[0] - PLAUSIBLE])
+        return self.under(mixes)
+
+    def under(self, mixes: Mixes) -> Posterior:
+        """With all terms."""
         return self._posterior(self.likelihood.values - self.offset / self.likelihood.unit, self.terms, mixes)
 
     def narrowed(self) -> "Fit":

@@ -33,6 +33,23 @@ class Given:
         given.require_known(~series.values.isnan().all(1))
         return given
 
+    @property
+    def rows(self) -> int:
+        return len(self.series.values)
+
+    def take(self, rows: Tensor) -> "Given":
+        clock, exposure = self.series.clock, None if self.exposure is None else self.exposure[rows]
+        series = replace(self.series, values=self.series.values[rows], times=clock.at(clock.instants[rows]))
+        return replace(self, series=series, covariates=self.covariates[rows], exposure=exposure)
+
+    def head(self, rows: int) -> "Given":
+        return self.take(torch.arange(rows, device=self.covariates.device))
+
+    def forward(self) -> "Given":
+        """With the oldest row first."""
+        rows = torch.arange(self.rows, device=self.covariates.device)
+        return self.take(rows.flip(0)) if self.series.clock.is_falling else self
+
     def require_known(self, is_needed: Tensor, advice: str = "Fill it in, or drop the row.") -> None:
         """The covariates and the exposure, in some rows (N,). One without exposure cannot have any amount."""
         _require_finite(self.covariates, is_needed, "covariates", self.names, advice)
@@ -49,11 +66,15 @@ def device_of(X: Any) -> torch.device:
 
 def timed_series(X: Any, time: Any, device: torch.device) -> Series:
     series = as_series(X, device, time_in)
-    if series.values.ndim > 2:
-        raise InputError(f"X must be one series (N,) or (N, d), but its shape is {tuple(series.values.shape)}.")
     if time is not None:
         series = replace(series, times=Clock.given(time, len(series.values), device))
     series.clock.warn_of_doubt()
+    return one_series(series)
+
+
+def one_series(series: Series) -> Series:
+    if series.values.ndim > 2:
+        raise InputError(f"X must be one series (N,) or (N, d), but its shape is {tuple(series.values.shape)}.")
     return series
 
 

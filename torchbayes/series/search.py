@@ -30,6 +30,11 @@ def search(rivals: Sequence[Fit], calendar: Calendar, spectrum: Spectrum = own_s
     # Even steps look like a season, and a rough season like steps, so each gets to go first. Under a week, steps that
     # come every few weeks look like one longer season.
     parts = {own for own in calendar.short for period in seasonal.periods if period > own > 1 and period % own == 0}
+    parts |= (
+        {min(seasonal.periods)}
+        if len(seasonal.periods) > 1 and max(seasonal.periods) not in calendar.periods
+        else set()
+    )
     starts = [seasonal, plain] if seasonal.periods else [plain]
     if calendar.given is None:
         starts += [with_seasons(plain, replace(calendar, given=[own]), spectrum) for own in sorted(parts)]
@@ -128,14 +133,15 @@ def _key(batch: Sequence[Move]) -> object:
 
 
 def _on_best_scale(fit: Fit, rivals: Sequence[Fit]) -> Fit:
-    others = []
+    return most_probable(fit, *on_other_scales(fit, rivals))
+
+
+def on_other_scales(fit: Fit, rivals: Sequence[Fit]) -> Iterator[Fit]:
     for rival in rivals if len(rivals) > 1 else ():
         if rival.likelihood is not fit.likelihood:
             terms = (*rival.terms, *fit.terms[len(rival.terms) :])
             held = fit.held * (rival.likelihood.unit / fit.likelihood.unit)
-            other = replace(fit, likelihood=rival.likelihood, terms=terms, held=held).tuned()
-            others.append(_with_seasonal_spread(other))
-    return most_probable(fit, *others)
+            yield _with_seasonal_spread(replace(fit, likelihood=rival.likelihood, terms=terms, held=held).tuned())
 
 
 def _with_seasonal_spread(fit: Fit) -> Fit:

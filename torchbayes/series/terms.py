@@ -60,6 +60,7 @@ class Term:
 @dataclass(frozen=True)
 class Covariates(Basis):
     names: tuple[str, ...]
+    chosen: tuple[int, ...]  # among them
     logged: Tensor  # (k, 1) bool
     centres: Tensor  # (k, 1)
     scales: Tensor  # (k, 1)
@@ -67,20 +68,20 @@ class Covariates(Basis):
     part, is_held = "covariates", False
 
     @classmethod
-    def of(cls, names: tuple[str, ...], timeline: Timeline, in_logs: bool) -> "Covariates":
-        """With `in_logs`, those that are positive are taken in logs, so that their weights are elasticities."""
-        logged = (timeline.covariates > 0).all(1, keepdim=True) & in_logs
+    def of(cls, names: tuple[str, ...], timeline: Timeline, may_be_logged: Tensor | bool) -> "Covariates":
+        """Those (k, 1) that may be are taken in logs if they are positive, so that their weights are elasticities."""
+        logged = (timeline.covariates > 0).all(1, keepdim=True) & may_be_logged
         own = timeline.covariates.log().where(logged, timeline.covariates)
-        return cls(names, logged, own.mean(1, keepdim=True), own.std(1, keepdim=True))
+        return cls(names, tuple(range(len(names))), logged, own.mean(1, keepdim=True), own.std(1, keepdim=True))
 
     @property
     def groups(self) -> list[int]:
-        return list(range(len(self.names)))
+        return list(self.chosen)
 
     def columns(self, timeline: Timeline) -> Tensor:
         own = timeline.covariates.log().where(self.logged, timeline.covariates)
-        return (own - self.centres) / self.scales
+        return ((own - self.centres) / self.scales)[list(self.chosen)]
 
     def effects(self) -> dict[str, dict[int, float]]:
-        each = enumerate(zip(self.names, self.logged[:, 0].tolist(), self.scales[:, 0].tolist(), strict=True))
-        return {f"log({name})" if logged else name: {column: 1 / scale} for column, (name, logged, scale) in each}
+        names = (f"log({self.names[at]})" if self.logged[at] else self.names[at] for at in self.chosen)
+        return {name: {column: 1 / float(self.scales[self.chosen[column]])} for column, name in enumerate(names)}

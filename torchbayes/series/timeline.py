@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from torchbayes.core.clock import Clock
@@ -25,3 +26,8 @@ class Timeline:
     def take(self, rows: Tensor | slice) -> "Timeline":
         days = None if self.days is None else self.days[rows]
         return Timeline(self.ticks[rows], self.local[rows], days, self.days_a_step, self.covariates[:, rows])
+
+    def followed_by(self, other: "Timeline") -> "Timeline":
+        days = None if self.days is None or other.days is None else torch.cat([self.days, other.days])
+        ticks, local = torch.cat([self.ticks, other.ticks]), torch.cat([self.local, other.local])
+        return Timeline(ticks, local, days, self.days_a_step, torch.cat([self.covariates, other.covariates], dim=1))

@@ -27,7 +27,7 @@ Rival = tuple[Likelihood, Sequence[Basis]]  # with the terms that the user gave
 def decomposed(timeline: Timeline, rivals: Sequence[Rival], calendar: Calendar, places: int) -> Decomposition:
     rows = len(timeline.ticks)
     if rows <= MOST_ROWS:
-        return Decomposition.of(search(_fits(timeline, rivals, calendar, slice(None), places), calendar))
+        return Decomposition.of(search(first_fits(timeline, rivals, calendar, slice(None), places), calendar))
     periodograms = dict[tuple[float, ...], Periodogram]()
 
     def whole(fit: Fit) -> Likelihood:
@@ -42,7 +42,7 @@ def decomposed(timeline: Timeline, rivals: Sequence[Rival], calendar: Calendar, 
         return periodograms[known]
 
     sample = sample_rows(rows, SAMPLE_ROWS).to(timeline.ticks.device)
-    pilot = search(_fits(timeline, rivals, calendar, sample, places), calendar, spectrum)
+    pilot = search(first_fits(timeline, rivals, calendar, sample, places), calendar, spectrum)
     periodograms.clear()
     terms, longest = learnt_terms(pilot), calendar.longest_pulse(MOST_ROWS, pilot.periods)
     offset, pieces = predictor(terms, timeline), []
@@ -59,7 +59,7 @@ def predictor(terms: Sequence[Learnt], timeline: Timeline) -> Tensor:
     return sum((term.basis.times(term.weights, timeline) for term in terms), torch.zeros_like(timeline.ticks))
 
 
-def _fits(
+def first_fits(
     timeline: Timeline, rivals: Sequence[Rival], calendar: Calendar, rows: Tensor | slice, places: int
 ) -> list[Fit]:
     own = timeline.take(rows)

@@ -10,6 +10,7 @@ FILES = {
     "banana": "banana.csv.gz",
     "motorcycle": "motorcycle.csv",
     "nile": "nile.csv",
+    "drivers": "drivers.csv",
     "hello": "hello.wav",
     "sentences": "sentences.wav",
 }
@@ -22,5 +23,5 @@ SPLITS: dict[str, tuple[int, int | None]] = {
 
 
 def bundled_path(name: str) -> Path:
-    """The file of a bundled set: nursery, spambase, banana, motorcycle, nile, hello or sentences."""
+    """The file of a bundled set: nursery, spambase, banana, motorcycle, nile, drivers, hello or sentences."""
     return Path(__file__).with_name(FILES[one_of("The bundled set", name, FILES)])

@@ -10,14 +10,15 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint import Segmentation
-from torchbayes.core.clock import Clock, missing_stretches
+from torchbayes.core.clock import missing_stretches
 from torchbayes.core.settings import listing
-from torchbayes.core.times import DAYS
 from torchbayes.data.series import Series
-from torchbayes.report.result import Grid, counted
+from torchbayes.problems.series.times import TimeInWords
+from torchbayes.report.plots.series import segmented_series
+from torchbayes.report.result import Grid, Picture, counted
+from torchbayes.series.monitoring import SURE
 
 MOST_TOLD = 3
-SURE = math.log(20)  # a change with lower log odds is called doubtful
 MOST_LISTED = 100
 # A spread must move by this factor to be what a change is about.
 SPREAD_RATIO = 1.5
@@ -30,7 +31,7 @@ class Changes:
         """A scorer knows no `parts`."""
         self.parts = parts or {}
         self.series = series
-        self.found = found
+        self.found, self.time = found, TimeInWords(series)
         self.names = list(map(str, series.rates.columns))
         self.sizes = torch.cat([found.sizes[..., None], found.size_intervals], -1).cpu()  # (changes, d, 3)
         self.percents = torch.cat([found.percents[..., None], found.percent_intervals], -1).cpu()
@@ -64,7 +65,7 @@ class Changes:
         if not found.changepoints:
             best = found.best_candidate
             nearest = (
-                f" The best candidate, {self._when(best.row)}, has odds of {_odds(best.log_bayes_factor)}."
+                f" The best candidate, {self.time.when(best.row)}, has odds of {_odds(best.log_bayes_factor)}."
                 if best
                 else ""
             )
@@ -80,7 +81,7 @@ class Changes:
         return f"{count * are_many}{sentences}.{self._pulse_sentence()}{self._missing_sentence()}"
 
     def sentence(self, change: int) -> str:
-        when = self._when(self.found.changepoints[change])
+        when = self.time.when(self.found.changepoints[change])
         channel = int(self.clearness[change].argmax())
         slopes = self._slopes(change), self._slopes(change + 1)
         first_row, last_row = self.found.intervals[change]
@@ -110,7 +111,7 @@ class Changes:
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row for each change and channel, the clearest channel first."""
-        found, time = self.found, self._time
+        found, time = self.found, self.time.label
         factors = found.log_bayes_factors.tolist()
         sizes = self.sizes.tolist()
         percents = self.percents.tolist()
@@ -132,7 +133,7 @@ class Changes:
     @cached_property
     def pulses(self) -> pd.DataFrame:
         rows = [
-            [start, stop, self._time(start), self._time(stop - 1), self.names[channel], size, percent]
+            [start, stop, self.time.label(start), self.time.label(stop - 1), self.names[channel], size, percent]
             for start, stop, channel, size, percent in (pulse.values() for pulse in self.found.pulses)
         ]
         return pd.DataFrame(rows, columns=["start", "stop", "from", "to", "channel", "size", "per cent"])
@@ -153,19 +154,22 @@ class Changes:
         amount = _rounded(abs(size)) if percent is None else f"{abs(percent):,.0f}%"
         is_outage = stop - start > 1 and (self.series.channels.iloc[start:stop, channel] == 0).all()
         what = "was 0" if is_outage else f"was {amount} {'high' if size > 0 else 'low'}"
-        length = f" for {stop - start:,} {self.time_unit if self._clock.days else 'row'}s, starting" * (
+        length = f" for {stop - start:,} {self.time.unit if self.time.clock.days else 'row'}s, starting" * (
             stop - start > 1
         )
         count = len(self.found.pulses)
         which = "An outage" if is_outage else "One pulse" if count == 1 else f"The largest of {count:,} pulses"
-        return f" {which}, which did not last: {self.names[channel]} {what}{length} {self._when(start)}."
+        return f" {which}, which did not last: {self.names[channel]} {what}{length} {self.time.when(start)}."
 
     @cached_property
     def segments(self) -> pd.DataFrame:
         found = self.found
         segments = pd.DataFrame(found.segments, columns=["start", "stop"])
         if self.series.times is not None:
-            segments["from"], segments["to"] = segments.start.map(self._time), (segments.stop - 1).map(self._time)
+            segments["from"], segments["to"] = (
+                segments.start.map(self.time.label),
+                (segments.stop - 1).map(self.time.label),
+            )
         described = [
             pd.DataFrame(values.cpu().numpy(), columns=[f"{what} of {name}" for name in self.names])
             for what, values in (("mean", found.means), ("spread", found.spreads), ("slope", found.slopes))
@@ -177,12 +181,7 @@ class Changes:
         timed = f', with "{series.time_name}" as the time' if series.times else ""
         left_out = f" Passed over {found.rows_left_out:,} with a missing value." if found.rows_left_out else ""
         notes = [f"Read {len(series.channels):,} rows of {counted(len(self.names), 'channel')}{timed}.{left_out}"]
-        if found.periods:
-            periods = " and ".join(f"{period:.5g}" for period in found.periods)
-            notes.append(
-                f"Took out a season of {periods} {self.time_unit}s. "
-                "Set problem.period to overrule that, or null for none."
-            )
+        notes += self.time.season_note(found.periods)
         for model in dict.fromkeys(found.models):
             names = listing(name for name, own in zip(self.names, found.models, strict=True) if own == model)
             if model == "left out":
@@ -208,33 +207,14 @@ class Changes:
         is_part = self.series.exposure is None and (channels[part] <= channels[whole]).all()
         return [f'For the rate of "{part}" among "{whole}", set data.exposure={whole}.'] * bool(is_part)
 
-    @property
-    def time_unit(self) -> str:
-        """Of periods and slopes."""
-        clock = self.series.clock
-        if clock is None:
-            return "row"
-        if clock.dtype.kind != "M":
-            return "time unit"
-        step = self._days_a_step()
-        return next((name for name, days in DAYS.items() if abs(step / days - 1) < 0.05), "step")
-
-    @cached_property
-    def _clock(self) -> Clock:
-        times, rows, cpu = self.series.clock, len(self.series.channels), torch.device("cpu")
-        return Clock.of_rows(rows, cpu) if times is None else Clock.given(times, rows, cpu)
-
-    def _days_a_step(self) -> float:
-        return self._clock.days or 1.0
-
     @cached_property
     def missing(self) -> pd.DataFrame:
         """The stretches of time without a value: the rows on either side, and how many steps lie between."""
-        series, clock = self.series, self._clock
+        series, clock = self.series, self.time.clock
         present = np.flatnonzero(series.channels.notna().any(axis=1))
         after, steps = missing_stretches(clock.ticks[present])
         ends = {"after": present[after.numpy()], "before": present[after.numpy() + 1]}
-        times = {name: [self._time(row) for row in own.tolist()] for name, own in ends.items()}
+        times = {name: [self.time.label(row) for row in own.tolist()] for name, own in ends.items()}
         return pd.DataFrame(times | {"steps": steps.numpy() * clock.step})
 
     def _missing_sentence(self) -> str:
@@ -244,22 +224,7 @@ class Changes:
         row = "row " * (self.series.times is None)
         others = f" It is the longest of {len(self.missing):,} such stretches." * (len(self.missing) > 1)
         after, before = (int(end) if row else end for end in (after, before))
-        return f" {_rounded(steps)} {self.time_unit}s are missing, between {row}{after} and {row}{before}.{others}"
-
-    def _time(self, row: int) -> object:
-        return row if self.series.times is None else self.series.times[row]
-
-    def _when(self, row: int) -> str:
-        clock = self.series.clock
-        if clock is None or clock.dtype.kind != "M":
-            return f"at {self.series.label(row)}"
-        date, days = clock.iloc[row].tz_localize(None), self._days_a_step()
-        if days > 360:
-            return f"in {date.year} (row {row})"
-        if days > 27:
-            return f"in {date:%B %Y} (row {row})"
-        day = f"on {date.day} {date:%B %Y}"
-        return f"{day} (row {row})" if days >= 1 else f"{day} at {date.round('s').time()} (row {row})"
+        return f" {_rounded(steps)} {self.time.unit}s are missing, between {row}{after} and {row}{before}.{others}"
 
     def _step(self, change: int, channel: int) -> str:
         size = self.sizes[change, channel]
@@ -279,6 +244,17 @@ class Changes:
 
     def _slopes(self, segment: int) -> Tensor:
         return self.found.fitted[slice(*self.found.segments[segment])].diff(dim=0).nanmean(0)
+
+
+def changes_picture(changes: Changes) -> Picture:
+    series, found = changes.series, changes.found
+    figure = segmented_series(series.rates, changes.names, found, series.clock, series.times, series.time_name)
+    is_adjusted = found.periods or found.holidays or found.coefficients
+    season = "The series, and below it the series adjusted for any seasons, holidays and covariates. " * bool(
+        is_adjusted
+    )
+    caption = "The trend, each change with its 95% interval, and where each change most probably is."
+    return Picture("segments", season + caption + " Pulses are green." * bool(found.pulses), figure)
 
 
 def changes_grid(caption: str, table: pd.DataFrame, leading: list[str]) -> Grid:

@@ -1,28 +1,24 @@
-"""problem=segment on a folder of files or a table in long format. The ranks share the series out."""
+"""problem=segment on a folder of files or a table in long format."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 
 from torchbayes.core.errors import InputError
-from torchbayes.core.progress import tracked
 from torchbayes.core.ranks import Ranks
-from torchbayes.core.settings import listing
 from torchbayes.data.files import format_of, visible_files
 from torchbayes.data.formats.audio import is_audio
 from torchbayes.data.reader import READ_WHOLE
-from torchbayes.data.series import Series, read_each_series
+from torchbayes.data.series import Series
 from torchbayes.data.source import DataSource
 from torchbayes.problems.series.changes import COLUMNS, changes_grid
+from torchbayes.problems.series.groups import MOST_DRAWN, MOST_LISTED, for_each_series, shared_out, stacked
 from torchbayes.report.result import Grid, Picture, Result, counted
 
 TABLES = (".csv", ".tsv", ".parquet", *READ_WHOLE)
-MOST_LISTED = 200
-MOST_DRAWN = 3
 
 
 def segment_files(data: DataSource, search: Callable[[DataSource], Result], ranks: Ranks) -> Result:
@@ -37,7 +33,7 @@ def segment_files(data: DataSource, search: Callable[[DataSource], Result], rank
         except InputError as error:
             raise InputError(str(error) if str(file) in str(error) else f"{file}: {error}") from error
 
-    results = _each({file.relative_to(folder).as_posix(): partial(of_file, file) for file in files}, ranks)
+    results = shared_out({file.relative_to(folder).as_posix(): partial(of_file, file) for file in files}, ranks)
     result = _together(folder.name, "file", results)
     passed_over = f" Passed over {counted(len(every) - len(files), 'other file')}." if len(every) > len(files) else ""
     result.notes = [
@@ -51,23 +47,9 @@ def segment_files(data: DataSource, search: Callable[[DataSource], Result], rank
 def segment_groups(
     data: DataSource, search: Callable[[Series], Result], draw: Callable[[Series], Picture], ranks: Ranks
 ) -> Result:
-    """A series that cannot be searched, such as a shop that has just opened, is told of and does not stop the rest."""
-    each, notes = read_each_series(data)
-
-    def of_series(series: Series) -> Result:
-        try:
-            return search(series)
-        except InputError as error:
-            return Result("", f"Not searched: {error}")
-
-    results = _each({name: partial(of_series, series) for name, series in each.items()}, ranks)
-    if failed := [name for name, one in results.items() if not one.numbers]:
-        first = f'"{failed[0]}": {results[failed[0]].answer.removeprefix("Not searched: ")}'
-        if len(failed) == len(results):
-            raise InputError(f"{data.file}: no series of data.by can be searched. {first}")
-        notes.append(f"Could not search {first}" + (f" Nor {listing(failed[1:])}." if len(failed) > 1 else ""))
+    each, results, notes = for_each_series(data, search, ranks, "search")
     result = _together(data.file.name, "series", results)
-    result.notes = [f"Read {sum(len(one.channels) for one in each.values()):,} rows as {len(each):,} series.", *notes]
+    result.notes = notes
     for place, name in enumerate(result.numbers["ranking"][:MOST_DRAWN] if ranks.index == 0 else [], 1):
         result.body.insert(
             place, replace(draw(each[name]), name=f"series_{place}", caption=f"{name}: {results[name].answer}")
@@ -75,20 +57,10 @@ def segment_groups(
     return result
 
 
-def _each(searches: Mapping[str, Callable[[], Result]], ranks: Ranks) -> dict[str, Result]:
-    """Without figures, and with nothing on a GPU."""
-    own = []
-    for search in tracked(list(searches.values())[ranks.share(len(searches))], "Searching each series"):
-        result = search()
-        numbers = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in result.numbers.items()}
-        own.append(replace(result, numbers=numbers, body=[], model=None))
-    return dict(zip(searches, chain.from_iterable(ranks.gather(own)), strict=True))
-
-
 def _together(title: str, label: str, results: dict[str, Result]) -> Result:
     searched = {name: one for name, one in results.items() if one.numbers}
     changepoints = {name: one.numbers["changepoints"] for name, one in searched.items()}
-    changes = _ranked(_stacked(searched, "changes.csv", label))
+    changes = _ranked(stacked(searched, "changes.csv", label, COLUMNS))
     foremost = changes.drop_duplicates(label)
     ranking = foremost[label].tolist()
     count = sum(map(len, changepoints.values()))
@@ -106,24 +78,13 @@ def _together(title: str, label: str, results: dict[str, Result]) -> Result:
             "series": {name: one.numbers for name, one in searched.items()},
         },
         [Grid(caption, [label, "result", "notes"], each[:MOST_LISTED])],
-        csv_files={"segments.csv": _stacked(searched, "segments.csv", label), "changes.csv": changes},
+        csv_files={"segments.csv": stacked(searched, "segments.csv", label, COLUMNS), "changes.csv": changes},
     )
-    if len(pulses := _stacked(searched, "pulses.csv", label)):
+    if len(pulses := stacked(searched, "pulses.csv", label)):
         result.csv_files["pulses.csv"] = pulses
     if ranking:
         result.body.insert(0, changes_grid("The series by their largest sure change", foremost, [label, "at"]))
     return result
-
-
-def _stacked(results: dict[str, Result], file: str, label: str) -> pd.DataFrame:
-    tables = {
-        name: table
-        for name, one in results.items()
-        if isinstance(table := one.csv_files.get(file), pd.DataFrame) and len(table)
-    }
-    if not tables:
-        return pd.DataFrame(columns=[label, *COLUMNS])
-    return pd.concat(tables, names=[label, None]).reset_index(label)
 
 
 def _ranked(changes: pd.DataFrame) -> pd.DataFrame:

@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - /data: timed
+  - _self_
+
+problem:
+  _target_: torchbayes.problems.effect.run
+  start: null     # the date or the row from which the action could have had an effect
+  level: 0.95     # that each interval holds
+  period: auto    # of the season: a number of steps, day, week, month, year, a list, or null for none

@@ -1,0 +1,162 @@
+"""problem=forecast, effect and monitor."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import torchbayes as tb
+from tests.checks import assert_close
+from tests.problems.test_segment import printed
+from torchbayes.problems.series import memory
+
+DAYS = pd.date_range("2023-01-01", periods=200)
+
+
+def sales(seed=0):
+    return 100 - 20 * (DAYS.day_of_week > 4) + np.random.default_rng(seed).normal(0, 2, 200)
+
+
+def test_a_forecast_has_dates_and_a_backtest_beside_the_naive_one(command):
+    pd.DataFrame({"day": DAYS, "sales": sales()}).to_csv("s.csv", index=False)
+    results = command.results("problem=forecast", "data.path=s.csv", "problem.horizon=7")
+    table = pd.read_csv("out/forecast.csv")
+    assert table.time.tolist() == results["times"] == [f"2023-07-{day}" for day in range(20, 27)]
+    assert_close(table["mean"], tb.forecast(sales(), 7, time=DAYS).mean)
+    assert results["backtest"]["naive_errors"] == [pytest.approx(np.abs(sales()[-21:] - sales()[-28:-7]).mean())]
+    assert re.search(
+        r"expected to be (99|100).* on 20 July 2023.* its error was \d\d% below that of repeating", printed(command)
+    )
+
+
+def test_a_forecast_that_loses_says_so(command):
+    command.results("problem=forecast", "data.bundled=drivers")
+    assert 'the forecast of "drivers" lost to repeating the last season' in printed(command)
+
+
+def test_future_covariates_are_rows_without_a_value(command):
+    price = np.random.default_rng(1).uniform(4, 6, 200)
+    table = pd.DataFrame(
+        {"day": DAYS, "price": price, "sales": np.where(DAYS[195] > DAYS, sales() - 10 * price, np.nan)}
+    )
+    table.to_csv("s.csv", index=False)
+    given = "problem=forecast", "data.path=s.csv", "data.covariates=price", "problem.backtest=false"
+    expected = 100 - 20 * (DAYS.day_of_week > 4) - 10 * price
+    assert_close(np.ravel(command.results(*given, "problem.horizon=5")["mean"]), expected[195:], atol=1.5)
+    assert "5 rows follow the last value, and problem.horizon is 6" in command.error(*given, "problem.horizon=6")
+    assert "problem.horizon must be" in command.error(*given, "problem.horizon=0")
+
+
+def test_the_seat_belt_law_had_an_effect(command):
+    results = command.results("problem=effect", "data.bundled=drivers", "problem.start=1983-02")
+    assert results["percent_interval"][0] < -21 < results["percent_interval"][1] < 0  # Harvey and Durbin, 1986
+    assert "Starting in February 1983 (row 169), drivers was lower than" in printed(command)
+    assert pd.read_csv("out/effect.csv").total.iloc[-1] == pytest.approx(results["total"])
+    assert command.results("problem=effect", "data.bundled=nile", "problem.start=1899")["start"] == 28
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ("seed=0", "problem.start=2024"),
+        ("problem.start=1990-01", "not within 1969"),
+        ("problem.start=3", "too little past"),
+    ],
+)
+def test_an_effects_date_must_be_in_the_series(command, setting, cause):
+    assert cause in command.error("problem=effect", "data.bundled=drivers", setting)
+
+
+@pytest.fixture
+def shops():
+    lift = {"east": 1.2, "=west": 1.0, "new": 1.0}
+    return pd.concat(
+        pd.DataFrame({"day": DAYS, "shop": shop, "sales": sales(seed) * np.where(DAYS[180] <= DAYS, factor, 1)}).tail(
+            4 if shop == "new" else 200
+        )
+        for seed, (shop, factor) in enumerate(lift.items())
+    )
+
+
+def test_each_question_takes_many_series(command, shops):
+    shops.to_csv("s.csv", index=False)
+    given = "data.path=s.csv", "data.by=shop"
+    results = command.results("problem=forecast", *given, "problem.horizon=1", "problem.backtest=false")
+    assert_close([own["mean"][0][0] for own in results["series"].values()], [120, 100], atol=2)
+    assert pd.read_csv("out/forecast.csv").series.tolist() == ["east", "'=west"]
+    assert 'Could not forecast "new": There is too little past' in printed(command)
+    results = command.results("problem=effect", *given, "problem.start=2023-06-30")
+    assert_close([own["percent"] for own in results["series"].values()], [20, 0], atol=1.5)
+    assert "Of 2 series, 1 rose clearly and 0 fell" in printed(command)
+    for news in (1, 0):
+        assert command.results("problem=monitor", *given, "problem.state=seen.json")["news"] == news
+    assert "is of a run with data.by" in command.error(
+        "problem=monitor", "data.bundled=nile", "problem.state=seen.json"
+    )
+
+
+MONITOR = "problem=monitor", "data.path=s.csv", "problem.state=seen.json"
+
+
+@pytest.fixture
+def night(command):
+    def night(values, rows, *settings):
+        pd.DataFrame({"day": DAYS, "sales": values})[rows].to_csv("s.csv", index=False)
+        results = command.results(*MONITOR, *settings)
+        return [each["at"] for each in results["changes"]], [each["at"] for each in results["odd_values"]]
+
+    return night
+
+
+def test_a_change_is_told_once_and_an_odd_value_apart(night):
+    y = sales() * np.where(DAYS >= "2023-06-20", 0.85, 1) * np.where(DAYS == "2023-05-31", 1.5, 1)
+    assert night(y, slice(145)) == ([], [])
+    assert night(y, slice(153)) == ([], ["2023-05-31"])
+    assert night(y, slice(171)) == ([], ["2023-06-20"])
+    assert night(y, slice(173)) == (["2023-06-20"], [])
+    state = Path("seen.json").read_bytes()
+    assert night(y, slice(173)) == ([], []) and Path("seen.json").read_bytes() == state
+    y[170] = y[163]  # a revision moves the date, and the oldest rows are dropped
+    assert night(y, slice(30, 200)) == ([], [])
+
+
+def test_a_dip_like_earlier_ones_must_outlast_them(night):
+    y = sales() - 15 * np.isin(np.arange(200), np.r_[40:45, 100:105, 180:200])
+    assert night(y, slice(184))[0] == []
+    assert night(y, slice(187))[0] == ["2023-06-30"]
+
+
+def test_news_has_its_exit_status_and_a_failed_run_forgets_nothing(command, night, monkeypatch):
+    y = sales() + 30 * (DAYS >= "2023-06-20")
+    night(y, slice(100), "problem.news_status=3")
+    state = Path("seen.json").read_bytes()
+    pd.DataFrame({"day": DAYS, "sales": y}).to_csv("s.csv", index=False)
+    assert "error" in command.error(*MONITOR, "out=s.csv")
+    with monkeypatch.context() as patch:
+        patch.setattr(memory.os, "fsync", lambda _: (_ for _ in ()).throw(OSError(28, "No space left")))
+        assert "No space left" in command.error(*MONITOR)
+    assert Path("seen.json").read_bytes() == state
+    with pytest.raises(SystemExit) as stopped:
+        command.run(*MONITOR, "problem.news_status=3")
+    assert stopped.value.code == 3
+    assert night(y, slice(200), "problem.news_status=3") == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda text: text[:40], "is damaged"),
+        (lambda text: json.dumps({"name": "a package"}), "is no state of problem=monitor"),
+        (lambda text: text.replace('"version": 1', '"version": 9'), "version 9"),
+        (lambda text: text.replace("sales", "flow"), 'a series with the columns "day", "flow"'),
+        (lambda text: text.replace('"latest": 1', '"latest": 2'), "has seen later rows"),
+    ],
+)
+def test_a_damaged_or_foreign_state_is_named_and_kept(command, night, spoil, cause):
+    night(sales(), slice(30))
+    Path("seen.json").write_text(spoilt := spoil(Path("seen.json").read_text()))
+    assert re.search(f"seen.json .*{cause}", command.error(*MONITOR))
+    assert Path("seen.json").read_text() == spoilt

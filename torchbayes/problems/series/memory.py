@@ -1,0 +1,60 @@
+"""What problem=monitor has told, kept in a small file of JSON."""
+
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from torchbayes.core.errors import InputError
+from torchbayes.core.staging import move_over, staging_in
+from torchbayes.series.monitoring import Told
+
+FORMAT, VERSION = "torchbayes monitor", 1
+
+
+class Memory(NamedTuple):
+    """Of one series."""
+
+    columns: list[str]  # its time's name, or "", and its channels'
+    latest: float  # the time of the last row that had a value
+    told: list[Told]
+
+
+def read_memories(file: Path) -> dict[str, Memory]:
+    """By the series' name, which is "" without data.by. There are none before the first run."""
+    if not file.parent.is_dir() or not os.access(file.parent, os.W_OK):
+        raise InputError(f"Cannot write problem.state: {file.parent} is no folder that can be written.")
+    if not file.exists():
+        return {}
+    try:
+        content = json.loads(file.read_bytes())
+        if content["format"] != FORMAT or content["version"] != VERSION:
+            raise ValueError(f"its format is {content['format']!r}, version {content['version']!r}")
+        return {
+            name: Memory(
+                list(own["columns"]),
+                float(own["latest"]),
+                [Told(float(a), float(b), int(c)) for a, b, c in own["told"]],
+            )
+            for name, own in content["series"].items()
+        }
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(
+            f"{file} (problem.state) is damaged, or is no state of problem=monitor ({type(error).__name__}: {error}). "
+            "It is left as it is. Restore it, or name a new file to start afresh."
+        ) from None
+
+
+def write_memories(file: Path, memories: dict[str, Memory]) -> None:
+    series = {name: own._asdict() for name, own in memories.items()}
+    try:
+        with staging_in(file.parent) as staging:
+            with (staging / "state").open("w", encoding="utf-8") as stream:
+                json.dump({"format": FORMAT, "version": VERSION, "series": series}, stream)
+                stream.flush()
+                os.fsync(stream.fileno())
+            move_over(staging / "state", file)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {file}: {error.strerror or error}. The next run will tell the same news."
+        ) from error

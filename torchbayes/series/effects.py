@@ -1,0 +1,156 @@
+"""Did an action on a date work: the series from then on, against what its past foretold."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchbayes.core.clock import Clock
+from torchbayes.core.errors import InputError
+from torchbayes.core.notes import collected_notes, tell
+from torchbayes.core.settings import fraction, listing, whole_number
+from torchbayes.series.backtests import earlier_trials
+from torchbayes.series.events import Step
+from torchbayes.series.explanation import Explanation
+from torchbayes.series.forecasts import LONGEST_HORIZON
+from torchbayes.series.given import Given, device_of, timed_series
+from torchbayes.series.holidays import checked_holidays
+from torchbayes.series.inputs import Inputs
+from torchbayes.series.moves import SHORTEST
+from torchbayes.series.predictive import Predictive, central_interval, predictive
+
+MOST_CHECKED = 10  # controls
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Each tensor has a row for each of the h rows from the start on, the oldest first.
+
+    The per cent is of the counterfactual's total. It is NaN unless that is clearly above 0.
+    """
+
+    percent: float
+    percent_interval: tuple[float, float]
+    total: float
+    total_interval: tuple[float, float]
+    effects: Tensor  # (h,) the series less the counterfactual, or NaN where it has no value
+    effect_intervals: Tensor  # (h, 2)
+    running_intervals: Tensor  # (h, 2) of the effects' sum up to each row
+    counterfactual: Tensor  # (h,)
+    counterfactual_intervals: Tensor  # (h, 2)
+    time: Any  # (h,) as in a Forecast
+    controls: list[str]  # the covariates that the evidence kept
+    placebos: list[dict[str, Any]]  # stretches before the start: their start, stop, total and total_interval
+
+
+def estimate_effect(
+    X: Any,
+    start: Any,
+    covariates: Any = None,
+    time: Any = None,
+    period: Any = "auto",
+    exposure: Any = None,
+    holidays: Any = None,
+    level: float = 0.95,
+) -> Effect:
+    """On one series (N,), from the row or date `start` to its end. `SeriesModel` has the other arguments.
+
+    The `covariates` are controls: series that move with X, and that the action did not touch. A `ModelWarning` says
+    if one changed at the start too, or if stretches before it show effects as well.
+    """
+    given = Given.of(timed_series(X, time, device_of(X)), period, covariates, exposure, checked_holidays(holidays))
+    if (width := given.series.values.shape[1]) != 1:
+        raise InputError(f"An effect is on one series, but X has {width} channels. Pass the others as covariates.")
+    first, level, given = _first_row(given.series.clock, start), fraction("level", level), given.forward()
+    actual, clock = given.series.values[first:, 0], given.series.clock
+    if actual.isnan().all() or len(actual) > LONGEST_HORIZON:
+        raise InputError(f"From the start on, X must have a value and at most {LONGEST_HORIZON:,} rows.")
+    expected = predictive(given, first)
+    total, percent = _totals(actual, expected, level)
+    if (given.series.values[:first] < 0).any():
+        percent = (math.nan,) * 3
+    placebos = []
+    for rows, trial in earlier_trials(given, first, len(actual)):
+        if (own := given.series.values[rows, 0]).isfinite().any():
+            middle, *ends = _totals(own, trial, level)[0]
+            placebos.append({"start": rows.start, "stop": rows.stop, "total": middle, "total_interval": tuple(ends)})
+    _tell_of_placebos(placebos, total, len(actual))
+    _tell_of_controls(given, expected.covariates, first)
+    mean, band = expected.mean[:, 0].clone(), torch.cat(central_interval(expected.draws, level), dim=1)
+    running = torch.stack(central_interval((actual - expected.draws[..., 0]).nan_to_num(0).cumsum(1), level), dim=1)
+    return Effect(
+        percent=percent[0],
+        percent_interval=percent[1:],
+        total=total[0],
+        total_interval=total[1:],
+        effects=actual - mean,
+        effect_intervals=actual[:, None] - band.flip(1),
+        running_intervals=running,
+        counterfactual=mean,
+        counterfactual_intervals=band,
+        time=clock.shown(clock.instants[first:]),
+        controls=expected.covariates,
+        placebos=placebos,
+    )
+
+
+def _first_row(clock: Clock, start: Any) -> int:
+    """Among the rows with the oldest first."""
+    rows = len(clock.ticks)
+    if isinstance(start, Tensor | int | float | np.number) and not isinstance(start, bool):
+        row = whole_number("start", start, 0, rows - 1)
+        return rows - 1 - row if clock.is_falling else row
+    if clock.days is None:
+        raise InputError(f"start is {start!r}, but the series has no dates. Give a row, counted from 0.")
+    import pandas as pd
+
+    times = clock.shown(clock.instants.sort().values)
+    try:
+        date = pd.to_datetime(start, format="ISO8601") if isinstance(start, str) else pd.Timestamp(start)
+    except (TypeError, ValueError):
+        date = pd.NaT
+    if pd.isna(date):
+        raise InputError(f"start is {start!r}, which is no row and no date such as 2024-03-31.")
+    is_reached = times >= date if times.tz and date.tz else times.tz_localize(None) >= date.tz_localize(None)
+    if is_reached[0] or not is_reached[-1]:
+        raise InputError(f"start is {start}, which is not within the series, from {times[0]} to {times[-1]}.")
+    return int(is_reached.argmax())
+
+
+def _totals(actual: Tensor, expected: Predictive, level: float) -> tuple[tuple[float, float, float], ...]:
+    """The effect on the sum of the rows (h,) that have a value, and the same in per cent, each with its interval."""
+    known = ~actual.isnan()
+    total, mean = float(actual[known].sum()), float(expected.mean[known, 0].sum())
+    low, high = map(float, central_interval(expected.draws[:, known, 0].sum(1), level))
+    percents = [100 * (total / own - 1) if low > 0 else math.nan for own in (mean, high, low)]
+    return (total - mean, total - high, total - low), (percents[0], percents[1], percents[2])
+
+
+def _tell_of_placebos(placebos: list[dict[str, Any]], total: tuple[float, float, float], rows: int) -> None:
+    """One of a few may show a slight effect by chance."""
+    shown = [each for each in placebos if each["total_interval"][0] > 0 or each["total_interval"][1] < 0]
+    sizes = [abs(each["total"]) / (each["stop"] - each["start"]) for each in shown]
+    if shown and (total[1] > 0 or total[2] < 0) and (len(shown) > 1 or sizes[0] > abs(total[0]) / rows / 2):
+        tell(
+            f"{len(shown)} of {len(placebos)} placebo dates before the start show an effect too, so the interval may be "
+            "too narrow, and the effect may not be the action's."
+        )
+
+
+def _tell_of_controls(given: Given, controls: list[str], first: int) -> None:
+    changed = []
+    for name in controls[:MOST_CHECKED]:
+        series = replace(given.series, values=given.covariates[:, [given.names.index(name)]], names=None)
+        alone = replace(given, series=series, covariates=given.covariates[:, :0], names=[], exposure=None)
+        with collected_notes(), torch.inference_mode():
+            found = Explanation(Inputs.of(alone)).segmentation()
+        rows = [row for row, kind in zip(found.changepoints, found.kinds, strict=True) if kind == Step.kind]
+        rows += [
+            each["start"] for each in found.pulses if each["stop"] - each["start"] >= min(SHORTEST, given.rows - first)
+        ]
+        changed += [name] * any(abs(row - first) <= SHORTEST for row in rows)
+    if changed:
+        tell(f"The control {listing(changed)} changed at the start too. If the action touched it, leave it out.")

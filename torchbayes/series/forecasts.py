@@ -1,0 +1,112 @@
+"""What comes next."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchbayes.changepoint.series import Series, as_series
+from torchbayes.core.arrays import as_array
+from torchbayes.core.clock import Clock
+from torchbayes.core.conversion import is_frame
+from torchbayes.core.errors import InputError
+from torchbayes.core.future import following_times
+from torchbayes.core.settings import fraction, whole_number
+from torchbayes.core.times import time_in
+from torchbayes.series.given import Given, device_of, one_series, timed_series
+from torchbayes.series.holidays import checked_holidays
+from torchbayes.series.predictive import central_interval, predictive
+
+LONGEST_HORIZON = 20_000
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """`mean`, `low` and `high` are (horizon,) for a series (N,), and (horizon, d) for (N, d)."""
+
+    mean: Tensor
+    low: Tensor
+    high: Tensor
+    time: Any  # (horizon,) pandas' dates, or NumPy's numbers; without a time, the rows' numbers
+    periods: list[float]
+
+
+def forecast(
+    X: Any,
+    horizon: int,
+    period: Any = "auto",
+    level: float = 0.95,
+    time: Any = None,
+    covariates: Any = None,
+    exposure: Any = None,
+    holidays: Any = None,
+) -> Forecast:
+    """The next `horizon` rows of a series (N,) or (N, d), with intervals that hold this much probability.
+
+    `SeriesModel` has the other arguments. `covariates` and `exposure` must cover the rows to come too: either they have
+    N + horizon rows, or they name columns of X, which then ends in rows that have nothing else. `time` may cover them.
+    """
+    level = fraction("level", level)
+    ahead = forecast_of(with_rows_to_come(X, horizon, period, time, covariates, exposure, holidays), horizon, level)
+    if is_frame(X) or (X.ndim if hasattr(X, "ndim") else as_array(X, "X").ndim) > 1:
+        return ahead
+    return replace(ahead, mean=ahead.mean[:, 0], low=ahead.low[:, 0], high=ahead.high[:, 0])
+
+
+def forecast_of(given: Given, horizon: int, level: float) -> Forecast:
+    """Of its last rows, from those before them: (horizon, d) each."""
+    mean, draws, periods, _ = predictive(given, given.rows - horizon)
+    clock = given.series.clock
+    return Forecast(mean.clone(), *central_interval(draws, level), clock.shown(clock.instants[-horizon:]), periods)
+
+
+def _with_time(X: Any, time: Any, horizon: int) -> Series:
+    """Its clock may be longer than its values."""
+    series = as_series(X, device_of(X), time_in)
+    rows = len(series.values) + horizon * (hasattr(time, "__len__") and len(time) == len(series.values) + horizon)
+    return one_series(replace(series, times=Clock.given(time, rows, series.values.device)))
+
+
+def with_rows_to_come(
+    X: Any, horizon: int, period: Any, time: Any, covariates: Any, exposure: Any, holidays: Any
+) -> Given:
+    """With the oldest row first."""
+    horizon, holidays = whole_number("horizon", horizon, 1, LONGEST_HORIZON), checked_holidays(holidays)
+    series = timed_series(X, None, device_of(X)) if time is None else _with_time(X, time, horizon)
+    rows, clock = len(series.values), series.clock
+    settings = {name: own for name, own in {"covariates": covariates, "exposure": exposure}.items() if own is not None}
+    arrays = {name: own for name, own in settings.items() if not _names_columns(own)}
+    if any(len(own) for name, own in settings.items() if name not in arrays) and len(clock.ticks) == rows:
+        given = Given.of(series, period, covariates, exposure, holidays).forward()
+        first = int((~given.series.values.isnan().all(1)).cumsum(0).argmax()) + 1
+        if rows - first < horizon:
+            raise InputError(
+                f"The future {' and '.join(settings)} are missing: X ends in {rows - first} rows that have nothing else, "
+                f"and the horizon is {horizon}."
+            )
+        given = given.head(first + horizon)
+    else:
+        for name, own in arrays.items():
+            if hasattr(own, "__len__") and len(own) != rows + horizon:
+                raise InputError(
+                    f"{name} must cover the {rows} rows of X and the {horizon} to come, but has {len(own)}."
+                )
+        if clock.is_falling:
+            if arrays or len(clock.ticks) > rows:
+                raise InputError("With anything that covers the rows to come, X must have its oldest row first.")
+            series, clock = replace(series, values=series.values.flip(0)), clock.at(clock.instants.flip(0))
+        if len(clock.ticks) == rows:
+            clock = clock.at(torch.cat([clock.instants, following_times(clock, horizon)]))
+        longer = replace(series, values=pad(series.values, (0, 0, 0, horizon), value=torch.nan), times=clock)
+        given = Given.of(longer, period, covariates, exposure, holidays)
+    is_to_come = torch.arange(given.rows, device=clock.ticks.device) >= given.rows - horizon
+    given.require_known(is_to_come, "A forecast needs it in the rows to come.")
+    return given
+
+
+def _names_columns(setting: Any) -> bool:
+    return isinstance(setting, str) or (
+        isinstance(setting, list | tuple) and all(isinstance(own, str) for own in setting)
+    )

@@ -1,0 +1,76 @@
+"""What is new in a series that grows: changes that have become probable, and odd values."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchbayes.changepoint import Segmentation
+from torchbayes.series.events import Step
+
+SURE = math.log(20)  # the log odds from which a change is no longer doubtful
+LIKE = 0.75  # a past departure is like a change if it kept up this share of its size, for as long
+MOST_ODDER = 2  # earlier rows that may be further out than an odd one
+SLACK = 5  # rows by which a change's date may leave its interval, and be the same change
+
+
+class Told(NamedTuple):
+    """A change, by the times of its interval."""
+
+    earliest: float
+    latest: float
+    direction: int  # of its step in the clearest channel, or 0 for a slope or a spread
+
+
+def probable_changes(found: Segmentation, left: Tensor, longest_pulse: int) -> list[int]:
+    """The positions of those that are sure, and probably last. `left` (N, d) is the series' pulses and noise.
+
+    A step near the end may be a pulse that is not over yet. The odds of that are as the earlier departures that were
+    as large and as long, to one more than the earlier changes.
+    """
+    probable = []
+    for at, (row, odds) in enumerate(zip(found.changepoints, found.log_bayes_factors.tolist(), strict=True)):
+        age, channel, alike = len(left) - row, clearest_channel(found, at), 0
+        if found.kinds[at] == Step.kind and age <= min(longest_pulse, row):
+            shares = (left[:row, channel] / found.sizes[at, channel]).nan_to_num(0)
+            is_like = shares.unfold(0, age, 1).amin(1) > LIKE
+            alike = int((is_like[1:] & ~is_like[:-1]).sum() + is_like[0])
+        if odds >= SURE and alike <= at:
+            probable.append(at)
+    return probable
+
+
+def clearest_channel(found: Segmentation, change: int) -> int:
+    return int((found.sizes[change].abs() / found.size_intervals[change].diff()[:, 0]).nan_to_num(0).argmax())
+
+
+def untold(found: Segmentation, probable: list[int], instants: Tensor, told: list[Told]) -> dict[int, Told]:
+    """Those of the `probable` changes that none of the `told` stands for. Each of those stands for one at most."""
+    times, open_ones, new = instants.tolist(), list(told), {}
+    for at in sorted(probable, key=lambda own: -float(found.log_bayes_factors[own])):
+        (first, last), size = found.intervals[at], float(found.sizes[at, clearest_channel(found, at)])
+        own = Told(times[first], times[last], int(math.copysign(1, size)) * (found.kinds[at] == Step.kind))
+        earliest, latest = times[max(first - SLACK, 0)], times[min(last + SLACK, len(times) - 1)]
+        same = [
+            each
+            for each in open_ones
+            if each.earliest <= latest and earliest <= each.latest and each.direction * own.direction >= 0
+        ]
+        if same:
+            open_ones.remove(min(same, key=lambda each: abs(each.earliest - own.earliest)))
+        else:
+            new[at] = own
+    return dict(sorted(new.items()))
+
+
+def odd_pulses(found: Segmentation, left: Tensor, first_new: int) -> list[int]:
+    """The positions of those that have a value from the row `first_new` on, which is further out than nearly all before."""
+    odd = []
+    for at, pulse in enumerate(found.pulses):
+        if pulse["stop"] > first_new:
+            sizes, start = left[:, pulse["channel"]].abs().nan_to_num(0), max(pulse["start"], first_new)
+            bar = torch.cat([sizes[: pulse["start"]], sizes.new_zeros(MOST_ODDER + 1)]).topk(MOST_ODDER + 1).values[-1]
+            was_odd = bool((sizes[pulse["start"] : start] > bar).any())
+            odd += [at] * bool(sizes[start : pulse["stop"]].max() > bar and not was_odd)
+    return odd
