@@ -10,7 +10,7 @@ import torchbayes as tb
 from tests.checks import assert_close, host
 from tests.series import test_posterior
 from torchbayes.series import paths
-from torchbayes.series.events import Bend, Spread
+from torchbayes.series.events import Bend
 from torchbayes.series.fit import Fit
 from torchbayes.series.terms import Term
 

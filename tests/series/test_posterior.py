@@ -35,7 +35,9 @@ def fit_of(seed, device, events=EVENTS):
 def covariance(fit, rho, white, ar, walk, slope):
     """Each part of the noise as a matrix times independent shocks."""
     rows, ticks = np.arange(ROWS), host(fit.ticks)
-    scales = np.prod([rows >= 0, *(np.where(rows >= each.row, each.variance, 1) for each in fit.of_kind(Spread))], axis=0)
+    scales = np.prod(
+        [rows >= 0, *(np.where(rows >= each.row, each.variance, 1) for each in fit.of_kind(Spread))], axis=0
+    )
     sums, decay = np.tril(np.ones((ROWS, ROWS))), np.tril(rho ** np.abs(rows[:, None] - rows))
     stationary = 1 / (1 - rho**2)
     parts = [

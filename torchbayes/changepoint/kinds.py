@@ -16,11 +16,16 @@ def is_yes_or_no(values: Tensor) -> bool:
     return bool(((values == 0) | (values == 1)).all())
 
 
-def is_small_counts(values: Tensor) -> bool:
+def is_small_counts(values: Tensor, share: float = 0.5) -> bool:
+    """At least this share of those above 0 are small."""
     if len(values) <= MIN_SIZE or not ((values >= 0) & (values % 1 == 0)).all():
         return False
     is_noisy = values.diff().square().mean() / 2 > LEAST_DISPERSION * values.mean()
-    return bool(is_noisy and values[values > 0].median() <= LARGEST_COUNT and not is_noiseless(values, MIN_SIZE))
+    return bool(
+        is_noisy
+        and (values[values > 0] <= LARGEST_COUNT).double().mean() >= share
+        and not is_noiseless(values, MIN_SIZE)
+    )
 
 
 def is_zero_heavy(values: Tensor, fewest_runs: int) -> bool:

@@ -18,6 +18,7 @@ from torchbayes.series.timeline import Timeline
 from torchbayes.series.windows import Rival
 
 ZERO_RUNS = 3
+SMALL_SHARE = 0.15  # of counts. If so many are small, their noise is too uneven to be taken for Gaussian
 # Values that were filled forward repeat in at least this share of rows, and are held for at most so many on average.
 LEAST_REPEATS, LONGEST_HOLD = 0.05, 15
 
@@ -85,13 +86,13 @@ def _counts(values: Tensor, exposure: Tensor | None) -> list[Likelihood]:
     """None if they are no counts, or are as good as measurements."""
     if exposure is None:
         is_yes_or_no = kinds.is_yes_or_no(values)
-        is_counts = is_yes_or_no or kinds.is_small_counts(values)
+        is_counts = is_yes_or_no or kinds.is_small_counts(values, SMALL_SHARE)
         return [Counts.of_events(values, torch.ones_like(values), is_yes_or_no)] if is_counts else []
     if not ((values >= 0) & (values % 1 == 0)).all():
         return []
     are_trials = bool(((values <= exposure) & (exposure % 1 == 0)).all())
     rarer = values.minimum(exposure - values) if are_trials else values
-    if rarer.median() <= kinds.LARGEST_COUNT:
+    if rarer.kthvalue(math.ceil(SMALL_SHARE * len(rarer))).values <= kinds.LARGEST_COUNT:
         return [Counts.of_events(values, exposure, are_trials)]
     # Large counts are Gaussian on the scale of the link. Their own noise may be all of the white noise, or not.
     rates = (values + 0.5) / (exposure + are_trials)

@@ -19,6 +19,7 @@ MOST_ROUNDS, MOST_EXCHANGES = 60, 12
 FEW_ROWS = 1_500
 LEAST_GAIN = 0.1  # in nats, of a move that adds anything
 HOPE = -3.0  # a move is tried from this foreseen gain on, since the noise and the variances then follow it
+TRIFLE = 0.25  # nats for each pulse
 SECOND_CHANCE = 20.0  # a refused move is tried again once the posterior has risen by so many nats
 
 
@@ -70,7 +71,7 @@ def _climbed(fit: Fit) -> Fit:
         refused = {key: then for key, then in refused.items() if fit.log_posterior < then + SECOND_CHANCE}
         turns = _revisions(fit, refused), _additions(fit)
         for batch in chain(*(turns[::-1] if was_revised else turns)):
-            if (key := _key(batch)) in refused:
+            if (key := _key(batch)) in refused or _is_trifle(fit, batch):
                 continue
             changed = _followed_up(fit, batch)
             if changed.log_posterior > fit.log_posterior + LEAST_GAIN * any(move.new for move in batch):
@@ -121,6 +122,12 @@ def _unpaired(fit: Fit, steps: list[Move]) -> list[Move]:
     pairs = [at for at in range(1, len(rows)) if rows[at] - rows[at - 1] <= fit.longest and rises[at] != rises[at - 1]]
     paired = {*pairs, *(at - 1 for at in pairs)}
     return [move for at, move in enumerate(steps) if at not in paired]
+
+
+def _is_trifle(fit: Fit, batch: list[Move]) -> bool:
+    """Among many pulses, a slight gain from some more changes no answer."""
+    is_of_pulses = all(each.kind == Pulse.kind for move in batch for each in (*move.gone, *move.new))
+    return is_of_pulses and sum(move.gain for move in batch) < TRIFLE * (len(fit.passing) - 5)
 
 
 def _key(batch: Sequence[Move]) -> object:

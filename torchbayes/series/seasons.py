@@ -108,9 +108,9 @@ def with_seasons(fit: Fit, calendar: Calendar, spectrum: Spectrum) -> Fit:
 
 def _proposals(periodogram: Periodogram, calendar: Calendar, known: list[float]) -> list[float]:
     period = best_period(periodogram, calendar, known)
-    if period is None:  # with few turns, a year is lost among the slow noise
-        is_open = calendar.has_dates and calendar.year in calendar.expected_after(known) and calendar.year not in known
-        return [calendar.year] if is_open and calendar.year >= 2 else []
+    if period is None:  # with few turns, or beside a step, a week or a year is lost among the slow noise
+        usual = {*calendar.short, calendar.year} & {*calendar.expected_after(known)} if calendar.has_dates else set()
+        return sorted(own for own in usual - {*known} if own >= 2)
     # The side lobes of one peak, as after a gap, may pass for the harmonics of a longer period.
     peaks = (1 / periodogram.peaks(1, 1 / period)).tolist() if period not in calendar.periods else []
     return [period, *(own for own in peaks if 2 <= own < period / 1.5)]
