@@ -84,3 +84,10 @@ def test_sizes_and_rows_lie_within_their_intervals_under_any_noise(find):
 def test_the_seat_belt_law(shared, find):
     found = find(pd.read_csv(shared.path("seasonal/uk_drivers.csv")).value)
     assert (found.changepoints, float(found.percents)) == ([169], pytest.approx(-21, abs=3))  # Harvey and Durbin, 1986
+
+
+@pytest.mark.parametrize("days", [4, 7, 11])
+def test_a_fall_that_is_not_over_is_a_change_however_many_pulses_came_before(find, days):
+    spikes = -9 * np.isin(ROWS, np.random.default_rng(1).choice(390, 30))
+    found = find(WEEK + noise() + spikes - 7 * (420 - days <= ROWS))
+    assert found.changepoints == [420 - days]

@@ -41,6 +41,10 @@ class Series:
             return self.channels
         return self.channels.div(self.exposure.where(self.exposure > 0), axis=0).add_suffix(f" / {self.exposure.name}")
 
+    @property
+    def rows_to_last_value(self) -> int:
+        return int(self.channels.notna().any(axis=1).cumsum().argmax()) + 1
+
     def label(self, row: int) -> str:
         return f"row {row}" if self.times is None else f"{self.time_name} {self.times[row]} (row {row})"
 

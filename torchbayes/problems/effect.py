@@ -16,7 +16,7 @@ from torchbayes.problems.series.groups import for_each_series, pictures_of_first
 from torchbayes.problems.series.times import TimeInWords
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.plots.forecasts import effect_figure
-from torchbayes.report.result import Grid, Picture, Result, rounded
+from torchbayes.report.result import Grid, Picture, Result, spanned
 from torchbayes.series import Effect, estimate_effect
 from torchbayes.series.holidays import HolidaySetting, checked_holidays
 
@@ -33,7 +33,8 @@ def run(data: DataSource, workspace: Workspace, start: int | str | None, level: 
         result = together(results, notes, FILE)
         ends = [own["total_interval"] for own in result.numbers["series"].values()]
         rose, fell = sum(low > 0 for low, _ in ends), sum(high < 0 for _, high in ends)
-        result.answer = f"Of {len(ends):,} series, {rose:,} rose clearly and {fell:,} fell. By chance, {(1 - job.level) * len(ends):.2g} would do either."
+        result.answer = f"Of {len(ends):,} series, {rose:,} rose clearly and {fell:,} fell."
+        result.answer += f" By chance, {(1 - job.level) * len(ends):.2g} would do either."
         result.body += pictures_of_first(each, results, job.picture) if workspace.ranks.index == 0 else []
     else:
         result = job.solve(series := read_series(data))
@@ -54,7 +55,8 @@ class Job:
     def solve(self, series: Series) -> Result:
         if len(names := list(map(str, series.channels))) > 1:
             raise InputError(
-                f"An effect is on one series, and there are {listing(names)}. Name it with data.target, and any controls with data.covariates."
+                f"An effect is on one series, and there are {listing(names)}. "
+                "Name it with data.target, and any controls with data.covariates."
             )
         (X, time, covariates, exposure), words = arguments_of(series, self.device), TimeInWords(series)
         first = self._first_row(series)
@@ -86,7 +88,7 @@ class Job:
             notes += [f"It found no use for {listing(idle)}."] * bool(idle)
         result = Result("", self._sentence(names[0], effect, words.when(first)), numbers, [], notes, {FILE: table})
         rows = [
-            [words.label(each["start"]), words.label(each["stop"] - 1), _spanned(each["total"], each["total_interval"])]
+            [words.label(each["start"]), words.label(each["stop"] - 1), spanned(each["total"], each["total_interval"])]
             for each in effect.placebos
         ]
         if rows:
@@ -121,7 +123,7 @@ class Job:
         )
         return (
             f"Starting {when}, {name} was {verdict} what its past foretold: {percent}"
-            f"{_spanned(effect.total, effect.total_interval)} in all. The intervals hold {100 * self.level:g}%."
+            f"{spanned(effect.total, effect.total_interval)} in all. The intervals hold {100 * self.level:g}%."
         )
 
     def picture(self, series: Series, result: Result) -> Picture:
@@ -131,7 +133,3 @@ class Job:
         return Picture(
             "effect", "The series against its counterfactual, their difference, and its running total.", figure
         )
-
-
-def _spanned(middle: float, interval: tuple[float, float]) -> str:
-    return f"{rounded(middle)} ({rounded(interval[0])} to {rounded(interval[1])})"

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from torchbayes.core.bounds import TINY
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import fraction, listing, whole_number
 from torchbayes.data.series import Series, read_series
@@ -17,9 +18,10 @@ from torchbayes.problems.series.groups import for_each_series, pictures_of_first
 from torchbayes.problems.series.times import TimeInWords
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.plots.forecasts import forecast_figure
-from torchbayes.report.result import Grid, Picture, Result, rounded
+from torchbayes.report.result import Grid, Picture, Result, spanned
 from torchbayes.series.backtests import Backtest, backtest
 from torchbayes.series.forecasts import LONGEST_HORIZON, forecast_of, with_rows_to_come
+from torchbayes.series.given import Given
 from torchbayes.series.holidays import HolidaySetting, checked_holidays
 
 FILE, MOST_TOLD = "forecast.csv", 3
@@ -55,61 +57,50 @@ class Job:
     device: torch.device
 
     def solve(self, series: Series) -> Result:
-        (X, time, covariates, exposure), past = arguments_of(series, self.device), _rows_of_past(series)
-        if len(X) < past + self.horizon and (covariates is not None or exposure is not None):
-            raise InputError(
-                f"The future of data.covariates or data.exposure is missing: {len(X) - past} rows follow the last value, "
-                f"and problem.horizon is {self.horizon}. Add rows that have their time and those columns, and nothing else."
-            )
-        stop = past + self.horizon * (len(X) >= past + self.horizon)
-        own = (None if each is None else each.iloc[:stop] for each in (time, covariates, exposure))
-        given = with_rows_to_come(X[:past], self.horizon, self.period, *own, self.holidays)  # type: ignore[call-arg]
-        ahead, words = forecast_of(given, self.horizon, self.level), TimeInWords(series)
+        given, words, names = self._given(series), TimeInWords(series), list(map(str, series.channels))
+        ahead = forecast_of(given, self.horizon, self.level)
         tried = backtest(given, self.horizon, self.level, ahead.periods) if self.backtests else None
-        names, values = (
-            list(map(str, series.channels)),
-            {key: getattr(ahead, key).cpu() for key in ("mean", "low", "high")},
-        )
-        table = pd.concat(
-            pd.DataFrame(
-                {"time": ahead.time, "channel": name} | {key: own[:, at].numpy() for key, own in values.items()}
-            )
+        values = {"mean": ahead.mean.cpu(), "low": ahead.low.cpu(), "high": ahead.high.cpu()}
+        tables = [
+            pd.DataFrame({"time": ahead.time, "channel": name} | {key: own[:, at] for key, own in values.items()})
             for at, name in enumerate(names)
-        )
-        sentences = [
-            f"{name} is expected to be "
-            + ", and ".join(
-                f"{rounded(mean)} ({rounded(low)} to {rounded(high)}) {words.at(ahead.time[row])}"
-                for row in dict.fromkeys((0, self.horizon - 1))
-                for mean, low, high in [[float(own[row, at]) for own in values.values()]]
-            )
-            for at, name in enumerate(names[:MOST_TOLD])
         ]
         numbers = {
-            "rows_read": len(X),
+            "rows_read": len(series.channels),
             "channels": names,
-            "times": list(map(str, pd.Series(ahead.time).astype(str))),
+            "times": tables[0].time.astype(str).tolist(),
             **values,
+            "level": self.level,
+            "periods": ahead.periods,
+            "backtest": tried and tried._asdict(),
         }
-        numbers |= {"level": self.level, "periods": ahead.periods, "backtest": tried and tried._asdict()}
-        notes = [*words.reading_notes(), *words.season_note(ahead.periods)]
-        result = Result(
-            "", f"{'; '.join(sentences)}. The intervals hold {100 * self.level:g}%.", numbers, [], notes, {FILE: table}
-        )
+        sentences = "; ".join(_sentence(table, words) for table in tables[:MOST_TOLD])
+        result = Result("", f"{sentences}. The intervals hold {100 * self.level:g}%.", numbers)
+        result.notes = [*words.reading_notes(), *words.season_note(ahead.periods)]
         if tried:
             result.body.append(_backtest_grid(tried, names))
-            result.notes.append(
-                _verdict(
-                    tried, names, "repeating the last season or value" if ahead.periods else "repeating the last value"
-                )
-            )
+            result.notes.append(_verdict(tried, names, f"repeating the last {'season or ' * bool(ahead.periods)}value"))
         elif self.backtests:
             result.notes.append("The past is too short for a backtest.")
+        result.csv_files[FILE] = table = pd.concat(tables)
         result.body.append(listed("The forecast", table))
         return result
 
+    def _given(self, series: Series) -> Given:
+        """Rows after the last value give the times to come, and the covariates and the exposure then."""
+        (X, time, covariates, exposure), past = arguments_of(series, self.device), series.rows_to_last_value
+        is_covered = len(X) >= past + self.horizon
+        if not is_covered and (covariates is not None or exposure is not None):
+            raise InputError(
+                f"The future of data.covariates or data.exposure is missing: {len(X) - past} rows follow the last "
+                f"value, and problem.horizon is {self.horizon}. Add rows that have only their time and those columns."
+            )
+        stop = past + self.horizon * is_covered
+        time, covariates, exposure = (None if own is None else own.iloc[:stop] for own in (time, covariates, exposure))
+        return with_rows_to_come(X[:past], self.horizon, self.period, time, covariates, exposure, self.holidays)
+
     def picture(self, series: Series, result: Result) -> Picture:
-        table, past = result.csv_files[FILE], _rows_of_past(series)
+        table, past = result.csv_files[FILE], series.rows_to_last_value
         assert isinstance(table, pd.DataFrame)
         figure = forecast_figure(
             series.channels[:past], None if series.clock is None else series.clock[:past], table, series.time_name
@@ -119,9 +110,11 @@ class Job:
         )
 
 
-def _rows_of_past(series: Series) -> int:
-    """Up to the last that has a value."""
-    return int(series.channels.notna().any(axis=1).cumsum().argmax()) + 1
+def _sentence(table: pd.DataFrame, words: TimeInWords) -> str:
+    """Of one channel's first row and its last."""
+    ends = table.iloc[sorted({0, len(table) - 1})].itertuples(index=False, name=None)
+    each = (f"{spanned(mean, (low, high))} {words.at(time)}" for time, _, mean, low, high in ends)
+    return f"{table.channel[0]} is expected to be {', and '.join(each)}"
 
 
 def _backtest_grid(tried: Backtest, names: list[str]) -> Grid:
@@ -133,8 +126,8 @@ def _backtest_grid(tried: Backtest, names: list[str]) -> Grid:
 def _verdict(tried: Backtest, names: list[str], naive: str) -> str:
     if lost := [name for name, own, other in zip(names, tried.errors, tried.naive_errors, strict=True) if own > other]:
         return f"Warning: on the series' own past, the forecast of {listing(lost)} lost to {naive}."
-    ratio = np.nanmax(np.divide(tried.errors, np.maximum(tried.naive_errors, 1e-300)))
+    gain = 1 - np.nanmax(np.divide(tried.errors, np.maximum(tried.naive_errors, TINY)))
     return (
-        f"On the series' own past, its error was {'at least ' * (len(names) > 1)}{1 - ratio:.0%} below that of {naive}, "
+        f"On the series' own past, its error was {'at least ' * (len(names) > 1)}{gain:.0%} below that of {naive}, "
         f"and its intervals held {np.nanmean(tried.coverage):.0%} of the values."
     )

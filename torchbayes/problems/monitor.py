@@ -6,21 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
 
 from torchbayes.core.errors import InputError
-from torchbayes.core.settings import listing, whole_number
+from torchbayes.core.settings import whole_number
 from torchbayes.data.series import Series, read_series
 from torchbayes.data.source import DataSource
 from torchbayes.problems.series.arguments import arguments_of
 from torchbayes.problems.series.changes import Changes, changes_picture
 from torchbayes.problems.series.groups import for_each_series, together
 from torchbayes.problems.series.memory import Memory, read_memories, write_memories
+from torchbayes.problems.series.news import News, news_in
 from torchbayes.problems.workspace import Workspace
-from torchbayes.report.result import Result, rounded
+from torchbayes.report.result import Result
 from torchbayes.series import SeriesModel
-from torchbayes.series.calendar import Calendar
-from torchbayes.series.monitoring import odd_pulses, probable_changes, untold
 
 FILE, MOST_TOLD = "news.csv", 5
 
@@ -70,7 +68,7 @@ class Job:
         self.model.fit(*arguments_of(series, self.model.device))
         changes = Changes(series, self.model.changes, self.model.parts)
         news, memory = news_in(changes, self.memories.get(series.name), self.file)
-        table = pd.DataFrame(news, columns=["kind", "row", "at", "news"])
+        table = pd.DataFrame(news, columns=list(News._fields))
         numbers = {"rows_read": len(series.channels), "news": len(news), "memory": memory}
         numbers |= {
             key: table[table.kind == kind].drop(columns="kind").to_dict("records")
@@ -82,35 +80,3 @@ class Job:
             series.name not in self.memories
         )
         return Result("", answer, numbers, [changes_picture(changes)] if self.draws else [], notes, {FILE: table})
-
-
-def news_in(changes: Changes, memory: Memory | None, file: Path) -> tuple[list[tuple[str, int, object, str]], Memory]:
-    """Each piece's kind, row, time and sentence; and the memory that then holds."""
-    series, found, clock = changes.series, changes.found, changes.time.clock
-    left, instants = (changes.parts["pulses"] + changes.parts["noise"]), clock.instants
-    last = int(series.channels.notna().any(axis=1).cumsum().argmax())
-    now = Memory([series.time_name or "", *changes.names], float(instants[last]), [])
-    if memory and memory.columns != now.columns:
-        raise InputError(
-            f"{file} (problem.state) is of a series with the columns {listing(filter(None, memory.columns))}. Name another file."
-        )
-    if memory and memory.latest > now.latest:
-        raise InputError(
-            f"{file} (problem.state) has seen later rows than this series has. It is of another, or the data was cut short."
-        )
-    first_new = last if memory is None else int(torch.searchsorted(instants, memory.latest, right=True))
-    longest = Calendar.of(clock, None).longest_pulse(last + 1, found.periods)
-    told = [] if memory is None else memory.told
-    new = untold(found, probable_changes(found, left[: last + 1], longest), instants, told)
-    news = [
-        ("change", row := found.changepoints[at], changes.time.label(row), f"A lasting change: {changes.sentence(at)}.")
-        for at in new
-    ]
-    for at in odd_pulses(found, left, first_new):
-        pulse = found.pulses[at]
-        start, channel = max(pulse["start"], first_new), pulse["channel"]
-        row = start + int(left[start : pulse["stop"], channel].abs().nan_to_num(0).argmax())
-        value = float(series.rates.iloc[:, channel].iloc[row])
-        sentence = f"{changes.names[channel]} was {rounded(value)} {changes.time.when(row)}, where {rounded(value - float(left[row, channel]))} was expected"
-        news.append(("odd value", row, changes.time.label(row), f"An odd value: {sentence}."))
-    return news, now._replace(told=[*told, *new.values()])

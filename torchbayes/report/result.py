@@ -129,3 +129,7 @@ def counted(number: int, noun: str) -> str:
 def rounded(value: float) -> str:
     """To three digits, for a sentence."""
     return f"{float(f'{value:.3g}'):,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def spanned(middle: float, interval: Sequence[float]) -> str:
+    return f"{rounded(middle)} ({rounded(interval[0])} to {rounded(interval[1])})"

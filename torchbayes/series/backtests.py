@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import collected_notes
@@ -39,25 +40,25 @@ def backtest(given: Given, horizon: int, level: float, periods: Sequence[float])
     """Of the rows before the last `horizon`. The naive forecast has the period, or none, that suits it best."""
     if not (trials := list(earlier_trials(given, given.rows - horizon, horizon))):
         return None
-    values, clock = given.series.values, given.series.clock
-    exposure = torch.ones_like(values[:, :1]) if given.exposure is None else given.exposure[:, None]
-    latest = (
-        torch.arange(len(values), device=values.device)[:, None].where(~(values / exposure).isnan(), 0).cummax(0).values
-    )
-    rates, errors, naive, covered = (values / exposure).gather(0, latest), [], [], []
-    for rows, (mean, draws, _, _) in trials:
-        low, high = central_interval(draws, level)
-        errors.append((values[rows] - mean).abs())
-        covered.append(
-            ((low <= values[rows]) & (values[rows] <= high)).double().where(~values[rows].isnan(), torch.nan)
-        )
-        ticks, last = clock.ticks[rows], clock.ticks[rows.start - 1]
-        earlier = [
-            ticks - ((ticks - last) / own).ceil() * own
-            for own in (max(round(own / clock.step), 1) for own in (clock.step, *periods))
-        ]
-        sources = (torch.searchsorted(clock.ticks, torch.stack(earlier), right=True) - 1).clamp(0, rows.start - 1)
-        naive.append((values[rows] - rates[sources] * exposure[rows]).abs())
+    values, errors, naive, covered = given.series.values, [], [], []
+    for rows, expected in trials:
+        actual, (low, high) = values[rows], central_interval(expected.draws, level)
+        errors.append((actual - expected.mean).abs())
+        covered.append(((low <= actual) & (actual <= high)).double().where(~actual.isnan(), torch.nan))
+        naive.append((actual - _naive_forecasts(given, rows, periods)).abs())
     own, coverage = (torch.cat(each).nanmean(0).tolist() for each in (errors, covered))
     starts, best = [rows.start for rows, _ in trials], torch.cat(naive, dim=1).nanmean(1).amin(0)
     return Backtest(starts, len(errors[0]), own, best.tolist(), coverage)
+
+
+def _naive_forecasts(given: Given, rows: slice, periods: Sequence[float]) -> Tensor:
+    """The last rate before the rows, and the latest one a whole number of each period earlier: (1 + periods, h, d)."""
+    values, clock = given.series.values, given.series.clock
+    exposure = torch.ones_like(values[:, :1]) if given.exposure is None else given.exposure[:, None]
+    rates = (values / exposure)[: rows.start]
+    latest = torch.arange(rows.start, device=rates.device)[:, None].where(~rates.isnan(), 0).cummax(0).values
+    lags = values.new_tensor([clock.step, *periods])[:, None].div(clock.step).round()
+    ticks = clock.ticks[rows]
+    earlier = ticks - ((ticks - clock.ticks[rows.start - 1]) / lags).ceil() * lags
+    sources = (torch.searchsorted(clock.ticks, earlier, right=True) - 1).clamp(0, rows.start - 1)
+    return rates.gather(0, latest)[sources] * exposure[rows]

@@ -135,8 +135,8 @@ def _tell_of_placebos(placebos: list[dict[str, Any]], total: tuple[float, float,
     sizes = [abs(each["total"]) / (each["stop"] - each["start"]) for each in shown]
     if shown and (total[1] > 0 or total[2] < 0) and (len(shown) > 1 or sizes[0] > abs(total[0]) / rows / 2):
         tell(
-            f"{len(shown)} of {len(placebos)} placebo dates before the start show an effect too, so the interval may be "
-            "too narrow, and the effect may not be the action's."
+            f"{len(shown)} of {len(placebos)} placebo dates before the start show an effect too, so the interval may "
+            "be too narrow, and the effect may not be the action's."
         )
 
 

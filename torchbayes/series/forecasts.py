@@ -83,8 +83,8 @@ def with_rows_to_come(
         first = int((~given.series.values.isnan().all(1)).cumsum(0).argmax()) + 1
         if rows - first < horizon:
             raise InputError(
-                f"The future {' and '.join(settings)} are missing: X ends in {rows - first} rows that have nothing else, "
-                f"and the horizon is {horizon}."
+                f"The future {' and '.join(settings)} are missing: X ends in {rows - first} rows that have nothing "
+                f"else, and the horizon is {horizon}."
             )
         given = given.head(first + horizon)
     else:

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchbayes.changepoint import Segmentation
 from torchbayes.series.events import Step
@@ -64,13 +64,13 @@ def untold(found: Segmentation, probable: list[int], instants: Tensor, told: lis
     return dict(sorted(new.items()))
 
 
-def odd_pulses(found: Segmentation, left: Tensor, first_new: int) -> list[int]:
-    """The positions of those that have a value from the row `first_new` on, which is further out than nearly all before."""
+def odd_values(found: Segmentation, left: Tensor, first_new: int) -> list[tuple[int, int]]:
+    """The row and the channel of each pulse that, from `first_new` on, goes further out than nearly all before it."""
     odd = []
-    for at, pulse in enumerate(found.pulses):
-        if pulse["stop"] > first_new:
-            sizes, start = left[:, pulse["channel"]].abs().nan_to_num(0), max(pulse["start"], first_new)
-            bar = torch.cat([sizes[: pulse["start"]], sizes.new_zeros(MOST_ODDER + 1)]).topk(MOST_ODDER + 1).values[-1]
-            was_odd = bool((sizes[pulse["start"] : start] > bar).any())
-            odd += [at] * bool(sizes[start : pulse["stop"]].max() > bar and not was_odd)
+    for pulse in (each for each in found.pulses if each["stop"] > first_new):
+        sizes, start = left[:, pulse["channel"]].abs().nan_to_num(0), max(pulse["start"], first_new)
+        bar = pad(sizes[: pulse["start"]], (MOST_ODDER + 1, 0)).topk(MOST_ODDER + 1).values[-1]
+        row, was_told = start + int(sizes[start : pulse["stop"]].argmax()), (sizes[pulse["start"] : start] > bar).any()
+        if sizes[row] > bar and not was_told:
+            odd.append((row, pulse["channel"]))
     return odd

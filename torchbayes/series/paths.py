@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbayes.series.events import Step
+from torchbayes.series.events import Pulse, Step
 from torchbayes.series.fit import Fit
 from torchbayes.series.noise import Noise
 from torchbayes.series.timeline import Timeline
@@ -23,7 +23,7 @@ def drawn_paths(fit: Fit, ahead: Timeline, relative: Tensor, count: int, random:
     horizon, screening = len(relative), fit.screening
     best = screening.log_chances[:, 0].topk(min(MOST_MIXES, len(screening.log_chances))).indices
     posterior = fit.under(screening.mixes.take(best))
-    # Whitening is causal, so what it leaves in the rows to come does not depend on any placeholder but linearly.
+    # The rows to come hold 0. Whitening is linear and causal, so the mean is what would whiten to 0 there.
     likelihood = replace(fit.likelihood, relative=torch.cat([fit.likelihood.relative, relative]))
     longer = replace(fit, timeline=fit.timeline.followed_by(ahead), likelihood=likelihood)
     shocks, events = longer.sparse
@@ -32,22 +32,15 @@ def drawn_paths(fit: Fit, ahead: Timeline, relative: Tensor, count: int, random:
     values = torch.cat([fit.likelihood.values, torch.zeros_like(relative)])
     noise = Noise(posterior.mixes, shocks)
     whitened = noise.whiten(torch.cat([values[None], *columns]))[..., -horizon:]
-    paths = []
-    for mix, pairs in enumerate(shares_of(posterior.chances[:, 0] ** (1 / TEMPERATURE), count // 2)):
-        if pairs:
-            weights, errors = (
-                relative.new_tensor(random.normal(size=(pairs, size))) for size in (len(posterior.deviations), horizon)
-            )
-            weights = torch.linalg.solve_triangular(posterior.factor[mix], weights, upper=False, left=False)
-            design = whitened[mix, 1:] * posterior.deviations[:, None]
-            scales = (
-                posterior.squares[mix] / relative.new_tensor(random.chisquare(posterior.degrees, (pairs, 1)))
-            ).sqrt()
-            mean, apart = (
-                posterior.standardised[mix, :, 0] @ design - whitened[mix, 0],
-                scales * (weights @ design + errors),
-            )
-            paths.append(noise.coloured(mix, torch.cat([mean + apart, mean - apart])))
+    paths, shares = [], shares_of(posterior.chances[:, 0] ** (1 / TEMPERATURE), count // 2)
+    for mix, pairs in ((mix, pairs) for mix, pairs in enumerate(shares) if pairs):
+        design = whitened[mix, 1:] * posterior.deviations[:, None]
+        normals = relative.new_tensor(random.normal(size=(pairs, len(design) + horizon)))
+        weights = torch.linalg.solve_triangular(posterior.factor[mix], normals[:, horizon:], upper=False, left=False)
+        variances = posterior.squares[mix] / relative.new_tensor(random.chisquare(posterior.degrees, (pairs, 1)))
+        mean = posterior.standardised[mix, :, 0] @ design - whitened[mix, 0]
+        apart = variances.sqrt() * (weights @ design + normals[:, :horizon])
+        paths.append(noise.coloured(mix, torch.cat([mean + apart, mean - apart])))
     return torch.cat(paths) + _events_to_come(fit, (count // 2 * 2, horizon), random)
 
 
@@ -63,7 +56,7 @@ def _events_to_come(fit: Fit, shape: tuple[int, int], random: np.random.Generato
     for event, size in zip(fit.events, fit.sizes, strict=True):
         if event.kind == Step.kind:
             steps.append(size)
-        elif event in fit.passing:
+        elif event.kind == Pulse.kind:
             passing += size * event.column(fit.ticks)
     added = np.zeros(shape)
     for sizes, lasts in ((np.array(steps), True), (passing[passing != 0].cpu().numpy(), False)):

@@ -24,8 +24,8 @@ from torchbayes.series.terms import Covariates, Term
 from torchbayes.series.windows import MOST_ROWS, first_fits
 
 MOST_DRAWS, FEWEST_DRAWS, MOST_CELLS = 2_000, 200, 4_000_000
-# No model is true, and the evidence judges one row ahead. So its verdict is taken to this root. If it favours logs, that
-# is mostly for the noise's spread, and says little of the path: it then counts as the verdict of so many rows.
+# No model is true, and the evidence judges one row ahead. So its verdict is taken to this root. If it favours logs,
+# that is mostly for the noise's spread, and says little of the path: it then counts as the verdict of so many rows.
 TREND_TEMPERATURE, SCALE_ROWS = 3.0, 2.0
 DRIFT = (
     0.02  # the prior variance of the slope about which one damped trend wanders, for a step and the noise's variance

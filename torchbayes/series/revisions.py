@@ -49,7 +49,7 @@ def exchanges(fit: Fit) -> list[Move]:
 
     No gain is foreseen.
     """
-    steps, moves = fit.of_kind(Step), []
+    steps, moves = fit.of_kind(Step), _steps_for_last_pulses(fit)
     for first, second in pairwise(steps):
         if (length := second.row - first.row) <= fit.longest:
             within = [each for each in fit.of_kind(Pulse) if each.row < second.row and first.row < each.stop]
@@ -64,6 +64,18 @@ def exchanges(fit: Fit) -> list[Move]:
             ends = (row for row in {other.row, other.stop} - {step.row} if free_rows(fit, Step, step)[row])
             moves += [Move(0.0, (other, step), (replace(step, row=row),)) for row in ends]
     return moves
+
+
+def _steps_for_last_pulses(fit: Fit) -> list[Move]:
+    """Pulses that follow one another up to the end may be one step that has begun."""
+    reached, run, moves = fit.rows - 1, list[Event](), []
+    for pulse in sorted(fit.passing, key=lambda own: -own.stop):
+        if pulse.stop < reached:
+            break
+        reached, run = min(reached, pulse.row), [*run, pulse]
+        if free_rows(fit, Step)[reached]:
+            moves.append(Move(0.0, tuple(run), (Step(reached, max(own.variance for own in run)),)))
+    return moves[::-1]
 
 
 def clusters_of_steps(fit: Fit) -> list[tuple[Event, ...]]:

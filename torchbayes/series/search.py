@@ -163,7 +163,7 @@ def _followed_up(fit: Fit, batch: list[Move]) -> Fit:
         HOPE * len(batch) if lasting or not batch[0].new else SECOND_CHANCE
     ):
         changed = most_probable(changed, changed.tuned())
-    if len(batch[0].gone) > 1:  # a step that has lost its pulse may belong elsewhere
+    if any(each.kind == Pulse.kind for each in batch[0].gone):  # a step that has lost its pulse may belong elsewhere
         worst = -SECOND_CHANCE
     else:
         has_rivals = lasting > 1 or any(each.kind != Pulse.kind for each in fit.events)

@@ -1,12 +1,10 @@
 """What a series is made of, beside its changes: its parts, pulses, holidays and covariates."""
 
-from typing import Any
-
 import pandas as pd
 
 from torchbayes.problems.series.changes import Changes, listed
 from torchbayes.report.plots.series import parts_of_series
-from torchbayes.report.result import Item, Picture, rounded
+from torchbayes.report.result import Item, Picture, spanned
 from torchbayes.report.tables import LongCsv
 
 MOST_DRAWN = 2  # channels
@@ -28,21 +26,21 @@ def details(changes: Changes) -> tuple[list[Item], dict[str, pd.DataFrame | Long
         body.append(listed("Pulses: departures that did not last, the largest first", largest))
     if found.holidays:
         rows = [
-            [each["name"], names[each["channel"]], _spanned(each, "size"), each["percent"]] for each in found.holidays
+            [each["name"], names[each["channel"]], spanned(each["size"], each["interval"]), each["percent"]]
+            for each in found.holidays
         ]
         table = pd.DataFrame(rows, columns=["day", "channel", "size", "per cent"])
         body.append(listed("Holidays and other days that are odd each time, with 95% intervals", table))
     if found.coefficients:
         rows = [
-            [SCALES[each["link"]].format(names[each["channel"]]), each["name"], _spanned(each, "coefficient")]
+            [
+                SCALES[each["link"]].format(names[each["channel"]]),
+                each["name"],
+                spanned(each["coefficient"], each["interval"]),
+            ]
             for each in found.coefficients
         ]
         table = pd.DataFrame(rows, columns=["change in", "for one unit of", "coefficient"])
         body.append(listed("Covariates, with 95% intervals", table))
     columns = {f"{name}: {part}": values[:, at] for at, name in enumerate(names) for part, values in parts.items()}
     return body, {"parts.csv": pd.DataFrame({"row": range(len(series.channels))} | times | columns)}
-
-
-def _spanned(effect: dict[str, Any], key: str) -> str:
-    low, high = effect["interval"]
-    return f"{rounded(effect[key])} ({rounded(low)} to {rounded(high)})"

@@ -35,7 +35,7 @@ def effect_figure(
     after = at[-len(table) :]
     trace(top, values.to_numpy(float)[shown], at=at[shown])
     for axes, name in ((top, "counterfactual"), (middle, "effect"), (bottom, "total")):
-        _band(axes, after, *(table[f"{name}{end}"] for end in ("", " from", " to")), name * (axes is top))
+        _band(axes, after, table[name], table[f"{name} from"], table[f"{name} to"], name * (axes is top))
     for axes, name in ((top, values.name), (middle, "effect"), (bottom, "running total")):
         changes(axes, [(at[-len(table) - 1] + after[0]) / 2])
         name_axes(axes, y=name)
