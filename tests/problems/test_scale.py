@@ -114,6 +114,8 @@ def test_two_ranks_give_the_run_of_one(command, files):
     for step in (20, 30, 40):
         values = np.random.default_rng(step).normal(size=60) + 9 * (np.arange(60) >= step)
         pd.DataFrame({"x": values}).to_csv(f"series/{step}.csv", index=False)
+    long = (pd.read_csv(f"series/{step}.csv").assign(t=range(60), shop=f"s{step}") for step in (20, 30, 40))
+    pd.concat(long).to_csv("long.csv", index=False)
     runs = {name: [*settings, "data.path=shards"] for name, settings in PROBLEMS.items()} | {
         "small": ["problem=classify", "data.path=table.csv"],
         "cut": [
@@ -125,6 +127,7 @@ def test_two_ranks_give_the_run_of_one(command, files):
         ],
         "predict": ["problem=predict", "model_path=one/classify/model.safetensors", "data.path=shards"],
         "segment": ["problem=segment", "data.path=series"],
+        "forecast": ["problem=forecast", "data.path=long.csv", "data.by=shop", "problem.backtest=false"],
         "study": ["problem=single_change"],
     }
     for name, arguments in runs.items():

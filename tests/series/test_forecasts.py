@@ -211,3 +211,8 @@ def test_a_control_that_changed_too_and_placebos_with_effects_are_told_of(stores
 def test_an_effects_mistakes_are_named(settings, cause):
     with pytest.raises(tb.InputError, match=cause):
         tb.estimate_effect(**{"X": noise(), "start": 200, "time": DAYS} | settings)
+
+
+def test_yes_or_no_that_has_switched_for_good_stays_so():
+    ahead = tb.forecast(1.0 * (ROWS[:147] >= 145 - 120), 3)
+    assert ahead.mean.min() > 0.9 and ahead.high.tolist() == [1, 1, 1]

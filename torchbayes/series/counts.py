@@ -19,6 +19,7 @@ KNOWN_SCALE = ScalePrior(1e6, 1e6)
 MOST_LATENT = 1.0  # the variance of a shock to the predictor. Beyond it, Laplace's method fails for counts near 0
 SETTLED = 0.2  # the chi-square of a move of the predictor that is not worth following
 FURTHEST = 30.0  # of the predictor from 0
+REACH = 11.0  # of the linearisation from the mean rate. Further out, the rows' variances would differ beyond rounding
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Counts(Likelihood):
     def at(cls, outcomes: Outcomes, around: Tensor | None = None) -> "Counts":
         link = outcomes.link
         around = link.of(outcomes.rate).expand_as(outcomes.counts) if around is None else around
-        rates = link.mean(around.clamp(-FURTHEST, FURTHEST))
+        rates = link.mean(around)
         information = outcomes.information(rates)
         typical, centre = float(information.mean()), float(link.of(outcomes.rate))
         values = (around - centre + (outcomes.counts / outcomes.exposure - rates) / link.slope(rates)) * typical**0.5
@@ -118,7 +119,8 @@ class Counts(Likelihood):
         )
 
     def relinearised(self, fit: Fitted) -> "Counts":
-        move = self._predictor(self._errors(fit.posterior)) - self.around
+        predictor = self._predictor(self._errors(fit.posterior))
+        move = predictor.clamp(self.centre - REACH, self.centre + REACH) - self.around
         if (move.square() / self.relative).sum() < SETTLED * self.unit**2:
             return self
         return Counts.at(self.outcomes, self.around + move.sign() * move.abs().log1p())  # Newton's would overshoot
@@ -141,7 +143,7 @@ class Counts(Likelihood):
 
     def relative_ahead(self, exposures: Tensor, past: Tensor) -> Tensor:
         """Next to none, since the counts' own noise is drawn apart."""
-        return torch.full_like(exposures, 1e-6)
+        return torch.full_like(exposures, 1e-3)
 
     def drawn(self, values: Tensor, exposures: Tensor, random: np.random.Generator) -> Tensor:
         own, sizes = self.outcomes, exposures.cpu().numpy()

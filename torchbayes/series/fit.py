@@ -181,7 +181,9 @@ class Fit:
             / posterior.degrees
         )
         return tuple(
-            replace(event, variance=size**2 / noise) if size**2 > NARROW * event.variance * noise else event
+            replace(event, variance=min(size**2 / noise, MOST_VARIANCE))
+            if size**2 > NARROW * event.variance * noise
+            else event
             for event, size in pairs
         )
 

@@ -27,6 +27,7 @@ MOST_DRAWS, FEWEST_DRAWS, MOST_CELLS = 2_000, 200, 4_000_000
 # No model is true, and the evidence judges one row ahead. So its verdict is taken to this root. If it favours logs,
 # that is mostly for the noise's spread, and says little of the path: it then counts as the verdict of so many rows.
 TREND_TEMPERATURE, SCALE_ROWS = 3.0, 2.0
+LEAST_SHARE = 0.02  # of a model. With less it could move the mean, and yet be outside the interval
 DRIFT = (
     0.02  # the prior variance of the slope about which one damped trend wanders, for a step and the noise's variance
 )
@@ -152,7 +153,8 @@ def _chances(models: Sequence[Fit]) -> Tensor:
     of_trend = (on_scale / TREND_TEMPERATURE).softmax(1).diagonal()
     best = on_scale.amax(1)
     is_plain = most_probable(*models).likelihood.link is IDENTITY
-    return of_trend * ((best - best.max()) / (TREND_TEMPERATURE if is_plain else models[0].rows / SCALE_ROWS)).exp()
+    chances = of_trend * ((best - best.max()) / (TREND_TEMPERATURE if is_plain else models[0].rows / SCALE_ROWS)).exp()
+    return chances * (chances > LEAST_SHARE * chances.sum())
 
 
 def _mean(likelihood: Likelihood, values: Tensor) -> Tensor:
