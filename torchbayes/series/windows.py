@@ -11,10 +11,11 @@ from torch import Tensor
 from torchbayes.changepoint.periodogram import Periodogram
 from torchbayes.core.sampling import sample_rows
 from torchbayes.series.calendar import Calendar
+from torchbayes.series.climb import with_events
 from torchbayes.series.decomposition import Decomposition, Learnt, learnt_terms
 from torchbayes.series.fit import Fit
 from torchbayes.series.likelihoods import Likelihood
-from torchbayes.series.search import search, with_events
+from torchbayes.series.search import search
 from torchbayes.series.terms import Basis, Term
 from torchbayes.series.timeline import Timeline
 
