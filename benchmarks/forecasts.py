@@ -108,7 +108,7 @@ def replayed(nights: Iterable[Changes]) -> list[tuple[int, str, int]]:
     """The rows that had come, and the kind and the row of each piece of news. The first night's is old."""
     memory, told = None, []
     for changes in nights:
-        news, later = news_in(changes, memory, Path())
+        news, later = news_in(changes, memory, Path(), odds=100)
         told += [(len(changes.series.channels), kind, row) for kind, row, *_ in news if memory]
         memory = later
     return told

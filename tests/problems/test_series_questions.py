@@ -160,3 +160,13 @@ def test_a_damaged_or_foreign_state_is_named_and_kept(command, night, spoil, cau
     Path("seen.json").write_text(spoilt := spoil(Path("seen.json").read_text()))
     assert re.search(f"seen.json .*{cause}", command.error(*MONITOR))
     assert Path("seen.json").read_text() == spoilt
+
+
+def test_a_rough_stretch_like_an_earlier_one_is_no_lasting_change(night):
+    calm, rough = 100 + np.zeros(200), np.isin(np.arange(200), np.r_[165:200])
+    errors = np.random.default_rng(0).normal(size=200)
+    (at,), _ = night(calm + errors * np.where(rough, 6, 1), slice(200))
+    assert "2023-06-15" <= at <= "2023-06-18"
+    Path("seen.json").unlink()
+    errors[30:60:2] = 9 * (-1) ** np.arange(15)
+    assert night(calm + errors * np.where(rough, 6, 1), slice(200))[0] == []

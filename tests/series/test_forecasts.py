@@ -76,19 +76,19 @@ def test_intervals_widen_for_a_walk_and_for_steps_to_come():
 
 
 @pytest.mark.parametrize(
-    ("drawn", "mean"),
+    "drawn",
     [
-        (lambda draw: draw.poisson(0.4, 700), 0.4),
-        (lambda draw: draw.negative_binomial(1, 0.25, 700), 3),
-        (lambda draw: draw.random(700) < 0.7, 0.7),
-        (lambda draw: (draw.random(700) < 0.3) * draw.gamma(4, 5, 700), 6),
-        (lambda draw: draw.lognormal(0, 0.7, 700), np.exp(0.245)),
+        lambda draw: draw.poisson(0.4, 700),
+        lambda draw: draw.negative_binomial(1, 0.25, 700),
+        lambda draw: draw.random(700) < 0.7,
+        lambda draw: (draw.random(700) < 0.3) * draw.gamma(4, 5, 700),
+        lambda draw: draw.lognormal(0, 0.7, 700),
     ],
 )
-def test_each_kind_of_value_gets_its_mean_and_never_goes_below_0(drawn, mean):
+def test_each_kind_of_value_gets_its_mean_and_never_goes_below_0(drawn):
     y = 1.0 * drawn(np.random.default_rng(0))
     ahead = tb.forecast(y[:400], 300, level=0.9)
-    assert float(ahead.mean[0]) == pytest.approx(mean, rel=0.15)
+    assert float(ahead.mean[0]) == pytest.approx(y[:400].mean(), rel=0.1)
     assert ahead.low.min() >= 0 and held(ahead, y[400:]).mean() >= 0.86
 
 

@@ -190,3 +190,11 @@ def test_files_of_version_3_still_open_with_their_groups_zone_and_exposure(devic
     model, X = tb.load(VERSION_3 / f"{name}.safetensors").to(device), pd.DataFrame(saved["X"])
     X["day"] = pd.to_datetime(X.day, utc=True)
     assert_close(torch.stack([model(X), *model.interval(X)]), saved[name], 1e-6)
+
+
+def test_a_series_model_of_version_3_still_opens():
+    model = tb.load(VERSION_3 / "series.safetensors")
+    found = model.changes
+    assert (model.holidays, list(model.parts)[:2]) == ("GB", ["trend", "season 7"])
+    assert (found.changepoints, found.credible_intervals(0.9), found.pulses[0]["start"]) == ([40], [(40, 40)], 20)
+    assert found.size_intervals[0, 0, 0] < 9 < found.size_intervals[0, 0, 1]

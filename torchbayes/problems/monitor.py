@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from torchbayes.core.errors import InputError
-from torchbayes.core.settings import whole_number
+from torchbayes.core.settings import positive_number, whole_number
 from torchbayes.data.series import Series, read_series
 from torchbayes.data.source import DataSource
 from torchbayes.problems.series.arguments import arguments_of
@@ -23,31 +23,30 @@ from torchbayes.series import SeriesModel
 FILE, MOST_TOLD = "news.csv", 5
 
 
-def run(data: DataSource, workspace: Workspace, state: str | None, news_status: int, period: Any) -> Result:
+def run(
+    data: DataSource, workspace: Workspace, state: str | None, odds: float, news_status: int, period: Any
+) -> Result:
     if state is None:
         raise InputError(
             "Name the file that keeps what has been told: problem.state=seen.json. The first run makes it."
         )
     if whole_number("problem.news_status", news_status, 0, 125) in (1, 2):
         raise InputError("problem.news_status cannot be 1 or 2, which mean errors. Try 3.")
-    file = Path(str(state)).expanduser()
+    file, odds = Path(str(state)).expanduser(), positive_number("problem.odds", odds)
     memories = read_memories(file)
     if memories and ("" in memories) == bool(data.by):
         raise InputError(
             f"{file} (problem.state) is of a run {'without' if data.by else 'with'} data.by. Name another file."
         )
-    job = Job(SeriesModel(period, data.holidays).to(workspace.device), memories, file, not data.by)
+    job = Job(SeriesModel(period, data.holidays).to(workspace.device), memories, file, odds, not data.by)
     if data.by:
         _, results, notes = for_each_series(data, job.solve, workspace.ranks, "check")
         remembered = {name: one.numbers.pop("memory") for name, one in results.items() if one.numbers}
         result = together(dict(sorted(results.items(), key=lambda pair: not pair[1].numbers.get("news"))), notes, FILE)
         news = [f"{name}: {one.answer}" for name, one in results.items() if one.numbers.get("news")]
         result.numbers["news"] = sum(own["news"] for own in result.numbers["series"].values())
-        result.answer = (
-            f"News in {len(news):,} of {len(remembered):,} series. {' '.join(news[:MOST_TOLD])}"
-            if news
-            else "Nothing new."
-        )
+        told = f"News in {len(news):,} of {len(remembered):,} series. {' '.join(news[:MOST_TOLD])}"
+        result.answer = told if news else "Nothing new."
     else:
         result = job.solve(read_series(data))
         remembered = {"": result.numbers.pop("memory")}
@@ -62,12 +61,13 @@ class Job:
     model: SeriesModel
     memories: dict[str, Memory]
     file: Path
+    odds: float
     draws: bool
 
     def solve(self, series: Series) -> Result:
         self.model.fit(*arguments_of(series, self.model.device))
         changes = Changes(series, self.model.changes, self.model.parts)
-        news, memory = news_in(changes, self.memories.get(series.name), self.file)
+        news, memory = news_in(changes, self.memories.get(series.name), self.file, self.odds)
         table = pd.DataFrame(news, columns=list(News._fields))
         numbers = {"rows_read": len(series.channels), "news": len(news), "memory": memory}
         numbers |= {
@@ -76,7 +76,7 @@ class Job:
         }
         more = f" There are {len(news) - MOST_TOLD:,} more in {FILE}." * (len(news) > MOST_TOLD)
         answer = " ".join(table.news[-MOST_TOLD:]) + more if news else "Nothing new."
-        notes = changes.time.reading_notes() + ["This is its first run, so all lasting changes are news."] * (
-            series.name not in self.memories
-        )
+        notes = changes.time.reading_notes()
+        if series.name not in self.memories:
+            notes.append("This is its first run, so any lasting change in the past counts as news.")
         return Result("", answer, numbers, [changes_picture(changes)] if self.draws else [], notes, {FILE: table})

@@ -3,13 +3,13 @@
 import math
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.changepoint import Segmentation
-from torchbayes.series.events import Step
+from torchbayes.series.events import Spread, Step
 
-SURE = math.log(20)  # the log odds from which a change is no longer doubtful
 LIKE = 0.75  # a past departure is like a change if it kept up this share of its size, for as long
 MOST_ODDER = 2  # earlier rows that may be further out than an odd one
 SLACK = 5  # rows by which a change's date may leave its interval, and be the same change
@@ -23,22 +23,32 @@ class Told(NamedTuple):
     direction: int  # of its step in the clearest channel, or 0 for a slope or a spread
 
 
-def probable_changes(found: Segmentation, left: Tensor, longest_pulse: int) -> list[int]:
-    """The positions of those that are sure, and probably last. `left` (N, d) is the series' pulses and noise.
+def probable_changes(found: Segmentation, left: Tensor, longest_pulse: int, least_odds: float) -> list[int]:
+    """The positions of those that have these odds, and probably last. `left` (N, d) is the series' pulses and noise.
 
-    A step near the end may be a pulse that is not over yet. The odds of that are as the earlier departures that were
-    as large and as long, to one more than the earlier changes.
+    A change near the end may be a departure that is not over yet. The odds of that are as the earlier departures that
+    were as large for as long, to one more than the earlier changes.
     """
     probable = []
-    for at, (row, odds) in enumerate(zip(found.changepoints, found.log_bayes_factors.tolist(), strict=True)):
-        age, channel, alike = len(left) - row, clearest_channel(found, at), 0
+    for at, (row, log_odds) in enumerate(zip(found.changepoints, found.log_bayes_factors.tolist(), strict=True)):
+        age, is_like = len(left) - row, left.new_zeros(1, dtype=torch.bool)
         if found.kinds[at] == Step.kind and age <= min(longest_pulse, row):
-            shares = (left[:row, channel] / found.sizes[at, channel]).nan_to_num(0)
-            is_like = shares.unfold(0, age, 1).amin(1) > LIKE
-            alike = int((is_like[1:] & ~is_like[:-1]).sum() + is_like[0])
-        if odds >= SURE and alike <= at:
+            channel = clearest_channel(found, at)
+            is_like = (left[:row, channel] / found.sizes[at, channel]).nan_to_num(0).unfold(0, age, 1).amin(1) > LIKE
+        elif found.kinds[at] == Spread.kind and 2 * age <= row:
+            is_like = _as_spread_out(left, row)
+        alike = int((is_like[1:] & ~is_like[:-1]).sum() + is_like[0])
+        if log_odds >= math.log(least_odds) and alike <= at:
             probable.append(at)
     return probable
+
+
+def _as_spread_out(left: Tensor, row: int) -> Tensor:
+    """Which earlier stretches were nearly as far from the usual spread as the one from `row` on: (stretches,) bool."""
+    age, sums = len(left) - row, pad(left.abs().nan_to_num(0).cumsum(0), (0, 0, 1, 0))
+    ratios = ((sums[age:] - sums[:-age]) / (sums[row] * age / row)).log().nan_to_num(0)
+    channel = int(ratios[-1].abs().argmax())
+    return ratios[: row - age + 1, channel] / ratios[-1, channel] > LIKE
 
 
 def clearest_channel(found: Segmentation, change: int) -> int:

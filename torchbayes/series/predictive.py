@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,16 +21,16 @@ from torchbayes.series.noise import damped_trends
 from torchbayes.series.paths import drawn_paths, shares_of
 from torchbayes.series.search import on_other_scales, search
 from torchbayes.series.terms import Covariates, Term
+from torchbayes.series.timeline import Timeline
 from torchbayes.series.windows import MOST_ROWS, first_fits
 
 MOST_DRAWS, FEWEST_DRAWS, MOST_CELLS = 2_000, 200, 4_000_000
+MOST_AHEAD = 200_000  # rows times channels
 # No model is true, and the evidence judges one row ahead. So its verdict is taken to this root. If it favours logs,
 # that is mostly for the noise's spread, and says little of the path: it then counts as the verdict of so many rows.
 TREND_TEMPERATURE, SCALE_ROWS = 3.0, 2.0
 LEAST_SHARE = 0.02  # of a model. With less it could move the mean, and yet be outside the interval
-DRIFT = (
-    0.02  # the prior variance of the slope about which one damped trend wanders, for a step and the noise's variance
-)
+DRIFT = 0.02  # the prior variance of the slope about which one damped trend wanders, in units of the noise's
 
 
 class Predictive(NamedTuple):
@@ -40,54 +40,72 @@ class Predictive(NamedTuple):
     covariates: list[str]  # that the evidence kept
 
 
+class Ahead(NamedTuple):
+    """The h rows to come, and how many draws of them are wanted."""
+
+    timeline: Timeline
+    exposures: Tensor  # (h,)
+    draws: int
+    random: np.random.Generator
+
+
 @torch.inference_mode()
 def predictive(given: Given, first: int) -> Predictive:
     """Of the rows from `first` on, given the latest MOST_ROWS before it. The oldest row must come first."""
     if first > MOST_ROWS:
-        given, first = (
-            given.take(torch.arange(first - MOST_ROWS, given.rows, device=given.covariates.device)),
-            MOST_ROWS,
-        )
-    past = given.series.values.clone()
-    past[first:] = math.nan
-    for column, count in enumerate((~past.isnan()).sum(0).tolist()):
+        given = given.take(torch.arange(first - MOST_ROWS, given.rows, device=given.covariates.device))
+        first = MOST_ROWS
+    given = _with_gaps_filled(given)
+    inputs = _past(given, first)
+    horizon, width = given.rows - first, inputs.values.shape[1]
+    exposures = inputs.values.new_ones(horizon) if given.exposure is None else given.exposure[first:]
+    count = min(max(MOST_CELLS // (horizon * width), FEWEST_DRAWS), MOST_DRAWS) // 2 * 2
+    ahead = Ahead(inputs.every_row.take(slice(first, None)), exposures, count, np.random.default_rng(0))
+    channels, fits = zip(*(_of_channel(inputs, column, ahead) for column in range(width)), strict=True)
+    draws, terms = torch.stack(channels, dim=2), [term for own in fits for fit in own for term in fit.terms]
+    periods = sorted({term.basis.period * inputs.clock.step for term in terms} - {0})
+    kept = {term.basis.names[at] for term in terms if isinstance(term.basis, Covariates) for at in term.basis.chosen}
+    return Predictive(draws[0], draws[1:], periods, [name for name in given.names if name in kept])
+
+
+def _past(given: Given, first: int) -> Inputs:
+    values = given.series.values.clone()
+    values[first:] = math.nan
+    if (cells := values[first:].numel()) > MOST_AHEAD:
+        raise InputError(f"The rows to come times the channels are {cells:,}, and the limit is {MOST_AHEAD:,}.")
+    for column, count in enumerate((~values.isnan()).sum(0).tolist()):
         if count < FEWEST_ROWS:
             name = f' in "{given.series.names[column]}"' if given.series.names else f" in channel {column}"
-            where = name * (past.shape[1] > 1)
+            where = name * (values.shape[1] > 1)
             raise InputError(f"There is too little past: {count} rows have a value{where}, and it takes {FEWEST_ROWS}.")
-    given = _with_gaps_filled(given)
-    inputs, random = Inputs.of(replace(given, series=replace(given.series, values=past))), np.random.default_rng(0)
-    exposures = torch.ones_like(past[first:, 0]) if given.exposure is None else given.exposure[first:]
-    count = min(max(MOST_CELLS // len(exposures), FEWEST_DRAWS), MOST_DRAWS) // 2 * 2
-    draws, fits = past.new_ones(1 + count, len(exposures), past.shape[1]), list[Fit]()
-    for column, rates in enumerate(inputs.rates.T):
-        known = rates[~rates.isnan()]
-        if (known == known[0]).all():
-            draws[..., column] = known[0] * exposures
-            continue
-        for factor in channel_factors(inputs, column):
-            models = open_models(factor, inputs)
-            fits.append(most_probable(*models))
-            own = exposures if factor.has_exposure else torch.ones_like(exposures)
-            draws[..., column] *= _drawn(models, factor, inputs, first, own, count, random) * factor.multiple
-        if not factor.has_exposure:  # the amounts were too few for a factor of their own
-            draws[..., column] *= exposures
-        amounts = inputs.values[:, column].nan_to_num(0)
-        if (amounts >= 0).all() and ((amounts % 1 == 0).all() or (amounts == 0).any()):
-            draws[..., column].clamp_min_(0)
-    periods = sorted({period * inputs.clock.step for fit in fits for period in fit.periods})
-    bases = [term.basis for fit in fits for term in fit.terms if isinstance(term.basis, Covariates)]
-    return Predictive(
-        draws[0], draws[1:], periods, list(dict.fromkeys(basis.names[at] for basis in bases for at in basis.chosen))
-    )
+    return Inputs.of(replace(given, series=replace(given.series, values=values)))
+
+
+def _of_channel(inputs: Inputs, column: int, ahead: Ahead) -> tuple[Tensor, list[Fit]]:
+    """The mean, and then the draws: (1 + count, h). And the best fit of each factor."""
+    is_known = ~inputs.rates[:, column].isnan()
+    rates, amounts = inputs.rates[is_known, column], inputs.values[is_known, column]
+    if (rates == rates[0]).all():
+        return (rates[0] * ahead.exposures).expand(1 + ahead.draws, -1), []
+    factors, fits = list(channel_factors(inputs, column)), []
+    draws = torch.ones_like(ahead.exposures) if any(factor.has_exposure for factor in factors) else ahead.exposures
+    for factor in factors:
+        models = open_models(factor, inputs)
+        fits.append(most_probable(*models))
+        if inputs.exposure is not None and factor.has_exposure:
+            draws = draws * _drawn(models, ahead, inputs.exposure[factor.rows])
+        else:
+            plain = ahead._replace(exposures=torch.ones_like(ahead.exposures))
+            draws = draws * _drawn(models, plain, rates.new_ones(())) * factor.multiple
+    is_never_negative = (amounts >= 0).all() and ((amounts % 1 == 0).all() or (amounts == 0).any())
+    return draws.clamp_min(0) if is_never_negative else draws, fits
 
 
 def _with_gaps_filled(given: Given) -> Given:
     """Of the covariates and the exposure, which have them only in rows that nobody asks about."""
     covariates = given.covariates.where(given.covariates.isfinite(), given.covariates.nanmedian(0).values)
-    return replace(
-        given, covariates=covariates, exposure=None if given.exposure is None else given.exposure.nan_to_num(1)
-    )
+    exposure = None if given.exposure is None else given.exposure.nan_to_num(1)
+    return replace(given, covariates=covariates, exposure=exposure)
 
 
 def open_models(factor: Factor, inputs: Inputs) -> list[Fit]:
@@ -121,39 +139,29 @@ def _with_chosen_covariates(fit: Fit) -> Fit:
     return fit
 
 
-def _drawn(
-    models: Sequence[Fit],
-    factor: Factor,
-    inputs: Inputs,
-    first: int,
-    exposures: Tensor,
-    count: int,
-    random: np.random.Generator,
-) -> Tensor:
+def _drawn(models: Sequence[Fit], ahead: Ahead, past_exposures: Tensor) -> Tensor:
     """Of one factor: the mean, and then draws in no order: (1 + count, h)."""
-    ahead, paths, mean = inputs.every_row.take(slice(first, None)), [], torch.zeros_like(exposures)
-    has_past = inputs.exposure is not None and factor.has_exposure
-    past = cast(Tensor, inputs.exposure)[factor.rows] if has_past else exposures.new_ones(())
+    timeline, exposures, count, random = ahead
+    paths, mean = [], torch.zeros_like(exposures)
     for model, pairs in zip(models, shares_of(_chances(models), count // 2), strict=True):
         if pairs:
             likelihood = model.likelihood
-            relative = likelihood.relative_ahead(exposures.where(exposures > 0, 1.0), past)
-            values = drawn_paths(model, ahead, relative, 2 * pairs, random)
+            relative = likelihood.relative_ahead(exposures.where(exposures > 0, 1.0), past_exposures)
+            values = drawn_paths(model, timeline, relative, 2 * pairs, random)
             paths.append(likelihood.drawn(values, exposures, random))
             mean += _mean(likelihood, values) * exposures * (2 * pairs / count)
     return torch.cat([mean[None], torch.cat(paths)[random.permutation(count)]])
 
 
 def _chances(models: Sequence[Fit]) -> Tensor:
-    scores = models[0].ticks.new_tensor([model.log_posterior for model in models])
-    is_alike = (
-        scores.new_tensor([[own.likelihood.link is other.likelihood.link for other in models] for own in models]) > 0
-    )
+    """Up to a factor: (models,)."""
+    scores = models[0].ticks.new_tensor([own.log_posterior for own in models])
+    links = [own.likelihood.link for own in models]
+    is_alike = scores.new_tensor([[own is other for other in links] for own in links]).bool()
     on_scale = scores.where(is_alike, -math.inf)  # (models, models)
-    of_trend = (on_scale / TREND_TEMPERATURE).softmax(1).diagonal()
-    best = on_scale.amax(1)
-    is_plain = most_probable(*models).likelihood.link is IDENTITY
-    chances = of_trend * ((best - best.max()) / (TREND_TEMPERATURE if is_plain else models[0].rows / SCALE_ROWS)).exp()
+    of_trend, best = (on_scale / TREND_TEMPERATURE).softmax(1).diagonal(), on_scale.amax(1)
+    temperature = TREND_TEMPERATURE if links[int(scores.argmax())] is IDENTITY else models[0].rows / SCALE_ROWS
+    chances = of_trend * ((best - best.max()) / temperature).exp()
     return chances * (chances > LEAST_SHARE * chances.sum())
 
 

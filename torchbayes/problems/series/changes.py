@@ -16,9 +16,9 @@ from torchbayes.data.series import Series
 from torchbayes.problems.series.times import TimeInWords
 from torchbayes.report.plots.series import segmented_series
 from torchbayes.report.result import Grid, Picture, counted
-from torchbayes.series.monitoring import SURE
 
 MOST_TOLD = 3
+SURE = math.log(20)  # a change with lower log odds is called doubtful
 MOST_LISTED = 100
 # A spread must move by this factor to be what a change is about.
 SPREAD_RATIO = 1.5

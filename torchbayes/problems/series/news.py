@@ -22,7 +22,7 @@ class News(NamedTuple):
     news: str
 
 
-def news_in(changes: Changes, memory: Memory | None, file: Path) -> tuple[list[News], Memory]:
+def news_in(changes: Changes, memory: Memory | None, file: Path, odds: float) -> tuple[list[News], Memory]:
     """And the memory that then holds. The first run looks for an odd value in the last row alone."""
     series, found, clock = changes.series, changes.found, changes.time.clock
     rows, instants = series.rows_to_last_value, clock.instants
@@ -32,7 +32,7 @@ def news_in(changes: Changes, memory: Memory | None, file: Path) -> tuple[list[N
         _require_the_same_series(memory, now, file)
     first_new = rows - 1 if memory is None else int(torch.searchsorted(instants, memory.latest, right=True))
     longest, told = Calendar.of(clock, None).longest_pulse(rows, found.periods), memory.told if memory else []
-    new = untold(found, probable_changes(found, left, longest), instants, told)
+    new = untold(found, probable_changes(found, left, longest, odds), instants, told)
     news = [_of_change(changes, at) for at in new]
     news += [_of_odd_value(changes, row, channel, left) for row, channel in odd_values(found, left, first_new)]
     return news, now._replace(told=[*told, *new.values()])
