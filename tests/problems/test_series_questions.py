@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import torchbayes as tb
 from tests.checks import assert_close
 from tests.problems.test_segment import printed
 from torchbayes.problems.series import memory
+from torchbayes.series.monitoring import probable_changes
 
 DAYS = pd.date_range("2023-01-01", periods=200)
 
@@ -162,11 +164,10 @@ def test_a_damaged_or_foreign_state_is_named_and_kept(command, night, spoil, cau
     assert Path("seen.json").read_text() == spoilt
 
 
-def test_a_rough_stretch_like_an_earlier_one_is_no_lasting_change(night):
-    calm, rough = 100 + np.zeros(200), np.isin(np.arange(200), np.r_[165:200])
-    errors = np.random.default_rng(0).normal(size=200)
-    (at,), _ = night(calm + errors * np.where(rough, 6, 1), slice(200))
-    assert "2023-06-15" <= at <= "2023-06-18"
-    Path("seen.json").unlink()
-    errors[30:60:2] = 9 * (-1) ** np.arange(15)
-    assert night(calm + errors * np.where(rough, 6, 1), slice(200))[0] == []
+def test_a_rough_stretch_like_an_earlier_one_is_not_yet_a_lasting_change():
+    errors = torch.tensor(np.random.default_rng(0).normal(size=(400, 1)))
+    errors[365:] *= 6
+    found = tb.find_changepoints(errors)
+    assert (found.kinds, probable_changes(found, errors, 14, 100)) == (["spread"], [0])
+    errors[30:70] *= 6
+    assert probable_changes(found, errors, 14, 100) == []
