@@ -88,7 +88,8 @@ def test_intervals_widen_for_a_walk_and_for_steps_to_come():
 def test_each_kind_of_value_gets_its_mean_and_never_goes_below_0(drawn):
     y = 1.0 * drawn(np.random.default_rng(0))
     ahead = tb.forecast(y[:400], 300, level=0.9)
-    assert float(ahead.mean[0]) == pytest.approx(y[:400].mean(), rel=0.1)
+    quarters = y[:400].reshape(4, -1).mean(1)
+    assert quarters.min() < ahead.mean.mean() < quarters.max()
     assert ahead.low.min() >= 0 and held(ahead, y[400:]).mean() >= 0.86
 
 

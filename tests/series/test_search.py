@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy.signal import lfilter
 
+import torchbayes as tb
 from tests.checks import assert_close
 
 ROWS = np.arange(420)
@@ -91,3 +92,10 @@ def test_a_fall_that_is_not_over_is_a_change_however_many_pulses_came_before(fin
     spikes = -9 * np.isin(ROWS, np.random.default_rng(1).choice(390, 30))
     found = find(WEEK + noise() + spikes - 7 * (420 - days <= ROWS))
     assert found.changepoints == [420 - days]
+
+
+def test_counts_whose_rate_comes_and_goes_with_the_weather_do_not_wander_off(find):
+    draw = np.random.default_rng(0)
+    y = draw.poisson(12 * np.exp(lfilter([0.3], [1, -0.9], draw.normal(size=1_000))))
+    assert find(y).changepoints == []
+    assert tb.forecast(y, 100).high[-1] < 2 * np.quantile(y, 0.975)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
 from torchbayes.series.likelihoods import LOG, LOGIT, Fitted, Likelihood, Link
-from torchbayes.series.noise import Mixes, prior_mixes
+from torchbayes.series.noise import Mixes, mixes_of_counts
 from torchbayes.series.posterior import Posterior, ScalePrior
 
 # The prior over the dispersion: 0, or one of these squared coefficients of variation.
@@ -100,9 +100,7 @@ class Counts(Likelihood):
 
     @cached_property
     def mixes(self) -> Mixes:
-        """Those that have white noise, which is then the counts' own."""
-        table, log_prior = prior_mixes(self.values.device)
-        table = torch.cat([table[:, :1], table[:, 1:] / table[:, 1:2]], dim=1)
+        table, log_prior = mixes_of_counts(self.values.device)
         kept = table[:, 2:].sum(1) * self.unit**2 <= MOST_LATENT
         return Mixes(table[kept], log_prior[kept].log_softmax(0))
 

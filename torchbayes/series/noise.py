@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 import torch
@@ -19,6 +20,7 @@ WALKS, WALKS_WITH_AR, SLIGHT_WALKS = (0.05, 0.15, 0.6, 4.0), (0.002, 0.02, 0.15,
 SLOPES = ((0.97, 1e-4), (0.995, 3e-6))
 SHARES = {"white": 0.35, "stationary": 0.2, "walk": 0.2, "walk and AR": 0.15, "slight": 0.08, "slope": 0.02}
 DAMPED = ((0.7, 0.3), (0.9, 0.1), (0.9, 0.01), (0.97, 0.03), (0.97, 0.003), (0.97, 3e-4))
+BESIDE_COUNTS = (0.75, 0.9, 0.97), (0.1, 0.6, 3.0), (0, 0.02)  # rho, the innovations' variance, and the walk's over it
 LEAST_PASSING = 0.6
 
 
@@ -59,6 +61,17 @@ def damped_trends(device: torch.device) -> Mixes:
     """In place of bends, for what is to come: a slope that wanders, and dies away if nothing keeps it up."""
     mixes = [(rho, 1, 0, walk, slope * (1 + walk)) for rho, slope in DAMPED for walk in (0, 0.15, 1, 10)]
     return _scaled([(*mix, -math.log(len(mixes))) for mix in mixes], device)
+
+
+@cache
+def mixes_of_counts(device: torch.device) -> Mixes:
+    """Their white noise is the counts' own, and has a variance of 1. AR(1) noise comes beside it, never alone."""
+    table, log_prior = prior_mixes(device)
+    has_white = table[:, 1] > 0
+    scaled = torch.cat([table[:, :1], table[:, 1:] / table[:, 1:2]], dim=1)[has_white]
+    others = table.new_tensor([(rho, 1, own, share * own, 0) for rho, own, share in product(*BESIDE_COUNTS)])
+    of_others = (log_prior[~has_white].logsumexp(0) - math.log(len(others))).expand(len(others), 1)
+    return Mixes(torch.cat([scaled, others]), torch.cat([log_prior[has_white], of_others]))
 
 
 def _scaled(rows: Sequence[tuple[float, ...]], device: torch.device) -> Mixes:
