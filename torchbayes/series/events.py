@@ -12,6 +12,8 @@ from torch.nn.functional import pad
 
 from torchbayes.series.noise import Shocks
 
+PLAIN_STEP = 16.0  # a variance: four of the noise's deviations
+
 
 @dataclass(frozen=True)
 class Event:
@@ -71,8 +73,8 @@ class Step(Event):
         return float(of_steps[self.row])
 
     def log_prior(self, places: int, earlier: int) -> float:
-        """A series that has several is likely to have more."""
-        return super().log_prior(places, earlier) + math.log(max(earlier - 1, 1))
+        """A series that has several is likely to have more that are plain to see."""
+        return super().log_prior(places, earlier) + math.log(max(earlier - 1, 1)) * (self.variance > PLAIN_STEP)
 
 
 @dataclass(frozen=True)
