@@ -130,7 +130,6 @@ def hard_shapes(device: torch.device) -> None:
 
 
 def simulations(device: torch.device) -> None:
-    """Seeds from 5,000 on played no part in the design."""
     model, outcomes = tb.SeriesModel().to(device), []
     for kind in KINDS:
         for seed in range(5_000, 5_000 + RUNS):
