@@ -1,5 +1,6 @@
 """A folder in which files are written before they move into place."""
 
+import os
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -25,3 +26,13 @@ def staging_in(folder: Path) -> Iterator[Path]:
         yield staging
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def write_whole(file: Path, content: bytes) -> None:
+    """If that fails, a file that was there stays as it was."""
+    with staging_in(file.parent) as staging:
+        with (staging / "new").open("wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        move_over(staging / "new", file)

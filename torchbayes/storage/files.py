@@ -17,7 +17,7 @@ from torchbayes.boosting.objectives import LossSetting
 from torchbayes.changepoint import SegmentModel
 from torchbayes.core.errors import InputError
 from torchbayes.core.pickling import FORMAT_VERSION, require_known_version
-from torchbayes.core.staging import move_over, staging_in
+from torchbayes.core.staging import write_whole
 from torchbayes.storage.readings import reading_of, remember_reading
 from torchbayes.storage.settings import MODELS, Model, built, described
 
@@ -56,12 +56,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     """Write a model to one file. If that fails, a file that was there stays as it was."""
     content, file = model_bytes(model), Path(path).expanduser()
     try:
-        with staging_in(file.parent) as staging:
-            with Path(staging, "model").open("wb") as stream:
-                stream.write(content)
-                stream.flush()
-                os.fsync(stream.fileno())
-            move_over(Path(staging, "model"), file)
+        write_whole(file, content)
     except OSError as error:
         raise InputError(f"Cannot write {file}: {error.strerror or error}.") from error
 

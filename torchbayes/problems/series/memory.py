@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchbayes.core.errors import InputError
-from torchbayes.core.staging import move_over, staging_in
+from torchbayes.core.staging import write_whole
 from torchbayes.series.monitoring import Told
 
 FORMAT, VERSION = "torchbayes monitor", 1
@@ -48,12 +48,7 @@ def read_memories(file: Path) -> dict[str, Memory]:
 def write_memories(file: Path, memories: dict[str, Memory]) -> None:
     series = {name: own._asdict() for name, own in memories.items()}
     try:
-        with staging_in(file.parent) as staging:
-            with (staging / "state").open("w", encoding="utf-8") as stream:
-                json.dump({"format": FORMAT, "version": VERSION, "series": series}, stream)
-                stream.flush()
-                os.fsync(stream.fileno())
-            move_over(staging / "state", file)
+        write_whole(file, json.dumps({"format": FORMAT, "version": VERSION, "series": series}).encode())
     except OSError as error:
         raise InputError(
             f"Cannot write {file}: {error.strerror or error}. The next run will tell the same news."
