@@ -108,12 +108,12 @@ class Explanation:
         return means
 
     def _adjusted(self) -> Tensor:
-        trend, adjusted = self.parts["trend"], self.rates.clone()
+        trend, adjusted, models = self.parts["trend"], self.rates.clone(), self._models()
         terms = sum(part for name, part in self.parts.items() if name not in ("trend", "pulses", "noise"))
         for column, found in {own.column: found for own, found in zip(self.factors, self.found, strict=True)}.items():
             if isinstance(terms, Tensor) and found.likelihood.name != "Bernoulli":
                 own, added = self.rates[:, column], terms[:, column]
-                is_added = found.likelihood.link is IDENTITY and self._models()[column] != "zero-heavy"
+                is_added = found.likelihood.link is IDENTITY and models[column] != "zero-heavy"
                 adjusted[:, column] = own - added if is_added else own / (1 + added / trend[:, column])
         return adjusted
 

@@ -1,6 +1,7 @@
 """The rows of a series that have a value, with the oldest first."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress
 
 import torch
@@ -53,7 +54,7 @@ class Inputs:
     def clock(self) -> Clock:
         return self.observed.series.clock
 
-    @property
+    @cached_property
     def rates(self) -> Tensor:
         """(n, d)."""
         return self.values if self.exposure is None else self.values / self.exposure[:, None]
