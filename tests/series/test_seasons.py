@@ -178,7 +178,7 @@ def test_units_move_nothing(seed, scale):
 
 
 def test_a_step_at_the_very_start_of_a_long_series_is_weighed(find):
-    found = find(noise(40_000) + 20 * (np.arange(40_000) >= 6))
+    found = find(noise(1_000_000) + 20 * (np.arange(1_000_000) >= 6))
     assert found.changepoints == [6]
     assert_close(found.sizes, [[20]], atol=1.5)
 
