@@ -1,7 +1,7 @@
 # How to read a file. A setting that is null is found by looking.
 _target_: torchbayes.data.source.DataSource
 path: null
-bundled: null    # in place of a path: nursery, spambase, banana, motorcycle, nile, drivers, hello or sentences
+bundled: null    # in place of a path: nursery, spambase, banana, motorcycle, nile, drivers, birthwt, hello or sentences
 header: null     # whether the first row names the columns
 sheet: null      # of a workbook
 variable: null   # the matrix to take from a .mat or .npz file

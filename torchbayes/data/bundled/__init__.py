@@ -11,6 +11,7 @@ FILES = {
     "motorcycle": "motorcycle.csv",
     "nile": "nile.csv",
     "drivers": "drivers.csv",
+    "birthwt": "birthwt.csv",
     "hello": "hello.wav",
     "sentences": "sentences.wav",
 }
@@ -23,5 +24,5 @@ SPLITS: dict[str, tuple[int, int | None]] = {
 
 
 def bundled_path(name: str) -> Path:
-    """The file of a bundled set: nursery, spambase, banana, motorcycle, nile, drivers, hello or sentences."""
+    """The file of nursery, spambase, banana, motorcycle, nile, drivers, birthwt, hello or sentences."""
     return Path(__file__).with_name(FILES[one_of("The bundled set", name, FILES)])
