@@ -15,7 +15,7 @@ LAYERS = [
     {"core"},
     {"evidence", "kernels"},
     MODELS,
-    {"ensemble", "series"},
+    {"ensemble", "series", "comparison"},
     {"speech", "storage", "sklearn"},
     {"report"},
     {"problems"},

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from torchbayes import changepoint, data, evidence, speech
     from torchbayes.boosting import Booster, Learner, LinearSVMLearner, RBFLearner, StumpLearner, TreeLearner
     from torchbayes.changepoint import ChangepointScorer, OnlineDetector, Segmentation
+    from torchbayes.comparison import Comparison, compare_models
     from torchbayes.ensemble import Ensemble
     from torchbayes.naive_bayes import NaiveBayes
     from torchbayes.regression import (
@@ -31,6 +32,7 @@ else:  # a program waits only for the models that it uses
         {
             "boosting": ["Booster", "Learner", "LinearSVMLearner", "RBFLearner", "StumpLearner", "TreeLearner"],
             "changepoint": ["ChangepointScorer", "OnlineDetector", "Segmentation"],
+            "comparison": ["Comparison", "compare_models"],
             "data": [],
             "ensemble": ["Ensemble"],
             "evidence": [],
@@ -54,6 +56,7 @@ __all__ = [
     "BasisRegression",
     "Booster",
     "ChangepointScorer",
+    "Comparison",
     "Effect",
     "Ensemble",
     "Forecast",
@@ -74,6 +77,7 @@ __all__ = [
     "TreeLearner",
     "changepoint",
     "compare_bases",
+    "compare_models",
     "data",
     "estimate_effect",
     "evidence",

@@ -1,0 +1,76 @@
+"""Likelihoods of yes or no, and of counts, in the linear predictor."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from torchbayes.core.bounds import LARGEST_EXPONENT
+
+
+class Family(ABC):
+    name: str
+    scale: str
+    unit_variance: float  # the inverse of one row's information, at a predictor of 0
+
+    @abstractmethod
+    def intercept(self, mean: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def log_likelihood(self, y: Tensor, predictor: Tensor) -> Tensor:
+        """Less the `constant`: (n,), (m, n) -> (m, n)."""
+
+    @abstractmethod
+    def slopes(self, y: Tensor, predictor: Tensor) -> tuple[Tensor, Tensor]:
+        """The first derivative, and minus the second."""
+
+    def constant(self, y: Tensor) -> Tensor:
+        """What tells one family of counts from another, and does not depend on the predictor: (n,)."""
+        return y * 0
+
+
+class Bernoulli(Family):
+    name, scale, unit_variance = "bernoulli", "odds ratio", 4.0
+
+    def intercept(self, mean: Tensor) -> Tensor:
+        return mean.logit()
+
+    def log_likelihood(self, y: Tensor, predictor: Tensor) -> Tensor:
+        return -softplus(predictor * (1 - 2 * y), threshold=40)
+
+    def slopes(self, y: Tensor, predictor: Tensor) -> tuple[Tensor, Tensor]:
+        chances = predictor.sigmoid()
+        return y - chances, chances * (1 - chances)
+
+
+class Poisson(Family):
+    name, scale, unit_variance = "poisson", "rate ratio", 1.0
+
+    def intercept(self, mean: Tensor) -> Tensor:
+        return mean.log()
+
+    def log_likelihood(self, y: Tensor, predictor: Tensor) -> Tensor:
+        return y * predictor - predictor.clamp_max(LARGEST_EXPONENT).exp()
+
+    def slopes(self, y: Tensor, predictor: Tensor) -> tuple[Tensor, Tensor]:
+        means = predictor.clamp_max(LARGEST_EXPONENT).exp()
+        return y - means, means
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Poisson):
+    shape: float
+    name = "negative_binomial"
+
+    def constant(self, y: Tensor) -> Tensor:
+        return (y + self.shape).lgamma() - y.new_tensor(self.shape).lgamma()
+
+    def log_likelihood(self, y: Tensor, predictor: Tensor) -> Tensor:
+        logits = predictor - y.new_tensor(self.shape).log()
+        return y * logits - (y + self.shape) * softplus(logits, threshold=40)
+
+    def slopes(self, y: Tensor, predictor: Tensor) -> tuple[Tensor, Tensor]:
+        chances = (predictor - y.new_tensor(self.shape).log()).sigmoid()
+        expected = (y + self.shape) * chances
+        return y - expected, expected * (1 - chances)
