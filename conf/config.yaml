@@ -22,6 +22,7 @@ hydra:
 
       On your own file:
         problem=fit            the best model of a table, how good it is, and why
+        problem=compare        which columns matter, or which of your models the data favour
         problem=classify       naive Bayes on a table
         problem=segment        changepoints in a series, a recording or a folder of them
         problem=forecast       what comes next in a series
@@ -45,6 +46,7 @@ hydra:
         torchbayes
         torchbayes problem=motorcycle device=cuda
         torchbayes problem=fit data.path=customers.csv data.target=churned
+        torchbayes problem=compare data.bundled=birthwt data.target=low data.ignore=[bwt]
         torchbayes problem=classify data.path=admissions.csv data.target=decision
         torchbayes problem=segment data.path=meeting.wav
         torchbayes problem=boost data.path=points.csv model.learner=stump model.loss=exponential

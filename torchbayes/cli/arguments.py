@@ -1,6 +1,7 @@
 """Command-line arguments as people type them -> as Hydra's grammar wants them."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 # Their values are names, to be taken letter for letter: "a,b.csv" is no sweep and "007" is no number.
@@ -17,10 +18,20 @@ NAMES = (
     "data.weight",
     "data.exposure",
 )
-LISTS = ("data.columns", "data.ignore", "data.categories", "data.numbers", "data.missing", "data.by", "data.covariates")
+LISTS = (
+    "data.columns",
+    "data.ignore",
+    "data.categories",
+    "data.numbers",
+    "data.missing",
+    "data.by",
+    "data.covariates",
+    "problem.keep",
+)
 MAPPINGS = ("model.likelihood", "model.class_weight", "model.learner.monotone")
 # Hydra picks from a nested config group with a slash; a dot is what people try first.
 GROUPS = ("model.learner", "model.basis", "model.model")
+_NAME = r""",\s*(?:('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\s*(?=,|$)|([^,]*))"""  # of a list: in quotes, or bare
 
 
 def for_hydra(arguments: list[str]) -> list[str]:
@@ -45,6 +56,8 @@ def _rewritten(argument: str, sweep: bool) -> str:
         return f"{key}=[" + ",".join(_listed(names)) + "]"
     if among(*MAPPINGS):
         return f"{key}={_mapping(value)}"
+    if among("problem.candidates"):
+        return f"{key}={_named_lists(value)}"
     is_path = among(*PATHS) or (among("problem.truth") and value.lower().endswith(".rttm"))
     if not (is_path or among(*NAMES)):
         return argument
@@ -53,10 +66,14 @@ def _rewritten(argument: str, sweep: bool) -> str:
     return f"{key}=" + ",".join(_quoted(str(Path(part).expanduser()) if is_path else part) for part in parts)
 
 
+def _names_in(names: str) -> list[str]:
+    """With any quotes that they came in, inside which a name may hold commas."""
+    return [quoted or bare.strip() for quoted, bare in re.findall(_NAME, "," + names)]
+
+
 def _listed(names: str) -> list[str]:
-    """Each in Hydra's quotes. A name that came in quotes may hold commas."""
-    found = re.findall(r""",\s*(?:('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\s*(?=,|$)|([^,]*))""", "," + names)
-    return [quoted or _quoted(bare.strip()) for quoted, bare in found]
+    """Each in Hydra's quotes."""
+    return [quoted or _quoted(bare.strip()) for quoted, bare in re.findall(_NAME, "," + names)]
 
 
 def _mapping(value: str) -> str:
@@ -64,8 +81,20 @@ def _mapping(value: str) -> str:
     if not (value.startswith("{") and value.endswith("}")) or re.fullmatch(r"[\w{}:,. +-]*", value, re.ASCII):
         return value
     pairs = re.findall(r"\s*(.+?)\s*:\s*([\w.+-]+)\s*(?:,|$)", value[1:-1])
-    entries = ", ".join(f"{_key(name)}: {setting}" for name, setting in pairs)
-    return """'${oc.create:"{""" + entries + """}"}'""" if pairs else value
+    return _as_yaml(f"{_key(name)}: {setting}" for name, setting in pairs) if pairs else value
+
+
+def _named_lists(value: str) -> str:
+    """{name: [a, b], ...}, where Hydra would take the brackets of s(a) for a call."""
+    entry = r"\s*([^\[\]]+?)\s*:\s*\[(.*?)\]\s*(?:,|$)"
+    if re.sub(entry, "", inner := value.removeprefix("{").removesuffix("}")):
+        return value
+    lists = ((name, _names_in(items) if items.strip() else []) for name, items in re.findall(entry, inner))
+    return _as_yaml(f"{_key(name)}: [{', '.join(map(_key, items))}]" for name, items in lists)
+
+
+def _as_yaml(entries: Iterable[str]) -> str:
+    return """'${oc.create:"{""" + ", ".join(entries) + """}"}'"""
 
 
 def _key(name: str) -> str:

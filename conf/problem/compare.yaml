@@ -1,0 +1,13 @@
+# @package _global_
+defaults:
+  - /data: columns
+  - _self_
+
+problem:
+  _target_: torchbayes.problems.compare.run
+  candidates: null            # such as {small: [age], large: [s(age), smoke*race]}; null weighs every subset
+  keep: []                    # columns that are in every model
+  likelihood: auto            # gaussian, bernoulli, poisson or negative_binomial
+  prior: zellner-siow         # on the coefficients; or unit
+  model_prior: beta-binomial  # on the subsets; or uniform
+  level: 0.95                 # that each interval holds
