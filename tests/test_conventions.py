@@ -116,7 +116,6 @@ def test_use_before_fit_says_so(build):
     [
         (X[:0], Y[:0], "empty"),
         ([], [], "empty"),
-        (X[:, :0], Y, "no columns"),
         (X, Y[:-1], "60 rows but y has 59"),
         (spoiled(np.inf), Y, "row 7, column 2.*infinite"),
         (X, np.where(np.arange(60) == 3, np.nan, Y), "y, row 3.*NaN"),
@@ -132,6 +131,12 @@ def test_bad_input_names_its_cause_and_leaves_the_model_as_it_was(build, bad_X, 
     with pytest.raises(tb.InputError, match=cause):
         model.fit(bad_X, bad_y)
     assert_same(model(X), before)
+
+
+@pytest.mark.parametrize("model", [tb.NaiveBayes, tb.Booster, tb.Ensemble])
+def test_only_a_regression_can_do_without_columns(model):
+    with pytest.raises(tb.InputError, match="no columns"):
+        model().fit(X[:, :0], Y)
 
 
 @pytest.mark.parametrize(

@@ -97,3 +97,12 @@ def test_a_saved_classifier_gives_labels_and_probabilities(command):
     found = pd.read_csv("out/predictions.csv")
     assert found.predicted.tolist() == model.predict(table).tolist()
     assert_close(found[["P(down)", "P(up)"]].to_numpy(), model.predict_proba(table))
+
+
+def test_zeros_and_ones_are_called_classes_and_one_model_has_one_evidence(command):
+    settings = "problem=regress", "data.bundled=birthwt", "data.target=low"
+    found = command.results(*settings, "data.ignore=[bwt]")
+    assert any("classes" in note and "problem=fit" in note and "problem=compare" in note for note in found["notes"])
+    assert found["log_evidence"] == found["candidates"][0]["log_evidence"]
+    assert command.results(*settings, "data.columns=[]")["log_evidence"] == pytest.approx(found["log_evidence"], abs=5)
+    assert "data.columns is empty" in command.error("problem=fit", *settings[1:], "data.columns=[]")

@@ -185,3 +185,14 @@ def test_a_target_that_is_never_negative_has_no_negative_interval(device, likeli
 def test_a_target_that_does_not_suit_is_named(device, likelihood, y, cause):
     with pytest.raises(tb.InputError, match=cause):
         tb.BasisRegression(likelihood=likelihood).to(device).fit([1.0, 2, 3, 4], y)
+
+
+@pytest.mark.parametrize("basis", [tb.LinearBasis, tb.AdditiveBasis])
+@pytest.mark.parametrize("likelihood", ["gaussian", "auto"])
+def test_the_evidence_of_no_columns_is_that_of_a_constant(basis, likelihood, device):
+    y = np.random.default_rng(0).normal(3, 2, 50)
+    alone = tb.BasisRegression(basis(), likelihood=likelihood).to(device).fit(np.empty((50, 0)), y)
+    variance = y.var(ddof=1)  # a flat intercept takes one degree of freedom
+    expected = -49 / 2 * np.log(2 * np.pi * np.e * variance) - np.log(50) / 2
+    assert float(alone.log_evidence()) == pytest.approx(expected)
+    assert float(alone(np.empty((1, 0)))) == pytest.approx(y.mean())

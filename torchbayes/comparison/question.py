@@ -16,7 +16,7 @@ from torchbayes.comparison.spaces import Candidates, Space, Subsets
 from torchbayes.comparison.targets import LIKELIHOODS, Target, regression_of, target_of
 from torchbayes.comparison.terms import Term, parsed, require_margins
 from torchbayes.core.batches import Batch
-from torchbayes.core.conversion import as_table
+from torchbayes.core.conversion import as_regressors
 from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded
@@ -68,7 +68,7 @@ def question_of(
     if y is None:
         raise InputError("y is missing. Call compare_models(X, y).")
     X, structure = structured(X, y, ALONE, related)
-    given = Batch.of(as_table(X).dense(), y, sample_weight)
+    given = Batch.of(as_regressors(X).dense(), y, sample_weight)
     if given.y.width != 1 or given.y.dates:
         raise InputError("y must be one column of numbers or labels. For a date, give the days from some start.")
     given.y.require_no_infinity()

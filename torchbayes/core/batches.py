@@ -182,7 +182,7 @@ def _common_head(first: Batch | None, ranks: Ranks) -> Batch:
     """The same rows, whatever the size of the batches and the number of ranks. Only a frame's cells matter here."""
 
     def wanted(batch: Batch) -> int:
-        return max(min(HEAD_ROWS, JOINED_CELLS // batch.table.width), 1)
+        return max(min(HEAD_ROWS, JOINED_CELLS // max(batch.table.width, 1)), 1)
 
     rows = wanted(first) if first and isinstance(first.table.cells, list) else 1
     heads = [head for head in ranks.gather(first.head(rows) if first else None) if head]

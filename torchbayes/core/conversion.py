@@ -57,6 +57,14 @@ def as_table(values: Any, title: str = "X") -> Table:
     return _of_columns([_column(each, title, f"{title}, column {i}") for i, each in enumerate(cells.T)], None, title)
 
 
+def as_regressors(values: Any, title: str = "X") -> Table:
+    """As `as_table`, but rows may have no columns: the intercept alone is a model too."""
+    shape = getattr(values, "shape", ())
+    if len(shape) == 2 and not is_tracing() and shape[1] == 0 and shape[0]:
+        return Table(torch.empty(shape[0], 0, dtype=torch.float64, device="cpu"), title=title)
+    return as_table(values, title)
+
+
 def _require_cells(shape: Sequence[int], title: str) -> None:
     if not is_tracing() and 0 in shape:
         raise InputError(f"{title} is empty: it has no {'columns' if shape[0] else 'rows'}.")

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from torchbayes.core.conversion import as_table
+from torchbayes.core.conversion import as_regressors, as_table
 from torchbayes.core.repeats import LEAST_GROUPS, find_repeats
 from torchbayes.core.roles import roles_of
 from torchbayes.core.validation import WholeGroups
@@ -37,7 +37,7 @@ def identifier_notes(censuses: dict[str, Census]) -> list[str]:
 
 
 def with_found_groups(rows: Examples, of_classes: bool) -> tuple[Examples, list[str]]:
-    table, y = as_table(rows.X), as_table(rows.y.to_frame(), "y")
+    table, y = as_regressors(rows.X), as_table(rows.y.to_frame(), "y")
     columns = [at for at, role in enumerate(roles_of(table)) if role.is_free_text or not role.is_identifier]
     if not (repeats := find_repeats(table, columns, y.coded(0) if of_classes else y.column(0))):
         return rows, []

@@ -77,6 +77,10 @@ class DataSource(Reading):
     def has_groups(self) -> bool:
         return self.group is not None and self.group is not False
 
+    @property
+    def asks_for_no_columns(self) -> bool:
+        return self.columns is not None and not as_names(self.columns)
+
     def special_columns(self, names: list[str]) -> dict[str, str]:
         """The column that each of the settings "group", "weight", "exposure" and "time" names, if it is set."""
         given = {setting: getattr(self, setting) for setting in ("group", "weight", "exposure")}
@@ -133,7 +137,7 @@ class DataSource(Reading):
         kept = self.kept(names, [target, special.get("exposure", target)])
         aside = (split_column, special.get("group"), special.get("weight"))
         kept = [name for name in kept if name not in aside or name == target]
-        if len(kept) < 2:
+        if len(kept) < 2 and not self.asks_for_no_columns:
             raise InputError(f'{self.file} has only the column "{target}", so there is nothing to predict it from.')
         return target, kept
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from torchbayes.core.conversion import as_table
+from torchbayes.core.conversion import as_regressors, as_table
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.roles import Role, roles_of
@@ -169,7 +169,7 @@ class Split:
 
     def roles(self) -> list[Role]:
         """Of the inputs. A stream's levels are those of all its rows, and not only of the sample."""
-        roles = roles_of(as_table(self.train.X))
+        roles = roles_of(as_regressors(self.train.X))
         if self.distinct is None:
             return roles
         levels = map(self.distinct.get, self.train.X.columns)

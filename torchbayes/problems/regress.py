@@ -52,6 +52,7 @@ def run(data: DataSource, model: Builder[BasisRegression], workspace: Workspace)
 
 class _Regress(TableProblem[BasisRegression]):
     title = "Regression on"
+    has_baseline = True
 
     def stratify(self) -> bool:
         return False
@@ -89,7 +90,10 @@ class _Regress(TableProblem[BasisRegression]):
 
     def describe(self, result: Result, fitted: BasisRegression, split: Split) -> None:
         candidates = self.candidates
-        result.numbers |= {"noise_variance": float(fitted.noise_variance), "log_evidence": float(fitted.log_evidence())}
+        # Among candidates the evidence is on their common scale, and one model has one evidence.
+        is_candidate = bool(candidates) and candidates[0].model is fitted
+        log_evidence = candidates[0].log_evidence if is_candidate else float(fitted.log_evidence())
+        result.numbers |= {"noise_variance": float(fitted.noise_variance), "log_evidence": log_evidence}
         numbers = {key: result.numbers[key] for key in MEASURES | OWN_MEASURES if key in result.numbers}
         result.numbers |= {"basis": str(fitted.basis), "likelihood": fitted.likelihood}
         result.numbers |= {"alpha": fitted.alpha, "weights": fitted.weights}
@@ -112,7 +116,8 @@ class _Regress(TableProblem[BasisRegression]):
         if candidates:
             result.numbers["candidates"] = rows = [candidate.numbers() for candidate in candidates]
             header = ["basis", "likelihood", "log evidence", "leave-one-out RMSE"]
-            result.body.append(Grid("The candidates", header, [list(row.values()) for row in rows]))
+            caption = "The candidates" + ("" if is_candidate else ", before the best was fitted in full")
+            result.body.append(Grid(caption, header, [list(row.values()) for row in rows]))
 
 
 def _named(fitted: BasisRegression) -> str:
@@ -120,7 +125,12 @@ def _named(fitted: BasisRegression) -> str:
 
 
 def _notes(split: Split, fitted: BasisRegression, numbers: dict[str, float]) -> list[str]:
-    notes = []
+    notes, y = [], split.train.y
+    if y.nunique() == 2 and not split.exposure:
+        notes.append(
+            f'Warning: "{y.name}" is only {y.min():g} or {y.max():g}, which are classes, yet it was fitted as a '
+            "number. Use problem=fit to predict it, or problem=compare to see which columns matter."
+        )
     if gapped := columns_with_gaps(split):
         additive = isinstance(fitted.basis, AdditiveBasis)
         fate = "has an effect of its own, if training had any" if additive else "counts as its column's mean"

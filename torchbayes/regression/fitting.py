@@ -72,7 +72,7 @@ def _fit_by_sample(
     batches: Batches, ranks: Ranks, design: Design, candidates: list[Likelihood], prior: Prior, by_rank: list[Outcomes]
 ) -> tuple[Likelihood, Solver]:
     first = candidates[0]
-    most = min(SAMPLE_ROWS, max(SAMPLE_CELLS // design.encoder.width, 1_000))
+    most = min(SAMPLE_ROWS, max(SAMPLE_CELLS // max(design.encoder.width, 1), 1_000))
     sizes = np.array([first.stratum_sizes(outcomes) for outcomes in by_rank])
     sample = stratified_sample(batches, ranks, first.strata, sizes, most)
     if sample.table.rows < 2:

@@ -86,7 +86,7 @@ def compared(model: Builder[BasisRegression], split: Split, seed: int) -> list[C
             candidates = [Candidate.fitted(model, split, rows, basis=LinearBasis(), likelihood=likelihood)]
         elif not many_levels:
             candidates = _fixed(model, split, rows, likelihood)
-        if _may_be_additive(model):
+        if _may_be_additive(model) and rows.X.shape[1]:
             candidates.append(Candidate.fitted(model, split, rows, basis=AdditiveBasis(), likelihood=likelihood))
     return sorted(candidates, key=lambda candidate: -candidate.log_evidence)
 

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from torchbayes.core.bins import MOST_BINS, binned, bins_for
-from torchbayes.core.conversion import as_table
+from torchbayes.core.conversion import as_regressors, as_table
 from torchbayes.core.roles import roles_of
 from torchbayes.core.sampling import sampled
 from torchbayes.core.settings import listing
@@ -24,7 +24,7 @@ def profile_memory(rows: Examples) -> dict[str, Any]:
     X = rows.X if rows.times is None else rows.X.drop(columns=[rows.times.name], errors="ignore")
     if not 0 < X.shape[1] <= MOST_COLUMNS:
         return {}
-    table, profiles = sampled(as_table(X), MOST_ROWS), {}
+    table, profiles = sampled(as_regressors(X), MOST_ROWS), {}
     for column, role in enumerate(roles_of(table)):
         if not (column in table.dates or role.is_free_text or role.is_identifier):
             bins = bins_for(table, column, BINS)

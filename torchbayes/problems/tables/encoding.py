@@ -15,7 +15,7 @@ def usable(data: DataSource, split: Split, most_levels: int = MOST_LEVELS) -> Sp
     X = split.train.X
     reasons = {column: why for column, role in enumerate(split.roles()) if (why := role.why_left_out(most_levels))}
     dropped, notes = X.columns[list(reasons)], left_out_notes(list(X.columns), reasons)
-    if len(dropped) == X.shape[1]:
+    if 0 < len(dropped) == X.shape[1]:
         raise InputError(f"{data.file} has no numbers or categories to predict from. {' '.join(notes)}")
     return split.changed(lambda _, rows: replace(rows, X=rows.X.drop(columns=dropped)), notes)
 

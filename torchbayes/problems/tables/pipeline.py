@@ -43,6 +43,7 @@ class TableProblem(ABC, Generic[M]):
 
     title = ""  # which the file's name follows
     scores_training_rows = True
+    has_baseline = False  # whether it can do without any column
 
     @abstractmethod
     def stratify(self) -> Stratify:
@@ -76,6 +77,8 @@ class TableProblem(ABC, Generic[M]):
         """Add what does not depend on a test."""
 
     def run(self) -> Result:
+        if self.data.asks_for_no_columns and not self.has_baseline:
+            raise InputError("data.columns is empty. For the intercept alone, use problem=regress or problem=compare.")
         split = open_split(self.data, self.workspace.ranks, stratify=self.stratify())
         independent = split.train if split.train.groups is None else split.train.take(split.train.firsts)
         warn_of_leaks(independent, of_classes=split.stratified)

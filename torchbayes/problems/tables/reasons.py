@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchbayes.core.attribution import TYPICAL_FROM, TYPICAL_ROWS, shapley_shares, typical_rows
 from torchbayes.core.columns import Kind
-from torchbayes.core.conversion import as_table
+from torchbayes.core.conversion import as_regressors, as_table
 from torchbayes.core.labels import log_odds
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.sampling import sample_rows
@@ -30,7 +30,7 @@ def typical_memory(X: pd.DataFrame) -> dict[str, Any]:
     """What reasons are measured from."""
     if X.shape[1] > MOST_TYPICAL:
         return {}
-    rows = typical_rows(as_table(X.take(sample_rows(len(X), TYPICAL_FROM).numpy())))
+    rows = typical_rows(as_regressors(X.take(sample_rows(len(X), TYPICAL_FROM).numpy())))
     return {"typical": dict(zip(X.columns, zip(*rows, strict=True), strict=True))}
 
 

@@ -21,9 +21,11 @@ STRONG = 1.0
 
 def curve_picture(fitted: BasisRegression, split: Split) -> Picture | None:
     """If there is just one input, and that is a number or a date."""
+    if split.train.X.shape[1] != 1:
+        return None
     first = split.train.X.iloc[:, 0]
     parts = {"training": split.train, "test": split.test}
-    if split.train.X.shape[1] > 1 or not (is_numeric_dtype(first) or first.dtype.kind == "M"):
+    if not (is_numeric_dtype(first) or first.dtype.kind == "M"):
         return None
     figure, (axes,) = panels(height=4.2)
     with collected_notes():  # of extrapolation, which has been told
@@ -55,7 +57,7 @@ def effects_shown(effects: dict[str, Effect], likelihood: str, target: object) -
 
 def evidence_picture(fitted: BasisRegression) -> Picture:
     alphas = fitted.alpha * torch.logspace(-4, 4, 81, dtype=torch.float64, device=fitted.device)
-    evidence = fitted.log_evidence(alphas)
+    evidence = fitted.log_evidence(alphas) - fitted.log_evidence()
     figure, (axes,) = panels(height=2.8)
     lines(axes, alphas, {"": evidence}, log="x")
     axes.set_ylim(
@@ -63,5 +65,5 @@ def evidence_picture(fitted: BasisRegression) -> Picture:
         float(evidence.max() + 0.05 * (evidence.max() - evidence.quantile(0.25))) + 1,
     )
     vertical_lines(axes, {f"alpha = {fitted.alpha:.3g}": float(fitted.alpha)})
-    name_axes(axes, "alpha", "log evidence")
+    name_axes(axes, "alpha", "change in log evidence")
     return Picture("evidence", "The evidence against the prior's precision, at the fitted noise variance.", figure)

@@ -16,7 +16,7 @@ from torch.nn.functional import pad
 from torchbayes.core.arrays import as_numbers, require_finite
 from torchbayes.core.batches import Batch
 from torchbayes.core.chunks import chunk_rows, row_chunks
-from torchbayes.core.conversion import as_table
+from torchbayes.core.conversion import as_regressors
 from torchbayes.core.devices import can_peek, is_tracing
 from torchbayes.core.drift import beyond
 from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
@@ -149,7 +149,8 @@ class Design(Stateful, ABC):
         self.forward_variance = ()
         self.seen = seen.where(seen.isfinite(), 0.0)  # a column without a number is a constant
         self.mapped = self.seen if input_range is None else self._given_range(input_range)
-        if torch.equal(self.mapped[0], self.mapped[1]) and not any(len(levels) > 1 for levels in self.encoder.levels):
+        has_levels = any(len(levels) > 1 for levels in self.encoder.levels)
+        if head.width and torch.equal(self.mapped[0], self.mapped[1]) and not has_levels:
             one_row = sum(survey.rows for survey in surveys) == 1
             what = "has only one row (one sample)" if one_row else "is constant"
             raise InputError(f"x {what}, so there is no curve to fit. It needs at least two different values.")
@@ -189,7 +190,7 @@ class Design(Stateful, ABC):
     # Reading rows
 
     def unchecked(self, x: Any) -> Table:
-        return as_table(x, "x")
+        return as_regressors(x, "x")
 
     def table(self, x: Any) -> Table:
         return self.encoder.checked(self.unchecked(x), or_nan=self.takes_gaps)
