@@ -196,3 +196,12 @@ def test_the_evidence_of_no_columns_is_that_of_a_constant(basis, likelihood, dev
     expected = -49 / 2 * np.log(2 * np.pi * np.e * variance) - np.log(50) / 2
     assert float(alone.log_evidence()) == pytest.approx(expected)
     assert float(alone(np.empty((1, 0)))) == pytest.approx(y.mean())
+
+
+@pytest.mark.parametrize("columns", [0, 2])
+@pytest.mark.parametrize("seed", range(3))
+def test_intervals_hold_where_no_column_matters(columns, seed, device):
+    draw = np.random.default_rng(seed)
+    X, y = draw.normal(size=(2500, columns)), draw.normal(size=2500)
+    low, high = tb.BasisRegression(likelihood="auto").to(device).fit(X[:500], y[:500]).interval(X[500:])
+    assert np.mean((low.cpu().numpy() < y[500:]) & (y[500:] < high.cpu().numpy())) == pytest.approx(0.95, abs=0.025)

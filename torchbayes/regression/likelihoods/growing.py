@@ -42,7 +42,9 @@ class GrowingNoise(Contaminated):
     def conclude(self, sample: Chunk, solver: Solver) -> None:
         sample = self.tame(sample, solver.posterior())
         predictor, variance = self._forecasts(sample, solver.posterior())
-        self.gain = self._fit_curve(sample, predictor, (self.link(sample.targets) - predictor).square() / variance)
+        errors = self.link(sample.targets) - predictor
+        # Leaving a row out moves the intercept away from it. Where little else moves, that would give its error away.
+        self.gain = self._fit_curve(sample, predictor + errors / sample.count, errors.square() / variance)
 
     def comparable_evidence(self, sample: Chunk, posterior: Posterior) -> float:
         return super().comparable_evidence(sample, posterior) + self.gain
