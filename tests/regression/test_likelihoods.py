@@ -202,6 +202,6 @@ def test_the_evidence_of_no_columns_is_that_of_a_constant(basis, likelihood, dev
 @pytest.mark.parametrize("seed", range(3))
 def test_intervals_hold_where_no_column_matters(columns, seed, device):
     draw = np.random.default_rng(seed)
-    X, y = draw.normal(size=(2500, columns)), draw.normal(size=2500)
+    X, y = draw.integers(0, 10, (2500, columns)), draw.normal(size=2500)
     low, high = tb.BasisRegression(likelihood="auto").to(device).fit(X[:500], y[:500]).interval(X[500:])
     assert np.mean((low.cpu().numpy() < y[500:]) & (y[500:] < high.cpu().numpy())) == pytest.approx(0.95, abs=0.025)

@@ -19,7 +19,7 @@ from torchbayes.core.settings import fraction, one_of, whole_number
 MOST_LISTED = 1_024
 MOST_AVERAGED = 2_048
 # Two terms stand in for each other if their being in the model has a correlation below this.
-STANDING_IN = -1 / 3
+STANDING_IN = -0.3
 
 
 class Model(NamedTuple):

@@ -22,7 +22,8 @@ class Design:
     """Every coefficient's column is a product of features: numbers, indicators of later levels, and splines."""
 
     def __init__(self, table: Table, names: Sequence[str], terms: Sequence[Term], device: torch.device) -> None:
-        self.encoder = encoder = Encoder(table.title).to(device)
+        with device:
+            self.encoder = encoder = Encoder(table.title)
         encoder.learn(table, [levels_of(table)])
         self.codes = encoder.codes(table)
         self.numbers = table.numbers(encoder.numeric).detach() if encoder.numeric else self.codes[:, :0]

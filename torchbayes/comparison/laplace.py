@@ -1,7 +1,7 @@
 """Generalised linear models under the g-prior of Sabanés Bové and Held (2011), by Laplace's method.
 
-The coefficients are N(0, g c (X'X)^-1), where c is the family's `unit_variance`. Each model is fitted once, at g = n.
-The sum over g then takes the likelihood's curvature from there.
+The coefficients are N(0, g c (X'X)^-1), where c is the family's `unit_variance`. Each model is fitted at g = n, and
+again if its effects ask for a far larger g. The sum over g takes the likelihood's curvature from that fit.
 """
 
 import math
@@ -28,6 +28,7 @@ from torchbayes.core.settings import listing
 # Limits: rows times columns over all the models that are fitted, and how many those are in any case.
 MOST_CELLS, LEAST_MODELS = 100_000_000, 32
 ROW_OVERHEAD, MODEL_OVERHEAD = 8, 2_000  # in cells
+MOST_REFITS, FAR_LARGER = 8, 1.5
 
 
 class Fits(NamedTuple):
@@ -67,8 +68,8 @@ class Fitter:
     def mode(self, subsets: Tensor, noise: Noise, widening: float = 1.0) -> Mode:
         """Of a few models, at g = n times the `widening`."""
         whitened = self.whitened(self.gram.columns_of(subsets))[1]
-        variance = widening * noise.family.unit_variance
-        return find_modes(whitened, self.rows, noise, variance, self.flat_predictor(noise.family))
+        variances = whitened.new_full((len(subsets),), widening * noise.family.unit_variance)
+        return find_modes(whitened, self.rows, noise, variances, self.flat_predictor(noise.family))
 
     def fits(self, subsets: Tensor, noises: Sequence[Noise], prior: GPrior, start: Tensor) -> Iterator[list[Fits]]:
         """For a batch of the models at a time, under each noise."""
@@ -76,33 +77,47 @@ class Fitter:
         for models in row_chunks(len(subsets), cells // 4, subsets.device):
             columns = self.gram.columns_of(subsets[models])
             basis, whitened = self.whitened(columns)
-            g, log_weights = prior(self.rows.count, columns.shape[1], columns.device)
-            found = []
-            for noise in noises:
-                variance = noise.family.unit_variance
-                mode = find_modes(whitened, self.rows, noise, variance, start)
-                found.append(
-                    Fits(columns, *_over_g(mode, basis, variance, variance * g / self.rows.count, log_weights))
-                )
-            yield found
+            yield [Fits(columns, *self._fitted(basis, whitened, noise, prior, start)) for noise in noises]
+
+    def _fitted(self, basis: Tensor, whitened: Tensor, noise: Noise, prior: GPrior, start: Tensor) -> list[Tensor]:
+        """The fields of `Fits` but the first."""
+        g, log_weights = prior(self.rows.count, basis.shape[1], basis.device)
+        variances = noise.family.unit_variance * g / self.rows.count
+        fitted_at = basis.new_full((len(basis),), noise.family.unit_variance)
+        mode = find_modes(whitened, self.rows, noise, fitted_at, start)
+        *fields, wanted = _over_g(mode, basis, fitted_at, variances, log_weights)
+        for _ in range(MOST_REFITS):
+            if not (again := wanted > FAR_LARGER * fitted_at).any():
+                break
+            fitted_at = wanted.where(again, fitted_at)
+            refitted = find_modes(whitened[again], self.rows, noise, fitted_at[again], mode.predictor[again])
+            mode.predictor[again] = refitted.predictor
+            new = _over_g(refitted, basis[again], fitted_at[again], variances, log_weights)
+            for field, values in zip([*fields, wanted], new, strict=True):
+                field[again] = values
+        return fields
 
 
-def _over_g(
-    mode: Mode, basis: Tensor, fitted_at: float, variances: Tensor, log_weights: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The log evidence (m,), and the coefficients' means and variances (m, k), over these prior variances (q,)."""
+def _over_g(mode: Mode, basis: Tensor, fitted_at: Tensor, variances: Tensor, log_weights: Tensor) -> list[Tensor]:
+    """From modes under prior variances (m,) to the sum over these (q,).
+
+    Gives the log evidence (m,), the coefficients' means and variances (m, k), and a typical prior variance (m,).
+    """
     curvatures, axes = torch.linalg.eigh(mode.curvature)
-    curvatures = curvatures.clamp_min(0)[..., None]
+    curvatures, precisions = curvatures.clamp_min(0)[..., None], 1 / fitted_at[:, None, None]
     at_mode = axes.mT @ mode.slopes[..., None]  # (m, k, 1)
-    pulls = (curvatures + 1 / fitted_at) * at_mode
+    pulls = (curvatures + precisions) * at_mode
     spreads = 1 / (curvatures + 1 / variances)  # (m, k, q)
-    logs = pulls.square() * spreads - (curvatures + 2 / fitted_at) * at_mode.square() - (curvatures * variances).log1p()
+    logs = (
+        pulls.square() * spreads - (curvatures + 2 * precisions) * at_mode.square() - (curvatures * variances).log1p()
+    )
     logs = logs.sum(1) / 2 + log_weights
     of_g, directions = logs.softmax(1)[..., None], basis @ axes
     centres = directions @ (pulls * spreads)
     means = centres @ of_g
     spread = directions.square() @ (spreads @ of_g) + (centres - means).square() @ of_g
-    return mode.log_likelihood + logs.logsumexp(1), means[..., 0], spread[..., 0]
+    typical = (of_g[..., 0] @ variances.log()).exp().where(basis.flatten(1).any(1), 0)
+    return [mode.log_likelihood + logs.logsumexp(1), means[..., 0], spread[..., 0], typical]
 
 
 class LaplaceEvidence(Evidence):

@@ -46,25 +46,25 @@ class Curvature:
         return sums if self.rows.groups is None else sums.index_add_(-1, self.rows.groups, values)
 
 
-def find_modes(columns: Tensor, rows: Rows, noise: Noise, variance: float, start: Tensor) -> Mode:
-    """Columns (m, k + 1, n), the first of ones, under a prior of this `variance` on the others.
+def find_modes(columns: Tensor, rows: Rows, noise: Noise, variances: Tensor, start: Tensor) -> Mode:
+    """Columns (m, k + 1, n), the first of ones, under these prior `variances` (m,) of the others.
 
-    They must be orthonormal over the rows' frequencies, or 0. The search starts nearest to a predictor (n,).
+    They must be orthonormal over the rows' frequencies, or 0. The search starts nearest to predictors (n,) or (m, n).
     """
     family, frequencies = noise.family, rows.frequencies
     offsets = rows.y.new_zeros(()) if rows.exposures is None else rows.exposures.log()
-    precisions = columns.new_full((columns.shape[1],), 1 / variance)
-    precisions[0] = 0
+    precisions = variances.reciprocal()[:, None].repeat(1, columns.shape[1])
+    precisions[:, 0] = 0
     group_precision = 1 / (noise.group_variance or 1)
 
     def evaluated(coefficients: Tensor, effects: Tensor) -> tuple[Tensor, Tensor]:
         predictor = (coefficients[:, None] @ columns)[:, 0] + offsets
         if rows.groups is not None:
             predictor += effects[:, rows.groups]
-        penalty = coefficients.square() @ precisions + group_precision * effects.square().sum(1)
+        penalty = (coefficients.square() * precisions).sum(1) + group_precision * effects.square().sum(1)
         return predictor, family.log_likelihood(rows.y, predictor) @ frequencies - penalty / 2
 
-    coefficients = columns @ (frequencies * (start - offsets)) / rows.count
+    coefficients = (columns @ (frequencies * (start - offsets))[..., None])[..., 0] / rows.count
     effects = columns.new_zeros(len(columns), rows.group_count)
     predictor, height = evaluated(coefficients, effects)
     for _ in range(MOST_STEPS):
@@ -74,7 +74,7 @@ def find_modes(columns: Tensor, rows: Rows, noise: Noise, variance: float, start
         alone = of_effects / curvature.of_groups
         gradient = (columns @ residuals[..., None] - curvature.between @ alone[..., None])[..., 0]
         gradient -= precisions * coefficients
-        step = torch.linalg.solve_ex(curvature.matrix + precisions.diag(), gradient)[0].nan_to_num(0, 0, 0)
+        step = torch.linalg.solve_ex(curvature.matrix + precisions.diag_embed(), gradient)[0].nan_to_num(0, 0, 0)
         gains = ((step * gradient).sum(1) + (alone * of_effects).sum(1)) / 2
         moving = gains > CONVERGED + 1e-14 * height.abs()
         if not moving.any():
@@ -90,5 +90,5 @@ def find_modes(columns: Tensor, rows: Rows, noise: Noise, variance: float, start
 
     matrix = curvature.matrix
     log_determinant = matrix[:, 0, 0].log() + (curvature.of_groups / group_precision).log().sum(1)
-    height = height + coefficients.square() @ precisions / 2 + family.constant(rows.y) @ frequencies
+    height = height + (coefficients.square() * precisions).sum(1) / 2 + family.constant(rows.y) @ frequencies
     return Mode(coefficients[:, 1:], centred(matrix), height - log_determinant / 2, predictor)
