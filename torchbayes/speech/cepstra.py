@@ -1,6 +1,7 @@
 """Mel-frequency cepstral coefficients."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,42 +43,62 @@ def cepstra(
 
     The mel `bands` reach up to `highest` Hz, or to half the rate.
     """
-    sound = as_vector(samples, "The recording")
-    rate = positive_number("The sample rate", rate)
     coefficients = whole_number("coefficients", coefficients, 1, whole_number("bands", bands, 1))
-    size = max(round(positive_number("length", length) * rate), 2)
-    step = max(round(positive_number("hop", hop) * rate), 1)
-    highest = min(positive_number("highest", highest), rate / 2)
-    lag = round(rate / 2 / highest)  # so that pre-emphasis shapes the band alike at every rate
-    if len(sound) < size + lag:
-        raise InputError(f"The recording has {len(sound)} samples: it is shorter than one frame of {size}.")
-    frames = sound.unfold(0, size + lag, step)  # a view, so a long recording is never copied whole
-    points = 1 << (size - 1).bit_length()
-    window = torch.hamming_window(size, periodic=False, dtype=torch.float64, device=sound.device)
-    filters = _mel_filters(points, rate, bands, highest, sound.device)
-    cosines = _cosines(bands, coefficients, sound.device)
-    # Filled in place: small results left between the large temporaries would keep their memory from being reused.
-    values = cosines.new_empty(len(frames), coefficients)
-    for chunk in row_chunks(len(frames), points, sound.device):
-        part = frames[chunk].double()
-        spectrum = torch.fft.rfft((part[:, lag:] - PRE_EMPHASIS * part[:, :-lag]) * window, points)
-        power = spectrum.real.square() + spectrum.imag.square()
-        values[chunk] = (power @ filters).clamp_min(LEAST_POWER).log() @ cosines
-    return Cepstra(values, step / rate, size / rate)
+    spectra = Spectra(samples, rate, length, hop, highest)
+    filters, transform = spectra.mel_filters(bands), cosines(bands, coefficients, spectra.hertz.device)
+    return spectra.mapped(lambda power: log_power(power @ filters) @ transform, coefficients)
 
 
-def _mel_filters(points: int, rate: float, bands: int, highest: float, device: torch.device) -> Tensor:
-    """Triangles evenly spaced on the mel scale: (frequencies, bands)."""
-    top = math.log1p(highest / 700)
-    corners = 700 * torch.linspace(0, top, bands + 2, dtype=torch.float64, device=device).expm1()
-    hertz = torch.fft.rfftfreq(points, 1 / rate, dtype=torch.float64, device=device)[:, None]
-    rising = (hertz - corners[:-2]) / (corners[1:-1] - corners[:-2])
-    falling = (corners[2:] - hertz) / (corners[2:] - corners[1:-1])
-    return rising.minimum(falling).clamp_min(0)
+class Spectra:
+    """The power spectra of a sound's frames, which are never all in memory."""
+
+    def __init__(self, samples: Any, rate: float, length: float, hop: float, highest: float) -> None:
+        sound = as_vector(samples, "The recording")
+        self.rate = rate = positive_number("The sample rate", rate)
+        self.size = size = max(round(positive_number("length", length) * rate), 2)
+        self.step = max(round(positive_number("hop", hop) * rate), 1)
+        self.highest = min(positive_number("highest", highest), rate / 2)
+        self.lag = round(rate / 2 / self.highest)  # so that pre-emphasis shapes the band alike at every rate
+        if len(sound) < size + self.lag:
+            raise InputError(f"The recording has {len(sound)} samples: it is shorter than one frame of {size}.")
+        self.frames = sound.unfold(0, size + self.lag, self.step)  # a view, so a long recording is never copied whole
+        self.points = 1 << (size - 1).bit_length()
+        self.hertz = torch.fft.rfftfreq(self.points, 1 / rate, dtype=torch.float64, device=sound.device)
+
+    def mapped(self, function: Callable[[Tensor], Tensor], width: int) -> Cepstra:
+        """By a function of (frames, frequencies) -> (frames, width)."""
+        window = torch.hamming_window(self.size, periodic=False, dtype=torch.float64, device=self.hertz.device)
+        # Filled in place: small results left between the large temporaries would keep their memory from being reused.
+        values = window.new_empty(len(self.frames), width)
+        for chunk in row_chunks(len(self.frames), self.points, window.device):
+            part = self.frames[chunk].double()
+            emphasised = part[:, self.lag :] - PRE_EMPHASIS * part[:, : -self.lag]
+            spectrum = torch.fft.rfft(emphasised * window, self.points)
+            values[chunk] = function(spectrum.real.square() + spectrum.imag.square())
+        return Cepstra(values, self.step / self.rate, self.size / self.rate)
+
+    def mel_filters(self, bands: int) -> Tensor:
+        """(frequencies, bands)."""
+        return self._triangles(700 * (self._even_corners(bands) * math.log1p(self.highest / 700)).expm1())
+
+    def linear_filters(self, bands: int) -> Tensor:
+        return self._triangles(self._even_corners(bands) * self.highest)
+
+    def _even_corners(self, bands: int) -> Tensor:
+        return torch.linspace(0, 1, bands + 2, dtype=torch.float64, device=self.hertz.device)
+
+    def _triangles(self, corners: Tensor) -> Tensor:
+        rising = (self.hertz[:, None] - corners[:-2]) / (corners[1:-1] - corners[:-2])
+        falling = (corners[2:] - self.hertz[:, None]) / (corners[2:] - corners[1:-1])
+        return rising.minimum(falling).clamp_min(0)
 
 
-def _cosines(bands: int, coefficients: int, device: torch.device) -> Tensor:
+def log_power(power: Tensor) -> Tensor:
+    return power.clamp_min(LEAST_POWER).log()
+
+
+def cosines(bands: int, coefficients: int, device: torch.device) -> Tensor:
     """The orthonormal DCT-II: (bands, coefficients)."""
     index = torch.arange(bands, dtype=torch.float64, device=device)
-    cosines = torch.cos(math.pi / bands * (index[:, None] + 0.5) * index[:coefficients])
-    return cosines / cosines.norm(dim=0)
+    waves = torch.cos(math.pi / bands * (index[:, None] + 0.5) * index[:coefficients])
+    return waves / waves.norm(dim=0)
