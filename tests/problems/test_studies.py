@@ -39,6 +39,19 @@ def test_every_study_shows_what_it_is_for(command):
     answers = dict(re.findall(r'<h3 class="question" id="([^"]+)">.+\?</h3>\s*<p>(.+)</p>', page))
     assert sorted(answers) == sorted(re.findall(r'href="#((?:MIT|UBC)[^"]+)"', page)) == PARTS
     assert all(len(answer) > 100 and re.search(r"\d", answer) for answer in answers.values())
+    # With two classes and three words, C^-2 is the product of each Bernoulli's information.
+    mail = pd.read_csv(bundled_path("spambase"))
+    rates, shares = mail.iloc[:, :3].groupby(mail.label).mean(), mail.label.value_counts(normalize=True)
+    information = shares.prod() * (rates * (1 - rates)).mul(shares, axis=0).to_numpy().prod()
+    constant = float(re.search(r"([\d.]+) at n = 4,597", answers["MIT-1e"])[1])
+    assert constant == pytest.approx(information**-0.5, rel=0.01)
+    assert "Pauses are not shown to be a cause" in answers["MIT-2c"]
+    assert all(f"{time:.2f} s" in answers["MIT-2c"] for time in speakers["second"]["seconds"])
+    assert "noise where the classes overlap" in answers["MIT-3d"]
+    assert re.search("beta = 4.0, the share.*do not carry over.*beta = 0.5.*still too simple", answers["MIT-3e"])
+    assert f"{nursery['map']['test']['accuracy']:.2%}" in answers["UBC-1.4"]
+    assert "do not hold the curve" in answers["UBC-2.9"]
+    assert motorcycle["varying_noise"]["varying"] < motorcycle["varying_noise"]["constant"] and "scores worse" in page
     assert "ML is not possible" in answers["UBC-2.6"]
     assert "the RBF basis is better" in answers["UBC-2.5"]
 

@@ -41,6 +41,8 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], features: int, small
     laplace_gap = np.abs(exact - by_laplace).tolist()
     bic_gap = np.abs(exact - by_bic).tolist()
     parameters = sum(len(posterior) * (posterior.shape[1] - 1) for posterior in _posteriors(fits[-1]))
+    shown = sorted({0, len(counts) // 2, len(counts) - 1})
+    constants = ", ".join(f"{_constant(fits[at], counts[at]):.4g} at n = {counts[at]:,}" for at in shown)
     return Result(
         "BIC and Laplace against the exact evidence",
         f"From {counts[0]:,} to {counts[-1]:,} rows, Laplace's error goes from {laplace_gap[0]:.2g} to "
@@ -60,22 +62,30 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], features: int, small
                 "What does a second-order expansion give?",
                 "Laplace's approximation. The linear term is still 0, and the quadratic one makes the integrand a "
                 "Gaussian, whose integral is known. H is minus the Hessian of the log joint at its mode, here in log "
-                f"odds, and there are r = {parameters} parameters. The error {_course(laplace_gap, counts)}.",
+                f"odds, and there are r = {parameters} parameters. H is a sum over the n rows, so the integral is "
+                f"(2 pi / n)^(r/2) times a factor C that tends to a constant: here C is {constants}. "
+                f"The error {_course(laplace_gap, counts)}.",
             ),
             Formula(
                 r"\log P(D, \theta) \approx \log P(D, \hat{\theta})"
                 r" - \frac{1}{2} (\theta - \hat{\theta})^T H (\theta - \hat{\theta})"
             ),
-            Formula(r"\log P(D) \approx \log P(D, \hat{\theta}) + \dfrac{r}{2} \log 2\pi - \dfrac{1}{2} \log \det H"),
+            Formula(
+                r"P(D) \approx P(D, \hat{\theta}) \left(\dfrac{2\pi}{n}\right)^{r/2} C,"
+                r" \qquad C = \det(H / n)^{-1/2}"
+            ),
             Question(
                 "MIT 1f",
                 "How does BIC follow, as the rows grow?",
-                "H is a sum over n rows, so it grows as n C for some fixed C, and the mode tends to the ML estimate. "
+                "Take the logarithm of that form. The mode tends to the ML estimate. "
                 "The prior, 2 pi and C stay bounded. BIC drops them, so its error need not vanish; only its share of "
                 f"the evidence must. Here its error {_course(bic_gap, counts)}, and its ratio to the exact value goes "
                 f"from {by_bic[0] / exact[0]:.4f} to {by_bic[-1] / exact[-1]:.4f}.",
             ),
-            Formula(r"\log \det H \approx r\,\log n + \log \det C"),
+            Formula(
+                r"\log P(D) \approx \log P(D \mid \hat{\theta}) - \dfrac{r}{2} \log n"
+                r" + \log\left[P(\hat{\theta})\, (2\pi)^{r/2}\, C\right]"
+            ),
             Formula(r"\log P(D) \approx \log P(D \mid \hat{\theta}_{ML}) - \dfrac{r}{2} \log n = \mathrm{BIC}"),
             Picture(
                 "errors",
@@ -131,6 +141,12 @@ def _posteriors(fit: NaiveBayes) -> list[Tensor]:
     """Of the labels and of each column: (vectors, levels)."""
     labels = fit.class_counts[None] + positive_number("model.prior", fit.prior)
     return [labels, *(fit.posterior(index).concentration for index in range(len(fit.kinds)))]
+
+
+def _constant(fit: NaiveBayes, rows: int) -> float:
+    """det(H / n)^(-1/2). In log odds, a vector of counts has det H = their product over their total."""
+    log_determinant = sum((own / rows).log().sum() - (own.sum(1) / rows).log().sum() for own in _posteriors(fit))
+    return float(torch.as_tensor(-log_determinant / 2).exp())
 
 
 def _laplace_evidence(fit: NaiveBayes) -> float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from scipy.spatial import KDTree
 
 from torchbayes.boosting import Booster, RBFLearner, StumpLearner
 from torchbayes.core.arrays import as_vector
@@ -25,6 +26,7 @@ from torchbayes.studies.boosting_arguments import all_labellings, outlier_weight
 # The simulation in which margins are large: two Gaussian clouds.
 CLOUD_ROWS, CLOUD_TEST_ROWS, CLOUD_COLUMNS = 400, 4_000, 30
 NEARLY_ALL, CLEAR_MOVE = 0.9, 0.02  # shares of the rows
+NEIGHBOURS = 10
 A_LITTLE = 1.25  # the last test error over the least
 
 
@@ -34,6 +36,7 @@ class Curves:
 
     margin_errors: dict[float, list[float]]  # of the training rows, by rho
     test_errors: list[float]
+    training_errors: list[float]
     median_margin: float  # at the end
 
     @classmethod
@@ -42,12 +45,14 @@ class Curves:
         return cls(
             dict(zip(rho, booster.margin_errors(train.X, train.y, rho).T.tolist(), strict=True)),
             booster.margin_errors(test.X, test.y, 0)[:, 0].tolist(),
+            booster.margin_errors(train.X, train.y, 0)[:, 0].tolist(),
             float(booster.margins(train.X, train.y).median()),
         )
 
     def draw(self, axes: Axes, title: str, *, legend: bool) -> None:
         rounds = range(1, len(self.test_errors) + 1)
         lines(axes, rounds, {f"rho = {rho:g}": shares for rho, shares in self.margin_errors.items()}, log="x")
+        axes.plot(rounds, self.training_errors, color="black", linewidth=1, label="rho = 0")
         axes.plot(rounds, self.test_errors, color=GREY, linestyle="--", label="test error")
         name_axes(axes, "round", "share of rows", title, legend=legend)
 
@@ -78,6 +83,9 @@ def run(
     training = errors["train_error_by_round"]
     test = errors["test_error_by_round"]
     overfits, verdict = _overfitting(training, test, len(split.test))
+    if overfits:
+        at_its_best = model(learner=narrow.learner, rounds=int(np.argmin(test)) + 1).fit(train.X, train.y)
+        verdict += " " + _why_it_overfits(at_its_best, narrow, train, split.test)
     result = Result(
         "Margins: boosting with RBFs",
         f"After {counted(len(test), 'round')} the training error is {training[-1]:.1%} and the test error "
@@ -123,6 +131,23 @@ def _overfitting(training: list[float], test: list[float], rows: int) -> tuple[b
     )
 
 
+def _why_it_overfits(early: Booster, late: Booster, train: Examples, test: Examples) -> str:
+    """By the test rows around each training row that only the later rounds get right."""
+    is_won = ((early.margins(train.X, train.y) <= 0) & (late.margins(train.X, train.y) > 0)).cpu().numpy()
+    if not is_won.any():
+        return "The later rounds put no training row right, and only move the boundary between them."
+    won, count = train.take(is_won), min(NEIGHBOURS, max(len(test) // len(train), 2))
+    nearest = KDTree(test.X.to_numpy(float)).query(won.X.to_numpy(float), range(1, min(count, len(test)) + 1))[1]
+    agreement = float((test.y.to_numpy()[nearest] == won.y.to_numpy()[:, None]).mean())
+    words = (
+        f"Boosting gives most weight to the rows that it has wrong, and the later rounds put {len(won)} of them right. "
+        f"Of the {nearest.shape[1]} test rows nearest to each of those, {agreement:.0%} are of its class."
+    )
+    if agreement >= 0.5:
+        return words
+    return f"{words} So they are noise where the classes overlap, and bending the boundary round them loses test rows."
+
+
 def _two_clouds(model: Callable[..., Booster], separation: float, rho: list[float], seed: int) -> Curves:
     """The classes' means lie so many standard deviations apart in every column."""
     y = np.arange(CLOUD_ROWS + CLOUD_TEST_ROWS) % 2
@@ -140,11 +165,13 @@ def _margin_errors(of_rbfs: dict[float, Curves], of_stumps: Curves) -> list[Item
     titled = {f"RBFs, beta = {beta}": own for beta, own in of_rbfs.items()} | {"stumps, two clouds": of_stumps}
     for axes, (title, own) in zip(grid, titled.items(), strict=True):
         own.draw(axes, title, legend=own is of_stumps)
-    beta, first = next(iter(of_rbfs.items()))
+    (beta, first), *_ = of_rbfs.items()
+    later = " ".join(f"With beta = {value}, {_after_levelling_off(own)}" for value, own in of_rbfs.items())
     answer = (
         "A margin error is a training row whose margin is at most rho. The test error is bounded by their share, plus "
         "a term that grows as rho shrinks but not with the rounds. So more rounds are safe while that share falls. "
-        f"With RBFs of beta = {beta}, {first.in_words()} {_why_of_rbfs(first)} {_at_the_best_round(first)}"
+        "It is only an upper bound: once the share stands still, the test error may go either way. "
+        f"With RBFs of beta = {beta}, {first.in_words()} {_why_of_rbfs(first)} {later}"
     )
     return [
         Question("MIT 3e", "How do the margin errors move, and how does that explain the test error?", answer),
@@ -156,7 +183,11 @@ def _margin_errors(of_rbfs: dict[float, Curves], of_stumps: Curves) -> list[Item
         f"Stumps vote -1 or 1 on every row, so their margins can be large. On {CLOUD_ROWS} simulated rows from two "
         f"Gaussian clouds, the median margin ends at {of_stumps.median_margin:.2f}, and the share of margin errors "
         f"moves thus: {of_stumps.in_words()} {_why_of_stumps(of_stumps)}",
-        Picture("margin_errors", "The training rows' margin errors by round, and the test error.", figure),
+        Picture(
+            "margin_errors",
+            "Margin errors by round, and the test error. At rho = 0 they are the training error.",
+            figure,
+        ),
     ]
 
 
@@ -171,14 +202,26 @@ def _why_of_rbfs(curves: Curves) -> str:
     )
 
 
-def _at_the_best_round(curves: Curves) -> str:
-    best = int(np.argmin(curves.test_errors))
+def _after_levelling_off(curves: Curves) -> str:
+    """What the errors do once the share at the smallest rho has come to its last value."""
     rho = min(curves.margin_errors)
-    first, then, last = (curves.margin_errors[rho][index] for index in (0, best, -1))
-    words = f"At rho = {rho:g} the share is {then:.1%} in round {best + 1}, where the test error is lowest"
-    if best + 1 < len(curves.test_errors) and then - last < (first - then) / 2 > 0:
-        return f"{words}: the later rounds add RBFs but hardly any margin, and gain nothing."
-    return f"{words}."
+    shares = curves.margin_errors[rho]
+    start = int(np.argmax(np.abs(np.array(shares) - shares[-1]) < CLEAR_MOVE))
+    if start >= len(shares) / 2:
+        return f"the share at rho = {rho:g} is still moving in round {start + 1}, and ends at {shares[-1]:.1%}."
+    training, test = curves.training_errors[start:], curves.test_errors[start:]
+    words = (
+        f"the share at rho = {rho:g} is already {shares[start]:.1%} in round {start + 1}, and ends at "
+        f"{shares[-1]:.1%}. Over those rounds the training error goes from {training[0]:.1%} to {training[-1]:.1%}, "
+        f"and the test error from {test[0]:.1%} to {test[-1]:.1%}."
+    )
+    won, carried_over = training[0] - training[-1], test[0] - test[-1]
+    if won < CLEAR_MOVE:
+        return words
+    words += " So rows are won with margins below rho, which that curve cannot see."
+    if carried_over > won / 2:
+        return f"{words} The model was still too simple for the true boundary, since those gains carry over."
+    return f"{words} Those gains do not carry over, and no margin vouched for them."
 
 
 def _why_of_stumps(curves: Curves) -> str:

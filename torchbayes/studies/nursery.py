@@ -206,10 +206,13 @@ def _under_ml(scores: dict[str, dict[str, float]], never_seen: str) -> str:
 
 def _under_map(scores: Scores, classes: int, share_impossible: float, example: Example) -> str:
     train, test = (scores["map"][half]["log_likelihood"] for half in ("train", "test"))
+    trained, tested = (scores["map"][half]["accuracy"] for half in ("train", "test"))
     cost = scores["ml"]["train"]["log_likelihood"] - train
     words = (
         f"The prior adds a - 1 to each count, of all {classes} classes and all levels, seen or not. The training half "
         f"gets {shown(train)}, which is {cost:.1f} below what ML maximises, and the test half {shown(test)}. "
+        f"The accuracy is {trained:.2%} on the training half and {tested:.2%} on the test half, where ML has "
+        f"{scores['ml']['test']['accuracy']:.2%}. "
     )
     if share_impossible or math.isinf(test):
         return (

@@ -80,19 +80,22 @@ def run(
 def _varying_noise(model: Model, split: Split) -> tuple[dict[str, float], list[Item]]:
     """The test rows' mean log density under constant and under varying noise."""
     basis = compare_bases(split.train.X, split.train.y)[0].model.basis
-    fits = {}
-    densities = {}
+    fits, logs = {}, {}
     for name, noise in (("constant", "evidence"), ("varying", "varying")):
         fit = model(basis=basis, alpha="evidence", noise_variance=noise).fit(split.train.X, split.train.y)
-        densities[name] = float(
-            fit.predictive(split.test.X).log_prob(fit.weights.new_tensor(split.test.y.to_numpy(float))).mean()
-        )
+        logs[name] = fit.predictive(split.test.X).log_prob(fit.weights.new_tensor(split.test.y.to_numpy(float)))
         fits[f"{name} noise"] = fit
+    densities = {name: float(own.mean()) for name, own in logs.items()}
+    gains = logs["varying"] - logs["constant"]
+    margin = 1.96 * float(gains.std(correction=0)) / len(gains) ** 0.5
+    verdict = "better" if gains.mean() > 0 else "worse"
     return densities, [
         Heading("Beyond the assignment: noise that varies"),
-        f"Left to choose everything, the evidence takes {basis}. Letting the noise "
-        "vary with x takes the test rows' mean "
-        f"log density from {densities['constant']:.2f} to {densities['varying']:.2f}.",
+        f"Left to choose everything, the evidence takes {basis}. Noise that varies with x scores {verdict} on the test "
+        f"rows: a mean log density of {densities['varying']:.2f}, against {densities['constant']:.2f} for constant "
+        f"noise. That is {'more' if gains.mean().abs() > margin else 'no more'} than chance explains ({margin:.2f}). "
+        f"It does better on {int((gains > 0).sum())} of the {len(gains)} rows. On its worst row the difference is "
+        f"{float(gains.min()):.1f} nats, and on all the others together {float(gains.sum() - gains.min()):+.1f}.",
         fitted_curves(
             "varying_noise", "The same basis with one noise variance, and with one that varies.", fits, split, band=True
         ),

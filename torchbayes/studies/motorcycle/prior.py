@@ -2,19 +2,22 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from torch import Tensor
 
+from torchbayes.core.notes import collected_notes
 from torchbayes.core.settings import positive_number
 from torchbayes.data.split import Split
 from torchbayes.regression import BasisRegression
-from torchbayes.report.plots.canvas import name_axes, panels
+from torchbayes.report.plots.canvas import host, name_axes, panels
 from torchbayes.report.plots.charts import lines, vertical_lines
-from torchbayes.report.result import Formula, Grid, Item, Picture, Question
+from torchbayes.report.result import Formula, Grid, Item, Picture, Question, counted
 from torchbayes.studies.motorcycle.fits import NAMES, Model, errors_of, fitted_curves
 from torchbayes.studies.scoring import rmse
 
 CHOOSERS = {"evidence": "evidence", "loo": "leave-one-out", "test": "test error", "train": "training error"}
 NEARLY = 1.1  # a ratio of two RMSEs
+LOOSE = 3  # a ratio of two standard deviations
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,7 @@ def evidence_by_alpha(sweeps: dict[str, Sweep]) -> list[Item]:
 
 def against_hindsight(sweeps: dict[str, Sweep], model: Model, split: Split) -> list[Item]:
     sentences = []
+    fits = {NAMES[family]: own.refitted(model, split, "evidence") for family, own in sweeps.items()}
     for family, own in sweeps.items():
         found, best = (own.chosen[name]["test_rmse"] for name in ("evidence", "test"))
         verdict = "which is nearly as good" if found <= NEARLY * best else "which is clearly worse"
@@ -134,8 +138,9 @@ def against_hindsight(sweeps: dict[str, Sweep], model: Model, split: Split) -> l
             f"For the {NAMES[family]} basis the best alpha in hindsight has a test RMSE of {best:.4g}, and the "
             f"evidence's {found:.4g}, {verdict}."
         )
+        if found > NEARLY * best:
+            sentences.append(_where_it_fails(fits[NAMES[family]], split))
     sentences.append("Hindsight is no method, since it chooses on the rows that then judge it.")
-    fits = {NAMES[family]: own.refitted(model, split, "evidence") for family, own in sweeps.items()}
     return [
         Question("UBC 2.9", "How good is the evidence's choice, beside the best in hindsight?", " ".join(sentences)),
         Grid(
@@ -149,3 +154,21 @@ def against_hindsight(sweeps: dict[str, Sweep], model: Model, split: Split) -> l
         ),
         fitted_curves("best_by_evidence", "The MAP fits that the evidence chooses.", fits, split, band=True),
     ]
+
+
+def _where_it_fails(fit: BasisRegression, split: Split) -> str:
+    with collected_notes():  # of extrapolation, which has been told
+        predictive = fit.predictive(split.test.X)
+    errors, deviations = host(predictive.mean) - split.test.y.to_numpy(float), host(predictive.stddev)
+    is_loose = deviations > LOOSE * np.median(deviations)
+    share = np.square(errors[is_loose]).sum() / np.square(errors).sum()
+    if share < 0.5:
+        return "Most of that error is where the curve has training rows near it, so the basis or the noise is at fault."
+    held = int((np.abs(errors) < 1.96 * deviations)[is_loose].sum())
+    return (
+        f"{share:.1%} of its squared error is in {counted(int(is_loose.sum()), 'test row')} of {len(errors)}, which "
+        f"lie where the training rows do not hold the curve; on the others its RMSE is "
+        f"{np.sqrt(np.mean(errors[~is_loose] ** 2)):.4g}. The evidence judges a curve only at the training inputs, so "
+        f"it does not mind a swing between or beyond them. The model knows: its standard deviation there is over "
+        f"{LOOSE} times the usual, and its 95% band holds {held} of those rows."
+    )
