@@ -70,7 +70,7 @@ def calibration(device: torch.device) -> None:
     """Models, g and coefficients are drawn from the default priors."""
     draw, rows, columns = np.random.default_rng(0), 60, 6
     for likelihood, scale in (("gaussian", 1.0), ("bernoulli", 2.0), ("poisson", 1.0)):
-        runs = []
+        runs = list[pd.DataFrame]()
         while len(runs) < DRAWS:
             X = draw.normal(size=(rows, columns)) + draw.normal(size=(rows, 1))
             X -= X.mean(0)

@@ -206,3 +206,11 @@ def test_a_tensor_needs_no_gradient_and_keeps_its_device(device):
     y = draw.normal(signal)
     found = tb.compare_models(torch.tensor(X, device=device, requires_grad=True), torch.tensor(y, device=device))
     assert found.inclusion == pytest.approx(tb.compare_models(X, y).inclusion)
+
+
+@pytest.mark.parametrize("share", [0.5, 0.15])
+def test_a_category_of_rare_levels_is_not_taken_to_explain_a_coin(compare, share):
+    """Summing over each level's effect by quadrature gives log Bayes factors of about -15. Laplace's are lower."""
+    y = np.random.default_rng(0).random(120) < share
+    found = compare({"town": [f"t{row % 100}" for row in range(120)]}, y)
+    assert found.log_bayes_factors["town"] < -8

@@ -142,6 +142,7 @@ def test_the_likelihood_suits_the_target(compare, y, likelihood):
         ({"y": Y * 0}, "nothing to explain"),
         ({"y": Y[:-1]}, "80 rows but y has 79"),
         ({"y": Y * 1e200}, '"y" has numbers too large'),
+        ({"y": Y * 1e-200}, '"y" has numbers too small'),
         ({"y": Y * np.nan}, "Every row has a gap"),
         ({"X": X.assign(b=X.b.mask(X.index == 7, np.inf))}, 'column "b".*row 7|row 7.*column "b"'),
         ({"X": X[:3], "y": Y[:3]}, "3 rows"),

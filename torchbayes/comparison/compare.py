@@ -109,12 +109,14 @@ def answered(question: Question, evidence: Evidence, model_prior: str, level: fl
         tell(caution)
 
     before = space.prior_log_odds(MODEL_PRIORS[model_prior])
-    factors = zip(names, (posterior.log_odds - before).tolist(), before.isfinite().tolist(), strict=True)
-    inclusion = zip(names, posterior.log_odds.sigmoid().tolist(), (before > -torch.inf).tolist(), strict=True)
+    factors = zip(
+        names, (posterior.log_odds - before).tolist(), (before.isfinite() & question.varies).tolist(), strict=True
+    )
+    inclusion = zip(names, posterior.log_odds.sigmoid().tolist(), question.varies.tolist(), strict=True)
     can_tell = space.has_every_subset and error < 2 * SETTLED
     pairs = (posterior.correlations().triu() < STANDING_IN).nonzero().tolist() if can_tell else []
     return Comparison(
-        {name: probability for name, probability, is_possible in inclusion if is_possible},
+        {name: probability for name, probability, varies in inclusion if varies},
         {name: factor for name, factor, is_open in factors if is_open},
         _best_models(question, evidence, posterior),
         _coefficients(question, evidence, posterior, level, seed),
@@ -146,7 +148,7 @@ def _coefficients(
     weights = sample.log_weights.softmax(0)
     owners, varies = question.rows.owners, evidence.screen.gram.norms[0, :-1] > 0
     # A term that no likely model has still gets its effect if included.
-    unseen = (owners[varies].bincount(minlength=len(question.names)) > 0) & ~sample.subsets.any(0)
+    unseen = question.varies & ~sample.subsets.any(0)
     others = question.space.holding(unseen, posterior.best)
     weights = torch.cat([weights, weights.new_zeros(len(others))]).clamp_min(TINY**0.5)
     components = evidence.components(torch.cat([sample.subsets, others]), weights)

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from torchbayes.core.bounds import LARGEST_EXPONENT
+from torchbayes.regression.likelihoods import negative_binomial
 
 
 class Family(ABC):
@@ -68,9 +69,7 @@ class NegativeBinomial(Poisson):
 
     def log_likelihood(self, y: Tensor, predictor: Tensor) -> Tensor:
         logits = predictor - y.new_tensor(self.shape).log()
-        return y * logits - (y + self.shape) * softplus(logits, threshold=40)
+        return -y * softplus(-logits, threshold=40) - self.shape * softplus(logits, threshold=40)
 
     def slopes(self, y: Tensor, predictor: Tensor) -> tuple[Tensor, Tensor]:
-        chances = (predictor - y.new_tensor(self.shape).log()).sigmoid()
-        expected = (y + self.shape) * chances
-        return y - expected, expected * (1 - chances)
+        return negative_binomial.NegativeBinomial.slopes(y, predictor, y.new_tensor(self.shape))

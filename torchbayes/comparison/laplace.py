@@ -1,7 +1,7 @@
 """Generalised linear models under the g-prior of Sabanés Bové and Held (2011), by Laplace's method.
 
 The coefficients are N(0, g c (X'X)^-1), where c is the family's `unit_variance`. Each model is fitted at g = n, and
-again if its effects ask for a far larger g. The sum over g takes the likelihood's curvature from that fit.
+again while its effects ask for a g that would move the fit. The sum over g takes that fit's curvature.
 """
 
 import math
@@ -28,7 +28,7 @@ from torchbayes.core.settings import listing
 # Limits: rows times columns over all the models that are fitted, and how many those are in any case.
 MOST_CELLS, LEAST_MODELS = 100_000_000, 32
 ROW_OVERHEAD, MODEL_OVERHEAD = 8, 2_000  # in cells
-MOST_REFITS, FAR_LARGER = 8, 1.5
+MOST_REFITS, SMALL_MOVE = 8, 0.05  # a squared distance, in standard errors
 
 
 class Fits(NamedTuple):
@@ -87,9 +87,9 @@ class Fitter:
         mode = find_modes(whitened, self.rows, noise, fitted_at, start)
         *fields, wanted = _over_g(mode, basis, fitted_at, variances, log_weights)
         for _ in range(MOST_REFITS):
-            if not (again := wanted > FAR_LARGER * fitted_at).any():
+            if not (again := wanted != fitted_at).any():
                 break
-            fitted_at = wanted.where(again, fitted_at)
+            fitted_at = wanted.clone()
             refitted = find_modes(whitened[again], self.rows, noise, fitted_at[again], mode.predictor[again])
             mode.predictor[again] = refitted.predictor
             new = _over_g(refitted, basis[again], fitted_at[again], variances, log_weights)
@@ -101,7 +101,7 @@ class Fitter:
 def _over_g(mode: Mode, basis: Tensor, fitted_at: Tensor, variances: Tensor, log_weights: Tensor) -> list[Tensor]:
     """From modes under prior variances (m,) to the sum over these (q,).
 
-    Gives the log evidence (m,), the coefficients' means and variances (m, k), and a typical prior variance (m,).
+    Gives the log evidence (m,), the coefficients' means and variances (m, k), and the variance to fit at (m,).
     """
     curvatures, axes = torch.linalg.eigh(mode.curvature)
     curvatures, precisions = curvatures.clamp_min(0)[..., None], 1 / fitted_at[:, None, None]
@@ -116,7 +116,9 @@ def _over_g(mode: Mode, basis: Tensor, fitted_at: Tensor, variances: Tensor, log
     centres = directions @ (pulls * spreads)
     means = centres @ of_g
     spread = directions.square() @ (spreads @ of_g) + (centres - means).square() @ of_g
-    typical = (of_g[..., 0] @ variances.log()).exp().where(basis.flatten(1).any(1), 0)
+    typical = (of_g[..., 0] @ variances.log()).exp()
+    moves = pulls / (curvatures + 1 / typical[:, None, None]) - at_mode
+    typical = typical.where((moves.square() * (curvatures + precisions)).sum((1, 2)) > SMALL_MOVE, fitted_at)
     return [mode.log_likelihood + logs.logsumexp(1), means[..., 0], spread[..., 0], typical]
 
 

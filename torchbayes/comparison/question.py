@@ -36,6 +36,7 @@ INTERCEPT, KEPT = "intercept alone", "kept columns alone"
 @dataclass(frozen=True)
 class Question:
     names: list[str]  # of the terms
+    varies: Tensor  # (terms,) bool
     design: Design
     rows: Rows
     target: Target
@@ -108,7 +109,7 @@ def question_of(
     varies = _varying_terms(rows, term_names, target_name)
     is_kept = torch.tensor([term in kept for term in terms], dtype=torch.bool, device=device)
     space = _subsets(rows, is_kept, varies) if named is None else _candidates(named, terms, kept, device)
-    return Question(term_names, design, rows, target, space, regression_of(rows, target.likelihood))
+    return Question(term_names, varies, design, rows, target, space, regression_of(rows, target.likelihood))
 
 
 def _require_rows(count: float, what: str) -> None:
@@ -161,6 +162,8 @@ def _varying_terms(rows: Rows, names: list[str], target: str) -> Tensor:
         culprit = [*(names[owner] for owner in owners.tolist()), target][int(finite.long().argmin())]
         raise InputError(f'"{culprit}" has numbers too large to square. Give it in a larger unit.')
     gram = Gram(centred(products)[None], owners)
+    if not gram.norms[0, -1] > 0:
+        raise InputError(f'"{target}" has numbers too small to square. Give it in a smaller unit.')
     varies = owners[gram.norms[0, :-1] > 0].bincount(minlength=len(names)) > 0
     if constant := [name for name, own in zip(names, varies.tolist(), strict=True) if not own]:
         tell(f"Left out {listing(constant)}: the same in every row.")

@@ -59,7 +59,7 @@ def as_table(values: Any, title: str = "X") -> Table:
 
 def as_regressors(values: Any, title: str = "X") -> Table:
     """As `as_table`, but rows may have no columns: the intercept alone is a model too."""
-    shape = getattr(values, "shape", ())
+    shape: Sequence[int] = getattr(values, "shape", ())
     if len(shape) == 2 and not is_tracing() and shape[1] == 0 and shape[0]:
         return Table(torch.empty(shape[0], 0, dtype=torch.float64, device="cpu"), title=title)
     return as_table(values, title)

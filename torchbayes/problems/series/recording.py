@@ -16,9 +16,10 @@ from torchbayes.report.plots.canvas import panels
 from torchbayes.report.plots.series import recording, speaker_bands
 from torchbayes.report.result import Grid, Picture, Result, counted
 from torchbayes.speech import Turn, cepstra
+from torchbayes.speech.features import speech_frames
 from torchbayes.speech.labels import audacity_labels, rttm
 from torchbayes.speech.scoring import diarisation_error
-from torchbayes.speech.turns import changes_of, speaker_turns, speech_frames
+from torchbayes.speech.turns import changes_of, speaker_turns
 
 MOST_NAMED = 6
 COLUMNS = ["start_seconds", "stop_seconds", "speaker"]

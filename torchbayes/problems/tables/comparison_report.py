@@ -167,7 +167,8 @@ class Report:
         items += [Grid("The columns" + _of(rows, ranked), ["column", "probability", "Bayes factor", "verdict"], rows)]
         items.append(
             "The Bayes factor says by how much the data multiplied a column's odds. Above 3 it is evidence of an "
-            "effect, and below 1/3 evidence of none, given the other columns. In between, the data do not say."
+            "effect, and below 1/3 evidence of none that these rows could show, given the other columns. In between, "
+            "the data do not say."
         )
         if kept := [name for name in found.inclusion if name not in found.log_bayes_factors]:
             items.append(f"Kept in every model: {listing(kept)}.")
@@ -175,7 +176,7 @@ class Report:
 
     def _of_models(self) -> list[Item]:
         models = self.found.models[: MOST_TABLED if self.has_candidates else MOST_MODELS]
-        held = {name for model in models for name in model.columns}
+        held = {name for model in models for name in model.columns if name in self.found.inclusion}
         columns = sorted(held, key=lambda name: (-self.found.inclusion[name], name))[:MOST_DRAWN]
         items: list[Item] = [Heading("The candidates" if self.has_candidates else "The best models")]
         if columns:
