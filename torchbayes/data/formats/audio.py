@@ -29,12 +29,15 @@ def read_audio(path: PathLike) -> tuple[Tensor, int]:
         def seekable(self) -> bool:
             return False  # or soundfile seeks after each block, which restarts an MP3's decoder
 
-    file, blocks = existing_file(path), list[Tensor]()
+    file, blocks, is_inverted = existing_file(path), list[Tensor](), False
     try:
         with Unbroken(file) as sound:
             # Block by block, so that all the channels of a long recording are never in memory together.
             while len(block := sound.read(BLOCK, "float32", always_2d=True)):
-                blocks.append(torch.from_numpy(block).mean(1))
+                channels = torch.from_numpy(block)
+                signs = _polarities(channels)
+                is_inverted |= bool((signs < 0).any())
+                blocks.append((channels * signs).mean(1))
                 if MOST_SAMPLES < sound.frames < UNKNOWN_LENGTH or len(blocks) * BLOCK > MOST_SAMPLES:
                     raise InputError(f"{file} has more than {MOST_SAMPLES:,} samples a channel. Cut it into parts.")
             rate = sound.samplerate
@@ -44,12 +47,21 @@ def read_audio(path: PathLike) -> tuple[Tensor, int]:
     if not blocks:
         raise InputError(f"{file} is empty: it holds no sound.")
     samples = torch.cat(blocks)
+    if is_inverted:
+        tell(f"{file.name} has channels in opposite phase. One was inverted, so that they do not cancel.")
     if may_go_on and (unread := _bytes_after(file, len(samples))) > LONGEST_TAG:
         tell(
             f"{file.name} was read only to {len(samples) / rate:,.1f} s, and its last {unread:,} bytes were not: it "
             "may be joined from several, or lack its length. Convert it to WAV or FLAC."
         )
     return samples, rate
+
+
+def _polarities(channels: Tensor) -> Tensor:
+    """(samples, channels) -> (channels,): -1 for each that mostly runs against the first of the loud ones, else 1."""
+    powers = channels.square().sum(0)
+    leader = channels[:, (powers >= powers.max() / 2).int().argmax(), None]
+    return 1 - 2 * (torch.cosine_similarity(channels, leader, dim=0) < -0.5).float()
 
 
 def _bytes_after(file: Path, samples: int) -> int:
