@@ -1,25 +1,18 @@
 """python -m benchmarks.changepoint"""
 
-import json
-import tempfile
 import warnings
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soundfile
 import torch
 from numpy.typing import NDArray
-from scipy.signal import lfilter, resample_poly
+from scipy.signal import lfilter
 
 import torchbayes as tb
-from benchmarks.harness import SHARED, isolated, main, peak_megabytes, report, report_speed, timed
-from torchbayes.changepoint import f1_score
+from benchmarks.harness import isolated, main, peak_megabytes, report, report_speed, timed
 from torchbayes.changepoint.metrics import unmatched
-from torchbayes.data.formats.rttm import read_rttm
-from torchbayes.speech.scoring import diarisation_error, wrong_speaker_share
 
 SEGMENT = 500
 
@@ -154,51 +147,6 @@ def no_change(device: torch.device) -> None:
         report(f"200 series of {kind}, no change", measured, "5%; 1", bool(false <= 0.05 and rate <= 1))
 
 
-def _listen(path: Path, device: torch.device) -> tuple[float, list[float], float]:
-    return *timed(partial(tb.find_speaker_changes, path, device=str(device)), 1), peak_megabytes()
-
-
-def meetings(device: torch.device) -> None:
-    if not SHARED.is_dir():
-        return report("meetings", "skipped: needs ../shared")
-    for file in sorted(SHARED.glob("meetings/*.flac")):
-        truth = [tb.speech.Turn(*turn) for turn in read_rttm(file.with_suffix(".rttm"), file.stem)]
-        count = len({turn.speaker for turn in truth})
-        told, untold = (tb.speech.find_speaker_turns(file, device=str(device), speakers=n) for n in (count, None))
-        errors = ", ".join(f"{name} {share:.2f}" for name, share in diarisation_error(told, truth).items())
-        report(
-            f"{file.stem}, {count} speakers",
-            f"{wrong_speaker_share(told, truth):.2f} to the wrong speaker; diarisation error: {errors}. "
-            f"Without the number: {wrong_speaker_share(untold, truth):.2f}, "
-            f"with {len({turn.speaker for turn in untold})} heard",
-        )
-
-
-def speech(device: torch.device) -> None:
-    if not SHARED.is_dir():
-        return report("speaker changes", "skipped: needs ../shared")
-    truth = json.loads((SHARED / "speech/changes.json").read_text())
-    found = {name: tb.find_speaker_changes(SHARED / "speech" / name, device=str(device)) for name in truth}
-    f1 = np.mean([f1_score(found[name], truth[name], 0.5, count_start=False) for name in truth if truth[name]])
-    false = len(found["one_voice.flac"])
-    report(
-        "speaker changes within 0.5 s, spoken digits",
-        f"F1 {f1:.3f}; {false} in one voice",
-        "0.90; none",
-        bool(f1 >= 0.9) and not false,
-    )
-    sound = resample_poly(np.concatenate([soundfile.read(SHARED / "speech" / name)[0] for name in truth]), 2, 1)
-    with tempfile.TemporaryDirectory() as folder:
-        soundfile.write(Path(folder, "hour.wav"), np.resize(sound, 3600 * 16_000), 16_000)
-        seconds, _, memory = isolated(_listen, Path(folder, "hour.wav"), device)
-    report(
-        "an hour of speech at 16 kHz",
-        f"{3600 / seconds:.0f}x real time, {memory:,.0f} MB",
-        "50x, 2 GB",
-        seconds <= 72 and memory < 2000,
-    )
-
-
 if __name__ == "__main__":
     parts = [
         against_ruptures,
@@ -206,7 +154,5 @@ if __name__ == "__main__":
         against_fastcpd,
         scaling,
         no_change,
-        meetings,
-        speech,
     ]
     main(parts, ["ruptures", "skchange", "fastcpd"])

@@ -6,6 +6,7 @@ import pytest
 import soundfile
 import torch
 from scipy.signal import resample_poly
+from scipy.stats import multivariate_t
 
 import torchbayes as tb
 from torchbayes.changepoint import f1_score
@@ -14,8 +15,10 @@ from torchbayes.data.formats.rttm import read_rttm
 from torchbayes.speech import find_speaker_turns
 from torchbayes.speech.scoring import wrong_speaker_share
 from torchbayes.speech.viterbi import viterbi
+from torchbayes.speech.voices import Prior, Voices
 
 VOICES, RATE = soundfile.read(bundled_path("sentences"))
+ALIKE = pytest.mark.filterwarnings("ignore:.*cannot be told apart")
 
 
 def test_three_voices_taking_turns(shared, device):
@@ -55,6 +58,7 @@ def test_a_long_pause_ends_a_turn_and_is_no_change_of_speaker(tmp_path, device):
     assert tb.find_speaker_changes(tmp_path / "a.wav", device=device) == []
 
 
+@ALIKE
 def test_two_voices_in_short_turns(tmp_path, device):
     voices, pieces, truth = (VOICES[: int(5.654 * RATE)], VOICES[int(12.866 * RATE) :]), [], []
     for turn in range(12):
@@ -65,6 +69,7 @@ def test_two_voices_in_short_turns(tmp_path, device):
     assert wrong_speaker_share(find_speaker_turns(tmp_path / "a.wav", device=device, speakers=2), truth) < 0.1
 
 
+@ALIKE
 @pytest.mark.parametrize("speakers", [1, 2, 3, 9])
 def test_the_number_that_is_given_is_the_number_heard(speakers, device):
     turns = find_speaker_turns(bundled_path("hello" if speakers > 3 else "sentences"), device=device, speakers=speakers)
@@ -78,12 +83,66 @@ def test_a_number_that_cannot_be_is_refused(tmp_path, speakers, cause):
         find_speaker_turns(tmp_path / "a.wav", speakers=speakers)
 
 
-@pytest.mark.parametrize(("clip", "most"), [("dev00", 0.15), ("dev01", 0.15), ("trn04", 0.23), ("trn07", 0.23)])
+@ALIKE
+@pytest.mark.parametrize(
+    ("clip", "most"), [("call", 0.12), ("dev00", 0.12), ("dev01", 0.12), ("trn04", 0.23), ("trn07", 0.23)]
+)
 def test_real_meetings_with_the_number_given(shared, device, clip, most):
     truth = [tb.speech.Turn(*turn) for turn in read_rttm(shared.path(f"meetings/{clip}.rttm"), clip)]
     speakers = len({turn.speaker for turn in truth})
     found = find_speaker_turns(shared.path(f"meetings/{clip}.flac"), device=device, speakers=speakers)
     assert wrong_speaker_share(found, truth) <= most
+
+
+@pytest.mark.parametrize(
+    ("clip", "voices"), [("call", 2), ("dev00", 2), ("dev01", 2), ("trn03", 1), ("trn05", 1), ("trn06", 1)]
+)
+def test_real_meetings_without_the_number(shared, device, clip, voices):
+    found = find_speaker_turns(shared.path(f"meetings/{clip}.flac"), device=device)
+    assert len({turn.speaker for turn in found}) == voices
+
+
+def test_one_voice_that_is_said_to_be_two_gets_a_warning(tmp_path, device):
+    soundfile.write(tmp_path / "a.wav", VOICES[int(5.7 * RATE) : int(12.8 * RATE)], RATE)
+    with pytest.warns(tb.ModelWarning, match="two voices cannot be told apart"):
+        find_speaker_turns(tmp_path / "a.wav", device=device, speakers=2)
+
+
+def test_channels_in_opposite_phase_do_not_cancel(tmp_path, device):
+    soundfile.write(tmp_path / "a.wav", np.c_[VOICES, -VOICES], RATE, "FLOAT")
+    with pytest.warns(tb.ModelWarning, match="opposite phase"):
+        found = tb.find_speaker_changes(tmp_path / "a.wav", device=device)
+    assert found == tb.find_speaker_changes(bundled_path("sentences"), device=device)
+
+
+def test_a_long_recording_is_learnt_from_stretches(tmp_path, device, monkeypatch):
+    monkeypatch.setattr("torchbayes.speech.search.STRETCHES", 14)
+    soundfile.write(tmp_path / "a.wav", np.tile(VOICES, 8), RATE)
+    turns = find_speaker_turns(tmp_path / "a.wav", device=device, speakers=3)
+    assert [voice for voice, _ in itertools.groupby(turn.speaker for turn in turns)] == [0, 1, 2] * 8
+
+
+def test_the_evidence_for_voices_is_the_product_of_their_predictions(device):
+    """Each observation is Student's given the earlier ones: those of its voice, or for a shared covariance all."""
+    draw, prior = np.random.default_rng(0), Prior(1.0, 5.0, 0.0, mean_strength=2.0)
+    x, voices = draw.normal(size=(12, 3)), np.arange(12) % 2
+
+    def in_turn(sharing):
+        total, counts, means = 0.0, np.full(2, 2.0), np.zeros((2, 3))
+        degrees, scales = np.full(2, 5.0 + 2), np.tile(5.0 * np.eye(3), (2, 1, 1))
+        for row, voice in zip(x, voices, strict=True):
+            own, widening, step = sharing[voice], 1 + 1 / counts[voice], row - means[voice]
+            total += multivariate_t.logpdf(step, shape=scales[own] * widening / degrees[own], df=degrees[own])
+            scales[own] += np.outer(step, step) / widening
+            degrees[own] += 1
+            counts[voice] += 1
+            means[voice] += step / counts[voice]
+        return total + x.size / 2 * np.log(np.pi)  # which the evidence leaves out
+
+    z = np.c_[np.ones(12), x]
+    totals = torch.tensor(np.array([[z[voices == own].T @ z[voices == own] for own in (0, 1)]]), device=device)
+    expected = np.logaddexp(in_turn([0, 1]), in_turn([0, 0])) - np.log(2)
+    assert float(Voices(totals, prior).log_evidence) == pytest.approx(expected)
 
 
 def test_viterbi_is_the_best_of_all_paths_and_its_windows_change_nothing(monkeypatch, device):

@@ -1,6 +1,5 @@
 """Who speaks when."""
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -8,29 +7,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.models.channels import as_channels
-from torchbayes.changepoint.models.gaussian_bic import FullBIC
-from torchbayes.changepoint.search.binary import binary_search
-from torchbayes.changepoint.search.hypotheses import with_ends
 from torchbayes.core.devices import choose_device
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import whole_number
 from torchbayes.data.files import PathLike
 from torchbayes.data.formats.audio import read_audio
 from torchbayes.speech.activity import LONG_PAUSE, pauses_before, spoken_frames
-from torchbayes.speech.cepstra import Cepstra, cepstra
-from torchbayes.speech.reassignment import Blocks, exactly, reassigned
-from torchbayes.speech.speakers import group_by_speaker
-
-# The telephone band: every recording has it, so the sample rate changes nothing.
-HIGHEST = 4_000
-# Finer than for recognising words: the higher coefficients say more of the voice than of what it says.
-BANDS, COEFFICIENTS, FRAME_SECONDS = 40, 24, 0.032
-SHORTEST_PIECE = 80  # frames of speech
-PENALTY = 0.95
-# A change is penalised as in a recording of this many frames, so that its length does not move the threshold.
-PENALISED_FRAMES = 4_000
-MOST_SPEAKERS = 20
+from torchbayes.speech.cepstra import Cepstra
+from torchbayes.speech.features import speech_frames
+from torchbayes.speech.search import MOST_SPEAKERS, speakers_of
+from torchbayes.speech.voices import COUNTING, Blocks
 
 
 class Turn(NamedTuple):
@@ -59,21 +45,25 @@ def changes_of(turns: Sequence[Turn]) -> list[float]:
     return [turn.start for before, turn in pairwise(turns) if turn.speaker != before.speaker]
 
 
-def speech_frames(samples: Tensor, rate: int, device: torch.device) -> Cepstra:
-    return cepstra(samples.to(device), rate, COEFFICIENTS, length=FRAME_SECONDS, bands=BANDS, highest=HIGHEST)
-
-
 def speaker_turns(frames: Cepstra, speakers: int | None = None, cuts: Sequence[float] | None = None) -> list[Turn]:
     """With `cuts`, in seconds, the voice changes nowhere else: each segment goes to whoever speaks most in it."""
-    spoken = spoken_frames(frames.values[:, 0] * 10 / math.log(10) / math.sqrt(BANDS))
+    spoken = spoken_frames(frames.values[:, 0])
     if not len(spoken):
         return []
-    labels = _speakers(frames.values[spoken], spoken, speakers)
+    blocks, owners = Blocks.of(frames.values, spoken, COUNTING)
+    if speakers is not None and len(blocks) < speakers:
+        raise InputError(f"The recording has {len(spoken) / 100:g} s of speech: too little for {speakers} speakers.")
+    labels = speakers_of(blocks, speakers)[owners]
     if cuts is not None:
         times = frames.seconds(0.5) + frames.hop * spoken.double()
         segments = torch.searchsorted(times.new_tensor(cuts), times)
         votes = labels.new_zeros(len(cuts) + 1, int(labels.max()) + 1)
         labels = votes.index_put_((segments, labels), votes.new_ones(()), accumulate=True).argmax(1)[segments]
+    return turns_of(frames, spoken, labels)
+
+
+def turns_of(frames: Cepstra, spoken: Tensor, labels: Tensor) -> list[Turn]:
+    """From the voice (spoken,) of each frame at these positions."""
     begins = (labels.diff(prepend=labels[:1] - 1) != 0) | (pauses_before(spoken) >= LONG_PAUSE)
     firsts = spoken[begins].tolist()
     lasts = spoken[begins.roll(-1)].tolist()
@@ -83,22 +73,3 @@ def speaker_turns(frames: Cepstra, speakers: int | None = None, cuts: Sequence[f
         Turn(round(frames.seconds(first), 3), round(frames.seconds(last + 1), 3), numbers[voice])
         for first, last, voice in zip(firsts, lasts, voices, strict=True)
     ]
-
-
-def _speakers(values: Tensor, spoken: Tensor, speakers: int | None) -> Tensor:
-    """The cepstra (spoken, d) of the frames at these positions -> a speaker for each (spoken,)."""
-    blocks = Blocks.of(values[:, 1:], spoken)  # loudness follows the distance from the microphone
-    if speakers is not None and len(blocks.counts) < speakers:
-        raise InputError(f"The recording has {len(spoken) / 100:g} s of speech: too little for {speakers} speakers.")
-    labels = reassigned(blocks, _groups(values, speakers)[blocks.first_frames()])
-    return (labels if speakers is None else exactly(blocks, speakers, labels))[blocks.owners]
-
-
-def _groups(values: Tensor, most: int | None) -> Tensor:
-    """Cut the speech too finely, and group the pieces: (spoken, d) -> (spoken,)."""
-    if len(values) < 2 * SHORTEST_PIECE:
-        return torch.zeros(len(values), dtype=torch.int64, device=values.device)
-    penalty = PENALTY * math.log(PENALISED_FRAMES) / math.log(len(values))
-    scoring = FullBIC(as_channels(values, drop_collinear=True), penalty)
-    pieces = with_ends(binary_search(scoring, SHORTEST_PIECE), scoring.rows)
-    return group_by_speaker(scoring, pieces, most).repeat_interleave(pieces.diff())

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from scipy.stats import binom
 from torch import Tensor
 from torch.nn.functional import max_pool1d
 
@@ -23,12 +24,14 @@ from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.series import recording
 from torchbayes.report.result import Grid, Picture, Question, Result, counted
 from torchbayes.speech import Cepstra, Turn, cepstra
-from torchbayes.speech.turns import changes_of, speaker_turns, speech_frames
+from torchbayes.speech.features import speech_frames
+from torchbayes.speech.turns import changes_of, speaker_turns
 
 # Taken for a table of cepstra, which does not say how it was framed.
 TABLE_HOP = 0.01
 # A frame is quiet if it is in the quietest tenth of the recording.
 QUIET = 0.1
+SIGNIFICANT = 0.05
 
 
 @dataclass(frozen=True)
@@ -86,8 +89,8 @@ def run(
     false_alarms = len(second_tally["false_alarms"])
     where = (
         "Test a window for one change. If BIC prefers it, record it and begin a new window there; if not, widen the "
-        f"window. {answer}. In the second recording three voices each read a few sentences. "
-        + _what_goes_wrong(second_tally, causes, tolerance)
+        f"window. {answer}. Those found are at {_times(found)}. In the second recording three voices each read a few "
+        f"sentences, and changes are found at {_times(wrong)}. " + _what_goes_wrong(second_tally, causes, tolerance)
     )
     return Result(
         "Speakers: a sliding window over cepstra",
@@ -121,18 +124,19 @@ def run(
 def _what_goes_wrong(tally: dict[str, Any], causes: dict[str, Any], tolerance: float) -> str:
     false = len(tally["false_alarms"])
     missed = len(tally["true_seconds"]) - tally["hits"]
-    sentences = [f"The search hits {tally['hits']} of its {len(tally['true_seconds'])} true changes."]
+    sentences = [f"The voice changes at {_times(tally['true_seconds'])}, and the search hits {tally['hits']} of those."]
     if false:
         sentences.append(
             f"It adds {counted(false, 'false one')}. BIC takes the frames for independent draws from one Gaussian for "
             "each speaker, and they are not. Frames overlap and sounds last: each coefficient's correlation with the "
             f"frame before averages {causes['frame_correlation']:.2f}, so the same evidence is counted several times."
         )
-    if false and causes["false_alarms_at_pauses"] / false > causes["share_of_time_at_pauses"]:
+        at_pauses, by_chance = causes["false_alarms_at_pauses"], causes["share_of_time_at_pauses"]
+        chance = binom.sf(at_pauses - 1, false, by_chance)
+        verdict = "Pauses draw them too" if chance < SIGNIFICANT else "Pauses are not shown to be a cause"
         sentences.append(
-            f"And a pause is unlike speech, whoever speaks: {causes['false_alarms_at_pauses']} of the false changes "
-            f"lie within {tolerance:g} s of a very quiet frame, as {causes['share_of_time_at_pauses']:.0%} of all "
-            "frames do."
+            f"{verdict}: {at_pauses} of the {false} lie within {tolerance:g} s of a very quiet frame, as "
+            f"{by_chance:.0%} of all frames do, and chance gives at least so many with probability {chance:.2f}."
         )
     if missed and not tally["seconds"]:
         sentences.append("It finds nothing at all: with these settings no change gains as much as it costs.")
