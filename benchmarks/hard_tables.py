@@ -19,7 +19,7 @@ import torch
 import torchbayes as tb
 from benchmarks import public_tables
 from benchmarks.harness import SHARED, isolated, main, peak_megabytes, report, report_speed, timed
-from benchmarks.losses import CatBoost, coverage, our_loss
+from benchmarks.losses import CatBoost, coverage, our_loss, spread_of
 from benchmarks.public_tables import Table
 
 RELATED = {"future": {"time": "date"}, "groups": {"groups": "subject"}}
@@ -105,7 +105,9 @@ def fitting(device: torch.device) -> None:
     )
     later = found[kinds == "future"]
     ratio, mean, least = statistics.geometric_mean(later.ratio), later.coverage.mean(), later.coverage.min()
-    measured = f"{ratio:.3f} of CatBoost's loss; coverage {mean:.1%}, at least {least:.1%}"
+    measured = (
+        f"{ratio:.3f} of CatBoost's loss; {spread_of(list(later.ratio))}; coverage {mean:.1%}, at least {least:.1%}"
+    )
     report("later rows, 3 tables", measured, "0.9; 90%, 80%", ratio <= 0.9 and mean >= 0.9 and least >= 0.8)
     worst = found.ratio[kinds == "groups"].max()
     report("new subjects, 2 tables", f"at worst {worst:.3f} of CatBoost's loss", "1", worst <= 1)

@@ -1,5 +1,6 @@
 """Test losses, of our models and of CatBoost with its defaults: RMSE, or log loss."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -53,3 +54,8 @@ class CatBoost:
     def loss(self, X: pd.DataFrame, y: "pd.Series[Any]") -> float:
         output = self.output(self.prepared(X))
         return log_loss(output, self.model.classes_, y) if self.of_classes else rmse(output, y)
+
+
+def spread_of(ratios: Sequence[float]) -> str:
+    """What stands beside a mean ratio of losses, which one or two tables can make."""
+    return f"median {np.median(ratios):.3f}; lower on {sum(ratio < 1 for ratio in ratios)}; at worst {max(ratios):.3f}"

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 import torchbayes as tb
 from benchmarks import public_tables
 from benchmarks.harness import isolated, main, peak_megabytes, report, report_speed, timed
-from benchmarks.losses import CatBoost, log_loss, our_loss, rmse
+from benchmarks.losses import CatBoost, log_loss, our_loss, rmse, spread_of
 from benchmarks.public_tables import CLASSIFY, REGRESS, Table
 from benchmarks.scale import command
 
@@ -64,21 +64,23 @@ def _against_the_peer(
 ) -> None:
     for name in ("heart", "diamonds"):  # to warm up
         loss_on(load(name))
-    our_seconds, their_seconds, ratios = 0.0, 0.0, []
+    our_seconds, their_seconds, ratios, speeds = 0.0, 0.0, [], []
     for (task, names), target in zip(TASKS.items(), targets, strict=True):
         own = []
         for name in names:
             (ours, loss), (theirs, their_loss) = timed(partial(loss_on, load(name)), 1), _timed_peer(name)
             our_seconds, their_seconds = our_seconds + ours, their_seconds + theirs
             own.append(loss / their_loss)
+            speeds.append(theirs / ours)
             report(name, f"{own[-1]:.3f} ({loss:.4g} against {their_loss:.4g}); {ours:.1f} s against {theirs:.1f} s")
-        ratio, wins = statistics.geometric_mean(own), sum(each < 1 for each in own)
-        spread = f"median {statistics.median(own):.3f}; lower on {wins}; at worst {max(own):.3f}"
-        measured = f"{ratio:.3f} of CatBoost's test loss; {spread}"
+        ratio = statistics.geometric_mean(own)
+        measured = f"{ratio:.3f} of CatBoost's test loss; {spread_of(own)}"
         report(f"{model}, {len(names)} {task} tables", measured, f"{target:g}", ratio <= target)
         ratios.append(ratio)
     work = f"{model}, all 24, fit and predict"
-    report_speed(work, our_seconds, their_seconds, speed, max(ratios) <= 1, "a loss at least as low")
+    quicker = sum(own > 1 for own in speeds)
+    detail = f"a loss at least as low; median {statistics.median(speeds):.2g}x; quicker on {quicker}"
+    report_speed(work, our_seconds, their_seconds, speed, max(ratios) <= 1, detail)
 
 
 def accuracy(device: torch.device) -> None:
@@ -118,7 +120,8 @@ def calibrated(device: torch.device) -> None:
         ratios.append(loss / _timed_peer(table.name)[1])
         of_shares.append(loss / log_loss(shares.to_numpy()[None], shares.index, table.y_test))
     ratio = statistics.geometric_mean(ratios)
-    measured = f"{ratio:.3f} of CatBoost's test loss; at worst {max(of_shares):.2f} of that of the classes' shares"
+    measured = f"{ratio:.3f} of CatBoost's test loss; {spread_of(ratios)}. "
+    measured += f"At worst {max(of_shares):.2f} of the loss of the classes' shares"
     report("calibrated naive Bayes, 12 tables", measured, "1.25; 1", ratio <= 1.25 and max(of_shares) <= 1)
 
 
