@@ -214,3 +214,12 @@ def test_the_intervals_of_sizes_cover_the_truth(amplitude, correlation):
         covered.append([low <= true <= high for (low, high), true in zip(spans, (6, 20), strict=True)])
     assert (np.mean(covered, axis=0) >= 0.85).all()  # the lowest 1% of 40 draws at 95%
     assert spans[0][1] - spans[0][0] < 2.5
+
+
+def test_a_seasonal_yes_or_no_is_scored_as_such(find):
+    """Swapping yes and no changes nothing for Bernoulli's likelihood, and much for Poisson's."""
+    days = np.arange(700)
+    yes = np.random.default_rng(0).logistic(2 * (days % 7 > 4) + 1.5 * (days >= 400)) > 0
+    found, swapped = find(yes), find(~yes)
+    assert (found.models, found.periods, found.changepoints) == (["Bernoulli"], [7], swapped.changepoints)
+    assert float(found.log_bayes_factors[0]) == pytest.approx(float(swapped.log_bayes_factors[0]), abs=0.1)
