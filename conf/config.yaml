@@ -18,7 +18,7 @@ hydra:
   help:
     app_name: torchbayes
     template: |
-      torchbayes: Bayesian model selection in closed form.
+      torchbayes: Bayesian model selection with nothing to tune.
 
       On your own file:
         problem=fit            the best model of a table, how good it is, and why

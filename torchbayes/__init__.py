@@ -1,4 +1,4 @@
-"""Bayesian model selection in closed form, on PyTorch."""
+"""Bayesian model selection on PyTorch."""
 
 from typing import TYPE_CHECKING
 
