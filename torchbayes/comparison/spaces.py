@@ -190,7 +190,8 @@ class Subsets(Space):
         known = which[len(states) :].unique()
         log_total = logs[known].logsumexp(0) - (visits[known].sum().clamp_min(1) / len(states)).log()
         log_probabilities = logs - log_total.maximum(logs.logsumexp(0))
-        visits[logs.argmax()].clamp_(min=1)
+        best = logs.argmax()
+        visits[best] = visits[best].clamp_min(1)  # so that it is listed
         log_weights, variances = (visits / visits.sum()).log(), 1 / visits.clamp_min(1)
         return Posterior(
             subsets, log_evidence, log_probabilities, log_weights, variances, inclusion.logit(), errors, "sampling"
