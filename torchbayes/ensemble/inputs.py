@@ -130,7 +130,7 @@ def members_columns(
     if inputs():
         # It has exact effects for one column of many levels, unless the subjects take that place.
         codes = [column for column, score in scores.items() if score.levels and not score.phrases]
-        largest = sorted(codes, key=lambda column: len(scores[column].levels))[-1:] * (structure.groups is None)
+        largest = sorted(codes, key=lambda column: len(scores[column].levels))[-1:] if structure.groups is None else []
         columns["additive"] = inputs(*largest) + exposure
     if training.job.classes and (text or table.rows <= BAYES_ROWS):
         columns["naive_bayes"] = text or [*plain, *parts]

@@ -84,8 +84,8 @@ class Job:
         notes = words.reading_notes()
         if covariates is not None:
             idle = [name for name in covariates if name not in effect.controls]
-            notes += [f"The evidence kept the control {listing(effect.controls)}."] * bool(effect.controls)
-            notes += [f"It found no use for {listing(idle)}."] * bool(idle)
+            notes += [f"The evidence kept the control {listing(effect.controls)}."] if effect.controls else []
+            notes += [f"It found no use for {listing(idle)}."] if idle else []
         result = Result("", self._sentence(names[0], effect, words.when(first)), numbers, [], notes, {FILE: table})
         rows = [
             [words.label(each["start"]), words.label(each["stop"] - 1), spanned(each["total"], each["total_interval"])]

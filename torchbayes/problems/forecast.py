@@ -36,9 +36,9 @@ def run(data: DataSource, workspace: Workspace, horizon: int, level: float, peri
         tested = [own["backtest"] for own in result.numbers["series"].values() if own["backtest"]]
         wins = sum(all(np.less_equal(own["errors"], own["naive_errors"])) for own in tested)
         result.answer = f"Forecast {horizon:,} rows of {len(result.numbers['series']):,} series."
-        result.answer += (
-            f" On its own past, {wins:,} of {len(tested):,} did as well as the naive forecast or better." * bool(tested)
-        )
+        if tested:
+            share = f"{wins:,} of {len(tested):,}"
+            result.answer += f" On its own past, {share} did as well as the naive forecast or better."
         result.body += pictures_of_first(each, results, job.picture) if workspace.ranks.index == 0 else []
     else:
         result = job.solve(series := read_series(data))

@@ -74,7 +74,7 @@ class Job:
             key: table[table.kind == kind].drop(columns="kind").to_dict("records")
             for key, kind in (("changes", "change"), ("odd_values", "odd value"))
         }
-        more = f" There are {len(news) - MOST_TOLD:,} more in {FILE}." * (len(news) > MOST_TOLD)
+        more = f" There are {len(news) - MOST_TOLD:,} more in {FILE}." if len(news) > MOST_TOLD else ""
         answer = " ".join(table.news[-MOST_TOLD:]) + more if news else "Nothing new."
         notes = changes.time.reading_notes()
         if series.name not in self.memories:

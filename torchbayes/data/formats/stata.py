@@ -29,7 +29,7 @@ def read_stata(file: Path, reading: Reading) -> Cells:
             partly.append(f"column {quoted(name)}")
         elif any(used):
             table[name] = table[name].map(labels)
-            merged += [f"column {quoted(name)}"] * (len(set(used)) < len(used))
+            merged += [f"column {quoted(name)}"] if len(set(used)) < len(used) else []
     cells = arrow_cells(pa.table(table.replace("", None)))  # in Stata, empty text is missing
     cells.notes += notes_on(partly, "Kept the numbers, since only some values have a label")
     cells.notes += notes_on(merged, "Merged values that have the same label")

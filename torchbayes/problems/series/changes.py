@@ -72,13 +72,17 @@ class Changes:
             return f"Found no change.{nearest}{self._pulse_sentence()}{self._missing_sentence()}"
         factors = found.log_bayes_factors.tolist()
         told = sorted(range(len(factors)), key=lambda change: -factors[change])[:MOST_TOLD]
-        are_many, doubtful = len(factors) > MOST_TOLD, sum(factor < SURE for factor in factors)
-        sentences = "; ".join(
-            self.sentence(change) + f" (doubtful: the odds are {_odds(factors[change])})" * (factors[change] < SURE)
-            for change in (told if are_many else sorted(told))
-        )
-        count = f"Found {len(factors):,} changes{f', {doubtful:,} of them doubtful' * bool(doubtful)}. The clearest: "
-        return f"{count * are_many}{sentences}.{self._pulse_sentence()}{self._missing_sentence()}"
+        are_many = len(factors) > MOST_TOLD
+        sentences = "; ".join(map(self._with_any_doubt, told if are_many else sorted(told)))
+        if are_many:
+            doubtful = sum(factor < SURE for factor in factors)
+            of_them = f", {doubtful:,} of them doubtful" if doubtful else ""
+            sentences = f"Found {len(factors):,} changes{of_them}. The clearest: {sentences}"
+        return f"{sentences}.{self._pulse_sentence()}{self._missing_sentence()}"
+
+    def _with_any_doubt(self, change: int) -> str:
+        factor = float(self.found.log_bayes_factors[change])
+        return self.sentence(change) + (f" (doubtful: the odds are {_odds(factor)})" if factor < SURE else "")
 
     def sentence(self, change: int) -> str:
         when = self.time.when(self.found.changepoints[change])
@@ -98,13 +102,13 @@ class Changes:
             return f"{self.names[channel]} {self._step(change, channel)} {when}"
         if kind == "spread" or (kind is None and ratios.max() > math.log(SPREAD_RATIO)):
             channel = int(ratios.argmax())
-            first = _rounded(before[channel])
-            second = _rounded(after[channel])
+            first = _amount(before[channel])
+            second = _amount(after[channel])
             return f"the spread of {self.names[channel]} went from {first} to {second} {when}"
         turns = ((slopes[1] - slopes[0]).abs() / (before + after)).nan_to_num(0)
         if turns.max() > 0:
             channel = int(turns.argmax())
-            first, second = (_rounded(each[channel]) for each in slopes)
+            first, second = (_amount(each[channel]) for each in slopes)
             return f"the slope of {self.names[channel]} went from {first} to {second} a row {when}"
         return f"{listing(self.names, 3)} changed {when}"
 
@@ -151,12 +155,11 @@ class Changes:
         if not self.found.pulses:
             return ""
         start, stop, channel, size, percent = self.found.pulses[self.pulse_order[0]].values()
-        amount = _rounded(abs(size)) if percent is None else f"{abs(percent):,.0f}%"
+        amount = _amount(abs(size)) if percent is None else f"{abs(percent):,.0f}%"
         is_outage = stop - start > 1 and (self.series.channels.iloc[start:stop, channel] == 0).all()
         what = "was 0" if is_outage else f"was {amount} {'high' if size > 0 else 'low'}"
-        length = f" for {stop - start:,} {self.time.unit if self.time.clock.days else 'row'}s, starting" * (
-            stop - start > 1
-        )
+        unit = self.time.unit if self.time.clock.days else "row"
+        length = f" for {stop - start:,} {unit}s, starting" if stop - start > 1 else ""
         count = len(self.found.pulses)
         which = "An outage" if is_outage else "One pulse" if count == 1 else f"The largest of {count:,} pulses"
         return f" {which}, which did not last: {self.names[channel]} {what}{length} {self.time.when(start)}."
@@ -191,8 +194,8 @@ class Changes:
         if found.holidays:
             notes.append(f"Allowed for {listing([each['name'] for each in found.holidays], 5)}.")
         notes += [
-            f"The coefficient of {each['name']} is {_rounded(each['coefficient'])} "
-            f"({' to '.join(map(_rounded, each['interval']))}), with the {each['link']} link."
+            f"The coefficient of {each['name']} is {_amount(each['coefficient'])} "
+            f"({' to '.join(map(_figure, each['interval']))}), with the {each['link']} link."
             for each in found.coefficients[:MOST_TOLD]
             if len(self.names) == 1
         ]
@@ -205,7 +208,7 @@ class Changes:
             return []
         part, whole = channels.sum().sort_values().index
         is_part = self.series.exposure is None and (channels[part] <= channels[whole]).all()
-        return [f'For the rate of "{part}" among "{whole}", set data.exposure={whole}.'] * bool(is_part)
+        return [f'For the rate of "{part}" among "{whole}", set data.exposure={whole}.'] if is_part else []
 
     @cached_property
     def missing(self) -> pd.DataFrame:
@@ -221,10 +224,10 @@ class Changes:
         if self.missing.empty:
             return ""
         after, before, steps = self.missing.iloc[int(self.missing.steps.argmax())].tolist()
-        row = "row " * (self.series.times is None)
-        others = f" It is the longest of {len(self.missing):,} such stretches." * (len(self.missing) > 1)
+        row = "row " if self.series.times is None else ""
+        others = f" It is the longest of {len(self.missing):,} such stretches." if len(self.missing) > 1 else ""
         after, before = (int(end) if row else end for end in (after, before))
-        return f" {_rounded(steps)} {self.time.unit}s are missing, between {row}{after} and {row}{before}.{others}"
+        return f" {_amount(steps)} {self.time.unit}s are missing, between {row}{after} and {row}{before}.{others}"
 
     def _step(self, change: int, channel: int) -> str:
         size = self.sizes[change, channel]
@@ -236,7 +239,7 @@ class Changes:
             low, high = sorted(min(end, 100) if sign < 0 and middle <= 100 else end for end in ends)
             return f"{verb} {middle:,.{digits}f}% ({low:,.{digits}f}% to {high:,.{digits}f}%)"
         low, high = (sign * size[1:]).sort().values
-        return f"{verb} by {_rounded(sign * size[0])} ({_rounded(low)} to {_rounded(high)})"
+        return f"{verb} by {_amount(sign * size[0])} ({_amount(low)} to {_amount(high)})"
 
     def _scatter(self, segment: int) -> Tensor:
         rows = slice(*self.found.segments[segment])
@@ -249,12 +252,10 @@ class Changes:
 def changes_picture(changes: Changes) -> Picture:
     series, found = changes.series, changes.found
     figure = segmented_series(series.rates, changes.names, found, series.clock, series.times, series.time_name)
-    is_adjusted = found.periods or found.holidays or found.coefficients
-    season = "The series, and below it the series adjusted for any seasons, holidays and covariates. " * bool(
-        is_adjusted
-    )
     caption = "The trend, each change with its 95% interval, and where each change most probably is."
-    return Picture("segments", season + caption + " Pulses are green." * bool(found.pulses), figure)
+    if found.periods or found.holidays or found.coefficients:
+        caption = f"The series, and below it the series adjusted for any seasons, holidays and covariates. {caption}"
+    return Picture("segments", f"{caption} Pulses are green." if found.pulses else caption, figure)
 
 
 def changes_grid(caption: str, table: pd.DataFrame, leading: list[str]) -> Grid:
@@ -262,7 +263,7 @@ def changes_grid(caption: str, table: pd.DataFrame, leading: list[str]) -> Grid:
 
     def spanned(row: "pd.Series[Any]", name: str, unit: str = "") -> str:
         middle, low, high = (row[key] for key in (name, f"{name} from", f"{name} to"))
-        return "" if pd.isna(middle) else f"{_rounded(middle)}{unit} ({_rounded(low)} to {_rounded(high)})"
+        return "" if pd.isna(middle) else f"{_amount(middle)}{unit} ({_amount(low)} to {_amount(high)})"
 
     rows = [
         [
@@ -272,7 +273,7 @@ def changes_grid(caption: str, table: pd.DataFrame, leading: list[str]) -> Grid:
             spanned(row, "size"),
             spanned(row, "per cent", "%"),
             row["log Bayes factor"],
-            "doubtful" * (row["log Bayes factor"] < SURE),
+            "doubtful" if row["log Bayes factor"] < SURE else "",
         ]
         for _, row in table.head(MOST_LISTED).iterrows()
     ]
@@ -288,12 +289,13 @@ def _part(table: pd.DataFrame) -> str:
     return f" (the first {MOST_LISTED} of {len(table):,})" if len(table) > MOST_LISTED else ""
 
 
-def _rounded(value: Tensor | float) -> str:
+def _amount(value: Tensor | float) -> str:
+    """Three digits, or all the whole ones."""
     number = float(value)
     return f"{number:,.0f}" if 100 <= abs(number) < 1e9 else f"{number:.3g}"
 
 
 def _odds(log_odds: float) -> str:
     ratio = math.exp(min(abs(log_odds), 20))
-    text = "over a million" if ratio > 1e6 else _rounded(float(f"{ratio:.2g}"))
+    text = "over a million" if ratio > 1e6 else _amount(float(f"{ratio:.2g}"))
     return f"1 to {text}" if log_odds <= 0 else f"{text} to 1"

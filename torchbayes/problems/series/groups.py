@@ -72,7 +72,7 @@ def together(results: dict[str, Result], notes: list[str], file: str) -> Result:
     solved = {name: one for name, one in results.items() if one.numbers}
     rows = [[name, one.answer, " ".join(one.notes)] for name, one in results.items()][:MOST_LISTED]
     grid = Grid(
-        "Each series" + f" (the first {MOST_LISTED})" * (len(results) > MOST_LISTED),
+        f"Each series (the first {MOST_LISTED})" if len(results) > MOST_LISTED else "Each series",
         ["series", "result", "notes"],
         rows,
     )

@@ -42,12 +42,13 @@ class TimeInWords:
         date, days = time.tz_localize(None), self.clock.days or 1.0
         if days > 27:
             return f"in {date.year}" if days > 360 else f"in {date:%B %Y}"
-        return f"on {date.day} {date:%B %Y}" + f" at {date.round('s').time()}" * (days < 1)
+        day = f"on {date.day} {date:%B %Y}"
+        return f"{day} at {date.round('s').time()}" if days < 1 else day
 
     def season_note(self, periods: Sequence[float]) -> list[str]:
         lengths = " and ".join(f"{period:.5g}" for period in periods)
         note = f"Allowed for a season of {lengths} {self.unit}s. Set problem.period to overrule that, or null for none."
-        return [note] * bool(periods)
+        return [note] if periods else []
 
     def reading_notes(self) -> list[str]:
         series = self.series

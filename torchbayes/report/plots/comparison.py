@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
+from torchbayes.core.bounds import TINY
 from torchbayes.report.plots.canvas import BLUE, GREY, SKY, host, name_axes, panels, plain
 
 ROW_HEIGHT = 0.28  # inches
@@ -47,7 +48,7 @@ def coefficients_figure(
 ) -> Figure:
     """`values` are a middle and two ends over all models, and then if included. Each is drawn for its step."""
     figure, (axes,) = panels(height=1.3 + 1.3 * ROW_HEIGHT * len(names))
-    scaled = host(np.log(host(values).clip(1e-300)) if is_ratio else values) * host(steps)[:, None]
+    scaled = host(np.log(host(values).clip(TINY)) if is_ratio else values) * host(steps)[:, None]
     scaled = np.exp(scaled.clip(-30, 30)) if is_ratio else scaled
     rows = np.arange(len(names))
     for first, shift, colour, name in ((0, -0.15, BLUE, "over all models"), (3, 0.15, GREY, "over those that have it")):

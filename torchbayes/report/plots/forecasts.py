@@ -46,5 +46,5 @@ def effect_figure(
 
 
 def _band(axes: Axes, at: Any, middle: Any, low: Any, high: Any, name: str = "") -> None:
-    axes.plot(at, host(middle), color=BLUE, linewidth=1.5, marker="." * (len(at) < 4), label=name)
+    axes.plot(at, host(middle), color=BLUE, linewidth=1.5, marker="." if len(at) < 4 else "", label=name)
     axes.fill_between(at, host(low), host(high), color=BLUE, alpha=0.2, linewidth=2 * (len(at) == 1))

@@ -19,7 +19,7 @@ def weighted_mean(functions: Tensor, counts: Tensor) -> Tensor:
     return (functions.nan_to_num(0.0) @ counts / ((~functions.isnan()).double() @ counts).clamp_min(TINY))[:, None]
 
 
-class Block(Stateful, ABC):
+class FunctionSet(Stateful, ABC):
     """Functions that are 0, their mean, where an input is missing."""
 
     centres: Tensor  # (k, 1)
@@ -52,7 +52,7 @@ class Block(Stateful, ABC):
         return torch.tensor(values, dtype=torch.int64, device=self.device)
 
 
-class Standardised(Block):
+class Standardised(FunctionSet):
     """Each row of the source, with a standard deviation of 1."""
 
     scales: Tensor  # (k, 1)
@@ -69,7 +69,7 @@ class Standardised(Block):
         return source * self.scales
 
 
-class Waves(Block):
+class Waves(FunctionSet):
     """scale * cos(pi frequency place + phase): cosines of a number's axis, and cosines and sines of a cycle."""
 
     inputs: Tensor  # (k,)
@@ -90,7 +90,7 @@ class Waves(Block):
         return torch.addcmul(phases, source[self.inputs], frequencies).cos().mul_(scales)
 
 
-class Indicators(Block):
+class Indicators(FunctionSet):
     """Whether an input has one code."""
 
     inputs: Tensor  # (k,)
@@ -110,7 +110,7 @@ class Indicators(Block):
         return self.uncentred(source) - self.centres
 
 
-class Products(Block):
+class Products(FunctionSet):
     """Of two earlier functions."""
 
     factors: Tensor  # (k, 2)
