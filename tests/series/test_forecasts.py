@@ -202,7 +202,7 @@ def test_a_control_that_changed_too_and_placebos_with_effects_are_told_of(stores
     [
         ({"start": 240}, "start must be"),
         ({"start": 4}, "too little past: 4 rows"),
-        ({"start": "2025-01-01"}, "not within the series, from 2023-06-01"),
+        ({"start": "2025-01-01"}, "not within 2023-06-01"),
         ({"start": "spring"}, "no row and no date"),
         ({"start": "2023-12-01", "time": None}, "has no dates"),
         ({"X": noise(0, (240, 2))}, "X has 2 channels"),

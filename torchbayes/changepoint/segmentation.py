@@ -35,7 +35,7 @@ class Findings:
     models: list[str]
     periods: list[float] = field(default_factory=list)
     adjusted: Tensor | None = None
-    # These three are set if the changes were judged by more than the scoring.
+    # Only pickles of model format 2's release set these three.
     log_bayes_factors: Tensor | None = None  # (changes,)
     reach: Tensor | None = None  # (changes,) how many rows on either side tell of each one's position
     best_rejected: tuple[int, float] | None = None

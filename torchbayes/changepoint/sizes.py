@@ -19,6 +19,7 @@ class Levels:
     sloped: Tensor  # (d,) bool: whether a segment may be a line
     logged: Tensor  # (d,) bool
     weights: Tensor | None = None  # (N, d) such as exposures
+    # Only pickles of model format 2's release set these two.
     # (2, changes, d): steps and their standard errors that are known better than lines tell them, or NaN.
     steps: Tensor | None = None
     units: Tensor | None = None  # (d,) of the values, if those are not the user's

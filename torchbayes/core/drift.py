@@ -20,9 +20,12 @@ class Drift(NamedTuple):
         """From values (k,) at even steps over this span."""
         steps, length = curve.diff(), span / (len(curve) - 1)
         mean, variance = float(steps.mean()), float(steps.var())
-        # The posterior mean, under the prior variance of greatest evidence.
-        shrunk = mean * max(1 - variance / len(steps) / max(mean**2, TINY), 0.0)
-        return cls(shrunk / length, variance / length)
+        return cls(shrunk(mean, variance / len(steps)) / length, variance / length)
+
+
+def shrunk(estimate: float, variance: float) -> float:
+    """The posterior mean of what has this estimate, under the prior about 0 that has the greatest evidence."""
+    return estimate * max(1 - variance / max(estimate**2, TINY), 0.0)
 
 
 def beyond(values: Tensor, low: float, high: float) -> Tensor:

@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchbayes.core.arrays import from_array
+from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded
 from torchbayes.core.table import Column, Table
 
@@ -122,3 +124,22 @@ def _from_epoch(table: Table) -> Time | None:
             if ((seconds > EPOCH_SECONDS[0]) & (seconds < EPOCH_SECONDS[1])).all():
                 return Time((index,), seconds / 86_400)
     return None
+
+
+def first_row_from(times: Any, when: Any, setting: str) -> int:
+    """Among pandas's rising dates, or None if there are none. `when` is a date, or text in ISO 8601."""
+    import pandas as pd
+
+    if times is None:
+        raise InputError(f'{setting} has "{when}", but the series has no dates. Give a row, counted from 0.')
+    try:
+        date = pd.to_datetime(when, format="ISO8601") if isinstance(when, str) else pd.Timestamp(when)
+    except (TypeError, ValueError):
+        date = pd.NaT
+    if pd.isna(date):
+        raise InputError(f'{setting} has "{when}", which is no row and no date such as 2024-03-31.')
+    times = pd.DatetimeIndex(times)
+    is_reached = times >= date if times.tz and date.tz else times.tz_localize(None) >= date.tz_localize(None)
+    if is_reached[0] or not is_reached[-1]:
+        raise InputError(f'{setting} has "{when}", which is not within {times[0]} to {times[-1]}.')
+    return int(is_reached.argmax())

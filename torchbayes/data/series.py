@@ -10,7 +10,7 @@ import pandas as pd
 from torchbayes.core.arrays import as_vector
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
-from torchbayes.core.times import is_named_like_a_time
+from torchbayes.core.times import first_row_from, is_named_like_a_time
 from torchbayes.data.events import Periods
 from torchbayes.data.guesses import LABEL, MEASUREMENT, VERBATIM
 from torchbayes.data.options import as_names
@@ -52,17 +52,8 @@ class Series:
         """A number is a row already. For a date in ISO 8601, it is the first row from then on."""
         if not isinstance(when, str):
             return float(as_vector([when], setting)[0])
-        if self.clock is None or self.clock.dtype.kind != "M":
-            raise InputError(f'{setting} has "{when}", but the series has no dates. Give rows, counted from 0.')
-        try:
-            date = pd.to_datetime(when, format="ISO8601")
-        except ValueError:
-            raise InputError(f'{setting} has "{when}", which is no row and no date such as 2024-03-31.') from None
-        times = self.clock if date.tz and self.clock.dt.tz else self.clock.dt.tz_localize(None)
-        is_reached = (times >= (date if times.dt.tz else date.tz_localize(None))).to_numpy()
-        if is_reached[0] or not is_reached[-1]:
-            raise InputError(f'{setting} has "{when}", which is not within {times.iloc[0]} to {times.iloc[-1]}.')
-        return float(is_reached.argmax())
+        has_dates = self.clock is not None and self.clock.dtype.kind == "M"
+        return float(first_row_from(self.clock if has_dates else None, when, setting))
 
 
 def read_series(data: DataSource) -> Series:

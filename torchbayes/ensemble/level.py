@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbayes.core.bounds import TINY
-from torchbayes.core.drift import STEPS
+from torchbayes.core.drift import STEPS, shrunk
 from torchbayes.core.table import Table
 from torchbayes.ensemble.training import Training
 
@@ -30,10 +29,9 @@ class LatestLevel(NamedTuple):
         table = table.take(rows).only(range(width))
         errors, exposures = training.targets[rows] - predict(table), structure.exposures(table)
         mean, variance = float(errors.mean()), float(errors.var(correction=0)) / len(errors)
-        shrunk = mean * max(1 - variance / max(mean**2, TINY), 0.0) * (len(errors) > 1)
-        return cls(
-            float(table.numbers([structure.time]).max()), shrunk / (1 if exposures is None else float(exposures.mean()))
-        )
+        shift = shrunk(mean, variance) if len(errors) > 1 else 0.0
+        last = float(table.numbers([structure.time]).max())
+        return cls(last, shift if exposures is None else shift / float(exposures.mean()))
 
     def at(self, times: Tensor) -> Tensor:
         """A row without a time counts as later: (n,) -> (n,)."""

@@ -12,6 +12,7 @@ from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.settings import fraction, listing, whole_number
+from torchbayes.core.times import first_row_from
 from torchbayes.series.backtests import earlier_trials
 from torchbayes.series.events import Step
 from torchbayes.series.explanation import Explanation
@@ -103,21 +104,7 @@ def _first_row(clock: Clock, start: Any) -> int:
     if isinstance(start, Tensor | int | float | np.number) and not isinstance(start, bool):
         row = whole_number("start", start, 0, rows - 1)
         return rows - 1 - row if clock.is_falling else row
-    if clock.days is None:
-        raise InputError(f"start is {start!r}, but the series has no dates. Give a row, counted from 0.")
-    import pandas as pd
-
-    times = clock.shown(clock.instants.sort().values)
-    try:
-        date = pd.to_datetime(start, format="ISO8601") if isinstance(start, str) else pd.Timestamp(start)
-    except (TypeError, ValueError):
-        date = pd.NaT
-    if pd.isna(date):
-        raise InputError(f"start is {start!r}, which is no row and no date such as 2024-03-31.")
-    is_reached = times >= date if times.tz and date.tz else times.tz_localize(None) >= date.tz_localize(None)
-    if is_reached[0] or not is_reached[-1]:
-        raise InputError(f"start is {start}, which is not within the series, from {times[0]} to {times[-1]}.")
-    return int(is_reached.argmax())
+    return first_row_from(None if clock.days is None else clock.shown(clock.instants.sort().values), start, "start")
 
 
 def _totals(actual: Tensor, expected: Predictive, level: float) -> tuple[tuple[float, float, float], ...]:
