@@ -195,7 +195,7 @@ class Changes:
             notes.append(f"Allowed for {listing([each['name'] for each in found.holidays], 5)}.")
         notes += [
             f"The coefficient of {each['name']} is {_amount(each['coefficient'])} "
-            f"({' to '.join(map(_figure, each['interval']))}), with the {each['link']} link."
+            f"({' to '.join(map(_amount, each['interval']))}), with the {each['link']} link."
             for each in found.coefficients[:MOST_TOLD]
             if len(self.names) == 1
         ]
