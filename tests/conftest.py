@@ -1,3 +1,4 @@
+import gc
 import json
 import math
 import sys
@@ -6,10 +7,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from hydra._internal.hydra import Hydra
 from hypothesis import HealthCheck, settings
 
 from torchbayes import InputError, cli
 from torchbayes.core.devices import choose_device
+from torchbayes.core.notes import without_warning
 from torchbayes.kernels import dispatch
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -23,6 +26,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Configs and figures are many small objects, and the collector would search the whole heap for them again and again.
+gc.set_threshold(50_000)
 
 
 def pytest_addoption(parser):
@@ -87,7 +92,11 @@ class CommandLine:
     def run(self, *arguments):
         named = any(argument.startswith("device=") for argument in arguments)
         self.monkeypatch.setattr(sys, "argv", ["torchbayes", *arguments, *[f"device={self.device}"] * (not named)])
-        cli.main()
+        with pytest.MonkeyPatch.context() as patch:
+            if not any(argument.startswith("hydra.mode") for argument in arguments):
+                # Hydra composes the whole config once more just to read that setting.
+                patch.setattr(Hydra, "get_mode", lambda *_, **__: None)
+            cli.main()
 
     def results(self, *arguments):
         self.run(*arguments)
@@ -104,8 +113,31 @@ class CommandLine:
         return message
 
 
+@pytest.fixture(scope="session")
+def saved_figures():
+    return {}
+
+
 @pytest.fixture
-def command(monkeypatch, capsys, tmp_path, device):
-    """The command line, in an empty folder."""
+def command(monkeypatch, capsys, tmp_path, device, request, saved_figures):
+    """The command line, in an empty folder.
+
+    Saving figures is a quarter of its time. So after a test function's first few, they are only drawn, with no layout
+    and no pixels, and an earlier file stands in for them.
+    """
+    from torchbayes.report import formats
+
+    save, saved = formats._png, saved_figures.setdefault(request.function, [])
+
+    def png(figure):
+        if len(saved) < 2:
+            saved.append(save(figure))
+        else:
+            figure.set_layout_engine("none")
+            with without_warning("Glyph .* missing from font"):
+                figure.draw_without_rendering()
+        return saved[-1]
+
+    monkeypatch.setattr(formats, "_png", png)
     monkeypatch.chdir(tmp_path)
     return CommandLine(monkeypatch, capsys, device)
