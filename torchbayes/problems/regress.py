@@ -10,6 +10,7 @@ from torchbayes.data.split import TEST, TRAIN, Split
 from torchbayes.problems.builder import Builder
 from torchbayes.problems.tables.candidates import (
     Candidate,
+    are_complete,
     are_final,
     compared,
     given_basis,
@@ -91,7 +92,7 @@ class _Regress(TableProblem[BasisRegression]):
     def describe(self, result: Result, fitted: BasisRegression, split: Split) -> None:
         candidates = self.candidates
         # Among candidates the evidence is on their common scale, and one model has one evidence.
-        is_candidate = bool(candidates) and candidates[0].model is fitted
+        is_candidate = bool(candidates) and are_complete(self.model, split)
         log_evidence = candidates[0].log_evidence if is_candidate else float(fitted.log_evidence())
         result.numbers |= {"noise_variance": float(fitted.noise_variance), "log_evidence": log_evidence}
         numbers = {key: result.numbers[key] for key in MEASURES | OWN_MEASURES if key in result.numbers}

@@ -69,9 +69,14 @@ def given_basis(model: Builder[BasisRegression], split: Split) -> Settings:
     )
 
 
+def are_complete(model: Builder[BasisRegression], split: Split) -> bool:
+    """Whether the candidates have all the rows and the run's own settings."""
+    return split.counts.train == len(split.train) <= SAMPLE_ROWS and not _comparable(model)
+
+
 def are_final(model: Builder[BasisRegression], split: Split) -> bool:
-    """Whether the candidates have all the rows and the run's own settings, so that the best needs no second fit."""
-    return split.ranks.alone and split.counts.train == len(split.train) <= SAMPLE_ROWS and not _comparable(model)
+    """Whether the best needs no second fit."""
+    return split.ranks.alone and are_complete(model, split)
 
 
 def compared(model: Builder[BasisRegression], split: Split, seed: int) -> list[Candidate]:
