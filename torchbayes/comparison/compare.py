@@ -121,9 +121,7 @@ def answered(question: Question, evidence: Evidence, model_prior: str, level: fl
         _best_models(question, evidence, posterior),
         _coefficients(question, evidence, posterior, level, seed),
         evidence.scale,
-        [(names[first], names[second]) for first, second in pairs]
-        if space.has_every_subset and error < 2 * SETTLED
-        else [],
+        [(names[first], names[second]) for first, second in pairs],
         evidence.likelihood,
         len(question.rows.y),
         posterior.method,

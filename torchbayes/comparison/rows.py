@@ -39,7 +39,7 @@ class Rows:
     def count(self) -> float:
         return float(len(self.y) if self.weights is None else self.weights.sum())
 
-    @property
+    @cached_property
     def frequencies(self) -> Tensor:
         return torch.ones_like(self.y) if self.weights is None else self.weights
 
