@@ -11,9 +11,8 @@ from torch import Tensor
 from torchbayes.comparison.gram import centred
 from torchbayes.core.chunks import row_chunks
 from torchbayes.core.errors import InputError
-from torchbayes.core.levels import Coded
 from torchbayes.core.notes import tell
-from torchbayes.core.table import Column, Table
+from torchbayes.core.table import Table
 
 FIRST_ROWS = 1_001  # whose medians are the origin
 
@@ -111,10 +110,4 @@ def gaps_by_column(table: Table) -> dict[int, Tensor]:
     """Of the columns that have any, by position: (n,) bool, on the CPU."""
     if isinstance(table.cells, Tensor) and not table.cells.detach().sum().isnan():
         return {}
-    return {column: gaps for column in range(table.width) if (gaps := _gaps(table.column(column))).any()}
-
-
-def _gaps(cells: Column) -> Tensor:
-    if isinstance(cells, Coded):
-        return cells.codes.new_tensor([level is None for level in cells.levels], dtype=torch.bool)[cells.codes].cpu()
-    return cells.isnan().cpu()
+    return {column: gaps for column in range(table.width) if (gaps := table.is_missing(column).cpu()).any()}

@@ -116,7 +116,7 @@ def local_effects(output: Output, table: Table, column: int, edges: Tensor, outp
     A row moves only across its own interval, so the model is not asked about rows that could not be, as it would be
     where columns go together. The curve is centred on the rows' `outputs` (n, outputs).
     """
-    values = table.numbers([column])[:, 0].detach().cpu().double()
+    values = table.host_numbers(column)
     outputs = outputs.cpu()
     known = ~values.isnan()
     bins = (torch.searchsorted(edges, values.contiguous()) - 1).clamp(0, len(edges) - 2)

@@ -36,5 +36,5 @@ def binned(table: Table, bins: Bins) -> Tensor:
     """Each row's bin: (n,), on the CPU."""
     if bins["levels"] or isinstance(table.column(bins["column"]), Coded):
         return table.coded(bins["column"]).positions_in(bins["levels"]).cpu() % MOST_BINS
-    values = table.numbers([bins["column"]])[:, 0].detach().cpu().double().contiguous()
+    values = table.host_numbers(bins["column"]).contiguous()
     return torch.bucketize(values, values.new_tensor(bins["edges"])).masked_fill_(values.isnan(), MOST_BINS - 1)

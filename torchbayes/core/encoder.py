@@ -175,14 +175,6 @@ class Encoder(Stateful):
         codes = torch.stack([own.codes.to(self.device) for own in columns], dim=1)
         return codes.new_tensor(places)[codes.add_(codes.new_tensor(starts))]
 
-    def gaps(self, table: Table, column: int) -> Tensor:
-        """Which cells of a column of categories are missing: (n,) bool."""
-        cells = table.column(column)
-        if isinstance(cells, Tensor):
-            return cells.isnan().to(self.device)
-        missing = cells.codes.new_tensor([level is None for level in cells.levels], dtype=torch.bool)
-        return missing[cells.codes].to(self.device)
-
     def level_names(self, skip: int = 0) -> list[str]:
         return [
             f"{self.name(i)}={level}"

@@ -15,7 +15,7 @@ from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.conformal import conformal_interval, quantiles, size_curve
 from torchbayes.core.drift import PROBED_ROWS, STEPS, Drift, beyond
 from torchbayes.core.error_sizes import Factor, learn_factors, sizes_of
-from torchbayes.core.levels import Coded, Level
+from torchbayes.core.levels import Level
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.sampling import sample_rows, sampled
 from torchbayes.core.table import Table
@@ -78,7 +78,7 @@ class ErrorModel:
         model = cls(
             factors,
             [list(column) for column in zip(*typical_rows(table), strict=True)],
-            [index for index in used if _gaps(table, index).sum() < FAMILIAR_GAPS],
+            [index for index in used if table.is_missing(index).sum() < FAMILIAR_GAPS],
             [each for each in ends if each[0] not in clocks],
             times,
             growth,
@@ -107,7 +107,7 @@ class ErrorModel:
             far, of_distance = self._of_distance(predict, table)
         variances += of_distance
         for column, low, high, rate in self.times:
-            horizons = beyond(_numbers(table, column), low, high).abs()
+            horizons = beyond(table.host_numbers(column), low, high).abs()
             distances = horizons / (high - low)
             variances += rate * horizons * (1 + distances)  # the walk, and the doubt about its drift
             far += self.growth * distances
@@ -127,7 +127,7 @@ class ErrorModel:
         """The variance of the prediction over the values that a missing cell might have had: (n,)."""
         variances = torch.zeros(table.rows, dtype=torch.float64, device="cpu")
         for column in self.complete:
-            rows = _gaps(table, column).nonzero()[:, 0]
+            rows = table.is_missing(column).cpu().nonzero()[:, 0]
             if len(rows) and (tried := self._tried(column)):
                 variances[rows] += moves(predict, table.take(rows), column, tried).square().mean(0)
         return variances
@@ -162,15 +162,6 @@ class HeldOutErrors:
     validation: Validation  # of all the training rows
 
 
-def _numbers(table: Table, column: int) -> Tensor:
-    return table.numbers([column])[:, 0].detach().cpu().double()
-
-
-def _gaps(table: Table, column: int) -> Tensor:
-    cells = table.column(column)
-    return (cells.positions_in([None]) == 0 if isinstance(cells, Coded) else cells.isnan()).cpu()  # type: ignore[list-item]
-
-
 def _likeliest_growth(errors: Tensor, distances: Tensor) -> float:
     """For absolute errors (m,) from Laplace's distribution, at these shares of the span ahead (m,)."""
     sizes = (1 + errors.new_tensor(GROWTHS)[:, None] * distances).sqrt()
@@ -179,7 +170,7 @@ def _likeliest_growth(errors: Tensor, distances: Tensor) -> float:
 
 def _walk_variance(predict: Predict, table: Table, column: int, low: float, high: float) -> float:
     """Of the mean prediction for the same rows, as they are given the times of one stretch after another."""
-    rows, times = sampled(table, PROBED_ROWS), _numbers(table, column)
+    rows, times = sampled(table, PROBED_ROWS), table.host_numbers(column)
     times = times[~times.isnan()].unique()
     if len(times) < 3:
         return 0.0

@@ -54,7 +54,7 @@ class Structure:
     def validation(self, table: Table, ranks: Ranks = ALONE) -> Validation:
         """With both a time and groups, the later rows are held out, whoever they belong to."""
         if self.time is not None:
-            return LaterRows(table.numbers([self.time])[:, 0].detach().cpu().double().numpy())
+            return LaterRows(table.host_numbers(self.time).numpy())
         return IndependentRows(ranks) if self.groups is None else WholeGroups(self.subjects(table).numpy())
 
     def subjects(self, table: Table) -> Tensor:

@@ -111,6 +111,17 @@ class Table:
         own = map(self._numeric, columns)
         return torch.stack([each if each.dtype is torch.float64 else each.double() for each in own], dim=1)
 
+    def host_numbers(self, column: int) -> Tensor:
+        """One column as float64 on the CPU: (rows,)."""
+        return self.numbers([column])[:, 0].detach().to("cpu", torch.float64)
+
+    def is_missing(self, column: int) -> Tensor:
+        """(rows,) bool, on the column's own device."""
+        cells = self.column(column)
+        if isinstance(cells, Tensor):
+            return cells.isnan()
+        return cells.codes.new_tensor([level is None for level in cells.levels], dtype=torch.bool)[cells.codes]
+
     def finite_numbers(self) -> Tensor:
         numbers = self.numbers()
         require_finite(numbers, self.title, self.names)

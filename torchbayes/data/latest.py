@@ -47,4 +47,4 @@ class Latest:
     def _times(self, cells: Cells, start: int) -> NDArray[Any]:
         if not self.time:
             return np.arange(start, start + len(cells), dtype=float)
-        return as_table(self._schema.table([cells])).numbers()[:, 0].double().numpy() if len(cells) else np.zeros(0)
+        return as_table(self._schema.table([cells])).host_numbers(0).numpy() if len(cells) else np.zeros(0)

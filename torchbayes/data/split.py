@@ -58,7 +58,7 @@ class Examples:
 
     def validation(self) -> Validation:
         if self.times is not None:
-            return LaterRows(as_table(self.times.to_frame()).numbers()[:, 0].cpu().double().numpy())
+            return LaterRows(as_table(self.times.to_frame()).host_numbers(0).numpy())
         return IndependentRows() if self.groups is None else WholeGroups(self.groups.factorize()[0])
 
     def __len__(self) -> int:

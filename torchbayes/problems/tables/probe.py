@@ -80,4 +80,4 @@ class Probe:
 
 def _numbers(column: "pd.Series[Any]") -> Tensor:
     """As the models see it, dates too."""
-    return as_table(column.to_frame()).numbers()[:, 0].cpu().double().contiguous()
+    return as_table(column.to_frame()).host_numbers(0).contiguous()

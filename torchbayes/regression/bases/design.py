@@ -200,7 +200,7 @@ class Design(Stateful, ABC):
         codes = self.encoder.codes(table)
         for index, column in enumerate(self.encoder.categorical):
             if column in self.gapped:
-                codes[:, index] = codes[:, index].masked_fill(self.encoder.gaps(table, column), MISSING)
+                codes[:, index] = codes[:, index].masked_fill(table.is_missing(column).to(self.device), MISSING)
         return codes
 
     def forward(self, table: Table) -> Features:
