@@ -19,9 +19,13 @@ TABLE_STEP = 0.04  # in log(1 - R²)
 
 def log_bayes_factors(shares: Tensor, ranks: Tensor, rows: float, g: Tensor) -> Tensor:
     """Against the intercept alone: R² (...), rank (...) and g (q,) -> (..., q)."""
-    residuals = (1 - shares).clamp_min(EXACT_FIT)[..., None]
+    return _from_residuals((1 - shares).clamp_min(EXACT_FIT), ranks, rows, g)
+
+
+def _from_residuals(residuals: Tensor, ranks: Tensor, rows: float, g: Tensor) -> Tensor:
+    """The same from 1 - R² (...)."""
     degrees = (rows - 1 - ranks.double()).clamp_min(0)[..., None]
-    return (degrees * g.log1p() - (rows - 1) * (g * residuals).log1p()) / 2
+    return (degrees * g.log1p() - (rows - 1) * (g * residuals[..., None]).log1p()) / 2
 
 
 class _BayesFactors:
@@ -48,8 +52,7 @@ class _BayesFactors:
 
     def _tabulated(self, rank: int) -> Tensor:
         g, log_weights = self.prior(self.rows, rank, self.g.device)
-        degrees = max(self.rows - 1 - rank, 0)
-        logs = (degrees * g.log1p() - (self.rows - 1) * (g * self.residuals[:, None]).log1p()) / 2
+        logs = _from_residuals(self.residuals, g.new_tensor(rank), self.rows, g)
         return (logs + log_weights).logsumexp(1)
 
 

@@ -44,7 +44,7 @@ class Fitter:
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
         origin, products, _ = rows.sums
-        self.gram = Gram(centred(products)[None], rows.owners)
+        self.gram = rows.gram
         self.units = pad(math.sqrt(rows.count) / self.gram.norms[0, :-1], (0, 2)).nan_to_num(posinf=0)
         means = origin[:-1] + products[0, 1:-1] / rows.count
         self.columns = rows.y.new_zeros(len(self.units), len(rows.y))  # (d + 2, n), with the Gram's padding

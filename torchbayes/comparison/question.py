@@ -9,7 +9,6 @@ from torch import Tensor
 
 from torchbayes.comparison.design import Design
 from torchbayes.comparison.evidence import Evidence, Regression
-from torchbayes.comparison.gram import Gram, centred
 from torchbayes.comparison.priors import GPrior, ModelPrior
 from torchbayes.comparison.rows import Rows, complete_rows, gaps_by_column
 from torchbayes.comparison.spaces import Candidates, Space, Subsets
@@ -161,7 +160,7 @@ def _varying_terms(rows: Rows, names: list[str], target: str) -> Tensor:
     if not (finite := products.diagonal()[1:].isfinite()).all():
         culprit = [*(names[owner] for owner in owners.tolist()), target][int(finite.long().argmin())]
         raise InputError(f'"{culprit}" has numbers too large to square. Give it in a larger unit.')
-    gram = Gram(centred(products)[None], owners)
+    gram = rows.gram
     if not gram.norms[0, -1] > 0:
         raise InputError(f'"{target}" has numbers too small to square. Give it in a smaller unit.')
     varies = owners[gram.norms[0, :-1] > 0].bincount(minlength=len(names)) > 0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchbayes.comparison.gram import centred
+from torchbayes.comparison.gram import Gram, centred
 from torchbayes.core.chunks import row_chunks
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import tell
@@ -64,6 +64,11 @@ class Rows:
             if self.groups is not None:
                 by_group.index_add_(0, self.groups[rows], weighted)
         return Sums(origin, products, by_group)
+
+    @cached_property
+    def gram(self) -> Gram:
+        """Of the centred columns and y, with the rows taken as independent."""
+        return Gram(centred(self.sums.products)[None], self.owners)
 
     def steps(self) -> Tensor:
         """A usual change in each column (d,): a standard deviation, or the gap between its only two values."""

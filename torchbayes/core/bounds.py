@@ -6,3 +6,5 @@ ROWS_TO_TRUST_A_FLOOR = 20
 TINY = 1e-300
 # Keeps a prediction far from the data finite.
 LARGEST_EXPONENT = 300.0
+# Half the width of a 95% interval, in standard errors.
+Z_95 = 1.96

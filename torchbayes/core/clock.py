@@ -13,7 +13,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded
 from torchbayes.core.notes import tell, without_warning
 from torchbayes.core.times import DAYS
-from torchbayes.core.zones import as_datetimes, to_local
+from torchbayes.core.zones import as_datetimes, to_local, to_whole_milliseconds
 
 # Gaps that are this near to whole steps are whole steps. Months differ from their mean by up to 8%.
 JITTER, MONTH_JITTER = 0.02, 0.12
@@ -56,7 +56,7 @@ class Clock:
             return cls(ticks, step, is_falling=is_falling, times=given)
         minutes = ((local - times) * 1_440).round()
         shifts = ((minutes - minutes[0]) / (1_440 * step)).round(decimals=6) if minutes.any() else None
-        return cls(ticks, 1.0, step, "", is_falling, (local * 86_400_000).round() / 86_400_000, shifts, zone, given)
+        return cls(ticks, 1.0, step, "", is_falling, to_whole_milliseconds(local), shifts, zone, given)
 
     @classmethod
     def given(cls, time: Any, rows: int, device: torch.device) -> "Clock":

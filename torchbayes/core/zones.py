@@ -64,7 +64,12 @@ def clock_changes(zone: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
 def shifted(days: Tensor, changes: tuple[float, ...], offsets: tuple[float, ...]) -> Tensor:
     """`to_local` by tensor operations alone, from a zone's `clock_changes`."""
     local = days + days.new_tensor(offsets)[torch.bucketize(days.contiguous(), days.new_tensor(changes), right=True)]
-    return (local * 86_400_000).round() / 86_400_000  # or midnight might fall a rounding short
+    return to_whole_milliseconds(local)
+
+
+def to_whole_milliseconds(days: Tensor) -> Tensor:
+    """After a shift between zones, midnight might otherwise fall a rounding error short of its day."""
+    return (days * 86_400_000).round() / 86_400_000
 
 
 def typed_times(cells: NDArray[Any], place: str) -> tuple[NDArray[Any], str]:

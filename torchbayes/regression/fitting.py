@@ -136,7 +136,7 @@ class Trial:
 
     def refitted(self, kept: int, added: Tensor, least_noise: float = 0.0) -> "Trial":
         features = self.chunk.features
-        chunk = self.chunk.with_features(replace(features, dense=torch.cat([features.dense.T[:kept], added]).T))
+        chunk = replace(self.chunk, features=replace(features, dense=torch.cat([features.dense.T[:kept], added]).T))
         # The copies share their tensors, which are replaced and never changed.
         shared = {id(buffer): buffer for buffer in self.solver.buffers()}
         likelihood, solver = copy.deepcopy((self.likelihood, self.solver), shared)
@@ -207,4 +207,4 @@ class Trial:
         states = [{name: value.cpu() for name, value in part.state_dict().items()} for part in parts]
         for part, state in zip(parts, ranks.gather(None if ranks.index else states)[0] or [], strict=True):
             part.load_state_dict(state)
-        return replace(self, chunk=self.chunk.with_features(self.design(self.chunk.table)))
+        return replace(self, chunk=replace(self.chunk, features=self.design(self.chunk.table)))

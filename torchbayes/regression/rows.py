@@ -27,9 +27,6 @@ class Chunk:
     def count(self) -> Tensor | float:
         return len(self.targets) if self.counts is None else self.counts.sum()
 
-    def with_features(self, features: Features) -> "Chunk":
-        return Chunk(self.table, features, self.targets, self.counts)
-
     def take(self, rows: Tensor) -> "Chunk":
         rows = rows.to(self.targets.device)
         counts = None if self.counts is None else self.counts[rows]

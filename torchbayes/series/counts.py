@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
+from torchbayes.evidence.conjugate import log_rising_factorial
 from torchbayes.series.likelihoods import LOG, LOGIT, Fitted, Likelihood, Link
 from torchbayes.series.noise import Mixes, mixes_of_counts
 from torchbayes.series.posterior import Posterior, ScalePrior
@@ -58,13 +59,17 @@ class Outcomes:
                 return counts * log_means - log_means.exp()
             shape = 1 / torch.as_tensor(dispersion, dtype=counts.dtype, device=counts.device)
             odds = log_means - shape.log()
-            return _log_rising(shape, counts) + counts * logsigmoid(odds) + shape * logsigmoid(-odds)
+            return log_rising_factorial(shape, counts) + counts * logsigmoid(odds) + shape * logsigmoid(-odds)
         failures = self.exposure - counts
         if is_plain:
             return counts * logsigmoid(predictor) + failures * logsigmoid(-predictor)
         total = self.concentration(dispersion)
         a, b = total * predictor.sigmoid(), total * (-predictor).sigmoid()
-        return _log_rising(a, counts) + _log_rising(b, failures) - _log_rising(total, self.exposure)
+        return (
+            log_rising_factorial(a, counts)
+            + log_rising_factorial(b, failures)
+            - log_rising_factorial(total, self.exposure)
+        )
 
     def concentration(self, dispersion: Tensor | float) -> Tensor:
         return 1 / (dispersion * self.rate * (1 - self.rate))
@@ -168,7 +173,3 @@ class Counts(Likelihood):
 
     def _predictor(self, errors: Tensor) -> Tensor:
         return (self.values - errors) * self.unit + self.centre
-
-
-def _log_rising(base: Tensor, count: Tensor) -> Tensor:
-    return (base + count).lgamma() - base.lgamma()

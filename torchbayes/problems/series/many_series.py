@@ -78,7 +78,7 @@ def _together(title: str, label: str, results: dict[str, Result]) -> Result:
             "series": {name: one.numbers for name, one in searched.items()},
         },
         [Grid(caption, [label, "result", "notes"], each[:MOST_LISTED])],
-        csv_files={"segments.csv": stacked(searched, "segments.csv", label, COLUMNS), "changes.csv": changes},
+        csv_files={"segments.csv": stacked(searched, "segments.csv", label), "changes.csv": changes},
     )
     if len(pulses := stacked(searched, "pulses.csv", label)):
         result.csv_files["pulses.csv"] = pulses

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from torchbayes.core.bounds import Z_95
 from torchbayes.data.split import Split
 from torchbayes.ensemble import Ensemble
 from torchbayes.problems.tables.assessment import Assessment
@@ -15,7 +16,7 @@ from torchbayes.problems.tables.drivers import Drivers
 from torchbayes.problems.tables.prediction_errors import Errors, checks_pictures, scatter_picture
 from torchbayes.problems.tables.predictors import MODEL
 from torchbayes.problems.tables.subgroups import cell_text, subgroups
-from torchbayes.problems.tables.tested import Z_95, Tested
+from torchbayes.problems.tables.tested import Tested
 from torchbayes.report.result import Grid, Heading, Item, Ranking, counted, rounded
 
 NAMES = {

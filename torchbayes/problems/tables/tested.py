@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from torchbayes.core.bounds import Z_95
 from torchbayes.core.shuffle import shuffled
 from torchbayes.core.validation import Validation
 from torchbayes.data.split import TRAIN, Examples, Split
@@ -16,7 +17,6 @@ from torchbayes.problems.tables.prediction_columns import prediction_table, step
 from torchbayes.report.tables import LongCsv
 
 MOST_KEPT = 4_000_000  # rows times outputs; of more, a random share
-Z_95 = 1.96
 LEAST_CLEAR = 5  # test rows; the spread of fewer says nothing
 
 Arrays = dict[str, NDArray[Any]]  # each with a first dimension for the rows

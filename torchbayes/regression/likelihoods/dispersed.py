@@ -5,8 +5,11 @@ from abc import abstractmethod
 
 import torch
 from torch import Tensor
+from torch.distributions import Distribution, LogNormal
 
+from torchbayes.core.bounds import TINY
 from torchbayes.regression.equations import Equations
+from torchbayes.regression.likelihoods.base import Latent
 from torchbayes.regression.likelihoods.generalised import Generalised
 from torchbayes.regression.likelihoods.links import bounded_exp
 from torchbayes.regression.posterior import Posterior, Solver
@@ -37,6 +40,27 @@ class Dispersed(Generalised):
     @abstractmethod
     def slopes(targets: Tensor, predictor: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]:
         """Its gradient and curvature in the predictor."""
+
+    @abstractmethod
+    def of_new_targets(self, latent: Latent) -> Distribution:
+        """With a variance that also holds the doubt about the predictor: batch (n,)."""
+
+    @abstractmethod
+    def quantiles(self, latent: Latent, shares: Tensor) -> Tensor:
+        """Of that distribution: (k,) -> (n, k)."""
+
+    def predictive(self, latent: Latent, noise: bool) -> Distribution:
+        if noise:
+            return self.of_new_targets(latent)
+        return LogNormal(latent.mean[:, 0], latent.variance[:, 0].clamp_min(TINY).sqrt())
+
+    def interval(self, latent: Latent, level: float, noise: bool) -> tuple[Tensor, Tensor]:
+        tails = latent.mean.new_tensor([(1 - level) / 2, (1 + level) / 2])
+        if noise:
+            ends = self.quantiles(latent, tails)
+        else:
+            ends = self.mean(latent.mean + latent.variance.sqrt() * torch.special.ndtri(tails))
+        return ends[:, :1], ends[:, 1:]
 
     def intercept(self, chunk: Chunk) -> Tensor:
         return (chunk.weighted(chunk.targets).sum(0).clamp_min(self.least_total) / chunk.count).log()

@@ -2,11 +2,9 @@
 
 import math
 
-import torch
 from torch import Tensor, distributions
 from torch.nn.functional import softplus
 
-from torchbayes.core.bounds import TINY
 from torchbayes.core.errors import InputError
 from torchbayes.core.table import Table
 from torchbayes.regression.likelihoods.base import Latent
@@ -54,24 +52,17 @@ class NegativeBinomial(Dispersed):
         success, failure = logits.sigmoid(), (-logits).sigmoid()
         return targets * failure - shape * success, (targets + shape) * success * failure
 
-    def predictive(self, latent: Latent, noise: bool) -> distributions.Distribution:
-        if not noise:
-            return distributions.LogNormal(latent.mean[:, 0], latent.variance[:, 0].clamp_min(TINY).sqrt())
+    def of_new_targets(self, latent: Latent) -> distributions.Distribution:
         shape = self._widened_shape(latent)[:, 0]
         return distributions.NegativeBinomial(shape, logits=self.centre_of(latent)[:, 0] - shape.log())
 
-    def interval(self, latent: Latent, level: float, noise: bool) -> tuple[Tensor, Tensor]:
-        tails = latent.mean.new_tensor([(1 - level) / 2, (1 + level) / 2])
-        if not noise:
-            ends = self.mean(latent.mean + latent.variance.sqrt() * torch.special.ndtri(tails))
-        else:
-            from scipy.stats import nbinom  # only those who ask for an interval wait for SciPy
+    def quantiles(self, latent: Latent, shares: Tensor) -> Tensor:
+        from scipy.stats import nbinom  # only those who ask for an interval wait for SciPy
 
-            shape = self._widened_shape(latent)
-            mean = self.mean(self.centre_of(latent)).clamp_max(LARGEST_COUNT)
-            arguments = (part.detach().cpu().numpy() for part in (tails, shape, shape / (shape + mean)))
-            ends = mean.new_tensor(nbinom.ppf(*arguments))
-        return ends[:, :1], ends[:, 1:]
+        shape = self._widened_shape(latent)
+        mean = self.mean(self.centre_of(latent)).clamp_max(LARGEST_COUNT)
+        arguments = (part.detach().cpu().numpy() for part in (shares, shape, shape / (shape + mean)))
+        return mean.new_tensor(nbinom.ppf(*arguments))
 
     def _widened_shape(self, latent: Latent) -> Tensor:
         """Of the Gamma variable whose variance also holds the doubt about the predictor: (n, 1)."""

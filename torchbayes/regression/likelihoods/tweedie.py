@@ -51,21 +51,10 @@ class Tweedie(Dispersed):
         root = bounded_exp(predictor / 2)
         return shape * (targets / root - root), shape * (targets / root + root) / 2
 
-    def predictive(self, latent: Latent, noise: bool) -> distributions.Distribution:
-        if not noise:
-            return distributions.LogNormal(latent.mean[:, 0], latent.variance[:, 0].clamp_min(TINY).sqrt())
-        return self._of_new_rows(latent)
+    def quantiles(self, latent: Latent, shares: Tensor) -> Tensor:
+        return self.of_new_targets(latent).icdf(shares[:, None]).T
 
-    def interval(self, latent: Latent, level: float, noise: bool) -> tuple[Tensor, Tensor]:
-        tails = latent.mean.new_tensor([(1 - level) / 2, (1 + level) / 2])
-        if noise:
-            ends = self._of_new_rows(latent).icdf(tails[:, None]).T
-        else:
-            ends = self.mean(latent.mean + latent.variance.sqrt() * torch.special.ndtri(tails))
-        return ends[:, :1], ends[:, 1:]
-
-    def _of_new_rows(self, latent: Latent) -> "CompoundPoisson":
-        """With a variance that also holds the doubt about the predictor."""
+    def of_new_targets(self, latent: Latent) -> "CompoundPoisson":
         mean = self.mean(self.centre_of(latent))[:, 0]
         return CompoundPoisson(mean, 1 / (1 / self.shape + mean.sqrt() * latent.variance[:, 0].clamp_max(2).expm1()))
 

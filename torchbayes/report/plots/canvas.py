@@ -11,6 +11,8 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchbayes.core.times import DAYS
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, PINK, GOLD, SKY, GREY = (
     "#0072b2",
@@ -25,7 +27,7 @@ PALETTE = [BLUE, ORANGE, GREEN, PINK, GOLD, SKY]
 WIDTH, SMALL_WIDTH = 9.0, 4.4  # inches; a small figure is legible on a phone
 LONGEST_LABEL = 40
 # Matplotlib fails if a tick falls outside the years 1 to 9999.
-YEAR_DAYS, EARLIEST_DAY, LATEST_DAY = 365.2425, -350_000, 1_000_000
+EARLIEST_DAY, LATEST_DAY = -350_000, 1_000_000
 
 
 def panels(columns: int = 1, rows: int = 1, height: float = 3.4, **sharing: Any) -> tuple[Figure, list[Axes]]:
@@ -63,7 +65,7 @@ def date_ticks(axis: Axis) -> None:
     low, high = sorted(axis.get_view_interval())
     if low < EARLIEST_DAY or high > LATEST_DAY:  # as with 9999-12-31 for "never"
         axis.set_major_locator(MaxNLocator(4))
-        axis.set_major_formatter(lambda days, _: f"{1970 + days / YEAR_DAYS:.0f}")
+        axis.set_major_formatter(lambda days, _: f"{1970 + days / DAYS['year']:.0f}")
         return
     locator = AutoDateLocator(minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
     axis.set_major_locator(locator)

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from torchbayes.core.bounds import Z_95
 from torchbayes.regression.effects import Effect
 from torchbayes.report.plots.canvas import BLUE, GREY, date_ticks, host, name_axes, panels, plain
 
 ACROSS, MOST_LEVELS, LONGEST_LEVEL = 3, 14, 18
-Z_95 = 1.96
 
 Array = NDArray[Any]
 
