@@ -76,21 +76,21 @@ def test_intervals_widen_for_a_walk_and_for_steps_to_come():
 
 
 @pytest.mark.parametrize(
-    "drawn",
+    ("drawn", "mean"),
     [
-        lambda draw: draw.poisson(0.4, 700),
-        lambda draw: draw.negative_binomial(1, 0.25, 700),
-        lambda draw: draw.random(700) < 0.7,
-        lambda draw: (draw.random(700) < 0.3) * draw.gamma(4, 5, 700),
-        lambda draw: draw.lognormal(0, 0.7, 700),
+        (lambda draw: draw.poisson(0.4, 1900), 0.4),
+        (lambda draw: draw.negative_binomial(1, 0.25, 1900), 3),
+        (lambda draw: draw.random(1900) < 0.7, 0.7),
+        (lambda draw: (draw.random(1900) < 0.3) * draw.gamma(4, 5, 1900), 6),
+        (lambda draw: draw.lognormal(0, 0.7, 1900), np.exp(0.245)),
     ],
 )
-def test_each_kind_of_value_gets_its_mean_and_never_goes_below_0(drawn):
+def test_each_kind_of_value_gets_its_mean_and_never_goes_below_0(drawn, mean):
+    """The past is long enough for its own mean to have a standard error of 5% at most."""
     y = 1.0 * drawn(np.random.default_rng(0))
-    ahead = tb.forecast(y[:400], 300, level=0.9)
-    quarters = y[:400].reshape(4, -1).mean(1)
-    assert quarters.min() < ahead.mean.mean() < quarters.max()
-    assert ahead.low.min() >= 0 and held(ahead, y[400:]).mean() >= 0.86
+    ahead = tb.forecast(y[:1600], 300, level=0.9)
+    assert float(ahead.mean[0]) == pytest.approx(mean, rel=0.15)
+    assert ahead.low.min() >= 0 and held(ahead, y[1600:]).mean() >= 0.86
 
 
 def test_large_counts_that_fall_stop_at_0():
