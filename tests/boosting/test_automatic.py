@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 
 import torchbayes as tb
 from tests.checks import assert_close, host
-from torchbayes.boosting.early_stopping import EarlyStopping, Worth
+from torchbayes.boosting.early_stopping import EarlyStopping, LeastGain
 from torchbayes.boosting.objectives import objective_for
 from torchbayes.core.ranks import ALONE
 
@@ -53,5 +53,5 @@ def test_rounds_stop_when_their_gain_is_within_its_noise_or_will_not_catch_a_riv
     y = torch.ones(400, dtype=torch.float64)
     held = SimpleNamespace(rows=SimpleNamespace(X=y, targets=y, counts=None), scores=0 * y[None])
     held.advance = lambda *_: setattr(held, "scores", held.scores + y.where(torch.arange(400) < right, -y) / 500)
-    stopping = EarlyStopping(held, objective_for("squared", 0, 1.0, softmax=False), 10, Worth(0, 0.5, rival), ALONE)
+    stopping = EarlyStopping(held, objective_for("squared", 0, 1.0, softmax=False), 10, LeastGain(0, 0.5, rival), ALONE)
     assert [stopping.stalled([], []) for _ in range(10)] == [False] * 9 + [stops]

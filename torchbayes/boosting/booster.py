@@ -14,7 +14,7 @@ from torchbayes.boosting.calibration import calibrated
 from torchbayes.boosting.forest import Forest
 from torchbayes.boosting.formats import upgrade
 from torchbayes.boosting.held_out import HeldOut, OutOfFoldPredictions
-from torchbayes.boosting.inputs import Calendar, Inputs, calendar_of, column_means
+from torchbayes.boosting.inputs import DateParts, Inputs, column_means, date_parts_of
 from torchbayes.boosting.learners import Learner, StumpLearner, TreeLearner
 from torchbayes.boosting.learners.base import Traits
 from torchbayes.boosting.losses import Differentiated
@@ -68,7 +68,7 @@ class Booster(PublicModel):
     """
 
     _described_by = ("_classes", "stop_reason", "_unit", "_never_negative", "_calendar", "_trend", "_errors")
-    _calendar: Calendar = ()
+    _calendar: DateParts = ()
     _trend: Sequence[Any] | None = None  # a `Trend`'s fields
     _errors: dict[str, Any] | None = None  # an `ErrorModel`'s
     _start: Tensor  # (outputs,)
@@ -210,7 +210,7 @@ class Booster(PublicModel):
             self._calendar, self._trend, self._errors = (), None, None
             monotone = getattr(self.learner, "monotone", None) or ()
             if self._traits.takes_curvatures:
-                self._calendar = calendar_of(self._encoder, rows.table, ranks, monotone)
+                self._calendar = date_parts_of(self._encoder, rows.table, ranks, monotone)
             if self._traits.takes_means:
                 self._means = column_means(self._encoder.numbers(rows.table), rows.weights, ranks)
             train, held = self._training_rows(rows, held_out, self.rounds == "auto", ranks)

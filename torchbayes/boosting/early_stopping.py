@@ -26,7 +26,7 @@ class ValidationRows(Protocol):
         """Replace the scores, after each output's new members."""
 
 
-class Worth(NamedTuple):
+class LeastGain(NamedTuple):
     """What a fall in the loss must pass to be worth more rounds."""
 
     share: float = 0.0  # of the loss
@@ -38,11 +38,11 @@ class EarlyStopping:
     """A round is the best so far if it lowers the loss. A fit stalls when `patience` rounds have gained too little."""
 
     def __init__(
-        self, validation: ValidationRows, objective: Objective, patience: int, worth: Worth, ranks: Ranks
+        self, validation: ValidationRows, objective: Objective, patience: int, least_gain: LeastGain, ranks: Ranks
     ) -> None:
         self.validation, self.rows, self.objective = validation, validation.rows, objective
         self.targets = objective.encode(validation.rows.targets)
-        self.patience, self.worth, self.ranks = patience, worth, ranks
+        self.patience, self.least_gain, self.ranks = patience, least_gain, ranks
         counts = self.rows.counts
         self.total = float(ranks.sum(self.targets.new_tensor(len(self.rows.X)) if counts is None else counts.sum()))
         self.best_scores, self.best_round = validation.scores, 0
@@ -58,7 +58,7 @@ class EarlyStopping:
             self.best_scores, self.best_losses = self.validation.scores, losses
             self.best_round = len(self.least_losses)
         self.least_losses.append(min(self.least_losses[-1], loss))
-        if self.worth.standard_errors:
+        if self.least_gain.standard_errors:
             self.recent.append(self.best_losses)
         if len(self.least_losses) <= self.patience:
             return False
@@ -68,10 +68,10 @@ class EarlyStopping:
         first, least = self.least_losses[0], self.least_losses[-1]
         falls = self.recent[0] - self.recent[-1]
         return max(
-            self.worth.share
+            self.least_gain.share
             * (abs(least) + abs(first) / 100),  # one that falls towards 0 is measured against its first
-            self.worth.standard_errors * math.sqrt(self.ranks.sum(falls @ falls)),
-            CATCHING_UP * (least - self.worth.rival_loss * self.total),
+            self.least_gain.standard_errors * math.sqrt(self.ranks.sum(falls @ falls)),
+            CATCHING_UP * (least - self.least_gain.rival_loss * self.total),
         )
 
     def _losses(self, scores: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from torchbayes.core.encoder import Encoder
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.table import Table
 
-Calendar = Sequence[Sequence[Any]]  # (position among the numeric columns, name) of each part of a date
+DateParts = Sequence[Sequence[Any]]  # (position among the numeric columns, name) of each part of a date
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Inputs:
     encoder: Encoder
     traits: Traits
     means: Tensor  # (numeric columns,) that stand in for missing numbers; empty if none do
-    calendar: Calendar = ()
+    calendar: DateParts = ()
 
     @property
     def takes_gaps(self) -> bool:
@@ -62,7 +62,7 @@ class Inputs:
         return Context(X, levels, ranks, columns, outputs)
 
 
-def calendar_of(encoder: Encoder, table: Table, ranks: Ranks, monotone: Collection[object]) -> Calendar:
+def date_parts_of(encoder: Encoder, table: Table, ranks: Ranks, monotone: Collection[object]) -> DateParts:
     """The parts that tell something in any rank's rows. A date in which votes may only rise or fall gets none."""
     dates = [column for column, _ in encoder.zones if column in encoder.numeric]
     dates = [column for column in dates if column not in monotone and encoder.name(column) not in monotone]

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.boosting.chain import Chain, Chains
-from torchbayes.boosting.early_stopping import EarlyStopping, OtherRows, OutOfFold, ValidationRows, Worth
+from torchbayes.boosting.early_stopping import EarlyStopping, LeastGain, OtherRows, OutOfFold, ValidationRows
 from torchbayes.boosting.learners.adapter import follower_for
 from torchbayes.boosting.learners.base import Context, Traits
 from torchbayes.boosting.learners.tree import TreeLearner
@@ -88,8 +88,8 @@ class Training:
         elif held is not None:
             validation = OtherRows(learner, held, self.members.total(held.X).T)
         patience = self.patience or PATIENCE
-        worth = Worth(TOLERANCE, STANDARD_ERRORS, self.rival_loss) if automatic else Worth()
-        stopping = None if validation is None else EarlyStopping(validation, objective, patience, worth, ranks)
+        least_gain = LeastGain(TOLERANCE, STANDARD_ERRORS, self.rival_loss) if automatic else LeastGain()
+        stopping = None if validation is None else EarlyStopping(validation, objective, patience, least_gain, ranks)
 
         seed = self.seed if automatic else None
         rounds = self.rounds or USUAL_ROUNDS

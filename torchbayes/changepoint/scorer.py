@@ -176,7 +176,7 @@ class ChangepointScorer(PublicModel):
 
         def probabilities(observed: Observed) -> Tensor:
             scoring, min_size = self._scoring(observed, segments=2)
-            return observed.spread(
+            return observed.in_all_rows(
                 change_probabilities(scoring, min_size, tolerance, self._label("Summing hypotheses"))
             )
 

@@ -134,7 +134,7 @@ class Segmentation:
         total = torch.zeros_like(self._observed.ticks)
         for _, rows, chances in self._conditionals:
             total.index_add_(0, rows.flatten().clamp_max(len(total) - 1), chances.flatten())
-        return self._observed.spread(total.clamp_max(1))
+        return self._observed.in_all_rows(total.clamp_max(1))
 
     @cached_property
     def log_bayes_factors(self) -> Tensor:
@@ -180,12 +180,12 @@ class Segmentation:
     def adjusted(self) -> Tensor:
         """The series without its season: (N, d)."""
         adjusted = self._findings.adjusted
-        return self._observed.series.values if adjusted is None else self._observed.spread(adjusted, torch.nan)
+        return self._observed.series.values if adjusted is None else self._observed.in_all_rows(adjusted, torch.nan)
 
     @cached_property
     def fitted(self) -> Tensor:
         """Each segment's level or line through that: (N, d)."""
-        return self._observed.spread(self._sizes.fitted, torch.nan)
+        return self._observed.in_all_rows(self._sizes.fitted, torch.nan)
 
     @cached_property
     def means(self) -> Tensor:

@@ -176,7 +176,7 @@ class Observed:
         """The position of the first row that is seen, at or after each of these; n if there is none."""
         return user_rows if self.rows is None else torch.searchsorted(self.rows, user_rows)
 
-    def spread(self, by_position: Tensor, otherwise: float = 0.0) -> Tensor:
+    def in_all_rows(self, by_position: Tensor, otherwise: float = 0.0) -> Tensor:
         """(n, ...) -> (N, ...), filling the rows that were left out."""
         if self.rows is None:
             return by_position

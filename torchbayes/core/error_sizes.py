@@ -19,11 +19,11 @@ LARGEST_ERROR = 8.0
 LEAST_FACTOR = 0.05
 
 
-class Factor(Bins):
+class SizeFactor(Bins):
     sizes: list[float]  # of each bin
 
 
-def learn_factors(table: Table, columns: Sequence[int], errors: Tensor, redundancy: float) -> list[Factor]:
+def learn_factors(table: Table, columns: Sequence[int], errors: Tensor, redundancy: float) -> list[SizeFactor]:
     """From absolute errors (n,). The column with the greatest Bayes factor joins, while that is clear.
 
     So many rows as `redundancy` count as one.
@@ -36,7 +36,7 @@ def learn_factors(table: Table, columns: Sequence[int], errors: Tensor, redundan
     errors, ones = errors.cpu(), torch.ones(bins.shape, dtype=torch.float64, device="cpu")
     rows = ones.new_zeros(len(bins), MOST_BINS).scatter_add_(1, bins, ones)
     variances = ones.new_tensor(VARIANCES)[:, None, None]
-    factors = list[Factor]()
+    factors = list[SizeFactor]()
     for _ in range(MOST_FACTORS):
         relative = (errors / errors.mean().clamp_min(TINY)).clamp_max(LARGEST_ERROR)
         relative = relative / relative.mean().clamp_min(TINY) - 1
@@ -48,12 +48,12 @@ def learn_factors(table: Table, columns: Sequence[int], errors: Tensor, redundan
         if evidence[prior, best] < math.log(len(VARIANCES) * len(bins)):
             break
         sizes = (1 + shrinkage[prior, best] * means[best]).clamp_min(LEAST_FACTOR)
-        factors.append(Factor(**candidates[best], sizes=sizes.tolist()))
+        factors.append(SizeFactor(**candidates[best], sizes=sizes.tolist()))
         errors = errors / sizes[bins[best]]
     return factors
 
 
-def sizes_of(table: Table, factors: Sequence[Factor]) -> Tensor:
+def sizes_of(table: Table, factors: Sequence[SizeFactor]) -> Tensor:
     """(n,), on the CPU."""
     product = torch.ones(table.rows, dtype=torch.float64, device="cpu")
     for factor in factors:

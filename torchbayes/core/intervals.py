@@ -14,7 +14,7 @@ from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR, TINY
 from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.conformal import conformal_interval, quantiles, size_curve
 from torchbayes.core.drift import PROBED_ROWS, STEPS, Drift, beyond
-from torchbayes.core.error_sizes import Factor, learn_factors, sizes_of
+from torchbayes.core.error_sizes import SizeFactor, learn_factors, sizes_of
 from torchbayes.core.levels import Level
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.sampling import sample_rows, sampled
@@ -38,7 +38,7 @@ GROWTHS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 class ErrorModel:
     """What JSON can hold. The default widens only for levels that training never saw."""
 
-    factors: list[Factor] = field(default_factory=list)
+    factors: list[SizeFactor] = field(default_factory=list)
     typical: list[list[Level | None]] = field(default_factory=list)  # a few values of each column
     complete: list[int] = field(default_factory=list)  # the columns that had hardly any gaps
     ranges: list[tuple[int, float, float]] = field(default_factory=list)  # of each number but the times

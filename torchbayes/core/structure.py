@@ -49,7 +49,7 @@ class Structure:
             absent = [names[column] for column in optional if names[column] not in table.names]
         else:
             absent = ["(added)"] * self.added if table.width == width - self.added else []
-        return with_columns(table, absent, [gaps(table.rows)] * len(absent))
+        return with_columns(table, absent, [missing_cells(table.rows)] * len(absent))
 
     def validation(self, table: Table, ranks: Ranks = ALONE) -> Validation:
         """With both a time and groups, the later rows are held out, whoever they belong to."""
@@ -115,7 +115,7 @@ def with_columns(table: Table, names: Sequence[str], columns: Sequence[Column]) 
     return replace(table, cells=cells, names=table.names and [*table.names, *names])
 
 
-def gaps(rows: int) -> Tensor:
+def missing_cells(rows: int) -> Tensor:
     return torch.full((rows,), torch.nan, dtype=torch.float64, device="cpu")
 
 

@@ -17,7 +17,7 @@ from torchbayes.core.table import Column, Table
 
 DAYS = {"hour": 1 / 24, "day": 1.0, "week": 7.0, "month": 365.2425 / 12, "quarter": 365.2425 / 4, "year": 365.2425}
 # The parts of a date that may each have a column beside the year, and the values that they take.
-PARTS = {"quarter": (1, 4), "month": (1, 12), "week": (1, 53), "day": (1, 31), "hour": (0, 24), "minute": (0, 59)}
+PART_RANGES = {"quarter": (1, 4), "month": (1, 12), "week": (1, 53), "day": (1, 31), "hour": (0, 24), "minute": (0, 59)}
 SHORT_NAMES = {"yr": "year", "qtr": "quarter", "mon": "month", "mo": "month", "wk": "week", "hr": "hour"}
 TIME_NAMES = {"date", "datetime", "day", "epoch", "index", "month", "t", "time", "times", "timestamp", "ts", "unix"}
 TIME_NAMES |= {"week", "year"}
@@ -91,7 +91,7 @@ def _from_parts(table: Table) -> Time | None:
     folded = [name.strip().lower() for name in table.names or []]
     named = {SHORT_NAMES.get(name, name): index for index, name in enumerate(folded)}
     parts = {}
-    for part, (least, most) in {"year": (1, 9999), **PARTS}.items():
+    for part, (least, most) in {"year": (1, 9999), **PART_RANGES}.items():
         column = table.column(named[part]) if part in named else None
         if part == "month" and isinstance(column, Coded):
             column = _by_level(column, lambda name: MONTHS.get(name[:3].lower()))

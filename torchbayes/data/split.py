@@ -80,7 +80,7 @@ Parts = Iterator[tuple[str, Examples]]
 
 
 @dataclass(frozen=True)
-class Counts:
+class RowCounts:
     read: int
     labelled: int
     train: int
@@ -112,7 +112,7 @@ class Split:
 
     train: Examples
     test: Examples
-    counts: Counts
+    counts: RowCounts
     notes: list[str]  # what became of the rows and cells
     memory: Mapping[str, Any]  # of how the file was read, for the saved model
     ranks: Ranks = ALONE
@@ -121,7 +121,7 @@ class Split:
     stratified: bool = False
     exposure: str | None = None  # a column of X
 
-    def teach(self, model: Any, rows: Examples | None = None, **given: Any) -> Any:
+    def fit_model(self, model: Any, rows: Examples | None = None, **given: Any) -> Any:
         """Fit a model to these rows, or to all the training rows, with all that is known of how they are related."""
         exposure = {"exposure": self.exposure} if self.exposure else {}
         if rows is None and (self.stream or not self.ranks.alone):

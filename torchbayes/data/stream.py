@@ -28,7 +28,7 @@ from torchbayes.data.latest import Latest
 from torchbayes.data.model_inputs import memory_of, schema_like
 from torchbayes.data.reader import streamed_bytes
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import TEST, TRAIN, UNSEEN_TIMES, Counts, Examples, Parts, Split, Stratify, no_classes
+from torchbayes.data.split import TEST, TRAIN, UNSEEN_TIMES, Examples, Parts, RowCounts, Split, Stratify, no_classes
 from torchbayes.data.survey import Survey
 
 SAMPLE_ROWS, SAMPLE_CELLS, SAMPLE_BYTES = 40_000, 4_000_000, 32_000_000
@@ -204,7 +204,7 @@ class _Stream:
         held = int(held_out_counts(totals[DRAWN:], self.data.test_share).sum())
         train = int(totals[IN_TRAIN] + totals[DRAWN:].sum()) - held
         test = int(totals[IN_TEST]) + held
-        self.counts = Counts(int(totals.sum()), int(totals[NEITHER:].sum()), train, test)
+        self.counts = RowCounts(int(totals.sum()), int(totals[NEITHER:].sum()), train, test)
 
     def _chunks(self, label: str, seen: NDArray[np.int64]) -> Iterator[Chunk]:
         """`seen` counts each stratum's rows before this rank's, and is kept up to date."""

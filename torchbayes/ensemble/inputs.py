@@ -15,13 +15,13 @@ from torchbayes.core.levels import Coded
 from torchbayes.core.notes import tell
 from torchbayes.core.roles import left_out_notes, roles_of
 from torchbayes.core.sparse import SparseRows
-from torchbayes.core.structure import gaps, with_columns
+from torchbayes.core.structure import missing_cells, with_columns
 from torchbayes.core.table import Table
 from torchbayes.core.zones import to_local
 from torchbayes.ensemble.scores import FOLDS, ColumnScore
 from torchbayes.ensemble.training import Training
 
-Calendar = Sequence[Sequence[Any]]  # (column, zone, part)
+DateParts = Sequence[Sequence[Any]]  # (column, zone, part)
 MOST_SCORES = 20  # classes, for each of which a column gets a score
 WILD_SHARE = 0.001
 # Fewer rows cannot choose a metric. Of more, the kernel would see too small a share to earn a weight.
@@ -54,16 +54,16 @@ def usable_columns(table: Table, aside: Sequence[int]) -> tuple[list[int], list[
     return plain, text
 
 
-def calendar_of(table: Table, columns: Sequence[int]) -> Calendar:
+def date_parts_of(table: Table, columns: Sequence[int]) -> DateParts:
     dates = ((column, zone) for column, zone in table.dates.items() if column in columns)
     return [(column, zone, part) for column, zone in dates for part in telling_parts(_local(table, column, zone))]
 
 
-def with_calendar(table: Table, calendar: Calendar, wanted: Container[int] | None = None) -> Table:
+def with_date_parts(table: Table, calendar: DateParts, wanted: Container[int] | None = None) -> Table:
     """The parts go last. Those whose positions are not `wanted` are left as gaps."""
     names = [f"{table.names[column] if table.names else column} ({part})" for column, _, part in calendar]
     parts = [
-        PARTS[part].of(_local(table, column, zone)) if wanted is None or at in wanted else gaps(table.rows)
+        PARTS[part].of(_local(table, column, zone)) if wanted is None or at in wanted else missing_cells(table.rows)
         for at, (column, zone, part) in enumerate(calendar, table.width)
     ]
     return with_columns(table, names, parts)
@@ -106,7 +106,7 @@ def learn_scores(training: Training, plain: list[int], text: list[int]) -> dict[
 
 
 def members_columns(
-    training: Training, plain: list[int], text: list[int], calendar: Calendar, scores: Mapping[int, ColumnScore]
+    training: Training, plain: list[int], text: list[int], calendar: DateParts, scores: Mapping[int, ColumnScore]
 ) -> dict[str, list[int]]:
     """Positions in a table that ends in the `calendar`'s parts and the `scores`.
 

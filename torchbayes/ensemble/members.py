@@ -55,7 +55,7 @@ class MemberRows:
     def take(self, rows: Tensor) -> "MemberRows":
         return replace(self, batch=self.batch.take(rows), targets=self.targets[rows])
 
-    def teach(self, model: Any) -> Any:
+    def fit_model(self, model: Any) -> Any:
         table = self.batch.table
         own = table.width - self.structure.added
         places = {name: at for name, at in self.structure.state().items() if name != "added"}
@@ -63,7 +63,7 @@ class MemberRows:
         return model.fit(table.only(range(own)), self.batch.y, self.batch.weights, **given)
 
 
-class Others(NamedTuple):
+class OtherMembers(NamedTuple):
     """What a member is told of the others."""
 
     judged: Tensor  # (m,) positions among its rows, on which all will be compared
@@ -86,7 +86,7 @@ class Member(ABC):
         """An unfitted model, into which a fitted one's state can be loaded."""
 
     @abstractmethod
-    def fit(self, model: Any, job: Job, rows: MemberRows, others: Others) -> Fitted: ...
+    def fit(self, model: Any, job: Job, rows: MemberRows, others: OtherMembers) -> Fitted: ...
 
     def most_rows(self, job: Job, rows: MemberRows) -> int:
         table = rows.batch.table
@@ -110,13 +110,13 @@ class Trees(Member):
         loss = "logistic" if job.classes else "poisson" if job.has_exposure else "squared"
         return Booster(TreeLearner(job.depth), loss, "auto", seed=job.seed, progress=job.progress)
 
-    def fit(self, model: Any, job: Job, rows: MemberRows, others: Others) -> Fitted:
+    def fit(self, model: Any, job: Job, rows: MemberRows, others: OtherMembers) -> Fitted:
         count = len(rows.targets)
         longer = (max(count / self.FEW_ROWS, 1) * max(job.classes / self.FEW_CLASSES, 1)) ** 0.5
         longer = min(longer, self.LONGEST_STEP / model.shrinkage)
         model.shrinkage, model.patience = model.shrinkage * longer, round(PATIENCE / longer)
         give_rival(model, others.loss)
-        held, predictions = rows.teach(model).out_of_fold
+        held, predictions = rows.fit_model(model).out_of_fold
         every = predictions.new_full((count, *predictions.shape[1:]), torch.nan)
         every[held] = predictions.log() if job.classes else predictions
         return Fitted(model, every.__getitem__, held.cpu())
@@ -139,10 +139,10 @@ class Additive(Member):
         most = super().most_rows(job, rows)
         return most if job.classes <= 2 or rows.structure else min(most, max(self.CLASS_ROWS // job.classes, 2_000))
 
-    def fit(self, model: Any, job: Job, rows: MemberRows, others: Others) -> Fitted:
+    def fit(self, model: Any, job: Job, rows: MemberRows, others: OtherMembers) -> Fitted:
         has_kernel = len(rows.targets) < self.KERNEL_ROWS or (rows.structure and rows.structure.groups is None)
         model.basis.interactions = "auto" if has_kernel else "pairs"
-        wild = rows.teach(model).wild_probabilities(rows.batch.table, rows.batch.y) > 0.5
+        wild = rows.fit_model(model).wild_probabilities(rows.batch.table, rows.batch.y) > 0.5
         return Fitted(model, partial(_left_out, model, rows), wild=wild.nonzero()[:, 0].cpu())
 
     def lean_state(self, model: BasisRegression) -> dict[str, Tensor]:
@@ -160,7 +160,7 @@ class Kernel(Member):
     def most_rows(self, job: Job, rows: MemberRows) -> int:
         return min(max(self.cells // (rows.batch.table.width + job.classes), CELL_ROWS), self.MOST_ROWS)
 
-    def fit(self, model: Any, job: Job, rows: MemberRows, others: Others) -> Fitted:
+    def fit(self, model: Any, job: Job, rows: MemberRows, others: OtherMembers) -> Fitted:
         outputs = model.learn(rows.batch, rows.targets, job.classes, others.judged)
         return Fitted(model, lambda wanted: outputs[torch.searchsorted(others.judged, wanted)], others.judged)
 
@@ -174,14 +174,14 @@ class Bayes(Member):
     def build(self, job: Job) -> NaiveBayes:
         return NaiveBayes(prior="evidence", calibrate=True)
 
-    def fit(self, model: Any, job: Job, rows: MemberRows, others: Others) -> Fitted:
+    def fit(self, model: Any, job: Job, rows: MemberRows, others: OtherMembers) -> Fitted:
         table = rows.batch.table
         if table.width > self.MOST_CHOSEN and not isinstance(table.cells, SparseRows):
             has_fractions = (
                 (table.text_as_missing().numbers().double().frac().abs() > 0).any(0).nonzero()[:, 0].tolist()
             )
             model.likelihood = {table.names[i] if table.names else i: "gaussian" for i in has_fractions}
-        return Fitted(rows.teach(model), partial(_left_out, model, rows))
+        return Fitted(rows.fit_model(model), partial(_left_out, model, rows))
 
 
 def _left_out(model: Any, rows: MemberRows, wanted: Tensor) -> Tensor:

@@ -26,22 +26,22 @@ from torchbayes.core.pickling import PublicModel
 from torchbayes.core.ranks import ALONE
 from torchbayes.core.settings import fractions, one_of, whole_number
 from torchbayes.core.sparse import SparseRows
-from torchbayes.core.structure import Structure, gaps, structured, with_columns
+from torchbayes.core.structure import Structure, missing_cells, structured, with_columns
 from torchbayes.core.table import Table
 from torchbayes.ensemble.inputs import (
-    Calendar,
-    calendar_of,
+    DateParts,
+    date_parts_of,
     learn_scores,
     members_columns,
     usable_columns,
-    with_calendar,
+    with_date_parts,
     with_scores,
 )
 from torchbayes.ensemble.level import LatestLevel
 from torchbayes.ensemble.members import DEPTH, MEMBERS, Job, depth_for
-from torchbayes.ensemble.repeats import Found, found_in, subjects_of
+from torchbayes.ensemble.repeats import FoundGroups, groups_found_in, subjects_of
 from torchbayes.ensemble.scores import ColumnScore
-from torchbayes.ensemble.subjects import Errors, SubjectEffects, moved
+from torchbayes.ensemble.subjects import Predicted, SubjectEffects, moved
 from torchbayes.ensemble.task import target_of, weighted_rows
 from torchbayes.ensemble.training import Training, as_asked
 from torchbayes.ensemble.weights import held_out_loss, learn_weights, pooled
@@ -88,7 +88,7 @@ class Ensemble(PublicModel):
     )
     wild_rows: Sequence[int] = ()
     _places: dict[str, int] | None = None  # a `Structure`'s fields
-    _calendar: Calendar = ()
+    _calendar: DateParts = ()
     _zones: Zones = ()
     _fingerprint: Sequence[int] = ()  # the columns that tell a subject, where the groups were found and not given
     _subjects: dict[str, Any] | None = None  # the fields of `SubjectEffects`
@@ -190,15 +190,15 @@ class Ensemble(PublicModel):
             plain, text = usable_columns(table, structure.aside(table.width))
             is_sparse = isinstance(table.cells, SparseRows)
             looks = groups is None and time is None and not is_sparse
-            found = found_in(table, sorted(plain + text), rows.y, of_classes) if looks else None
+            found = groups_found_in(table, sorted(plain + text), rows.y, of_classes) if looks else None
             plain = [column for column in plain if not (found and column in found.names)]
             self._places, self._fingerprint = structure.state(), found.fingerprint if found else ()
-            self._calendar, self._depth = calendar_of(table, plain), depth_for(table)
+            self._calendar, self._depth = date_parts_of(table, plain), depth_for(table)
             self._typical = [] if is_sparse else typical_rows(table)
             self._subjects, self._errors, self._level = None, None, ()
 
             training = Training(
-                replace(rows, table=with_calendar(table, self._calendar)), structure, targets, self._job
+                replace(rows, table=with_date_parts(table, self._calendar)), structure, targets, self._job
             )
             training, columns = self._with_scores(training, found, plain, text)
             judged = training.run(columns, self.device)
@@ -288,7 +288,7 @@ class Ensemble(PublicModel):
         return dict(zip(names, (shares if len(self._classes) > 2 else shares[..., -1]).unbind(1), strict=True))
 
     def _with_scores(
-        self, training: Training, found: Found | None, plain: list[int], text: list[int]
+        self, training: Training, found: FoundGroups | None, plain: list[int], text: list[int]
     ) -> tuple[Training, dict[str, list[int]]]:
         """The rows as the members take them, and each member's columns."""
         width = training.rows.table.width
@@ -347,13 +347,13 @@ class Ensemble(PublicModel):
         outputs = self._for_new_subjects(table)
         if len(wild):
             outputs[wild] = targets[wild]  # so that it tells nothing of its subject
-        fitted = Errors(outputs, targets, exposures)
-        held_out = Errors(held, targets[judged], exposures[judged])
+        fitted = Predicted(outputs, targets, exposures)
+        held_out = Predicted(held, targets[judged], exposures[judged])
         self._subjects = SubjectEffects.learnt(subjects, fitted, judged, held_out).state()
 
     def _members_tables(self, table: Table) -> dict[str, Table]:
         scores = {column: score(table.coded(column)) for column, score in self._column_scores.items()}
-        table = with_calendar(table, self._calendar, set().union(*self._columns.values()) if self._calendar else ())
+        table = with_date_parts(table, self._calendar, set().union(*self._columns.values()) if self._calendar else ())
         table = replace(with_scores(table, scores), is_checked=bool(self._typical))
         return {name: table.only(columns) for name, columns in self._columns.items()}
 
@@ -408,7 +408,7 @@ class Ensemble(PublicModel):
         table = self._structure.completed(table, self._names, self._width)
         if self._fingerprint and self._names and table.names:  # nor need they name a group that was found
             absent = [name for name, column in columns.items() if column.kind is Kind.GROUP and name not in table.names]
-            table = with_columns(table, absent, [gaps(table.rows)] * len(absent))
+            table = with_columns(table, absent, [missing_cells(table.rows)] * len(absent))
         table = conformed(table.dense().like(self._names, self._width), levels, self._zones)
         numeric = [at for at in range(len(columns)) if at not in levels]
         if isinstance(table.cells, list):  # once, and not by each member

@@ -17,7 +17,7 @@ OVERRULE = "groups=False"
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundGroups:
     groups: Tensor  # (n,) codes
     fingerprint: list[int]  # the columns by which new rows of a group are known, if any
     names: list[int]  # the columns of labels that only name the groups
@@ -44,7 +44,7 @@ class Found:
         return rows, held[places[self.copy_of[rows]]]
 
 
-def found_in(table: Table, columns: list[int], y: Table, of_classes: bool) -> Found | None:
+def groups_found_in(table: Table, columns: list[int], y: Table, of_classes: bool) -> FoundGroups | None:
     if not (repeats := find_repeats(table, columns, y.coded(0) if of_classes else y.column(0))):
         return None
     count = int(repeats.groups.max()) + 1
@@ -62,7 +62,7 @@ def found_in(table: Table, columns: list[int], y: Table, of_classes: bool) -> Fo
     )
     rows = map(torch.from_numpy, (repeats.groups, firsts[order], order.argsort()[copy_of]))
     groups, kept, originals = rows
-    return Found(groups, names[:1] or repeats.fingerprint, names, kept, originals, AboutRows(note))
+    return FoundGroups(groups, names[:1] or repeats.fingerprint, names, kept, originals, AboutRows(note))
 
 
 def subjects_of(table: Table, structure: Structure, fingerprint: list[int]) -> Coded | None:

@@ -15,7 +15,7 @@ PRECISIONS = (*(2.0**power for power in range(-6, 9)), 1e12)
 
 
 @dataclass(frozen=True)
-class Errors:
+class Predicted:
     """Of n rows. An effect adds to a number in proportion to the row's exposure, or else to the log odds."""
 
     outputs: Tensor  # (n,), or (n, classes) of log probabilities
@@ -49,7 +49,7 @@ class SubjectEffects:
     narrowing: list[float]  # (subjects,) of each one's intervals, against a new subject's
 
     @classmethod
-    def learnt(cls, subjects: Coded, fitted: Errors, held_rows: Tensor, held: Errors) -> "SubjectEffects":
+    def learnt(cls, subjects: Coded, fitted: Predicted, held_rows: Tensor, held: Predicted) -> "SubjectEffects":
         """From all rows' errors under the fit, and some rows' (m,) when their subjects were held out.
 
         The precision is that under which each of those is best predicted from its subject's others.

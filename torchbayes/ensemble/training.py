@@ -17,7 +17,7 @@ from torchbayes.core.sampling import sample_rows
 from torchbayes.core.shuffle import places_in_class, shuffled
 from torchbayes.core.structure import Structure, with_columns
 from torchbayes.core.validation import IndependentRows
-from torchbayes.ensemble.members import LEAST_SAMPLE, MEMBERS, Fitted, Job, Member, MemberRows, Others, Trees
+from torchbayes.ensemble.members import LEAST_SAMPLE, MEMBERS, Fitted, Job, Member, MemberRows, OtherMembers, Trees
 from torchbayes.ensemble.weights import held_out_loss
 
 MOST_JUDGED, RIVAL_ROWS = 30_000, 3_000
@@ -81,7 +81,7 @@ class Training:
         rows = self._rows_of(columns[name])
         sample = self._sample(name, rows, order)
         judged = torch.isin(sample, self._held_by_trees(columns, order) if name == "kernel" else sample).nonzero()[:, 0]
-        others = Others(judged, min((fit.loss for fit in fits.values()), default=math.inf))
+        others = OtherMembers(judged, min((fit.loss for fit in fits.values()), default=math.inf))
         with device:
             model = MEMBERS[name].build(self.job)
         fitted = MEMBERS[name].fit(model, self.job, rows if len(sample) == len(order) else rows.take(sample), others)
@@ -97,7 +97,7 @@ class Training:
         return sample[automatic_folds(IndependentRows(), strata, len(sample), self.job.seed, of_trees=True).held >= 0]
 
     def _loss(self, fitted: Fitted, sample: Tensor) -> float:
-        """As `Others` has it."""
+        """As `OtherMembers` has it."""
         own = torch.arange(len(sample), device="cpu") if fitted.judgeable is None else fitted.judgeable
         own = own[sample_rows(len(own), RIVAL_ROWS, self.job.seed)]
         own = own[~torch.isin(sample[own], sample.new_tensor(self.wild_rows))]
@@ -153,7 +153,7 @@ class _Fit:
     fitted: Fitted
     rows: MemberRows  # all
     sample: Tensor  # the positions of those that it learnt from
-    loss: float  # as `Others` has it
+    loss: float  # as `OtherMembers` has it
 
     def outputs(self, member: Member, judged: Tensor) -> Tensor:
         is_learnt, parts = torch.isin(judged, self.sample), []

@@ -28,7 +28,7 @@ class Calibration(Stateful):
 
     def learn(self, likelihoods: Tensor, log_shares: Tensor, labels: Tensor, weights: Tensor) -> None:
         """From held-out log likelihoods (n, classes), with their rows' labels and weights (n,)."""
-        behind = _behind(likelihoods)
+        behind = _below_the_best(likelihoods)
         weights = weights / weights.mean()
         has_offsets = len(labels.unique()) == len(log_shares)  # or they would favour the classes that were drawn
         means = behind.new_tensor([0, math.log(USUAL_KNEE), *[0] * len(log_shares)])
@@ -64,9 +64,9 @@ class Calibration(Stateful):
         if not len(self.curve):
             return joint
         slope, knee = self.curve
-        return slope * knee * (_behind(joint - log_shares) / knee).asinh() + self.offsets + log_shares
+        return slope * knee * (_below_the_best(joint - log_shares) / knee).asinh() + self.offsets + log_shares
 
 
-def _behind(likelihoods: Tensor) -> Tensor:
+def _below_the_best(likelihoods: Tensor) -> Tensor:
     likelihoods = likelihoods.nan_to_num(nan=-torch.inf, neginf=-torch.inf)  # NaN is of a class without rows
     return (likelihoods - likelihoods.amax(1, keepdim=True)).nan_to_num(nan=0).clamp_min(IMPOSSIBLE)

@@ -70,7 +70,7 @@ class _Boost(TableProblem[Booster]):
 
     def fit(self, split: Split) -> Booster:
         loss = "logistic" if split.stratified else "poisson" if split.exposure else "squared"
-        return split.teach(self.model(loss=self.model.settings.get("loss") or loss))
+        return split.fit_model(self.model(loss=self.model.settings.get("loss") or loss))
 
     def report_number(self, result: Result, fitted: Booster, split: Split, errors: Errors) -> None:
         super().report_number(result, fitted, split, errors)

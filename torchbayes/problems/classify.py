@@ -44,7 +44,7 @@ class _Classify(TableProblem[NaiveBayes]):
 
     def fit(self, split: Split) -> NaiveBayes:
         fitted = self.model(likelihood=_bounded(self.model().likelihood, split))
-        split.teach(fitted)
+        split.fit_model(fitted)
         if self.select_features:
             fitted.select_features()
         return fitted

@@ -102,9 +102,9 @@ class _Fit(TableProblem[Ensemble]):
     def _fitted(self, rows: Examples, split: Split) -> Ensemble:
         model = self.model(task="classify" if split.stratified else "regress")
         if self.data.group is False:
-            return split.teach(model, rows, groups=False)
+            return split.fit_model(model, rows, groups=False)
         # The ensemble finds undeclared groups itself, and then knows their rows again when it predicts.
-        return split.teach(model, rows if self.data.has_groups else replace(rows, groups=None))
+        return split.fit_model(model, rows if self.data.has_groups else replace(rows, groups=None))
 
 
 def _holds_classes(counts: "pd.Series[int]") -> bool:

@@ -79,7 +79,9 @@ class Job:
         result.notes = [*words.reading_notes(), *words.season_note(ahead.periods)]
         if tried:
             result.body.append(_backtest_grid(tried, names))
-            result.notes.append(_verdict(tried, names, f"repeating the last {'season or ' * bool(ahead.periods)}value"))
+            result.notes.append(
+                _backtest_note(tried, names, f"repeating the last {'season or ' * bool(ahead.periods)}value")
+            )
         elif self.backtests:
             result.notes.append("The past is too short for a backtest.")
         result.csv_files[FILE] = table = pd.concat(tables)
@@ -123,7 +125,7 @@ def _backtest_grid(tried: Backtest, names: list[str]) -> Grid:
     return Grid(caption, ["channel", "mean absolute error", "that of the naive forecast", "within the interval"], rows)
 
 
-def _verdict(tried: Backtest, names: list[str], naive: str) -> str:
+def _backtest_note(tried: Backtest, names: list[str], naive: str) -> str:
     if lost := [name for name, own, other in zip(names, tried.errors, tried.naive_errors, strict=True) if own > other]:
         return f"Warning: on the series' own past, the forecast of {listing(lost)} lost to {naive}."
     gain = 1 - np.nanmax(np.divide(tried.errors, np.maximum(tried.naive_errors, TINY)))

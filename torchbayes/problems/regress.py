@@ -73,7 +73,7 @@ class _Regress(TableProblem[BasisRegression]):
         self.changes = ranks.gather(self.candidates[0].changes if self.candidates else given_basis(model, split))[0]
         if self.candidates and are_final(model, split):
             return self.candidates[0].model
-        return split.teach(model(**self.changes))
+        return split.fit_model(model(**self.changes))
 
     def report_number(self, result: Result, fitted: BasisRegression, split: Split, errors: Errors) -> None:
         result.numbers["loo_rmse"] = math.sqrt(

@@ -87,7 +87,7 @@ def _fit_by_sample(
     folds = None if validation.is_exchangeable else folds_for(validation, first.strata(sample))
 
     trials = [Trial.of(design, chunk, candidate.for_search(), prior, folds) for candidate in candidates]
-    scores = [trial.concluded_evidence() for trial in trials] if len(trials) > 1 else [0.0]
+    scores = [trial.comparable_evidence() for trial in trials] if len(trials) > 1 else [0.0]
     best = ranks.gather(scores.index(max(scores)))[0]
     trial = design.grow(trials[best])
     if not ranks.alone:
@@ -100,7 +100,7 @@ def _fit_by_sample(
         likelihood.fit(StreamedRows(batches, design, likelihood.encode, ranks), trial.solver)
     elif likelihood is not trial.likelihood:
         likelihood.fit(HeldRows(trial.chunk), trial.solver)
-    likelihood.conclude(trial.chunk, trial.solver)
+    likelihood.learn_noise_curve(trial.chunk, trial.solver)
     return likelihood, trial.solver
 
 
@@ -131,7 +131,7 @@ class Trial:
             responses = likelihood.derivatives(replace(chunk, counts=None), chunk.features @ solver.origin)[0]
             solver.least_noise = max(LEAST_WITHIN * float(responses.abs().median()) ** 2, solver.least_noise)
         likelihood.fit(HeldRows(chunk), solver)
-        likelihood.look_again(chunk, solver)
+        likelihood.refit_for_wild_rows(chunk, solver)
         return cls(design, chunk, likelihood, solver, folds)
 
     def refitted(self, kept: int, added: Tensor, least_noise: float = 0.0) -> "Trial":
@@ -179,9 +179,9 @@ class Trial:
     def _log_evidence(self) -> float:
         return float(self.solver.posterior().log_evidence() + self.likelihood.log_jacobian)
 
-    def concluded_evidence(self) -> float:
+    def comparable_evidence(self) -> float:
         """To set against another likelihood's."""
-        self.likelihood.conclude(self.chunk, self.solver)
+        self.likelihood.learn_noise_curve(self.chunk, self.solver)
         return self.likelihood.comparable_evidence(self.chunk, self.solver.posterior())
 
     def residuals(self) -> Residuals:

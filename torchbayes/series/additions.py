@@ -11,10 +11,10 @@ from torchbayes.core.bounds import TINY
 from torchbayes.core.sampling import sample_rows
 from torchbayes.series.events import Bend, Pulse, Step
 from torchbayes.series.fit import Fit
-from torchbayes.series.moves import SHORTEST, Move, adding, free_rows, leeway, pulses_before, weighed
+from torchbayes.series.moves import SHORTEST, Move, adding, free_rows, log_positions, pulses_before, weighed
 from torchbayes.series.posterior import LEAST_INFORMATION, Score
 
-LEAST_PROMISE = 2.0  # the log Bayes factor from which a place is proposed
+PROPOSED_FROM = 2.0  # the log Bayes factor from which a place is proposed
 MEDIAN_CHI_SQUARE = 0.455
 LEAST_WALK = 0.1  # of a mix, in which one step does not depend on the next
 STEP_REACH = 10  # rows on either side, among which only the best step is proposed
@@ -44,7 +44,7 @@ def best_step(fit: Fit) -> Move:
 
 def _steps(fit: Fit, score: Score, log_chances: Tensor) -> list[Move]:
     gains, variances = _step_gains(fit, score, log_chances)
-    least = max(math.log(fit.places / STEP_REACH**2), LEAST_PROMISE)
+    least = max(math.log(fit.places / STEP_REACH**2), PROPOSED_FROM)
     return [_step_at(fit, gains, variances, row) for row in _peaks(gains, STEP_REACH // 2, least)]
 
 
@@ -55,7 +55,9 @@ def _step_gains(fit: Fit, score: Score, log_chances: Tensor) -> tuple[Tensor, Te
 
 def _step_at(fit: Fit, gains: Tensor, variances: Tensor, row: int) -> Move:
     near = gains[max(row - STEP_REACH, 0) : row + STEP_REACH + 1]
-    return adding(fit, float(gains[row]), Step(row, float(variances[row]), leeway=leeway(near, gains[row])))
+    return adding(
+        fit, float(gains[row]), Step(row, float(variances[row]), log_positions=log_positions(near, gains[row]))
+    )
 
 
 def new_pulses(fit: Fit) -> list[Move]:
@@ -106,9 +108,11 @@ def new_bends(fit: Fit) -> list[Move]:
             return moves
         gains, variances = weighed(posterior, posterior.score(Bend.columns(rows, fit.ticks)))
         best = int(gains.argmax())
-        if gains[best] < LEAST_PROMISE:
+        if gains[best] < PROPOSED_FROM:
             return moves
-        bend = Bend(rows[best], float(variances[best]), leeway=leeway(gains, gains[best]) + math.log(places.step))
+        bend = Bend(
+            rows[best], float(variances[best]), log_positions=log_positions(gains, gains[best]) + math.log(places.step)
+        )
         places = range(bend.row - spacing, bend.row + spacing, math.ceil(2 * spacing / BEND_PLACES))
     return [*moves, adding(fit, float(gains[best]), bend)._replace(new=(bend, *trend))]
 

@@ -24,7 +24,7 @@ LEAST_REPEATS, LONGEST_HOLD = 0.05, 15
 
 
 @dataclass(frozen=True)
-class Factor:
+class MeanFactor:
     column: int
     rows: Tensor  # (r,) among the inputs' n
     timeline: Timeline  # of those
@@ -34,7 +34,7 @@ class Factor:
     multiple: float = 1.0  # of its mean. It stands for amounts that are too few for a factor of their own
 
 
-def factors_of(inputs: Inputs) -> list[Factor]:
+def factors_of(inputs: Inputs) -> list[MeanFactor]:
     """Channels that tell nothing have none."""
     return [factor for column in _informative(inputs.rates) for factor in channel_factors(inputs, column)]
 
@@ -50,13 +50,13 @@ def _informative(values: Tensor) -> list[int]:
     return useful.nonzero()[:, 0].tolist()
 
 
-def channel_factors(inputs: Inputs, column: int) -> Iterator[Factor]:
+def channel_factors(inputs: Inputs, column: int) -> Iterator[MeanFactor]:
     every = inputs.values[:, column]
     rows = (~every.isnan()).nonzero()[:, 0]
 
-    def factor(rows: Tensor, likelihoods: list[Likelihood], name: str = "{}") -> Factor:
+    def factor(rows: Tensor, likelihoods: list[Likelihood], name: str = "{}") -> MeanFactor:
         timeline = inputs.timeline if len(rows) == len(every) else inputs.timeline.take(rows)
-        return Factor(column, rows, timeline, [(own, _given(inputs, timeline, own)) for own in likelihoods], name)
+        return MeanFactor(column, rows, timeline, [(own, _given(inputs, timeline, own)) for own in likelihoods], name)
 
     def measured(rows: Tensor) -> list[Likelihood]:
         return _measurements(every[rows], None if inputs.exposure is None else inputs.exposure[rows])

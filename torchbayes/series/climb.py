@@ -14,9 +14,9 @@ from torchbayes.series.spreads import new_spreads, seasonal_spreads
 MOST_ROUNDS, MOST_EXCHANGES = 60, 12
 FEW_ROWS = 1_500
 LEAST_GAIN = 0.1  # in nats, of a move that adds anything
-HOPE = -3.0  # a move is tried from this foreseen gain on, since the noise and the variances then follow it
-TRIFLE, FEW_PULSES = 0.25, 5  # nats for each pulse beyond so many
-SECOND_CHANCE = 20.0  # a refused move is tried again once the posterior has risen by so many nats
+TRIED_FROM = -3.0  # a move is tried from this foreseen gain on, since the noise and the variances then follow it
+GAIN_PER_PULSE, FEW_PULSES = 0.25, 5  # nats for each pulse beyond so many
+RETRIED_AFTER = 20.0  # a refused move is tried again once the posterior has risen by so many nats
 
 
 def with_events(fit: Fit) -> Fit:
@@ -36,10 +36,10 @@ def with_events(fit: Fit) -> Fit:
 def _climbed(fit: Fit) -> Fit:
     refused, was_revised = dict[object, float](), False  # each batch with the log posterior at the time
     for _ in range(MOST_ROUNDS):
-        refused = {key: then for key, then in refused.items() if fit.log_posterior < then + SECOND_CHANCE}
+        refused = {key: then for key, then in refused.items() if fit.log_posterior < then + RETRIED_AFTER}
         turns = _revisions(fit, refused), _additions(fit)
         for batch in chain(*(turns[::-1] if was_revised else turns)):
-            if (key := _key(batch)) in refused or _is_trifle(fit, batch):
+            if (key := _key(batch)) in refused or _is_negligible(fit, batch):
                 continue
             changed = followed_up(fit, batch)
             if changed.log_posterior > fit.log_posterior + LEAST_GAIN * any(move.new for move in batch):
@@ -62,7 +62,7 @@ def _with_steps_as_pulses(fit: Fit, refused: dict[object, float]) -> Fit:
                 passing = ranked(new_pulses(changed) + new_lulls(changed))
                 first, last = cluster[0].row, cluster[-1].row
                 near = [move for move in passing if first <= move.new[0].stop and move.new[0].row <= last]
-                if not near or near[0].gain < HOPE:
+                if not near or near[0].gain < TRIED_FROM:
                     break
                 changed = after_revision(moved(changed, near[:1]))
             if (changed := changed.tuned()).log_posterior > fit.log_posterior:
@@ -70,10 +70,10 @@ def _with_steps_as_pulses(fit: Fit, refused: dict[object, float]) -> Fit:
     return fit
 
 
-def _is_trifle(fit: Fit, batch: list[Move]) -> bool:
+def _is_negligible(fit: Fit, batch: list[Move]) -> bool:
     """Among many pulses, a slight gain from some more changes no answer."""
     is_of_pulses = all(each.kind == Pulse.kind for move in batch for each in (*move.gone, *move.new))
-    return is_of_pulses and sum(move.gain for move in batch) < TRIFLE * (len(fit.passing) - FEW_PULSES)
+    return is_of_pulses and sum(move.gain for move in batch) < GAIN_PER_PULSE * (len(fit.passing) - FEW_PULSES)
 
 
 def _key(batch: Sequence[Move]) -> object:
@@ -89,14 +89,14 @@ def followed_up(fit: Fit, batch: list[Move]) -> Fit:
     """Changes that nearly pay may do so once the rest of the model has followed them."""
     changed = moved(fit, batch)
     lasting = sum(each.lasts for move in batch for each in move.new)
-    least = HOPE * len(batch) if lasting or not batch[0].new else SECOND_CHANCE
+    least = TRIED_FROM * len(batch) if lasting or not batch[0].new else RETRIED_AFTER
     if changed.log_posterior > fit.log_posterior + least:
         changed = most_probable(changed, changed.tuned())
     if any(each.kind == Pulse.kind for each in batch[0].gone):  # a step that has lost its pulse may belong elsewhere
-        worst = -SECOND_CHANCE
+        worst = -RETRIED_AFTER
     else:
         has_rivals = lasting > 1 or any(each.kind != Pulse.kind for each in fit.events)
-        worst = 2 * HOPE * len(batch) if has_rivals and not batch[0].gone else 0.0
+        worst = 2 * TRIED_FROM * len(batch) if has_rivals and not batch[0].gone else 0.0
     is_near = worst < changed.log_posterior - fit.log_posterior <= LEAST_GAIN
     return after_revision(changed) if lasting and is_near else changed
 
@@ -118,30 +118,30 @@ def _revisions(fit: Fit, refused: dict[object, float]) -> Iterator[list[Move]]:
     if len(swaps := exchanges(fit)) > 1:
         yield apart(swaps)
     yield from ([move] for move in swaps[:MOST_EXCHANGES])
-    yield from ([move] for move in revised if not move.new and move.gain > HOPE and move.gone[0].lasts)
+    yield from ([move] for move in revised if not move.new and move.gain > TRIED_FROM and move.gone[0].lasts)
 
 
 def _additions(fit: Fit) -> Iterator[list[Move]]:
     """The kind of event that promises most comes first. A spread would hide all others, so it must promise more."""
     steps, passing, spreads = ranked(new_steps(fit)), ranked(new_pulses(fit) + new_lulls(fit)), ranked(new_spreads(fit))
-    if spreads and spreads[0].gain > SECOND_CHANCE + 2 * sum(max(move.gain, 0) for move in (*steps[:1], *passing)):
+    if spreads and spreads[0].gain > RETRIED_AFTER + 2 * sum(max(move.gain, 0) for move in (*steps[:1], *passing)):
         yield from _best_of(spreads)
-    if passing and passing[0].gain > max(steps[0].gain if steps else 0, -HOPE):
+    if passing and passing[0].gain > max(steps[0].gain if steps else 0, -TRIED_FROM):
         yield from _best_of(passing)  # without waiting for the bends, which are slow to scan
     bends = ranked(new_bends(fit))
     kinds = (own for own in (steps, passing, bends) if own)
     for moves in sorted(kinds, key=lambda own: -own[0].gain):
         yield from _best_of(moves)
     yield from _best_of(spreads)
-    if steps and bends and min(steps[0].gain, bends[0].gain) > HOPE and bends[0].new[0].lasts:
+    if steps and bends and min(steps[0].gain, bends[0].gain) > TRIED_FROM and bends[0].new[0].lasts:
         yield [steps[0], bends[0]]  # each may hide the other
-    if len(hidden := [move for move in hidden_steps(fit) if move.gain > HOPE]) > 1:
+    if len(hidden := [move for move in hidden_steps(fit) if move.gain > TRIED_FROM]) > 1:
         yield hidden
 
 
 def _best_of(moves: list[Move]) -> Iterator[list[Move]]:
     """Of one kind, and ranked. Beside a large change there are echoes of it."""
-    if moves and moves[0].gain > (HOPE if moves[0].new[0].lasts else LEAST_GAIN):
+    if moves and moves[0].gain > (TRIED_FROM if moves[0].new[0].lasts else LEAST_GAIN):
         least = max(moves[0].gain / 20, 0)
         yield from _together_then_alone([moves[0], *(move for move in moves[1:] if move.gain > least)])
 

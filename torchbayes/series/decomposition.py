@@ -14,7 +14,7 @@ from torchbayes.series.likelihoods import Likelihood
 from torchbayes.series.terms import Basis
 
 
-class Learnt(NamedTuple):
+class FittedTerm(NamedTuple):
     basis: Basis
     weights: Tensor  # (k,)
     effects: dict[str, tuple[float, float]]  # each with its standard error
@@ -23,7 +23,7 @@ class Learnt(NamedTuple):
 @dataclass(frozen=True)
 class Decomposition:
     likelihood: Likelihood
-    terms: list[Learnt]
+    terms: list[FittedTerm]
     trend: Tensor  # (n,) the line, the bends, the steps and the noise that lasts
     jumps: Tensor  # (2, n) as in Estimates
     precisions: Tensor  # (n,) of the rows, up to a factor
@@ -38,7 +38,7 @@ class Decomposition:
         likelihood, (changes, jumps) = fit.likelihood, estimates(fit, exact)
         return cls(
             likelihood,
-            learnt_terms(exact),
+            fitted_terms(exact),
             _trend(exact) * likelihood.unit + likelihood.centre,
             jumps * likelihood.unit,
             1 / (likelihood.relative * fit.sparse[0].scales),
@@ -49,7 +49,7 @@ class Decomposition:
         )
 
 
-def learnt_terms(fit: Fit) -> list[Learnt]:
+def fitted_terms(fit: Fit) -> list[FittedTerm]:
     if not fit.terms:
         return []
     joint, unit, terms = fit.joint, fit.likelihood.unit, []
@@ -60,7 +60,7 @@ def learnt_terms(fit: Fit) -> list[Learnt]:
             own, factors = columns[list(shares)], covariance.new_tensor(list(shares.values()))
             variance = factors @ covariance[own][:, own] @ factors
             effects[name] = unit * float(joint.weights[own] @ factors), unit * float(variance.sqrt())
-        terms.append(Learnt(term.basis, joint.weights[columns] * unit, effects))
+        terms.append(FittedTerm(term.basis, joint.weights[columns] * unit, effects))
     return terms
 
 

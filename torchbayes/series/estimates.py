@@ -12,7 +12,7 @@ from torchbayes.series.additions import best_step
 from torchbayes.series.events import Bend, Event, Spread, Step
 from torchbayes.series.fit import Fit
 from torchbayes.series.posterior import LEAST_INFORMATION, Score
-from torchbayes.series.removal import COLOURS, Removal
+from torchbayes.series.removal import SHARED_SOLVES, Removal
 from torchbayes.series.revisions import step_in_place_of, weighed_columns
 from torchbayes.series.spreads import spread_places
 
@@ -37,7 +37,7 @@ def estimates(fit: Fit, exact: Fit) -> Estimates:
     posterior = exact.posterior
     jumps = _size(exact, posterior.steps, posterior.chances, (0,))[:, :-1]
     found = [*_steps(exact, jumps), *_bends(exact), *_spreads(fit)]
-    if len(found) <= COLOURS:  # the noise and the likelihood may then follow the loss of each
+    if len(found) <= SHARED_SOLVES:  # the noise and the likelihood may then follow the loss of each
         found = [(event, own._replace(log_odds=_log_odds(fit, event))) for event, own in found]
     return Estimates(sorted((own for _, own in found), key=lambda change: change.row), jumps)
 

@@ -20,10 +20,10 @@ class Event:
     row: int  # the first that it touches
     variance: float  # of its size a priori, in units of the noise's
     # The log of how many positions are as good as its own. With it, the evidence is summed over them.
-    leeway: float = field(default=0.0, kw_only=True)
+    log_positions: float = field(default=0.0, kw_only=True)
 
     kind: ClassVar[str]  # what it changes
-    rarity: ClassVar[float]  # minus the log of the prior odds that a series has one
+    log_odds_against: ClassVar[float]  # minus the log of the prior odds that a series has one
 
     def column(self, ticks: Tensor) -> Tensor:
         """Its shape, if it adds to the mean: (n,)."""
@@ -55,12 +55,12 @@ class Event:
 
     def log_prior(self, places: int, earlier: int) -> float:
         """Beside so many others of its kind."""
-        return self.leeway - math.log(places) - self.rarity
+        return self.log_positions - math.log(places) - self.log_odds_against
 
 
 @dataclass(frozen=True)
 class Step(Event):
-    kind, rarity = "level", 1.5
+    kind, log_odds_against = "level", 1.5
 
     def column(self, ticks: Tensor) -> Tensor:
         return (torch.arange(len(ticks), device=ticks.device) >= self.row).double()
@@ -79,7 +79,7 @@ class Step(Event):
 
 @dataclass(frozen=True)
 class Bend(Event):
-    kind, rarity = "slope", 3.0
+    kind, log_odds_against = "slope", 3.0
 
     def column(self, ticks: Tensor) -> Tensor:
         return self.columns([self.row], ticks)[0]
@@ -91,14 +91,14 @@ class Bend(Event):
 
     def log_prior(self, places: int, earlier: int) -> float:
         """One at the first row is the trend."""
-        return super().log_prior(places, earlier) if self.row else -self.rarity
+        return super().log_prior(places, earlier) if self.row else -self.log_odds_against
 
 
 @dataclass(frozen=True)
 class Pulse(Event):
     length: int = 1
     roughness: float = 0.0  # white variance that its rows gain, as when an outage silences the season
-    kind, rarity = "pulse", 1.5
+    kind, log_odds_against = "pulse", 1.5
 
     @property
     def stop(self) -> int:
@@ -125,7 +125,7 @@ class Lull(Event):
 
     length: int
     profile: Tensor = field(compare=False, repr=False)  # (length,) the cycle above its lowest
-    kind, rarity = "pulse", 1.5
+    kind, log_odds_against = "pulse", 1.5
 
     @property
     def stop(self) -> int:
@@ -142,7 +142,7 @@ class Lull(Event):
 class Spread(Event):
     """Its `variance` is the factor by which the noise's changes."""
 
-    kind, rarity = "spread", 8.0
+    kind, log_odds_against = "spread", 8.0
 
     def add_to(self, shocks: Shocks, local: Tensor) -> bool:
         shocks.scales[self.row :] *= self.variance
@@ -155,7 +155,7 @@ class SeasonalSpread(Event):
 
     period: float
     factors: tuple[float, ...]  # for equal parts of the period
-    kind, rarity = "noise", 2.0
+    kind, log_odds_against = "noise", 2.0
 
     def add_to(self, shocks: Shocks, local: Tensor) -> bool:
         shocks.scales.mul_(local.new_tensor(self.factors)[self.phases(local)])
@@ -166,7 +166,7 @@ class SeasonalSpread(Event):
 
     def log_prior(self, places: int, earlier: int) -> float:
         """Each factor is set to its best value, and pays for that as in BIC."""
-        return -self.rarity - (len(self.factors) - 1) / 2 * math.log(1 + places / len(self.factors))
+        return -self.log_odds_against - (len(self.factors) - 1) / 2 * math.log(1 + places / len(self.factors))
 
 
 def log_prior(events: Sequence[Event], places: int) -> float:

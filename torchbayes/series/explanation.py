@@ -19,7 +19,7 @@ from torchbayes.series.sizes import QUANTILES, Sides, sizes_and_percents
 from torchbayes.series.terms import Covariates
 from torchbayes.series.windows import decomposed
 
-SEPARATE = 7  # a cycle that fits fewer times than this into another is only its harmonic
+SEPARATE_FROM = 7  # a cycle that fits fewer times than this into another is only its harmonic
 
 
 class Explanation:
@@ -64,7 +64,7 @@ class Explanation:
     @cached_property
     def periods(self) -> list[float]:
         every = sorted({term.basis.period for own in self.found for term in own.terms} - {0})
-        multiples = range(2, SEPARATE)
+        multiples = range(2, SEPARATE_FROM)
         return [one for one in every if all(abs(other / one - k) > 0.01 for other in every for k in multiples)]
 
     @cached_property

@@ -20,7 +20,7 @@ MOST_MIXES, PLAUSIBLE = 4, 5.0
 # Rows times columns squared. Above this, the seasons are held while events are weighed, and refitted in between.
 MOST_WORK = 2e7
 MOST_VARIANCE = 1e11  # of a group, in units of the noise's
-NARROW = 4.0  # a prior is widened if its event's size, squared, is so many times its variance
+WIDENED_FROM = 4.0  # a prior is widened if its event's size, squared, is so many times its variance
 LEAST_ELAPSED = 1e-3  # in steps, between rows of the same time
 MOST_ITERATIONS = 8  # of Laplace's method
 
@@ -182,7 +182,7 @@ class Fit:
         )
         return tuple(
             replace(event, variance=min(size**2 / noise, MOST_VARIANCE))
-            if size**2 > NARROW * event.variance * noise
+            if size**2 > WIDENED_FROM * event.variance * noise
             else event
             for event, size in pairs
         )

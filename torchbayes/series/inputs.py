@@ -61,4 +61,4 @@ class Inputs:
 
     def in_users_order(self, values: Tensor) -> Tensor:
         """(n, ...) -> (N, ...), with NaN in the rows that have no value."""
-        return self.observed.spread(values.flip(0) if self.clock.is_falling else values, torch.nan)
+        return self.observed.in_all_rows(values.flip(0) if self.clock.is_falling else values, torch.nan)

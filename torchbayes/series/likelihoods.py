@@ -20,7 +20,7 @@ LOG_PRIOR_OF_LOGS = -3.0
 # The values get this much noise, as a share of their range, or a constant stretch would be infinitely likely.
 DITHER = 5e-6
 WILDEST_SPIKE = 1e4  # in typical steps. A larger one, such as a sentinel, would leave no digits for the rest
-RECENT = 50  # rows
+RECENT_ROWS = 50  # rows
 
 
 class Link(NamedTuple):
@@ -100,7 +100,7 @@ class Likelihood:
 
     def relative_ahead(self, exposures: Tensor, past: Tensor) -> Tensor:
         """The `relative` of rows to come, from their exposures (h,) and those of the past (n,)."""
-        return (self.relative * past)[-RECENT:].median() / exposures
+        return (self.relative * past)[-RECENT_ROWS:].median() / exposures
 
     def drawn(self, values: Tensor, exposures: Tensor, random: np.random.Generator) -> Tensor:
         """The amounts in rows to come, from draws of their working values (S, h)."""

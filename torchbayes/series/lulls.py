@@ -2,13 +2,13 @@
 
 import torch
 
-from torchbayes.series.additions import LEAST_PROMISE
+from torchbayes.series.additions import PROPOSED_FROM
 from torchbayes.series.events import Lull
 from torchbayes.series.fit import Fit
 from torchbayes.series.moves import SHORTEST, Move, adding, weighed
 from torchbayes.series.posterior import Score
 
-COLOURS = 4  # turns that are so many apart hardly touch one another, and share a solve
+SHARED_SOLVES = 4  # turns that are so many apart hardly touch one another, and share a solve
 
 
 def new_lulls(fit: Fit) -> list[Move]:
@@ -20,14 +20,14 @@ def new_lulls(fit: Fit) -> list[Move]:
     _, turns, lengths = ((local - lowest) // fit.turn).unique_consecutive(return_inverse=True, return_counts=True)
     profile = cycle - cycle.new_zeros(len(lengths)).scatter_reduce_(0, turns, cycle, "amin", include_self=False)[turns]
     profile = (profile / profile.max()).nan_to_num(0)
-    posterior, colours = fit.posterior, turns % COLOURS
-    columns = profile * (colours == torch.arange(COLOURS, device=fit.device)[:, None])
-    solved = -posterior.with_steps(columns).diff()[:, colours, torch.arange(fit.rows, device=fit.device)]
+    posterior, solves = fit.posterior, turns % SHARED_SOLVES
+    columns = profile * (solves == torch.arange(SHARED_SOLVES, device=fit.device)[:, None])
+    solved = -posterior.with_steps(columns).diff()[:, solves, torch.arange(fit.rows, device=fit.device)]
     products = torch.stack([posterior.spike_gradients, solved]) * profile
     gradient, information = products.new_zeros(2, len(solved), len(lengths)).index_add_(2, turns, products)
     gains, variances = weighed(posterior, Score(gradient, information, posterior.squares))
     starts, taken, moves = (lengths.cumsum(0) - lengths).tolist(), {lull.row for lull in fit.of_kind(Lull)}, []
-    for at in ((gains > LEAST_PROMISE) & (lengths >= SHORTEST)).nonzero()[:, 0].tolist():
+    for at in ((gains > PROPOSED_FROM) & (lengths >= SHORTEST)).nonzero()[:, 0].tolist():
         row, length = starts[at], int(lengths[at])
         if taken.isdisjoint(range(row - length // 2, row + length // 2)):
             moves.append(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchbayes.series.channels import Factor
+from torchbayes.series.channels import MeanFactor
 from torchbayes.series.decomposition import Decomposition
 from torchbayes.series.events import Step
 from torchbayes.series.inputs import Inputs
@@ -55,7 +55,7 @@ class Merged:
         return other.row == own.row or (is_near and not is_second)
 
 
-def merged(inputs: Inputs, factors: Sequence[Factor], found: Sequence[Decomposition]) -> list[Merged]:
+def merged(inputs: Inputs, factors: Sequence[MeanFactor], found: Sequence[Decomposition]) -> list[Merged]:
     members = [each for at, own in enumerate(factors) for each in _members(at, own.rows, found[at])]
     if (common := _common_part(inputs, factors, found)) is not None:
         every_row = torch.arange(len(common.trend), device=common.trend.device)
@@ -84,7 +84,7 @@ def _members(factor: int, rows: Tensor, found: Decomposition) -> list[Member]:
     return members
 
 
-def _common_part(inputs: Inputs, factors: Sequence[Factor], found: Sequence[Decomposition]) -> Decomposition | None:
+def _common_part(inputs: Inputs, factors: Sequence[MeanFactor], found: Sequence[Decomposition]) -> Decomposition | None:
     """A step that is too small for any channel alone may show in the first principal component of what they left."""
     if len(factors) < 2:
         return None

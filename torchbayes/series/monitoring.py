@@ -10,12 +10,12 @@ from torch.nn.functional import pad
 from torchbayes.changepoint import Segmentation
 from torchbayes.series.events import Spread, Step
 
-LIKE = 0.75  # a past departure is like a change if it kept up this share of its size, for as long
+SIMILAR_SHARE = 0.75  # a past departure is like a change if it kept up this share of its size, for as long
 MOST_ODDER = 2  # earlier rows that may be further out than an odd one
-SLACK = 5  # rows by which a change's date may leave its interval, and be the same change
+DATE_SLACK = 5  # rows by which a change's date may leave its interval, and be the same change
 
 
-class Told(NamedTuple):
+class ReportedChange(NamedTuple):
     """A change, by the times of its interval."""
 
     earliest: float
@@ -34,7 +34,9 @@ def probable_changes(found: Segmentation, left: Tensor, longest_pulse: int, leas
         age, is_like = len(left) - row, left.new_zeros(1, dtype=torch.bool)
         if found.kinds[at] == Step.kind and age <= min(longest_pulse, row):
             channel = clearest_channel(found, at)
-            is_like = (left[:row, channel] / found.sizes[at, channel]).nan_to_num(0).unfold(0, age, 1).amin(1) > LIKE
+            is_like = (left[:row, channel] / found.sizes[at, channel]).nan_to_num(0).unfold(0, age, 1).amin(
+                1
+            ) > SIMILAR_SHARE
         elif found.kinds[at] == Spread.kind and 2 * age <= row:
             is_like = _as_spread_out(left, row)
         alike = int((is_like[1:] & ~is_like[:-1]).sum() + is_like[0])
@@ -48,20 +50,22 @@ def _as_spread_out(left: Tensor, row: int) -> Tensor:
     age, sums = len(left) - row, pad(left.abs().nan_to_num(0).cumsum(0), (0, 0, 1, 0))
     ratios = ((sums[age:] - sums[:-age]) / (sums[row] * age / row)).log().nan_to_num(0)
     channel = int(ratios[-1].abs().argmax())
-    return ratios[: row - age + 1, channel] / ratios[-1, channel] > LIKE
+    return ratios[: row - age + 1, channel] / ratios[-1, channel] > SIMILAR_SHARE
 
 
 def clearest_channel(found: Segmentation, change: int) -> int:
     return int((found.sizes[change].abs() / found.size_intervals[change].diff()[:, 0]).nan_to_num(0).argmax())
 
 
-def untold(found: Segmentation, probable: list[int], instants: Tensor, told: list[Told]) -> dict[int, Told]:
+def unreported(
+    found: Segmentation, probable: list[int], instants: Tensor, told: list[ReportedChange]
+) -> dict[int, ReportedChange]:
     """Those of the `probable` changes that none of the `told` stands for. Each of those stands for one at most."""
     times, open_ones, new = instants.tolist(), list(told), {}
     for at in sorted(probable, key=lambda own: -float(found.log_bayes_factors[own])):
         (first, last), size = found.intervals[at], float(found.sizes[at, clearest_channel(found, at)])
-        own = Told(times[first], times[last], int(math.copysign(1, size)) * (found.kinds[at] == Step.kind))
-        earliest, latest = times[max(first - SLACK, 0)], times[min(last + SLACK, len(times) - 1)]
+        own = ReportedChange(times[first], times[last], int(math.copysign(1, size)) * (found.kinds[at] == Step.kind))
+        earliest, latest = times[max(first - DATE_SLACK, 0)], times[min(last + DATE_SLACK, len(times) - 1)]
         same = [
             each
             for each in open_ones

@@ -50,7 +50,7 @@ def weighed(posterior: Posterior, score: Score, log_chances: Tensor | None = Non
     return joint.logsumexp(0), variances.gather(0, joint.max(0, keepdim=True).indices)[0]
 
 
-def leeway(gains: Tensor, own: Tensor) -> float:
+def log_positions(gains: Tensor, own: Tensor) -> float:
     """As an `Event` has it, from the gains (k,) at the positions around its own."""
     return float((gains.clamp_max(own) - own).logsumexp(0))
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchbayes.core.errors import InputError
 from torchbayes.series.additions import trend_of
-from torchbayes.series.channels import Factor, channel_factors
+from torchbayes.series.channels import MeanFactor, channel_factors
 from torchbayes.series.events import Bend, Spread
 from torchbayes.series.fit import Fit, most_probable
 from torchbayes.series.given import Given
@@ -40,7 +40,7 @@ class Predictive(NamedTuple):
     covariates: list[str]  # that the evidence kept
 
 
-class Ahead(NamedTuple):
+class FutureRows(NamedTuple):
     """The h rows to come, and how many draws of them are wanted."""
 
     timeline: Timeline
@@ -60,7 +60,7 @@ def predictive(given: Given, first: int) -> Predictive:
     horizon, width = given.rows - first, inputs.values.shape[1]
     exposures = inputs.values.new_ones(horizon) if given.exposure is None else given.exposure[first:]
     count = min(max(MOST_CELLS // (horizon * width), FEWEST_DRAWS), MOST_DRAWS) // 2 * 2
-    ahead = Ahead(inputs.every_row.take(slice(first, None)), exposures, count, np.random.default_rng(0))
+    ahead = FutureRows(inputs.every_row.take(slice(first, None)), exposures, count, np.random.default_rng(0))
     channels, fits = zip(*(_of_channel(inputs, column, ahead) for column in range(width)), strict=True)
     draws, terms = torch.stack(channels, dim=2), [term for own in fits for fit in own for term in fit.terms]
     periods = sorted({term.basis.period * inputs.clock.step for term in terms} - {0})
@@ -81,7 +81,7 @@ def _past(given: Given, first: int) -> Inputs:
     return Inputs.of(replace(given, series=replace(given.series, values=values)))
 
 
-def _of_channel(inputs: Inputs, column: int, ahead: Ahead) -> tuple[Tensor, list[Fit]]:
+def _of_channel(inputs: Inputs, column: int, ahead: FutureRows) -> tuple[Tensor, list[Fit]]:
     """The mean, and then the draws: (1 + count, h). And the best fit of each factor."""
     is_known = ~inputs.rates[:, column].isnan()
     rates, amounts = inputs.rates[is_known, column], inputs.values[is_known, column]
@@ -90,7 +90,7 @@ def _of_channel(inputs: Inputs, column: int, ahead: Ahead) -> tuple[Tensor, list
     factors, fits = list(channel_factors(inputs, column)), []
     draws = torch.ones_like(ahead.exposures) if any(factor.has_exposure for factor in factors) else ahead.exposures
     for factor in factors:
-        models = open_models(factor, inputs)
+        models = plausible_models(factor, inputs)
         fits.append(most_probable(*models))
         if inputs.exposure is not None and factor.has_exposure:
             draws = draws * _drawn(models, ahead, inputs.exposure[factor.rows])
@@ -108,7 +108,7 @@ def _with_gaps_filled(given: Given) -> Given:
     return replace(given, covariates=covariates, exposure=exposure)
 
 
-def open_models(factor: Factor, inputs: Inputs) -> list[Fit]:
+def plausible_models(factor: MeanFactor, inputs: Inputs) -> list[Fit]:
     """The best hypothesis on each scale: with its own lines, with a straight trend, and with a damped one."""
     rivals = first_fits(factor.timeline, factor.rivals, inputs.calendar, slice(None), len(inputs.values))
     best, models = search(rivals, inputs.calendar), list[Fit]()
@@ -139,7 +139,7 @@ def _with_chosen_covariates(fit: Fit) -> Fit:
     return fit
 
 
-def _drawn(models: Sequence[Fit], ahead: Ahead, past_exposures: Tensor) -> Tensor:
+def _drawn(models: Sequence[Fit], ahead: FutureRows, past_exposures: Tensor) -> Tensor:
     """Of one factor: the mean, and then draws in no order: (1 + count, h)."""
     timeline, exposures, count, random = ahead
     paths, mean = [], torch.zeros_like(exposures)

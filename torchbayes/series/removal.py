@@ -11,7 +11,7 @@ from torchbayes.series.fit import Fit
 from torchbayes.series.posterior import Score
 
 # Events with so many others between them hardly touch one another, and share a solve. Up to so many are exact.
-COLOURS = 12
+SHARED_SOLVES = 12
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Removal:
     log_chances: Tensor  # of the mixes without it, relative to the evidence with it
     pull: Tensor  # without it, P gains this times P c c' P
     gradient: Tensor  # c' P y
-    coloured: Tensor  # (G, colours, n + 1) c' P s, for the step s into each row
+    with_every_step: Tensor  # (G, solves, n + 1) c' P s, for the step s into each row
 
     @classmethod
     def of(cls, fit: Fit, events: Sequence[Event]) -> "Removal":
@@ -30,18 +30,20 @@ class Removal:
         edges = [event.edges(fit.ticks) for event in events]
         rows, heights = map(torch.cat, zip(*edges, strict=True))
         owners = torch.repeat_interleave(torch.tensor([len(own) for own, _ in edges], device=device))
-        colours = fit.ticks.new_zeros(min(len(events), COLOURS), fit.rows + 1)
-        colours.index_put_((owners % COLOURS, rows), heights, accumulate=True)
-        coloured = posterior.with_steps(colours.cumsum(1)[:, :-1])
-        products = torch.stack([posterior.step_gradients[:, rows], coloured[:, owners % COLOURS, rows]]) * heights
-        gradient, information = products.new_zeros(2, len(coloured), len(events)).index_add_(2, owners, products)
+        solves = fit.ticks.new_zeros(min(len(events), SHARED_SOLVES), fit.rows + 1)
+        solves.index_put_((owners % SHARED_SOLVES, rows), heights, accumulate=True)
+        with_every_step = posterior.with_steps(solves.cumsum(1)[:, :-1])
+        products = (
+            torch.stack([posterior.step_gradients[:, rows], with_every_step[:, owners % SHARED_SOLVES, rows]]) * heights
+        )
+        gradient, information = products.new_zeros(2, len(with_every_step), len(events)).index_add_(2, owners, products)
         variances = fit.ticks.new_tensor([event.variance for event in events])
         left = (1 - variances * information).clamp(1e-13, 1)  # the share of its prior variance
         pull = variances / left
         squares = posterior.squares + pull * gradient.square()
         lost = -left.log() / 2 - posterior.degrees / 2 * (squares / posterior.squares).log()
         own = Score(gradient / left, information / left, squares)
-        return cls(own, posterior.log_chances + lost, pull, gradient, coloured)
+        return cls(own, posterior.log_chances + lost, pull, gradient, with_every_step)
 
     @property
     def log_bayes_factors(self) -> Tensor:
@@ -50,7 +52,7 @@ class Removal:
 
     def with_steps(self, event: int) -> Tensor:
         """(G, n + 1), which holds between the event's neighbours."""
-        return self.coloured[:, event % COLOURS]
+        return self.with_every_step[:, event % SHARED_SOLVES]
 
     def adjusted(self, score: Score, products: Tensor, events: Tensor | list[int]) -> Score:
         """Of j other columns, each without one of the `events`, with whose column it has the `products` (G, j)."""

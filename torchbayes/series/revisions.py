@@ -11,13 +11,13 @@ from torch import Tensor
 
 from torchbayes.series.events import Bend, Event, Lull, Pulse, Spread, Step
 from torchbayes.series.fit import Fit
-from torchbayes.series.moves import LEAST_REVISION, SHORTEST, Move, free_rows, leeway, pulses_before, weighed
+from torchbayes.series.moves import LEAST_REVISION, SHORTEST, Move, free_rows, log_positions, pulses_before, weighed
 from torchbayes.series.posterior import Score
-from torchbayes.series.removal import COLOURS, Removal
+from torchbayes.series.removal import SHARED_SOLVES, Removal
 from torchbayes.series.spreads import revised_spreads
 
 MOST_CLUSTERED = 6
-ROUGH = 2.5  # the ratio of variances from which a pulse is offered noise of its own
+ROUGH_FROM = 2.5  # the ratio of variances from which a pulse is offered noise of its own
 
 Option = tuple[int, float, Event]  # the position of an event, and the gain in evidence of another in its place
 
@@ -57,8 +57,8 @@ def exchanges(fit: Fit) -> list[Move]:
             moves.append(Move(0.0, (first, second, *within), (pulse,)))
     for spread in fit.of_kind(Spread) if steps else ():  # at a step, its row costs nothing
         row = min((step.row for step in steps), key=lambda own: abs(own - spread.row))
-        if not spread.leeway and all(other is spread or other.row != row for other in fit.of_kind(Spread)):
-            moves.append(Move(0.0, (spread,), (replace(spread, row=row, leeway=math.log(fit.places)),)))
+        if not spread.log_positions and all(other is spread or other.row != row for other in fit.of_kind(Spread)):
+            moves.append(Move(0.0, (spread,), (replace(spread, row=row, log_positions=math.log(fit.places)),)))
     for step, other in product(steps, fit.passing):
         if other.row <= step.row <= other.stop:
             ends = (row for row in {other.row, other.stop} - {step.row} if free_rows(fit, Step, step)[row])
@@ -96,7 +96,7 @@ def roughenings(fit: Fit) -> list[Move]:
     for pulse in (each for each in pulses if each.length >= SHORTEST and not each.roughness):
         spikes = [each for each in pulses if each.length == 1 and pulse.row <= each.row < pulse.stop]
         ratio = float(fit.errors[pulse.row : pulse.stop - 1].square().mean() / fit.errors.square().mean())
-        if ratio > ROUGH or len(spikes) > 1:
+        if ratio > ROUGH_FROM or len(spikes) > 1:
             roughness = ratio + sum(each.variance for each in spikes) / pulse.length
             moves.append(Move(0.0, (pulse, *spikes), (replace(pulse, roughness=roughness),)))
     return moves
@@ -136,7 +136,9 @@ def _best_steps(fit: Fit, removal: Removal, events: Sequence[Event]) -> list[Opt
         gains = joint.logsumexp(0)
         if gains[best := int(gains.argmax())] > -math.inf:
             variance = float(variances[joint[:, best].argmax(), best])
-            options.append((at, float(gains[best]), Step(first + best, variance, leeway=leeway(gains, gains[best]))))
+            options.append(
+                (at, float(gains[best]), Step(first + best, variance, log_positions=log_positions(gains, gains[best])))
+            )
     return options
 
 
@@ -145,7 +147,7 @@ def weighed_columns(fit: Fit, removal: Removal, others: list[tuple[int, Event]])
         return []
     places = torch.tensor([at for at, _ in others], device=fit.device)
     columns = torch.stack([other.column(fit.ticks) for _, other in others])
-    products = (removal.coloured[:, places % COLOURS, 1:-1] * columns.diff()).sum(2)
+    products = (removal.with_every_step[:, places % SHARED_SOLVES, 1:-1] * columns.diff()).sum(2)
     score = removal.adjusted(fit.posterior.score(columns), products, places)
     gains, variances = weighed(fit.posterior, score, removal.log_chances[:, places])
     found = zip(others, gains.tolist(), variances.tolist(), strict=True)
@@ -156,7 +158,7 @@ def _for_steps(fit: Fit) -> list[tuple[int, Event]]:
     """A bend there, or the trend."""
     steps, free = fit.of_kind(Step), free_rows(fit, Bend).tolist()
     free[0] = all(bend.row for bend in fit.of_kind(Bend))
-    few = steps if len(steps) <= COLOURS else []
+    few = steps if len(steps) <= SHARED_SOLVES else []
     return [(at, Bend(row, 0)) for at, step in enumerate(few) for row in (0, step.row) if free[row]]
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from torchbayes.series.additions import hidden_steps, trend_of
 from torchbayes.series.calendar import Calendar
-from torchbayes.series.climb import HOPE, LEAST_GAIN, after_revision, followed_up, with_events
+from torchbayes.series.climb import LEAST_GAIN, TRIED_FROM, after_revision, followed_up, with_events
 from torchbayes.series.fit import Fit, most_probable
 from torchbayes.series.moves import Move, moved
 from torchbayes.series.odd_days import with_odd_days
@@ -35,13 +35,13 @@ def search(rivals: Sequence[Fit], calendar: Calendar, spectrum: Spectrum = own_s
         return fit
     # Without the events in its way, the evidence may favour another scale or see another season.
     other = with_seasons(_on_best_scale(most_probable(fit, fit.tuned()), rivals), calendar, spectrum)
-    return other if other.log_posterior < fit.log_posterior - HOPE else with_events(other)
+    return other if other.log_posterior < fit.log_posterior - TRIED_FROM else with_events(other)
 
 
 def _with_hidden_steps(fit: Fit, rivals: Sequence[Fit]) -> Fit | None:
     """None if they do not pay."""
     fit = _on_best_scale(fit, rivals)  # logs would squash the later steps of a staircase
-    if hidden := _unpaired(fit, [move for move in hidden_steps(fit) if move.gain > HOPE]):
+    if hidden := _unpaired(fit, [move for move in hidden_steps(fit) if move.gain > TRIED_FROM]):
         stepped = followed_up(fit, hidden)
         if stepped.log_posterior > fit.log_posterior + LEAST_GAIN:
             return after_revision(after_revision(stepped))

@@ -25,7 +25,7 @@ ROUND_LOG_ODDS = 5.0  # of a whole or customary period, against one nearby that 
 SMOOTH_HARMONICS, LEAST_SHARE, LEAST_CHI_SQUARE = 8, 0.3, 9.0
 # The first so many harmonics may drift, by one slow cosine for so many turns, and by so many at most.
 DRIFTING_HARMONICS, TURNS_FOR_A_COSINE, MOST_COSINES = 6, 3, 4
-IDLE = 2.0  # the effective number of weights below which drift is left out
+LEAST_DRIFT_WEIGHTS = 2.0  # the effective number of weights below which drift is left out
 TUNINGS, FROM_TUNING = 2, 50.0  # the other terms are tuned with a new one, and may gain so many nats by that
 
 Spectrum = Callable[[Fit], Periodogram]  # of what a fit has not explained
@@ -101,7 +101,7 @@ def with_seasons(fit: Fit, calendar: Calendar, spectrum: Spectrum) -> Fit:
             if best is fit:
                 break
             grown, proposals = [best], best.periods[-1:]
-        fit = fit if grown[0] is fit else _without_idle_drift(grown[0])
+        fit = fit if grown[0] is fit else _without_unused_drift(grown[0])
         known.append(proposals[0])
     return fit
 
@@ -133,7 +133,7 @@ def _with_season(fit: Fit, period: float, periodogram: Periodogram, calendar: Ca
         return fit
     grown = _grown(fit, Season(period, tuple(sorted(orders)), calendar.span))
     for _ in range(2):  # the periodogram overlooks the weaker harmonics
-        if not (more := _promising(grown, Season(period, tuple(sorted(possible - orders))))):
+        if not (more := _missed_harmonics(grown, Season(period, tuple(sorted(possible - orders))))):
             break
         orders.update(more)
         grown = most_probable(grown, _grown(fit, Season(period, tuple(sorted(orders)), calendar.span)))
@@ -147,14 +147,14 @@ def _grown(fit: Fit, season: Season) -> Fit:
     return grown
 
 
-def _without_idle_drift(fit: Fit) -> Fit:
+def _without_unused_drift(fit: Fit) -> Fit:
     """Of the last season. Columns that the data leave to their prior would only cost time."""
     *others, term = fit.terms
     season = cast(Season, term.basis)
     steady = 2 * len(season.orders)
     if (
         steady == len(term.columns)
-        or (fit.joint.determined * fit.joint.chances)[:, steady - len(term.columns) :].sum() > IDLE
+        or (fit.joint.determined * fit.joint.chances)[:, steady - len(term.columns) :].sum() > LEAST_DRIFT_WEIGHTS
     ):
         return fit
     kept = Term(
@@ -163,7 +163,7 @@ def _without_idle_drift(fit: Fit) -> Fit:
     return replace(fit, terms=(*others, kept))
 
 
-def _promising(fit: Fit, others: Season) -> list[int]:
+def _missed_harmonics(fit: Fit, others: Season) -> list[int]:
     """Of the harmonics that a fit lacks."""
     if not others.orders:
         return []

@@ -12,7 +12,7 @@ from torchbayes.changepoint.periodogram import Periodogram
 from torchbayes.core.sampling import sample_rows
 from torchbayes.series.calendar import Calendar
 from torchbayes.series.climb import with_events
-from torchbayes.series.decomposition import Decomposition, Learnt, learnt_terms
+from torchbayes.series.decomposition import Decomposition, FittedTerm, fitted_terms
 from torchbayes.series.fit import Fit
 from torchbayes.series.likelihoods import Likelihood
 from torchbayes.series.search import search
@@ -37,7 +37,7 @@ def decomposed(timeline: Timeline, rivals: Sequence[Rival], calendar: Calendar, 
     def spectrum(fit: Fit) -> Periodogram:
         """Of all the rows, since the sample's would be aliased."""
         if (known := tuple(fit.periods)) not in periodograms:
-            left = whole(fit).values - predictor(learnt_terms(fit), timeline) / whole(fit).unit
+            left = whole(fit).values - predictor(fitted_terms(fit), timeline) / whole(fit).unit
             periodograms.clear()
             periodograms[known] = Periodogram(left, timeline.local.cummax(0).values)
         return periodograms[known]
@@ -45,7 +45,7 @@ def decomposed(timeline: Timeline, rivals: Sequence[Rival], calendar: Calendar, 
     sample = sample_rows(rows, SAMPLE_ROWS).to(timeline.ticks.device)
     pilot = search(first_fits(timeline, rivals, calendar, sample, places), calendar, spectrum)
     periodograms.clear()
-    terms, longest = learnt_terms(pilot), calendar.longest_pulse(MOST_ROWS, pilot.periods)
+    terms, longest = fitted_terms(pilot), calendar.longest_pulse(MOST_ROWS, pilot.periods)
     offset, pieces = predictor(terms, timeline), []
     for window in _windows(rows):
         fit = Fit(
@@ -55,7 +55,7 @@ def decomposed(timeline: Timeline, rivals: Sequence[Rival], calendar: Calendar, 
     return replace(_joined(pieces), terms=terms, likelihood=pilot.likelihood)
 
 
-def predictor(terms: Sequence[Learnt], timeline: Timeline) -> Tensor:
+def predictor(terms: Sequence[FittedTerm], timeline: Timeline) -> Tensor:
     """What the terms add: (n,)."""
     return sum((term.basis.times(term.weights, timeline) for term in terms), torch.zeros_like(timeline.ticks))
 

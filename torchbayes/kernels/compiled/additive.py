@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from torchbayes.kernels.compiled.jit import Array, checked, inlined
+from torchbayes.kernels.compiled.jit import Array, checked, helper
 
 
 @checked
@@ -64,6 +64,6 @@ def additive_functions(
             own[function] = 0.0 if np.isnan(own[function]) else own[function] - centres[function - 1]
 
 
-@inlined
+@helper
 def _between(low: float, high: float, share: float) -> float:
     return low + share * (high - low)

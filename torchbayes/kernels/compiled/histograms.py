@@ -3,7 +3,7 @@
 import numpy as np
 from numba import prange
 
-from torchbayes.kernels.compiled.jit import Array, inlined, parallel, unsigned
+from torchbayes.kernels.compiled.jit import Array, helper, parallel, unsigned
 from torchbayes.kernels.layout import COUNTED, DERIVED, STATE
 
 CODED_ROWS, LISTED_ROWS = 256, 8_192  # at a time, so that they stay in cache
@@ -112,7 +112,7 @@ def look_up(tables: Array, codes: Array, values: Array) -> None:
             values[fold, row] = tables[fold, unsigned(codes[fold, row])]
 
 
-@inlined
+@helper
 def _count_listed(
     cells: Array,
     offsets: Array,
@@ -159,7 +159,7 @@ def _count_listed(
                 _add(other, node + unsigned(other_codes[row]), residual, curvature)
 
 
-@inlined
+@helper
 def _add(sums: Array, place: np.uintp, residual: float, curvature: float) -> None:
     sums[place, 0] += residual
     sums[place, 1] += curvature

@@ -31,7 +31,7 @@ class _Threads(threading.local):
 _threads = _Threads()
 
 
-def inlined(function: Function) -> Function:
+def helper(function: Function) -> Function:
     return _inner(function)
 
 

@@ -25,7 +25,7 @@ MOST_GROUPS = 64
 RESERVED_CELLS = 1 << 24
 
 
-class Block(NamedTuple):
+class Scratch(NamedTuple):
     """Working memory for one block of stops."""
 
     since_anchor: Array  # lanes
@@ -55,7 +55,7 @@ def best_partition(
     model = Model(family, width, covariates, _pairs(family, width), floors, prior, by_count, LANES)
     entries = 1 + width + len(model.pairs)
     size = entries * LANES
-    block = Block(
+    block = Scratch(
         np.zeros(size),
         np.zeros(size),
         np.zeros(size),
@@ -150,7 +150,7 @@ def _read(values: Array, index: int, row: Array) -> None:
 
 
 @borrowing
-def _score_inner(values: Array, anchor: int, min_size: int, row: Array, block: Block, model: Model) -> None:
+def _score_inner(values: Array, anchor: int, min_size: int, row: Array, block: Scratch, model: Model) -> None:
     """Add rows backwards from the last stop. Lanes past the series' end stay equal to the last that is not."""
     last = min(anchor + min_size + LANES - 1, values.shape[1])
     lanes, other = (block.joined, block.since_anchor) if (last - anchor) % 2 else (block.since_anchor, block.joined)
@@ -173,14 +173,14 @@ def _leader(active: Array, count: int) -> int:
 
 
 @borrowing
-def _offer(start: Array, block: Block, model: Model) -> bool:
+def _offer(start: Array, block: Scratch, model: Model) -> bool:
     join(start[RECORD:], 0, block.since_anchor, block.joined, block.work, model)
     score(block.joined, block.scores, block.work, model, False)
     return _take_better(block.scores, 0, start[BEFORE], start[POSITION], block)
 
 
 @borrowing
-def _take_better(scores: Array, first_lane: int, before: float, position: float, block: Block) -> bool:
+def _take_better(scores: Array, first_lane: int, before: float, position: float, block: Scratch) -> bool:
     best, source, improved = block.best, block.source, 0
     for lane in range(len(best)):
         better = (before + scores[lane] > best[lane]) & (lane >= first_lane)
@@ -191,7 +191,7 @@ def _take_better(scores: Array, first_lane: int, before: float, position: float,
 
 
 @borrowing
-def _settle(anchor: int, min_size: int, penalty: float, best: Array, block: Block) -> None:
+def _settle(anchor: int, min_size: int, penalty: float, best: Array, block: Scratch) -> None:
     """Let segments start after the anchor too."""
     for offset in range(1, min(LANES, len(best) - LANES - anchor - min_size)):
         before = best[anchor + offset] if offset < min_size else block.best[offset - min_size] - penalty
@@ -254,7 +254,7 @@ def _advance(
 
 
 @borrowing
-def _score_records(table: Array, block: Block, model: Model) -> None:
+def _score_records(table: Array, block: Scratch, model: Model) -> None:
     """Of up to LANES starts or groups."""
     for lane in range(len(table)):
         for entry in range(table.shape[1] - RECORD):
@@ -263,7 +263,7 @@ def _score_records(table: Array, block: Block, model: Model) -> None:
 
 
 @borrowing
-def _set_ceilings(starts: Array, block: Block, model: Model) -> None:
+def _set_ceilings(starts: Array, block: Scratch, model: Model) -> None:
     # A full covariance of too few rows has no greatest likelihood that rounding could be trusted with.
     fewest = model.width + 2 if model.family == Family.FULL and model.width > 1 and not model.prior.size else 0
     for first in range(0, len(starts), LANES):
@@ -285,7 +285,7 @@ def _without_beaten(active: Array, count: int, best: float) -> int:
 
 
 @borrowing
-def _without_beaten_groups(groups: Array, count: int, best: float, block: Block, model: Model) -> int:
+def _without_beaten_groups(groups: Array, count: int, best: float, block: Scratch, model: Model) -> int:
     if count == 0 or count > LANES:
         return count
     _score_records(groups[:count], block, model)
@@ -305,7 +305,7 @@ def _defer(
     deferred: Array,
     groups: Array,
     group_count: int,
-    block: Block,
+    block: Scratch,
     model: Model,
 ) -> tuple[int, int]:
     """Make a group of the starts whose ceilings are below this. Groups of like size merge, which leaves log N."""

@@ -6,7 +6,7 @@ import numpy as np
 from numba import prange
 
 from torchbayes.kernels import layout
-from torchbayes.kernels.compiled.jit import Array, borrowing, inlined, parallel
+from torchbayes.kernels.compiled.jit import Array, borrowing, helper, parallel
 from torchbayes.kernels.layout import CURVATURE, HIGH, LOW, RESIDUAL, STATE, TIED, VALUE
 
 # A node's residual and curvature, the ridge, the bounds on a value, and the curvature of an empty bin.
@@ -34,7 +34,7 @@ def split_nodes(
         _split(sums[fold, index], *rules, prior[fold], nodes[fold], first + index, right[fold, first + index])
 
 
-@inlined
+@helper
 def _split(
     sums: Array,
     offsets: Array,
@@ -138,7 +138,7 @@ def _number_cut(counts: Array, node: Node, direction: float) -> Cut:
     return best
 
 
-@inlined
+@helper
 def _level_cut(counts: Array, node: Node, value: float, keys: Array, codes: Array) -> Cut:
     """`keys` and `codes` are room for those of the levels that are present, in order."""
     present = 0
@@ -168,7 +168,7 @@ def _level_cut(counts: Array, node: Node, value: float, keys: Array, codes: Arra
     return best
 
 
-@inlined
+@helper
 def _gain(residual: float, curvature: float, node: Node, direction: float) -> float:
     other_residual = node[0] - residual
     other_curvature = node[1] - curvature
@@ -182,22 +182,22 @@ def _gain(residual: float, curvature: float, node: Node, direction: float) -> fl
     return _fit(residual, curvature, node) + _fit(other_residual, other_curvature, node)
 
 
-@inlined
+@helper
 def _beats(gain: float, best: float) -> bool:
     return gain - TIED * abs(gain) > best
 
 
-@inlined
+@helper
 def _value(residual: float, curvature: float, node: Node) -> float:
     return min(max(residual / (curvature + node[2]), node[3]), node[4])
 
 
-@inlined
+@helper
 def _fit(residual: float, curvature: float, node: Node) -> float:
     value = _value(residual, curvature, node)
     return value * (2 * residual - (curvature + node[2]) * value)
 
 
-@inlined
+@helper
 def _key(residual: float, curvature: float, value: float, ridge: float) -> float:
     return np.float64(np.float32((residual - value * curvature) / (curvature + ridge)))

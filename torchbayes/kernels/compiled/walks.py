@@ -3,7 +3,7 @@
 import numpy as np
 from numba import prange
 
-from torchbayes.kernels.compiled.jit import Array, borrowing, inlined, parallel, unsigned
+from torchbayes.kernels.compiled.jit import Array, borrowing, helper, parallel, unsigned
 from torchbayes.kernels.layout import BY_BITS, BY_WORDS, COLUMN, WORD_BITS
 
 ROUTED_ROWS, WALKED_ROWS = 4_096, 128  # at a time
@@ -71,7 +71,7 @@ def sum_trees(
                 totals[start + row, output] = sums[output, row]
 
 
-@inlined
+@helper
 def _zeros(rows: int, columns: int) -> Array:
     """Out here, so that no threads are started for it."""
     return np.zeros((rows, columns))

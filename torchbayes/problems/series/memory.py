@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torchbayes.core.errors import InputError
 from torchbayes.core.staging import write_whole
-from torchbayes.series.monitoring import Told
+from torchbayes.series.monitoring import ReportedChange
 
 FORMAT, VERSION = "torchbayes monitor", 1
 
@@ -17,7 +17,7 @@ class Memory(NamedTuple):
 
     columns: list[str]  # its time's name, or "", and its channels'
     latest: float  # the time of the last row that had a value
-    told: list[Told]
+    told: list[ReportedChange]
 
 
 def read_memories(file: Path) -> dict[str, Memory]:
@@ -34,7 +34,7 @@ def read_memories(file: Path) -> dict[str, Memory]:
             name: Memory(
                 list(own["columns"]),
                 float(own["latest"]),
-                [Told(float(a), float(b), int(c)) for a, b, c in own["told"]],
+                [ReportedChange(float(a), float(b), int(c)) for a, b, c in own["told"]],
             )
             for name, own in content["series"].items()
         }

@@ -12,7 +12,7 @@ from torchbayes.problems.series.changes import Changes
 from torchbayes.problems.series.memory import Memory
 from torchbayes.report.result import rounded
 from torchbayes.series.calendar import Calendar
-from torchbayes.series.monitoring import odd_values, probable_changes, untold
+from torchbayes.series.monitoring import odd_values, probable_changes, unreported
 
 
 class News(NamedTuple):
@@ -32,7 +32,7 @@ def news_in(changes: Changes, memory: Memory | None, file: Path, odds: float) ->
         _require_the_same_series(memory, now, file)
     first_new = rows - 1 if memory is None else int(torch.searchsorted(instants, memory.latest, right=True))
     longest, told = Calendar.of(clock, None).longest_pulse(rows, found.periods), memory.told if memory else []
-    new = untold(found, probable_changes(found, left, longest, odds), instants, told)
+    new = unreported(found, probable_changes(found, left, longest, odds), instants, told)
     news = [_of_change(changes, at) for at in new]
     news += [_of_odd_value(changes, row, channel, left) for row, channel in odd_values(found, left, first_new)]
     return news, now._replace(told=[*told, *new.values()])

@@ -28,7 +28,7 @@ class Candidate:
 
     @classmethod
     def fitted(cls, model: Builder[BasisRegression], split: Split, rows: Examples, **changes: Any) -> Self:
-        fitted = split.teach(model(**changes | _comparable(model)), rows)
+        fitted = split.fit_model(model(**changes | _comparable(model)), rows)
         errors = fitted.predict_left_out(rows.inputs, rows.y, sample_weight=rows.weights).cpu().numpy() - rows.y
         squares = np.square(errors.to_numpy(float))
         held = ~np.isnan(squares)

@@ -106,7 +106,7 @@ class Likelihood(Stateful, ABC):
     def fit(self, rows: Rows, solver: Any) -> None:
         """Leave the solver at the posterior of these rows."""
 
-    def look_again(self, sample: Chunk, solver: Equations) -> None:
+    def refit_for_wild_rows(self, sample: Chunk, solver: Equations) -> None:
         """After a first fit to these rows, refit if their errors call for it."""
 
     @abstractmethod
@@ -121,7 +121,7 @@ class Likelihood(Stateful, ABC):
         """That each row's target is no draw from the noise at all: (..., n, T)."""
         return torch.zeros_like(predictor)
 
-    def conclude(self, sample: Chunk, solver: Solver) -> None:
+    def learn_noise_curve(self, sample: Chunk, solver: Solver) -> None:
         """Learn what follows from a fit, on some of its rows."""
 
     def comparable_evidence(self, sample: Chunk, posterior: Posterior) -> float:

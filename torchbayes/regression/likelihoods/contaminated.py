@@ -31,7 +31,7 @@ class Contaminated(Gaussian):
     _described_by = (*Gaussian._described_by, "mixture")
     mixture: Sequence[float] = ()  # the noise's deviation, and the log of the wild part's share times its density
 
-    def look_again(self, sample: Chunk, solver: Equations) -> None:
+    def refit_for_wild_rows(self, sample: Chunk, solver: Equations) -> None:
         responses = self.link(sample.targets)
         if len(responses) < LEAST_ROWS or not (span := float(responses.max() - responses.min())):
             return
@@ -69,8 +69,8 @@ class Contaminated(Gaussian):
 
     def fit(self, rows: Rows, solver: Equations) -> None:  # type: ignore[override]
         origin = solver.origin
-        tame = ReweightedRows(rows, lambda chunk: 1 - self.wild_chances(chunk, chunk.features @ origin)[:, 0])
-        super().fit(tame if self.mixture else rows, solver)
+        reweighted = ReweightedRows(rows, lambda chunk: 1 - self.wild_chances(chunk, chunk.features @ origin)[:, 0])
+        super().fit(reweighted if self.mixture else rows, solver)
 
     def derivatives(self, chunk: Chunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
         gradients, curvatures = super().derivatives(chunk, predictor)
@@ -84,9 +84,9 @@ class Contaminated(Gaussian):
             return super().comparable_evidence(sample, posterior)
         chances = self.wild_chances(sample, sample.features @ posterior.weights)
         of_wild = sample.weighted(chances * (self.mixture[1] + self.link.log_slope(sample.targets))).sum()
-        return super().comparable_evidence(self.tame(sample, posterior), posterior) + float(of_wild)
+        return super().comparable_evidence(self.without_wild_rows(sample, posterior), posterior) + float(of_wild)
 
-    def tame(self, sample: Chunk, posterior: Posterior) -> Chunk:
+    def without_wild_rows(self, sample: Chunk, posterior: Posterior) -> Chunk:
         """Without the rows that are likely to be wild."""
         if not self.mixture:
             return sample

@@ -39,8 +39,8 @@ class GrowingNoise(Contaminated):
         super().__init__(link, None, "curve", "ends")
         self.gain = 0.0  # in log evidence, by the curve
 
-    def conclude(self, sample: Chunk, solver: Solver) -> None:
-        sample = self.tame(sample, solver.posterior())
+    def learn_noise_curve(self, sample: Chunk, solver: Solver) -> None:
+        sample = self.without_wild_rows(sample, solver.posterior())
         predictor, variance = self._forecasts(sample, solver.posterior())
         errors = self.link(sample.targets) - predictor
         # Leaving a row out moves the intercept away from it. Where little else moves, that would give its error away.
