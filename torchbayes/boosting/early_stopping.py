@@ -51,7 +51,7 @@ class EarlyStopping:
         self.recent = deque([self.best_losses], maxlen=patience + 1)  # the rows' own, in those
 
     def stalled(self, alphas: list[list[float]], thetas: list[Tensor]) -> bool:
-        """Take each output's new members."""
+        """Score one more round, from each output's new members. Returns whether the fit has stalled."""
         self.validation.advance(alphas, thetas)
         losses = self._losses(self.validation.scores)
         if (loss := float(self.ranks.sum(losses.sum()))) < self.least_losses[-1]:
@@ -81,7 +81,7 @@ class EarlyStopping:
 
 @dataclass
 class OtherRows:
-    """For one model."""
+    """Held-out rows apart from the training rows, for a single model."""
 
     learner: Learner
     rows: Labelled

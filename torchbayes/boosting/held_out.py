@@ -27,7 +27,7 @@ class HeldOut(Stateful):
         super().__init__(rows=torch.int64, **dict.fromkeys(("predictions", "targets", "mixture"), torch.float64))
 
     def keep(self, stopping: EarlyStopping | None, ranks: Ranks, *, calibrate: bool) -> None:
-        """Of all ranks, or nothing if no row was held out."""
+        """Keep all ranks' held-out predictions at the best round, or nothing if no row was held out."""
         self.rows = self.rows.new_empty(0)
         self.predictions = self.predictions.new_empty(0)
         self.targets = self.mixture = self.predictions

@@ -11,7 +11,7 @@ from torchbayes.boosting.early_stopping import EarlyStopping
 from torchbayes.core.notes import tell
 from torchbayes.core.progress import tracked
 
-# Of a margin, among many small steps. A member that reaches only a few rows may ask for a vast one.
+# The most that one automatic round may move a margin. A member that reaches only a few rows may ask for far more.
 LONGEST_STEP = 2.0
 
 

@@ -94,7 +94,7 @@ class AgainstTheRest(Objective):
         return grid[(shares * self.loss(grid) + (1 - shares) * self.loss(-grid)).argmin(0), 0], 1.0
 
     def predictions(self, scores: Tensor) -> Tensor:
-        """Those for which the scores minimise the expected loss."""
+        """The probabilities for which the scores minimise the expected loss."""
         against, towards = (self.loss.log_slope(each).nan_to_num() for each in (-scores, scores))
         log_odds = (against - towards).clamp(-1e300, 1e300)
         return logsigmoid(torch.cat([-log_odds, log_odds], dim=1) if self.outputs == 1 else log_odds).softmax(1)

@@ -35,7 +35,7 @@ class Labelled:
         return Labelled(self.X[rows], self.targets[rows], counts, self.positions[rows], validation)
 
     def strata(self, objective: Objective) -> Whole:
-        """Each row's class. Numbers are one."""
+        """Each row's class, or 0 for every row if the target is a number."""
         return self.targets.cpu().numpy() if objective.classes else np.zeros(len(self.X), np.int64)
 
     def of_all_ranks(self, ranks: Ranks) -> tuple[Tensor, Tensor]:
@@ -45,7 +45,7 @@ class Labelled:
         return torch.cat(targets).to(self.X.device), torch.cat(counts).to(self.X.device)
 
     def require_contrast(self, objective: Objective, ranks: Ranks) -> None:
-        """Two targets and two rows that differ."""
+        """Refuse rows unless at least two targets differ, and two rows of X."""
 
         def is_constant(X: Tensor) -> bool:
             return all(torch.allclose(part, X[:1], 0, 0, equal_nan=True) for part in X.split(1024))

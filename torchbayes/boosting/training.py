@@ -27,8 +27,10 @@ HELD_OUT_SHARE = 0.1
 # For rounds="auto". Above so many rows, one held-out part takes the place of the folds.
 FOLDS, FOLDED_ROWS = 5, 30_000
 JUDGED_ROWS = 5_000  # trees run only so many of the folds as hold out about this many rows
-SHARING_CLASSES = 5  # or more, share their trees
-MOST_ROUNDS, PATIENCE, TOLERANCE, STANDARD_ERRORS = 5_000, 40, 3e-4, 0.5
+SHARING_CLASSES = 5  # so many classes or more share their trees
+MOST_ROUNDS = 5_000
+# A fit stops when PATIENCE rounds lower the loss by less than this share of it, or than so many standard errors.
+PATIENCE, TOLERANCE, STANDARD_ERRORS = 40, 3e-4, 0.5
 USUAL_ROUNDS = 150  # only to foresee the cost
 
 
@@ -40,7 +42,7 @@ class Added(NamedTuple):
 
 
 def automatic_folds(validation: Validation, strata: Whole, total: int, seed: int, of_trees: bool) -> Folds:
-    """For this rank's rows, of so many in all."""
+    """The folds of rounds="auto" for this rank's rows, of `total` in all."""
     if total > FOLDED_ROWS:
         return validation.one_fold(strata, HELD_OUT_SHARE, seed)
     folds = validation.folds(strata, FOLDS, seed)

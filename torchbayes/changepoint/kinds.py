@@ -17,7 +17,7 @@ def is_yes_or_no(values: Tensor) -> bool:
 
 
 def is_small_counts(values: Tensor, share: float = 0.5) -> bool:
-    """At least this share of those above 0 are small."""
+    """Whether the values are noisy counts, of which at least this share of those above 0 are small."""
     if len(values) <= MIN_SIZE or not ((values >= 0) & (values % 1 == 0)).all():
         return False
     is_noisy = values.diff().square().mean() / 2 > LEAST_DISPERSION * values.mean()
@@ -29,7 +29,7 @@ def is_small_counts(values: Tensor, share: float = 0.5) -> bool:
 
 
 def is_zero_heavy(values: Tensor, fewest_runs: int) -> bool:
-    """Zeros in fewer separate runs than this are an outage, or a late start."""
+    """Whether they are amounts that are often 0. Zeros in fewer runs than this are an outage, or a late start."""
     zero = values == 0
     runs = (zero[1:] & ~zero[:-1]).sum() + zero[0]
     return bool((values >= 0).all() and zero.sum() >= ZERO_SHARE * len(values) and runs >= fewest_runs)

@@ -23,7 +23,7 @@ def effective_fraction(correlation: Tensor) -> Tensor:
 
 
 def residual_correlation(residuals: Tensor, lines: float) -> Tensor:
-    """Of the residuals from so many lines; 0 if chance explains it."""
+    """The lag-1 correlation of the residuals from so many fitted lines; 0 if chance explains it."""
     rows, rho = len(residuals), autocorrelation(residuals)
     # Each line that was taken out lowers the residuals' correlation by about 2 (1 + rho) / N.
     rho = rho + 2 * lines * (1 + rho) / rows

@@ -16,7 +16,7 @@ PADDING = 4
 MOST_HARMONICS = 100
 # An innovation beyond this many times the size of 90% of them is a spike, and is cut to that.
 LARGEST_INNOVATION = 3.0
-LARGEST_STEP = 6.0  # the same of a difference, which is then a change
+LARGEST_STEP = 6.0  # the same limit on a difference between rows, which beyond it is a change
 # The noise at a frequency is read from those within this factor of it, and from at least so many.
 NEIGHBOURHOOD, FEWEST_NEIGHBOURS = 1.5, 16
 # A sinusoid's power over the noise's is one of these a priori.

@@ -58,7 +58,7 @@ class Scoring(ABC):
         return None
 
     def recipe(self) -> Recipe | None:
-        """For the compiled searches, if they know this model."""
+        """The model in the form that the compiled search takes, or None if it has none."""
         return None
 
     def replace(self, **changes: object) -> Self:
@@ -68,7 +68,7 @@ class Scoring(ABC):
 
 
 class ModelScoring(Scoring):
-    """That of one segment model, which can also follow a stream."""
+    """The scoring of one segment model, which can also follow a stream."""
 
     @abstractmethod
     def values_of(self, observed: Observed) -> Tensor:

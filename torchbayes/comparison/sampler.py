@@ -11,6 +11,9 @@ from torchbayes.comparison.posterior import SETTLED
 CHAINS, SNAPSHOTS, FIRST_STEPS = 128, 64, 128
 LEAST_STEPS = 3 * FIRST_STEPS  # two runs
 MOST_CLIMBS = 30
+PAIRED_SHARE = 1 / 3  # of the steps, which flip two terms
+LEAST_LIKENESS = 0.05  # spread over all terms, so that any two can be paired
+FLIP_COUNTS = 6  # a climb tries up to 2^(this - 1) flips at once
 StepLimit = Callable[[Tensor], float]  # for chains in these states
 LogPosterior = Callable[[Tensor], Tensor]  # (m, terms) bool -> (m,)
 
@@ -26,7 +29,7 @@ def climbed(log_posterior: LogPosterior, subset: Tensor, free: Tensor) -> Tensor
     for _ in range(MOST_CLIMBS if len(free) else 0):
         flipped = neighbours(subset, free)
         flips = (flipped ^ subset)[log_posterior(flipped).argsort(descending=True, stable=True)]
-        tried = torch.cat([subset[None], subset ^ flips.cumsum(0)[counts[:6] - 1].bool()])
+        tried = torch.cat([subset[None], subset ^ flips.cumsum(0)[counts[:FLIP_COUNTS] - 1].bool()])
         if not (best := int(log_posterior(tried).argmax())):
             break
         subset = tried[best]
@@ -43,7 +46,7 @@ class Chains:
         """From good subsets (s, terms), each with half its free terms (p,) dropped. `likeness` is (p, p)."""
         self.log_posterior, self.free = log_posterior, free
         self.generator = torch.Generator().manual_seed(seed)
-        self.partners = (likeness + 0.05 / len(free)).fill_diagonal_(0).cumsum(1).cpu()
+        self.partners = (likeness + LEAST_LIKENESS / len(free)).fill_diagonal_(0).cumsum(1).cpu()
         self.states = peaks[torch.arange(CHAINS, device=free.device) % len(peaks)]
         self.states[:, free] &= (self._uniform(CHAINS, len(free)) < 0.5).to(free.device)
         self.heights = log_posterior(self.states)
@@ -62,7 +65,7 @@ class Chains:
         # One search in all the rows laid end to end.
         ends = self.partners / self.partners[:, -1:] + torch.arange(len(attention), device="cpu")[:, None]
         second = torch.searchsorted(ends.flatten(), first + self._uniform(steps, CHAINS)) % len(attention)
-        pairs = torch.stack([first, second.where(self._uniform(steps, CHAINS) < 1 / 3, first)], dim=2)
+        pairs = torch.stack([first, second.where(self._uniform(steps, CHAINS) < PAIRED_SHARE, first)], dim=2)
         return self.free[pairs.to(self.free.device)], self._uniform(steps, CHAINS).log().to(self.free.device)
 
     def run(self, steps: int) -> tuple[Tensor, Tensor]:

@@ -16,7 +16,7 @@ from torchbayes.core.notes import without_warning
 
 # Past this, float64 cannot count one row more.
 MOST_WEIGHT = 1e16
-FEW_CELLS = 4_096  # which are quicker to copy than torch's warning is to silence
+FEW_CELLS = 4_096  # copying so few is quicker than silencing torch's warning about read-only memory
 
 
 def is_scipy_sparse(values: object) -> bool:

@@ -17,7 +17,8 @@ from torchbayes.core.table import Column, Table, decoded_numbers
 
 Output = Callable[[Table], Tensor]  # (n, outputs)
 Typical = list[list[Level | None]]  # a few rows, none of them real
-TYPICAL_ROWS, TYPICAL_FROM, MOST_TRIED = 6, 10_000, 30
+TYPICAL_ROWS, TYPICAL_FROM = 6, 10_000  # so many typical rows are made, from a sample of so many
+MOST_TRIED = 30  # known levels that are tried in place of a new one
 CELLS = 2_000_000  # that a model is given at once
 
 

@@ -45,7 +45,7 @@ class Batch:
         return float(self.table.rows if self.weights is None else self.weights.sum())
 
     def head(self, rows: int) -> "Batch":
-        """A copy on the CPU, without the weights."""
+        """A copy of the first rows, on the CPU and without the weights."""
         return Batch(self.table.head(rows), self.y.head(rows), None)
 
     def take(self, rows: Tensor) -> "Batch":
@@ -179,7 +179,7 @@ def _cells(table: Table) -> int:
 
 
 def _common_head(first: Batch | None, ranks: Ranks) -> Batch:
-    """The same rows, whatever the size of the batches and the number of ranks. Only a frame's cells matter here."""
+    """The first rows of all, whatever the size of the batches and the number of ranks. Of a matrix, one is enough."""
 
     def wanted(batch: Batch) -> int:
         return max(min(HEAD_ROWS, JOINED_CELLS // max(batch.table.width, 1)), 1)

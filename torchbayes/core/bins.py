@@ -12,7 +12,7 @@ MOST_BINS = 12
 
 
 class Bins(TypedDict):
-    """The last bin is of a gap, and of every level that has none."""
+    """The last bin holds the missing cells, and every level that has no bin of its own."""
 
     column: int
     edges: list[float]  # between a number's bins

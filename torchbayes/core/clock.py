@@ -17,7 +17,8 @@ from torchbayes.core.zones import as_datetimes, to_local, to_whole_milliseconds
 
 # Gaps that are this near to whole steps are whole steps. Months differ from their mean by up to 8%.
 JITTER, MONTH_JITTER = 0.02, 0.12
-# This share of the gaps is usual, so that nights and weekends are. One so many times as long is a missing stretch.
+# The longest usual gap is this quantile of all gaps, which takes in nights and weekends.
+# A gap so many times as long is a missing stretch.
 USUAL_GAPS, LONG_GAP = 0.98, 3
 
 
@@ -41,7 +42,7 @@ class Clock:
 
     @classmethod
     def found(cls, times: Tensor, zone: str | None, name: str) -> "Clock":
-        """From times (N,) that the user did not point to, so that a fault in them is no error.
+        """From times (N,) that were found and not given. If they are faulty, the rows are counted instead.
 
         `zone` is that of dates, which may be "", and None for other times.
         """
@@ -72,7 +73,7 @@ class Clock:
         return cls.found(times, table.dates.get(0), "time")
 
     def at(self, times: Tensor) -> "Clock":
-        """Of other rows, with times (M,) of the same kind."""
+        """The clock of other rows, which have times (M,) of the same kind."""
         if self.times is None:
             return Clock.of_rows(len(times), times.device)
         return Clock.found(times, None if self.days is None else self.zone, "time")
@@ -107,7 +108,7 @@ def missing_stretches(ticks: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _as_dates(column: Coded) -> NDArray[np.datetime64]:
-    """Text in ISO 8601."""
+    """A column of text in ISO 8601, as dates."""
     try:
         with without_warning(".*timezone"):  # that a time zone becomes UTC
             return np.array(column.levels, dtype="datetime64[us]")[column.codes.numpy()]

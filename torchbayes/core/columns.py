@@ -22,5 +22,5 @@ class InputColumn:
 
     @classmethod
     def with_levels(cls, levels: Sequence[Level] | None) -> "InputColumn":
-        """Of numbers, if there are none."""
+        """A column of categories, or of numbers if `levels` is None."""
         return cls(Kind.NUMBER) if levels is None else cls(Kind.CATEGORY, levels)

@@ -39,7 +39,7 @@ def conformal_interval(
 
 
 def quantiles(errors: Tensor, level: float, redundancy: float) -> Tensor:
-    """The ends (2,) of a central interval for one more of these rising errors (m,), of which so many count as one."""
+    """The ends (2,) of a central interval for a new error, from sorted ones (m,). `redundancy` rows count as one."""
     outside = math.floor((len(errors) + redundancy) * (1 - level) / 2 - redundancy + 1e-9)
     if outside >= 0:
         return errors[[outside, -1 - outside]]

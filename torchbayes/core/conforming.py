@@ -19,7 +19,7 @@ Zones = Sequence[Sequence[Any]]  # (column, zone) of each column of dates, as JS
 
 
 def conformed(table: Table, levels: Mapping[int, Sequence[Level]], zones: Zones = ()) -> Table:
-    """1 and "1" are one level, and times are on the model's clock.
+    """The table with each cell spelt as in training: 1 and "1" are one level, and times are on the model's clock.
 
     `levels` has those of each column of categories, and none for a column to leave alone. The others hold numbers.
     """
@@ -82,7 +82,7 @@ def _among(table: Table, index: int, column: Column, known: Sequence[Level]) -> 
 
 
 def _levels_by_day(known: Sequence[Level]) -> dict[Level, Level]:
-    """For a model that learnt dates as text."""
+    """The level that each day since 1970 stands for, in a model that learnt its dates as text."""
     import pandas as pd
 
     times = pd.to_datetime(list(map(str, known)), format="mixed", errors="coerce", utc=True).tz_convert(None)

@@ -93,7 +93,7 @@ def _column(cells: NDArray[Any], title: str, place: str, zone: str = "") -> tupl
 
 
 def _text_or_numbers(column: Coded) -> Column:
-    """Whole numbers that no tensor would hold exactly are codes."""
+    """As numbers, unless it has text, or whole numbers too long for a tensor to hold exactly."""
     longest = 2**53 if None in column.levels else 2**63 - 1
     is_code = (isinstance(level, str) or (isinstance(level, int) and abs(level) > longest) for level in column.levels)
     return column if any(is_code) else decoded_numbers(column)
@@ -129,7 +129,7 @@ def _of_cells(columns: Mapping[Any, list[Any]], title: str) -> Table:
 
 
 def _as_cells(cells: list[Any]) -> NDArray[Any]:
-    """Plain numbers are spared a look at each one."""
+    """A numeric array if all cells are floats or all are ints, which is quick; otherwise one of objects."""
     types = set(map(type, cells))
     if types == {float} or (types == {int} and max(map(abs, cells)) < 2**63):
         return np.array(cells)
@@ -165,7 +165,7 @@ def _is_pandas(values: object) -> bool:
 
 
 def _from_pandas(frame: Any, names: list[str], title: str) -> Table:
-    """Its usual types go round narwhals, which takes longer than a prediction does."""
+    """Columns of the usual types bypass narwhals, whose overhead exceeds the time of a prediction."""
     import narwhals
     import pandas as pd
 

@@ -43,7 +43,7 @@ def is_tracing() -> bool:
 
 
 def is_accelerator(device: torch.device) -> bool:
-    """Whether each call is dear and each number cheap, so that few large operations beat many small ones."""
+    """Whether each call is costly and each number cheap, so that few large operations beat many small ones."""
     return device.type != "cpu"
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from torchbayes.core.bounds import TINY
 
-STEPS, PROBED_ROWS = 12, 100
+STEPS, PROBED_ROWS = 12, 100  # the curve is read at so many times, as the mean over so many rows
 # Rows may lie so many training spans beyond the last before a trend is held level.
 REACH = 2.0
 
@@ -24,7 +24,7 @@ class Drift(NamedTuple):
 
 
 def shrunk(estimate: float, variance: float) -> float:
-    """The posterior mean of what has this estimate, under the prior about 0 that has the greatest evidence."""
+    """The empirical Bayes estimate: the posterior mean under the best Gaussian prior about 0."""
     return estimate * max(1 - variance / max(estimate**2, TINY), 0.0)
 
 

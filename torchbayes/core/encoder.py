@@ -68,7 +68,7 @@ class Encoder(Stateful):
         return Structure(**self.places)
 
     def arrange(self, structure: Structure, width: int, subjects: Sequence[Level] = ()) -> None:
-        """Before `learn`, for a table of this width."""
+        """Set which columns of a table of this width are groups, time or exposure. Call it before `learn`."""
         self.places, self.aside, self.subjects = structure.state(), structure.aside(width), subjects
 
     @property
@@ -113,7 +113,7 @@ class Encoder(Stateful):
         self._clocks = {self.numeric.index(column): clock_changes(zone) for column, zone in zoned}
 
     def checked(self, table: Table, *, or_nan: bool = False) -> Table:
-        """With the columns that were learnt, and with finite numbers."""
+        """The table with the columns that were learnt, after checking that its numbers are finite."""
         if table.is_checked:
             return self.structure.completed(table, self.names, self.width) if self.places else table
         levels: dict[int, Sequence[Level]] = dict(zip(self.categorical, self.levels, strict=True))

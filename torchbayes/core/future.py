@@ -8,11 +8,11 @@ from torchbayes.core.clock import Clock
 from torchbayes.core.times import DAYS
 from torchbayes.core.zones import as_datetimes, as_days, to_local, to_utc
 
-FEWEST_WEEKS = 3  # in which a day of the week, or an hour, must have had no row, for it to be skipped
+FEWEST_WEEKS = 3  # a weekday or an hour is skipped only if it has had no row for so many weeks
 
 
 def following_times(clock: Clock, count: int) -> Tensor:
-    """After the last row of a clock that runs forward, in its kind of time: (count,)."""
+    """The times (count,) that follow the last row of a clock that runs forward, in the clock's own units."""
     steps = torch.arange(1, count + 1, dtype=torch.float64, device=clock.ticks.device)
     if clock.days is None or clock.dates is None:
         return clock.instants[-1] + steps * clock.step

@@ -36,7 +36,7 @@ GROWTHS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 
 @dataclass(frozen=True)
 class ErrorModel:
-    """What JSON can hold. The default widens only for levels that training never saw."""
+    """How the errors' size depends on the row. Its fields are JSON. The default widens only for unseen levels."""
 
     factors: list[SizeFactor] = field(default_factory=list)
     typical: list[list[Level | None]] = field(default_factory=list)  # a few values of each column
@@ -163,13 +163,13 @@ class HeldOutErrors:
 
 
 def _likeliest_growth(errors: Tensor, distances: Tensor) -> float:
-    """For absolute errors (m,) from Laplace's distribution, at these shares of the span ahead (m,)."""
+    """The best of GROWTHS for Laplace errors of these sizes (m,), at these shares of the span ahead (m,)."""
     sizes = (1 + errors.new_tensor(GROWTHS)[:, None] * distances).sqrt()
     return GROWTHS[int(((errors / sizes).mean(1).clamp_min(TINY).log() + sizes.log().mean(1)).argmin())]
 
 
 def _walk_variance(predict: Predict, table: Table, column: int, low: float, high: float) -> float:
-    """Of the mean prediction for the same rows, as they are given the times of one stretch after another."""
+    """The random-walk variance of the mean prediction, as the same rows are moved through the training times."""
     rows, times = sampled(table, PROBED_ROWS), table.host_numbers(column)
     times = times[~times.isnan()].unique()
     if len(times) < 3:

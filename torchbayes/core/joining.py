@@ -13,7 +13,7 @@ from torchbayes.core.table import Column, Table
 
 
 def joined(tables: Sequence[Table]) -> Table:
-    """In new memory. A column that is text in any of them is text in the whole."""
+    """The rows of all the tables, in new memory. A column that is text in any of them is text in the whole."""
     tables = [table for table in tables if table.rows] or tables[:1]
     first = tables[0]
     if len(matrices := [table.cells for table in tables if isinstance(table.cells, Tensor)]) == len(tables):

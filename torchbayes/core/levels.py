@@ -85,7 +85,7 @@ def code_objects(cells: NDArray[Any] | list[Any]) -> Coded:
 
 
 def code_numbers(column: Tensor) -> Coded:
-    """(n,) -> only levels that occur."""
+    """A column of numbers (n,) as codes, with only the levels that occur."""
     if not len(column):
         return Coded([], column.long())
     if column.is_floating_point():

@@ -18,7 +18,7 @@ class AboutRows(str):
 
 
 def tell(note: str) -> None:
-    """As a warning, it points at the user's own line, however deep we are."""
+    """Add a note to those being collected, or else warn, pointing at the user's own line."""
     if (notes := _collected.get()) is not None:
         return notes.append(note)
     level, frame = 1, inspect.currentframe()
@@ -29,7 +29,7 @@ def tell(note: str) -> None:
 
 @contextmanager
 def collected_notes() -> Iterator[list[str]]:
-    """Those of this block, and of this thread alone. They go no further unless the caller tells them again."""
+    """Collect the notes of this block and this thread. They become warnings only if the caller tells them again."""
     token = _collected.set(notes := list[str]())
     try:
         yield notes
@@ -39,7 +39,7 @@ def collected_notes() -> Iterator[list[str]]:
 
 @contextmanager
 def without_warning(message: str) -> Iterator[None]:
-    """For another library's. The filters are the whole process's, so two threads would leave each other's behind."""
+    """Silence another library's warning. The filters are shared by all threads, so it takes a lock."""
     with _filters_in_use, warnings.catch_warnings():
         warnings.filterwarnings("ignore", message)
         yield

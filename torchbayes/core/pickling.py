@@ -31,7 +31,7 @@ def require_known_version(version: int) -> None:
 
 
 def arguments_of(item: object, kind: type) -> dict[str, Any]:
-    """Those with which `kind` would build a model or a part again."""
+    """The arguments with which `kind` would build this model or part again."""
     if dataclasses.is_dataclass(kind):
         return {field.name: getattr(item, field.name) for field in dataclasses.fields(kind)}
     # Attributes like a regression's `alpha` are what it learnt, so such a model keeps what was asked apart.
@@ -40,7 +40,7 @@ def arguments_of(item: object, kind: type) -> dict[str, Any]:
 
 
 class OldPickles:
-    """Those that hold an object's own attributes. storage.old_pickles supplies what reads them."""
+    """A hook for pickles that hold an object's raw attributes. storage.old_pickles sets it."""
 
     upgrade: ClassVar[Callable[[type, State], State]]
 
@@ -67,12 +67,12 @@ class PublicModel(Stateful):
 
 
 def public_class(kind: type) -> type:
-    """Itself, or the one from which a user's class derives."""
+    """The class itself if it is one of ours, or else ours from which it derives."""
     return next(each for each in kind.__mro__ if PublicModel in each.__bases__)
 
 
 def saved_form(kind: type, arguments: Mapping[str, Any], tensors: Mapping[str, Tensor], attributes: State) -> State:
-    """Of a model's `attributes`, it keeps what a new one would lack."""
+    """The state to pickle: the arguments, the tensors, and those `attributes` that a new model would lack."""
     new, of_torch = vars(public_class(kind)(**arguments)), vars(nn.Module())
     learnt = {*new, *getattr(kind, "_described_by", ())}
     own = {name: value for name, value in attributes.items() if name not in learnt or name in of_torch}

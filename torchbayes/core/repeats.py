@@ -19,11 +19,12 @@ from torchbayes.core.table import Column, Table
 Hashes = NDArray[np.uint64]
 
 LEAST_GROUPS = 20  # of two rows or more
-# Copies, target and all, matter once they are this share of the rows. Discrete columns repeat by nature, and then they
-# also give rows that differ in just one column; no more than the second share of the copies may have such a neighbour.
-LEAST_COPIED, MOST_NEIGHBOURED = 0.1, 0.25
-# Where the targets differ, this share must repeat. A fingerprint leaves at most the second of the target's variation.
-LEAST_REPEATED, MOST_LEFT = 0.5, 0.5
+LEAST_COPIED = 0.1  # exact copies, target and all, matter from this share of the rows
+# Discrete columns repeat by chance, but then many rows also differ in just one column.
+# Repeats count as copies only if less than this share of them have such a neighbour.
+MOST_NEIGHBOURED = 0.25
+LEAST_REPEATED = 0.5  # the share of rows that must repeat, if their targets differ
+MOST_LEFT = 0.5  # the share of the target's variance that may remain among rows with one fingerprint
 CONSTANT, CLEAR = 0.98, 4.0  # the share of pairs in which a fingerprint's column agrees; in standard errors
 MOST_ANCHORS, PAIRED_ANCHORS = 50, 6
 # Near copies lie within some radius, with hardly a row out to twice that. Under a third of evenly spread rows do.
@@ -37,14 +38,14 @@ class Repeats:
     fingerprint: list[int]  # the columns that are the same within a group; none for near copies
 
     def describe(self, table: Table, columns: int) -> str:
-        """Of a search in so many columns."""
+        """The groups in words. `columns` is how many were searched."""
         names = listing((table.names[each] if table.names else each for each in self.fingerprint), 5)
         how = "are copies" if len(self.fingerprint) == columns else f"share {names}" if names else "are near copies"
         return f"The {len(self.groups):,} rows fall into {self.groups.max() + 1:,} groups, whose rows {how}"
 
 
 def find_repeats(table: Table, columns: Sequence[int], y: Column) -> Repeats | None:
-    """Among these columns. Classes must be `Coded`."""
+    """Groups of rows that repeat in these columns, if there are any. A `y` of classes must be `Coded`."""
     if table.rows < 2 * LEAST_GROUPS or not columns:
         return None
     hashes = cell_hashes(table, columns)
@@ -97,7 +98,11 @@ def _has_copies(hashes: Hashes, y: Column) -> bool:
 
 
 def _fingerprint(hashes: Hashes, values: NDArray[np.float64], numeric: list[int], y: Column) -> list[int]:
-    """A number, or a pair, whose exact value tells the target as nearby values do not, and what is constant with it."""
+    """The columns that identify a subject, or none.
+
+    They start from one or two numbers whose exact value predicts the target far better than nearby values do, and
+    include every column that is constant along with those.
+    """
     distinct = (np.diff(np.sort(hashes[:, numeric], 0), axis=0) != 0).sum(0) + 1
     anchors = [at for at in np.argsort(-distinct).tolist() if LEAST_GROUPS <= distinct[at] <= 0.75 * len(hashes)]
     if not anchors:
@@ -137,7 +142,7 @@ def _near_copies(values: NDArray[np.float64]) -> Whole | None:
     for others in points.split(SEARCHED_ROWS):
         distances = torch.cat([distances, torch.cdist(probes, others)], dim=1).topk(nearest, largest=False).values
     distances = distances[:, 1:]
-    if distances[:, 0].median() < 1e-6:  # exact ties, which the fingerprints have had their say on
+    if distances[:, 0].median() < 1e-6:  # exact ties, which `_fingerprint` has dealt with
         return None
     radii = distances[:, 0].median() * 2 ** torch.arange(0, 4, 0.25, dtype=points.dtype, device="cpu")
     inside, near = ((distances <= factor * radii[:, None, None]).sum(2) for factor in (1, 2))

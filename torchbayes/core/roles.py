@@ -11,7 +11,7 @@ from torchbayes.core.settings import listing
 from torchbayes.core.table import Table
 from torchbayes.core.words import words
 
-# Cells have words if they average many; or a few, and half of them differ or it is the only column.
+# A column has words if its cells average MANY_WORDS. FEW_WORDS do if half its cells differ, or it is the only one.
 FEW_WORDS, MANY_WORDS, SAMPLED_LEVELS = 3, 8, 200
 
 
@@ -31,7 +31,7 @@ class Role:
         return names_rows(self.levels or 0, self.rows)
 
     def why_left_out(self, most_levels: int) -> str:
-        """By a model that takes numbers, and categories of so many levels. Empty if it is not."""
+        """Why a model that takes numbers, and categories of so many levels, leaves it out. Empty if it is kept."""
         if self.is_identifier:
             return "texts that hardly repeat"
         if (self.levels or 0) > most_levels:

@@ -77,7 +77,7 @@ class Reservoir:
             self._parts = [self._joined(self._parts)]
 
     def sample(self) -> Batch:
-        """Of all ranks, in the order of the rows, on the CPU."""
+        """The sample of all ranks, in the order of the rows, on the CPU."""
         return self._joined([part for parts in self._ranks.gather(self._parts) for part in parts])[0]
 
     def _joined(self, parts: list[tuple[Batch, Whole]]) -> tuple[Batch, Whole]:

@@ -41,7 +41,7 @@ class Structure:
         return sorted({*range(width - self.added, width), *(c for c in (self.groups, self.exposure) if c is not None)})
 
     def completed(self, table: Table, names: Sequence[str] | None, width: int) -> Table:
-        """New rows need not say their group, nor have the added columns. Those become gaps."""
+        """The table with a column of missing cells for each that new rows may lack: the groups, and added ones."""
         optional = sorted({*range(width - self.added, width), *([] if self.groups is None else [self.groups])})
         if not optional:
             return table

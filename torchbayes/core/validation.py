@@ -17,7 +17,7 @@ from torchbayes.core.shuffle import Whole, dealt, folds_of, held_out, places_in_
 # Forward folds learn from these shares of the rows, and are judged on the rows up to the next share.
 PASTS = (0.5, 0.75)
 PERIODS = 6  # into which later rows are cut, to see how their score varies
-ROWS_OF_A_PERIOD = 5  # independent ones that it is worth, since its rows share most of their error
+ROWS_OF_A_PERIOD = 5  # a period is worth so many independent rows, since its own share most of their error
 
 Marks = NDArray[np.bool_]
 
@@ -39,7 +39,7 @@ class Folds:
 
 
 class Validation(ABC):
-    """Of n rows. `strata` (n,) are codes from 0, such as classes, that every part should have its share of."""
+    """How to hold out some of n rows. Every part gets its share of each of the `strata` (n,), codes from 0."""
 
     # Whether one row can be left out alone, as the evidence and leave-one-out errors assume.
     is_exchangeable: ClassVar[bool] = False
@@ -48,7 +48,7 @@ class Validation(ABC):
 
     @abstractmethod
     def folds(self, strata: Whole, count: int, seed: int) -> Folds:
-        """At most so many."""
+        """At most `count` folds."""
 
     @abstractmethod
     def test_rows(self, strata: Whole, share: float, seed: int) -> Marks:
@@ -56,14 +56,14 @@ class Validation(ABC):
 
     @abstractmethod
     def take(self, rows: Whole | Marks) -> "Validation":
-        """Of some of the rows."""
+        """The same validation for some of the rows."""
 
     @abstractmethod
     def clusters(self, rows: int) -> Whole:
         """Codes (n,) such that rows with different ones err independently."""
 
     def one_fold(self, strata: Whole, share: float, seed: int) -> Folds:
-        """For rows so many that a share of them is enough to judge on."""
+        """A single held-out part, for tables so large that it is enough to judge on."""
         return Folds.complementary(self.test_rows(strata, share, seed) - 1, 1)
 
     def design_effect(self, values: NDArray[np.float64]) -> float:
@@ -71,7 +71,7 @@ class Validation(ABC):
         return 1.0
 
     def score_variance(self, among_clusters: float, among_rows: float) -> float:
-        """Of a test score about that on fresh rows, from its variance by the clusters, and by the rows."""
+        """The variance of a test score about the score on fresh rows, from its estimates by cluster and by row."""
         return among_clusters
 
     def effective_rows(self, rows: int) -> int:

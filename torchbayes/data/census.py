@@ -32,7 +32,7 @@ class Census:
     declared: Declared = Declared.NOTHING
 
     def add(self, column: Column) -> Column:
-        """Gives the column back, as numbers if its text told nothing new."""
+        """Count one chunk of the column. Returns it, as numbers if its text need not be kept."""
         values = column.values
         self.gaps += values.null_count
         if values.null_count == len(values):

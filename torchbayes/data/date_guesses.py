@@ -101,7 +101,7 @@ def _zone(seen: Surveyed, cells: "pd.Series[str]") -> str:
 
 
 def as_clear_dates(seen: Surveyed) -> Format | None:
-    """For those who compute with dates, a doubt is an error."""
+    """As `as_dates`, for a column that a model computes with: there a doubt about the order is an error."""
     dates = as_dates(seen)
     return Refused(f"could be {seen.options['doubt']}. {ASK_THE_ORDER}") if "doubt" in seen.options else dates
 

@@ -82,8 +82,6 @@ def _edges(data: DataSource, times: "pd.Series[Any]", every: str, notes: list[st
     whole = edges[int(starts_late) : len(edges) - int(ends_early)]
     if len(whole) < 2:
         raise InputError(f"{data.file} covers no whole {every}. Set a shorter data.every.")
-    if ends := " and the ".join(
-        end for end, is_partial in (("first", starts_late), ("last", ends_early)) if is_partial
-    ):
-        notes.append(f"Left out the {ends} {every}, which the log covers only in part.")
+    if ends := [end for end, is_partial in (("first", starts_late), ("last", ends_early)) if is_partial]:
+        notes.append(f"Left out the {' and the '.join(ends)} {every}, which the log covers only in part.")
     return whole

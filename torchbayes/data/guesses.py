@@ -29,7 +29,7 @@ class TruthValues:
 
 
 def as_stored(seen: Surveyed) -> Format | None:
-    """With its time zone, and its kind of number. pandas would round whole numbers that are long and have gaps."""
+    """Keep a typed column as it is, unless it has infinities, or long whole numbers that a gap would round."""
     census = seen.census
     is_fragile = any(cell.lstrip("-") == "inf" or (census.gaps and _is_long(cell)) for cell in census.counts)
     is_typed = len(census.types) == 1 and pa.string() not in census.types
@@ -193,7 +193,7 @@ def _is_long(cell: str) -> bool:
 
 
 def _fits_int64(seen: Surveyed) -> bool:
-    """And has no gap, which int64 cannot hold."""
+    """Whether every cell is a whole number that int64 holds, and none is missing."""
     if seen.census.gaps or len(seen.cells) < len(seen.census.counts):
         return False
     digits = (cell.removeprefix("-") for cell in seen.cells.tolist())

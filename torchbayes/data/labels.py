@@ -59,7 +59,7 @@ def as_known(cells: Collection[str], known: Collection[str]) -> dict[str, str]:
 
 
 def is_na_a_label(labels: Collection[str]) -> bool:
-    """It is among codes like US and EU, as Namibia or North America."""
+    """Whether "NA" is a label, as it is among codes like US and EU: Namibia, or North America."""
     others = [label for label in labels if label != "NA"]
     return bool(others) and all(label.isupper() and 2 <= len(label) <= 5 for label in others)
 

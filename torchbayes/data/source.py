@@ -142,7 +142,7 @@ class DataSource(Reading):
         return target, kept
 
     def require_usable(self, column: "pd.Series[Any]", setting: str) -> None:
-        """Of data.group, data.weight or data.exposure."""
+        """Name the first cell that cannot be a data.group, data.weight or data.exposure."""
         if setting != "group" and column.dtype.kind == "M":
             raise InputError(f'{self.file}: "{column.name}" holds dates, and data.{setting} must be numbers.')
         usable = column.notna() if setting == "group" else column >= 0 if setting == "weight" else column > 0

@@ -138,7 +138,7 @@ class _Stream:
 
     @property
     def how(self) -> str:
-        """The test rows were chosen."""
+        """How the test rows were chosen, in words."""
         if self.data.test_path is not None:
             return f"from {self.data.tested.file.name}"
         if self.data.follows(self.split_column):
@@ -153,7 +153,7 @@ class _Stream:
             raise self._changed()
 
     def sample(self) -> list[Examples]:
-        """Of each part. If one is too rare to be in the sample, its first row."""
+        """The sampled training and test rows. A part that is too rare to be in the sample gives its first row."""
         found: dict[str, list[Examples]] = {TRAIN: [], TEST: []}
         for file in range(len(self.inputs)):
             for part, rows in self._halves([chunk for chunk in self._sample if chunk.file == file]):
@@ -169,7 +169,7 @@ class _Stream:
         return [train, found[TEST][0] if self.counts.test else train.take(slice(0))]
 
     def distinct(self) -> dict[str, float]:
-        """Of each column that is text or empty; inf if very many."""
+        """How many labels each column of text, or empty one, has; inf if they are too many to count."""
         counts = {}
         for name, own in self.schema.formats.items():
             census = self.schema.survey.censuses[name]
@@ -241,7 +241,7 @@ class _Stream:
         return DRAWN + self.classes.get_indexer(pd.Index(values))[codes]
 
     def _halves(self, chunks: Sequence[Chunk]) -> Parts:
-        """Of one file."""
+        """The training and the test rows of some chunks of one file."""
         (file, *_), cells, *arrays = zip(*chunks, strict=True)
         strata, places, order = map(np.concatenate, arrays)
         totals = self.before[-1][strata]

@@ -31,7 +31,7 @@ BAYES_ROWS = 500
 
 
 def usable_columns(table: Table, aside: Sequence[int]) -> tuple[list[int], list[int]]:
-    """Those of numbers, dates and categories, and those of free text."""
+    """The columns of numbers, dates and categories, and those of free text. It tells of the others."""
     if isinstance(table.cells, SparseRows):
         return [], list(range(table.width))
     plain, text, reasons = list[int](), list[int](), dict[int, str]()
@@ -80,7 +80,7 @@ def with_scores(table: Table, scores: Mapping[int, Tensor]) -> Table:
 
 
 def learn_scores(training: Training, plain: list[int], text: list[int]) -> dict[int, tuple[ColumnScore, Tensor]]:
-    """Of free text and of categories with many levels, each with its training rows' held-out scores (n, outputs)."""
+    """A score for each column of free text or of many levels, with its held-out values (n, outputs)."""
     table, job = training.rows.table, training.job
     if isinstance(table.cells, SparseRows):
         return {}

@@ -25,12 +25,12 @@ from torchbayes.regression.model import lean_state
 
 LEAST_SAMPLE = 20_000
 DEPTH = 6
-# The trees' histograms take so many bytes for each column and leaf. They may have the second, or 16 tables' worth.
+# The trees' histograms take so many bytes for each column and leaf. They get FREE_BYTES, or 16 times the table's size.
 HISTOGRAM_BYTES, FREE_BYTES = 1_700, 300e6
 
 
 def depth_for(table: Table) -> int:
-    """Of the trees. It is less only for thousands of columns and few rows, which could not fill many leaves."""
+    """The trees' depth. It is less only for thousands of columns and few rows, which could not fill many leaves."""
     leaves = max(FREE_BYTES / table.width, 16 * 8 * table.rows) / HISTOGRAM_BYTES
     return min(max(int(math.log2(leaves)), 2), DEPTH)
 

@@ -26,7 +26,7 @@ class FoundGroups:
     note: str
 
     def applied_to(self, training: Training) -> Training:
-        """Without the copies, and with the groups as one more column."""
+        """The training without the copies, and with the groups as one more column."""
         rows, structure = training.rows, training.structure
         if len(self.firsts) > int(self.groups.max()) + 1:  # or each group is one row and its copies
             structure = replace(structure, groups=rows.table.width)
@@ -74,7 +74,7 @@ def subjects_of(table: Table, structure: Structure, fingerprint: list[int]) -> C
 
 
 def _names_groups(column: Column, groups: np.ndarray, count: int) -> bool:
-    """It has about one label for each."""
+    """Whether a column has about one label for each group."""
     if not isinstance(column, Coded):
         return False
     pairs = len(np.unique(groups * len(column.levels) + column.codes.numpy()))

@@ -42,7 +42,7 @@ def moved(outputs: Tensor, effects: Tensor, exposures: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class SubjectEffects:
-    """Random effects. What JSON can hold."""
+    """Each known subject's random effect. Its fields are JSON."""
 
     levels: list[Level]
     effects: list[list[float]]  # (subjects, outputs)

@@ -58,7 +58,7 @@ def target_of(rows: Batch, task: str, is_rate: bool) -> Target:
 
 
 def are_classes(values: NDArray[Any], counts: NDArray[Any]) -> bool:
-    """Of a numeric target's different values, rising, and how often each comes.
+    """Whether a numeric target holds classes, from its different values, rising, and how often each comes.
 
     Two values are classes. More are if they are whole and repeat, unless their counts rise to one peak and fall away
     to a rare end, as those of a rating or a count do.

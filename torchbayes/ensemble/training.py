@@ -25,7 +25,7 @@ ROWS_OF_A_CLASS = 20  # that every sample has, if there are so many
 
 
 def most_rows(columns: int) -> int:
-    """That any member learns from."""
+    """The most rows that any member learns from."""
     return max(Trees.cells // columns, LEAST_SAMPLE)
 
 
@@ -60,7 +60,7 @@ class Training:
             return self._judge(fits)
 
     def _order(self) -> Tensor:
-        """At random, but with some rows of each class first. A sample is the first so many."""
+        """The rows in random order, with some of each class first. Each member's sample is the first so many."""
         order = shuffled(np.arange(len(self.targets)), len(self.targets), self.job.seed)
         if self.job.classes:
             is_late = places_in_class(self.targets.cpu().numpy()[order]) >= ROWS_OF_A_CLASS
@@ -97,7 +97,7 @@ class Training:
         return sample[automatic_folds(IndependentRows(), strata, len(sample), self.job.seed, of_trees=True).held >= 0]
 
     def _loss(self, fitted: Fitted, sample: Tensor) -> float:
-        """As `OtherMembers` has it."""
+        """A member's held-out log loss, or half its mean squared error; inf if it is unknown."""
         own = torch.arange(len(sample), device="cpu") if fitted.judgeable is None else fitted.judgeable
         own = own[sample_rows(len(own), RIVAL_ROWS, self.job.seed)]
         own = own[~torch.isin(sample[own], sample.new_tensor(self.wild_rows))]
@@ -153,7 +153,7 @@ class _Fit:
     fitted: Fitted
     rows: MemberRows  # all
     sample: Tensor  # the positions of those that it learnt from
-    loss: float  # as `OtherMembers` has it
+    loss: float  # as `Training._loss` gives it
 
     def outputs(self, member: Member, judged: Tensor) -> Tensor:
         is_learnt, parts = torch.isin(judged, self.sample), []

@@ -98,7 +98,7 @@ def log_gains(squares: Tensor, determined: Tensor) -> Tensor:
 
 
 def weakest(gains: Tensor, penalty: float) -> Tensor:
-    """Of two functions that stand in for each other, each looks useless: so only a third of the weak go at once."""
+    """The functions to prune: only a third of the weak ones, since two that duplicate each other both look weak."""
     return gains.argsort()[: (int((gains < penalty).sum()) + 2) // 3]
 
 

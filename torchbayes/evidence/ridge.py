@@ -58,7 +58,7 @@ def _tune(spectrum: Spectrum, alpha: float | None, noise: float | None) -> Tenso
 
 
 def _polished(ridge: Tensor, slope: Callable[[Tensor], Tensor]) -> Tensor:
-    """() -> (1,). Heights fix a peak to only half the digits, and the root of the slope fixes it to all."""
+    """Newton's method on the slope: () -> (1,). Comparing heights would place the peak to only half the digits."""
     around = ridge.new_tensor([-SPAN, 0, SPAN]).exp()
     for _ in range(NEWTON_STEPS):
         below, here, above = slope(ridge * around)

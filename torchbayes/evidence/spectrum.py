@@ -61,7 +61,7 @@ class Spectrum:
         return self.singular > 0
 
     def warn_if_singular(self, flat: bool) -> None:
-        """For maximum likelihood, which no prior steadies."""
+        """Warn if maximum likelihood has no unique answer, or none that float64 can give."""
         if not (self.singular * TRUSTED_CONDITION < self.singular[:1]).any():
             return
         rank = int(self.determined.sum()) + flat

@@ -1,4 +1,4 @@
-"""The choice between a torch function and its compiled twin."""
+"""The choice between a torch function and its twin: the same function compiled by numba, for the CPU."""
 
 import functools
 import importlib
@@ -36,12 +36,12 @@ def expect(seconds: float, like: Tensor) -> None:
 
 
 def has_twins(like: Tensor) -> bool:
-    """No gradient flows through a twin."""
+    """Whether the twins are loaded and can take this tensor. No gradient flows through one."""
     return _compiled is not None and can_peek(like) and not like.requires_grad
 
 
 def call_twin(name: str, *arguments: object) -> None:
-    """Only if `has_twins`. Its results go into tensors, which must be contiguous. The first two tell its size."""
+    """Only if `has_twins`. Outputs must be contiguous. It uses threads if either of the first two tensors is large."""
     assert _compiled
     arrays = [each.contiguous().numpy(force=True) if isinstance(each, Tensor) else each for each in arguments]
     is_large = any(isinstance(each, Tensor) and each.numel() >= THREADED_CELLS for each in arguments[:2])

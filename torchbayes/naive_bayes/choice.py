@@ -19,6 +19,7 @@ from torchbayes.naive_bayes.likelihoods.tally import are_numbers
 from torchbayes.naive_bayes.likelihoods.tree import TreeFeatures
 from torchbayes.naive_bayes.statistics import Statistics
 
+# Whole numbers are categories if they have at most FEW_LEVELS values, and span at most SMALL_CODES or repeat often.
 FEW_LEVELS, SMALL_CODES = 32, 10
 # With fewer rows, that all values differ says nothing.
 IDENTIFIER_ROWS = 20

@@ -26,7 +26,7 @@ def reservoir_for(head: Table, ranks: Ranks) -> Reservoir:
 
 
 def thinned(sample: Batch, classes: int) -> Batch:
-    """A reservoir keeps rows of every class, which of thousands of classes are too many to score."""
+    """Fewer rows if the classes are very many, since a reservoir keeps some rows of each."""
     most = max(SAMPLE_SCORES // classes, LEAST_ROWS)
     return sample.take(sample_rows(sample.table.rows, most)) if sample.table.rows >= 2 * most else sample
 

@@ -284,7 +284,7 @@ class NaiveBayes(PublicModel):
         declared: list[str] | None = None,
         structure: Structure | None = None,
     ) -> tuple[Statistics, Batch | None]:
-        """Of every batch on every rank; and some rows to calibrate on, if that is wanted."""
+        """The statistics of every batch on every rank, and some rows to calibrate on if that is wanted."""
 
         with ranks.in_step():
             ranks.require_same(repr(self), "the model's settings")

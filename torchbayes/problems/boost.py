@@ -132,7 +132,7 @@ def _add_margins(result: Result, booster: Booster, split: Split) -> None:
 
 
 def _holds_classes(counts: "pd.Series[int]") -> bool:
-    """Numbers do if they are few, or if they are not very many and none is rare."""
+    """Text is classes. So are numbers with few values, or with up to MOST_CLASSES of which none is rare."""
     if not is_numeric_dtype(counts.index):
         return counts.index.dtype.kind != "M"
     if len(counts) <= FEW_CLASSES:

@@ -30,7 +30,8 @@ from torchbayes.regression.rows import Chunk, HeldRows, StreamedRows
 
 # The likelihood, the terms and the weights to start from are chosen on at most so many rows and cells.
 SAMPLE_ROWS, SAMPLE_CELLS = 20_000, 20_000_000
-# Of a typical squared response. A target that is constant within each subject would take the noise to 0.
+# The least noise variance with subjects, as a share of a typical squared response.
+# A target that is constant within each subject would otherwise take it to 0.
 LEAST_WITHIN = 1e-4
 
 
@@ -105,7 +106,7 @@ def _fit_by_sample(
 
 
 def _intercept(likelihood: Likelihood, chunk: Chunk) -> Tensor:
-    """To start from: (T,)."""
+    """The constant predictor to start from, allowing for any exposure: (T,)."""
     intercept, offsets = likelihood.intercept(chunk), chunk.features.offsets
     return intercept if offsets is None else intercept - offsets.exp().mean().log()
 
@@ -180,7 +181,7 @@ class Trial:
         return float(self.solver.posterior().log_evidence() + self.likelihood.log_jacobian)
 
     def comparable_evidence(self) -> float:
-        """To set against another likelihood's."""
+        """The log evidence, with any noise curve, on the scale that all likelihoods share."""
         self.likelihood.learn_noise_curve(self.chunk, self.solver)
         return self.likelihood.comparable_evidence(self.chunk, self.solver.posterior())
 

@@ -16,7 +16,7 @@ from torchbayes.series.posterior import LEAST_INFORMATION, Score
 
 PROPOSED_FROM = 2.0  # the log Bayes factor from which a place is proposed
 MEDIAN_CHI_SQUARE = 0.455
-LEAST_WALK = 0.1  # of a mix, in which one step does not depend on the next
+LEAST_WALK = 0.1  # with this much random walk in a mix of noise, one step's score hardly depends on another's
 STEP_REACH = 10  # rows on either side, among which only the best step is proposed
 PULSE_LENGTHS, MOST_LONG_PULSES, BEND_PLACES = 6, 12, 12  # that are tried at once
 
@@ -37,7 +37,7 @@ def hidden_steps(fit: Fit) -> list[Move]:
 
 
 def best_step(fit: Fit) -> Move:
-    """However poor."""
+    """The likeliest new step, however unlikely that is."""
     gains, variances = _step_gains(fit, fit.screening.steps, fit.screening.log_chances)
     return _step_at(fit, gains, variances, int(gains.argmax()))
 
@@ -89,7 +89,7 @@ def _long_pulses(fit: Fit) -> list[Pulse]:
 
 
 def trend_of(fit: Fit) -> Bend:
-    """With a wide prior, for a start."""
+    """A straight trend, with a wide prior to start from."""
     return Bend(0, 100 * fit.rows / float(fit.ticks[-1] - fit.ticks[0] + 1) ** 2)
 
 

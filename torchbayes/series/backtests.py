@@ -37,7 +37,7 @@ def earlier_trials(given: Given, first: int, horizon: int) -> Iterator[tuple[sli
 
 
 def backtest(given: Given, horizon: int, level: float, periods: Sequence[float]) -> Backtest | None:
-    """Of the rows before the last `horizon`. The naive forecast has the period, or none, that suits it best."""
+    """On the rows before the last `horizon`. The naive forecast gets whichever period, or none, is best for it."""
     if not (trials := list(earlier_trials(given, given.rows - horizon, horizon))):
         return None
     values, errors, naive, covered = given.series.values, [], [], []

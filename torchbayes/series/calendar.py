@@ -47,7 +47,7 @@ class Calendar:
         return period in self.periods and (self.has_dates or SHORTER.get(period) in found)
 
     def expected_after(self, found: Sequence[float]) -> list[float]:
-        """Those that are likely enough to be believed from two turns, given the periods `found` so far."""
+        """The periods that are likely enough to be believed from two turns, given those `found` so far."""
         return [
             float(period)
             for period in self.periods
@@ -56,7 +56,7 @@ class Calendar:
         ]
 
     def suggested_after(self, found: Sequence[float]) -> list[float]:
-        """Those, and the others that the series is long enough to show."""
+        """The expected periods, and the calendar's others that the series is long enough to show."""
         others = (float(period) for period in self.periods if period <= self.span / FEWEST_TURNS)
         return sorted({*self.expected_after(found), *others})
 
@@ -65,7 +65,7 @@ class Calendar:
         return self.periods[-1]
 
     def most_harmonics(self, period: float) -> int | None:
-        """A year's are limited, since what is shorter than a fortnight is a holiday or a pulse."""
+        """Only a year has a limit, since what is shorter than a fortnight is a holiday or a pulse."""
         return HARMONICS_OF_A_YEAR if period == self.year else None
 
     def longest_pulse(self, rows: int, found: Sequence[float]) -> int:

@@ -35,12 +35,12 @@ class MeanFactor:
 
 
 def factors_of(inputs: Inputs) -> list[MeanFactor]:
-    """Channels that tell nothing have none."""
+    """The factors of every informative channel."""
     return [factor for column in _informative(inputs.rates) for factor in channel_factors(inputs, column)]
 
 
 def _informative(values: Tensor) -> list[int]:
-    """Those that have room for a change and vary, and if they have no gaps, do not follow from others."""
+    """The channels that vary, have rows enough for a change, and are no linear function of other complete ones."""
     present = ~values.isnan()
     varies = values.nan_to_num(-math.inf).amax(0) > values.nan_to_num(math.inf).amin(0)
     useful = varies & (present.sum(0) >= FEWEST_ROWS)
@@ -83,7 +83,7 @@ def channel_factors(inputs: Inputs, column: int) -> Iterator[MeanFactor]:
 
 
 def _counts(values: Tensor, exposure: Tensor | None) -> list[Likelihood]:
-    """None if they are no counts, or are as good as measurements."""
+    """The likelihoods to try for counts. Empty if the values are no counts, or are as good as measurements."""
     if exposure is None:
         is_yes_or_no = kinds.is_yes_or_no(values)
         is_counts = is_yes_or_no or kinds.is_small_counts(values, SMALL_SHARE)

@@ -20,7 +20,7 @@ RETRIED_AFTER = 20.0  # a refused move is tried again once the posterior has ris
 
 
 def with_events(fit: Fit) -> Fit:
-    """Among many rows the mixes of noise differ clearly, so a few are enough for as long as they stay the likeliest."""
+    """The fit with its best events. A long series is searched under a few mixes of noise, while those stay the best."""
     if fit.rows <= FEW_ROWS:
         return _climbed(fit)
     fit = fit.narrowed()
@@ -54,7 +54,7 @@ def _climbed(fit: Fit) -> Fit:
 
 
 def _with_steps_as_pulses(fit: Fit, refused: dict[object, float]) -> Fit:
-    """A holiday of some shape may have drawn several steps, none of which can go alone."""
+    """Try pulses in place of a cluster of steps. A holiday may have drawn several, none of which can go alone."""
     for cluster in clusters_of_steps(fit):
         if (key := _key([Move(0.0, cluster)])) not in refused:
             refused[key], changed = fit.log_posterior, fit.changed(cluster)
@@ -86,7 +86,7 @@ def _key(batch: Sequence[Move]) -> object:
 
 
 def followed_up(fit: Fit, batch: list[Move]) -> Fit:
-    """Changes that nearly pay may do so once the rest of the model has followed them."""
+    """The fit after these moves. If they nearly pay, the variances and the other events are revised too."""
     changed = moved(fit, batch)
     lasting = sum(each.lasts for move in batch for each in move.new)
     least = TRIED_FROM * len(batch) if lasting or not batch[0].new else RETRIED_AFTER
@@ -111,7 +111,7 @@ def _worthwhile(moves: list[Move]) -> list[Move]:
 
 
 def _revisions(fit: Fit, refused: dict[object, float]) -> Iterator[list[Move]]:
-    """In the order of trying."""
+    """Batches of moves that drop, shift or exchange events, in the order in which they are tried."""
     revised = [move for move in revisions(fit) if _key([move]) not in refused]
     of_noise = [*(move for move in seasonal_spreads(fit) if move.gain > 0), *roughenings(fit)]
     yield from _together_then_alone(_worthwhile(revised) + [move for move in of_noise if _key([move]) not in refused])
@@ -122,7 +122,7 @@ def _revisions(fit: Fit, refused: dict[object, float]) -> Iterator[list[Move]]:
 
 
 def _additions(fit: Fit) -> Iterator[list[Move]]:
-    """The kind of event that promises most comes first. A spread would hide all others, so it must promise more."""
+    """Batches of new events, the best kind first. A change of spread could hide all others, so it needs more gain."""
     steps, passing, spreads = ranked(new_steps(fit)), ranked(new_pulses(fit) + new_lulls(fit)), ranked(new_spreads(fit))
     if spreads and spreads[0].gain > RETRIED_AFTER + 2 * sum(max(move.gain, 0) for move in (*steps[:1], *passing)):
         yield from _best_of(spreads)
@@ -140,7 +140,7 @@ def _additions(fit: Fit) -> Iterator[list[Move]]:
 
 
 def _best_of(moves: list[Move]) -> Iterator[list[Move]]:
-    """Of one kind, and ranked. Beside a large change there are echoes of it."""
+    """Batches from ranked moves of one kind. Far weaker ones wait, since they may be echoes of the best."""
     if moves and moves[0].gain > (TRIED_FROM if moves[0].new[0].lasts else LEAST_GAIN):
         least = max(moves[0].gain / 20, 0)
         yield from _together_then_alone([moves[0], *(move for move in moves[1:] if move.gain > least)])

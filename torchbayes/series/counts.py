@@ -50,7 +50,7 @@ class Outcomes:
         return self.exposure * rates * (1 - rates) / (1 + (self.exposure - 1) * correlation)
 
     def log_probabilities(self, predictor: Tensor, dispersion: Tensor | float) -> Tensor:
-        """But for a term of the counts alone. The predictor (n,) and the dispersion broadcast."""
+        """Of each count, less a term of the counts alone. The predictor (n,) and the dispersion broadcast."""
         counts, predictor = self.counts, predictor.clamp(-FURTHEST, FURTHEST)
         is_plain = isinstance(dispersion, float) and dispersion == 0
         if self.link is LOG:
@@ -129,7 +129,7 @@ class Counts(Likelihood):
         return Counts.at(self.outcomes, self.around + move.sign() * move.abs().log1p())  # Newton's would overshoot
 
     def tuned(self, fit: Fitted, is_usual: Tensor) -> "Counts":
-        """Each count is held against what the other rows foretell, since the noise follows its own."""
+        """With the best dispersion, judged by leave-one-out predictions, since the fitted noise absorbs each count."""
         own = self.outcomes
         if own.link is LOGIT and own.exposure.max() == 1:
             return self
@@ -145,7 +145,7 @@ class Counts(Likelihood):
         )
 
     def relative_ahead(self, exposures: Tensor, past: Tensor) -> Tensor:
-        """Next to none, since the counts' own noise is drawn apart."""
+        """Nearly 0, since `drawn` adds the counts' own noise."""
         return torch.full_like(exposures, 1e-3)
 
     def drawn(self, values: Tensor, exposures: Tensor, random: np.random.Generator) -> Tensor:

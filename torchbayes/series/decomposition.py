@@ -84,7 +84,7 @@ def _trend(fit: Fit) -> Tensor:
 
 
 def _stretches(pulses: list[Event]) -> list[tuple[int, int]]:
-    """Those that touch are one."""
+    """The start and stop of each pulse, with those that touch joined."""
     joined = list[tuple[int, int]]()
     for pulse in pulses:
         if joined and pulse.row <= joined[-1][1]:

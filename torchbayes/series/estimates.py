@@ -56,7 +56,7 @@ def _size(fit: Fit, score: Score, chances: Tensor, over: tuple[int, ...]) -> Ten
 
 
 def _steps(fit: Fit, jumps: Tensor) -> Iterator[tuple[Event, Change]]:
-    """It also writes their sizes into `jumps`."""
+    """Each step with its odds and its place. It also writes their sizes into `jumps`."""
     if not (steps := fit.of_kind(Step)):
         return
     removal = Removal.of(fit, steps)
@@ -71,7 +71,7 @@ def _steps(fit: Fit, jumps: Tensor) -> Iterator[tuple[Event, Change]]:
 
 
 def _bends(fit: Fit) -> Iterator[tuple[Event, Change]]:
-    """The gains at rows ever further off are worked out, and those between them interpolated."""
+    """Each bend with its odds and its place. Gains are worked out at growing distances, and interpolated between."""
     if not any(bend.row for bend in fit.of_kind(Bend)):
         return
     bends = fit.of_kind(Bend)

@@ -40,7 +40,7 @@ class Event:
         return self.kind != Pulse.kind and self.row > 0
 
     def gradient(self, of_steps: Tensor, ticks: Tensor) -> float:
-        """Its column's, from that of a step into each row (n + 1,)."""
+        """c' P y for its column c, from the same for a step into each row (n + 1,)."""
         return -float(of_steps.diff() @ self.column(ticks))
 
     def edges(self, ticks: Tensor) -> tuple[Tensor, Tensor]:
@@ -54,7 +54,7 @@ class Event:
         return False
 
     def log_prior(self, places: int, earlier: int) -> float:
-        """Beside so many others of its kind."""
+        """Its log prior odds, given so many `earlier` events of its kind."""
         return self.log_positions - math.log(places) - self.log_odds_against
 
 
@@ -73,7 +73,7 @@ class Step(Event):
         return float(of_steps[self.row])
 
     def log_prior(self, places: int, earlier: int) -> float:
-        """A series that has several is likely to have more that are plain to see."""
+        """A series that has several steps is likely to have more large ones."""
         return super().log_prior(places, earlier) + math.log(max(earlier - 1, 1)) * (self.variance > PLAIN_STEP)
 
 

@@ -100,7 +100,7 @@ class Explanation:
         return torch.searchsorted(rows, torch.arange(self.rows, device=rows.device)).clamp_max(len(rows) - 1)
 
     def _mean(self, predictors: list[Tensor]) -> Tensor:
-        """One for each factor -> (n, d)."""
+        """Each channel's mean (n, d), from a predictor (n,) for each factor."""
         means = self._plain.fitted.clone() if self._left_out else torch.empty_like(self.rates)
         means[:, [factor.column for factor in self.factors]] = 1
         for factor, found, predictor in zip(self.factors, self.found, predictors, strict=True):
@@ -123,12 +123,12 @@ class Explanation:
 
     @cached_property
     def _plain(self) -> Sizes:
-        """By each segment's mean, for the channels that have no model."""
+        """Sizes from each segment's mean, for the channels that have no model."""
         levels, ticks = Levels.plain(self.rates, sloped=False), self.inputs.timeline.ticks
         return Sizes(levels, ticks, with_ends(self.positions, self.rows), False)
 
     def _sizes(self) -> Tensor:
-        """And per cents: (2, changes, d, 3)."""
+        """Each change's size and its per cent, each with the ends of its interval: (2, changes, d, 3)."""
         table, sides = self.rates.new_empty(2, len(self.changes), self.width, 3), defaultdict(list)
         if self._left_out:
             table = torch.stack([self._plain.in_units(0.95), self._plain.in_percent(0.95)])
@@ -158,7 +158,7 @@ class Explanation:
         return int(self.inputs.observed.user_rows(self._turned(row))), log_odds
 
     def _turned(self, positions: Tensor) -> Tensor:
-        """Between rows, in the user's order."""
+        """Positions between rows, counted in the user's order instead of from the oldest."""
         return self.rows - positions if self.inputs.clock.is_falling else positions
 
     @cached_property

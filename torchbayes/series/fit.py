@@ -84,19 +84,19 @@ class Fit:
 
     @cached_property
     def screening(self) -> Posterior:
-        """Under every mix of noise, which is cheap since the held terms are taken as known."""
+        """The posterior under every mix of noise. It is cheap, since the held terms are taken as known."""
         free = [term for term in self.terms if not term.basis.is_held]
         mixes = self.shortlist or self.likelihood.mixes
         return self._posterior(self.remainder, free, mixes.about_a_level() if self.of_kind(Spread) else mixes)
 
     @cached_property
     def posterior(self) -> Posterior:
-        """The one that weighs events."""
+        """The posterior by which events are weighed: the joint one, unless that is too much work."""
         return self.joint if self._work <= self.most_work else self.screening
 
     @cached_property
     def joint(self) -> Posterior:
-        """With all terms, under the mixes that matter."""
+        """The posterior of all terms, under the likeliest few mixes."""
         if not any(term.basis.is_held for term in self.terms):
             return self.screening
         chances = self.screening.log_chances[:, 0]
@@ -105,7 +105,7 @@ class Fit:
         return self.under(mixes)
 
     def under(self, mixes: Mixes) -> Posterior:
-        """With all terms."""
+        """The posterior of all terms, under these mixes."""
         return self._posterior(self.likelihood.values - self.offset / self.likelihood.unit, self.terms, mixes)
 
     def narrowed(self) -> "Fit":
@@ -123,7 +123,7 @@ class Fit:
 
     @cached_property
     def sizes(self) -> list[float]:
-        """The posterior mean of each event's, in working values."""
+        """The posterior mean of each event's size, in working values."""
         of_steps = (self.posterior.chances * self.posterior.step_gradients).sum(0)
         return [event.variance * event.gradient(of_steps, self.ticks) for event in self.events]
 
@@ -171,7 +171,7 @@ class Fit:
         return self.rows * sum(term.columns.shape[0] for term in self.terms) ** 2
 
     def _widened_events(self) -> tuple[Event, ...]:
-        """Their variances are in units of the noise's, which falls as they are found."""
+        """The events, with wider priors where needed: priors are relative to the noise, which falls as we fit."""
         if not self.events:
             return ()
         posterior, pairs = self.posterior, list(zip(self.events, self.sizes, strict=True))

@@ -56,14 +56,14 @@ def forecast(
 
 
 def forecast_of(given: Given, horizon: int, level: float) -> Forecast:
-    """Of its last rows, from those before them: (horizon, d) each."""
+    """The forecast of its last `horizon` rows from those before them: (horizon, d) each."""
     mean, draws, periods, _ = predictive(given, given.rows - horizon)
     clock = given.series.clock
     return Forecast(mean.clone(), *central_interval(draws, level), clock.shown(clock.instants[-horizon:]), periods)
 
 
 def _with_time(X: Any, time: Any, horizon: int) -> Series:
-    """Its clock may be longer than its values."""
+    """X as a series. Its clock is longer than its values if `time` covers the rows to come."""
     series = as_series(X, device_of(X), time_in)
     rows = len(series.values) + horizon * (hasattr(time, "__len__") and len(time) == len(series.values) + horizon)
     return one_series(replace(series, times=Clock.given(time, rows, series.values.device)))
@@ -72,7 +72,7 @@ def _with_time(X: Any, time: Any, horizon: int) -> Series:
 def with_rows_to_come(
     X: Any, horizon: int, period: Any, time: Any, covariates: Any, exposure: Any, holidays: Any
 ) -> Given:
-    """With the oldest row first."""
+    """The series, oldest row first, followed by `horizon` rows that have no values."""
     horizon, holidays = whole_number("horizon", horizon, 1, LONGEST_HORIZON), checked_holidays(holidays)
     series = timed_series(X, None, device_of(X)) if time is None else _with_time(X, time, horizon)
     rows, clock = len(series.values), series.clock

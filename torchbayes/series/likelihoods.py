@@ -20,7 +20,7 @@ LOG_PRIOR_OF_LOGS = -3.0
 # The values get this much noise, as a share of their range, or a constant stretch would be infinitely likely.
 DITHER = 5e-6
 WILDEST_SPIKE = 1e4  # in typical steps. A larger one, such as a sentinel, would leave no digits for the rest
-RECENT_ROWS = 50  # rows
+RECENT_ROWS = 50  # whose noise is taken to go on
 
 
 class Link(NamedTuple):
@@ -91,7 +91,7 @@ class Likelihood:
         return -(len(self.values) - 1) * (float(of_link) + math.log(self.unit))
 
     def relinearised(self, fit: Fitted) -> "Likelihood":
-        """About the posterior's predictor, or itself if that would change nothing."""
+        """Linearised about the posterior's predictor; or itself, if that would change nothing."""
         return self
 
     def tuned(self, fit: Fitted, is_usual: Tensor) -> "Likelihood":

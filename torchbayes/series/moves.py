@@ -33,7 +33,7 @@ def ranked(moves: Sequence[Move]) -> list[Move]:
 
 
 def apart(moves: Sequence[Move]) -> list[Move]:
-    """Those that meet no earlier one, and so can be made together."""
+    """The moves that touch no rows of an earlier one, and so can be made together."""
     taken, chosen = set[int](), []
     for move in moves:
         rows = {row for event in (*move.gone, *move.new) for row in range(event.row - 1, event.stop + 1)}
@@ -51,7 +51,7 @@ def weighed(posterior: Posterior, score: Score, log_chances: Tensor | None = Non
 
 
 def log_positions(gains: Tensor, own: Tensor) -> float:
-    """As an `Event` has it, from the gains (k,) at the positions around its own."""
+    """The log of how many positions are as good as an event's own, from the gains (k,) around it."""
     return float((gains.clamp_max(own) - own).logsumexp(0))
 
 

@@ -12,11 +12,11 @@ from torchbayes.series.noise import Noise
 from torchbayes.series.timeline import Timeline
 
 MOST_MIXES = 8
-TEMPERATURE = 2.0  # no mix is true, so the evidence's verdict on them is taken to this root
+TEMPERATURE = 2.0  # no mix is true, so their log evidence is divided by this
 
 
 def drawn_paths(fit: Fit, ahead: Timeline, relative: Tensor, count: int, random: np.random.Generator) -> Tensor:
-    """Of the working values in h rows, whose white noise has these `relative` variances (h,): (count, h).
+    """Draws of the working values in h rows, whose white noise has these `relative` variances (h,): (count, h).
 
     Each has its own mix of noise, scale, weights and shocks. They come in pairs that mirror one another.
     """

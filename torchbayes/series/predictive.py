@@ -26,9 +26,10 @@ from torchbayes.series.windows import MOST_ROWS, first_fits
 
 MOST_DRAWS, FEWEST_DRAWS, MOST_CELLS = 2_000, 200, 4_000_000
 MOST_AHEAD = 200_000  # rows times channels
-# No model is true, and the evidence judges one row ahead. So its verdict is taken to this root. If it favours logs,
-# that is mostly for the noise's spread, and says little of the path: it then counts as the verdict of so many rows.
-TREND_TEMPERATURE, SCALE_ROWS = 3.0, 2.0
+# No model is true, and the evidence judges only one row ahead. So the log evidence of each trend is divided by this.
+TREND_TEMPERATURE = 3.0
+# Evidence for logs is mostly about the noise's spread and says little of the path, so it counts as so many rows.
+SCALE_ROWS = 2.0
 LEAST_SHARE = 0.02  # of a model. With less it could move the mean, and yet be outside the interval
 DRIFT = 0.02  # the prior variance of the slope about which one damped trend wanders, in units of the noise's
 
@@ -51,7 +52,7 @@ class FutureRows(NamedTuple):
 
 @torch.inference_mode()
 def predictive(given: Given, first: int) -> Predictive:
-    """Of the rows from `first` on, given the latest MOST_ROWS before it. The oldest row must come first."""
+    """The distribution of the rows from `first` on, given the latest MOST_ROWS before it. Rows are oldest first."""
     if first > MOST_ROWS:
         given = given.take(torch.arange(first - MOST_ROWS, given.rows, device=given.covariates.device))
         first = MOST_ROWS
@@ -102,7 +103,7 @@ def _of_channel(inputs: Inputs, column: int, ahead: FutureRows) -> tuple[Tensor,
 
 
 def _with_gaps_filled(given: Given) -> Given:
-    """Of the covariates and the exposure, which have them only in rows that nobody asks about."""
+    """Fill the gaps in the covariates and the exposure. They lie only in rows that are neither fitted nor forecast."""
     covariates = given.covariates.where(given.covariates.isfinite(), given.covariates.nanmedian(0).values)
     exposure = None if given.exposure is None else given.exposure.nan_to_num(1)
     return replace(given, covariates=covariates, exposure=exposure)
@@ -123,7 +124,7 @@ def plausible_models(factor: MeanFactor, inputs: Inputs) -> list[Fit]:
 
 
 def _with_chosen_covariates(fit: Fit) -> Fit:
-    """The weakest goes, for as long as the evidence is better without it."""
+    """Drop the weakest covariate, for as long as that raises the evidence."""
     while fit.terms and isinstance(basis := fit.terms[0].basis, Covariates):
         term, *others = fit.terms
         weights, variances = (fit.by_term(each)[0] for each in (fit.joint.weights, fit.joint.covariance().diagonal()))
@@ -154,7 +155,7 @@ def _drawn(models: Sequence[Fit], ahead: FutureRows, past_exposures: Tensor) -> 
 
 
 def _chances(models: Sequence[Fit]) -> Tensor:
-    """Up to a factor: (models,)."""
+    """The models' tempered posterior probabilities, up to a factor: (models,)."""
     scores = models[0].ticks.new_tensor([own.log_posterior for own in models])
     links = [own.likelihood.link for own in models]
     is_alike = scores.new_tensor([[own is other for other in links] for own in links]).bool()
@@ -166,7 +167,7 @@ def _chances(models: Sequence[Fit]) -> Tensor:
 
 
 def _mean(likelihood: Likelihood, values: Tensor) -> Tensor:
-    """Over the noise of one row, about the expected path: (S, h) -> (h,).
+    """The mean over one row's noise, about the expected path: (S, h) -> (h,).
 
     In logs, the mean over all paths would be ruled by the few that run away.
     """

@@ -155,7 +155,7 @@ def weighed_columns(fit: Fit, removal: Removal, others: list[tuple[int, Event]])
 
 
 def _for_steps(fit: Fit) -> list[tuple[int, Event]]:
-    """A bend there, or the trend."""
+    """What might take each step's place: a bend there, or the trend."""
     steps, free = fit.of_kind(Step), free_rows(fit, Bend).tolist()
     free[0] = all(bend.row for bend in fit.of_kind(Bend))
     few = steps if len(steps) <= SHARED_SOLVES else []
@@ -173,7 +173,7 @@ def _for_bends(fit: Fit) -> list[tuple[int, Event]]:
 
 
 def _for_pulses(fit: Fit) -> list[tuple[int, Event]]:
-    """A long one with either end moved. Of spikes there may be very many, and a long pulse is proposed anew."""
+    """Each long pulse with either end moved. Spikes may be very many, and are left to `new_pulses`."""
     others = list[tuple[int, Event]]()
     for at, pulse in enumerate(fit.of_kind(Pulse)):
         if pulse.length == 1:

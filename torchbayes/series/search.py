@@ -39,7 +39,7 @@ def search(rivals: Sequence[Fit], calendar: Calendar, spectrum: Spectrum = own_s
 
 
 def _with_hidden_steps(fit: Fit, rivals: Sequence[Fit]) -> Fit | None:
-    """None if they do not pay."""
+    """The fit with all its hidden steps at once, or None if that does not raise the posterior."""
     fit = _on_best_scale(fit, rivals)  # logs would squash the later steps of a staircase
     if hidden := _unpaired(fit, [move for move in hidden_steps(fit) if move.gain > TRIED_FROM]):
         stepped = followed_up(fit, hidden)
@@ -49,7 +49,7 @@ def _with_hidden_steps(fit: Fit, rivals: Sequence[Fit]) -> Fit | None:
 
 
 def _unpaired(fit: Fit, steps: list[Move]) -> list[Move]:
-    """Without those that the next one, or the one before, soon undoes. Such pairs are first tried as pulses."""
+    """The steps that no neighbour soon undoes. Pairs that undo each other are first tried as pulses."""
     rows = [move.new[0].row for move in steps]
     rises = (fit.screening.step_gradients[fit.screening.likeliest, rows] > 0).tolist()
     pairs = [at for at in range(1, len(rows)) if rows[at] - rows[at - 1] <= fit.longest and rises[at] != rises[at - 1]]

@@ -123,7 +123,7 @@ def _with_sharper_period(fit: Fit, grown: Fit, periodogram: Periodogram, calenda
 
 
 def _with_season(fit: Fit, period: float, periodogram: Periodogram, calendar: Calendar, known: list[float]) -> Fit:
-    """The fit itself, if the `known` periods have all of this one's harmonics."""
+    """The fit with one more season; or unchanged, if the `known` periods have all of this one's harmonics."""
     shares = harmonics(periodogram.for_period(period), fit.ticks.new_tensor([period]), known)[1][0].tolist()
     may_be_rough = calendar.given is not None or period in calendar.periods
     most = calendar.most_harmonics(period) if may_be_rough else SMOOTH_HARMONICS
@@ -148,7 +148,7 @@ def _grown(fit: Fit, season: Season) -> Fit:
 
 
 def _without_unused_drift(fit: Fit) -> Fit:
-    """Of the last season. Columns that the data leave to their prior would only cost time."""
+    """Drop the last season's drift if the data hardly determine it, since its columns would only cost time."""
     *others, term = fit.terms
     season = cast(Season, term.basis)
     steady = 2 * len(season.orders)
@@ -164,7 +164,7 @@ def _without_unused_drift(fit: Fit) -> Fit:
 
 
 def _missed_harmonics(fit: Fit, others: Season) -> list[int]:
-    """Of the harmonics that a fit lacks."""
+    """Among harmonics that the fit lacks, the orders of those that its residuals clearly have."""
     if not others.orders:
         return []
     posterior = fit.joint
@@ -175,7 +175,7 @@ def _missed_harmonics(fit: Fit, others: Season) -> list[int]:
 
 
 def _sharpened(fit: Fit, grown: Fit, calendar: Calendar) -> float:
-    """The periodogram places a period only roughly. Gauss and Newton do better, by the season without its drift."""
+    """Refine the last season's period by Gauss-Newton steps, since the periodogram places it only roughly."""
     term, ticks = grown.terms[-1], fit.timeline.local
     season = cast(Season, term.basis)
     mix = grown.screening.mixes.take(grown.screening.log_chances[:, 0].topk(1).indices)

@@ -19,7 +19,7 @@ LEAST_SIZE = 1e-4  # of an error, as a share of the mean one
 
 
 def new_spreads(fit: Fit) -> list[Move]:
-    """The best in each stretch between those that there are."""
+    """The best change of spread in each stretch between the present ones."""
     if not fit.likelihood.has_own_spread:
         return []
     stretches = pairwise([1, *(each.row for each in fit.of_kind(Spread)), fit.rows])
@@ -29,7 +29,7 @@ def new_spreads(fit: Fit) -> list[Move]:
 
 
 def seasonal_spreads(fit: Fit) -> list[Move]:
-    """One, in place of any that there is."""
+    """A spread for each phase of the daily or weekly cycle, in place of any that the fit has."""
     if not (fit.turn and fit.likelihood.has_own_spread):
         return []
     present = tuple(fit.of_kind(SeasonalSpread))

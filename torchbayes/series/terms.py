@@ -26,7 +26,7 @@ class Basis(ABC):
     @property
     @abstractmethod
     def groups(self) -> list[int]:
-        """Of each column."""
+        """The group of each column."""
 
     @abstractmethod
     def columns(self, timeline: Timeline) -> Tensor:

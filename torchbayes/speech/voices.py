@@ -16,6 +16,8 @@ from torchbayes.speech.features import voice_features, whitened
 BLOCK, SHORT_PAUSE = 10, 10  # frames
 # A voice is no Gaussian, so with enough speech any would differ from itself. Two are judged on at most so many frames.
 JUDGED_FRAMES = 2_600
+# Turns change at pauses: the discount on the cost of a switch follows log(1 + odds / (1 + frames / scale)).
+PAUSE_ODDS, PAUSE_SCALE = 40, 3
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Blocks:
 
     def switch_costs(self, voices: int) -> Tensor:
         """(blocks,). A change is likelier the longer the pause, and may be to any other voice."""
-        in_speech = (1 + torch.log1p(40 / (1 + self.pauses / 3))) / (1 + math.log1p(40))
+        in_speech = (1 + torch.log1p(PAUSE_ODDS / (1 + self.pauses / PAUSE_SCALE))) / (1 + math.log1p(PAUSE_ODDS))
         return self.prior.switch_cost * in_speech + math.log(max(voices - 1, 1))
 
     def totals(self, labels: Tensor, voices: int) -> Tensor:

@@ -42,7 +42,7 @@ class StumpSearch(Follower):
         self.round = 0
 
     def follow(self, slopes: Slopes) -> Tensor:
-        """For labels, a side votes its weighted mean label; for numbers, its Newton step."""
+        """Each fold's best stump. For labels, a side votes its weighted mean label; for numbers, its Newton step."""
         self.round += 1
         weights = slopes.residuals.abs() if slopes.of_labels else slopes.steady_curvatures(self.bins.ranks)
         if self.lazy and self.round > 1:

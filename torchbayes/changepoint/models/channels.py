@@ -21,7 +21,7 @@ MOST_STEPS = 1e35
 
 @dataclass(frozen=True)
 class Channels:
-    """The channels that tell something, channel first. If none does, one stands for them all."""
+    """The informative channels, along the first dimension. If there are none, the first is kept."""
 
     values: Tensor  # (d, ..., N) less `origins`, in `units`
     origins: Tensor  # (d, ...)

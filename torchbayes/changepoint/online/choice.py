@@ -19,7 +19,7 @@ FEW_AMOUNTS = 5
 
 
 def suited_model(values: Tensor, season: Tensor) -> Model:
-    """To rows (n, d), of which this much (n, d) is their season."""
+    """The model that suits rows (n, d), of which this much (n, d) is their season."""
     if all(kinds.is_small_counts(channel) for channel in values.T):
         means = values.mean(0)
         variances = (values - season).diff(dim=0).square().mean(0) / 2 * (1 + CAUTION * math.sqrt(3 / len(values)))

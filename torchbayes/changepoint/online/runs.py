@@ -16,13 +16,13 @@ class Runs(NamedTuple):
     log_posterior: Tensor  # (runs,)
 
     def with_new(self, scoring: Scoring, values: Tensor, start: float, log_odds: float) -> "Runs":
-        """And a run that is about to start with this row (d, 1), at these prior odds."""
+        """These runs and one that is about to start with this row (d, 1), at these prior odds."""
         head = values.new_tensor([[start], [log_odds], [0]])
         fresh = torch.cat([head, scoring.anchor(values), scoring.terms(values - values)])
         return self._replace(table=torch.cat([self.table, fresh], dim=1) if self.table.numel() else fresh)
 
     def extended(self, scoring: Scoring, values: Tensor, most: int) -> "Runs":
-        """By one row (d, 1). Only the `most` likeliest stay."""
+        """Every run with one more row (d, 1). Only the `most` likeliest stay."""
         table = self.table.clone()
         anchors = table[ANCHOR : ANCHOR + len(values)]
         sums = table[ANCHOR + len(values) :]

@@ -94,7 +94,7 @@ class Deferred:
 
 
 def anchor_at(scoring: Scoring, stop: int) -> Tensor:
-    """That of the segments which end at `stop`: (d, 1)."""
+    """The anchor of the segments that end at `stop`: (d, 1)."""
     return scoring.anchor(scoring.values[:, stop - 1, None])
 
 

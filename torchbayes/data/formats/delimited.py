@@ -51,7 +51,7 @@ class DelimitedFile:
             yield replace(cells, notes=[] if notes is None else self._notes() + notes + cells.notes)
 
     def _decimals(self, numeric: Collection[str]) -> set[int]:
-        """Parsing these at once saves a third of the time. A header that may repeat must be told from numbers."""
+        """The columns to parse straight to floats, which saves a third of the time. None if a header looks numeric."""
         positions = [position for name, position in zip(self.names, self.header.names, strict=True) if name in numeric]
         if self.text.size < QUICK_BYTES or looks_numeric(pd.Series([*chain(*self.header.repeats)], dtype=str)).any():
             return set()
@@ -71,7 +71,7 @@ class DelimitedFile:
         return Cells.of(columns, lines, has_row_labels=self.header.has_row_labels)
 
     def _blocks(self) -> Iterator[str]:
-        """From the first line of data to the last that is not empty. Each is given one more line, a blank one."""
+        """Blocks of text, from the first line of data to the last that is not empty. A blank line is added to each."""
         skipped, waiting = self.header.first_line - 1, ""
         for block in self.text.blocks():
             *above, block = block.split("\n", skipped)

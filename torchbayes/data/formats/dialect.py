@@ -91,7 +91,7 @@ def _delimiter(file: Path, lines: list[str]) -> tuple[str, int]:
 
 
 def _is_aligned(lines: list[str]) -> bool:
-    """Not so one column of dates with times, nor one of names or phrases below a heading of one word."""
+    """Whether spaces separate columns. They do not in one column of dates with times, or of phrases."""
     if re.fullmatch(r"[\d/.-]+ \d\d?:[\d:.+]+( [AP]M)?", lines[-1].strip()):
         return lines[0].lower().split() == ["date", "time"]
     return len(lines[0].split()) > 1 or all(re.fullmatch(r"[-+\d.,eE\s]+", line) for line in lines[-2:])

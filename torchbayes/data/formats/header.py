@@ -88,7 +88,7 @@ def find_header(file: Path, top: list[Row], width: int, reading: Reading) -> Hea
 
 
 def _comment_mark(rows: list[Row], width: int) -> str | None:
-    """In one column of text, a line that begins with # is a text like any other."""
+    """How a comment begins. None in a single column of text, where a line that begins with # is data."""
     if width > 1:
         return "# "
     cells = pd.Series([cells[0] for _, cells in rows if not cells[0].startswith("#")], dtype=str)
@@ -142,7 +142,7 @@ def _is_heading(
 
 
 def _with_lower_row(upper: list[str], lower: list[str], upper_line: int, lower_line: int) -> tuple[list[str], Note]:
-    """A row that names every column has units below it. One with gaps or repeats names groups of columns."""
+    """The names from two header rows. If the upper names every column, the lower has units; if not, it has groups."""
     named = [name for name, below in zip(upper, lower, strict=True) if name or below]
     if all(named[1:]) and len(set(named)) == len(named):
         return upper, Note(f"Left out line {lower_line}, a row of units", KEEP)

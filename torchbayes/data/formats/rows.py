@@ -75,7 +75,7 @@ class DataRows:
         return grid, notes
 
     def _is_totals(self, last: dict[str, Any]) -> bool:
-        """If it says so and no other row has that label, or if its numbers are the sums of those above."""
+        """Whether the last row is totals: it alone is labelled so, or its numbers are the sums of those above."""
         cells = pd.Series(last, dtype=str)[list(map(str, self.header.names))].fillna("").str.strip()
         numbers, label = cells[looks_numeric(cells)], cells.iloc[0]
         is_named = len(cells) > 1 and bool(re.fullmatch(TOTAL, label))

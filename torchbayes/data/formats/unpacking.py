@@ -31,7 +31,7 @@ def inner_format(file: Path) -> str:
 
 
 def require_small(file: Path) -> None:
-    """It is measured by seeking, so that too large a file costs no memory."""
+    """Refuse a file that unpacks to too much. It is measured by seeking, which costs no memory."""
     if zipfile.is_zipfile(file):
         with zipfile.ZipFile(file) as archive:
             options.require_bytes(file, sum(member.file_size for member in archive.infolist()))

@@ -44,7 +44,7 @@ class Metric(NamedTuple):
 def learn_metrics(
     coordinates: Tensor, owners: Tensor, targets: Tensor, counts: Tensor, pools: Tensor, steps: int, seed: int
 ) -> Metric:
-    """One from each pool (pools, m) of the rows (n, q), with their centred targets (n, T) and weights (n,).
+    """A metric from each pool (pools, m) of the rows (n, q), with their centred targets (n, T) and weights (n,).
 
     Coordinates with the same `owners` (q,) share a scale.
     """
@@ -92,7 +92,7 @@ def learn_metrics(
 def fit_slopes(
     metric: Metric, coordinates: Tensor, targets: Tensor, counts: Tensor, variances: Tensor | None
 ) -> tuple[Metric, Tensor]:
-    """In each part of the metrics, of the log density of the leave-one-out errors plus one output's log evidence.
+    """The gradient, in each part of the metrics, of the leave-one-out log density plus one output's log evidence.
 
     The evidence alone gives up sharp boundaries between classes, and the errors alone overfit a few rows. The rows are
     (pools, m, q). `variances` (2, pools, 1, 1) are of the errors and of the process; they are returned updated.

@@ -32,11 +32,12 @@ _threads = _Threads()
 
 
 def helper(function: Function) -> Function:
+    """For a function that only compiled code calls."""
     return _inner(function)
 
 
 def contracted(function: Function) -> Function:
-    """It may multiply and add in one step."""
+    """As `helper`, with fused multiply and add."""
     return _inner(function, fastmath={"contract"})
 
 
@@ -46,7 +47,7 @@ def borrowing(function: Function) -> Function:
 
 
 def reordered(function: Function) -> Function:
-    """It may also sum in any order."""
+    """As `contracted`, with sums in any order."""
     return _inner(function, fastmath={"contract", "reassoc"})
 
 
@@ -67,7 +68,7 @@ def checked(function: Function) -> Function:
 
 
 def cached(function: Function, *, threaded: bool = False, boundscheck: bool = False) -> Function:
-    """Its code is kept on disk."""
+    """For a function that Python calls. Its compiled code is kept on disk."""
     # numba files the code under the function's name, and looks only at its own file to see if that is stale.
     named = FunctionType(function.__code__, function.__globals__)
     named.__qualname__ += f"_{'threaded' if threaded else 'serial'}_{_sources_checksum():08x}"
@@ -90,7 +91,7 @@ def _sources_checksum() -> int:
 
 
 def use_threads(count: int) -> None:
-    """For the calling thread's next twin."""
+    """Set how many threads the calling thread's next twin gets."""
     _threads.count = count = min(count, numba.config.NUMBA_NUM_THREADS)
     if count > 1 and count != _threads.of_numba:
         _threads.of_numba, of_torch = count, torch.get_num_threads()

@@ -78,7 +78,7 @@ def _sum_block(slopes: Array, signs: Array, votes: Array, weights: Array, sums: 
 
 @contracted
 def _ones(size: int) -> Array:
-    """Out here, so that no threads are started for it."""
+    """Outside the parallel function, where numba would start threads to fill it."""
     return np.ones(size)
 
 

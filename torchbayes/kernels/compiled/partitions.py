@@ -255,7 +255,7 @@ def _advance(
 
 @borrowing
 def _score_records(table: Array, block: Scratch, model: Model) -> None:
-    """Of up to LANES starts or groups."""
+    """Score the segments of up to LANES starts or groups, into `block.scores`."""
     for lane in range(len(table)):
         for entry in range(table.shape[1] - RECORD):
             block.joined[at(entry, lane)] = table[lane, RECORD + entry]

@@ -73,7 +73,7 @@ def sum_trees(
 
 @helper
 def _zeros(rows: int, columns: int) -> Array:
-    """Out here, so that no threads are started for it."""
+    """Outside the parallel function, where numba would start threads to fill it."""
     return np.zeros((rows, columns))
 
 

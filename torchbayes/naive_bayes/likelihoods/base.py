@@ -106,7 +106,7 @@ class Features(Stateful, ABC):
 
 
 def difference(counts: Tensor, part: Tensor) -> Tensor:
-    """Without the crumbs that weights leave where nothing should be."""
+    """counts - part, with exactly 0 where only the weights' rounding error would be left."""
     return (counts - part).where(counts - part > 1e-12 * counts, 0.0)
 
 

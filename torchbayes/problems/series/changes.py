@@ -202,7 +202,7 @@ class Changes:
         return notes + self._rate_hint() + series.notes
 
     def _rate_hint(self) -> list[str]:
-        """Of two counts, one of which never passes the other."""
+        """Suggest data.exposure, if there are two channels of counts and one never exceeds the other."""
         channels = self.series.channels
         if not self.parts or channels.shape[1] != 2 or not ((channels % 1 == 0) & (channels >= 0)).all(axis=None):
             return []

@@ -12,7 +12,7 @@ SCALES = {"identity": "{}", "log": "log({})", "logit": "log odds of {}"}
 
 
 def details(changes: Changes) -> tuple[list[Item], dict[str, pd.DataFrame | LongCsv]]:
-    """For the page, and as files."""
+    """Figures and tables for the page, and parts.csv."""
     series, found, names = changes.series, changes.found, changes.names
     parts = {name: part.cpu().numpy() for name, part in changes.parts.items()}
     body, times = list[Item](), {} if series.times is None else {"at": series.times}

@@ -45,7 +45,7 @@ def for_each_series(
 
 
 def shared_out(jobs: Mapping[str, Callable[[], Result]], ranks: Ranks) -> dict[str, Result]:
-    """Without figures, and with nothing on a GPU. Each keeps its own warnings."""
+    """Run the jobs, shared among the ranks. Each result keeps its warnings, but no figure and no tensor."""
     own = []
     for job in tracked(list(jobs.values())[ranks.share(len(jobs))], "Each series"):
         with collected_notes() as caught:
@@ -56,7 +56,7 @@ def shared_out(jobs: Mapping[str, Callable[[], Result]], ranks: Ranks) -> dict[s
 
 
 def stacked(results: dict[str, Result], file: str, label: str, columns: Sequence[str] = ()) -> pd.DataFrame:
-    """With these `columns`, if it is empty."""
+    """One CSV file of all results, each row with its series' name. If there is no row, it has these `columns`."""
     tables = {
         name: table
         for name, one in results.items()
@@ -68,7 +68,7 @@ def stacked(results: dict[str, Result], file: str, label: str, columns: Sequence
 
 
 def together(results: dict[str, Result], notes: list[str], file: str) -> Result:
-    """Without a title and an answer."""
+    """One result for all series. The caller sets its title and its answer."""
     solved = {name: one for name, one in results.items() if one.numbers}
     rows = [[name, one.answer, " ".join(one.notes)] for name, one in results.items()][:MOST_LISTED]
     grid = Grid(

@@ -23,7 +23,7 @@ class News(NamedTuple):
 
 
 def news_in(changes: Changes, memory: Memory | None, file: Path, odds: float) -> tuple[list[News], Memory]:
-    """And the memory that then holds. The first run looks for an odd value in the last row alone."""
+    """The news, and the memory to keep afterwards. The first run looks for an odd value in the last row alone."""
     series, found, clock = changes.series, changes.found, changes.time.clock
     rows, instants = series.rows_to_last_value, clock.instants
     left = (changes.parts["pulses"] + changes.parts["noise"])[:rows]

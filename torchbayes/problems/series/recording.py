@@ -32,7 +32,7 @@ ERRORS = {
 
 
 def true_turns(truth: object, recording: Path) -> list[Turn] | None:
-    """If `problem.truth` names a file."""
+    """The turns in the RTTM file that `problem.truth` names, or None if it names none."""
     return [Turn(*turn) for turn in read_rttm(truth, recording.stem)] if isinstance(truth, str) else None
 
 

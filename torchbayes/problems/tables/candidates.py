@@ -45,7 +45,7 @@ class Candidate:
 
 
 def most_levels(model: Builder[BasisRegression]) -> int:
-    """That a column of categories may have under these settings."""
+    """The most levels that a column of categories may have under these settings."""
     varying = model.settings.get("noise_variance") == "varying"
     return AdditiveDesign.most_levels if _may_be_additive(model) and not varying else MOST_LEVELS
 
@@ -60,7 +60,7 @@ def is_structured(split: Split) -> bool:
 
 
 def given_basis(model: Builder[BasisRegression], split: Split) -> Settings:
-    """The changes to settings that name a basis."""
+    """What to change in settings that name their own basis: at most the likelihood."""
     likelihood = _likelihood(model, split)
     return (
         {"likelihood": likelihood}
@@ -109,7 +109,7 @@ def _fixed(model: Builder[BasisRegression], split: Split, rows: Examples, likeli
 
 
 def _comparable(model: Builder[BasisRegression]) -> Settings:
-    """Maximum likelihood has no evidence to compare by, and the other two are slow; they apply to the winner."""
+    """Settings to compare under. alpha=0 has no evidence, and "ard" and "varying" are too slow for many fits."""
     unfit = (0, "ard", "varying")
     return {name: "evidence" for name in ("alpha", "noise_variance") if model.settings.get(name) in unfit}
 

@@ -12,7 +12,7 @@ from torchbayes.core.levels import as_level, ordered
 from torchbayes.core.settings import fraction, listing, suggestion
 from torchbayes.data.split import Split
 
-RARE = 0.2  # of the rows; beside classes that have less together, accuracy says little
+RARE = 0.2  # if all classes but the commonest have less than this share of the rows, accuracy says little
 YES = ("1", "true", "yes", "y")
 
 

@@ -48,7 +48,7 @@ class Errors:
         return self.tested.baseline_warning(self.residuals() ** 2, self.residuals("baseline") ** 2)
 
     def rmse(self, name: str = "mean") -> tuple[float, float]:
-        """And its standard error.
+        """The test RMSE and its standard error.
 
         A test that has met no rare error or drift is too sure. The training rows may have, so the margin also spans the
         distance to the score that they gave when they were held out.
@@ -70,7 +70,7 @@ class Errors:
         )
 
     def sentence(self, target: object) -> str:
-        """It lacks its subject."""
+        """The score in words, to follow a subject such as "The model"."""
         return (
             f'predicts "{target}" in the test rows with an RMSE of {self.numbers["test_rmse"]:.4g}, '
             f"where the training mean gives {self.numbers['mean_rmse']:.4g}."

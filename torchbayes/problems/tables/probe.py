@@ -24,7 +24,7 @@ class Probe:
         self.outputs = output(self.table)
 
     def importances(self) -> "pd.Series[float]":
-        """Of all columns; or, of very many, of those that are left after keeping the strongest groups of them."""
+        """How far each column moves the output. Very many are first narrowed down, by shuffling whole groups."""
         left = np.arange(self.X.shape[1])
         while len(left) > MOST_PROBED:
             groups = [left[first::GROUPS].tolist() for first in range(GROUPS)]

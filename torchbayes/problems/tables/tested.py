@@ -36,7 +36,7 @@ class Tested:
         return float(np.average(terms, weights=self.rows.counts))
 
     def standard_error(self, terms: NDArray[Any]) -> float:
-        """Of their mean, as a guess at the mean over fresh rows. 1.96 of it are a 95% margin."""
+        """Of the terms' mean, as an estimate of the mean over fresh rows. Z_95 times it is a 95% margin."""
         counts = self.rows.counts
         return standard_error((terms - self.mean(terms)) * counts / counts.sum(), self.rows.validation(), self.total)
 

@@ -32,7 +32,7 @@ def _runs(batch: Batch) -> Sequence[slice]:
 
 
 def ends_and_gaps(batch: Batch) -> tuple[Tensor, Tensor]:
-    """As `Survey` has them, of the rows that have any weight."""
+    """The `ends` and the `gaps` of a `Survey`, from the rows that have any weight."""
     table, parts = batch.table.dense(), []
     numeric = table.text_as_missing()
     for chunk in _runs(batch):
@@ -56,7 +56,7 @@ def ends_and_gaps(batch: Batch) -> tuple[Tensor, Tensor]:
 
 
 def moments_of(batch: Batch) -> Tensor:
-    """As `Survey` has them."""
+    """The `moments` of a `Survey`."""
     numeric, parts = batch.table.dense().text_as_missing(), []
     for chunk in _runs(batch):
         numbers = numeric.take(chunk).numbers().detach().double()

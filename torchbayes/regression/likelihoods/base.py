@@ -122,7 +122,7 @@ class Likelihood(Stateful, ABC):
         return torch.zeros_like(predictor)
 
     def learn_noise_curve(self, sample: Chunk, solver: Solver) -> None:
-        """Learn what follows from a fit, on some of its rows."""
+        """After a fit, learn from some of its rows how the noise follows the mean, if this likelihood lets it."""
 
     def comparable_evidence(self, sample: Chunk, posterior: Posterior) -> float:
         """The log evidence of a fit to these rows, on a scale that is common to all likelihoods of numbers.
@@ -153,7 +153,7 @@ class Likelihood(Stateful, ABC):
         """
 
     def was_fitted_to(self, batch: Batch) -> bool:
-        """False if these are seen to be other targets."""
+        """False if the targets' sum of squares differs from that of training."""
         return self.squares is None or math.isclose(self.survey(batch).squares, self.squares, rel_tol=1e-9)
 
     def left_out(self, chunk: Chunk, posterior: Posterior) -> tuple[Tensor, Tensor]:
@@ -198,7 +198,7 @@ class Likelihood(Stateful, ABC):
         )
 
     def noise_variance(self, solver: Solver) -> Tensor:
-        """As the model shows it."""
+        """The value of the model's `noise_variance`."""
         return solver.noise.squeeze(-1)
 
     @abstractmethod

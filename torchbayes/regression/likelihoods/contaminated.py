@@ -87,7 +87,7 @@ class Contaminated(Gaussian):
         return super().comparable_evidence(self.without_wild_rows(sample, posterior), posterior) + float(of_wild)
 
     def without_wild_rows(self, sample: Chunk, posterior: Posterior) -> Chunk:
-        """Without the rows that are likely to be wild."""
+        """The sample's rows that are more likely ordinary than wild."""
         if not self.mixture:
             return sample
         return sample.take((self.wild_chances(sample, sample.features @ posterior.weights) < 0.5).nonzero()[:, 0])

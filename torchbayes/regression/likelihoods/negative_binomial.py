@@ -12,7 +12,7 @@ from torchbayes.regression.likelihoods.dispersed import Dispersed
 from torchbayes.regression.likelihoods.outcomes import Outcomes
 
 LARGEST_COUNT = 1e12
-# The shape stays between this and so many times the greatest count, where the counts are as good as Poisson.
+# The shape stays above LEAST_SHAPE, and below POISSON times the greatest count, where counts are as good as Poisson.
 LEAST_SHAPE, POISSON = 1e-3, 1e3
 
 

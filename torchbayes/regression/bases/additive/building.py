@@ -56,7 +56,7 @@ def screened_out(functions: Functions, readings: Readings, targets: Tensor, coun
 
 
 def naming_columns(encoder: Encoder, rows: int) -> list[int]:
-    """Positions among the categories."""
+    """The categories that have a level for nearly every row, by position. It tells that they are left out."""
     naming = [
         index for index, levels in enumerate(encoder.levels) if names_rows(len(levels), rows, LEAST_NAMING_LEVELS)
     ]
@@ -105,7 +105,7 @@ def add_levels(functions: Functions, readings: Readings, counts: Tensor, encoder
     pairs = [(source, 1) for source in readings.lines.isnan().any(1).nonzero()[:, 0].tolist() if source < numbers]
     functions.dense_groups += [(int(GroupKind.GAP), [source], 1) for source, _ in pairs]
     sizes = {first + index: len(levels) for index, levels in enumerate(encoder.levels) if index not in left_out}
-    if sizes and max(sizes.values()) > layout.DENSE_LEVELS and not encoder.subjects:  # who have the codes
+    if sizes and max(sizes.values()) > layout.DENSE_LEVELS and not encoder.subjects:  # only one column can be codes
         functions.coded_input = max(sizes, key=sizes.__getitem__)
         functions.coded_levels = sizes.pop(functions.coded_input) + 1
     most = layout.shared_out([size + 1 for size in sizes.values()], layout.INDICATORS)

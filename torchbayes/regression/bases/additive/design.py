@@ -23,7 +23,7 @@ from torchbayes.regression.features import Features, Groups, Term
 from torchbayes.regression.posterior import Posterior
 
 CHUNK_ROWS = 2_048
-# In nats. The second is a change of 0.03% in the noise's deviation.
+# A smaller gain in nats ends an iteration. That for each row equals a change of 0.03% in the noise's deviation.
 TOLERANCE, TOLERANCE_PER_ROW = 0.3, 3e-4
 # Error bars grow with the distance from the training range, up to so many times its length.
 FARTHEST = 5.0
@@ -124,7 +124,7 @@ class AdditiveDesign(Design):
         """The layout keeps its own bounds."""
 
     def omitted_variance(self, table: Table, features: Features, posterior: Posterior) -> Tensor:
-        """Also from beyond the training range, and from what the kernel's centres miss."""
+        """It also counts numbers beyond the training range, and what the kernel's centres miss."""
         functions = self.functions
         numbers = self.encoder.numbers(table)
         readings = functions.inputs(numbers, self.codes(table))

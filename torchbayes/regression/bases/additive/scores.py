@@ -11,7 +11,7 @@ LOG_RATIOS = (-0.5, 5.0, 12)
 
 
 def group_gains(gradients: Tensor, curvatures: Tensor, groups: Tensor, count: int) -> Tensor:
-    """At each group's best prior variance, as if its functions were orthogonal: (T, k), (T, k), (k,) -> (count,)."""
+    """Each group's gain at its best variance, as if its functions were orthogonal: (T, k), (T, k), (k,) -> (count,)."""
     ratios = torch.logspace(*LOG_RATIOS, dtype=gradients.dtype, device=gradients.device)
     traces = gradients.new_zeros(count).index_add_(0, groups, curvatures.mean(0)).clamp_min(TINY)
     variances = ratios[:, None, None] / traces[groups]
@@ -47,7 +47,7 @@ def pair_gains(functions: Tensor, owners: Tensor, count: int, fit: Residuals) ->
 
 
 def exact_gains(functions: Tensor, fit: Residuals) -> Tensor:
-    """Of groups whose functions may overlap: (groups, k, n) -> (groups,)."""
+    """The gains of groups whose functions need not be orthogonal: (groups, k, n) -> (groups,)."""
     curvature = fit.curvatures.mean(1)
     scaled = (functions - (functions @ curvature / curvature.sum())[..., None]).mul_(curvature.sqrt())
     curvatures, axes = torch.linalg.eigh(scaled @ scaled.mT)

@@ -74,7 +74,7 @@ def strongest(functions: Functions, fit: Residuals, most: int) -> tuple[list[int
 
 
 def faint_inputs(functions: Functions, fit: Residuals) -> list[int]:
-    """Those that tell nothing of the target, either alone or beside the others."""
+    """The inputs that tell nothing of the target, either alone or beside the others."""
     groups = functions.group_of_function()[: functions.size]
     owners = groups.new_tensor([inputs[0] if inputs else -1 for _, inputs, _ in functions.dense_groups])
     gains = torch.maximum(gains_alone(groups, len(owners), fit), gains_beside(groups, owners, fit))
