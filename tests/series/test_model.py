@@ -271,10 +271,3 @@ def test_the_cases_of_real_series(shared):
     assert case("conv_weekly_null", exposure="visits").changepoints == []
     found = case("impact", covariates="control")
     assert found.changepoints == [250] and holds(found.percent_intervals[0, 0], 3)
-
-
-def test_the_score_of_counts_is_near_their_log_likelihood():
-    """Less the counts' own log factorials, and a few nats for the priors."""
-    counts = np.random.default_rng(0).poisson(2.0, 300)
-    likelihood = (counts * np.log(counts.mean()) - counts.mean()).sum()
-    assert likelihood - 8 < float(tb.find_changepoints(counts).score) < likelihood

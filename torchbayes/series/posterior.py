@@ -1,6 +1,5 @@
 """A regression under each of several mixes of noise, with the weights and the noise's scale summed out."""
 
-import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -44,8 +43,7 @@ class Posterior:
         self.residuals = targets - self.standardised.mT @ self.design  # (G, 1, m)
         self.squares = self.residuals.square().sum(2) + self.standardised.square().sum(1) + self.floor  # (G, 1)
         volume = self.noise.log_volume() + self.factor.diagonal(0, 1, 2).log().sum(1)
-        of_scale = prior.degrees / 2 * math.log(prior.squares) - self.degrees / 2 * self.squares.log()
-        self.log_joint = mixes.log_prior - volume[:, None] + of_scale
+        self.log_joint = mixes.log_prior - volume[:, None] - self.degrees / 2 * self.squares.log()
         self.log_evidence = float(self.log_joint.logsumexp(0))
         self.log_chances = self.log_joint - self.log_evidence  # (G, 1)
 
