@@ -78,19 +78,20 @@ def test_intervals_widen_for_a_walk_and_for_steps_to_come():
 @pytest.mark.parametrize(
     ("drawn", "mean"),
     [
-        (lambda draw: draw.poisson(0.4, 1900), 0.4),
-        (lambda draw: draw.negative_binomial(1, 0.25, 1900), 3),
-        (lambda draw: draw.random(1900) < 0.7, 0.7),
-        (lambda draw: (draw.random(1900) < 0.3) * draw.gamma(4, 5, 1900), 6),
-        (lambda draw: draw.lognormal(0, 0.7, 1900), np.exp(0.245)),
+        (lambda draw: draw.poisson(0.4, 700), 0.4),
+        (lambda draw: draw.negative_binomial(1, 0.25, 700), 3),
+        (lambda draw: draw.random(700) < 0.7, 0.7),
+        (lambda draw: (draw.random(700) < 0.3) * draw.gamma(4, 5, 700), 6),
+        (lambda draw: draw.lognormal(0, 0.7, 700), np.exp(0.245)),
     ],
 )
 def test_each_kind_of_value_gets_its_mean_and_never_goes_below_0(drawn, mean):
-    """The past is long enough for its own mean to have a standard error of 5% at most."""
-    y = 1.0 * drawn(np.random.default_rng(0))
-    ahead = tb.forecast(y[:1600], 300, level=0.9)
-    assert float(ahead.mean[0]) == pytest.approx(mean, rel=0.15)
-    assert ahead.low.min() >= 0 and held(ahead, y[1600:]).mean() >= 0.86
+    """Of four pasts, since the mean of one has a standard error of up to 10%."""
+    series = [1.0 * drawn(np.random.default_rng(seed)) for seed in range(4)]
+    forecasts = [tb.forecast(y[:400], 300, level=0.9) for y in series]
+    assert np.mean([float(ahead.mean[0]) for ahead in forecasts]) == pytest.approx(mean, rel=0.15)
+    assert all(ahead.low.min() >= 0 for ahead in forecasts)
+    assert np.mean([held(ahead, y[400:]).mean() for ahead, y in zip(forecasts, series, strict=True)]) >= 0.86
 
 
 def test_large_counts_that_fall_stop_at_0():
