@@ -182,6 +182,11 @@ def test_the_seed_decides_the_split(command, line):
     assert first == again != other
 
 
+def test_a_problems_settings_are_printed_and_nothing_runs(command, capsys):
+    command.run("--cfg", "job", "problem=forecast")
+    assert "backtest: true" in capsys.readouterr().out and not Path("out").exists()
+
+
 def test_help_names_every_problem(command):
     with pytest.raises(SystemExit, match="0"):
         command.run("--help")
