@@ -17,7 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = Path(os.environ.get("TORCHBAYES_VENV", ROOT / ".venv")).resolve()
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-EXTRAS = {"run": "", "test": "[test]", "lint": "[test,lint]"}
+EXTRAS = {"run": "", "test": "[test]", "lint": "[test,lint]"}  # each holds those before it
 LEAST_TORCH = "torch>=2.11"
 NO_TORCH = (
     f"pip finds no wheel of {LEAST_TORCH} for this Python. Check that it can reach its index. PyTorch has none for "
@@ -62,7 +62,8 @@ def install(task: str) -> None:
     if not PYTHON.exists():
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
     python("-m", "pip", "install", "--quiet", "-c", str(constraints()), "-e", f".{EXTRAS[task]}")
-    stamp.write_text(digest)
+    for covered in list(EXTRAS)[: list(EXTRAS).index(task) + 1]:
+        (ENVIRONMENT / f"installed-for-{covered}").write_text(digest)
 
 
 def main() -> None:
