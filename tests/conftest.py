@@ -118,24 +118,33 @@ def saved_figures():
     return {}
 
 
+@pytest.fixture(scope="session")
+def drawn_texts():
+    return set()
+
+
 @pytest.fixture
-def command(monkeypatch, capsys, tmp_path, device, request, saved_figures):
+def command(monkeypatch, capsys, tmp_path, device, request, saved_figures, drawn_texts):
     """The command line, in an empty folder.
 
-    Saving figures is a quarter of its time. So after a test function's first few, they are only drawn, with no layout
-    and no pixels, and an earlier file stands in for them.
+    Saving figures is a quarter of its time. So after a test function's first few, an earlier file stands in for them.
+    They are still drawn, with no layout and no pixels, unless a figure with the same texts has been.
     """
+    from matplotlib.text import Text
+
     from torchbayes.report import formats
 
     save, saved = formats._png, saved_figures.setdefault(request.function, [])
 
     def png(figure):
+        texts = tuple(text.get_text() for text in figure.findobj(Text))
         if len(saved) < 2:
             saved.append(save(figure))
-        else:
+        elif texts not in drawn_texts:
             figure.set_layout_engine("none")
             with without_warning("Glyph .* missing from font"):
                 figure.draw_without_rendering()
+        drawn_texts.add(texts)
         return saved[-1]
 
     monkeypatch.setattr(formats, "_png", png)

@@ -1,5 +1,6 @@
 """A fit from batches is the fit of all their rows."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -40,13 +41,18 @@ def test_a_data_loader_gives_the_model_of_its_rows(build):
     assert_close(build().fit(loader)(X), build().fit(X, Y, weights)(X), atol=1e-9)
 
 
+@functools.cache
+def fitted_at_once(name):
+    return MODELS[name]().fit(FRAME, Y)(FRAME)
+
+
 @pytest.mark.parametrize("name", MODELS)
 @settings(max_examples=8)
 @given(cuts=st.lists(st.integers(0, 300), max_size=6))
 def test_frames_from_a_generator_may_be_cut_anywhere(name, cuts, device):
     bounds = [0, *sorted(cuts), 300]
     parts = ((FRAME[start:stop], Y[start:stop]) for start, stop in itertools.pairwise(bounds))
-    assert_close(MODELS[name]().to(device).fit(parts)(FRAME), MODELS[name]().fit(FRAME, Y)(FRAME), atol=1e-9)
+    assert_close(MODELS[name]().to(device).fit(parts)(FRAME), fitted_at_once(name), atol=1e-9)
 
 
 def test_no_tensor_is_made_on_the_default_device(build):

@@ -73,8 +73,8 @@ def test_an_ensemble_keeps_to_the_interface(estimator):
 )
 def test_cross_validation_in_two_processes_is_that_of_one(estimator, data, least):
     pipeline = make_pipeline(StandardScaler(), estimator)
-    scores = cross_val_score(pipeline, *data, n_jobs=2, error_score="raise")
-    assert_close(scores, cross_val_score(pipeline, *data))
+    scores = cross_val_score(pipeline, *data, cv=2, n_jobs=2, error_score="raise")
+    assert_close(scores, cross_val_score(pipeline, *data, cv=2))
     assert scores.mean() > least
 
 

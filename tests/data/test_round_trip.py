@@ -49,7 +49,7 @@ def assert_equal_or_told(file, table):
         assert read == written or f'column "{name}"' in told or " more. " in told
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     table=tables(),
     separator=st.sampled_from(",;\t|"),

@@ -77,7 +77,7 @@ def assert_same_rows(streamed, whole):
         assert getattr(streamed, part).y.equals(getattr(whole, part).y)
 
 
-@pytest.mark.parametrize("size", [700, 10**6])
+@pytest.mark.parametrize("size", [1500, 10**6])
 @pytest.mark.parametrize("name", FILES)
 def test_a_file_as_people_save_it(name, size, tmp_path):
     (file := tmp_path / "t.csv").write_bytes(FILES[name])
