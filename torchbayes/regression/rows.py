@@ -53,6 +53,11 @@ class Rows(ABC):
     def each(self, function: Callable[[Chunk], Value]) -> list[Value]:
         """One pass over this rank's rows."""
 
+    def add_up(self, function: Callable[[Chunk], Tensor], total: Tensor) -> Tensor:
+        """In place: a small tensor kept for each chunk would stop the allocator from reusing the chunk's memory."""
+        self.each(lambda chunk: total.add_(function(chunk)))
+        return total
+
 
 class HeldRows(Rows):
     """Few enough to keep their basis functions in memory."""

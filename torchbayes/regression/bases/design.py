@@ -243,19 +243,19 @@ class Design(Stateful, ABC):
         if is_tracing():
             yield slice(0, None), table, self(table)
             return
-        start, size, sums = 0, FIRST_ROWS, list[Tensor]()
+        start, size, total = 0, FIRST_ROWS, torch.zeros((), dtype=torch.float64, device=self.device)
         while start < table.rows:
             chunk = slice(start, min(start + size, table.rows))
             part = table.part(chunk)
             features = self(part)
             self._require_few_functions(features.dense.shape[1])
-            sums.append(features.dense.detach().sum())
-            if can_peek(sums[-1]) and not math.isfinite(sums[-1]):
+            total += features.dense.detach().sum()  # in place, as `Rows.add_up` explains
+            if can_peek(total) and not math.isfinite(total):
                 require_finite(features.dense, f"The basis of x from row {start} on")
             yield chunk, part, features
             start = chunk.stop
             size = self._chunk_rows(features.dense.shape[1])
-        if not math.isfinite(sum(sums[1:], sums[0])):  # a GPU is asked once, and not for each chunk
+        if not math.isfinite(total):  # a GPU is asked once, and not for each chunk
             raise InputError("The basis of x holds a value that is NaN or infinite.")
 
     def _chunk_rows(self, functions: int) -> int:

@@ -82,7 +82,7 @@ class Dispersed(Generalised):
             occam = posterior.leverage(chunk.features) * self.slopes(chunk.targets, predictor, shapes)[1]
             return chunk.weighted(self.log_density(chunk.targets, predictor, shapes) - occam / 2).sum(0)
 
-        totals = rows.ranks.sum(sum(rows.each(scores), torch.zeros_like(shapes))).tolist()
+        totals = rows.ranks.sum(rows.add_up(scores, torch.zeros_like(shapes))).tolist()
         below, here, above = totals[3:6]
         slope = (above - below) / (2 * SPAN)
         curvature = (2 * here - above - below) / SPAN**2

@@ -149,7 +149,7 @@ class Gaussian(Likelihood):
             solver.take(chunk.features, self.link(chunk.targets), self.precisions(chunk), chunk.count)
             return chunk.weighted(self.link.log_slope(chunk.targets.detach())).sum(0)
 
-        log_slopes = sum(rows.each(take), solver.rows.new_zeros(solver.outputs))
+        log_slopes = rows.add_up(take, solver.rows.new_zeros(solver.outputs))
         solver.reduce(rows.ranks)
         self.log_jacobian = self.log_jacobian + rows.ranks.sum(log_slopes)
         self._solve(solver)
