@@ -65,24 +65,19 @@ def large_file(device: torch.device) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for size in (FILE_BYTES / 10, FILE_BYTES):
             rows = write_table(Path(folder, "table.csv"), size)
+            accuracy, rmse = ("test_accuracy", BEST_ACCURACY), ("test_rmse", 1.0)
             runs = {
-                "classify": ["problem=classify"],
-                "predict": ["problem=predict", "model_path=out/model.safetensors"],
-                "regress": ["problem=regress", "data.target=amount", "model.basis=linear"],
+                "classify": (accuracy, []),
+                "predict": (accuracy, ["model_path=out/model.safetensors"]),
+                "regress": (rmse, ["data.target=amount", "model.basis=linear"]),
             }
-            for name, arguments in runs.items():
-                results, seconds, peak = command(folder, *arguments, "data.path=table.csv", f"device={device}")
-                found, best = (
-                    results.get("test_accuracy", results.get("test_rmse")),
-                    {"classify": BEST_ACCURACY}.get(name, 1),
-                )
-                right = results["rows_read"] == rows and (found is None or abs(found - best) < 0.005)
-                score = (
-                    "" if found is None else f"; {found:.4f} on the test rows, where the best possible is {best:.4f}"
-                )
+            for name, ((key, best), settings) in runs.items():
+                arguments = [f"problem={name}", *settings, "data.path=table.csv", f"device={device}"]
+                results, seconds, peak = command(folder, *arguments)
+                right = results["rows_read"] == rows and abs(results[key] - best) < 0.005
                 report(
                     f"`{name}`, a CSV of {size / 1e9:g} GB ({rows:,} x 24)",
-                    f"{peak:,.0f} MB, {seconds:.0f} s{score}",
+                    f"{peak:,.0f} MB, {seconds:.0f} s; scores {results[key]:.4f}, where the best is {best:.4f}",
                     "under 1.5 GB",
                     right and peak < MOST_MEGABYTES,
                 )
