@@ -96,7 +96,20 @@ def objects():
         for criterion in ("bic", "evidence"):
             scorer = tb.ChangepointScorer(criterion=criterion, model=model)
             made[f"segments_{type(model).__name__}_{criterion}"] = lambda scorer=scorer: scorer.segment(counts)
-    return made
+    if not hasattr(tb, "SeriesModel"):
+        return made
+    days = pd.date_range("2024-01-01", periods=120, tz="Asia/Tokyo")
+    shop = pd.DataFrame({"day": days, "sales": weekly + 9})
+    return made | {
+        "ensemble_of_groups": lambda: tb.Ensemble().fit(dated, AMOUNTS, groups=np.arange(60) // 3),
+        "ensemble_of_labels": lambda: tb.Ensemble().fit(X, np.where(Y > 0, "up", "down")),
+        "series": lambda: tb.SeriesModel(holidays="JP").fit(shop),
+        "forecast": lambda: tb.forecast(shop, 5, level=0.8),
+        "forecast_of_numbers": lambda: tb.forecast(SERIES[:, 0], 3),
+        "effect": lambda: tb.estimate_effect(shop, "2024-02-20", SERIES[:, 1]),
+        "comparison": lambda: tb.compare_models(X, AMOUNTS),
+        "comparison_of_candidates": lambda: tb.compare_models(X, Y > 0, {"one": ["a"], "two": ["a", "size"]}),
+    }
 
 
 def answers(item):
@@ -115,6 +128,15 @@ def answers(item):
     elif isinstance(item, tb.Segmentation):
         names = ("changepoints", "segments", "score", "intervals", "probabilities", "means", "spreads", "slopes")
         found = {name: getattr(item, name) for name in names} | {"half": item.credible_intervals(0.5)}
+    elif type(item).__name__ == "SeriesModel":
+        found = {"means": item(), **answers(item.changes)}
+    elif type(item).__name__ == "Forecast":
+        found = {name: getattr(item, name) for name in ("mean", "low", "high", "periods")}
+    elif type(item).__name__ == "Effect":
+        found = {name: getattr(item, name) for name in ("total", "percent_interval", "effects", "running_intervals")}
+    elif type(item).__name__ == "Comparison":
+        found = {"inclusion": list(item.inclusion.values()), "best": item.models[0].probability}
+        found["low"] = item.coefficients["a"].low
     elif isinstance(item, tb.OnlineDetector):
         found = {"probabilities": [item.update(row).probabilities for row in SERIES[40:70]][-1]}
     elif isinstance(item, tb.speech.Cepstra):

@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -198,3 +199,15 @@ def test_a_series_model_of_version_3_still_opens():
     assert (model.holidays, list(model.parts)[:2]) == ("GB", ["trend", "season 7"])
     assert (found.changepoints, found.credible_intervals(0.9), found.pulses[0]["start"]) == ([40], [(40, 40)], 20)
     assert found.size_intervals[0, 0, 0] < 9 < found.size_intervals[0, 0, 1]
+
+
+def test_a_monitors_state_of_version_1_still_opens_and_tells_only_what_came_since(command):
+    rows = np.arange(100)
+    noise, days = rows**2.0 * 0.6180339887 % 1 - 0.5, pd.date_range("2024-01-01", periods=100)
+    north = pd.DataFrame({"day": days, "shop": "north", "sales": 50 + 2 * noise + 9 * (rows >= 40)})
+    south = north.assign(shop="süd", sales=50 - 3 * noise + 9 * (rows >= 60) + 20 * (rows >= 85))
+    pd.concat([north, south]).to_csv("s.csv", index=False)
+    shutil.copy(VERSION_3 / "monitor.json", "seen.json")  # of the first 80 days
+    found = command.results("problem=monitor", "data.path=s.csv", "data.by=shop", "problem.state=seen.json")
+    rows_told = {name: [change["row"] for change in one["changes"]] for name, one in found["series"].items()}
+    assert rows_told == {"north": [], "süd": [85]}

@@ -24,10 +24,11 @@ RELEASED = {
     version: pickle.loads(
         lzma.decompress(Path(__file__).with_name(f"version_{version}").joinpath("pickles.xz").read_bytes())
     )
-    for version in (1, 2)
+    for version in (1, 2, 3)
 }
 PUBLIC = {module.__name__: module.__all__ for module in (tb, tb.changepoint, tb.speech, sklearn)}
-RECORDS = {"run_lengths", "coefficients"}  # named tuples, which hold nothing but their fields
+# These are or hold named tuples, which have nothing but their fields.
+RECORDS = {"run_lengths", "coefficients", "comparison", "comparison_of_candidates"}
 
 
 @cache
