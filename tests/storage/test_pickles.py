@@ -135,6 +135,16 @@ def test_a_pickle_of_a_later_format_is_refused():
         tb.NaiveBayes().__setstate__(state)
 
 
-def test_only_released_modules_are_answered_to():
-    with pytest.raises(ModuleNotFoundError):
-        __import__("torchbayes.boosting.nothing")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import torchbayes.boosting.nothing",
+        "from torchbayes.boosting.rbf import RBFLerner",
+        "from torchbayes.boosting.rbf import StumpLearner",
+        "from torchbayes.changepoint.online import OnlineDetecter",
+        "from torchbayes.naive_bayes.predictor import Anything",
+    ],
+)
+def test_only_the_names_that_pickles_use_are_answered_to(line):
+    with pytest.raises(ImportError):
+        exec(line)

@@ -14,16 +14,35 @@ from typing import Any
 
 from torchbayes.core.pickling import OldPickles, PublicModel, State
 
-# The modules that have gone, or have lost a class that a pickle names.
-CHANGED = {
-    "boosting": "rbf stump svm",
-    "changepoint": "automatic channels clock costs evidence_cost online trend_cost",
-    "changepoint.automatic": "small_counts",
-    "changepoint.models": "joint",
-    "naive_bayes": "bernoulli binned categorical gaussian multinomial pairs predictor slots tally text tree",
-    "regression": "design spectrum varying",
+# What pickles name that has gone from these modules. Of a class that is not in MOVED, only the attributes are read.
+GONE = {
+    "boosting.rbf": "RBFLearner",
+    "boosting.stump": "StumpLearner",
+    "boosting.svm": "LinearSVMLearner",
+    "changepoint.automatic": "",
+    "changepoint.automatic.small_counts": "TwoOutcomes",
+    "changepoint.channels": "Channels",
+    "changepoint.clock": "Clock",
+    "changepoint.costs": "DiagonalCost FullCost SharedCost",
+    "changepoint.evidence_cost": "EvidenceCost",
+    "changepoint.models.joint": "Joint WithGaps",
+    "changepoint.online": "OnlineDetector RunLengths",
+    "changepoint.trend_cost": "TrendCost",
+    "naive_bayes.bernoulli": "BernoulliFeatures",
+    "naive_bayes.binned": "BinnedFeatures",
+    "naive_bayes.categorical": "CategoricalFeatures",
+    "naive_bayes.gaussian": "GaussianFeatures",
+    "naive_bayes.multinomial": "MultinomialFeatures",
+    "naive_bayes.pairs": "PairCounts",
+    "naive_bayes.predictor": "Factor",
+    "naive_bayes.slots": "Lookup",
+    "naive_bayes.tally": "Tally",
+    "naive_bayes.text": "TextFeatures",
+    "naive_bayes.tree": "Link TreeFeatures",
+    "regression.design": "Design",
+    "regression.spectrum": "Spectrum",
+    "regression.varying": "VaryingNoise",
 }
-# Where the classes are that must still work. Of any other, only the attributes are read.
 MOVED = {
     **dict.fromkeys(["LinearSVMLearner", "RBFLearner", "StumpLearner"], "boosting"),
     **dict.fromkeys(["OnlineDetector", "RunLengths"], "changepoint.online.detector"),
@@ -43,17 +62,16 @@ def _upgraded(kind: type, state: State) -> State:
 
 
 def _old_class(module: str, name: str) -> type:
+    if name not in GONE[module.removeprefix("torchbayes.")].split():
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
     if name in MOVED:
         return getattr(import_module(f"torchbayes.{MOVED[name]}"), name)
-    if not name[:1].isupper():
-        raise AttributeError(f"module {module!r} has no attribute {name!r}")
     return type(name, (import_module(f"{__name__}.models").Remnant,), {})
 
 
 class _Finder(MetaPathFinder):
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        package, _, module = name.removeprefix("torchbayes.").rpartition(".")
-        if not name.startswith("torchbayes.") or module not in CHANGED.get(package, "").split():
+        if not name.startswith("torchbayes.") or name.removeprefix("torchbayes.") not in GONE:
             return None
         spec = PathFinder.find_spec(name, path)
         if spec is None or spec.origin is None:  # gone, though its folder may remain
@@ -65,10 +83,10 @@ class _Finder(MetaPathFinder):
 class _WithOldClasses(Loader):
     """Wraps the module's own loader, if the module is still there."""
 
-    def __init__(self, own: Loader | None) -> None:
-        self.own = own
+    def __init__(self, loader: Loader | None) -> None:
+        self.loader = loader
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__getattr__"] = partial(_old_class, module.__name__)
-        if self.own:
-            self.own.exec_module(module)
+        if self.loader:
+            self.loader.exec_module(module)
