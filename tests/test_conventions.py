@@ -237,3 +237,11 @@ def test_so_are_such_labels_and_targets():
     assert tb.NaiveBayes().fit(X, codes).predict(X).tolist() == codes.tolist()
     noisy = codes - np.arange(30, dtype=np.uint64) * np.uint64(2**50) * (codes > 5)
     assert float(tb.BasisRegression().fit(X, noisy)(X)[0]) == pytest.approx(2.0**64, rel=0.01)
+
+
+@pytest.mark.parametrize("model", [tb.NaiveBayes, tb.Booster, tb.BasisRegression, tb.Ensemble])
+@pytest.mark.parametrize("dtype", [object, "datetime64[D]"])
+def test_dates_are_no_target(model, dtype):
+    days = (np.datetime64("2024-01-01") + np.arange(20) % 2).astype(dtype)
+    with pytest.raises(tb.InputError, match="y holds dates"):
+        model().fit(np.arange(20.0), days)

@@ -1,8 +1,5 @@
 """Changepoints in a series: how many, where, and how sure."""
 
-from importlib import import_module
-from typing import Any
-
 from torchbayes.changepoint.metrics import covering, f1_score
 from torchbayes.changepoint.models.counts import Bernoulli, NegativeBinomial, Poisson
 from torchbayes.changepoint.models.gaussian import Gaussian
@@ -27,20 +24,7 @@ __all__ = [
     "Segmentation",
     "covering",
     "f1_score",
-    "find_changepoints",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    """`find_changepoints` builds on this package, so it is loaded when it is first used."""
-    if name != "find_changepoints":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module("torchbayes.series").find_changepoints
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
-
 
 export("torchbayes", ChangepointScorer, OnlineDetector, Segmentation)
 export(__name__, Bernoulli, Gaussian, LevelOrLine, Linear, NegativeBinomial, Poisson, SegmentModel)

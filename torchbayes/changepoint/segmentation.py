@@ -64,12 +64,11 @@ class Segmentation:
     def __init__(
         self,
         observed: Observed,
-        cost: Scoring,
+        scoring: Scoring,
         min_size: int,
         positions: Tensor | list[int],
         findings: Findings | None = None,
     ) -> None:
-        scoring = cost  # the argument's name has been released
         findings = findings or Findings(Levels.plain(observed.every_channel, sloped=False), [])
         self._scoring, self._min_size = scoring, min_size
         self._cut(observed, torch.as_tensor(positions, dtype=torch.int64, device=scoring.values.device))

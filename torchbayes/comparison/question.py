@@ -69,8 +69,8 @@ def question_of(
         raise InputError("y is missing. Call compare_models(X, y).")
     X, structure = structured(X, y, ALONE, related)
     given = Batch.of(as_regressors(X).dense(), y, sample_weight)
-    if given.y.width != 1 or given.y.dates:
-        raise InputError("y must be one column of numbers or labels. For a date, give the days from some start.")
+    if given.y.width != 1:
+        raise InputError("y must be one column of numbers or labels.")
     given.y.require_no_infinity()
     device = device or (given.table.cells.device if isinstance(given.table.cells, Tensor) else torch.device("cpu"))
     groups = None if structure.groups is None else structure.subjects(given.table)

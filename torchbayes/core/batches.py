@@ -37,6 +37,8 @@ class Batch:
     def of(cls, table: Table, y: Any, sample_weight: Any = None) -> "Batch":
         targets = as_table(y, "y")
         require_same_rows(table.rows, targets.rows, (table.title, "y"))
+        if targets.dates:
+            raise InputError("y holds dates. Give the number of days from some start or, for classes, give text.")
         return cls(table, targets, as_row_weights(sample_weight, table.rows))
 
     @property

@@ -77,7 +77,7 @@ def _of_columns(typed: list[tuple[Column, str | None]], names: list[str] | None,
 
 def _column(cells: NDArray[Any], title: str, place: str, zone: str = "") -> tuple[Column, str | None]:
     """The column and, if it holds dates, their zone."""
-    if cells.dtype == object and title != "y":  # a target of date objects has always been labels
+    if cells.dtype == object:
         cells, zone = typed_times(cells, place)
     if cells.dtype.kind in "Mm":
         return as_days(cells), zone if cells.dtype.kind == "M" else None

@@ -25,8 +25,8 @@ class Target(NamedTuple):
 def weighted_rows(rows: Batch, task: str) -> tuple[Batch, Tensor]:
     """The rows that have any weight, and their positions. All are checked first, so that errors name the right row."""
     rows.table.require_no_infinity()
-    if rows.y.width != 1 or rows.y.dates:
-        raise InputError("y must be one column of labels or numbers. For a date, give the days from some start.")
+    if rows.y.width != 1:
+        raise InputError("y must be one column of labels or numbers.")
     if task == "regress":
         rows.y.finite_numbers()
     as_labels(rows.y, rows.table.rows)  # names a gap

@@ -1,6 +1,5 @@
 """Learners that cut one column in two."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -12,7 +11,6 @@ from torchbayes.boosting.learners.stump_search import StumpSearch
 from torchbayes.core.chunks import row_chunks
 from torchbayes.core.devices import can_peek, may_have_gaps
 from torchbayes.core.encoder import MOST_LEVELS
-from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.settings import whole_number
 
 COLUMN, THRESHOLD, BELOW, ABOVE, MISSING, CATEGORICAL, LEVELS = range(7)
@@ -40,9 +38,8 @@ class StumpLearner:
         if self.bins is not None:
             whole_number("bins", self.bins, 2)
 
-    def prepare(self, X: Tensor, y: Tensor, levels: Sequence[int] = (), ranks: Ranks = ALONE) -> Picker:
-        """The last columns of X hold codes of categories, with so many `levels` each."""
-        return self._follower(Context(X, levels, ranks) if levels or not ranks.alone else Context.of(X), y)
+    def prepare(self, X: Tensor, y: Tensor) -> Picker:
+        return self._follower(Context.of(X), y)
 
     def _follower(self, context: Context, y: Tensor) -> Follower:
         return StumpSearch(Bins.of(context, self.bins), y, self.discrete, self.bins is not None)

@@ -47,8 +47,6 @@ class Outcomes:
 
 
 def of_numbers(batch: Batch) -> Outcomes:
-    if batch.y.dates:
-        raise InputError("y holds dates. Give the number of days from some start, which can be predicted.")
     targets = batch.y.finite_numbers().detach()
     totals = targets.new_zeros(2, dtype=torch.float64)
     for rows in row_chunks(len(targets), targets.shape[1], targets.device):
