@@ -1,5 +1,6 @@
 """Likelihoods of yes or no, and of counts, in the linear predictor."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -7,7 +8,8 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from torchbayes.core.bounds import LARGEST_EXPONENT
-from torchbayes.regression.likelihoods import negative_binomial
+from torchbayes.evidence.conjugate import log_rising_factorial
+from torchbayes.evidence.counts import binomial_log_density, negative_binomial_slopes, poisson_log_density
 
 
 class Family(ABC):
@@ -52,7 +54,7 @@ class Poisson(Family):
         return mean.log()
 
     def log_likelihood(self, y: Tensor, predictor: Tensor) -> Tensor:
-        return y * predictor - predictor.clamp_max(LARGEST_EXPONENT).exp()
+        return poisson_log_density(y, predictor)
 
     def slopes(self, y: Tensor, predictor: Tensor) -> tuple[Tensor, Tensor]:
         means = predictor.clamp_max(LARGEST_EXPONENT).exp()
@@ -65,11 +67,10 @@ class NegativeBinomial(Poisson):
     name = "negative_binomial"
 
     def constant(self, y: Tensor) -> Tensor:
-        return (y + self.shape).lgamma() - y.new_tensor(self.shape).lgamma()
+        return log_rising_factorial(y.new_tensor(self.shape), y)
 
     def log_likelihood(self, y: Tensor, predictor: Tensor) -> Tensor:
-        logits = predictor - y.new_tensor(self.shape).log()
-        return -y * softplus(-logits, threshold=40) - self.shape * softplus(logits, threshold=40)
+        return binomial_log_density(y, y.new_tensor(self.shape), predictor - math.log(self.shape))
 
     def slopes(self, y: Tensor, predictor: Tensor) -> tuple[Tensor, Tensor]:
-        return negative_binomial.NegativeBinomial.slopes(y, predictor, y.new_tensor(self.shape))
+        return negative_binomial_slopes(y, predictor, y.new_tensor(self.shape))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.comparison.evidence import Regression
-from torchbayes.comparison.families import Bernoulli, NegativeBinomial, Poisson
+from torchbayes.comparison.families import Bernoulli, Poisson
 from torchbayes.comparison.gaussian import GaussianEvidence
 from torchbayes.comparison.laplace import Fitter, LaplaceEvidence
 from torchbayes.comparison.rows import Rows
@@ -16,6 +16,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded, Level, ordered
 from torchbayes.core.settings import listing
 from torchbayes.core.table import Table
+from torchbayes.evidence.counts import negative_binomial_log_density
 
 LIKELIHOODS = ("auto", "gaussian", "bernoulli", "poisson", "negative_binomial")
 # Priors. Whole numbers that never come this near to 0 are measurements, such as ages or grams.
@@ -76,7 +77,7 @@ def _look_like_counts(y: Tensor, weights: Tensor | None) -> bool:
     count = float(weights.sum())
     mean = float(weights @ y) / count
     variance = float(weights @ (y - mean).square()) / count
-    family = NegativeBinomial(mean**2 / max(variance - mean, 1e-4 * mean))
-    as_counts = family.log_likelihood(y, y.new_tensor(mean).log()) + family.constant(y) - (y + 1).lgamma()
+    shape = y.new_tensor(mean**2 / max(variance - mean, 1e-4 * mean))
+    as_counts = negative_binomial_log_density(y, y.new_tensor(mean).log(), shape) - (y + 1).lgamma()
     as_numbers = -math.log(2 * math.pi * math.e * (variance + 1 / 12)) / 2  # each spread over its unit
     return float(weights @ as_counts) + FOR_COUNTS > count * as_numbers

@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid, pad
+from torch.nn.functional import pad
 
-from torchbayes.evidence.conjugate import log_rising_factorial
+from torchbayes.evidence.conjugate import beta_log_evidence
+from torchbayes.evidence.counts import binomial_log_density, negative_binomial_log_density, poisson_log_density
 from torchbayes.series.likelihoods import LOG, LOGIT, Fitted, Likelihood, Link
 from torchbayes.series.noise import Mixes, mixes_of_counts
 from torchbayes.series.posterior import Posterior, ScalePrior
@@ -56,20 +57,14 @@ class Outcomes:
         if self.link is LOG:
             log_means = predictor + self.exposure.log()
             if is_plain:
-                return counts * log_means - log_means.exp()
+                return poisson_log_density(counts, log_means)
             shape = 1 / torch.as_tensor(dispersion, dtype=counts.dtype, device=counts.device)
-            odds = log_means - shape.log()
-            return log_rising_factorial(shape, counts) + counts * logsigmoid(odds) + shape * logsigmoid(-odds)
+            return negative_binomial_log_density(counts, log_means, shape)
         failures = self.exposure - counts
         if is_plain:
-            return counts * logsigmoid(predictor) + failures * logsigmoid(-predictor)
+            return binomial_log_density(counts, failures, predictor)
         total = self.concentration(dispersion)
-        a, b = total * predictor.sigmoid(), total * (-predictor).sigmoid()
-        return (
-            log_rising_factorial(a, counts)
-            + log_rising_factorial(b, failures)
-            - log_rising_factorial(total, self.exposure)
-        )
+        return beta_log_evidence(counts, failures, total * predictor.sigmoid(), total * (-predictor).sigmoid())
 
     def concentration(self, dispersion: Tensor | float) -> Tensor:
         return 1 / (dispersion * self.rate * (1 - self.rate))

@@ -11,7 +11,7 @@ from torchbayes.changepoint.series import ColumnName, Observed, column_name
 from torchbayes.changepoint.sizes import Levels
 from torchbayes.core.bounds import TINY
 from torchbayes.core.settings import positive_number
-from torchbayes.evidence.conjugate import beta_log_evidence, gamma_poisson_log_evidence
+from torchbayes.evidence.conjugate import beta_log_evidence, gamma_poisson_log_evidence, log_rising_factorial
 from torchbayes.kernels.partitions import Family, Recipe
 
 # The prior has the series' own rate, and is as strong as having seen this many events.
@@ -116,7 +116,7 @@ class NegativeBinomial(Counts):
 
     def log_constant(self, x: Tensor) -> Tensor:
         counts, failures = x[:-1], x[-1] / self.dispersion
-        ways = torch.lgamma(counts + failures) - torch.lgamma(failures) - torch.lgamma(counts + 1)
+        ways = log_rising_factorial(failures, counts) - torch.lgamma(counts + 1)
         return total(ways.where(counts > 0, 0.0))
 
     def _prior(self, typical: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,10 +3,10 @@
 import math
 
 from torch import Tensor, distributions
-from torch.nn.functional import softplus
 
 from torchbayes.core.errors import InputError
 from torchbayes.core.table import Table
+from torchbayes.evidence.counts import negative_binomial_log_density, negative_binomial_slopes
 from torchbayes.regression.likelihoods.base import Latent
 from torchbayes.regression.likelihoods.dispersed import Dispersed
 from torchbayes.regression.likelihoods.outcomes import Outcomes
@@ -42,15 +42,9 @@ class NegativeBinomial(Dispersed):
 
     @staticmethod
     def log_density(targets: Tensor, predictor: Tensor, shape: Tensor) -> Tensor:
-        logits = predictor - shape.log()
-        ways = (targets + shape).lgamma() - shape.lgamma() - (targets + 1).lgamma()
-        return ways - shape * softplus(logits, threshold=40) - targets * softplus(-logits, threshold=40)
+        return negative_binomial_log_density(targets, predictor, shape) - (targets + 1).lgamma()
 
-    @staticmethod
-    def slopes(targets: Tensor, predictor: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]:
-        logits = predictor - shape.log()
-        success, failure = logits.sigmoid(), (-logits).sigmoid()
-        return targets * failure - shape * success, (targets + shape) * success * failure
+    slopes = staticmethod(negative_binomial_slopes)
 
     def of_new_targets(self, latent: Latent) -> distributions.Distribution:
         shape = self._widened_shape(latent)[:, 0]
