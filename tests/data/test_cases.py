@@ -229,17 +229,23 @@ def test_an_encoding_is_a_setting_and_a_guess_is_shown(read, encoding, towns):
 def test_one_bad_byte(read):
     content = column(["Zürich"] * 9).encode() + b"Gen\xe8ve,9\n"
     assert "ZÃ¼rich" in read(content)[1]
-    table, told = read(content, encoding="utf-8")
-    assert (table["v"][-2:], "line 11" in told) == (["Zürich", "Gen\ufffdve"], True)
+    with pytest.raises(InputError, match=r"line 11: this is not utf-8\. data\.encoding"):
+        read(content, encoding="utf-8")
     with pytest.raises(InputError, match=r"data\.encoding"):
         read(content, encoding="klingon")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_the_first_accent_may_be_far_down(read, encoding, monkeypatch):
-    monkeypatch.setattr(text, "SAMPLE_BYTES", 64)
-    for rows in range(20, 29):  # so that it falls on either side of a block's end
-        assert read(column(["Oslo"] * rows + ["Köln"]).encode(encoding))[0]["v"][-1] == "Köln"
+def test_the_first_accent_may_be_far_down(read, encoding):
+    assert read(column(["Oslo"] * 40_000 + ["Köln"]).encode(encoding))[0]["v"][-1] == "Köln"
+
+
+def test_past_the_bytes_that_choose_the_encoding_only_utf_8_is_read(read, monkeypatch):
+    monkeypatch.setattr(text, "HEAD_BYTES", 64)
+    towns = column(["Oslo"] * 20 + ["Köln"])
+    assert read(towns.encode())[0]["v"][-1] == read(towns.encode("cp1252"), encoding="cp1252")[0]["v"][-1] == "Köln"
+    with pytest.raises(InputError, match="line 22: this is not utf-8"):
+        read(towns.encode("cp1252"))
 
 
 def zipped(files):

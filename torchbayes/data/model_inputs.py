@@ -10,7 +10,7 @@ from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import listing, suggestion
 from torchbayes.data.guesses import FEATURE, LABEL, NUMBER, Guesses, as_labels_among
 from torchbayes.data.notes import notes_on, quoted
-from torchbayes.data.options import as_names, folded
+from torchbayes.data.options import UNICODE, as_names, folded
 from torchbayes.data.source import DataSource
 from torchbayes.data.survey import Schema, Survey
 
@@ -25,8 +25,8 @@ def memory_of(schema: Schema) -> Memory:
 def schema_like(data: DataSource, ranks: Ranks, columns: Mapping[str, InputColumn], memory: Memory) -> Schema:
     """The memory settles only what the settings and the file itself leave in doubt."""
     missing = as_names(data.missing) or memory.get("missing", [])
-    encoding = memory.get("encoding") or data.legacy_encoding
-    reader = replace(data, missing=missing, legacy_encoding=encoding).reader(ranks)
+    encoding = data.encoding or (memory.get("encoding") and [*UNICODE, *as_names(memory["encoding"])])
+    reader = replace(data, missing=missing, encoding=encoding).reader(ranks)
     names = [name for name in reader.names if name]
     needed = [name for name, column in columns.items() if column.kind is not Kind.UNUSED]
     present = {folded(name): name for name in names}

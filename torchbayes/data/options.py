@@ -11,6 +11,8 @@ from torchbayes.core.settings import listing, one_of, suggestion
 MOST_BYTES = 4_000_000_000  # once decompressed
 MOST_CELLS = 500_000_000
 MOST_COLUMNS = 20_000
+# Left free to choose any encoding, detectors misread most small tables. So they get these, and one more.
+UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 DECIMAL_MARKS = {".": ".", ",": ",", "point": ".", "comma": ","}
 
 
@@ -25,13 +27,11 @@ class Reading:
     dayfirst: bool | None = None
     missing: Sequence[str] = ()
     categories: Sequence[str] = ()
-    encoding: str | None = None
+    encoding: str | Sequence[str] | None = None  # or several to choose among
     yearfirst: bool | None = None
     numbers: Sequence[str] = ()
     tidy: bool = True
-    # These two are no settings.
-    legacy_encoding: str = "cp1252"  # of text that is in no UTF; a saved model may know better
-    keeps_gaps: bool = False  # whether a blank row is a row of missing values, as it always is in one column
+    keeps_gaps: bool = False  # no setting: whether a blank row is a row of missing values, as it is in one column
 
     def __post_init__(self) -> None:
         for name in ("header", "dayfirst", "yearfirst", "tidy"):
@@ -40,9 +40,14 @@ class Reading:
         if self.decimal is not None:
             one_of("data.decimal", self.decimal, DECIMAL_MARKS)
         try:
-            b"a".decode(self.encoding or self.legacy_encoding, "replace")
+            for encoding in self.encodings:
+                b"a".decode(encoding, "replace")
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(f'data.encoding must be a name like utf-8 or cp1250, not "{self.encoding}".') from error
+
+    @property
+    def encodings(self) -> list[str]:
+        return as_names(self.encoding or [*UNICODE, "cp1252"])
 
     @property
     def decimal_mark(self) -> str | None:

@@ -50,7 +50,7 @@ def read_corpus(folder: Path, reading: Reading) -> Cells:
         if declared not in (None, "us-ascii", "unknown-8bit"):
             with suppress(LookupError, ValueError):  # mail often declares what does not exist
                 return raw.decode(str(declared), "replace").encode(errors="replace").decode()
-        encoding = reading.encoding or encoding_of(raw, reading.legacy_encoding)
+        encoding = encoding_of(raw, reading.encodings)
         text = raw.decode(encoding, "replace")
         notes.extend(encoding_notes(text, encoding, reading))
         return text

@@ -6,6 +6,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
 from torchbayes.data.files import PathLike, existing_file, parsing
 from torchbayes.data.formats.text import encoding_of
+from torchbayes.data.options import Reading
 
 MOST_BYTES = 100_000_000
 
@@ -18,7 +19,7 @@ def read_rttm(path: PathLike, recording: str) -> list[tuple[float, float, int]]:
         raise InputError(f"{file} is too large for an RTTM file: the limit is {MOST_BYTES // 10**6} MB.")
     with parsing(file):
         content = file.read_bytes()
-        lines = content.decode(encoding_of(content, "cp1252"), "replace").splitlines()
+        lines = content.decode(encoding_of(content, Reading().encodings)).splitlines()
     for number, fields in enumerate(map(str.split, lines), 1):
         if fields and fields[0].upper() == "SPEAKER":  # the others are comments, words and the like
             recordings.setdefault(_recording(fields), []).append(_turn(fields, f"{file}, line {number}"))
