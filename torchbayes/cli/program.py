@@ -113,7 +113,7 @@ def _source(config: DictConfig) -> "DataSource":
 
 
 def _solve(job: DictConfig, source: "DataSource", workspace: "Workspace") -> "Result":
-    from torchbayes.report.result import Result, warning_notes
+    from torchbayes.report.result import Result
 
     problem = instantiate(job.problem, _partial_=True, _convert_="all")
     require_known("problem", problem.func, problem.keywords)
@@ -127,5 +127,5 @@ def _solve(job: DictConfig, source: "DataSource", workspace: "Workspace") -> "Re
     given = {name: value for name, value in offered.items() if name in inspect.signature(problem.func).parameters}
     with collected_notes() as caught:
         result = problem(**given) if "workspace" in given or workspace.ranks.index == 0 else Result("", "")
-    result.notes += warning_notes(chain(*workspace.ranks.gather(caught)))
+    result.warnings += chain(*workspace.ranks.gather(caught))
     return result

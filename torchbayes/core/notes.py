@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from enum import Enum, auto
 
 from torchbayes.core.errors import ModelWarning
 
@@ -13,8 +14,26 @@ _collected: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 _filters_in_use = threading.RLock()
 
 
-class AboutRows(str):
-    """A note in the library's terms. A caller that knows the rows' file may put its own in its place."""
+class Topic(Enum):
+    """The kinds of note in whose place a caller may put its own, since it knows the rows better."""
+
+    EXTRAPOLATION = auto()
+    WILD_ROWS = auto()
+    FOUND_GROUPS = auto()
+
+
+class Note(str):
+    topic: Topic
+
+    @classmethod
+    def on(cls, topic: Topic, text: str) -> "Note":
+        note = cls(text)
+        note.topic = topic
+        return note
+
+
+def topic_of(note: str) -> Topic | None:
+    return getattr(note, "topic", None)
 
 
 def tell(note: str) -> None:
@@ -35,6 +54,16 @@ def collected_notes() -> Iterator[list[str]]:
         yield notes
     finally:
         _collected.reset(token)
+
+
+@contextmanager
+def told_notes(*withheld: Topic) -> Iterator[list[str]]:
+    """Collect the notes of this block, and then tell them after all, but for those on some topics."""
+    with collected_notes() as notes:
+        yield notes
+    for note in notes:
+        if topic_of(note) not in withheld:
+            tell(note)
 
 
 @contextmanager

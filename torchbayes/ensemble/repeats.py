@@ -7,13 +7,11 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.levels import Coded, code_numbers
-from torchbayes.core.notes import AboutRows
+from torchbayes.core.notes import Note, Topic
 from torchbayes.core.repeats import cell_hashes, find_repeats
 from torchbayes.core.structure import Structure, with_columns
 from torchbayes.core.table import Column, Table
 from torchbayes.ensemble.training import Training
-
-OVERRULE = "groups=False"
 
 
 @dataclass(frozen=True)
@@ -58,11 +56,13 @@ def groups_found_in(table: Table, columns: list[int], y: Table, of_classes: bool
     )
     note = (
         f"{repeats.describe(table, len(columns))}. Each group was held out whole{copies}. "
-        f"{OVERRULE} takes the rows as independent."
+        "groups=False takes the rows as independent."
     )
     rows = map(torch.from_numpy, (repeats.groups, firsts[order], order.argsort()[copy_of]))
     groups, kept, originals = rows
-    return FoundGroups(groups, names[:1] or repeats.fingerprint, names, kept, originals, AboutRows(note))
+    return FoundGroups(
+        groups, names[:1] or repeats.fingerprint, names, kept, originals, Note.on(Topic.FOUND_GROUPS, note)
+    )
 
 
 def subjects_of(table: Table, structure: Structure, fingerprint: list[int]) -> Coded | None:

@@ -6,13 +6,12 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from torchbayes.core.notes import AboutRows, collected_notes
+from torchbayes.core.notes import Topic, collected_notes, topic_of
 from torchbayes.core.ranks import ALONE
 from torchbayes.core.sampling import in_sample
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import TRAIN, Examples, Split, Stratify
 from torchbayes.ensemble import Ensemble
-from torchbayes.ensemble.repeats import OVERRULE
 from torchbayes.ensemble.task import are_classes
 from torchbayes.ensemble.training import most_rows
 from torchbayes.problems.builder import Builder
@@ -75,10 +74,10 @@ class _Fit(TableProblem[Ensemble]):
                 f"Learnt from a random {self.rows_learnt:,} of the {split.counts.train:,} training rows, the most "
                 "that a member takes."
             )
-        result.notes += [note for note in fitted.notes if not isinstance(note, AboutRows)]
+        result.notes += [note for note in fitted.notes if not topic_of(note)]
         if split.train.groups is None:  # the rows of a stream, or of one of two files, were not searched
-            found = (note for note in fitted.notes if OVERRULE in note)
-            result.notes += [note.replace(OVERRULE, "data.group=false") for note in found]
+            found = (note for note in fitted.notes if topic_of(note) is Topic.FOUND_GROUPS)
+            result.notes += [f"{note} Here, that is data.group=false." for note in found]
         drivers = drivers_of(fitted, self.probed, self.decision)
         result.answer, result.body = self.page.answer, self.page.body(drivers)
         result.numbers |= self.page.numbers | drivers.numbers

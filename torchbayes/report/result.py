@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,19 +70,29 @@ class Result:
     answer: str  # one sentence
     numbers: dict[str, Any] = field(default_factory=dict)
     body: list[Item] = field(default_factory=list)  # in reading order
-    notes: list[str] = field(default_factory=list)  # what became of the rows, and warnings
+    notes: list[str] = field(default_factory=list)  # what became of the rows, and what was assumed
     csv_files: dict[str, pd.DataFrame | LongCsv] = field(default_factory=dict)
     text_files: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
     model: Model | None = None  # to save beside the report
     parts: dict[str, "Result"] = field(default_factory=dict)
     afterwards: Callable[[], None] | None = None  # what must wait until the user has been told
     exit_status: int = 0
 
     @property
-    def closing_notes(self) -> list[str]:
-        """A page that has headings begins with its answer and its warnings, and leaves the other notes to its end."""
-        has_headings = any(isinstance(item, Heading) for item in self.body)
-        return [note for note in self.notes if has_headings and not note.startswith("Warning")]
+    def warning_lines(self) -> list[str]:
+        """One for the warnings that differ only in their numbers and names, as those of a file's chunks do."""
+        alike: dict[str, list[str]] = {}
+        for message in dict.fromkeys(self.warnings):
+            alike.setdefault(re.sub(r'"[^"]*"|-?\d[\d.,]*(e[+-]\d+)?', "", message), []).append(message)
+        return [
+            f"Warning: {first}" + (f" ({counted(len(others), 'more warning')} like it.)" if others else "")
+            for first, *others in alike.values()
+        ]
+
+    @property
+    def all_notes(self) -> list[str]:
+        return self.notes + self.warning_lines
 
     @property
     def questions(self) -> list[Question]:
@@ -94,7 +104,7 @@ class Result:
         yield from ((f"{name}_", part) for name, part in self.parts.items())
 
     def all_numbers(self) -> dict[str, Any]:
-        notes = {"notes": self.notes} if self.notes else {}
+        notes = {"notes": self.all_notes} if self.all_notes else {}
         answers = {"answers": {each.number: each.answer for each in self.questions}} if self.questions else {}
         return self.numbers | answers | notes | {name: part.all_numbers() for name, part in self.parts.items()}
 
@@ -109,17 +119,6 @@ def shown(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.1f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
     return str(value)
-
-
-def warning_notes(messages: Iterable[str]) -> list[str]:
-    """One note for the warnings that differ only in their numbers and names, as those of a file's chunks do."""
-    alike: dict[str, list[str]] = {}
-    for message in dict.fromkeys(messages):
-        alike.setdefault(re.sub(r'"[^"]*"|-?\d[\d.,]*(e[+-]\d+)?', "", message), []).append(message)
-    return [
-        f"Warning: {first}" + (f" ({counted(len(others), 'more warning')} like it.)" if others else "")
-        for first, *others in alike.values()
-    ]
 
 
 def counted(number: int, noun: str) -> str:

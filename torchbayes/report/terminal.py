@@ -14,7 +14,7 @@ def print_summary(result: Result, folder: Path) -> None:
     for prefix, section in result.sections():
         console.print(_printable(section.title, "bold"))
         console.print(_printable(section.answer))
-        for note in [] if prefix else section.notes:
+        for note in [] if prefix else section.all_notes:
             console.print(_printable(note, "dim"))
         console.print()
     console.print(_printable(f"Report: {folder / 'report.html'}"))

@@ -8,13 +8,13 @@ from itertools import chain
 import pandas as pd
 
 from torchbayes.core.errors import InputError
-from torchbayes.core.notes import collected_notes
+from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.progress import tracked
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import listing
 from torchbayes.data.series import Series, read_each_series
 from torchbayes.data.source import DataSource
-from torchbayes.report.result import Grid, Picture, Result, warning_notes
+from torchbayes.report.result import Grid, Picture, Result
 
 MOST_LISTED = 200
 MOST_DRAWN = 3
@@ -38,8 +38,8 @@ def for_each_series(
         if len(failed) == len(results):
             raise InputError(f"{data.file}: no series of data.by will do. {first}")
         notes.append(first + (f" Nor {listing(failed[1:])}." if len(failed) > 1 else ""))
-    if warned := [name for name, one in results.items() if any(note.startswith("Warning") for note in one.notes)]:
-        notes.append(f"Warning: the report has warnings for {listing(warned)}.")
+    if warned := [name for name, one in results.items() if one.warnings]:
+        tell(f"The report has warnings for {listing(warned)}.")
     rows = sum(len(one.channels) for one in each.values())
     return each, results, [f"Read {rows:,} rows as {len(each):,} series.", *notes]
 
@@ -51,7 +51,7 @@ def shared_out(jobs: Mapping[str, Callable[[], Result]], ranks: Ranks) -> dict[s
         with collected_notes() as caught:
             result = job()
         numbers = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in result.numbers.items()}
-        own.append(replace(result, numbers=numbers, body=[], model=None, notes=result.notes + warning_notes(caught)))
+        own.append(replace(result, numbers=numbers, body=[], model=None, warnings=result.warnings + caught))
     return dict(zip(jobs, chain.from_iterable(ranks.gather(own)), strict=True))
 
 
@@ -70,7 +70,7 @@ def stacked(results: dict[str, Result], file: str, label: str, columns: Sequence
 def together(results: dict[str, Result], notes: list[str], file: str) -> Result:
     """One result for all series. The caller sets its title and its answer."""
     solved = {name: one for name, one in results.items() if one.numbers}
-    rows = [[name, one.answer, " ".join(one.notes)] for name, one in results.items()][:MOST_LISTED]
+    rows = [[name, one.answer, " ".join(one.all_notes)] for name, one in results.items()][:MOST_LISTED]
     grid = Grid(
         f"Each series (the first {MOST_LISTED})" if len(results) > MOST_LISTED else "Each series",
         ["series", "result", "notes"],

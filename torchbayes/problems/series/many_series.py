@@ -66,7 +66,9 @@ def _together(title: str, label: str, results: dict[str, Result]) -> Result:
     count = sum(map(len, changepoints.values()))
     changed = sum(map(bool, changepoints.values()))
     answer = f"Found {counted(count, 'change')} in {changed:,} of {len(searched):,} series."
-    each = [[name, results[name].answer, " ".join(results[name].notes)] for name in dict.fromkeys([*ranking, *results])]
+    each = [
+        [name, results[name].answer, " ".join(results[name].all_notes)] for name in dict.fromkeys([*ranking, *results])
+    ]
     caption = "Each series" + (f" (the first {MOST_LISTED})" if len(each) > MOST_LISTED else "")
     result = Result(
         f"Changes in {title}",

@@ -99,7 +99,7 @@ def _compare(result: Result, turns: list[Turn], truth: list[Turn], duration: flo
     rows = [[words, f"{errors[name]:.1%}"] for name, words in ERRORS.items()]
     result.body.insert(1, Grid("The diarisation error, as a share of the true speech", ["error", "share"], rows))
     if (last := max(turn.stop for turn in truth)) > duration + 1:
-        result.notes.append(f"Warning: the true turns run to {last:,.1f} s, past the recording's end; that is missed.")
+        result.warnings.append(f"The true turns run to {last:,.1f} s, past the recording's end; that is missed.")
 
 
 def _found(seconds: list[float]) -> str:

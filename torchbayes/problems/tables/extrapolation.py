@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from torchbayes.core.notes import collected_notes, tell
+from torchbayes.core.notes import Topic, told_notes
 from torchbayes.core.ranks import Ranks
 from torchbayes.data.files import place
 from torchbayes.problems.tables.predictors import Predictor
@@ -27,11 +27,8 @@ class Extrapolation:
             name, beyond = found
             self.beyond += beyond.rows
             self.first = self.first or f'{place(self.file, X.index, beyond.row)}, column "{name}": {beyond.fault}'
-        with collected_notes() as notes:
+        with told_notes(Topic.EXTRAPOLATION):
             yield
-        for note in notes:
-            if not note.startswith("Extrapolating"):
-                tell(note)
 
     def notes(self, ranks: Ranks) -> list[str]:
         rows, beyond, firsts = zip(*ranks.gather((self.rows, self.beyond, self.first)), strict=True)

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from torchbayes.core.errors import InputError
-from torchbayes.core.notes import AboutRows, collected_notes, tell
+from torchbayes.core.notes import Topic, tell, told_notes
 from torchbayes.data.files import place
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import FOUND_GROUPS, Examples, Split, Stratify
@@ -88,11 +88,8 @@ class TableProblem(ABC, Generic[M]):
         self.decision = decision_for(split, self.positive, self.threshold)
         if split.exposure and split.stratified:
             raise InputError("data.exposure is for a count or an amount, and not for classes. Use problem=fit.")
-        with collected_notes() as told:
+        with told_notes(Topic.WILD_ROWS):
             fitted = self.fit(split)
-        for note in told:
-            if not isinstance(note, AboutRows):
-                tell(note)
 
         notes = [*split.notes, *(self.decision.notes() if self.decision else [])]
         result = Result(f"{self.title} {self.data.file.name}", "", dict(split.numbers()), notes=notes, model=fitted)
