@@ -17,9 +17,8 @@ from scipy.signal import lfilter
 import torchbayes as tb
 from benchmarks.harness import SHARED, main, report, report_speed
 from torchbayes.core.notes import collected_notes
-from torchbayes.data.series import Series
-from torchbayes.problems.series.changes import Changes
-from torchbayes.problems.series.news import news_in
+from torchbayes.problems.monitor import news_in
+from torchbayes.report.views.changes import ChangesView
 
 Array = NDArray[np.float64]
 AFTER = {12: 12, 4: 8, 7: 28}  # rows from an action to the end, by the series' period
@@ -97,19 +96,18 @@ def effects(device: torch.device) -> None:
         report(name, f"{shown:.0%} show an effect", "10%", shown <= 0.1)
 
 
-def night(device: torch.device, rows: int, drop: int | None) -> Changes:
+def night(device: torch.device, rows: int, drop: int | None) -> tb.Segmentation:
     table = pd.read_csv(SHARED.parent / "cases/births.csv", parse_dates=["date"])[:rows]
     values = table[["births"]] * np.where(np.arange(rows) >= (drop or rows), 0.85, 1)[:, None]
-    model = tb.SeriesModel().to(device).fit(values, table.date).cpu()
-    return Changes(Series(values, "date", list(table.date.astype(str)), [], table.date), model.changes, model.parts)
+    return tb.SeriesModel().to(device).fit(values, table.date).cpu().changes
 
 
-def replayed(nights: Iterable[Changes]) -> list[tuple[int, str, int]]:
+def replayed(nights: Iterable[tb.Segmentation]) -> list[tuple[int, str, int]]:
     """The rows that had come, and the kind and the row of each piece of news. The first night's is old."""
     memory, told = None, []
     for changes in nights:
-        news, later = news_in(changes, memory, Path(), odds=100)
-        told += [(len(changes.series.channels), kind, row) for kind, row, *_ in news if memory]
+        news, later = news_in(ChangesView(changes), memory, Path(), odds=100)
+        told += [(len(changes.fitted), kind, row) for kind, row in zip(news.kind, news.row, strict=True) if memory]
         memory = later
     return told
 

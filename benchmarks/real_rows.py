@@ -20,8 +20,7 @@ from benchmarks.losses import coverage, our_loss
 from torchbayes.core.ranks import ALONE
 from torchbayes.data.source import DataSource
 from torchbayes.problems import fit
-from torchbayes.problems.builder import Builder
-from torchbayes.problems.workspace import Workspace
+from torchbayes.problems.workspace import Builder, Workspace
 from torchbayes.report.result import Result
 
 CASES = SHARED.parent / "cases"

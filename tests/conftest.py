@@ -132,9 +132,9 @@ def command(monkeypatch, capsys, tmp_path, device, request, saved_figures, drawn
     """
     from matplotlib.text import Text
 
-    from torchbayes.report import formats
+    from torchbayes.report import rendering
 
-    save, saved = formats._png, saved_figures.setdefault(request.function, [])
+    save, saved = rendering.png, saved_figures.setdefault(request.function, [])
 
     def png(figure):
         texts = tuple(text.get_text() for text in figure.findobj(Text))
@@ -147,6 +147,6 @@ def command(monkeypatch, capsys, tmp_path, device, request, saved_figures, drawn
         drawn_texts.add(texts)
         return saved[-1]
 
-    monkeypatch.setattr(formats, "_png", png)
+    monkeypatch.setattr(rendering, "png", png)
     monkeypatch.chdir(tmp_path)
     return CommandLine(monkeypatch, capsys, device)

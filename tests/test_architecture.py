@@ -16,7 +16,7 @@ LAYERS = [
     {"evidence", "kernels"},
     MODELS,
     {"ensemble", "series", "comparison"},
-    {"speech", "storage", "sklearn"},
+    {"speech", "storage", "sklearn", "evaluation"},
     {"report"},
     {"problems"},
     {"studies"},
@@ -25,10 +25,8 @@ LAYERS = [
 ]
 ALLOWED = {name: set().union(*LAYERS[:depth]) for depth, layer in enumerate(LAYERS) for name in layer}
 ALLOWED["data"] = {"core"}
-ALLOWED["speech"].add("data")
-ALLOWED["problems"].add("data")
-ALLOWED["studies"].add("data")
-ALLOWED["cli"].add("data")
+for reader in ("speech", "evaluation", "report", "problems", "studies", "cli"):
+    ALLOWED[reader].add("data")
 SOURCES = sorted(file.relative_to(PACKAGE) for file in PACKAGE.rglob("*.py") if file != PACKAGE / "__init__.py")
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from torchbayes.changepoint import ChangepointScorer, OnlineDetector, Segmentation
     from torchbayes.comparison import Comparison, compare_models
     from torchbayes.ensemble import Ensemble
+    from torchbayes.evaluation import Evaluation, evaluate
     from torchbayes.naive_bayes import NaiveBayes
     from torchbayes.regression import (
         AdditiveBasis,
@@ -35,6 +36,7 @@ else:  # a program waits only for the models that it uses
             "comparison": ["Comparison", "compare_models"],
             "data": [],
             "ensemble": ["Ensemble"],
+            "evaluation": ["Evaluation", "evaluate"],
             "evidence": [],
             "naive_bayes": ["NaiveBayes"],
             "regression": [
@@ -59,6 +61,7 @@ __all__ = [
     "Comparison",
     "Effect",
     "Ensemble",
+    "Evaluation",
     "Forecast",
     "InputError",
     "Learner",
@@ -80,6 +83,7 @@ __all__ = [
     "compare_models",
     "data",
     "estimate_effect",
+    "evaluate",
     "evidence",
     "find_changepoints",
     "find_speaker_changes",

@@ -237,7 +237,7 @@ def test_one_bad_byte(read):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_the_first_accent_may_be_far_down(read, encoding):
-    assert read(column(["Oslo"] * 40_000 + ["Köln"]).encode(encoding))[0]["v"][-1] == "Köln"
+    assert read(column(["Oslo " * 2_000] * 30 + ["Köln"]).encode(encoding))[0]["v"][-1] == "Köln"
 
 
 def test_past_the_bytes_that_choose_the_encoding_only_utf_8_is_read(read, monkeypatch):

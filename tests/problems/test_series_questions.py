@@ -1,6 +1,7 @@
 """problem=forecast, effect and monitor."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -12,7 +13,6 @@ import torch
 import torchbayes as tb
 from tests.checks import assert_close
 from tests.problems.test_segment import printed
-from torchbayes.problems.series import memory
 from torchbayes.series.monitoring import probable_changes
 
 DAYS = pd.date_range("2023-01-01", periods=200)
@@ -138,7 +138,7 @@ def test_news_has_its_exit_status_and_a_failed_run_forgets_nothing(command, nigh
     pd.DataFrame({"day": DAYS, "sales": y}).to_csv("s.csv", index=False)
     assert "error" in command.error(*MONITOR, "out=s.csv")
     with monkeypatch.context() as patch:
-        patch.setattr(memory.os, "fsync", lambda _: (_ for _ in ()).throw(OSError(28, "No space left")))
+        patch.setattr(os, "fsync", lambda _: (_ for _ in ()).throw(OSError(28, "No space left")))
         assert "No space left" in command.error(*MONITOR)
     assert Path("seen.json").read_bytes() == state
     with pytest.raises(SystemExit) as stopped:

@@ -13,9 +13,9 @@ from matplotlib import font_manager
 
 from torchbayes import InputError
 from torchbayes.report.folder import write_folder
-from torchbayes.report.formats import result_files
-from torchbayes.report.plots import fonts
+from torchbayes.report.plots import canvas
 from torchbayes.report.plots.canvas import name_axes, panels
+from torchbayes.report.rendering import result_files
 from torchbayes.report.result import Grid, Picture, Result
 
 MARKUP = r"<script>$\frac{$"
@@ -156,8 +156,8 @@ def test_a_label_is_drawn_in_a_font_that_has_it_or_a_note_says_that_none_does(mo
     # Of matplotlib's own fonts, only STIX has the first of these, and none the second.
     own = [font for font in font_manager.fontManager.ttflist if "mpl-data" in font.fname]
     monkeypatch.setattr(font_manager.fontManager, "ttflist", own)
-    monkeypatch.setattr(fonts, "_installed", fonts._installed.__wrapped__)
-    monkeypatch.setattr(fonts, "_family_with", fonts._family_with.__wrapped__)
+    monkeypatch.setattr(canvas, "_installed", canvas._installed.__wrapped__)
+    monkeypatch.setattr(canvas, "_family_with", canvas._family_with.__wrapped__)
     notes = []
     for label in ("東", "の"):
         figure, (axes,) = panels()

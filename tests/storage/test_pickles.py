@@ -16,7 +16,6 @@ import torchbayes as tb
 from tests.checks import assert_close, assert_same
 from tests.storage.pickled import AMOUNTS, NUMBERS, X, Y, answers, network, objects
 from torchbayes import sklearn
-from torchbayes.storage.readings import reading_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchbayes.ModelWarning")
 # Written by pickled.py on each release, with the answers that it gave. Never write these again.
@@ -126,7 +125,7 @@ def test_what_is_the_users_own_goes_along(twin_of):
 
 def test_how_the_training_file_was_read_goes_along():
     model = tb.load(Path(__file__).with_name("version_2") / "calibrated.safetensors")
-    assert reading_of(pickle.loads(pickle.dumps(model))) == reading_of(model) != {}
+    assert pickle.loads(pickle.dumps(model)).memory == model.memory != {}
 
 
 def test_a_pickle_of_a_later_format_is_refused():

@@ -35,12 +35,12 @@ from torchbayes.core.intervals import ErrorModel, HeldOutErrors
 from torchbayes.core.joining import joined
 from torchbayes.core.labels import as_labels, known_labels, require_few_classes, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array, ordered
-from torchbayes.core.pickling import PublicModel
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.sampling import sampled
-from torchbayes.core.settings import fractions, one_of, positive_number, whole_number
+from torchbayes.core.settings import counted, fractions, one_of, positive_number, whole_number
 from torchbayes.core.structure import structured
 from torchbayes.core.table import Table
+from torchbayes.core.table_model import TableModel
 from torchbayes.core.validation import IndependentRows
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ MOST_CLASSES = 200
 IMPORTANCE_ROWS = 2_000
 
 
-class Booster(PublicModel):
+class Booster(TableModel):
     """h(x) = start + sum_j alpha_j h(x; theta_j), built one learner a round.
 
     For two classes, a vote above 0 is for `classes[1]`. With K > 2, votes and alphas gain a last dimension K.
@@ -117,13 +117,22 @@ class Booster(PublicModel):
         self._forest = Forest()
         self._rival_loss = math.inf
 
-    def __repr__(self) -> str:
+    def extra_repr(self) -> str:
         # A function's own repr holds its address, which would differ from rank to rank.
         function_name = getattr(self.loss, "__name__", type(self.loss).__name__)
         loss = repr(self.loss) if isinstance(self.loss, str) else function_name
         settings = ("rounds", "shrinkage", "class_weight", "patience", "seed")
         others = ", ".join(f"{name}={getattr(self, name)!r}" for name in settings)
-        return f"Booster({self.learner!r}, loss={loss}, {others})"
+        return f"{self.learner!r}, loss={loss}, {others}"
+
+    def choice(self) -> str:
+        rounds = counted(len(self.alphas), "round") + (", counting each fold's" if self.rounds == "auto" else "")
+        of_rate = "" if self._encoder.structure.exposure is None else " It is scored for one unit of exposure."
+        return f"It has {rounds}{f': {self.stop_reason}' if self.stop_reason else ''}.{of_rate}"
+
+    @property
+    def classifies(self) -> bool:
+        return not is_numeric(self.loss)
 
     @property
     def classes(self) -> Tensor | NDArray[np.str_]:
@@ -179,7 +188,7 @@ class Booster(PublicModel):
         """
         ranks = Ranks(group)
         with self._where_quickest(ranks), self._all_or_nothing(), ranks.in_step():
-            ranks.require_same((repr(self), held_out is None), "the model's settings")
+            ranks.require_same((self.extra_repr(), held_out is None), "the model's settings")
             if not (ranks.alone or self._traits.takes_ranks):
                 raise InputError(
                     f"Only StumpLearner and TreeLearner can be shared among ranks, not {type(self.learner).__name__}."
@@ -219,6 +228,7 @@ class Booster(PublicModel):
                 self._start, self._unit = self._objective.scale(*train.of_all_ranks(ranks))
             of_trees = numeric and self._traits.takes_curvatures
             trend = self._trend = self._first_trend(train, ranks, monotone) if of_trees else None
+            self.keep_training(batches, structure)
             self._boost(train, held, self.rounds, ranks)
             self._trend = trend and trend.carried_on(self._members.total, train.X, ranks)
             self._learn_errors(rows.table, held_out, ranks)
@@ -354,7 +364,7 @@ class Booster(PublicModel):
         self._keep(thetas, packed=most is None and type(self.learner) is TreeLearner and len(thetas) > 0)
         self.stop_reason = added.stop_reason
         self._never_negative = self._never_negative and float(ranks.least(rows.targets)) >= 0
-        self._held_out.keep(added.stopping, ranks, calibrate=most is None)
+        self.remember(held_out=self._held_out.keep(added.stopping, ranks, calibrate=most is None))
 
     def _keep(self, thetas: Tensor, *, packed: bool) -> None:
         self._thetas = thetas.new_empty(0) if packed else thetas

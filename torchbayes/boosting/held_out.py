@@ -5,11 +5,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchbayes.boosting.calibration import learn_mixture
+from torchbayes.boosting.calibration import calibrated, learn_mixture
 from torchbayes.boosting.early_stopping import EarlyStopping
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.state import Stateful
+from torchbayes.core.table_model import beside_baseline
 
 
 class OutOfFoldPredictions(NamedTuple):
@@ -26,13 +27,13 @@ class HeldOut(Stateful):
     def __init__(self) -> None:
         super().__init__(rows=torch.int64, **dict.fromkeys(("predictions", "targets", "mixture"), torch.float64))
 
-    def keep(self, stopping: EarlyStopping | None, ranks: Ranks, *, calibrate: bool) -> None:
-        """Keep all ranks' held-out predictions at the best round, or nothing if no row was held out."""
+    def keep(self, stopping: EarlyStopping | None, ranks: Ranks, *, calibrate: bool) -> list[float] | None:
+        """Keep all ranks' held-out predictions at the best round, if any. Returns their loss and the baseline's."""
         self.rows = self.rows.new_empty(0)
         self.predictions = self.predictions.new_empty(0)
         self.targets = self.mixture = self.predictions
         if stopping is None:
-            return
+            return None
         own = stopping.rows.positions.cpu(), stopping.objective.predictions(stopping.best_scores.T).cpu()
         self.rows, self.predictions = (
             torch.cat(parts).to(self.device) for parts in zip(*ranks.gather(own), strict=True)
@@ -41,6 +42,8 @@ class HeldOut(Stateful):
         self.targets = targets.double()
         if calibrate and stopping.objective.classes:
             self.mixture = learn_mixture(self.predictions, targets, counts)
+        outputs = calibrated(self.predictions, self.mixture).log() if stopping.objective.classes else self.predictions
+        return beside_baseline(outputs, targets, counts)
 
     def public(self) -> OutOfFoldPredictions:
         if not len(self.rows):

@@ -1,9 +1,10 @@
 """The result of a search."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -12,8 +13,9 @@ from torch import Tensor
 from torchbayes.changepoint.lines import Lines, fit_lines
 from torchbayes.changepoint.scoring import Scoring
 from torchbayes.changepoint.search.hypotheses import Splitter, hypothesis_score, with_ends
-from torchbayes.changepoint.series import Observed
+from torchbayes.changepoint.series import Observed, Series
 from torchbayes.changepoint.sizes import Levels, Sizes
+from torchbayes.core.answers import Answer, History
 from torchbayes.core.pickling import OldPickles, State
 from torchbayes.core.settings import fraction
 
@@ -41,7 +43,7 @@ class Findings:
     best_rejected: tuple[int, float] | None = None
 
 
-class Segmentation:
+class Segmentation(Answer):
     """Where a series changes. Rows are the user's own, whatever was missing. Sizes and slopes go forward in time.
 
     Attributes:
@@ -50,12 +52,15 @@ class Segmentation:
         rows_left_out: how many rows the search passed over for a missing value.
         periods: of the cycles that were taken out, rising.
         models: the name of each channel's.
-        kinds: what each change is of: "level", "slope" or "spread". A scorer leaves this and the next three empty.
+        kinds: what each change is of: "level", "slope" or "spread". A scorer leaves this and the next four empty.
         pulses: short departures that did not last, each with its start, stop, channel, size and percent.
         holidays: the days that are odd every time, each with its name, channel, size, interval and percent.
         coefficients: of the covariates, each with its name, channel, link, coefficient and interval.
+        parts: as a `SeriesModel` has them.
     """
 
+    _shown_by = "changes:ChangesView"
+    parts: Mapping[str, Tensor] = MappingProxyType({})
     kinds: Sequence[str] = ()
     pulses: Sequence[dict[str, Any]] = ()
     holidays: Sequence[dict[str, Any]] = ()
@@ -88,9 +93,6 @@ class Segmentation:
         self.segments = list(pairwise([0, *self.changepoints, observed.length]))
         self.rows_left_out = observed.length - len(observed.ticks)
 
-    def __repr__(self) -> str:
-        return f"Segmentation(changepoints={self.changepoints}, score={float(self.score):.6g})"
-
     def __getstate__(self) -> State:
         """Every answer, and not the means by which they were found."""
         answers = [name for name, member in vars(Segmentation).items() if isinstance(member, cached_property)]
@@ -101,6 +103,11 @@ class Segmentation:
     def __setstate__(self, state: State) -> None:
         vars(self).update(OldPickles.upgrade(type(self), state) if "_observed" in state else state)
         self.best_candidate = self.best_candidate and Candidate(*self.best_candidate)
+        vars(self).setdefault("history", Series(self.adjusted).history())  # model format 3 kept none
+
+    @cached_property
+    def history(self) -> History:
+        return self._observed.series.history()
 
     @cached_property
     def score(self) -> Tensor:

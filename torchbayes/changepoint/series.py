@@ -7,9 +7,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from torchbayes.core.answers import History
 from torchbayes.core.arrays import as_numbers, place, require_finite
 from torchbayes.core.clock import Clock
-from torchbayes.core.conversion import as_table, is_frame
+from torchbayes.core.conversion import as_table, is_frame, name_of
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError, require_in_graph
 from torchbayes.core.settings import listing, suggestion
@@ -30,6 +31,30 @@ class Series:
     values: Tensor  # (..., N, d) float64, NaN where a value is missing
     names: list[str] | None = None
     times: Clock | None = None
+    time_name: str = ""
+    labels: list[Any] | None = None  # of rows that have no times
+
+    @classmethod
+    def of(cls, history: History, device: torch.device | str) -> "Series":
+        times = history["times"]
+        clock = None if times is None else Clock.found(times.to(device), history["zone"], "time")
+        return cls(history["values"].to(device), history["names"], clock, history["time_name"], history["labels"])
+
+    def history(self) -> History:
+        clock, width = self.clock, self.values.shape[-1]
+        return History(
+            values=self.values,
+            names=self.names or (["the series"] if width == 1 else [f"channel {index}" for index in range(width)]),
+            time_name="" if clock.times is None and self.labels is None else self.time_name or "time",
+            times=clock.times,
+            zone=None if clock.days is None else clock.zone,
+            labels=self.labels,
+        )
+
+    def at(self, time: Any, rows: int) -> Self:
+        """With the user's times for so many rows."""
+        clock = Clock.given(time, rows, self.values.device)
+        return replace(self, times=clock, time_name=name_of(time), labels=None)
 
     @property
     def clock(self) -> Clock:
@@ -58,7 +83,10 @@ class Series:
 
 def as_series(X: Any, device: torch.device, find_time: Callable[[Table], Time | None] = dates_in) -> Series:
     """A one-dimensional X is one channel. A frame's time, in its columns or as its index, is none."""
-    names, clock = None, None
+    if isinstance(X, Series):
+        return X
+    names = [name] if (name := name_of(X)) else None
+    clock, time_name = None, ""
     if is_frame(X):
         table = as_table(X)
         time = find_time(table)
@@ -68,23 +96,27 @@ def as_series(X: Any, device: torch.device, find_time: Callable[[Table], Time | 
             raise InputError("X has only dates, and no column of numbers to search.")
         if time is not None:
             clock = Clock.found(time.days.to(device), time.zone, table.place(time.columns[0]))
+            time_name = " and ".join((table.names or [])[index] for index in time.columns)
         values = table.numbers(channels)
         names = [(table.names or [])[index] for index in channels]
     else:
         values = as_numbers(X, "X")
     if values.ndim == 0 or values.numel() == 0:
         raise InputError(f"X is empty or a single number: its shape is {tuple(values.shape)}.")
-    require_finite(values, "X", names, or_nan=True)
+    require_finite(values, "X", names if values.ndim > 1 else None, or_nan=True)
     values = values[:, None] if values.ndim == 1 else values
-    return Series(values.detach().to(device, torch.float64, copy=True), names, clock or _clock_of_index(X, device))
+    series = Series(values.detach().to(device, torch.float64, copy=True), names, clock, time_name)
+    return series if clock else _with_index(series, None if isinstance(X, Tensor) else getattr(X, "index", None))
 
 
-def _clock_of_index(X: Any, device: torch.device) -> Clock | None:
-    index = None if isinstance(X, Tensor) else getattr(X, "index", None)
-    if index is None or getattr(index, "nlevels", 0) != 1 or index.dtype.kind not in "MO":
-        return None
-    time = dates_in(as_table(index.to_frame(), "The index of X"))
-    return Clock.found(time.days.to(device), time.zone, "The index of X") if time else None
+def _with_index(series: Series, index: Any) -> Series:
+    """pandas' index is the time if it holds dates. Any other labels the rows, unless it only numbers them."""
+    if getattr(index, "nlevels", 0) != 1 or (index.dtype.kind in "iuf" and index.name is None):
+        return series
+    series = replace(series, time_name=name_of(index))
+    if index.dtype.kind in "MO" and (time := dates_in(as_table(index.to_frame(), "The index of X"))):
+        return replace(series, times=Clock.found(time.days.to(series.values.device), time.zone, "The index of X"))
+    return replace(series, labels=(index if index.dtype.kind in "iuf" else index.astype(str)).tolist())
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from torchbayes.cli.mistakes import plain_errors, require_known
 from torchbayes.cli.paths import CONF
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.settings import whole_number
-from torchbayes.problems.builder import Builder
+from torchbayes.problems.workspace import Builder
 
 if TYPE_CHECKING:
     from torchbayes.data.source import DataSource
@@ -74,8 +74,7 @@ def _run(config: DictConfig) -> None:
     # Imported late, so that --help and a mistyped option do not wait for matplotlib and pandas.
     from torchbayes.problems.workspace import Workspace
     from torchbayes.report.folder import require_writable, write_folder
-    from torchbayes.report.formats import result_files
-    from torchbayes.report.terminal import print_summary
+    from torchbayes.report.rendering import print_summary, result_files
     from torchbayes.studies.together import together
 
     with plain_errors():  # here too, or Hydra adds a line of its own
@@ -127,5 +126,5 @@ def _solve(job: DictConfig, source: "DataSource", workspace: "Workspace") -> "Re
     given = {name: value for name, value in offered.items() if name in inspect.signature(problem.func).parameters}
     with collected_notes() as caught:
         result = problem(**given) if "workspace" in given or workspace.ranks.index == 0 else Result("", "")
-    result.warnings += chain(*workspace.ranks.gather(caught))
+    result.warnings.extend(chain(*workspace.ranks.gather(caught)))
     return result

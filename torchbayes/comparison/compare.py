@@ -1,7 +1,9 @@
 """`compare_models` and its answer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import torch
@@ -11,9 +13,13 @@ from torchbayes.comparison.evidence import Evidence
 from torchbayes.comparison.posterior import SETTLED, Posterior
 from torchbayes.comparison.priors import G_PRIORS, MODEL_PRIORS
 from torchbayes.comparison.question import Question, question_of
+from torchbayes.comparison.spaces import EFFORT
+from torchbayes.core.answers import Answer
 from torchbayes.core.bounds import TINY
 from torchbayes.core.devices import choose_device
-from torchbayes.core.notes import tell
+from torchbayes.core.leaks import leak_warnings
+from torchbayes.core.levels import Level
+from torchbayes.core.notes import tell, told_notes
 from torchbayes.core.settings import fraction, one_of, whole_number
 
 MOST_LISTED = 1_024
@@ -40,18 +46,40 @@ class Coefficient(NamedTuple):
     high_if_included: float
 
 
-@dataclass(frozen=True)
-class Comparison:
+@dataclass(frozen=True, repr=False)
+class Comparison(Answer):
     inclusion: dict[str, float]  # the probability that each column is in the model
     log_bayes_factors: dict[str, float]  # for each column that some models have and some lack
-    models: list[Model] = field(repr=False)  # the best 1,024, best first
-    coefficients: dict[str, Coefficient] = field(repr=False)  # per unit of a column, or against its first level
+    models: list[Model]  # the best 1,024, best first
+    coefficients: dict[str, Coefficient]  # per unit of a column, or against its first level
     scale: str  # of those: "difference", "odds ratio" or "rate ratio"
     stand_ins: list[tuple[str, str]]  # pairs of which a model needs one or the other
     likelihood: str
     rows: int  # that every model saw
     method: str  # "enumeration" or "sampling"
     monte_carlo_error: float  # the largest standard error of an inclusion probability
+    leaks: Sequence[str] = ()  # columns that alone give the target away
+    warnings: Sequence[str] = field(default=(), compare=False)
+    # The question as it was put, for the view. A pickle of model format 3 has these defaults.
+    target: str = "y"
+    event: Level | None = None  # the label that counts as 1
+    model_count: float | None = None
+    groups: int = 0
+    priors: tuple[str, str] = ("", "")  # on the coefficients, and on the models
+    level: float | None = None
+    steps: Mapping[str, tuple[str, float]] | None = None  # each coefficient's term, and a typical step of its column
+    first_levels: Sequence[str] = ()  # as "race=black"
+
+    _shown_by = "comparison:ComparisonView"
+
+    @cached_property
+    def other_priors(self) -> list[dict[str, Any]]:
+        """The probabilities under each other pair of priors. That repeats the work, so it waits until it is shown."""
+        return [weigh() for weigh in vars(self).get("_under_other_priors", ())]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the rows."""
+        return vars(self) | {"other_priors": self.other_priors, "_under_other_priors": ()}
 
 
 @torch.no_grad()
@@ -91,13 +119,33 @@ def compare_models(
     level, seed = fraction("level", level), whole_number("seed", seed, 0, 2**63 - 1)
     chosen = None if device is None else choose_device(str(device))
     related = {"groups": groups, "exposure": exposure}
-    question = question_of(X, y, candidates, likelihood, keep, sample_weight, related, chosen)
-    evidence, _ = question.evidence(G_PRIORS[prior], MODEL_PRIORS[model_prior])
-    return answered(question, evidence, model_prior, level, seed)
+    with told_notes() as warnings:
+        question = question_of(X, y, candidates, likelihood, keep, sample_weight, related, chosen)
+        evidence, typical = question.evidence(G_PRIORS[prior], MODEL_PRIORS[model_prior])
+        found = _answered(question, evidence, model_prior, level, seed)
+    found = replace(found, priors=(prior, model_prior), warnings=warnings + leak_warnings(question.leaks, found.target))
+    pairs = product(G_PRIORS, MODEL_PRIORS if candidates is None else [model_prior])
+    others = [partial(_under, question, *pair, typical, seed) for pair in pairs if pair != found.priors]
+    vars(found)["_under_other_priors"] = others
+    return found
 
 
-def answered(question: Question, evidence: Evidence, model_prior: str, level: float, seed: int) -> Comparison:
-    names, space = question.names, question.space
+@torch.no_grad()
+def _under(question: Question, prior: str, model_prior: str, typical: torch.Tensor, seed: int) -> dict[str, Any]:
+    evidence = question.regression(G_PRIORS[prior], typical)
+    posterior = question.space.posterior(evidence, MODEL_PRIORS[model_prior], seed, EFFORT / 4)
+    models = zip(question.space.names_of(posterior.subsets), posterior.log_probabilities.exp().tolist(), strict=True)
+    return {
+        "prior": prior,
+        "model_prior": model_prior,
+        "inclusion": dict(zip(question.names, posterior.log_odds.sigmoid().tolist(), strict=True)),
+        "candidates": {name: probability for name, probability in models if name},
+        "is_settled": posterior.error <= 2 * SETTLED,
+    }
+
+
+def _answered(question: Question, evidence: Evidence, model_prior: str, level: float, seed: int) -> Comparison:
+    names, space, design = question.names, question.space, question.design
     posterior = space.posterior(evidence, MODEL_PRIORS[model_prior], seed)
     error = posterior.error
     if error > SETTLED:
@@ -115,6 +163,7 @@ def answered(question: Question, evidence: Evidence, model_prior: str, level: fl
     inclusion = zip(names, posterior.log_odds.sigmoid().tolist(), question.varies.tolist(), strict=True)
     can_tell = space.has_every_subset and error < 2 * SETTLED
     pairs = (posterior.correlations().triu() < STANDING_IN).nonzero().tolist() if can_tell else []
+    steps = zip(design.names, question.rows.owners.tolist(), question.rows.steps().tolist(), strict=True)
     return Comparison(
         {name: probability for name, probability, varies in inclusion if varies},
         {name: factor for name, factor, is_open in factors if is_open},
@@ -126,6 +175,14 @@ def answered(question: Question, evidence: Evidence, model_prior: str, level: fl
         len(question.rows.y),
         posterior.method,
         error,
+        question.leaks,
+        target=question.target_name,
+        event=question.target.event,
+        model_count=space.count,
+        groups=question.rows.group_count,
+        level=level,
+        steps={name: (names[owner], step) for name, owner, step in steps},
+        first_levels=[f"{name}={first}" for name, first in design.first_levels.items()],
     )
 
 

@@ -15,9 +15,10 @@ from torchbayes.comparison.spaces import Candidates, Space, Subsets
 from torchbayes.comparison.targets import LIKELIHOODS, Target, regression_of, target_of
 from torchbayes.comparison.terms import Term, parsed, require_margins
 from torchbayes.core.batches import Batch
-from torchbayes.core.conversion import as_regressors
+from torchbayes.core.conversion import as_regressors, name_of
 from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError
+from torchbayes.core.leaks import leaking_columns
 from torchbayes.core.levels import Coded
 from torchbayes.core.notes import tell
 from torchbayes.core.ranks import ALONE
@@ -41,6 +42,8 @@ class Question:
     target: Target
     space: Space
     regression: Regression
+    target_name: str
+    leaks: list[str]
 
     def evidence(self, prior: GPrior, model_prior: ModelPrior) -> tuple[Evidence, Tensor]:
         """With a good model (terms,). The noise is studied at that model, which in turn depends on the noise."""
@@ -83,7 +86,7 @@ def question_of(
     names = table.names or []
     table.require_no_infinity()
 
-    target_name = given.y.names[0] if given.y.names else str(getattr(y, "name", None) or "y")
+    target_name = given.y.names[0] if given.y.names else name_of(y) or "y"
     used = complete_rows(table, replace(given.y, names=[target_name]))
     used &= True if given.weights is None else given.weights.cpu() > 0
     everything, positions = bool(used.all()), used.nonzero()[:, 0]
@@ -97,6 +100,7 @@ def question_of(
     target = target_of(targets, target_name, likelihood, weights, exposures is not None)
     design = Design(table, names, terms, device)
     groups = None if groups is None else groups.unique(return_inverse=True)[1]
+    leaks = leaking_columns(table, targets, groups, of_classes=target.event is not None)
     rows = Rows(design, design.owners, target.values.to(device), weights, groups, own(exposures))
     if groups is not None and not rows.varies_within_groups():
         _require_rows(rows.group_count, f'groups, within which "{target_name}" never varies,')
@@ -108,7 +112,8 @@ def question_of(
     varies = _varying_terms(rows, term_names, target_name)
     is_kept = torch.tensor([term in kept for term in terms], dtype=torch.bool, device=device)
     space = _subsets(rows, is_kept, varies) if named is None else _candidates(named, terms, kept, device)
-    return Question(term_names, varies, design, rows, target, space, regression_of(rows, target.likelihood))
+    regression = regression_of(rows, target.likelihood)
+    return Question(term_names, varies, design, rows, target, space, regression, target_name, leaks)
 
 
 def _require_rows(count: float, what: str) -> None:

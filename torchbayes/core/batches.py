@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.arrays import as_row_weights, require_same_rows
-from torchbayes.core.conversion import as_table, is_frame
+from torchbayes.core.conversion import as_table, is_frame, name_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.joining import joined
 from torchbayes.core.ranks import ALONE, Ranks
@@ -83,7 +83,8 @@ class Batches:
         self._unread = self._joined() if self._single is None else iter([self._single])
         first = next(self._unread, None)
         self._unread = chain([first] if first else [], self._unread)
-        self.head = self._single if self._single and ranks.alone else _common_head(first, ranks)
+        self.in_one = self._single if ranks.alone else None  # all the rows, if they came as one table
+        self.head, self.target = self.in_one or _common_head(first, ranks), name_of(y)
 
     def map(self, function: Callable[[Batch], Value], *, again: bool = False) -> Iterator[Value]:
         """One pass. With `again` others may follow, for which an iterator's rows wait in a temporary file."""

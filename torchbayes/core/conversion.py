@@ -27,6 +27,12 @@ def is_frame(values: object) -> bool:
     return hasattr(values, "columns")
 
 
+def name_of(values: object) -> str:
+    """That of a frame's column or index, or else ""."""
+    name = None if isinstance(values, Tensor) else getattr(values, "name", None)
+    return "" if name is None else str(name)
+
+
 def as_table(values: Any, title: str = "X") -> Table:
     """Any table with at least one cell. A one-dimensional input is one column."""
     if isinstance(values, Table):

@@ -11,7 +11,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.state import Stateful
 
 # The names and meanings of the models' buffers are part of the format. To change one, raise this and migrate the state.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 State = dict[str, Any]
 
@@ -68,7 +68,7 @@ class PublicModel(Stateful):
 
 def public_class(kind: type) -> type:
     """The class itself if it is one of ours, or else ours from which it derives."""
-    return next(each for each in kind.__mro__ if PublicModel in each.__bases__)
+    return next(each for each in kind.__mro__ if each.__module__ == "torchbayes")
 
 
 def saved_form(kind: type, arguments: Mapping[str, Any], tensors: Mapping[str, Tensor], attributes: State) -> State:

@@ -1,6 +1,7 @@
 """The processes that share one job, on torch.distributed. Alone, every operation here returns what it was given."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -58,6 +59,13 @@ class Ranks:
             everywhere = list(refusals.values()) == [message] * self.count
             raise _KnownToAllError(message if everywhere else f"Rank {rank}: {message}")
         return values
+
+    def total(self, counts: Mapping[Any, Any]) -> dict[Any, Any]:
+        """Of numbers or arrays by key, which some ranks may lack."""
+        total = Counter[Any]()
+        for theirs in self.gather(counts):
+            total.update(theirs)
+        return total
 
     def require_same(self, value: object, what: str) -> None:
         for rank, theirs in enumerate(values := self.gather(value)):

@@ -1,4 +1,4 @@
-"""Checks of settings, with messages that say what would be accepted."""
+"""Checks of settings, and the names and numbers in messages."""
 
 import difflib
 import math
@@ -23,6 +23,15 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     """The first few names in quotes, for a message."""
     quoted = [f'"{name}"' for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def rounded(value: float) -> str:
+    """To three digits, for a sentence."""
+    return f"{float(f'{value:.3g}'):,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
 def one_of(name: str, value: object, options: Collection[str]) -> str:

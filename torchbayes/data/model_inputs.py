@@ -27,25 +27,28 @@ def schema_like(data: DataSource, ranks: Ranks, columns: Mapping[str, InputColum
     missing = as_names(data.missing) or memory.get("missing", [])
     encoding = data.encoding or (memory.get("encoding") and [*UNICODE, *as_names(memory["encoding"])])
     reader = replace(data, missing=missing, encoding=encoding).reader(ranks)
-    names = [name for name in reader.names if name]
-    needed = [name for name, column in columns.items() if column.kind is not Kind.UNUSED]
-    present = {folded(name): name for name in names}
-    sources = {name: name if name in names else present.get(folded(name), "") for name in needed}
-    sources = {name: source for name, source in sources.items() if source or columns[name].kind is not Kind.GROUP}
-    needed = list(sources)
-    if list(columns) == [str(position) for position in range(len(names))]:  # fitted on columns without names
-        sources = {name: names[int(name)] for name in needed}
-    if absent := [name for name, source in sources.items() if not source]:
-        raise InputError(
-            f"{data.file} lacks columns that the model needs: {listing(absent)}.{suggestion(absent[0], names)}"
-        )
-    survey = Survey(reader, exact=[sources[name] for name in needed if columns[name].levels])
-    schema = survey.schema({name: _guesses_for(columns[name]) for name in needed}, memory.get("columns"), sources)
+    sources = sources_of(str(data.file), [name for name in reader.names if name], columns)
+    survey = Survey(reader, exact=[source for name, source in sources.items() if columns[name].levels])
+    schema = survey.schema({name: _guesses_for(columns[name]) for name in sources}, memory.get("columns"), sources)
     if missing and not data.missing:
         schema.notes += notes_on(
             map(quoted, missing), "Took for missing, as in training", "data.missing says otherwise."
         )
     return schema
+
+
+def sources_of(title: str, names: list[str], columns: Mapping[str, InputColumn]) -> dict[str, str]:
+    """Which of a table's `names` is each column that a model needs. Groups need not be there."""
+    present = {folded(name): name for name in names}
+    sources = {name: name if name in names else present.get(folded(name), "") for name in columns}
+    if list(columns) == [str(position) for position in range(len(names))]:  # fitted on columns without names
+        sources = dict(zip(columns, names, strict=True))
+    sources = {name: source for name, source in sources.items() if columns[name].kind is not Kind.UNUSED}
+    if absent := [name for name, source in sources.items() if not source and columns[name].kind is not Kind.GROUP]:
+        raise InputError(
+            f"{title} lacks columns that the model needs: {listing(absent)}.{suggestion(absent[0], names)}"
+        )
+    return {name: source for name, source in sources.items() if source}
 
 
 def _guesses_for(column: InputColumn) -> Guesses:

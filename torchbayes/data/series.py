@@ -24,29 +24,19 @@ FEWEST_ROWS_OF_A_SERIES = 5
 
 
 @dataclass(frozen=True)
-class Series:
+class FileSeries:
     channels: pd.DataFrame
     time_name: str | None
-    times: list[str] | None  # as labels
+    labels: list[str] | None  # the times, if they cannot be computed with
     notes: list[str]
-    clock: "pd.Series[Any] | None" = None  # the same as dates or numbers, if they can be computed with
+    clock: "pd.Series[Any] | None" = None  # or else the times, as dates or numbers
     covariates: pd.DataFrame | None = None
     exposure: "pd.Series[Any] | None" = None
     name: str = ""  # among those of data.by
 
     @property
-    def rates(self) -> pd.DataFrame:
-        """The channels for each unit of exposure."""
-        if self.exposure is None:
-            return self.channels
-        return self.channels.div(self.exposure.where(self.exposure > 0), axis=0).add_suffix(f" / {self.exposure.name}")
-
-    @property
     def rows_to_last_value(self) -> int:
         return int(self.channels.notna().any(axis=1).cumsum().argmax()) + 1
-
-    def label(self, row: int) -> str:
-        return f"row {row}" if self.times is None else f"{self.time_name} {self.times[row]} (row {row})"
 
     def row_of(self, when: object, setting: str) -> float:
         """A number is a row already. For a date in ISO 8601, it is the first row from then on."""
@@ -56,7 +46,7 @@ class Series:
         return float(first_row_from(self.clock if has_dates else None, when, setting))
 
 
-def read_series(data: DataSource) -> Series:
+def read_series(data: DataSource) -> FileSeries:
     """In the order of its time, whatever the order of the file's rows."""
     table, others, time, notes = _typed(data, [])
     if data.every is not None:
@@ -72,7 +62,7 @@ def read_series(data: DataSource) -> Series:
     return _with_roles(data, others, replace(series, notes=notes + series.notes))
 
 
-def read_each_series(data: DataSource) -> tuple[dict[str, Series], list[str]]:
+def read_each_series(data: DataSource) -> tuple[dict[str, FileSeries], list[str]]:
     """By the values of the columns `data.by`, and notes on the whole file."""
     table, others, time, notes = _typed(data, as_names(data.by or ()))
     keys = data.named(list(others.columns), "by")
@@ -103,7 +93,7 @@ def _conditions(data: DataSource, names: list[str]) -> tuple[list[str], list[str
     return data.named(names, "covariates"), exposure
 
 
-def _with_roles(data: DataSource, every: pd.DataFrame, series: Series) -> Series:
+def _with_roles(data: DataSource, every: pd.DataFrame, series: FileSeries) -> FileSeries:
     """With the covariates and the exposure apart from the channels."""
     covariates, exposure = _conditions(data, list(every.columns))
     if not (names := [*covariates, *exposure]):
@@ -120,7 +110,9 @@ def _with_roles(data: DataSource, every: pd.DataFrame, series: Series) -> Series
             given[name][(given[name] != 0) | (given[channels.columns].abs() > 0).any(axis=1)], "exposure"
         )
     exposures = series.channels[exposure[0]] if exposure else None
-    return replace(series, channels=channels, covariates=series.channels[covariates], exposure=exposures)
+    return replace(
+        series, channels=channels, covariates=series.channels[covariates] if covariates else None, exposure=exposures
+    )
 
 
 def _with_target_only(data: DataSource, every: pd.DataFrame, table: pd.DataFrame, time: str | None) -> pd.DataFrame:
@@ -134,7 +126,7 @@ def _with_target_only(data: DataSource, every: pd.DataFrame, table: pd.DataFrame
     return table[[name for name in table.columns if name in kept]]
 
 
-def _of_events(periods: Periods, table: pd.DataFrame) -> Series:
+def _of_events(periods: Periods, table: pd.DataFrame) -> FileSeries:
     totals = periods.totals(table)
     return _in_order(totals.drop(columns=periods.time), totals[periods.time])
 
@@ -202,9 +194,9 @@ def _channels(data: DataSource, table: pd.DataFrame, time: str | None, notes: li
     return channels
 
 
-def _in_order(channels: pd.DataFrame, times: "pd.Series[Any] | None") -> Series:
+def _in_order(channels: pd.DataFrame, times: "pd.Series[Any] | None") -> FileSeries:
     if times is None:
-        return Series(channels, None, None, [])
+        return FileSeries(channels, None, None, [])
     name, notes = str(times.name), []
     is_clock = times.dtype.kind in "iufM" and bool(times.notna().all())
     if is_clock and not times.is_monotonic_increasing:
@@ -212,13 +204,7 @@ def _in_order(channels: pd.DataFrame, times: "pd.Series[Any] | None") -> Series:
         notes.append(f'The rows were put in the order of "{name}", and are numbered in that order.')
     if is_clock and (repeats := int(times.duplicated().sum())):
         notes.append(f'"{name}" repeats an earlier row\'s in {repeats:,} rows. All were kept.')
-    if not is_clock or times.iloc[0] == times.iloc[-1]:
-        is_clock = False
-        notes.append(f'"{name}" only labels the rows, which are taken as evenly spaced and in order.')
-    return Series(channels.loc[times.index], name, _labels(times), notes, times if is_clock else None)
-
-
-def _labels(times: "pd.Series[Any]") -> list[str]:
-    """As the local clocks show them, with offsets only if those repeat an hour."""
-    local = times.dt.tz_localize(None) if times.dtype.kind == "M" else times
-    return (local if local.nunique() == times.nunique() else times).astype(str).fillna("").tolist()
+    if is_clock and times.iloc[0] != times.iloc[-1]:
+        return FileSeries(channels.loc[times.index], name, None, notes, times)
+    notes.append(f'"{name}" only labels the rows, which are taken as evenly spaced and in order.')
+    return FileSeries(channels.loc[times.index], name, times.astype(str).fillna("").tolist(), notes)

@@ -22,12 +22,12 @@ from torchbayes.core.intervals import ErrorModel, HeldOutErrors
 from torchbayes.core.labels import log_odds
 from torchbayes.core.levels import Level, decode, level_array
 from torchbayes.core.notes import collected_notes
-from torchbayes.core.pickling import PublicModel
 from torchbayes.core.ranks import ALONE
 from torchbayes.core.settings import fractions, one_of, whole_number
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.structure import Structure, missing_cells, structured, with_columns
 from torchbayes.core.table import Table
+from torchbayes.core.table_model import TableModel, held_out_loss
 from torchbayes.ensemble.inputs import (
     DateParts,
     date_parts_of,
@@ -40,11 +40,11 @@ from torchbayes.ensemble.inputs import (
 from torchbayes.ensemble.level import LatestLevel
 from torchbayes.ensemble.members import DEPTH, MEMBERS, Job, depth_for
 from torchbayes.ensemble.repeats import FoundGroups, groups_found_in, subjects_of
-from torchbayes.ensemble.scores import ColumnScore
+from torchbayes.ensemble.scores import ColumnScore, WordEffects
 from torchbayes.ensemble.subjects import Predicted, SubjectEffects, moved
 from torchbayes.ensemble.task import target_of, weighted_rows
 from torchbayes.ensemble.training import Training, as_asked
-from torchbayes.ensemble.weights import held_out_loss, learn_weights, pooled
+from torchbayes.ensemble.weights import learn_weights, pooled
 from torchbayes.kernels.dispatch import expect
 from torchbayes.regression.likelihoods.contaminated import wild_note
 
@@ -53,7 +53,7 @@ SECONDS_PER_CALL = 1e-2  # that a prediction takes without the twins
 MOST_DENSE = 1_000  # columns of a sparse matrix; more are taken for counts of words
 
 
-class Ensemble(PublicModel):
+class Ensemble(TableModel):
     """An additive model, boosted trees, a kernel and naive Bayes, weighted by their held-out predictions.
 
     After a fit, `task` is "classify" or "regress", `members` has the models that earned a weight, and `notes` says
@@ -117,11 +117,18 @@ class Ensemble(PublicModel):
         self._known_columns: dict[str, InputColumn] = {}  # `input_columns`, kept for the next prediction
         self._width, self._never_negative = 0, False
 
-    def __repr__(self) -> str:
-        if not self.members:
-            return f"Ensemble(task={self.task!r})"
-        weights = ", ".join(f"{name} {weight:.2f}" for name, weight in self.weights.items())
-        return f"Ensemble(task={self.task!r}, weights: {weights})"
+    def extra_repr(self) -> str:
+        return f"task={self.task!r}"
+
+    def choice(self) -> str:
+        return f"It weighs {', '.join(f'{name} {weight:.2f}' for name, weight in self.weights.items())}."
+
+    def _held_out_losses(self) -> Sequence[float]:
+        return self.held_out_losses["ensemble"], self.held_out_losses["baseline"]
+
+    @property
+    def classifies(self) -> bool:
+        return self.task == "classify"
 
     @property
     def classes(self) -> Tensor | NDArray[np.str_]:
@@ -179,7 +186,8 @@ class Ensemble(PublicModel):
             )
         with self._all_or_nothing():
             X, structure = structured(X, y, ALONE, {"groups": groups, "time": time, "exposure": exposure})
-            rows, positions = weighted_rows(Batches(X, y, sample_weight).whole(), self.arguments["task"])
+            batches = Batches(X, y, sample_weight)
+            rows, positions = weighted_rows(batches.whole(), self.arguments["task"])
             target = target_of(rows, self.arguments["task"], is_rate=exposure is not None)
             self.task, self._classes, self.notes = target.task, target.classes, target.notes
             targets = target.values.to(self.device)
@@ -217,6 +225,7 @@ class Ensemble(PublicModel):
                 self._learn_subjects(
                     table, targets, wild, *(found.with_copies(judged, held) if found else (judged, held))
                 )
+            self.keep_training(batches, structure)
         return self
 
     def forward(self, X: Any) -> Tensor:
@@ -441,3 +450,15 @@ class Ensemble(PublicModel):
             members = {name: MEMBERS[name].build(self._job) for name in self._columns}
             self._scores = nn.ModuleList(ColumnScore() for _ in self._scored)
         self.members, self._known_columns = nn.ModuleDict(members), {}
+
+
+def word_effects(model: Ensemble) -> dict[str, WordEffects]:
+    """Of each column that has words."""
+    labels, names = model._classes or ["lower", "higher"], list(model.input_columns())
+    return {names[at]: score.word_effects(labels) for at, score in model._column_scores.items() if score.phrases}
+
+
+def members_rows(model: Ensemble, X: Any) -> dict[str, Table]:
+    """The rows as each member gets them."""
+    with collected_notes():  # which a prediction gives
+        return model._members_tables(model._table(X))

@@ -16,9 +16,9 @@ from torchbayes.core.progress import tracked
 from torchbayes.core.sampling import sample_rows
 from torchbayes.core.shuffle import places_in_class, shuffled
 from torchbayes.core.structure import Structure, with_columns
+from torchbayes.core.table_model import held_out_loss
 from torchbayes.core.validation import IndependentRows
 from torchbayes.ensemble.members import LEAST_SAMPLE, MEMBERS, Fitted, Job, Member, MemberRows, OtherMembers, Trees
-from torchbayes.ensemble.weights import held_out_loss
 
 MOST_JUDGED, RIVAL_ROWS = 30_000, 3_000
 ROWS_OF_A_CLASS = 20  # that every sample has, if there are so many

@@ -22,13 +22,6 @@ def pooled(outputs: Tensor, weights: Tensor, baseline: Tensor) -> Tensor:
     return log_softmax(torch.tensordot(weights, outputs.clamp_min(LEAST_LOG) - baseline, 1) + baseline).contiguous()
 
 
-def held_out_loss(output: Tensor, targets: Tensor, counts: Tensor) -> float:
-    """RMSE or log loss."""
-    if output.ndim == 1:
-        return float((counts @ (output - targets).square() / counts.sum()).sqrt())
-    return float(-(counts @ output.clamp_min(LEAST_LOG).gather(1, targets[:, None])[:, 0]) / counts.sum())
-
-
 def learn_weights(
     outputs: Tensor, targets: Tensor, counts: Tensor, baseline: Tensor, usual: Tensor, rows: int | None = None
 ) -> Tensor:

@@ -1,6 +1,7 @@
 """The NaiveBayes module."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
@@ -19,12 +20,12 @@ from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, known_labels, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array, positions
-from torchbayes.core.pickling import PublicModel
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.settings import one_of
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.structure import Structure, structured
 from torchbayes.core.table import Table
+from torchbayes.core.table_model import TableModel
 from torchbayes.evidence import bic, dirichlet_log_evidence
 from torchbayes.naive_bayes.calibration import Calibration
 from torchbayes.naive_bayes.counting import count_batches
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
 STRUCTURES = ("independent", "tree")
 
 
-class NaiveBayes(PublicModel):
+class NaiveBayes(TableModel):
     """P(x, y) = P(y) prod_i P(x_i | y), with conjugate priors and exact evidence.
 
     Args:
@@ -89,8 +90,16 @@ class NaiveBayes(PublicModel):
             settings.append("calibrate")
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in settings)
 
-    def __repr__(self) -> str:
-        return f"NaiveBayes({self.extra_repr()})"
+    def choice(self) -> str:
+        kinds = Counter(self.kinds[: len(self.input_columns())]).most_common()
+        return f"It took the columns as {', '.join(f'{kind} ({count:,})' for kind, count in kinds)}."
+
+    def _left_out(self, rows: Batch) -> Tensor:
+        return self.predict_left_out(rows.table, rows.y, sample_weight=rows.weights)
+
+    @property
+    def classifies(self) -> bool:
+        return True
 
     @property
     def classes(self) -> Tensor | NDArray[np.str_]:
@@ -143,10 +152,12 @@ class NaiveBayes(PublicModel):
         """
         ranks = Ranks(group)
         X, structure = structured(X, y, ranks, {"groups": groups, "time": time})
-        statistics, sample = self._count(X, y, sample_weight, Known(classes, levels), ranks, structure=structure)
+        statistics, sample, batches = self._count(
+            X, y, sample_weight, Known(classes, levels), ranks, structure=structure
+        )
         require_two_classes(statistics.classes)
         statistics.require_ordinary_units()
-        return self._take(statistics, sample)
+        return self._take(statistics, sample, batches)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to the counts. They may bring new levels and classes, or hold only one class."""
@@ -283,11 +294,11 @@ class NaiveBayes(PublicModel):
         ranks: Ranks = ALONE,
         declared: list[str] | None = None,
         structure: Structure | None = None,
-    ) -> tuple[Statistics, Batch | None]:
+    ) -> tuple[Statistics, Batch | None, Batches]:
         """The statistics of every batch on every rank, and some rows to calibrate on if that is wanted."""
 
         with ranks.in_step():
-            ranks.require_same(repr(self), "the model's settings")
+            ranks.require_same(self.extra_repr(), "the model's settings")
             batches = Batches(X, y, sample_weight, ranks)
             first_rows = batches.head.table
             kinds = declared or known.kinds(declared_kinds(self.likelihood, first_rows), first_rows)
@@ -300,9 +311,11 @@ class NaiveBayes(PublicModel):
             reservoir = reservoir_for(first_rows, ranks) if self.calibrate else None
             statistics = count_batches(batches, ranks, kinds, reservoir, self.device, with_pairs=tree)
             statistics.places = structure.state() if structure else {}
-            return known.add_to(statistics), reservoir.sample() if reservoir else None
+            return known.add_to(statistics), reservoir.sample() if reservoir else None, batches
 
-    def _take(self, statistics: Statistics, sample: Batch | None = None, *, add: bool = False) -> Self:
+    def _take(
+        self, statistics: Statistics, sample: Batch | None = None, batches: Batches | None = None, *, add: bool = False
+    ) -> Self:
         with self._all_or_nothing():
             before = self._statistics.classes
             self._statistics = self._statistics.add(statistics) if add else statistics
@@ -316,6 +329,7 @@ class NaiveBayes(PublicModel):
             has_all_classes = len(statistics.classes) == len(classes) > 1
             if sample and has_all_classes and sample.table.rows >= max(self._calibration.rows, FOLDS):
                 self._calibrate(thinned(sample, len(classes)))
+            self.keep_training(None if add else batches, Structure(**statistics.places))
         return self
 
     @torch.no_grad()

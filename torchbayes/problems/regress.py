@@ -1,172 +1,193 @@
-"""problem=regress: basis regression on a user's table."""
+"""problem=regress: basis regression on a user's table, with the basis that the evidence chooses."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
+from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
+
+from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError
-from torchbayes.core.settings import listing
+from torchbayes.core.notes import collected_notes, tell
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import TEST, TRAIN, Split
-from torchbayes.problems.builder import Builder
-from torchbayes.problems.tables.candidates import (
-    Candidate,
-    are_complete,
-    are_final,
-    compared,
-    given_basis,
-    is_structured,
-    most_levels,
-    takes_structure,
-)
-from torchbayes.problems.tables.encoding import columns_with_gaps, usable
-from torchbayes.problems.tables.pipeline import TableProblem
-from torchbayes.problems.tables.prediction_errors import MEASURES, Errors, checks_pictures, scatter_picture
-from torchbayes.problems.tables.regress_figures import (
-    MOST_LISTED,
-    curve_picture,
-    effects_shown,
-    evidence_picture,
-)
-from torchbayes.problems.workspace import Workspace
-from torchbayes.regression import AdditiveBasis, BasisRegression, LinearBasis, PolynomialBasis
-from torchbayes.report.result import Grid, Result
+from torchbayes.data.split import Examples, Split
+from torchbayes.evaluation.predictors import Predictor
+from torchbayes.problems.pipeline import TableProblem, gap_notes, usable
+from torchbayes.problems.workspace import Builder, Workspace
+from torchbayes.regression import AdditiveBasis, BasisRegression, LinearBasis, compare_bases
+from torchbayes.regression.bases import AdditiveDesign, design_for
+from torchbayes.regression.fitting import SAMPLE_ROWS
+from torchbayes.regression.selection import TUNING_PENALTY, comparable_evidence
+from torchbayes.report.plots.canvas import date_ticks, name_axes, panels
+from torchbayes.report.plots.charts import regression_fit
+from torchbayes.report.result import Picture, Result, listed
+from torchbayes.report.views.models import coefficients_of
 
-# The coefficients of a curved polynomial are printed only if they are few; otherwise its effects say more.
-FEW_COEFFICIENTS = 10
-NOISES = {
-    "gaussian": "Gaussian",
-    "lognormal": "log-normal",
-    "negative_binomial": "negative binomial",
-    "tweedie": "Tweedie",
-}
-OWN_MEASURES = {
-    "loo_rmse": "leave-one-out RMSE",
-    "test_log_density": "mean log density of the test rows",
-    "noise_variance": "noise variance",
-    "log_evidence": "log evidence",
-}
+PRIOR_SETTINGS = ("alpha", "noise_variance")
 
 
 def run(data: DataSource, model: Builder[BasisRegression], workspace: Workspace) -> Result:
     return _Regress(data, model, workspace).run()
 
 
+class _Entry(NamedTuple):
+    """One of the models that are compared."""
+
+    model: BasisRegression
+    likelihood: str  # that it was asked for
+    log_evidence: float
+    loo_rmse: float
+
+
 class _Regress(TableProblem[BasisRegression]):
     title = "Regression on"
-    has_baseline = True
+    needs_columns = False
 
     def stratify(self) -> bool:
         return False
 
+    @property
+    def takes_structure(self) -> bool:
+        """Whether the evidence is free to weigh groups and times."""
+        return all(self.model.settings.get(name, "evidence") == "evidence" for name in PRIOR_SETTINGS)
+
+    @property
+    def may_be_additive(self) -> bool:
+        """A given alpha or noise variance is meant for a fixed basis, unless the settings name another."""
+        basis = self.model.settings.get("basis")
+        return self.takes_structure if basis is None else not design_for(basis, proper_prior=True).fixed
+
+    @property
+    def comparable(self) -> dict[str, Any]:
+        """Settings to compare under. alpha=0 has no evidence, and "ard" and "varying" are too slow for many fits."""
+        return {name: "evidence" for name in PRIOR_SETTINGS if self.model.settings.get(name) in (0, "ard", "varying")}
+
     def prepared(self, split: Split) -> Split:
-        split = usable(self.data, split, most_levels(self.model))
-        if takes_structure(self.model):
+        takes_more = self.may_be_additive and self.model.settings.get("noise_variance") != "varying"
+        split = usable(self.data, split, AdditiveDesign.most_levels if takes_more else MOST_LEVELS)
+        if self.takes_structure:
             return split
         if self.data.has_groups:
             raise InputError("data.group needs model.alpha and model.noise_variance at their default, evidence.")
         return split.changed(lambda _, rows: replace(rows, groups=None, times=None))
 
     def fit(self, split: Split) -> BasisRegression:
-        model, ranks = self.model, split.ranks
-        chooses = "basis" not in model.settings and ranks.index == 0
-        self.candidates = compared(model, split, self.data.seed) if chooses else []
-        self.changes = ranks.gather(self.candidates[0].changes if self.candidates else given_basis(model, split))[0]
-        if self.candidates and are_final(model, split):
-            return self.candidates[0].model
-        return split.fit_model(model(**self.changes))
+        settings, likelihood, self.entries = self.model.settings, self._likelihood(split), []
+        if "basis" in settings:
+            is_chosen = self.may_be_additive or "likelihood" in settings or split.exposure
+            return split.fit_model(self.model(likelihood=likelihood) if is_chosen else self.model())
+        # Whether the entries have all the rows and the run's own settings.
+        self.is_complete = split.counts.train == len(split.train) <= SAMPLE_ROWS and not self.comparable
+        is_final = self.is_complete and split.ranks.alone
+        with nullcontext() if is_final else collected_notes():
+            self.entries = self._compared(split, likelihood) if split.ranks.index == 0 else []
+        if is_final:
+            return self.entries[0].model
+        best = [{"basis": entry.model.basis, "likelihood": entry.likelihood} for entry in self.entries[:1]]
+        return split.fit_model(self.model(**split.ranks.gather(best)[0][0]))
 
-    def report_number(self, result: Result, fitted: BasisRegression, split: Split, errors: Errors) -> None:
-        result.numbers["loo_rmse"] = math.sqrt(
-            errors.means[TRAIN, "left out"] / errors.means[TRAIN, "could be left out"]
-        )
-        result.numbers["test_log_density"] = errors.means[TEST, "log density"]
-        bases = len(self.candidates)
-        chosen = f"The evidence chose {_named(fitted)} from {bases} bases. It" if bases > 1 else _named(fitted)
-        result.answer = f"{errors.warning()}{chosen} {errors.sentence(split.train.y.name)}"
-        result.body += [curve_picture(fitted, split) or scatter_picture(errors), *checks_pictures(errors)]
-
-    def report_untested(self, result: Result, fitted: BasisRegression, split: Split) -> None:
-        super().report_untested(result, fitted, split)
-        result.body += [f"The model is {_named(fitted)}.", *filter(None, [curve_picture(fitted, split)])]
+    def training_terms(self, predictor: Predictor, rows: Examples) -> dict[str, Any]:
+        return super().training_terms(predictor, rows) | {"loo_rmse": _left_out_squares(predictor.model, rows)}
 
     def describe(self, result: Result, fitted: BasisRegression, split: Split) -> None:
-        candidates = self.candidates
-        # Among candidates the evidence is on their common scale, and one model has one evidence.
-        is_candidate = bool(candidates) and are_complete(self.model, split)
-        log_evidence = candidates[0].log_evidence if is_candidate else float(fitted.log_evidence())
-        result.numbers |= {"noise_variance": float(fitted.noise_variance), "log_evidence": log_evidence}
-        numbers = {key: result.numbers[key] for key in MEASURES | OWN_MEASURES if key in result.numbers}
-        result.numbers |= {"basis": str(fitted.basis), "likelihood": fitted.likelihood}
-        result.numbers |= {"alpha": fitted.alpha, "weights": fitted.weights}
-        train = split.train
+        train, y = split.train, split.train.y
         if fitted.likelihood in ("gaussian", "lognormal"):
-            self.tell_of_wild_rows(train.take((fitted.wild_probabilities(train.inputs, train.y) > 0.5).cpu().numpy()))
-        result.notes += _notes(split, fitted, numbers)
-        _add_effects(result, fitted, candidates, split)
-        measures = [[(MEASURES | OWN_MEASURES)[key], value] for key, value in numbers.items()]
-        result.body.append(Grid("The fit in numbers", ["", "value"], measures))
-        closed_form = self.changes.get("likelihood", "gaussian") in ("gaussian", "lognormal") and not is_structured(
-            split
+            self.tell_of_wild_rows(train.take((fitted.wild_probabilities(train.inputs, y) > 0.5).cpu().numpy()))
+        if y.nunique() == 2 and not split.exposure:
+            tell(
+                f'"{y.name}" is only {y.min():g} or {y.max():g}, which are classes, yet it was fitted as a number. Use '
+                "problem=fit to predict it, or problem=compare to see which columns matter."
+            )
+        is_additive = isinstance(fitted.basis, AdditiveBasis)
+        result.notes += gap_notes(split, "has an effect of its own" if is_additive else "counts as its column's mean")
+        if result.numbers.get("test_log_density") == -math.inf:
+            result.notes.append(
+                f"Some test rows have a target that the likelihood {fitted.likelihood} rules out, though no training "
+                "row has. If they are right, set model.likelihood=gaussian."
+            )
+        if train.X.shape[1] == 1 and train.X.dtypes.iloc[0].kind in "iufM":
+            result.body.insert(0, _curve(fitted, split))
+        if self.entries:
+            self._add_entries(result, fitted)
+
+    def _add_entries(self, result: Result, fitted: BasisRegression) -> None:
+        rows = [(str(model.basis), model.likelihood, *scores) for model, _, *scores in self.entries]
+        table = pd.DataFrame(rows, columns=["basis", "likelihood", "log_evidence", "loo_rmse"])
+        result.numbers["candidates"] = table.to_dict("records")
+        if self.is_complete:  # so that one model has one evidence
+            result.numbers["log_evidence"] = self.entries[0].log_evidence
+        models = (fitted, *(entry.model for entry in self.entries))
+        result.numbers |= coefficients_of(next((m for m in models if not isinstance(m.basis, AdditiveBasis)), fitted))
+        if len(rows) > 1:
+            result.notes.append(
+                f"The evidence chose {fitted.basis} from {len(rows)} bases, and the likelihood {fitted.likelihood}."
+            )
+        caption = "The candidates" + ("" if self.is_complete else ", before the best was fitted in full")
+        result.body.append(
+            listed(caption, table.set_axis([*table.columns[:2], "log evidence", "leave-one-out RMSE"], axis=1))
         )
-        if self.model.settings.get("alpha") == "ard":
-            kept = int(fitted.alpha.isfinite().sum())
-            result.body.append(f"Relevance determination kept {kept} of {len(fitted.alpha)} functions.")
-        elif closed_form and not isinstance(fitted.basis, AdditiveBasis) and fitted.alpha > 0:
-            result.body.append(evidence_picture(fitted))
-        _add_coefficients(result, fitted, candidates)
-        if candidates:
-            result.numbers["candidates"] = rows = [candidate.numbers() for candidate in candidates]
-            header = ["basis", "likelihood", "log evidence", "leave-one-out RMSE"]
-            caption = "The candidates" + ("" if is_candidate else ", before the best was fitted in full")
-            result.body.append(Grid(caption, header, [list(row.values()) for row in rows]))
 
+    def _likelihood(self, split: Split) -> str:
+        asked = self.model.settings.get("likelihood", "auto")
+        if asked == "categorical":
+            raise InputError("problem=regress predicts a number. For classes, use problem=classify.")
+        is_binary = split.train.y.isin([0, 1]).all() and not split.exposure  # of which "auto" would make classes
+        has_variance = self.model.settings.get("noise_variance", "evidence") != "evidence"
+        return "gaussian" if asked == "auto" and (is_binary or has_variance) else asked
 
-def _named(fitted: BasisRegression) -> str:
-    return f"{fitted.basis} with {NOISES[fitted.likelihood]} noise"
+    def _compared(self, split: Split, likelihood: str) -> list[_Entry]:
+        """On a sample of the training rows; the best comes first."""
+        rows, entries = split.train.sample(SAMPLE_ROWS, self.data.seed), []
+        if all((role.levels or 0) <= MOST_LEVELS for role in split.roles()):
+            # The curved bases are compared as if the rows were independent, and run wild past their range.
+            is_related = split.exposure or any(part is not None for part in (rows.groups, rows.times, rows.weights))
+            entries = (
+                [self._entry(split, rows, LinearBasis(), likelihood)]
+                if is_related
+                else self._fixed(split, rows, likelihood)
+            )
+        if self.may_be_additive and rows.X.shape[1]:
+            entries.append(self._entry(split, rows, AdditiveBasis(), likelihood))
+        return sorted(entries, key=lambda entry: -entry.log_evidence)
 
-
-def _notes(split: Split, fitted: BasisRegression, numbers: dict[str, float]) -> list[str]:
-    notes, y = [], split.train.y
-    if y.nunique() == 2 and not split.exposure:
-        notes.append(
-            f'Warning: "{y.name}" is only {y.min():g} or {y.max():g}, which are classes, yet it was fitted as a '
-            "number. Use problem=fit to predict it, or problem=compare to see which columns matter."
+    def _fixed(self, split: Split, rows: Examples, likelihood: str) -> list[_Entry]:
+        """Only the best under Gaussian noise is tried under the other likelihoods, which have no closed form."""
+        first = "gaussian" if likelihood == "auto" else likelihood
+        ranked = compare_bases(
+            rows.X, rows.y, lambda basis: self.model(basis=basis, likelihood=first, **self.comparable)
         )
-    if gapped := columns_with_gaps(split):
-        additive = isinstance(fitted.basis, AdditiveBasis)
-        fate = "has an effect of its own, if training had any" if additive else "counts as its column's mean"
-        notes.append(f"Numbers are missing in {listing(gapped)}. Those rows are kept: a gap {fate}.")
-    if numbers.get("test_log_density") == -math.inf:
-        notes.append(
-            f"Some test rows have a target that {NOISES[fitted.likelihood]} noise rules out, though no training row "
-            "has. If they are right, set model.likelihood=gaussian."
+        best, *others = (
+            _Entry(one.model, first, comparable_evidence(one.model, rows.X, rows.y), one.loo_rmse) for one in ranked
         )
-    return notes
+        if likelihood != "auto" or not (self.may_be_additive or "likelihood" in self.model.settings):
+            return [best, *others]
+        free = self._entry(split, rows, best.model.basis, "auto")
+        goes_negative = rows.y.min() >= 0 > best.model(rows.X).min()
+        return [free if goes_negative or free.log_evidence > best.log_evidence + TUNING_PENALTY else best, *others]
+
+    def _entry(self, split: Split, rows: Examples, basis: Any, likelihood: str) -> _Entry:
+        fitted = split.fit_model(self.model(basis=basis, likelihood=likelihood, **self.comparable), rows)
+        squares = np.ma.masked_invalid(_left_out_squares(fitted, rows))
+        evidence = comparable_evidence(fitted, rows.inputs, rows.y, rows.weights)
+        return _Entry(fitted, likelihood, evidence, math.sqrt(np.ma.average(squares, weights=rows.counts)))
 
 
-def _add_effects(result: Result, fitted: BasisRegression, candidates: list[Candidate], split: Split) -> None:
-    effects, likelihood = fitted.effects(), fitted.likelihood
-    additive = [each.model for each in candidates[1:] if isinstance(each.model.basis, AdditiveBasis)]
-    if additive and not all(effect.at for effect in effects.values()):
-        result.body.append("The chosen basis mixes its columns, so these terms are those of the additive candidate.")
-        effects = additive[0].effects()
-        likelihood = additive[0].likelihood
-    result.body += effects_shown(effects, likelihood, split.train.y.name)
-    result.numbers["effects"] = {
-        name: {"size": effect.size, "log_bayes_factor": effect.log_bayes_factor} for name, effect in effects.items()
-    }
+def _left_out_squares(fitted: BasisRegression, rows: Examples) -> Any:
+    """NaN for a row that cannot be left out."""
+    predicted = fitted.predict_left_out(rows.inputs, rows.y, sample_weight=rows.weights)
+    return (predicted.cpu().numpy() - rows.y.to_numpy(float)) ** 2
 
 
-def _add_coefficients(result: Result, fitted: BasisRegression, candidates: list[Candidate]) -> None:
-    """The numbers have those of the best fixed basis, if it is a polynomial, whether or not it was chosen."""
-    models = [fitted, *(candidate.model for candidate in candidates)]
-    best = next((model for model in models if not isinstance(model.basis, AdditiveBasis)), fitted)
-    if not isinstance(best.basis, PolynomialBasis):
-        return
-    names, values, errors = best.coefficients()
-    rows = list(zip(names, values.tolist(), errors.tolist(), strict=True))
-    result.numbers["coefficients"] = {name: {"value": value, "standard_error": error} for name, value, error in rows}
-    if best is fitted and len(rows) <= (MOST_LISTED if isinstance(best.basis, LinearBasis) else FEW_COEFFICIENTS):
-        of = "" if best.likelihood == "gaussian" else " of the target's logarithm,"
-        caption = f"Coefficients{of} in the file's own units; dates count days from 1970"
-        result.body.append(Grid(caption, ["term", "coefficient", "standard error"], rows))
+def _curve(fitted: BasisRegression, split: Split) -> Picture:
+    """Of the one input, which is a number or a date."""
+    parts = {"training": split.train, "test": split.test}
+    figure, (axes,) = panels(height=4.2)
+    with collected_notes():  # of extrapolation, which has been told
+        regression_fit(axes, fitted, {name: (rows.X, rows.y) for name, rows in parts.items() if len(rows)}, band=True)
+    if split.train.X.dtypes.iloc[0].kind == "M":
+        date_ticks(axes.xaxis)
+    name_axes(axes, split.train.X.columns[0], split.train.y.name)
+    caption = "The fitted curve. The dark band is for the curve itself, and the light one for new values; both are 95%."
+    return Picture("curve", caption, figure)

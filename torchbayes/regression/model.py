@@ -12,12 +12,12 @@ from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import level_array, ordered
 from torchbayes.core.notes import tell
-from torchbayes.core.pickling import PublicModel
 from torchbayes.core.ranks import Ranks
-from torchbayes.core.settings import fractions, whole_number
+from torchbayes.core.settings import counted, fractions, whole_number
 from torchbayes.core.state import as_extra_state
 from torchbayes.core.structure import structured
 from torchbayes.core.table import Table
+from torchbayes.core.table_model import TableModel
 from torchbayes.core.validation import Validation
 from torchbayes.regression import fitting
 from torchbayes.regression.bases import design_for
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
 
-class BasisRegression(PublicModel):
+class BasisRegression(TableModel):
     """y depends on the linear predictor w' Phi(x), with the prior w ~ N(0, 1 / alpha).
 
     With T > 1 targets, y (n, T), each has its own alpha and noise, and every result gains a last dimension T.
@@ -87,13 +87,31 @@ class BasisRegression(PublicModel):
         self._likelihood = self._asked()
         self._solver = fitting.solver_for(self._design, self._likelihood, prior)
 
-    def __repr__(self) -> str:
+    def extra_repr(self) -> str:
         settings = self.arguments | {"input_range": self.input_range}
         defaults = {"likelihood": "gaussian", "input_range": None}
         shown = [
             f"{name}={value!r}" for name, value in settings.items() if repr(value) != repr(defaults.get(name, ...))
         ]
-        return f"BasisRegression({self.basis}, {', '.join(shown)})"
+        return f"{self.basis}, {', '.join(shown)}"
+
+    def choice(self) -> str:
+        likelihood, kept = self.likelihood.replace("_", " "), int(self._weights.any(1).sum())
+        alpha = f", with alpha = {float(self.alpha):.3g}" if self.alpha.ndim == 0 else ""
+        return f"Its likelihood is {likelihood}, and it uses {counted(kept, 'function')} of {self.basis}{alpha}."
+
+    def _left_out(self, rows: Batch) -> Tensor | None:
+        if self.basis.state_dict():  # a network may have been trained since, and running it may change it
+            return None
+        return self.predict_left_out(rows.table, rows.y, sample_weight=rows.weights)
+
+    @property
+    def classifies(self) -> bool:
+        return self.likelihood == "categorical"
+
+    @property
+    def takes_gaps(self) -> bool:
+        return self._design.takes_gaps
 
     @property
     def basis(self) -> nn.Module:
@@ -125,7 +143,7 @@ class BasisRegression(PublicModel):
         ranks = Ranks(group)
         with self._all_or_nothing(), ranks.in_step():
             if not ranks.alone:
-                settings = repr(self), self._design.fingerprint()
+                settings = self.extra_repr(), self._design.fingerprint()
                 ranks.require_same(settings, "the model's settings or the parameters of its basis")
             given = {"groups": groups, "time": time, "exposure": exposure}
             x, structure = structured(x, y, ranks, given, self._design.unchecked)
@@ -141,7 +159,8 @@ class BasisRegression(PublicModel):
                 batches, ranks, self._design, self._asked(), self._solver.prior, self.input_range
             )
             self._publish()
-            if y is not None and ranks.alone and self._likelihood.has_wild_rows:
+            self.keep_training(batches, structure)
+            if batches.in_one and self._likelihood.has_wild_rows:
                 rows = (self.wild_probabilities(x, y) > 0.5).nonzero()[:, 0].cpu()
                 tell(wild_note(rows.tolist(), batches.head.y.numbers().cpu()[rows, 0].tolist()))
         return self
@@ -347,6 +366,7 @@ class BasisRegression(PublicModel):
 
     def _publish(self) -> None:
         self._summary = None
+        self.keep_training(None)
         self.weights = self._solver.posterior().weights.squeeze(-1).contiguous()
         self.alpha = self._solver.alpha
         self.noise_variance = self._likelihood.noise_variance(self._solver)

@@ -9,9 +9,11 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from torchbayes.core.settings import counted, rounded
 from torchbayes.report.plots.canvas import SMALL_WIDTH
 from torchbayes.report.tables import LongCsv
-from torchbayes.storage.settings import Model
+
+MOST_LISTED = 100  # rows of a table on a page
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Result:
     csv_files: dict[str, pd.DataFrame | LongCsv] = field(default_factory=dict)
     text_files: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    model: Model | None = None  # to save beside the report
+    model: Any = None  # to save beside the report
     parts: dict[str, "Result"] = field(default_factory=dict)
     afterwards: Callable[[], None] | None = None  # what must wait until the user has been told
     exit_status: int = 0
@@ -121,13 +123,23 @@ def shown(value: Any) -> str:
     return str(value)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def listed(caption: str, table: pd.DataFrame) -> Grid:
+    part = f" (the first {MOST_LISTED} of {len(table):,})" if len(table) > MOST_LISTED else ""
+    rows = with_dates_as_text(table.head(MOST_LISTED)).itertuples(index=False)
+    return Grid(caption + part, list(table.columns), list(rows))
 
 
-def rounded(value: float) -> str:
-    """To three digits, for a sentence."""
-    return f"{float(f'{value:.3g}'):,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
+def with_dates_as_text(table: pd.DataFrame) -> pd.DataFrame:
+    return table.astype({name: str for name, dtype in table.dtypes.items() if dtype.kind == "M"})
+
+
+def per_cent(share: float | None) -> str:
+    """With a decimal where a whole number would say "none" or "all" falsely, or say too little."""
+    if share is None:
+        return ""
+    if 0.995 <= share < 1:
+        return f"{min(share, 0.999):.1%}"
+    return f"{share:.0%}" if share >= 0.0995 else f"{round(100 * share, 3):.2g}%"
 
 
 def spanned(middle: float, interval: Sequence[float]) -> str:

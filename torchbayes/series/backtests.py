@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TypedDict
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from torchbayes.series.predictive import Predictive, central_interval, predictiv
 MOST_TRIALS = 3
 
 
-class Backtest(NamedTuple):
+class Backtest(TypedDict):
     """Each list has a number for each channel."""
 
     starts: list[int]  # the first row of each trial
@@ -37,8 +37,8 @@ def earlier_trials(given: Given, first: int, horizon: int) -> Iterator[tuple[sli
 
 
 def backtest(given: Given, horizon: int, level: float, periods: Sequence[float]) -> Backtest | None:
-    """On the rows before the last `horizon`. The naive forecast gets whichever period, or none, is best for it."""
-    if not (trials := list(earlier_trials(given, given.rows - horizon, horizon))):
+    """The naive forecast gets whichever period, or none, is best for it."""
+    if not (trials := list(earlier_trials(given, given.rows, horizon))):
         return None
     values, errors, naive, covered = given.series.values, [], [], []
     for rows, expected in trials:
@@ -46,9 +46,9 @@ def backtest(given: Given, horizon: int, level: float, periods: Sequence[float])
         errors.append((actual - expected.mean).abs())
         covered.append(((low <= actual) & (actual <= high)).double().where(~actual.isnan(), torch.nan))
         naive.append((actual - _naive_forecasts(given, rows, periods)).abs())
-    own, coverage = (torch.cat(each).nanmean(0).tolist() for each in (errors, covered))
+    ours, coverage = (torch.cat(each).nanmean(0).tolist() for each in (errors, covered))
     starts, best = [rows.start for rows, _ in trials], torch.cat(naive, dim=1).nanmean(1).amin(0)
-    return Backtest(starts, len(errors[0]), own, best.tolist(), coverage)
+    return Backtest(starts=starts, horizon=len(errors[0]), errors=ours, naive_errors=best.tolist(), coverage=coverage)
 
 
 def _naive_forecasts(given: Given, rows: slice, periods: Sequence[float]) -> Tensor:

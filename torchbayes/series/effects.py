@@ -1,6 +1,7 @@
 """Did an action on a date work: the series from then on, against what its past foretold."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchbayes.core.answers import History, RecordOfSeries
 from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
-from torchbayes.core.notes import collected_notes, tell
+from torchbayes.core.notes import collected_notes, tell, told_notes
 from torchbayes.core.settings import fraction, listing, whole_number
 from torchbayes.core.times import first_row_from
 from torchbayes.series.backtests import earlier_trials
@@ -26,8 +28,8 @@ from torchbayes.series.predictive import Predictive, central_interval, predictiv
 MOST_CHECKED = 10  # controls
 
 
-@dataclass(frozen=True)
-class Effect:
+@dataclass(frozen=True, repr=False)
+class Effect(RecordOfSeries):
     """Each tensor has a row for each of the h rows from the start on, the oldest first.
 
     The per cent is of the counterfactual's total. It is NaN unless that is clearly above 0.
@@ -45,6 +47,12 @@ class Effect:
     time: Any  # (h,) as in a Forecast
     controls: list[str]  # the covariates that the evidence kept
     placebos: list[dict[str, Any]]  # stretches before the start: their start, stop, total and total_interval
+    level: float | None
+    history: History  # the whole series
+    covariates: Sequence[str] = ()  # all that were given
+    warnings: Sequence[str] = ()
+
+    _shown_by = "forecasts:EffectView"
 
 
 def estimate_effect(
@@ -62,7 +70,12 @@ def estimate_effect(
     The `covariates` are controls: series that move with X, and that the action did not touch. A `ModelWarning` says
     if one changed at the start too, or if stretches before it show effects as well.
     """
-    given = Given.of(timed_series(X, time, device_of(X)), period, covariates, exposure, checked_holidays(holidays))
+    with told_notes() as warnings:
+        given = Given.of(timed_series(X, time, device_of(X)), period, covariates, exposure, checked_holidays(holidays))
+        return replace(_effect(given, start, level), warnings=warnings)
+
+
+def _effect(given: Given, start: Any, level: float) -> Effect:
     if (width := given.series.values.shape[1]) != 1:
         raise InputError(f"An effect is on one series, but X has {width} channels. Pass the others as covariates.")
     first, level, given = _first_row(given.series.clock, start), fraction("level", level), given.forward()
@@ -95,6 +108,9 @@ def estimate_effect(
         time=clock.shown(clock.instants[first:]),
         controls=expected.covariates,
         placebos=placebos,
+        level=level,
+        history=given.series.history(),
+        covariates=given.names,
     )
 
 

@@ -1,20 +1,24 @@
 """What comes next."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.changepoint.series import Series, as_series
-from torchbayes.core.arrays import as_array
-from torchbayes.core.clock import Clock
+from torchbayes.core.answers import History, RecordOfSeries
 from torchbayes.core.conversion import is_frame
 from torchbayes.core.errors import InputError
 from torchbayes.core.future import following_times
+from torchbayes.core.notes import told_notes
 from torchbayes.core.settings import fraction, whole_number
 from torchbayes.core.times import time_in
+from torchbayes.series.backtests import Backtest, backtest
 from torchbayes.series.given import Given, device_of, one_series, timed_series
 from torchbayes.series.holidays import checked_holidays
 from torchbayes.series.predictive import central_interval, predictive
@@ -22,8 +26,8 @@ from torchbayes.series.predictive import central_interval, predictive
 LONGEST_HORIZON = 20_000
 
 
-@dataclass(frozen=True)
-class Forecast:
+@dataclass(frozen=True, repr=False)
+class Forecast(RecordOfSeries):
     """`mean`, `low` and `high` are (horizon,) for a series (N,), and (horizon, d) for (N, d)."""
 
     mean: Tensor
@@ -31,6 +35,20 @@ class Forecast:
     high: Tensor
     time: Any  # (horizon,) pandas' dates, or NumPy's numbers; without a time, the rows' numbers
     periods: list[float]
+    level: float | None
+    history: History  # the rows before
+    conditions: dict[str, Any] | None  # all else that was given of those rows; without it there is no backtest
+    warnings: Sequence[str] = ()
+
+    _shown_by = "forecasts:ForecastView"
+
+    @cached_property
+    def backtest(self) -> Backtest | None:
+        """How it would have done on its own past. That takes three more fits, which wait until it is first shown."""
+        if self.conditions is None or self.level is None:
+            return None
+        past = Given(Series.of(self.history, self.mean.device), **self.conditions)
+        return backtest(past, len(self.mean), self.level, self.periods)
 
 
 def forecast(
@@ -48,32 +66,29 @@ def forecast(
     `SeriesModel` has the other arguments. `covariates` and `exposure` must cover the rows to come too: either they have
     N + horizon rows, or they name columns of X, which then ends in rows that have nothing else. `time` may cover them.
     """
-    level = fraction("level", level)
-    ahead = forecast_of(with_rows_to_come(X, horizon, period, time, covariates, exposure, holidays), horizon, level)
-    if is_frame(X) or (X.ndim if hasattr(X, "ndim") else as_array(X, "X").ndim) > 1:
-        return ahead
-    return replace(ahead, mean=ahead.mean[:, 0], low=ahead.low[:, 0], high=ahead.high[:, 0])
-
-
-def forecast_of(given: Given, horizon: int, level: float) -> Forecast:
-    """The forecast of its last `horizon` rows from those before them: (horizon, d) each."""
-    mean, draws, periods, _ = predictive(given, given.rows - horizon)
-    clock = given.series.clock
-    return Forecast(mean.clone(), *central_interval(draws, level), clock.shown(clock.instants[-horizon:]), periods)
+    level, horizon = fraction("level", level), whole_number("horizon", horizon, 1, LONGEST_HORIZON)
+    with told_notes() as warnings:
+        given = _with_rows_to_come(X, horizon, period, time, covariates, exposure, checked_holidays(holidays))
+        past, clock = given.head(given.rows - horizon), given.series.clock
+        mean, draws, periods, _ = predictive(given, past.rows)
+    is_flat = not is_frame(X) and (X.ndim if hasattr(X, "ndim") else np.ndim(X)) == 1
+    mean, low, high = (part[:, 0] if is_flat else part for part in (mean.clone(), *central_interval(draws, level)))
+    times = clock.shown(clock.instants[past.rows :])
+    conditions = {name: value for name, value in vars(past).items() if name != "series"}
+    return Forecast(mean, low, high, times, periods, level, past.series.history(), conditions, warnings)
 
 
 def _with_time(X: Any, time: Any, horizon: int) -> Series:
     """X as a series. Its clock is longer than its values if `time` covers the rows to come."""
     series = as_series(X, device_of(X), time_in)
     rows = len(series.values) + horizon * (hasattr(time, "__len__") and len(time) == len(series.values) + horizon)
-    return one_series(replace(series, times=Clock.given(time, rows, series.values.device)))
+    return one_series(series.at(time, rows))
 
 
-def with_rows_to_come(
+def _with_rows_to_come(
     X: Any, horizon: int, period: Any, time: Any, covariates: Any, exposure: Any, holidays: Any
 ) -> Given:
     """The series, oldest row first, followed by `horizon` rows that have no values."""
-    horizon, holidays = whole_number("horizon", horizon, 1, LONGEST_HORIZON), checked_holidays(holidays)
     series = timed_series(X, None, device_of(X)) if time is None else _with_time(X, time, horizon)
     rows, clock = len(series.values), series.clock
     settings = {name: own for name, own in {"covariates": covariates, "exposure": exposure}.items() if own is not None}

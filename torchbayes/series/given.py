@@ -8,8 +8,7 @@ from torch import Tensor
 
 from torchbayes.changepoint.series import Series, as_series
 from torchbayes.core.arrays import as_numbers, place, require_same_rows
-from torchbayes.core.clock import Clock
-from torchbayes.core.conversion import as_table, is_frame
+from torchbayes.core.conversion import as_table, is_frame, name_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.times import time_in
 from torchbayes.series.holidays import HolidaySetting
@@ -23,13 +22,15 @@ class Given:
     exposure: Tensor | None  # (N,)
     period: Any
     holidays: HolidaySetting
+    exposure_name: str
 
     @classmethod
     def of(cls, series: Series, period: Any, covariates: Any, exposure: Any, holidays: HolidaySetting) -> "Given":
         series, (columns, names), (exposures, _) = _with_columns_apart(series, covariates=covariates, exposure=exposure)
         if exposure is not None and exposures.shape[1] != 1:
             raise InputError(f"exposure must have one value for each row, but its shape is {tuple(exposures.shape)}.")
-        given = cls(series, columns, names, None if exposure is None else exposures[:, 0], period, holidays)
+        name = exposure if isinstance(exposure, str) else name_of(exposure) or "exposure"
+        given = cls(series, columns, names, None if exposure is None else exposures[:, 0], period, holidays, name)
         given.require_known(~series.values.isnan().all(1))
         return given
 
@@ -39,7 +40,9 @@ class Given:
 
     def take(self, rows: Tensor) -> "Given":
         clock, exposure = self.series.clock, None if self.exposure is None else self.exposure[rows]
-        series = replace(self.series, values=self.series.values[rows], times=clock.at(clock.instants[rows]))
+        series = replace(
+            self.series, values=self.series.values[rows], times=clock.at(clock.instants[rows]), labels=None
+        )
         return replace(self, series=series, covariates=self.covariates[rows], exposure=exposure)
 
     def head(self, rows: int) -> "Given":
@@ -61,13 +64,14 @@ class Given:
 
 
 def device_of(X: Any) -> torch.device:
-    return X.device if isinstance(X, Tensor) else torch.device("cpu")
+    values = X.values if isinstance(X, Series) else X
+    return values.device if isinstance(values, Tensor) else torch.device("cpu")
 
 
 def timed_series(X: Any, time: Any, device: torch.device) -> Series:
     series = as_series(X, device, time_in)
     if time is not None:
-        series = replace(series, times=Clock.given(time, len(series.values), device))
+        series = series.at(time, len(series.values))
     series.clock.warn_of_doubt()
     return one_series(series)
 

@@ -35,7 +35,9 @@ class Inputs:
     def of(cls, given: Given) -> "Inputs":
         series, clock, exposure = given.series, given.series.clock, given.exposure
         if exposure is not None:
-            series = replace(series, values=(series.values / exposure[:, None]).where(exposure[:, None] > 0, torch.nan))
+            rates = (series.values / exposure[:, None]).where(exposure[:, None] > 0, torch.nan)
+            names = series.names and [f"{name} / {given.exposure_name}" for name in series.names]
+            series = replace(series, values=rates, names=names)
         observed = Observed.with_any_value(series)
         if (most := int((~observed.values.isnan()).sum(0).max())) < FEWEST_ROWS:
             raise InputError(f"X is too short: it has {most} rows with a value, and two segments need {FEWEST_ROWS}.")
@@ -45,10 +47,12 @@ class Inputs:
         for name in (name for name, own in zip(given.names, varies, strict=True) if not own):
             tell(f'The covariate "{name}" never changes, so it is left out.')
         every_row = Timeline.of(clock, int(rows[0]), given.covariates.T[varies])
-        timeline, names = every_row.take(rows), tuple(compress(given.names, varies))
+        timeline, covariates = every_row.take(rows), tuple(compress(given.names, varies))
         calendar = Calendar.of(replace(clock, ticks=timeline.ticks), given.period)
         exposure = None if exposure is None else exposure[rows]
-        return cls(observed, given.series.values[rows], exposure, timeline, every_row, calendar, names, given.holidays)
+        return cls(
+            observed, given.series.values[rows], exposure, timeline, every_row, calendar, covariates, given.holidays
+        )
 
     @property
     def clock(self) -> Clock:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint import Segmentation
+from torchbayes.changepoint.series import Series
+from torchbayes.core.notes import told_notes
 from torchbayes.core.pickling import PublicModel
 from torchbayes.core.settings import several
 from torchbayes.series.explanation import Explanation
@@ -30,10 +32,12 @@ class SeriesModel(PublicModel):
 
     _described_by = ("_answers", "_part_names", "_chance_counts")
     _parts: Tensor  # (parts, N, d)
+    _values: Tensor  # (N, d) the series, for each unit of any exposure
+    _times: Tensor  # (N,), or empty if the rows are only counted
     _chances: Tensor  # (2, rows) the rows that each change may take, one after another, and their probabilities
 
     def __init__(self, period: Any = "auto", holidays: Any = None) -> None:
-        floats = {f"_{name}": torch.float64 for name in (*FLOATS, "parts", "chances")}
+        floats = {f"_{name}": torch.float64 for name in (*FLOATS, "parts", "chances", "values", "times")}
         super().__init__(**floats, **{f"_{name}": torch.int64 for name in WHOLES})
         self.period = period if period is None or isinstance(period, str) else tuple(several(period))
         self.holidays = checked_holidays(holidays)
@@ -52,17 +56,19 @@ class SeriesModel(PublicModel):
             covariates: (N,) or (N, k), or names of columns of X. A change is then in the series given them.
             exposure: (N,), or the name of a column of X. The model is then of X for each unit of it.
         """
-        inputs = Inputs.of(
-            Given.of(timed_series(X, time, self.device), self.period, covariates, exposure, self.holidays)
-        )
-        with torch.inference_mode():  # a quarter off the cost of each small operation
-            explanation = Explanation(inputs)
-            state = explanation.segmentation().__getstate__()
-            parts = [inputs.in_users_order(part) for part in explanation.parts.values()]
+        with told_notes() as warnings:
+            given = Given.of(timed_series(X, time, self.device), self.period, covariates, exposure, self.holidays)
+            inputs = Inputs.of(given)
+            with torch.inference_mode():  # a quarter off the cost of each small operation
+                explanation = Explanation(inputs)
+                state: dict[str, Any] = explanation.segmentation().__getstate__() | {"warnings": warnings}
+                parts = [inputs.in_users_order(part) for part in explanation.parts.values()]
         places = [torch.cat([rows, chances]) for _, rows, chances in state.pop("_conditionals")]
         with self._all_or_nothing():
             for name in (*FLOATS, *WHOLES):
                 setattr(self, f"_{name}", state.pop(name).clone())
+            self._values, times = state["history"].pop("values"), state["history"].pop("times")
+            self._times = self._values.new_empty(0) if times is None else times.clone()
             self._parts, self._part_names = torch.stack(parts), list(explanation.parts)
             self._chances = torch.cat([self._parts.new_empty(2, 0), *places], dim=1)
             self._answers, self._chance_counts = state, [each.shape[1] for each in places]
@@ -88,11 +94,18 @@ class SeriesModel(PublicModel):
         self._require_fit(self._answers)
         state = self._answers | {name: getattr(self, f"_{name}") for name in (*FLOATS, *WHOLES)}
         state |= {name: [tuple(pair) for pair in state[name]] for name in ("segments", "intervals")}
+        history = Series(self._values).history() | state.get("history", {})  # model format 3 kept none
+        state |= {"history": history | {"times": self._times if len(self._times) else None}, "parts": self.parts}
         each = enumerate(self._chances.split(self._chance_counts, dim=1))
         state["_conditionals"] = [(state["_rows"].new_tensor([at]), own[:1].long(), own[1:]) for at, own in each]
         found = Segmentation.__new__(Segmentation)
         found.__setstate__(state)
         return found
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
+        if prefix + "_values" not in state_dict and (parts := state_dict.get(prefix + "_parts")) is not None:
+            state_dict |= {prefix + "_values": parts.sum(0), prefix + "_times": parts.new_empty(0)}  # model format 3
+        super()._load_from_state_dict(state_dict, prefix, *args, **kw)
 
 
 def find_changepoints(

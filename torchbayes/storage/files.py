@@ -18,7 +18,6 @@ from torchbayes.changepoint import SegmentModel
 from torchbayes.core.errors import InputError
 from torchbayes.core.pickling import FORMAT_VERSION, require_known_version
 from torchbayes.core.staging import write_whole
-from torchbayes.storage.readings import reading_of, remember_reading
 from torchbayes.storage.settings import MODELS, Model, built, described
 
 FORMAT = "torchbayes"
@@ -34,7 +33,7 @@ def model_bytes(model: Model) -> bytes:
         name: value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, value in model.state_dict().items()
     }
-    settings = json.dumps(described(model) | {"reading": reading_of(model)})
+    settings = json.dumps(described(model) | {"reading": getattr(model, "memory", {})})
     metadata = {
         "format": FORMAT,
         "format_version": str(FORMAT_VERSION),
@@ -86,8 +85,9 @@ def load(
         own = {"loss": loss, "learner": learner, "basis": basis, "model": model}
         description = json.loads(metadata["model"])
         loaded = built(description, own)
-        remember_reading(loaded, description.get("reading", {}))
         loaded.load_state_dict(tensors)
+        if reading := description.get("reading"):
+            loaded.remember(**reading)
     except InputError as error:
         raise InputError(f"{file} cannot be loaded: {str(error).rstrip('.')}.") from error
     except Exception as error:  # whatever a damaged file makes a parser or a constructor raise

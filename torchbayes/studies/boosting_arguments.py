@@ -9,11 +9,11 @@ from torch.nn.functional import softplus
 
 from torchbayes.boosting import Booster, LinearSVMLearner
 from torchbayes.core.notes import collected_notes
+from torchbayes.core.settings import counted
 from torchbayes.data.split import Examples
 from torchbayes.report.plots.canvas import BLUE, ORANGE, name_axes, panels
-from torchbayes.report.plots.charts import lines
-from torchbayes.report.plots.fits import decision_boundary, points
-from torchbayes.report.result import Formula, Item, Picture, Question, counted
+from torchbayes.report.plots.charts import decision_boundary, lines, points
+from torchbayes.report.result import Formula, Item, Picture, Question
 
 Finding = tuple[dict[str, Any], list[Item]]
 

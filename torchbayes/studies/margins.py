@@ -12,15 +12,15 @@ from torchbayes.boosting import Booster, RBFLearner, StumpLearner
 from torchbayes.core.arrays import as_vector
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import collected_notes
-from torchbayes.core.settings import positive_number, whole_number
+from torchbayes.core.settings import counted, positive_number, whole_number
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Examples
 from torchbayes.data.stream import read_split
-from torchbayes.problems.tables.boost_figures import boundary, learning_curves
-from torchbayes.problems.tables.encoding import complete, usable
+from torchbayes.problems.pipeline import complete, usable
+from torchbayes.report.plots.boosting import boundary, learning_curves
 from torchbayes.report.plots.canvas import GREY, name_axes, panels
 from torchbayes.report.plots.charts import lines
-from torchbayes.report.result import Formula, Item, Picture, Question, Result, counted
+from torchbayes.report.result import Formula, Item, Picture, Question, Result
 from torchbayes.studies.boosting_arguments import all_labellings, outlier_weights, separable
 
 # The simulation in which margins are large: two Gaussian clouds.

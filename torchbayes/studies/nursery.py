@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from torchbayes.core.notes import collected_notes
-from torchbayes.core.settings import whole_number
+from torchbayes.core.settings import counted, whole_number
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Examples, Split
 from torchbayes.data.stream import read_split
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.report.plots.canvas import name_axes, small_panel
 from torchbayes.report.plots.charts import bars, lines
-from torchbayes.report.result import Formula, Grid, Picture, Question, Result, counted, shown
+from torchbayes.report.result import Formula, Grid, Picture, Question, Result, shown
 from torchbayes.studies.scoring import accuracy
 
 ESTIMATES = {"ml": "ML", "map": "MAP", "predictive": "posterior predictive"}

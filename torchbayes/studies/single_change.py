@@ -1,16 +1,20 @@
 """problem=single_change: BIC against the position of one change."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import pandas as pd
 from torch import Tensor
 
 from torchbayes.changepoint import ChangepointScorer
+from torchbayes.core.settings import counted
 from torchbayes.data.series import read_series
 from torchbayes.data.source import DataSource
+from torchbayes.problems.series import channels_of
 from torchbayes.report.plots.canvas import BLUE, GREY, PALETTE, name_axes, panels
-from torchbayes.report.plots.series import changes, label_rows, trace
-from torchbayes.report.result import Formula, Grid, Item, Picture, Question, Result, counted, shown
+from torchbayes.report.plots.series import changes, trace
+from torchbayes.report.plots.time_axis import TimeAxis
+from torchbayes.report.result import Formula, Grid, Item, Picture, Question, Result, shown
 
 MOST_CHANGES, MOST_ROWS = 4, 5_000  # for the best score with each number of changes, which costs rows^2
 
@@ -35,12 +39,14 @@ def run(data: DataSource, model: Callable[..., ChangepointScorer]) -> Result:
     changes(above, [best])
     changes(below, [best], "best single change")
     name_axes(below, y="score of one change")
-    label_rows(below, series.times, series.time_name)
+    labels = series.labels if series.clock is None else series.clock.astype(str).tolist()
+    axis = TimeAxis(channels_of(replace(series, labels=labels), scorer.device).history())
+    axis.label(below)
 
     verdict = "prefers one change" if gain > 0 else "prefers no change; the best one would be"
     return Result(
         "One change: where, and is it worth its price?",
-        f"{name} {verdict} at {series.label(best)}: it scores {shown(scores[best])}, against {shown(scores[0])} "
+        f"{name} {verdict} at {axis.row(best)}: it scores {shown(scores[best])}, against {shown(scores[0])} "
         "for no change.",
         {
             "rows_read": len(scores),
@@ -58,7 +64,7 @@ def run(data: DataSource, model: Callable[..., ChangepointScorer]) -> Result:
                 "Keep running sums of x and of its products. A segment's covariance then comes from two rows of "
                 "them, whatever its length. So one pass scores all "
                 f"{int(scores[1:].isfinite().sum()):,} positions that leave both segments long enough, of which "
-                f"{better:,} beat no change. The best, {series.label(best)}, {'leads' if gain > 0 else 'trails'} no "
+                f"{better:,} beat no change. The best, {axis.row(best)}, {'leads' if gain > 0 else 'trails'} no "
                 f"change by {abs(gain):.1f} nats.",
             ),
             Formula(r"u_t = \sum_{i < t}\, x_i, \qquad V_t = \sum_{i < t}\, x_i x_i^T"),

@@ -14,15 +14,15 @@ from torch.nn.functional import max_pool1d
 from torchbayes.changepoint import ChangepointScorer
 from torchbayes.changepoint.metrics import unmatched
 from torchbayes.core.arrays import as_vector, from_array
-from torchbayes.core.settings import positive_number
+from torchbayes.core.settings import counted, positive_number
 from torchbayes.data.bundled import bundled_path
 from torchbayes.data.formats.audio import is_audio, read_audio
 from torchbayes.data.series import read_series
 from torchbayes.data.source import DataSource
-from torchbayes.problems.series.recording import true_turns, turn_files
+from torchbayes.problems.recording import true_turns, turn_files
 from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.series import recording
-from torchbayes.report.result import Grid, Picture, Question, Result, counted
+from torchbayes.report.result import Grid, Picture, Question, Result
 from torchbayes.speech import Cepstra, Turn, cepstra
 from torchbayes.speech.features import speech_frames
 from torchbayes.speech.turns import changes_of, speaker_turns

@@ -38,7 +38,7 @@ class Dispersed(Generalised):
 
     @staticmethod
     @abstractmethod
-    def slopes(targets: Tensor, predictor: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]:
+    def slopes(targets: Tensor, predictor: Tensor, shape: Tensor, /) -> tuple[Tensor, Tensor]:
         """Its gradient and curvature in the predictor."""
 
     @abstractmethod

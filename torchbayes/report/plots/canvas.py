@@ -1,16 +1,22 @@
 """Figures in the house style. They are made without pyplot, so no window opens and no state is shared."""
 
+import io
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchbayes.core.notes import without_warning
 from torchbayes.core.times import DAYS
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -30,9 +36,22 @@ LONGEST_LABEL = 40
 EARLIEST_DAY, LATEST_DAY = -350_000, 1_000_000
 
 
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """Without pyplot, a notebook knows no other way to show it."""
+        return png(self)
+
+
+def png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    with without_warning("Glyph .* missing from font"):  # a note says so
+        figure.savefig(buffer, format="png", dpi=120)
+    return buffer.getvalue()
+
+
 def panels(columns: int = 1, rows: int = 1, height: float = 3.4, **sharing: Any) -> tuple[Figure, list[Axes]]:
     """A figure and its panels in reading order; `height` is that of one row, in inches."""
-    figure = Figure(figsize=(WIDTH, height * rows), layout="constrained")
+    figure = _Figure(figsize=(WIDTH, height * rows), layout="constrained")
     grid = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
     for axes in grid:
         axes.set_prop_cycle(color=PALETTE)
@@ -76,3 +95,38 @@ def host(values: Any) -> NDArray[np.float64]:
     """Numbers where matplotlib can read them, with a gap for what is not finite."""
     array = np.asarray(values.detach().cpu() if isinstance(values, Tensor) else values, dtype=np.float64)
     return np.where(np.isfinite(array), array, np.nan)
+
+
+def find_fonts(figure: Figure) -> str:
+    """Let each label fall back on installed fonts that have its characters. Gives the characters that none has."""
+    for axes in figure.axes:
+        axes.get_xticklabels()  # ticks have no text until they are asked for it
+        axes.get_yticklabels()
+    labels = figure.findobj(Text)
+    characters = {character for label in labels for character in label.get_text() if character.isprintable()}
+    usual = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    found = {
+        character: _family_with(character)
+        for character in sorted(characters)
+        if not usual.get_char_index(ord(character))
+    }
+    if families := sorted(set(filter(None, found.values()))):
+        for label in labels:
+            label.set_fontfamily([*label.get_fontfamily(), *families])
+    return "".join(character for character, family in found.items() if family is None)
+
+
+@cache
+def _family_with(character: str) -> str | None:
+    return next((family for family, codes in _installed().items() if ord(character) in codes), None)
+
+
+@cache
+def _installed() -> dict[str, set[int]]:
+    """The characters of each family's regular face. "Last Resort" has a box for every character."""
+    families = {}
+    for font in sorted(font_manager.fontManager.ttflist, key=lambda font: ("Sans" not in font.name, font.name)):
+        if font.style == "normal" and font.weight in (400, "normal") and not font.name.startswith("Last Resort"):
+            with suppress(OSError, RuntimeError):  # the list is a cache, and may name a font that is gone
+                families[font.name] = set(font_manager.get_font(font.fname).get_charmap())
+    return families

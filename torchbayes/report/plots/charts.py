@@ -1,4 +1,4 @@
-"""Lines and bars."""
+"""Lines, bars and points, and fitted models drawn over their data."""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
@@ -8,7 +8,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from torchbayes.report.plots.canvas import BLUE, GREY, ORANGE, host, plain
+from torchbayes.boosting import Booster
+from torchbayes.core.conversion import as_table
+from torchbayes.core.sampling import sample_rows
+from torchbayes.regression import BasisRegression
+from torchbayes.report.plots.canvas import BLUE, GREY, ORANGE, PALETTE, host, plain
+
+# More points than this hide one another and slow the drawing; every k-th is shown.
+MOST_POINTS = 4_000
+CURVE_POINTS = 2_000  # enough for the weekdays of a few years
 
 
 def lines(axes: Axes, x: Any, named: Mapping[str, Any], *, log: str = "", marker: str = "") -> None:
@@ -49,3 +57,44 @@ def confusion_matrix(axes: Axes, counts: Any, labels: Sequence[object]) -> None:
         axes.set_xticklabels(names, rotation=35, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(names)), names, fontsize="small")
     axes.set(xlabel="predicted", ylabel="actual")
+
+
+def points(axes: Axes, x: Any, y: Any, name: str = "", **style: Any) -> None:
+    rows = sample_rows(len(x), MOST_POINTS).numpy()
+    axes.scatter(host(x)[rows], host(y)[rows], **{"s": 12, "linewidths": 0.8, **style}, label=plain(name))
+
+
+def regression_fit(axes: Axes, model: BasisRegression, rows: Mapping[str, tuple[Any, Any]], *, band: bool) -> None:
+    """The mean of a one-input model over named sets of (x, y), with its 95% predictive band if asked."""
+    rows = {name: (as_table(inputs).numbers(), targets) for name, (inputs, targets) in rows.items()}
+    x, y = (np.concatenate([host(pair[part]).ravel() for pair in rows.values()]) for part in (0, 1))
+    grid = np.linspace(np.nanmin(x), np.nanmax(x), CURVE_POINTS)
+    if band:
+        for noise, alpha, label in ((True, 0.15, "95% band"), (False, 0.25, "")):
+            low, high = map(host, model.interval(grid, noise=noise))
+            axes.fill_between(grid, low, high, color=BLUE, alpha=alpha, linewidth=0, label=label)
+    styles = ({"color": GREY}, {"facecolors": "none", "edgecolors": ORANGE})
+    for (name, (inputs, targets)), style in zip(rows.items(), styles, strict=False):
+        points(axes, host(inputs).ravel(), targets, name, **style)
+    curve = host(model(grid))
+    busy = np.abs(np.diff(curve)).sum() > 50 * np.ptp(curve)  # a thick line would hide the points
+    axes.plot(grid, curve, color=BLUE, linewidth=0.25 if busy else 1.5)
+    room = 0.3 * (np.ptp(y) or 1)  # a wild fit leaves the frame rather than flatten the data
+    axes.set_ylim(y.min() - room, y.max() + room)
+
+
+def decision_boundary(axes: Axes, booster: Booster, X: Any, y: Any) -> None:
+    """Where a booster on two inputs changes its mind, over the rows X (n, 2) with labels y."""
+    rows, classes = host(X), booster.classes.tolist()
+    low = np.nan_to_num(np.fmin.reduce(rows))
+    high = np.nan_to_num(np.fmax.reduce(rows))
+    room = 0.05 * (high - low) + (high == low)
+    across, up = np.meshgrid(*np.linspace(low - room, high + room, 250).T)
+    chances = host(booster.predict_proba(np.c_[across.ravel(), up.ravel()])).T.reshape(-1, *across.shape)
+    for index, (label, colour) in enumerate(zip(classes, cycle(PALETTE), strict=False)):
+        lead = chances[index] - np.delete(chances, index, 0).max(0)
+        if lead.min() < 0 < lead.max():
+            axes.contourf(across, up, lead, [0, 2], colors=[colour], alpha=0.12)
+            axes.contour(across, up, lead, [0], colors=[GREY], linewidths=0.8)
+        own = rows[np.asarray(y) == label]
+        points(axes, own[:, 0], own[:, 1], f"class {label}" if index < len(PALETTE) else "", color=colour, s=8)

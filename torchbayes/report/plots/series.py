@@ -6,9 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.dates import date2num
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
 from torch import Tensor
 
 from torchbayes.changepoint import Segmentation
@@ -18,12 +16,12 @@ from torchbayes.report.plots.canvas import (
     GREY,
     ORANGE,
     PALETTE,
-    date_ticks,
     host,
     name_axes,
     panels,
     plain,
 )
+from torchbayes.report.plots.time_axis import TimeAxis
 from torchbayes.speech import Turn
 
 MOST_PANELS = 6
@@ -57,35 +55,12 @@ def changes(
         axes.vlines(places, 0, 1, colour, style, label=plain(name), transform=axes.get_xaxis_transform(), linewidth=1.3)
 
 
-def label_rows(axes: Axes, times: Sequence[str] | None, name: str | None) -> None:
-    """Tick the rows with the user's own times."""
-    axes.set_xlabel(plain(name or "row"))
-    if times:
-        axes.xaxis.set_major_locator(MaxNLocator(4 if len(times[0]) > 10 else 8, integer=True))
-        axes.xaxis.set_major_formatter(
-            FuncFormatter(lambda row, _: plain(times[int(row)]) if 0 <= row < len(times) else "")
-        )
-
-
-def segmented_series(
-    values: Any,
-    names: Sequence[str],
-    found: Segmentation,
-    clock: Any,
-    labels: Sequence[str] | None,
-    time_name: str | None,
-) -> Figure:
-    """The first few channels of (N, d), each also without its season if it has one, and where the changes may be.
-
-    `clock` (N,) is dates or numbers. If it is None, the rows are evenly spaced and have the `labels`.
-    """
-    series = host(values)
-    adjusted = host(found.adjusted)
-    fitted = host(found.fitted)
-    at = places_of(clock, len(series))
+def segmented_series(found: Segmentation, axis: TimeAxis) -> Figure:
+    """The first few channels, each also without its season if it has one, and where the changes may be."""
+    series, adjusted, fitted, at = host(found.history["values"]), host(found.adjusted), host(found.fitted), axis.places
     before = np.r_[at[0], (at[1:] + at[:-1]) / 2]  # a change is drawn between its row and the one before
     views: list[tuple[int, str, Any, Any]] = []
-    for index, name in enumerate(names):
+    for index, name in enumerate(found.history["names"]):
         if len(views) >= MOST_PANELS:
             break
         if np.allclose(series[:, index], adjusted[:, index], rtol=1e-9, atol=0, equal_nan=True):
@@ -100,8 +75,8 @@ def segmented_series(
         if line is not None:
             _segment_lines(axes, at, line, found.segments)
             edges = np.r_[before, at[-1]]
-            own = [(edges[each["start"]], edges[each["stop"]]) for each in found.pulses if each["channel"] == index]
-            spans = [(start, stop - start) for start, stop in own[:MOST_CHANGES]]
+            pulses = [pulse for pulse in found.pulses if pulse["channel"] == index][:MOST_CHANGES]
+            spans = [(edges[pulse["start"]], edges[pulse["stop"]] - edges[pulse["start"]]) for pulse in pulses]
             axes.broken_barh(spans, (0, 1), transform=axes.get_xaxis_transform(), color=GREEN, alpha=0.2, linewidth=0.5)
         if len(found.changepoints) <= MOST_CHANGES:
             changes(axes, before[found.changepoints].tolist())
@@ -110,33 +85,18 @@ def segmented_series(
         name_axes(axes, y=name)
     trace(grid[-1], found.probabilities, colour=ORANGE, at=before)
     grid[-1].set(ylabel="P(change)", ylim=(-0.03, 1.03))
-    label_time(grid[-1], clock, labels, time_name)
+    axis.label(grid[-1])
     return figure
 
 
-def parts_of_series(
-    parts: Mapping[str, Any], clock: Any, labels: Sequence[str] | None, time_name: str | None
-) -> Figure:
+def parts_of_series(parts: Mapping[str, Any], axis: TimeAxis) -> Figure:
     """Each (N,) in a panel."""
     figure, grid = panels(1, len(parts), 1.25, sharex=True)
     for axes, (name, part) in zip(grid, parts.items(), strict=True):
-        trace(axes, part, colour=GREY if name == "noise" else BLUE, at=places_of(clock, len(part)))
+        trace(axes, part, colour=GREY if name == "noise" else BLUE, at=axis.places)
         name_axes(axes, y=name)
-    label_time(grid[-1], clock, labels, time_name)
+    axis.label(grid[-1])
     return figure
-
-
-def places_of(clock: Any, rows: int) -> Any:
-    """Along the axis of time: (rows,)."""
-    if clock is None:
-        return np.arange(rows, dtype=float)
-    return host(date2num(clock.dt.tz_localize(None)) if clock.dtype.kind == "M" else clock)  # type: ignore[no-untyped-call]
-
-
-def label_time(axes: Axes, clock: Any, labels: Sequence[str] | None, name: str | None) -> None:
-    label_rows(axes, labels if clock is None else None, name)
-    if clock is not None and clock.dtype.kind == "M":
-        date_ticks(axes.xaxis)
 
 
 def _segment_lines(axes: Axes, at: Any, fitted: Any, segments: Sequence[tuple[int, int]]) -> None:

@@ -1,4 +1,4 @@
-"""Pickles of model formats 1 and 2, which hold the objects' own attributes and name their internal classes.
+"""Older pickles. Those of model formats 1 and 2 hold the objects' own attributes, and name their internal classes.
 
 `pickle.load` imports each such name, so `import torchbayes` installs a finder that still answers to them.
 """
@@ -57,7 +57,7 @@ def install() -> None:
 
 
 def _upgraded(kind: type, state: State) -> State:
-    reader = "models" if issubclass(kind, PublicModel) else "segmentations"
+    reader = "models" if issubclass(kind, PublicModel) else "answers"
     return import_module(f"{__name__}.{reader}").upgraded(kind, state)
 
 

@@ -10,7 +10,7 @@ from torchbayes.core.settings import whole_number
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Split
 from torchbayes.data.stream import read_split
-from torchbayes.problems.tables.encoding import complete, usable, with_numeric_target
+from torchbayes.problems.pipeline import complete, usable, with_numeric_target
 from torchbayes.regression import compare_bases
 from torchbayes.report.result import Heading, Item, Result
 from torchbayes.studies.motorcycle import likelihood, prior

@@ -7,7 +7,7 @@ from torch import nn
 from torchbayes.data.split import Split
 from torchbayes.regression import BasisRegression, PolynomialBasis, RBFBasis
 from torchbayes.report.plots.canvas import name_axes, panels
-from torchbayes.report.plots.fits import regression_fit
+from torchbayes.report.plots.charts import regression_fit
 from torchbayes.report.result import Picture
 from torchbayes.studies.scoring import rmse
 

@@ -11,8 +11,7 @@ from torchbayes.core.notes import collected_notes
 from torchbayes.data.split import Split
 from torchbayes.regression import BasisRegression, PolynomialBasis, RBFBasis
 from torchbayes.report.plots.canvas import host, name_axes, panels, small_panel
-from torchbayes.report.plots.charts import lines
-from torchbayes.report.plots.fits import regression_fit
+from torchbayes.report.plots.charts import lines, regression_fit
 from torchbayes.report.result import Formula, Item, Picture, Question
 from torchbayes.studies.motorcycle.fits import FAMILIES, NAMES, Model, errors_of, fitted_curves
 

@@ -6,12 +6,12 @@ import numpy as np
 from torch import Tensor
 
 from torchbayes.core.notes import collected_notes
-from torchbayes.core.settings import positive_number
+from torchbayes.core.settings import counted, positive_number
 from torchbayes.data.split import Split
 from torchbayes.regression import BasisRegression
 from torchbayes.report.plots.canvas import host, name_axes, panels
 from torchbayes.report.plots.charts import lines, vertical_lines
-from torchbayes.report.result import Formula, Grid, Item, Picture, Question, counted
+from torchbayes.report.result import Formula, Grid, Item, Picture, Question
 from torchbayes.studies.motorcycle.fits import NAMES, Model, errors_of, fitted_curves
 from torchbayes.studies.scoring import rmse
 

@@ -1,0 +1,100 @@
+"""Whether new rows are like those of training: drift, gaps, new levels, and numbers beyond the range."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from torchbayes.core.bins import MOST_BINS, binned
+from torchbayes.core.columns import Kind
+from torchbayes.core.conversion import as_regressors
+from torchbayes.core.notes import tell
+from torchbayes.core.ranks import Ranks
+from torchbayes.core.settings import counted, listing
+from torchbayes.data.files import place
+from torchbayes.evaluation.predictors import Predictor
+from torchbayes.regression.bases.design import extrapolating
+
+NAMED_LEVELS = 5
+LARGE = 0.25  # the share of the rows that must have moved to another bin, beyond what chance gives
+
+
+class Checks:
+    """They take a chunk at a time, and tell once of all chunks and ranks. `source` is what the rows' places are in."""
+
+    def __init__(self, predictor: Predictor, source: Path) -> None:
+        self.predictor, self.source, memory = predictor, source, predictor.model.memory
+        time = memory.get("related", {}).get("time")  # which moves on by nature
+        self.profiles = {name: profile for name, profile in memory.get("profiles", {}).items() if name != time}
+        self.counts = Counter[Any]()  # of rows, and by (what, column) of cells
+        self.firsts = dict[Any, Any]()  # the place of each kind of fault; and a few new levels, by (column, level)
+
+    def usable(self, X: pd.DataFrame) -> NDArray[np.bool_]:
+        """Take note of some rows, and mark those that can be predicted."""
+        used = X[X.columns.intersection(self.predictor.named(Kind.NUMBER, Kind.CATEGORY, Kind.TEXT))]
+        gaps = used[used.columns.intersection(self.predictor.named(Kind.NUMBER))].isna().any(axis=1).to_numpy(bool)
+        self.counts.update({"rows": len(X), "gaps": int(gaps.sum())})
+        self.counts.update({("filled", name): count for name, count in used.count().items()})
+        for name in used.columns.intersection(self.predictor.named(Kind.CATEGORY)):
+            unseen = X[name][~X[name].isin(self.predictor.columns[name].levels)].dropna().unique()
+            self.firsts |= {(name, str(level)): None for level in unseen[: NAMED_LEVELS + 1]}
+        if gaps.any():
+            self.firsts.setdefault("gap", place(self.source, X.index, int(gaps.argmax())))
+        return np.ones_like(gaps) if self.predictor.model.takes_gaps else ~gaps
+
+    def add(self, X: pd.DataFrame, inputs: Any) -> None:
+        """Of rows that the model has predicted, and so found no fault in. It takes them as `inputs`."""
+        names = X.columns.intersection(list(self.profiles))
+        table = as_regressors(X[names])
+        for column, name in enumerate(names):
+            bins = binned(table, self.profiles[name] | {"column": column})
+            self.counts["bins", name] += bins.bincount(minlength=MOST_BINS).numpy()
+        if found := self.predictor.beyond_range(inputs):
+            name, beyond = found
+            self.counts["beyond"] += beyond.rows
+            self.firsts.setdefault(
+                "beyond", f'{place(self.source, X.index, beyond.row)}, column "{name}": {beyond.fault}'
+            )
+
+    def findings(self, ranks: Ranks, *, is_scored: bool) -> tuple[int, pd.DataFrame, list[str]]:
+        """The number of rows, each column's drift, and remarks. It tells of what is worse than those."""
+        counts, firsts = ranks.total(self.counts), dict[Any, Any]()
+        for theirs in ranks.gather(self.firsts):
+            firsts |= theirs | firsts
+        rows, columns = counts["rows"], self.predictor.columns
+        if empty := [name for name in columns if counts.get(("filled", name)) == 0 and rows > 1]:
+            tell(f"Every row lacks {listing(empty)}, which the model learnt from.")
+        drift = {
+            name: _drift(counts["bins", name], np.array(profile["counts"]))
+            for name, profile in self.profiles.items()
+            if ("bins", name) in counts and name not in empty
+        }
+        table = pd.DataFrame(drift, ["moved", "limit"], dtype=float).T.sort_values(
+            "moved", ascending=False, kind="stable"
+        )
+        if drifted := table.index[table.moved > table.limit].tolist():
+            names = listing(drifted, 5)
+            tell(f"The values of {names} have drifted far from those of training. Check their units and their source.")
+        remarks = []
+        for name in self.predictor.named(Kind.CATEGORY):
+            if unseen := [key[1] for key in firsts if key[0] == name and isinstance(key, tuple)]:
+                named = listing(unseen[:NAMED_LEVELS]) + (" and more" if unseen[NAMED_LEVELS:] else "")
+                fate = self.predictor.unseen_levels
+                remarks.append(f'Column "{name}" has values that training never saw, which {fate}: {named}.')
+        gaps = f"{counted(counts['gaps'], 'row')} with a missing number"
+        if counts["gaps"] and not self.predictor.model.takes_gaps:
+            remarks.append(f"No prediction for {gaps}; the first is {firsts['gap']}.")
+        elif counts["gaps"] and not self.predictor.has_term_for_each_column:
+            remarks.append(f"Predicted {gaps} from what else is known.")
+        if counts["beyond"]:  # scores count those rows already
+            (remarks.append if is_scored else tell)(str(extrapolating(counts["beyond"], rows, firsts["beyond"])))
+        return rows, table, remarks
+
+
+def _drift(new: NDArray[np.int64], old: NDArray[np.int64]) -> tuple[float, float]:
+    """The total variation distance between two histograms, and the most that is no large drift."""
+    by_chance = np.sqrt((old > 0).sum() * (1 / new.sum() + 1 / old.sum())) / 2
+    return np.abs(new / new.sum() - old / old.sum()).sum() / 2, LARGE + by_chance

@@ -1,1 +1,0 @@
-"""The steps of the problems that search a series or a recording."""

@@ -1,0 +1,1 @@
+"""The sentences, tables and figures of each kind of answer."""
