@@ -18,10 +18,9 @@ from scipy.signal import butter, resample_poly, sosfilt
 import torchbayes as tb
 from benchmarks.harness import SHARED, isolated, main, peak_megabytes, report, timed
 from torchbayes.changepoint import f1_score
-from torchbayes.data.formats.rttm import read_rttm
+from torchbayes.data.formats.audio import read_rttm
 from torchbayes.speech import Turn
-from torchbayes.speech.activity import spoken_frames
-from torchbayes.speech.features import speech_frames
+from torchbayes.speech.features import speech_frames, spoken_frames
 from torchbayes.speech.scoring import wrong_speaker_share
 from torchbayes.speech.search import contenders, shared_among
 from torchbayes.speech.turns import changes_of, turns_of

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import torchbayes as tb
 from tests.checks import assert_close
 from tests.samples import MODELS, mixed_rows
-from torchbayes.core import chunks, devices
+from torchbayes.core import devices
 
 random = np.random.default_rng(0)
 X = random.normal(size=(30_000, 20))
@@ -57,7 +57,7 @@ def test_a_pass_over_more_chunks_waits_no_more_often(build, as_on_a_gpu, monkeyp
     as_on_a_gpu()
     rows, counts = X.round().astype(int), []
     for cells in (1 << 24, 1 << 13):
-        monkeypatch.setattr(chunks, "CPU_CELLS", cells)
+        monkeypatch.setattr(devices, "CPU_CELLS", cells)
         counts.append(waits(lambda: build().fit(rows, Y)(rows)))
     assert counts[1] == counts[0]
 

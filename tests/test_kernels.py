@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 import torchbayes as tb
 from tests.checks import assert_close
-from torchbayes.boosting.forest import Forest
 from torchbayes.boosting.learners.adapter import follower_for
 from torchbayes.boosting.learners.base import Context, Slopes
-from torchbayes.kernels import compiled, histograms, logistic, softmax, walks
+from torchbayes.boosting.members import Forest
+from torchbayes.kernels import compiled, histograms, losses, walks
 
 seeds = st.integers(0, 9_999)
 
@@ -83,11 +83,11 @@ def test_the_logistic_losss_derivatives_are_the_same(seed, rows, size, weighted)
     scores, votes = torch.tensor(size * draw.uniform(-1, 1, (2, 2, rows)).round(1))
     signs, counts = torch.tensor(draw.choice([-1.0, 1], rows)), torch.tensor(draw.integers(3, size=(2, rows)) * 1.0)
     given = scores, signs, counts if weighted else counts[:0]
-    reference, twin = both(logistic.logistic_slopes, *given, scores, scores, outputs=2)
+    reference, twin = both(losses.logistic_slopes, *given, scores, scores, outputs=2)
     assert_close(twin[0], reference[0], rtol=1e-14, atol=0)
     assert_close(twin[1], reference[1], atol=1e-14)
     sums = scores.new_empty(2, 6)
-    assert_close(*both(logistic.logistic_sums, *given, votes / size, torch.tensor(draw.random(2)), sums), atol=1e-10)
+    assert_close(*both(losses.logistic_sums, *given, votes / size, torch.tensor(draw.random(2)), sums), atol=1e-10)
 
 
 @given(seed=seeds, classes=st.integers(2, 6), folds=st.integers(1, 3))
@@ -99,8 +99,8 @@ def test_shared_leaves_are_counted_and_added_the_same(seed, classes, folds):
         torch.tensor(draw.integers(3, size=(folds, 70)) * 1.0),
     )
     leaves = torch.tensor(draw.integers(4, size=(folds, 70)), dtype=torch.int32)
-    assert_close(*both(softmax.count_classes, scores.softmax(0), labels, counts, leaves, torch.stack([steps] * 2)))
-    assert_close(*both(softmax.add_leaves, leaves, steps, scores))
+    assert_close(*both(losses.count_classes, scores.softmax(0), labels, counts, leaves, torch.stack([steps] * 2)))
+    assert_close(*both(losses.add_leaves, leaves, steps, scores))
 
 
 @settings(max_examples=25)

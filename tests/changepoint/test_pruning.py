@@ -9,10 +9,10 @@ from scipy.special import logsumexp
 import torchbayes as tb
 from tests.changepoint.brute_force import hypotheses, steps
 from tests.checks import assert_close, host
-from torchbayes.changepoint.search import blocks, exact, sweep
+from torchbayes.changepoint.search import exact, starts, sweep
 from torchbayes.changepoint.search.hypotheses import prefix_scores
 from torchbayes.changepoint.series import Observed, as_series
-from torchbayes.core import chunks
+from torchbayes.core import devices
 
 SETTINGS = {
     "seed": st.integers(0, 999),
@@ -33,9 +33,9 @@ def plain_recursion(scoring, min_size, reduce):
 
 def shrink(patch, block):
     """Small blocks, crowds and chunks, so that a short series takes every path."""
-    patch.setattr(blocks, "block_size", lambda scoring: block)
+    patch.setattr(starts, "block_size", lambda scoring: block)
     patch.setattr(sweep, "DEFER_THRESHOLD", 6)
-    patch.setattr(chunks, "CPU_CELLS", 512)
+    patch.setattr(devices, "CPU_CELLS", 512)
 
 
 @given(

@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest, chisquare
 
-from torchbayes.core.sampling import in_sample, sample_rows
-from torchbayes.core.shuffle import held_out, places_in_class, shuffled
+from torchbayes.core.sampling import held_out, in_sample, places_in_class, sample_rows, shuffled
 
 
 @given(st.integers(1, 3_000), st.integers(0, 2**63 - 1))

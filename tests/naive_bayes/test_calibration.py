@@ -8,8 +8,8 @@ from sklearn.metrics import log_loss
 import torchbayes as tb
 from tests.checks import assert_close, host
 from tests.samples import mixed_rows
-from torchbayes.core.shuffle import folds_of
-from torchbayes.naive_bayes import held_out
+from torchbayes.core.sampling import folds_of
+from torchbayes.naive_bayes import calibration
 
 
 def echoes(rows, seed):
@@ -62,7 +62,7 @@ def test_taking_a_fold_out_is_fitting_without_it(kind, device):
 
 
 def test_batches_give_the_same_sample_and_more_rows_keep_the_calibration(monkeypatch, device):
-    monkeypatch.setattr(held_out, "SAMPLE_ROWS", 400)
+    monkeypatch.setattr(calibration, "SAMPLE_ROWS", 400)
     X, y, truth = echoes(2000, 0)
     whole = tb.NaiveBayes("gaussian", calibrate=True).to(device).fit(X, y)
     batches = zip(np.array_split(X, 7), np.array_split(y, 7), strict=True)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from torchbayes.data import bundled_path
-from torchbayes.data.formats.rttm import read_rttm
+from torchbayes.data.formats.audio import read_rttm
 from torchbayes.speech import Turn, rttm
 
 VOICES = ("problem=segment", f"data.path={bundled_path('sentences')}")

@@ -5,7 +5,7 @@ from pyannote.core import Annotation, Segment, Timeline
 from pyannote.metrics.diarization import DiarizationErrorRate
 
 from torchbayes import InputError
-from torchbayes.data.formats.rttm import read_rttm
+from torchbayes.data.formats.audio import read_rttm
 from torchbayes.speech import Turn, rttm
 from torchbayes.speech.scoring import diarisation_error, wrong_speaker_share
 

@@ -11,10 +11,10 @@ from scipy.stats import multivariate_t
 import torchbayes as tb
 from torchbayes.changepoint import f1_score
 from torchbayes.data import bundled_path
-from torchbayes.data.formats.rttm import read_rttm
+from torchbayes.data.formats.audio import read_rttm
 from torchbayes.speech import find_speaker_turns
 from torchbayes.speech.scoring import wrong_speaker_share
-from torchbayes.speech.viterbi import viterbi
+from torchbayes.speech.search import viterbi
 from torchbayes.speech.voices import Prior, Voices
 
 VOICES, RATE = soundfile.read(bundled_path("sentences"))
@@ -152,5 +152,5 @@ def test_viterbi_is_the_best_of_all_paths_and_its_windows_change_nothing(monkeyp
     totals = scores[:, range(7), paths].sum(-1) - (paths.diff() != 0).double() @ costs[1:7]
     assert viterbi(scores[:, :7].to(device), costs[:7].to(device)).tolist() == paths[totals.argmax(1)].tolist()
     in_windows = viterbi(scores.to(device), costs.to(device))
-    monkeypatch.setattr("torchbayes.speech.viterbi.WINDOW", 2000)
+    monkeypatch.setattr("torchbayes.speech.search.WINDOW", 2000)
     assert in_windows.tolist() == viterbi(scores, costs).tolist()

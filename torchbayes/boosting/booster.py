@@ -10,15 +10,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbayes.boosting.calibration import calibrated
-from torchbayes.boosting.forest import Forest
 from torchbayes.boosting.formats import upgrade
-from torchbayes.boosting.held_out import HeldOut, OutOfFoldPredictions
+from torchbayes.boosting.held_out import HeldOut, OutOfFoldPredictions, calibrated
 from torchbayes.boosting.inputs import DateParts, Inputs, column_means, date_parts_of
 from torchbayes.boosting.learners import Learner, StumpLearner, TreeLearner
 from torchbayes.boosting.learners.base import Traits
 from torchbayes.boosting.losses import Differentiated
-from torchbayes.boosting.members import Members
+from torchbayes.boosting.members import Forest, Members
 from torchbayes.boosting.objectives import LossSetting, Objective, is_numeric, objective_for
 from torchbayes.boosting.rows import ClassWeight, Labelled
 from torchbayes.boosting.training import Training
@@ -32,14 +30,13 @@ from torchbayes.core.conversion import as_table
 from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.intervals import ErrorModel, HeldOutErrors
-from torchbayes.core.joining import joined
 from torchbayes.core.labels import as_labels, known_labels, require_few_classes, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array, ordered
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.sampling import sampled
 from torchbayes.core.settings import counted, fractions, one_of, positive_number, whole_number
 from torchbayes.core.structure import structured
-from torchbayes.core.table import Table
+from torchbayes.core.table import Table, joined
 from torchbayes.core.table_model import TableModel
 from torchbayes.core.validation import IndependentRows
 

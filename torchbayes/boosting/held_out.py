@@ -1,16 +1,25 @@
-"""A booster's predictions for training rows that it had not learnt from."""
+"""A booster's predictions for training rows that it had not learnt from, and the calibration that they give.
+
+Boosting knows nothing of wrong labels, so where rows agree it grows surer than the labels can be. Here the
+probabilities are raised to a power and mixed with a share of pure chance, and both are averaged over their posterior.
+"""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchbayes.boosting.calibration import calibrated, learn_mixture
 from torchbayes.boosting.early_stopping import EarlyStopping
+from torchbayes.core.bounds import TINY
+from torchbayes.core.devices import row_chunks
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.state import Stateful
 from torchbayes.core.table_model import beside_baseline
+
+POWERS = tuple(2 ** (step / 4) for step in range(-4, 7))
+CHANCES = (0.0, 0.002, 0.005, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6)
+LOG_POWER_DEVIATION = 0.5
 
 
 class OutOfFoldPredictions(NamedTuple):
@@ -49,3 +58,32 @@ class HeldOut(Stateful):
         if not len(self.rows):
             raise InputError('This booster held no rows out. Fit it with rounds="auto", or with a patience.')
         return OutOfFoldPredictions(self.rows, self.predictions)
+
+
+def learn_mixture(probabilities: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
+    """From out-of-fold probabilities (m, classes), labels and weights (m,): the share of each power (len(POWERS),)."""
+    powers = counts.new_tensor(POWERS)
+    chances = counts.new_tensor(CHANCES)
+    classes = probabilities.shape[1]
+    logs = []
+    for power in POWERS:
+        own = _raised(probabilities, power).gather(1, labels[:, None])
+        logs.append(counts @ (own * (1 - chances) + chances / classes).clamp_min(TINY).log())
+    joint = torch.stack(logs) - (powers.log()[:, None] / LOG_POWER_DEVIATION).square() / 2
+    return joint.flatten().softmax(0).view_as(joint) @ (1 - chances)
+
+
+def calibrated(probabilities: Tensor, mixture: Tensor) -> Tensor:
+    """(n, classes). An empty mixture changes nothing."""
+    if not len(mixture):
+        return probabilities
+    by_chance = (1 - mixture.sum()).clamp_min(0) / probabilities.shape[1]
+    powers = mixture.new_tensor(POWERS)[:, None, None]
+    chunks = row_chunks(probabilities.shape[0], len(POWERS) * probabilities.shape[1], mixture.device)
+    mixed = [(mixture[:, None, None] * _raised(probabilities[chunk], powers)).sum(0) for chunk in chunks]
+    return torch.cat(mixed or [probabilities]) + by_chance
+
+
+def _raised(probabilities: Tensor, power: Tensor | float) -> Tensor:
+    raised = probabilities**power
+    return raised / raised.sum(-1, keepdim=True)

@@ -13,7 +13,7 @@ from torchbayes.boosting.objectives import View
 from torchbayes.core.devices import can_peek
 from torchbayes.core.ranks import Ranks
 from torchbayes.kernels.dispatch import expect
-from torchbayes.kernels.logistic import logistic_slopes, logistic_sums
+from torchbayes.kernels.losses import logistic_slopes, logistic_sums
 
 # Newton's method squares its error, so a step this small leaves about 1e-10.
 LAST_STEP = 1e-5

@@ -8,8 +8,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from torchbayes.boosting.losses import LOSSES, Differentiated, Logistic, Loss
-from torchbayes.boosting.number_losses import NUMBER_LOSSES, NumberLoss, own_loss, takes_a_target
+from torchbayes.boosting.losses import (
+    LOSSES,
+    NUMBER_LOSSES,
+    Differentiated,
+    Logistic,
+    Loss,
+    NumberLoss,
+    own_loss,
+    takes_a_target,
+)
 from torchbayes.core.settings import one_of
 
 LossSetting = str | Callable[..., Tensor]

@@ -12,8 +12,8 @@ from torchbayes.core.bounds import TINY
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Level
 from torchbayes.core.ranks import Ranks
+from torchbayes.core.sampling import Whole
 from torchbayes.core.settings import listing, positive_number
-from torchbayes.core.shuffle import Whole
 from torchbayes.core.validation import Validation
 
 ClassWeight = str | Mapping[Level, float] | None

@@ -8,19 +8,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.boosting.chain import Chain, Chains
 from torchbayes.boosting.early_stopping import EarlyStopping, LeastGain, OtherRows, OutOfFold, ValidationRows
 from torchbayes.boosting.learners.adapter import follower_for
 from torchbayes.boosting.learners.base import Context, Traits
 from torchbayes.boosting.learners.tree import TreeLearner
-from torchbayes.boosting.loop import Loop, Stepper
 from torchbayes.boosting.members import Members
 from torchbayes.boosting.objectives import Objective, Softmax
+from torchbayes.boosting.rounds import Chain, Chains, Loop, SharedTrees, Stepper
 from torchbayes.boosting.rows import Labelled
-from torchbayes.boosting.shared_trees import SharedTrees
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import tell
-from torchbayes.core.shuffle import Whole
+from torchbayes.core.sampling import Whole
 from torchbayes.core.validation import Folds, Validation
 
 HELD_OUT_SHARE = 0.1

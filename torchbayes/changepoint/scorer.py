@@ -14,11 +14,9 @@ from torchbayes.changepoint.models.base import Model, given_model, scoring_of
 from torchbayes.changepoint.models.channels import UnevenBatchError
 from torchbayes.changepoint.models.gaussian import COVARIANCES, Gaussian
 from torchbayes.changepoint.scoring import Scoring
-from torchbayes.changepoint.search.binary import binary_search
+from torchbayes.changepoint.search.approximate import binary_search, window_search, with_count
 from torchbayes.changepoint.search.exact import by_count, change_probabilities, exact_search
 from torchbayes.changepoint.search.hypotheses import Splitter, hypothesis_score, split_scores, with_ends
-from torchbayes.changepoint.search.refinement import with_count
-from torchbayes.changepoint.search.window import window_search
 from torchbayes.changepoint.segmentation import Findings, Segmentation
 from torchbayes.changepoint.series import Observed, Series, as_series
 from torchbayes.core.errors import InputError

@@ -1,9 +1,12 @@
-"""Command-line arguments as people type them -> as Hydra's grammar wants them."""
+"""Where the config files are, and command-line arguments as people type them -> as Hydra's grammar wants them."""
 
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
+PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries conf/ inside the package; in a checkout it stands beside it.
+CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
 # Their values are names, to be taken letter for letter: "a,b.csv" is no sweep and "007" is no number.
 PATHS = ("data.path", "data.test_path", "model_path", "out", "problem.state")
 NAMES = (

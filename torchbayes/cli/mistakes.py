@@ -13,8 +13,7 @@ from hydra.errors import HydraException, InstantiationException, MissingConfigEx
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from torchbayes.cli.arguments import GROUPS, for_hydra
-from torchbayes.cli.paths import CONF
+from torchbayes.cli.arguments import CONF, GROUPS, for_hydra
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import LostRankError
 from torchbayes.core.settings import listing, suggestion

@@ -21,9 +21,8 @@ from hydra.utils import get_object, instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from torchbayes.cli import launch
-from torchbayes.cli.arguments import for_hydra
+from torchbayes.cli.arguments import CONF, for_hydra
 from torchbayes.cli.mistakes import plain_errors, require_known
-from torchbayes.cli.paths import CONF
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.settings import whole_number
 from torchbayes.problems.workspace import Builder

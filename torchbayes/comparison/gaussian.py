@@ -5,12 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from torchbayes.comparison.evidence import Components, Evidence
+from torchbayes.comparison.evidence import Components, Evidence, Screen
 from torchbayes.comparison.gram import Gram, centred, whitening
-from torchbayes.comparison.priors import GPrior
+from torchbayes.comparison.priors import GPrior, ratio_grid
 from torchbayes.comparison.rows import Rows
-from torchbayes.comparison.screen import Screen
-from torchbayes.comparison.variances import ratio_grid
 from torchbayes.core.settings import listing
 
 EXACT_FIT = 1e-9  # a smaller 1 - R² is rounding

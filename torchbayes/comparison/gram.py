@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.core.chunks import chunk_rows, row_chunks
+from torchbayes.core.devices import chunk_rows, row_chunks
 
 # A column adds nothing if the others leave less than this share of its variance.
 COLLINEAR = 1e-8

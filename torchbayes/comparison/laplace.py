@@ -14,15 +14,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.comparison.evidence import Components, Evidence
+from torchbayes.comparison.evidence import Components, Evidence, Screen
 from torchbayes.comparison.families import Family, NegativeBinomial
 from torchbayes.comparison.gram import Gram, centred, whitening
 from torchbayes.comparison.modes import Curvature, Mode, Noise, find_modes
-from torchbayes.comparison.priors import GPrior
+from torchbayes.comparison.priors import GPrior, ratio_grid
 from torchbayes.comparison.rows import Rows
-from torchbayes.comparison.screen import Screen
-from torchbayes.comparison.variances import ratio_grid
-from torchbayes.core.chunks import row_chunks
+from torchbayes.core.devices import row_chunks
 from torchbayes.core.settings import listing
 
 # Limits: rows times columns over all the models that are fitted, and how many those are in any case.

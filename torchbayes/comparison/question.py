@@ -7,13 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchbayes.comparison.design import Design
+from torchbayes.comparison.design import Design, Term, parsed, require_margins
 from torchbayes.comparison.evidence import Evidence, Regression
 from torchbayes.comparison.priors import GPrior, ModelPrior
 from torchbayes.comparison.rows import Rows, complete_rows, gaps_by_column
 from torchbayes.comparison.spaces import Candidates, Space, Subsets
 from torchbayes.comparison.targets import LIKELIHOODS, Target, regression_of, target_of
-from torchbayes.comparison.terms import Term, parsed, require_margins
 from torchbayes.core.batches import Batch
 from torchbayes.core.conversion import as_regressors, name_of
 from torchbayes.core.encoder import MOST_LEVELS

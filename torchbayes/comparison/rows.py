@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.comparison.gram import Gram, centred
-from torchbayes.core.chunks import row_chunks
+from torchbayes.core.devices import row_chunks
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import tell
 from torchbayes.core.table import Table

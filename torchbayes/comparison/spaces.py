@@ -8,12 +8,23 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from torchbayes.comparison.evidence import Evidence
+from torchbayes.comparison.evidence import Evidence, Screen
 from torchbayes.comparison.gram import subset_sums
-from torchbayes.comparison.posterior import RESOLUTION, SETTLED, Posterior, inclusion_log_odds, thinning
+from torchbayes.comparison.posterior import (
+    CHAINS,
+    LEAST_STEPS,
+    RESOLUTION,
+    SETTLED,
+    Chains,
+    LogPosterior,
+    Posterior,
+    StepLimit,
+    climbed,
+    inclusion_log_odds,
+    neighbours,
+    thinning,
+)
 from torchbayes.comparison.priors import ModelPrior, size_prior
-from torchbayes.comparison.sampler import CHAINS, LEAST_STEPS, Chains, LogPosterior, StepLimit, climbed, neighbours
-from torchbayes.comparison.screen import Screen
 
 # Limits of enumeration: the terms, and the operations, which wide categories and groups multiply.
 MOST_ENUMERATED, MOST_OPERATIONS = 22, 3e9

@@ -11,8 +11,7 @@ from torch.nn.functional import pad
 from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.levels import Coded, Level
 from torchbayes.core.roles import roles_of
-from torchbayes.core.sampling import sample_rows, sampled
-from torchbayes.core.shuffle import shuffled
+from torchbayes.core.sampling import sample_rows, sampled, shuffled
 from torchbayes.core.table import Column, Table, decoded_numbers
 
 Output = Callable[[Table], Tensor]  # (n, outputs)

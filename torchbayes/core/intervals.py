@@ -1,4 +1,4 @@
-"""Intervals that follow the row: its columns, and whatever about it the held-out rows could not show."""
+"""Conformal intervals from held-out errors, which follow the row's columns and whatever about it is new."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,17 +10,23 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.attribution import moves, new_level_spreads, typical_rows, with_cells
+from torchbayes.core.bins import MOST_BINS, Bins, binned, bins_for
 from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR, TINY
 from torchbayes.core.columns import InputColumn, Kind
-from torchbayes.core.conformal import conformal_interval, quantiles, size_curve
 from torchbayes.core.drift import PROBED_ROWS, STEPS, Drift, beyond
-from torchbayes.core.error_sizes import SizeFactor, learn_factors, sizes_of
 from torchbayes.core.levels import Level
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.sampling import sample_rows, sampled
 from torchbayes.core.table import Table
 from torchbayes.core.validation import Validation
 
+MOST_FACTORS, ROWS_OF_A_BIN = 6, 40
+MOST_COLUMNS = 500
+# The prior variances of a bin's relative size, among which the evidence chooses.
+VARIANCES = (0.01, 0.03, 0.1, 0.3, 1.0)
+# In mean errors. One wild error says little of its neighbours.
+LARGEST_ERROR = 8.0
+LEAST_FACTOR = 0.05
 Predict = Callable[[Table], Tensor]  # (n,)
 
 # A column needs so many gaps in training for the held-out errors to tell what a gap costs.
@@ -32,6 +38,54 @@ WIDEST_RANGE = 8.0  # in the typical values' deviations; a long tail does not ma
 WILD = 30.0
 # How many times over the variance may grow in one training span past the last date. The least is the prior's.
 GROWTHS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
+# The errors' size follows the prediction through up to so many groups, of at least so many independent rows.
+MOST_GROUPS, GROUP_ROWS = 10, 100
+# No group's size is below this share of the mean.
+LEAST_SIZE = 0.02
+
+
+class SizeFactor(Bins):
+    """A step function of one column. The size of an error is a product of a few."""
+
+    sizes: list[float]  # of each bin
+
+
+def learn_factors(table: Table, columns: Sequence[int], errors: Tensor, redundancy: float) -> list[SizeFactor]:
+    """From absolute errors (n,). The column with the greatest Bayes factor joins, while that is clear.
+
+    So many rows as `redundancy` count as one.
+    """
+    count = min(table.rows // ROWS_OF_A_BIN, MOST_BINS - 1)
+    if count < 2 or not columns:
+        return []
+    candidates = [bins_for(table, column, count) for column in columns[:MOST_COLUMNS]]
+    bins = torch.stack([binned(table, factor) for factor in candidates])
+    errors, ones = errors.cpu(), torch.ones(bins.shape, dtype=torch.float64, device="cpu")
+    rows = ones.new_zeros(len(bins), MOST_BINS).scatter_add_(1, bins, ones)
+    variances = ones.new_tensor(VARIANCES)[:, None, None]
+    factors = list[SizeFactor]()
+    for _ in range(MOST_FACTORS):
+        relative = (errors / errors.mean().clamp_min(TINY)).clamp_max(LARGEST_ERROR)
+        relative = relative / relative.mean().clamp_min(TINY) - 1
+        means = torch.zeros_like(rows).scatter_add_(1, bins, relative.expand_as(bins)) / rows.clamp_min(1)
+        precisions = rows / redundancy / relative.var().clamp_min(1e-12)
+        shrinkage = precisions * variances / (1 + precisions * variances)
+        evidence = (means.square() * precisions * shrinkage - (precisions * variances).log1p()).sum(2) / 2
+        prior, best = divmod(int(evidence.argmax()), len(bins))
+        if evidence[prior, best] < math.log(len(VARIANCES) * len(bins)):
+            break
+        sizes = (1 + shrinkage[prior, best] * means[best]).clamp_min(LEAST_FACTOR)
+        factors.append(SizeFactor(**candidates[best], sizes=sizes.tolist()))
+        errors = errors / sizes[bins[best]]
+    return factors
+
+
+def sizes_of(table: Table, factors: Sequence[SizeFactor]) -> Tensor:
+    """(n,), on the CPU."""
+    product = torch.ones(table.rows, dtype=torch.float64, device="cpu")
+    for factor in factors:
+        product *= product.new_tensor(factor["sizes"])[binned(table, factor)]
+    return product
 
 
 @dataclass(frozen=True)
@@ -180,3 +234,40 @@ def _walk_variance(predict: Predict, table: Table, column: int, low: float, high
     with torch.no_grad(), collected_notes():
         curve = predict(with_cells(repeated, {column: given})).reshape(len(stretches), -1).mean(1)
     return Drift.of(curve, (high - low) * (1 - 1 / len(stretches))).variance
+
+
+def size_curve(held: Tensor, errors: Tensor, redundancy: float) -> Callable[[Tensor], Tensor]:
+    """The mean of the absolute errors (m,) near any prediction, from those that were `held` out (m,)."""
+    order = held.argsort(stable=True).cpu()
+    groups = order.tensor_split(min(max(int(len(order) / redundancy) // GROUP_ROWS, 1), MOST_GROUPS))
+    centres, sizes = ([float(part.cpu()[rows].mean()) for rows in groups] for part in (held, errors))
+    sizes = [max(size, LEAST_SIZE * float(errors.mean()), TINY) for size in sizes]
+    return lambda values: values.new_tensor(np.interp(values.detach().cpu().numpy(), centres, sizes))
+
+
+def conformal_interval(
+    ends: Tensor, predictions: Tensor, sizes: Tensor, spreads: Tensor, levels: list[float], floor: float
+) -> tuple[Tensor, Tensor]:
+    """From held-out errors' `quantiles` (2, levels), in units of the new rows' `sizes` (n,): (levels, n) each.
+
+    `spreads` (n,) are standard deviations of what no held-out row could show, and are added in quadrature.
+    """
+    reaches = ends[..., None] * sizes
+    more = torch.special.ndtri((1 + ends.new_tensor(levels)) / 2)[:, None] * spreads.to(ends.device)
+    widened = torch.stack([-reaches[0].hypot(more), reaches[1].hypot(more)])
+    low, high = (predictions + reaches.where(more == 0, widened)).clamp_min(floor)
+    return low, high
+
+
+def quantiles(errors: Tensor, level: float, redundancy: float) -> Tensor:
+    """The ends (2,) of a central interval for a new error, from sorted ones (m,). `redundancy` rows count as one."""
+    outside = math.floor((len(errors) + redundancy) * (1 - level) / 2 - redundancy + 1e-9)
+    if outside >= 0:
+        return errors[[outside, -1 - outside]]
+    # Too few rows to have seen such a tail, so it is taken to be Student's.
+    from scipy.special import stdtrit
+
+    rows = len(errors) / redundancy
+    degrees = max(rows - 1, 1)
+    reach = float(stdtrit(degrees, (1 + level) / 2)) * (errors.square().mean() * (1 + 1 / rows)).sqrt()
+    return torch.stack([errors[0].minimum(-reach), errors[-1].maximum(reach)])

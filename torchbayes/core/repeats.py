@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbayes.core.levels import Coded
-from torchbayes.core.sampling import sample_rows
+from torchbayes.core.sampling import Whole, sample_rows
 from torchbayes.core.settings import listing
-from torchbayes.core.shuffle import Whole
 from torchbayes.core.table import Column, Table
 
 Hashes = NDArray[np.uint64]

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.core.arrays import as_numbers, from_array, is_scipy_sparse
-from torchbayes.core.chunks import chunk_rows
+from torchbayes.core.devices import chunk_rows
 from torchbayes.core.errors import InputError
 
 MOST_DENSE_CELLS = 250_000_000

@@ -7,10 +7,11 @@ from typing import cast
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchbayes.core.arrays import from_array, require_finite
 from torchbayes.core.errors import InputError
-from torchbayes.core.levels import Coded, code_numbers
+from torchbayes.core.levels import Coded, Level, code_numbers
 from torchbayes.core.settings import listing
 from torchbayes.core.sparse import SparseRows
 
@@ -166,3 +167,35 @@ class Table:
 def decoded_numbers(column: Coded) -> Tensor:
     values = np.array([np.nan if level is None else level for level in column.levels])
     return from_array(values.astype(np.float64) if values.dtype == object else values)[column.codes]
+
+
+def joined(tables: Sequence[Table]) -> Table:
+    """The rows of all the tables, in new memory. A column that is text in any of them is text in the whole."""
+    tables = [table for table in tables if table.rows] or tables[:1]
+    first = tables[0]
+    if len(matrices := [table.cells for table in tables if isinstance(table.cells, Tensor)]) == len(tables):
+        return replace(first, cells=_joined_numbers(matrices))
+    if len(parts := [table.cells for table in tables if isinstance(table.cells, SparseRows)]) == len(tables):
+        offsets = pad(torch.cat([part.offsets.diff() for part in parts]).cumsum(0), (1, 0))
+        columns = torch.cat([part.columns for part in parts])
+        values = _joined_numbers([part.values for part in parts])
+        return replace(first, cells=SparseRows(offsets, columns, values, first.width))
+    tables = [table.dense() for table in tables]
+    return replace(first, cells=[_joined_column(tables, index) for index in range(first.width)])
+
+
+def _joined_numbers(parts: list[Tensor]) -> Tensor:
+    # Torch would join int64 and float32 as float32, which loses digits.
+    return torch.cat(parts if len({part.dtype for part in parts}) == 1 else [part.double() for part in parts])
+
+
+def _joined_column(tables: Sequence[Table], index: int) -> Column:
+    numbers = [column for table in tables if isinstance(column := table.column(index), Tensor)]
+    if len(numbers) == len(tables):
+        return _joined_numbers(numbers)
+    known: dict[Level | None, int] = {}
+    codes = [
+        part.codes.new_tensor([known.setdefault(level, len(known)) for level in part.levels])[part.codes].cpu()
+        for part in (table.coded(index) for table in tables)
+    ]
+    return Coded(list(known), torch.cat(codes))

@@ -12,7 +12,7 @@ from torch import Tensor
 from torchbayes.core.bounds import TINY
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
-from torchbayes.core.shuffle import Whole, dealt, folds_of, held_out, places_in_class, shuffled
+from torchbayes.core.sampling import Whole, dealt, folds_of, held_out, places_in_class, shuffled
 
 # Forward folds learn from these shares of the rows, and are judged on the rows up to the next share.
 PASTS = (0.5, 0.75)

@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from torchbayes.data.cells import CellError, Column
+from torchbayes.data.census import AS_WRITTEN, Format, Surveyed
 from torchbayes.data.dates import (
     CLOCK,
     DURATION,
@@ -21,7 +22,6 @@ from torchbayes.data.dates import (
 )
 from torchbayes.data.labels import Labels
 from torchbayes.data.notes import notes_on, quoted
-from torchbayes.data.surveyed import AS_WRITTEN, Format, Surveyed
 
 ASK_THE_ORDER = "Set data.dayfirst or data.yearfirst to true or false."
 

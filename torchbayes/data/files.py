@@ -1,14 +1,19 @@
-"""Finding a user's files, and naming places in them."""
+"""Finding a user's files, unpacking them, and naming places in them."""
 
+import io
 import os
 import re
+import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+
+from xopen import xopen
 
 from torchbayes.core.errors import InputError
-from torchbayes.core.settings import suggestion
+from torchbayes.core.settings import listing, suggestion
+from torchbayes.data import options
 
 PathLike = str | os.PathLike[str]
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
@@ -63,3 +68,41 @@ def parsing(file: Path) -> Iterator[None]:
     except Exception as error:
         cause = " ".join(str(error).split())[:200]
         raise InputError(f"{file} cannot be read as {''.join(file.suffixes[-2:]) or 'text'}: {cause}") from error
+
+
+@contextmanager
+def unpacked(file: Path) -> Iterator[IO[bytes]]:
+    with ExitStack() as stack:
+        if file.suffix.lower() == ".zip":
+            yield stack.enter_context(stack.enter_context(zipfile.ZipFile(file)).open(_member(file)))
+        else:
+            # With no name to go by, xopen goes by the first bytes. Browsers unpack a .gz and keep its name.
+            nameless = stack.enter_context(io.FileIO(stack.enter_context(file.open("rb")).fileno(), closefd=False))
+            yield stack.enter_context(xopen(io.BufferedReader(nameless), "rb", threads=0))
+
+
+def inner_format(file: Path) -> str:
+    return format_of(Path(_member(file)) if file.suffix.lower() == ".zip" else file)
+
+
+def require_small(file: Path) -> None:
+    """Refuse a file that unpacks to too much. It is measured by seeking, which costs no memory."""
+    if zipfile.is_zipfile(file):
+        with zipfile.ZipFile(file) as archive:
+            options.require_bytes(file, sum(member.file_size for member in archive.infolist()))
+    with unpacked(file) as stream:
+        stream.seek(options.MOST_BYTES)
+        options.require_bytes(file, options.MOST_BYTES + len(stream.read(1)))
+
+
+def contents(file: Path) -> IO[bytes]:
+    with unpacked(file) as stream:
+        return io.BytesIO(stream.read())
+
+
+def _member(file: Path) -> str:
+    with zipfile.ZipFile(file) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/") and Path(name).name[:1] != "."]
+    if len(names) != 1:
+        raise InputError(f"{file} should hold one table, but holds {listing(names) or 'nothing'}. Unpack it first.")
+    return names[0]

@@ -18,15 +18,21 @@ from torchbayes.core.progress import tracked
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.settings import listing
 from torchbayes.data.cells import ROW_LABELS, Cells, Column
-from torchbayes.data.files import COMPRESSED, NoRowsError, format_of, parsing, visible_files
+from torchbayes.data.files import (
+    COMPRESSED,
+    NoRowsError,
+    format_of,
+    inner_format,
+    parsing,
+    require_small,
+    visible_files,
+)
 from torchbayes.data.formats.arff import read_arff
-from torchbayes.data.formats.columnar import ParquetFile, read_feather
+from torchbayes.data.formats.columnar import ParquetFile, read_feather, read_stata
 from torchbayes.data.formats.corpus import document_names, read_corpus
 from torchbayes.data.formats.delimited import DelimitedFile
 from torchbayes.data.formats.json_files import read_json
 from torchbayes.data.formats.matrices import read_matlab, read_numpy
-from torchbayes.data.formats.stata import read_stata
-from torchbayes.data.formats.unpacking import inner_format, require_small
 from torchbayes.data.formats.workbooks import read_workbook
 from torchbayes.data.notes import notes_on
 from torchbayes.data.options import Reading, require_bytes, require_shape

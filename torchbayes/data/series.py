@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from torchbayes.core.arrays import as_vector
+from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
-from torchbayes.core.times import first_row_from, is_named_like_a_time
+from torchbayes.core.times import first_row_from, is_named_like_a_time, time_in
 from torchbayes.data.events import Periods
 from torchbayes.data.guesses import LABEL, MEASUREMENT, VERBATIM
 from torchbayes.data.options import as_names
 from torchbayes.data.reader import Reader
 from torchbayes.data.source import DataSource
 from torchbayes.data.survey import Survey
-from torchbayes.data.time_columns import time_column, with_one_time
 
 # A column names the series of a long table only if each has about this many rows.
 FEWEST_ROWS_OF_A_SERIES = 5
@@ -208,3 +209,33 @@ def _in_order(channels: pd.DataFrame, times: "pd.Series[Any] | None") -> FileSer
         return FileSeries(channels.loc[times.index], name, None, notes, times)
     notes.append(f'"{name}" only labels the rows, which are taken as evenly spaced and in order.')
     return FileSeries(channels.loc[times.index], name, times.astype(str).fillna("").tolist(), notes)
+
+
+def with_one_time(table: pd.DataFrame, given: str | None) -> tuple[pd.DataFrame, str | None, list[str]]:
+    """The table with its dates in one column, that column's name or else the `given` one, and notes."""
+    names = list(table.columns)
+    time = time_in(as_table(table), names.index(given) if given in names else None) if table.size else None
+    parts = [names[index] for index in time.columns] if time else []
+    if time is None or (given is not None and given not in parts) or len(parts) == table.shape[1]:
+        return table, given, []
+    if len(parts) == 1 and table[parts[0]].dtype.kind == "M":
+        return table, parts[0], []
+    name = " and ".join(parts)
+    table = table.drop(columns=parts)
+    table[name] = pd.to_datetime((time.days.numpy() * 86_400_000).round(), unit="ms")
+    return table, name, [f"Took {listing(parts)} for the time{', counted from 1970' if len(parts) == 1 else ''}."]
+
+
+def time_column(table: pd.DataFrame) -> str | None:
+    """The first column that is unrepeated text, counts the rows, or is named like a time and runs one way."""
+    if table.shape[1] < 2:
+        return None
+    for name, column in table.items():
+        named = is_named_like_a_time(name)
+        if is_numeric_dtype(column):
+            counts_rows = name == table.columns[0] and (column.diff().iloc[1:] == 1).all()
+            if counts_rows or (named and (column.is_monotonic_increasing or column.is_monotonic_decreasing)):
+                return str(name)
+        elif column.is_unique or named:
+            return str(name)
+    return None

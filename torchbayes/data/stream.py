@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
-from torchbayes.core.sampling import in_sample
-from torchbayes.core.shuffle import held_out, held_out_counts, places_in_class
+from torchbayes.core.sampling import held_out, held_out_counts, in_sample, places_in_class
 from torchbayes.data.bundled import SPLITS
 from torchbayes.data.cells import Cells
 from torchbayes.data.dates import Dates

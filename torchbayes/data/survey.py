@@ -10,14 +10,13 @@ import pyarrow.compute as pc
 
 from torchbayes.core.errors import InputError
 from torchbayes.data.cells import ROW_LABELS, CellError, Cells, Column, Declared
-from torchbayes.data.census import Census
+from torchbayes.data.census import Census, Format, Surveyed
 from torchbayes.data.files import NoRowsError, place
 from torchbayes.data.guesses import NUMBER, VERBATIM, Guesses
 from torchbayes.data.notes import Note, merged, quoted
 from torchbayes.data.numbers import Numbers, bare, certain_marks
 from torchbayes.data.options import as_names, find_column
 from torchbayes.data.reader import Reader
-from torchbayes.data.surveyed import Format, Surveyed
 
 ParseOptions = Mapping[str, Mapping[str, str]]  # of each column
 

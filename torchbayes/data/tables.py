@@ -7,6 +7,7 @@ import pandas as pd
 
 from torchbayes.core.notes import tell
 from torchbayes.core.zones import IN_UTC
+from torchbayes.data.census import AS_WRITTEN
 from torchbayes.data.dates import Dates
 from torchbayes.data.files import PathLike, existing_file
 from torchbayes.data.guesses import AS_READ
@@ -14,7 +15,6 @@ from torchbayes.data.notes import merged, notes_on, quoted
 from torchbayes.data.options import Reading
 from torchbayes.data.reader import Reader
 from torchbayes.data.survey import Schema, Survey
-from torchbayes.data.surveyed import AS_WRITTEN
 
 
 def read_table(

@@ -16,7 +16,7 @@ from torch import Tensor
 from torchbayes.core.bounds import TINY
 from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.levels import Coded, Level, ordered
-from torchbayes.core.shuffle import folds_of
+from torchbayes.core.sampling import folds_of
 from torchbayes.core.state import Stateful
 from torchbayes.core.validation import Folds
 from torchbayes.core.words import words

@@ -13,8 +13,7 @@ from torchbayes.core.batches import Batch
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.progress import tracked
-from torchbayes.core.sampling import sample_rows
-from torchbayes.core.shuffle import places_in_class, shuffled
+from torchbayes.core.sampling import places_in_class, sample_rows, shuffled
 from torchbayes.core.structure import Structure, with_columns
 from torchbayes.core.table_model import held_out_loss
 from torchbayes.core.validation import IndependentRows

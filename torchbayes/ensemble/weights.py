@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.bounds import TINY
-from torchbayes.evidence.minimisation import log_loss_and_slopes, log_softmax, minimise
+from torchbayes.evidence.optimisation import log_loss_and_slopes, log_softmax, minimise
 
 # Held-out outputs flatter a member that chose its terms on all rows, so a prior keeps the weights near the usual ones.
 WEIGHT_DEVIATION = 0.12

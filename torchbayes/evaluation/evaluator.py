@@ -16,8 +16,8 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.leaks import leak_warnings, leaking_columns
 from torchbayes.core.notes import Topic, collected_notes, topic_of
 from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.sampling import shuffled
 from torchbayes.core.settings import counted
-from torchbayes.core.shuffle import shuffled
 from torchbayes.data.split import Examples
 from torchbayes.evaluation.answer import Evaluation
 from torchbayes.evaluation.checks import Checks

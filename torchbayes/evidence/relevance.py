@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.evidence.quadratic import trusted_inverse
-from torchbayes.evidence.ridge import tune
-from torchbayes.evidence.spectrum import Spectrum, rounding_noise
+from torchbayes.evidence.spectrum import Spectrum, rounding_noise, tune
 
 MOST_UPDATES = 300
 SETTLED = 1e-6

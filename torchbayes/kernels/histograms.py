@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchbayes.core.chunks import row_chunks
+from torchbayes.core.devices import row_chunks
 from torchbayes.kernels.dispatch import twinned
 from torchbayes.kernels.layout import COUNTED, DERIVED, STATE
 

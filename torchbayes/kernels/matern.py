@@ -6,7 +6,7 @@ k(r) = (1 + s r + s^3 r^2 / 3) exp(-r)
 import torch
 from torch import Tensor
 
-from torchbayes.core.chunks import row_chunks
+from torchbayes.core.devices import row_chunks
 from torchbayes.kernels.dispatch import twinned
 
 # Added to each squared distance. The root would otherwise magnify the rounding of one that is 0.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.core.chunks import row_chunks
+from torchbayes.core.devices import row_chunks
 from torchbayes.kernels.dispatch import twinned
 from torchbayes.kernels.layout import BY_BITS, BY_WORDS, COLUMN, WORD_BITS
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchbayes.core.chunks import row_chunks
+from torchbayes.core.devices import row_chunks
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
 from torchbayes.naive_bayes.calibration import Calibration

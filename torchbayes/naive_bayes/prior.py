@@ -8,7 +8,7 @@ from torch import Tensor
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import one_of, positive_number
 from torchbayes.evidence.conjugate import log_rising_factorial
-from torchbayes.evidence.search import maximise
+from torchbayes.evidence.optimisation import maximise
 
 ESTIMATES = ("ml", "map", "predictive")
 # Stands for a pseudo-count that tends to 0.

@@ -1,18 +1,21 @@
-"""All that NaiveBayes keeps of its rows. These add up; every choice is made from them afterwards."""
+"""All that NaiveBayes keeps of its rows, and the pass that counts it. These add up; every choice is made from them."""
 
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import reduce
 from types import MappingProxyType
 
 import torch
 from torch import Tensor
 
-from torchbayes.core.batches import Batch
+from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.conforming import Zones, conformed
 from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, require_few_classes
 from torchbayes.core.levels import Level, ordered, positions
+from torchbayes.core.ranks import Ranks
+from torchbayes.core.sampling import Reservoir
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.state import Stateful
 from torchbayes.core.structure import Structure
@@ -185,3 +188,31 @@ class Statistics(Stateful):
         self.class_counts = counts.index_add(0, theirs, other.class_counts)
         self.classes, self.rows = classes, self.rows + other.rows
         return self
+
+
+def count_batches(
+    batches: Batches,
+    ranks: Ranks,
+    kinds: list[str],
+    reservoir: Reservoir | None,
+    device: torch.device,
+    *,
+    with_pairs: bool,
+) -> Statistics:
+    """Batches and ranks both combine by `Statistics.add`. The reservoir is offered each batch on the way."""
+
+    def count(batch: Batch) -> Statistics:
+        with device:
+            statistics = Statistics()
+        statistics.count(batch, kinds, with_pairs)
+        if reservoir:
+            reservoir.offer(batch)
+        return statistics
+
+    own: Statistics | None = None  # a rank may have no rows
+    for statistics in batches.map(count):
+        own = statistics if own is None else own.add(statistics)
+    if own is not None and ranks.alone:
+        return own
+    by_rank = ranks.gather(None if own is None else own.cpu())
+    return reduce(Statistics.add, [each.to(device) for each in by_rank if each is not None])

@@ -10,16 +10,14 @@ from torch import Tensor
 
 from torchbayes.changepoint import Segmentation
 from torchbayes.core.settings import counted
-from torchbayes.data.formats.audio import read_audio
-from torchbayes.data.formats.rttm import read_rttm
+from torchbayes.data.formats.audio import read_audio, read_rttm
 from torchbayes.report.plots.canvas import panels
 from torchbayes.report.plots.series import recording, speaker_bands
 from torchbayes.report.result import Grid, Picture, Result, listed
 from torchbayes.speech import Turn, cepstra
 from torchbayes.speech.features import speech_frames
-from torchbayes.speech.labels import audacity_labels, rttm
 from torchbayes.speech.scoring import diarisation_error
-from torchbayes.speech.turns import changes_of, speaker_turns
+from torchbayes.speech.turns import audacity_labels, changes_of, rttm, speaker_turns
 
 MOST_NAMED = 6
 COLUMNS = ["start_seconds", "stop_seconds", "speaker"]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.core.chunks import row_chunks
+from torchbayes.core.devices import row_chunks
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
 from torchbayes.evidence.quadratic import Curvature, Precision, add_gram, mirrored

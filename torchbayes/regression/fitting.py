@@ -1,6 +1,7 @@
-"""The passes of a fit: a survey, then all rows at once if there is a closed form, and otherwise a sample first."""
+"""The passes of a fit: a survey, then all rows at once if there is a closed form; and predictions of held-out rows."""
 
 import copy
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import chain
@@ -16,12 +17,12 @@ from torchbayes.core.bounds import TINY
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.sampling import stratified_sample
-from torchbayes.core.validation import Folds
+from torchbayes.core.validation import Folds, Validation
+from torchbayes.evidence.quadratic import Curvature, Precision, mirrored
 from torchbayes.regression.bases import Design
 from torchbayes.regression.bases.design import Residuals
-from torchbayes.regression.equations import Equations
+from torchbayes.regression.equations import Equations, shrinkage
 from torchbayes.regression.factor import Factor
-from torchbayes.regression.held_out import fold_predictors, folds_for
 from torchbayes.regression.likelihoods import Likelihood
 from torchbayes.regression.likelihoods.outcomes import Outcomes
 from torchbayes.regression.posterior import Solver
@@ -33,6 +34,9 @@ SAMPLE_ROWS, SAMPLE_CELLS = 20_000, 20_000_000
 # The least noise variance with subjects, as a share of a typical squared response.
 # A target that is constant within each subject would otherwise take it to 0.
 LEAST_WITHIN = 1e-4
+FOLDS = 5
+
+Chunks = Callable[[Tensor], Iterable[Chunk]]  # of the rows at some positions
 
 
 def solver_for(design: Design, likelihood: Likelihood, prior: Prior, *, is_structured: bool = False) -> Solver:
@@ -209,3 +213,38 @@ class Trial:
         for part, state in zip(parts, ranks.gather(None if ranks.index else states)[0] or [], strict=True):
             part.load_state_dict(state)
         return replace(self, chunk=replace(self.chunk, features=self.design(self.chunk.table)))
+
+
+def folds_for(validation: Validation, strata: Tensor) -> Folds:
+    return validation.folds(strata.cpu().numpy(), FOLDS, seed=0)
+
+
+def fold_predictors(chunks: Chunks, folds: Folds, likelihood: Likelihood, solver: Equations, subjects: bool) -> Tensor:
+    """Of training rows, by the weights that are left without each one's fold.
+
+    By one Newton step, which is exact for Gaussian noise: (n, T), NaN for a row that no fold holds out.
+
+    With `subjects`, each row is taken for a new subject's.
+    """
+    predictors = solver.origin.new_full((len(folds.held), solver.outputs), torch.nan)
+    for fold, trained in enumerate(folds.trained):
+        weights = _weights_without(chunks((~trained).nonzero()[:, 0]), likelihood, solver)
+        rows = (folds.held == fold).nonzero()[:, 0]
+        parts = [(replace(each.features, codes=None) if subjects else each.features) @ weights for each in chunks(rows)]
+        predictors[rows.to(solver.device)] = torch.cat(parts)
+    return predictors
+
+
+def _weights_without(chunks: Iterable[Chunk], likelihood: Likelihood, solver: Equations) -> Tensor:
+    part = copy.deepcopy(solver, {id(buffer): buffer for buffer in solver.buffers()})
+    part.clear()
+    for chunk in chunks:
+        gradients, curvatures = likelihood.derivatives(chunk, chunk.features @ solver.origin)
+        part.take_derivatives(chunk.features, part.rows * 0, gradients, curvatures.expand_as(gradients), chunk.count)
+    rest = Curvature(
+        solver.dense - mirrored(part.dense), solver.cross - part.cross, (solver.sparse - part.sparse).clamp_min(0)
+    )
+    # The subtraction leaves rounding errors, which must not outweigh the prior of a function that has lost its rows.
+    ridge = solver.ridge + 1e-10 * solver.curvature.diagonal().mean(1) * (solver.ridge > 0)
+    gradient = solver.gradient - part.gradient - shrinkage(solver.ridge, solver.origin)
+    return solver.origin + solver.tied(Precision(rest, ridge).solve(gradient))

@@ -5,7 +5,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from torchbayes.evidence.ascent import climb
+from torchbayes.evidence.optimisation import climb
 from torchbayes.regression.equations import Equations, shrinkage
 from torchbayes.regression.rows import Chunk, Rows
 

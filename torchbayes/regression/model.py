@@ -25,8 +25,8 @@ from torchbayes.regression.bases.design import Beyond
 from torchbayes.regression.coefficients import Coefficients, to_own_units
 from torchbayes.regression.effects import Effect, Summary, effects_of, means_of, rounded, shares_of, summary_of
 from torchbayes.regression.equations import Equations
+from torchbayes.regression.fitting import fold_predictors, folds_for
 from torchbayes.regression.formats import upgrade
-from torchbayes.regression.held_out import fold_predictors, folds_for
 from torchbayes.regression.likelihoods import Latent, Likelihood, likelihood_for
 from torchbayes.regression.likelihoods.contaminated import wild_note
 from torchbayes.regression.posterior import Posterior

@@ -11,8 +11,7 @@ from torch import Tensor
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import number_or, one_of
 from torchbayes.evidence.relevance import UNDETERMINED, log_gains, relevances, weakest
-from torchbayes.evidence.ridge import tune
-from torchbayes.evidence.spectrum import Spectrum
+from torchbayes.evidence.spectrum import Spectrum, tune
 from torchbayes.regression.features import Groups
 
 # A group's variance leans towards those of its kind as if so many more of its weights had that variance.

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint.periodogram import Periodogram, harmonics
-from torchbayes.core.chunks import row_chunks
+from torchbayes.core.devices import row_chunks
 from torchbayes.series.calendar import Calendar
 from torchbayes.series.fit import Fit, most_probable
 from torchbayes.series.periods import best_period

@@ -7,7 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from torchbayes.core.chunks import row_chunks
+from torchbayes.core.devices import row_chunks
 from torchbayes.series.timeline import Timeline
 
 FIRST_VARIANCE = 3.0  # in units of the noise's

@@ -1,5 +1,6 @@
 """What all the estimators share."""
 
+import dataclasses
 import inspect
 from abc import ABC, abstractmethod
 from typing import Any, Self
@@ -16,7 +17,9 @@ from torch import Tensor
 from torchbayes.core.columns import Kind
 from torchbayes.core.conversion import is_frame
 from torchbayes.core.devices import choose_device
-from torchbayes.sklearn.parts import rebuilt, settings_of
+from torchbayes.core.errors import InputError
+from torchbayes.core.settings import listing
+from torchbayes.regression import AdditiveBasis, PolynomialBasis, RBFBasis
 
 Array = NDArray[Any]
 
@@ -150,3 +153,25 @@ def seed_of(random_state: Any) -> int:
 
 def as_array(values: Tensor) -> Array:
     return values.detach().cpu().numpy()
+
+
+def settings_of(part: Any) -> dict[str, Any]:
+    """Of a learner or a basis, as nested parameters.
+
+    Nothing for a part, such as a network, that could not be built again from its arguments.
+    """
+    if isinstance(part, type) or not (
+        dataclasses.is_dataclass(part) or isinstance(part, AdditiveBasis | PolynomialBasis | RBFBasis)
+    ):
+        return {}
+    names = inspect.signature(type(part)).parameters
+    return {name: getattr(part, name) for name in names} if all(hasattr(part, name) for name in names) else {}
+
+
+def rebuilt(name: str, part: Any, changes: dict[str, Any]) -> Any:
+    """A new part, since its settings are checked when it is built and others may hold the old one."""
+    settings = settings_of(part)
+    if unknown := [f"{name}__{key}" for key in changes if key not in settings]:
+        has = f"its settings are {listing(settings)}" if settings else f"first give a {name} that has that setting"
+        raise InputError(f"Invalid parameter {listing(unknown)} for {name}={part!r}: {has}.")
+    return type(part)(**settings | changes)

@@ -2,8 +2,7 @@
 
 from torchbayes.core.pickling import export
 from torchbayes.speech.cepstra import Cepstra, cepstra
-from torchbayes.speech.labels import audacity_labels, rttm
-from torchbayes.speech.turns import Turn, find_speaker_changes, find_speaker_turns
+from torchbayes.speech.turns import Turn, audacity_labels, find_speaker_changes, find_speaker_turns, rttm
 
 __all__ = ["Cepstra", "Turn", "audacity_labels", "cepstra", "find_speaker_changes", "find_speaker_turns", "rttm"]
 

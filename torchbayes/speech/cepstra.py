@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.arrays import as_vector
-from torchbayes.core.chunks import row_chunks
+from torchbayes.core.devices import row_chunks
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import positive_number, whole_number
 

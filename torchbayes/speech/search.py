@@ -1,4 +1,4 @@
-"""Searching for the voices: one more at a time, from many starts."""
+"""Searching for the voices: one more at a time, from many starts, by Viterbi training."""
 
 import math
 from collections.abc import Iterator
@@ -6,10 +6,9 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool1d, one_hot
+from torch.nn.functional import avg_pool1d, one_hot, pad
 
 from torchbayes.core.notes import tell
-from torchbayes.speech.viterbi import viterbi
 from torchbayes.speech.voices import DISTINCT, LABELLING, Blocks
 
 MOST_SPEAKERS = 20
@@ -21,6 +20,8 @@ LEAST_OBSERVATIONS = 200  # a short recording counts as so many, or the prior wo
 SMOOTHED_BLOCKS, AXES = (3, 7, 15), 3
 # The voices of a long recording are learnt from so many stretches, of so many blocks.
 STRETCHES, STRETCH_BLOCKS = 48, 50
+# A long run is decoded in overlapping windows at once. A choice is never felt as far as the margin reaches.
+WINDOW, MARGIN = 400, 50
 
 
 def speakers_of(blocks: Blocks, speakers: int | None) -> Tensor:
@@ -120,3 +121,32 @@ def _settled(blocks: Blocks, labels: Tensor, voices: int) -> Tensor:
         if not len(moving):
             break
     return labels
+
+
+def viterbi(scores: Tensor, costs: Tensor) -> Tensor:
+    """The likeliest run of states.
+
+    Scores (runs, steps, states), and the cost (steps,) of a switch on entering each step -> states (runs, steps).
+    """
+    steps = len(costs)
+    if steps <= WINDOW + 2 * MARGIN:
+        return _decode(scores, costs)
+    ends = MARGIN, MARGIN + -steps % WINDOW
+    width = WINDOW + 2 * MARGIN
+    windows = pad(scores, (0, 0, *ends)).unfold(1, width, WINDOW).mT
+    states = _decode(windows, pad(costs, ends).unfold(0, width, WINDOW))
+    return states[..., MARGIN:-MARGIN].flatten(1)[:, :steps]
+
+
+def _decode(scores: Tensor, costs: Tensor) -> Tensor:
+    """(..., steps, states), (..., steps) -> (..., steps)."""
+    totals, history = scores[..., 0, :], []
+    for step in range(1, scores.shape[-2]):
+        best, leader = totals.max(-1, keepdim=True)
+        by_switching = best - costs[..., step, None]
+        history.append((totals >= by_switching, leader))
+        totals = totals.maximum(by_switching) + scores[..., step, :]
+    path = [totals.argmax(-1, keepdim=True)]
+    for stays, leader in reversed(history):
+        path.append(path[-1].where(stays.gather(-1, path[-1]), leader))
+    return torch.cat(path[::-1], dim=-1)

@@ -1,5 +1,6 @@
-"""Who speaks when."""
+"""Who speaks when, and that in the text formats that other tools read."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,9 +13,8 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.settings import whole_number
 from torchbayes.data.files import PathLike
 from torchbayes.data.formats.audio import read_audio
-from torchbayes.speech.activity import LONG_PAUSE, pauses_before, spoken_frames
 from torchbayes.speech.cepstra import Cepstra
-from torchbayes.speech.features import speech_frames
+from torchbayes.speech.features import LONG_PAUSE, pauses_before, speech_frames, spoken_frames
 from torchbayes.speech.search import MOST_SPEAKERS, speakers_of
 from torchbayes.speech.voices import COUNTING, Blocks
 
@@ -73,3 +73,17 @@ def turns_of(frames: Cepstra, spoken: Tensor, labels: Tensor) -> list[Turn]:
         Turn(round(frames.seconds(first), 3), round(frames.seconds(last + 1), 3), numbers[voice])
         for first, last, voice in zip(firsts, lasts, voices, strict=True)
     ]
+
+
+def rttm(turns: Sequence[Turn], recording: str) -> str:
+    """NIST's format: ten fields apart by spaces, so the recording's name may hold none."""
+    name = re.sub(r"\s", "_", recording)
+    return "".join(
+        f"SPEAKER {name} 1 {start:.3f} {stop - start:.3f} <NA> <NA> speaker_{speaker} <NA> <NA>\n"
+        for start, stop, speaker in turns
+    )
+
+
+def audacity_labels(turns: Sequence[Turn]) -> str:
+    """For File > Import > Labels."""
+    return "".join(f"{start:.3f}\t{stop:.3f}\tspeaker {speaker}\n" for start, stop, speaker in turns)

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from torchbayes.speech.activity import pauses_before
-from torchbayes.speech.features import voice_features, whitened
+from torchbayes.speech.features import pauses_before, voice_features, whitened
 
 BLOCK, SHORT_PAUSE = 10, 10  # frames
 # A voice is no Gaussian, so with enough speech any would differ from itself. Two are judged on at most so many frames.

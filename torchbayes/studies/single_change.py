@@ -12,8 +12,7 @@ from torchbayes.data.series import read_series
 from torchbayes.data.source import DataSource
 from torchbayes.problems.series import channels_of
 from torchbayes.report.plots.canvas import BLUE, GREY, PALETTE, name_axes, panels
-from torchbayes.report.plots.series import changes, trace
-from torchbayes.report.plots.time_axis import TimeAxis
+from torchbayes.report.plots.series import TimeAxis, changes, trace
 from torchbayes.report.result import Formula, Grid, Item, Picture, Question, Result, shown
 
 MOST_CHANGES, MOST_ROWS = 4, 5_000  # for the best score with each number of changes, which costs rows^2

@@ -11,8 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.boosting.learners.base import Context
-from torchbayes.core.chunks import row_chunks
-from torchbayes.core.devices import can_peek, may_have_gaps
+from torchbayes.core.devices import can_peek, may_have_gaps, row_chunks
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.sampling import sample_rows
 from torchbayes.kernels import histograms

@@ -10,8 +10,7 @@ from torchbayes.boosting.learners.base import Context, Follower, Picker, Slopes
 from torchbayes.boosting.learners.bins import Bins
 from torchbayes.boosting.learners.growth import Growth
 from torchbayes.core.bounds import TINY
-from torchbayes.core.chunks import row_chunks
-from torchbayes.core.devices import is_tracing
+from torchbayes.core.devices import is_tracing, row_chunks
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import suggestion, whole_number
 from torchbayes.kernels.dispatch import expect

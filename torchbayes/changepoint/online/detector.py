@@ -11,8 +11,7 @@ from torchbayes.changepoint.models.base import Model, given_model
 from torchbayes.changepoint.models.gaussian import Gaussian
 from torchbayes.changepoint.online.choice import suited_model
 from torchbayes.changepoint.online.runs import COUNT, START, Runs
-from torchbayes.changepoint.online.season import FEWEST_TURNS
-from torchbayes.changepoint.online.waves import fit_waves, season_at
+from torchbayes.changepoint.online.season import FEWEST_TURNS, fit_waves, season_at
 from torchbayes.changepoint.scoring import ModelScoring
 from torchbayes.changepoint.series import Observed, Series, as_series
 from torchbayes.core.arrays import as_numbers, require_finite

@@ -1,4 +1,4 @@
-"""The season of a stream's recent rows, for periods that are given: harmonics that the periodogram shrinks."""
+"""A stream's season: found among its recent rows, and carried on past them as sinusoids."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.changepoint.periodogram import Periodogram, clipped, harmonics, without_jumps
+from torchbayes.core.bounds import TINY
 
 FEWEST_TURNS = 3
 # A period that is no whole number of steps has its phase rounded to one of this many.
@@ -15,6 +16,7 @@ PHASES = 16_384
 LEAST_SHARE = 0.05
 # A residual beyond this many times the size of 90% of them, such as a holiday's, counts as if it were that large.
 LARGEST_RESIDUAL = 2.0
+LEAST_FACTOR = 0.05
 
 
 class Cycle:
@@ -77,3 +79,25 @@ class Season:
         first = torch.searchsorted(ticks, begins - 0.5)
         stop = torch.searchsorted(ticks, begins + period - 0.5)
         return (sums[stop] - sums[first]) / (stop - first).clamp_min(1)
+
+
+def fit_waves(values: Tensor, ticks: Tensor, periods: Sequence[float]) -> Tensor:
+    """(n, d) at (n,) -> (waves, 1 + 2 d): a frequency, then each channel's cosine and sine. The first is the mean."""
+    width = values.shape[1]
+    waves = [torch.cat([values.new_zeros(1), values.mean(0), values.new_zeros(width)])[None]]
+    for channel, own in enumerate(values.T):
+        season = Season(own, ticks, periods)
+        for cycle, part in zip(season.cycles, season.parts, strict=True):
+            rows = values.new_zeros(len(cycle.orders), 1 + 2 * width)
+            rows[:, 0] = cycle.orders.double() / cycle.period
+            rows[:, 1 + channel], rows[:, 1 + width + channel] = cycle.weights(part).view(2, -1)
+            waves.append(rows)
+    return torch.cat(waves)
+
+
+def season_at(waves: Tensor, ticks: Tensor) -> tuple[Tensor, Tensor]:
+    """What the season adds at (n,), and the factor by which it multiplies: (n, d), (n, d)."""
+    angles = 2 * math.pi * ticks[:, None] * waves[1:, 0]
+    cosines, sines = waves[:, 1:].chunk(2, dim=1)
+    added = angles.cos() @ cosines[1:] + angles.sin() @ sines[1:]
+    return added, (1 + added / cosines[0].clamp_min(TINY)).clamp_min(LEAST_FACTOR)

@@ -4,13 +4,11 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint.scoring import Scoring
-from torchbayes.changepoint.search.binary import binary_search
-from torchbayes.changepoint.search.blocks import blocks
+from torchbayes.changepoint.search.approximate import binary_search
 from torchbayes.changepoint.search.hypotheses import Splitter, hypothesis_score, with_ends
-from torchbayes.changepoint.search.starts import POSITION, SUMS, advanced
+from torchbayes.changepoint.search.starts import POSITION, SUMS, advanced, blocks
 from torchbayes.changepoint.search.sweep import Sweep, deferral_margin
-from torchbayes.core.chunks import row_chunks
-from torchbayes.core.devices import is_accelerator
+from torchbayes.core.devices import is_accelerator, row_chunks
 from torchbayes.core.errors import InputError
 from torchbayes.kernels.dispatch import call_twin, expect, has_twins
 

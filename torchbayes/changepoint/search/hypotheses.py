@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.changepoint.scoring import Scoring
-from torchbayes.core.chunks import chunk_rows, row_chunks
+from torchbayes.core.devices import chunk_rows, row_chunks
 
 
 def prefix_scores(scoring: Scoring, values: Tensor) -> Tensor:

@@ -6,9 +6,18 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint.scoring import Scoring
-from torchbayes.changepoint.search.blocks import Block, blocks
-from torchbayes.changepoint.search.starts import EXPIRY, POSITION, SCORE, SUMS, Deferred, advanced, scores_at
-from torchbayes.core.chunks import row_chunks
+from torchbayes.changepoint.search.starts import (
+    EXPIRY,
+    POSITION,
+    SCORE,
+    SUMS,
+    Block,
+    Deferred,
+    advanced,
+    blocks,
+    scores_at,
+)
+from torchbayes.core.devices import row_chunks
 
 # Setting starts aside has a cost of its own, so it waits until this many more have gathered.
 DEFER_THRESHOLD = 1024

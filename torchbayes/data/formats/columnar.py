@@ -1,4 +1,4 @@
-"""Parquet and Arrow files."""
+"""Files whose columns have types: Parquet, Arrow and Stata's."""
 
 import json
 import re
@@ -12,10 +12,10 @@ import pyarrow.feather
 import pyarrow.parquet
 
 from torchbayes.data.cells import Cells, Column, Declared
-from torchbayes.data.files import COMPRESSED
+from torchbayes.data.files import COMPRESSED, contents
 from torchbayes.data.formats.rows import MOST_CHUNK_ROWS
 from torchbayes.data.formats.typed import as_text
-from torchbayes.data.formats.unpacking import contents
+from torchbayes.data.notes import notes_on, quoted
 from torchbayes.data.options import Reading
 
 
@@ -104,3 +104,24 @@ def _declared(values: Any, field: Any) -> Column:
         values = pa.array([as_text(value) or None for value in values.to_pylist()], pa.string())
         kind = pa.string()
     return Column(values.cast(kind), Declared.EXACT, name)
+
+
+def read_stata(file: Path, reading: Reading) -> Cells:
+    """A column becomes its labels only if each of its values has one."""
+    reader: Any
+    with pd.read_stata(contents(file), iterator=True, convert_categoricals=False) as reader:
+        table, label_sets = reader.read(), reader.value_labels()
+        set_names = reader._lbllist  # pandas has no public way from a column to its set
+    partly, merged = [], []
+    for name, set_name in zip(table.columns, set_names, strict=True):
+        labels: dict[Any, str] = label_sets.get(set_name, {})
+        used = [labels.get(value) for value in table[name].dropna().unique()] if labels else []
+        if any(used) and None in used:
+            partly.append(f"column {quoted(name)}")
+        elif any(used):
+            table[name] = table[name].map(labels)
+            merged += [f"column {quoted(name)}"] if len(set(used)) < len(used) else []
+    cells = arrow_cells(pa.table(table.replace("", None)))  # in Stata, empty text is missing
+    cells.notes += notes_on(partly, "Kept the numbers, since only some values have a label")
+    cells.notes += notes_on(merged, "Merged values that have the same label")
+    return cells

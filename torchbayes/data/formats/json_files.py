@@ -9,9 +9,9 @@ import pandas as pd
 
 from torchbayes.core.errors import InputError
 from torchbayes.data.cells import Cells, Declared
+from torchbayes.data.files import inner_format
 from torchbayes.data.formats.text import TextFile
 from torchbayes.data.formats.typed import column_of
-from torchbayes.data.formats.unpacking import inner_format
 from torchbayes.data.notes import Note
 from torchbayes.data.options import Reading, require_shape
 

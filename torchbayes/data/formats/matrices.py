@@ -14,7 +14,7 @@ from torchbayes.core.arrays import is_scipy_sparse
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
 from torchbayes.data.cells import Cells, Column, Declared
-from torchbayes.data.formats.unpacking import contents
+from torchbayes.data.files import contents
 from torchbayes.data.notes import notes_on, quoted
 from torchbayes.data.options import Reading, require_bytes, require_shape
 

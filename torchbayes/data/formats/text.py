@@ -10,7 +10,7 @@ from pathlib import Path
 import chardet
 
 from torchbayes.core.errors import InputError
-from torchbayes.data.formats.unpacking import unpacked
+from torchbayes.data.files import unpacked
 from torchbayes.data.notes import Note, notes_on, quoted
 from torchbayes.data.options import Reading
 

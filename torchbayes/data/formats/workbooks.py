@@ -12,11 +12,10 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.notes import without_warning
 from torchbayes.core.settings import listing
 from torchbayes.data.cells import Cells, Declared
-from torchbayes.data.files import NoRowsError
+from torchbayes.data.files import NoRowsError, contents
 from torchbayes.data.formats.header import find_header, top_rows
 from torchbayes.data.formats.rows import DataRows, grid_of
 from torchbayes.data.formats.typed import as_text, column_of
-from torchbayes.data.formats.unpacking import contents
 from torchbayes.data.notes import notes_on, quoted
 from torchbayes.data.options import MOST_BYTES, Reading, folded, require_shape
 

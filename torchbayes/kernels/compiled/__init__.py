@@ -3,11 +3,10 @@
 from torchbayes.kernels.compiled.additive import additive_functions, place_numbers
 from torchbayes.kernels.compiled.histograms import coarsen_cells, code_cells, count_rows, look_up
 from torchbayes.kernels.compiled.jit import use_threads
-from torchbayes.kernels.compiled.logistic import logistic_slopes, logistic_sums
+from torchbayes.kernels.compiled.losses import add_leaves, count_classes, logistic_slopes, logistic_sums
 from torchbayes.kernels.compiled.matern import sum_rbfs
 from torchbayes.kernels.compiled.noise import dot_among_steps, dot_steps, factor_noise, whiten
 from torchbayes.kernels.compiled.partitions import best_partition
-from torchbayes.kernels.compiled.softmax import add_leaves, count_classes
 from torchbayes.kernels.compiled.trees import grow_trees
 from torchbayes.kernels.compiled.walks import sum_trees, walk_trees
 

@@ -6,7 +6,7 @@ import numpy as np
 from numba import prange
 
 from torchbayes.kernels.compiled.jit import Array, contracted, parallel, reordered
-from torchbayes.kernels.compiled.logistic import exp_as_ratio
+from torchbayes.kernels.compiled.losses import exp_as_ratio
 from torchbayes.kernels.matern import FARTHEST, SOFTENING
 
 

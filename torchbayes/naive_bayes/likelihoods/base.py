@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
-from torchbayes.core.chunks import row_chunks
+from torchbayes.core.devices import row_chunks
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table
 from torchbayes.naive_bayes.prior import Prior

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchbayes.core.chunks import row_chunks
-from torchbayes.core.devices import can_peek, is_tracing
+from torchbayes.core.devices import can_peek, is_tracing, row_chunks
 from torchbayes.core.errors import InputError, require_in_graph
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table

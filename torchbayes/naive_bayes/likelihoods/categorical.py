@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.core.chunks import large_empty, row_chunks
-from torchbayes.core.devices import can_peek, is_tracing
+from torchbayes.core.devices import can_peek, is_tracing, large_empty, row_chunks
 from torchbayes.core.levels import Level, ordered
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import ragged_dirichlet_log_evidence

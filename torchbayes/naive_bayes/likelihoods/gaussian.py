@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.bounds import TINY
-from torchbayes.core.chunks import large_empty, row_chunks
-from torchbayes.core.devices import can_peek, may_have_gaps
+from torchbayes.core.devices import can_peek, large_empty, may_have_gaps, row_chunks
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import normal_inverse_gamma_log_evidence
 from torchbayes.naive_bayes.likelihoods.base import Features, Rows, difference

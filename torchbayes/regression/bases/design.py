@@ -15,9 +15,8 @@ from torch.nn.functional import pad
 
 from torchbayes.core.arrays import as_numbers, require_finite
 from torchbayes.core.batches import Batch
-from torchbayes.core.chunks import chunk_rows, row_chunks
 from torchbayes.core.conversion import as_regressors
-from torchbayes.core.devices import can_peek, is_tracing
+from torchbayes.core.devices import can_peek, chunk_rows, is_tracing, row_chunks
 from torchbayes.core.drift import beyond
 from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
 from torchbayes.core.errors import InputError

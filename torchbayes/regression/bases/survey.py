@@ -8,8 +8,7 @@ from torch import Tensor
 
 from torchbayes.core.batches import Batch
 from torchbayes.core.bounds import TINY
-from torchbayes.core.chunks import row_chunks
-from torchbayes.core.devices import may_have_gaps
+from torchbayes.core.devices import may_have_gaps, row_chunks
 from torchbayes.core.encoder import Levels
 from torchbayes.core.levels import Coded
 from torchbayes.core.table import Table

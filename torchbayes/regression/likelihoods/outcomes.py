@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 
 from torchbayes.core.batches import Batch
-from torchbayes.core.chunks import row_chunks
+from torchbayes.core.devices import row_chunks
 from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, require_few_classes
 from torchbayes.core.levels import Level

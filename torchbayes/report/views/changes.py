@@ -13,8 +13,7 @@ from torch import Tensor
 from torchbayes.changepoint import Segmentation
 from torchbayes.core.clock import missing_stretches
 from torchbayes.core.settings import counted, listing
-from torchbayes.report.plots.series import parts_of_series, segmented_series
-from torchbayes.report.plots.time_axis import TimeAxis
+from torchbayes.report.plots.series import TimeAxis, parts_of_series, segmented_series
 from torchbayes.report.result import Grid, Item, Picture, Result, listed, spanned
 from torchbayes.report.views.base import View
 

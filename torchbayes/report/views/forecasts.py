@@ -12,8 +12,7 @@ from matplotlib.axes import Axes
 from torchbayes.core.bounds import TINY
 from torchbayes.core.settings import listing
 from torchbayes.report.plots.canvas import BLUE, GREY, host, name_axes, panels
-from torchbayes.report.plots.series import MOST_PANELS, changes, trace
-from torchbayes.report.plots.time_axis import TimeAxis, as_index, places_of
+from torchbayes.report.plots.series import MOST_PANELS, TimeAxis, as_index, changes, places_of, trace
 from torchbayes.report.result import Grid, Item, Picture, Result, listed, spanned
 from torchbayes.report.views.base import View
 from torchbayes.series import Effect, Forecast

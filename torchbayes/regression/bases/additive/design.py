@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from torchbayes.core.chunks import chunk_rows
+from torchbayes.core.devices import chunk_rows
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import one_of
 from torchbayes.core.table import Table

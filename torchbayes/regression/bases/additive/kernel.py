@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from torchbayes.core.bounds import TINY
-from torchbayes.core.chunks import row_chunks
+from torchbayes.core.devices import row_chunks
 from torchbayes.core.state import Stateful
 from torchbayes.evidence.quadratic import invert_lower
 from torchbayes.regression.bases.design import Residuals

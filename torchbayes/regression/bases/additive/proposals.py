@@ -13,8 +13,7 @@ from torchbayes.regression.bases.additive.functions import Functions
 from torchbayes.regression.bases.additive.inputs import CYCLES
 from torchbayes.regression.bases.additive.kernel import Kernel, learn_scales
 from torchbayes.regression.bases.additive.layout import GroupKind
-from torchbayes.regression.bases.additive.scores import exact_gains, pair_gains
-from torchbayes.regression.bases.additive.search import Proposal, Search, strongest, threshold
+from torchbayes.regression.bases.additive.search import Proposal, Search, exact_gains, pair_gains, strongest, threshold
 from torchbayes.regression.bases.design import AnyTrial, Residuals
 
 # Only so many of the strongest inputs are tried for finer waves, and for interactions.

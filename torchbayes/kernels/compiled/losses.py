@@ -1,11 +1,11 @@
-"""Twins of kernels/logistic.py. Sums go by fixed blocks, so they do not depend on the number of threads."""
+"""Twins of kernels/losses.py. Sums go by fixed blocks, so they do not depend on the number of threads."""
 
 import math
 
 import numpy as np
 from numba import prange
 
-from torchbayes.kernels.compiled.jit import Array, contracted, parallel, reordered
+from torchbayes.kernels.compiled.jit import Array, contracted, parallel, reordered, unsigned
 
 BLOCK_ROWS = 4_096
 LARGEST_MARGIN = 700.0
@@ -102,3 +102,22 @@ def exp_as_ratio(bounded: float) -> tuple[float, float]:
     even = 1 + square * (5 / 44 + square * (1 / 792 + square * (1 / 665_280)))
     odd = rest * (1 / 2 + square * (1 / 66 + square * (1 / 15_840)))
     return (even + odd) * power, even - odd
+
+
+@parallel
+def count_classes(probabilities: Array, labels: Array, counts: Array, leaves: Array, sums: Array) -> None:
+    for label in prange(len(probabilities)):
+        for fold in range(len(leaves)):
+            residuals, curvatures = sums[0, label, fold], sums[1, label, fold]
+            for row in range(len(labels)):
+                chance, leaf = probabilities[label, fold, row], unsigned(leaves[fold, row])
+                residuals[leaf] += ((1.0 if labels[row] == label else 0.0) - chance) * counts[fold, row]
+                curvatures[leaf] += chance * (1 - chance) * counts[fold, row]
+
+
+@parallel
+def add_leaves(leaves: Array, steps: Array, scores: Array) -> None:
+    for label in prange(len(scores)):
+        for fold in range(len(leaves)):
+            for row in range(leaves.shape[1]):
+                scores[label, fold, row] += steps[label, fold, unsigned(leaves[fold, row])]

@@ -1,4 +1,7 @@
-"""The logistic loss's derivatives, without the temporaries of separate operations. `counts` may be empty, for 1."""
+"""The sums that the logistic loss and the softmax need, without the temporaries of separate operations.
+
+`counts` may be empty, for 1. `leaves` (folds, n) is each row's in a tree that all classes share, from 0.
+"""
 
 import torch
 from torch import Tensor
@@ -26,3 +29,18 @@ def logistic_sums(scores: Tensor, signs: Tensor, counts: Tensor, votes: Tensor, 
     curvatures = residuals * direction * (1 - slopes)
     terms = weighted, moves < 0, moves == 0, residuals, curvatures, curvatures * direction * (1 - 2 * slopes)
     torch.stack([term.sum(1, dtype=sums.dtype) for term in terms], dim=1, out=sums)
+
+
+@twinned
+def count_classes(probabilities: Tensor, labels: Tensor, counts: Tensor, leaves: Tensor, sums: Tensor) -> None:
+    """Add each class's residuals and curvatures, from (classes, folds, n), to `sums` (2, classes, folds, leaves)."""
+    is_own = labels == torch.arange(len(probabilities), device=labels.device)[:, None, None]
+    places = leaves.long().expand_as(probabilities)
+    sums[0].scatter_add_(2, places, (is_own.double() - probabilities) * counts)
+    sums[1].scatter_add_(2, places, probabilities * (1 - probabilities) * counts)
+
+
+@twinned
+def add_leaves(leaves: Tensor, steps: Tensor, scores: Tensor) -> None:
+    """Move the scores (classes, folds, n) by their leaves' steps (classes, folds, leaves)."""
+    scores += steps.gather(2, leaves.long().expand_as(scores))

@@ -1,0 +1,204 @@
+"""The rounds of one fit, until they stop or the held-out loss does: a member for each output, or one tree for all."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from torchbayes.boosting.early_stopping import EarlyStopping
+from torchbayes.boosting.learners.base import Follower, Slopes
+from torchbayes.boosting.learners.growth import LOG_ODDS_RIDGE, Growth
+from torchbayes.boosting.line_search import line_for
+from torchbayes.boosting.objectives import Objective, View
+from torchbayes.core.bounds import TINY
+from torchbayes.core.errors import InputError
+from torchbayes.core.notes import tell
+from torchbayes.core.progress import tracked
+from torchbayes.core.ranks import Ranks
+from torchbayes.kernels.losses import add_leaves, count_classes
+
+# The most that one automatic round may move a margin. A member that reaches only a few rows may ask for far more.
+LONGEST_STEP = 2.0
+
+
+class Round(NamedTuple):
+    alphas: list[list[float]]  # of each output and fold; 0 where it took no step
+    thetas: list[Tensor]  # of each output: (folds, k)
+
+
+class Stepper(Protocol):
+    @property
+    def scores(self) -> Tensor:
+        """(outputs, folds, n), which each step moves."""
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Why no output could go on after the last step, if none could."""
+
+    def step(self, shrinkage: float, longest: float) -> Round | None:
+        """None if no score has moved. No margin moves past `longest`."""
+
+
+@dataclass(frozen=True)
+class Rounds:
+    alphas: Tensor  # (rounds, outputs, kept folds)
+    thetas: Tensor  # (rounds, outputs, kept folds, k)
+    stop_reason: str | None
+
+
+@dataclass(frozen=True)
+class Loop:
+    stepper: Stepper
+    kept: slice  # the folds whose members are wanted
+    persistent: bool  # whether stopping is expected, and so no news
+
+    def run(
+        self, rounds: int, shrinkage: float, stopping: EarlyStopping | None, label: str | None, *, until_stalled: bool
+    ) -> Rounds:
+        """The rounds to keep. With `until_stalled`, a round without a step is not the end."""
+        alphas = list[list[list[float]]]()
+        thetas = list[list[Tensor]]()
+        stop_reason = None
+        idle = 0
+        longest = LONGEST_STEP if until_stalled else math.inf
+        for _ in tracked(range(rounds), label):
+            taken = self.stepper.step(shrinkage, longest)
+            idle = 0 if taken else idle + 1
+            if idle > (stopping.patience if stopping and until_stalled else 0):
+                break
+            if not taken:
+                continue
+            alphas.append([own[self.kept] for own in taken.alphas])
+            thetas.append([own[self.kept].clone() for own in taken.thetas])
+            if stopping and stopping.stalled(*taken):
+                stop_reason = f"the held-out loss has not fallen for {stopping.patience} rounds"
+                break
+        if self.stepper.stop_reason:
+            stop_reason = self.stepper.stop_reason
+            if not self.persistent:
+                tell(f"Boosting stopped after {len(alphas)} of {rounds} rounds: {stop_reason}.")
+        elif until_stalled and not stop_reason:
+            stop_reason = f"the held-out loss was still falling after {rounds:,} rounds, which is the most"
+        scores = self.stepper.scores
+        shape = (stopping.best_round if stopping else len(alphas), *scores[:, self.kept].shape[:2])
+        members = [theta.T for each in thetas[: shape[0]] for theta in each]
+        stacked = pad_sequence(members, batch_first=True).mT if members else scores.new_empty(0, shape[2], 0)
+        return Rounds(
+            scores.new_tensor(alphas[: shape[0]]).reshape(shape), stacked.unflatten(0, shape[:2]), stop_reason
+        )
+
+
+class Chain:
+    """One output's step: slopes, a member that follows them, and the best alpha along it.
+
+    For this rank's rows, with their weights (folds, n) and their `scores` (folds, n), which it moves in place.
+
+    All chains share `scratch` (2, folds, n). A chain that is not `persistent` ends at the first round in which it takes
+    no step, or an unbounded one. It makes the host wait for the device only once for each Newton step.
+    """
+
+    def __init__(
+        self, follower: Follower, scores: Tensor, counts: Tensor | None, ranks: Ranks, scratch: Tensor, persistent: bool
+    ) -> None:
+        self.follower, self.scores, self.counts, self.ranks = follower, scores, counts, ranks
+        self.scratch, self.persistent = scratch, persistent
+        self.stop_reason: str | None = None  # of the last round
+
+    def step(self, view: View, shrinkage: float, longest: float) -> tuple[list[float], Tensor] | None:
+        """Each fold's next alpha and theta (folds, k), or None if there are none. No margin moves past `longest`."""
+        if self.stop_reason and not self.persistent:
+            return None
+        self.stop_reason = None
+        line = line_for(view, self.counts, self.ranks, self.scratch)
+        thetas = self.follower.follow(line.slopes())
+        votes = self.follower.votes(thetas).to(self.scores)
+        starts = line.along(votes)
+        if not any(start.weight for start in starts):
+            self.stop_reason = "the loss is at its minimum on every row"
+            return None
+        if not all(math.isfinite(start.weight + start.point.residual) for start in starts):
+            raise InputError("The learner's votes, or the loss's slopes at the present votes, are not finite.")
+        alphas = line.best_alphas(starts)
+        if not any(alphas):
+            self.stop_reason = "no learner has a positive edge, so none can lower the loss"
+            return None
+        alphas = [min(alpha, view.loss.longest_step) for alpha in alphas]
+        if math.inf in alphas and view.signs is None:
+            raise InputError("The loss falls for ever along a learner. It must have a minimum in the prediction.")
+        for fold, alpha in enumerate(alphas):
+            if alpha < math.inf:
+                alphas[fold] = alpha * shrinkage * view.loss.unit
+            else:
+                alphas[fold] = line.sufficient_alpha(fold) * (shrinkage if self.persistent else 1)
+            # A narrow RBF's vote on far rows underflows to 0. It settles only the rows near it, so the loop goes on.
+            if alpha == math.inf and not (starts[fold].wrong or starts[fold].still) and not self.persistent:
+                self.stop_reason = (
+                    f"the last learner makes no mistake, so its best alpha is unbounded; {alphas[fold]:g} stands for it"
+                )
+        alphas = alphas if view.signs is None else [min(alpha, longest) for alpha in alphas]
+        self.scores.addcmul_(votes, votes.new_tensor(alphas)[:, None])
+        return alphas, thetas.to(self.scores)
+
+
+@dataclass(frozen=True)
+class Chains:
+    """A step for each output in turn, each with a member of its own."""
+
+    objective: Objective
+    targets: Tensor  # (outputs, n)
+    scores: Tensor  # (outputs, folds, n), which the chains move
+    chains: list[Chain]
+
+    def step(self, shrinkage: float, longest: float) -> Round | None:
+        views = self.objective.views(self.scores, self.targets)
+        steps = [chain.step(view, shrinkage, longest) for chain, view in zip(self.chains, views, strict=True)]
+        if not (taken := next(filter(None, steps), None)):
+            return None
+        still = [0.0] * self.scores.shape[1], taken[1]
+        return Round([(step or still)[0] for step in steps], [(step or still)[1] for step in steps])
+
+    @property
+    def stop_reason(self) -> str | None:
+        reasons = [chain.stop_reason or "" for chain in self.chains]
+        return "; and ".join(dict.fromkeys(reasons)) if all(reasons) else None
+
+
+@dataclass
+class SharedTrees:
+    """Each tree is grown to tell a random half of the classes from the others. It is a sketch of the gradient, as in
+    Iosipoi and Vakhrushev's SketchBoost."""
+
+    growth: Growth
+    labels: Tensor  # (n,)
+    scores: Tensor  # (classes, folds, n)
+    counts: Tensor | None  # (folds, n)
+    random: np.random.Generator
+    stop_reason: str | None = None
+
+    def step(self, shrinkage: float, longest: float) -> Round | None:
+        classes = len(self.scores)
+        counts = torch.ones_like(self.scores[0]) if self.counts is None else self.counts
+        probabilities = self.scores.softmax(0)
+        half = counts.new_tensor(self.random.permutation(classes) < classes // 2)
+        chances = torch.tensordot(half, probabilities, 1)
+        residuals, curvatures = (half[self.labels] - chances) * counts, chances * (1 - chances) * counts
+        thetas = self.growth.grow(Slopes(residuals, curvatures, counts, of_labels=True, of_log_odds=True))
+        is_split = self.growth.values.any(1, keepdim=True)
+        self.stop_reason = None if is_split.any() else "no split has earned its place"
+        if self.stop_reason:
+            return None
+
+        leaves = self.growth.places - 2**self.growth.depth
+        sums = counts.new_zeros(2, classes, *self.growth.values.shape)
+        count_classes(probabilities, self.labels, counts, leaves, sums)
+        gradients, curvatures = self.growth.bins.ranks.sum(sums)
+        values = self.growth.as_stored(gradients / (curvatures + LOG_ODDS_RIDGE) * is_split)
+        # One Newton step along each class's votes stands for the line search.
+        alphas = (values * gradients).sum(2) / (values.square() * curvatures).sum(2).clamp_min(TINY)
+        alphas = (shrinkage * alphas).clamp_max(longest)
+        add_leaves(leaves, alphas[..., None] * values, self.scores)
+        return Round(alphas.tolist(), list(self.growth.with_values(thetas, values)))
