@@ -43,9 +43,9 @@ class HeldOut(Stateful):
         self.targets = self.mixture = self.predictions
         if stopping is None:
             return None
-        own = stopping.rows.positions.cpu(), stopping.objective.predictions(stopping.best_scores.T).cpu()
+        on_this_rank = stopping.rows.positions.cpu(), stopping.objective.predictions(stopping.best_scores.T).cpu()
         self.rows, self.predictions = (
-            torch.cat(parts).to(self.device) for parts in zip(*ranks.gather(own), strict=True)
+            torch.cat(parts).to(self.device) for parts in zip(*ranks.gather(on_this_rank), strict=True)
         )
         targets, counts = stopping.rows.of_all_ranks(ranks)
         self.targets = targets.double()
@@ -67,8 +67,8 @@ def learn_mixture(probabilities: Tensor, labels: Tensor, counts: Tensor) -> Tens
     classes = probabilities.shape[1]
     logs = []
     for power in POWERS:
-        own = _raised(probabilities, power).gather(1, labels[:, None])
-        logs.append(counts @ (own * (1 - chances) + chances / classes).clamp_min(TINY).log())
+        of_labels = _raised(probabilities, power).gather(1, labels[:, None])
+        logs.append(counts @ (of_labels * (1 - chances) + chances / classes).clamp_min(TINY).log())
     joint = torch.stack(logs) - (powers.log()[:, None] / LOG_POWER_DEVIATION).square() / 2
     return joint.flatten().softmax(0).view_as(joint) @ (1 - chances)
 

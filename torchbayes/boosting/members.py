@@ -137,7 +137,9 @@ class Members:
             )
         found = X.new_zeros(*X.shape, len(self.start))
         if len(self.alphas):
-            found = torch.stack([shares(X, *own) for own in zip(self.thetas.unbind(1), self.alphas.T, strict=True)], 2)
+            found = torch.stack(
+                [shares(X, *output) for output in zip(self.thetas.unbind(1), self.alphas.T, strict=True)], 2
+            )
         if self.trend:
             found[:, self.trend.column] += self.trend.votes(X)
         return found
@@ -157,6 +159,6 @@ class Members:
         sums = by_round[len(by_round) - len(totals) :].clamp_min(TINY)
         if totals.shape[2] == 1:
             return (2 * labels - 1) * totals[..., 0] / sums
-        own = labels[:, None].expand(len(totals), -1, 1)
-        rival_totals, rivals = totals.scatter(2, own, -torch.inf).max(2)
-        return (totals.gather(2, own)[..., 0] - rival_totals) / (sums[:, labels] + sums.gather(1, rivals))
+        truth = labels[:, None].expand(len(totals), -1, 1)
+        rival_totals, rivals = totals.scatter(2, truth, -torch.inf).max(2)
+        return (totals.gather(2, truth)[..., 0] - rival_totals) / (sums[:, labels] + sums.gather(1, rivals))

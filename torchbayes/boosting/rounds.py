@@ -72,8 +72,8 @@ class Loop:
                 break
             if not taken:
                 continue
-            alphas.append([own[self.kept] for own in taken.alphas])
-            thetas.append([own[self.kept].clone() for own in taken.thetas])
+            alphas.append([output[self.kept] for output in taken.alphas])
+            thetas.append([output[self.kept].clone() for output in taken.thetas])
             if stopping and stopping.stalled(*taken):
                 stop_reason = f"the held-out loss has not fallen for {stopping.patience} rounds"
                 break

@@ -191,7 +191,9 @@ def _best_models(question: Question, evidence: Evidence, posterior: Posterior) -
     subsets = posterior.subsets[best]
     factors = posterior.log_evidence[best] - evidence(torch.zeros_like(subsets[:1]))
     factors = factors.where(subsets.any(1), 0)
-    columns = [tuple(name for name, has in zip(question.names, own, strict=True) if has) for own in subsets.tolist()]
+    columns = [
+        tuple(name for name, has in zip(question.names, subset, strict=True) if has) for subset in subsets.tolist()
+    ]
     probabilities = posterior.log_probabilities[best].exp().tolist()
     return list(map(Model, columns, factors.tolist(), probabilities, question.space.names_of(subsets)))
 
@@ -209,4 +211,4 @@ def _coefficients(
     components = evidence.components(torch.cat([sample.subsets, others]), weights)
     values = evidence.shown(averaged(components, posterior.log_odds.sigmoid()[owners], evidence.degrees, level))
     found = zip(question.design.names, values.flatten(1).tolist(), varies.tolist(), strict=True)
-    return {name: Coefficient(*own) for name, own, is_varying in found if name and is_varying}
+    return {name: Coefficient(*ends) for name, ends, is_varying in found if name and is_varying}

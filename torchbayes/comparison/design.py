@@ -80,7 +80,9 @@ class Design:
         encoder.learn(table, [levels_of(table)])
         self.codes = encoder.codes(table)
         self.numbers = table.numbers(encoder.numeric).detach() if encoder.numeric else self.codes[:, :0]
-        self.first_levels = {names[at]: own[0] for at, own in zip(encoder.categorical, encoder.levels, strict=True)}
+        self.first_levels = {
+            names[at]: levels[0] for at, levels in zip(encoder.categorical, encoder.levels, strict=True)
+        }
         self.splines: dict[int, _Spline] = {}  # by position among the numbers
         features = [(Term((column,)), names[column]) for column in encoder.numeric]
         for column, levels in zip(encoder.categorical, encoder.levels, strict=True):
@@ -98,10 +100,10 @@ class Design:
             of_term.setdefault(term, []).append(feature)
 
         choices = [[of_term.get(Term((at,), term.is_curve), []) for at in term.columns] for term in terms]
-        widths = [math.prod(map(len, own)) for own in choices]
+        widths = [math.prod(map(len, options)) for options in choices]
         if sum(widths) > MOST_COEFFICIENTS:
             raise InputError(f"The terms have {sum(widths):,} coefficients, and the most is {MOST_COEFFICIENTS:,}.")
-        self.factors = [factors for own in choices for factors in product(*own)]
+        self.factors = [factors for options in choices for factors in product(*options)]
         self.names = [":".join(features[at][1] for at in factors) for factors in self.factors]  # "" for a spline's
         self.owners = torch.repeat_interleave(torch.tensor(widths, dtype=torch.int64, device=device))
         order = max(map(len, self.factors), default=1)

@@ -229,7 +229,7 @@ def _walk_variance(predict: Predict, table: Table, column: int, low: float, high
     if len(times) < 3:
         return 0.0
     stretches = times.tensor_split(min(STEPS, len(times)))
-    given = torch.cat([own[sample_rows(len(own), rows.rows)].repeat(rows.rows)[: rows.rows] for own in stretches])
+    given = torch.cat([part[sample_rows(len(part), rows.rows)].repeat(rows.rows)[: rows.rows] for part in stretches])
     repeated = rows.take(torch.arange(rows.rows, device="cpu").repeat(len(stretches)))
     with torch.no_grad(), collected_notes():
         curve = predict(with_cells(repeated, {column: given})).reshape(len(stretches), -1).mean(1)

@@ -22,11 +22,11 @@ class Topic(Enum):
     FOUND_GROUPS = auto()
 
 
-class Note(str):
+class TopicalNote(str):
     topic: Topic
 
     @classmethod
-    def on(cls, topic: Topic, text: str) -> "Note":
+    def on(cls, topic: Topic, text: str) -> "TopicalNote":
         note = cls(text)
         note.topic = topic
         return note

@@ -109,8 +109,8 @@ class Table:
             matrix = self.cells if isinstance(self.cells, Tensor) else self.cells.dense()
             return matrix if columns is None or list(columns) == list(range(self.width)) else matrix[:, list(columns)]
         columns = range(self.width) if columns is None else columns
-        own = map(self._numeric, columns)
-        return torch.stack([each if each.dtype is torch.float64 else each.double() for each in own], dim=1)
+        numeric = map(self._numeric, columns)
+        return torch.stack([each if each.dtype is torch.float64 else each.double() for each in numeric], dim=1)
 
     def host_numbers(self, column: int) -> Tensor:
         """One column as float64 on the CPU: (rows,)."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.levels import Coded, code_numbers
-from torchbayes.core.notes import Note, Topic
+from torchbayes.core.notes import Topic, TopicalNote
 from torchbayes.core.repeats import cell_hashes, find_repeats
 from torchbayes.core.structure import Structure, with_columns
 from torchbayes.core.table import Column, Table
@@ -61,7 +61,7 @@ def groups_found_in(table: Table, columns: list[int], y: Table, of_classes: bool
     rows = map(torch.from_numpy, (repeats.groups, firsts[order], order.argsort()[copy_of]))
     groups, kept, originals = rows
     return FoundGroups(
-        groups, names[:1] or repeats.fingerprint, names, kept, originals, Note.on(Topic.FOUND_GROUPS, note)
+        groups, names[:1] or repeats.fingerprint, names, kept, originals, TopicalNote.on(Topic.FOUND_GROUPS, note)
     )
 
 

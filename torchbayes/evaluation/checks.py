@@ -15,7 +15,7 @@ from torchbayes.core.notes import tell
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.settings import counted, listing
 from torchbayes.data.files import place
-from torchbayes.evaluation.predictors import Predictor
+from torchbayes.evaluation.predictors import TablePredictor
 from torchbayes.regression.bases.design import extrapolating
 
 NAMED_LEVELS = 5
@@ -25,7 +25,7 @@ LARGE = 0.25  # the share of the rows that must have moved to another bin, beyon
 class Checks:
     """They take a chunk at a time, and tell once of all chunks and ranks. `source` is what the rows' places are in."""
 
-    def __init__(self, predictor: Predictor, source: Path) -> None:
+    def __init__(self, predictor: TablePredictor, source: Path) -> None:
         self.predictor, self.source, memory = predictor, source, predictor.model.memory
         time = memory.get("related", {}).get("time")  # which moves on by nature
         self.profiles = {name: profile for name, profile in memory.get("profiles", {}).items() if name != time}

@@ -13,7 +13,7 @@ from torchbayes.core.levels import ordered, positions
 from torchbayes.core.notes import tell
 from torchbayes.data.split import Examples
 from torchbayes.evaluation.decision import Decision, usual_positive
-from torchbayes.evaluation.predictors import MODEL, Predictor
+from torchbayes.evaluation.predictors import MODEL, TablePredictor
 from torchbayes.evaluation.scoring import BASELINE, Arrays, Scored, Verdict
 
 MOST_SPELLED_OUT = 1_000  # classes that each get a column of predictions.csv, and a row of the confusion matrix
@@ -27,8 +27,8 @@ Chances = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
 
-class Classes:
-    def __init__(self, predictor: Predictor, decision: Decision) -> None:
+class ClassificationTask:
+    def __init__(self, predictor: TablePredictor, decision: Decision) -> None:
         self.predictor, self.decision, self.known = predictor, decision, predictor.classes
         self.width = len(self.known)
 

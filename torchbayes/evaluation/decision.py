@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import as_level, ordered
 from torchbayes.core.settings import fraction, listing, suggestion
-from torchbayes.evaluation.predictors import Predictor
+from torchbayes.evaluation.predictors import TablePredictor
 
 RARE = 0.2  # if all classes but the commonest have less than this share of the rows, accuracy says little
 YES = ("1", "true", "yes", "y")
@@ -24,7 +24,7 @@ class Decision:
     threshold: float | None = None
 
     @classmethod
-    def of(cls, predictor: Predictor) -> "Decision":
+    def of(cls, predictor: TablePredictor) -> "Decision":
         """The one that was saved with a model, or else the usual one."""
         memory = predictor.model.memory
         counts = dict(zip(predictor.classes, memory.get("target_sums", ()), strict=False))

@@ -16,7 +16,7 @@ from torchbayes.core.conversion import as_table
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.sampling import sample_rows, sampled
 from torchbayes.core.table import Table
-from torchbayes.evaluation.predictors import Predictor, Words
+from torchbayes.evaluation.predictors import TablePredictor, Words
 
 QUANTILES = np.r_[0.01, np.linspace(0.05, 0.95, 13), 0.99]
 MOST_LEVELS, LEAST_LEVEL_ROWS, LEVEL_ROWS = 12, 5, 250
@@ -30,7 +30,7 @@ LEAST_STRENGTH = 0.2  # of a word that is named, as a share of the strongest one
 
 
 @torch.no_grad()
-def effects_in(predictor: Predictor, X: pd.DataFrame, target: str) -> dict[str, Any]:
+def effects_in(predictor: TablePredictor, X: pd.DataFrame, target: str) -> dict[str, Any]:
     """An Evaluation's `importances`, `strongest`, `effects` and `words`."""
     words = {name: _strongest_words(reader) for name, reader in predictor.words().items()}
     with collected_notes():
@@ -62,7 +62,7 @@ def _strongest_words(reader: Words) -> dict[Any, list[str]]:
 
 
 class Probe:
-    def __init__(self, predictor: Predictor, X: pd.DataFrame, most_rows: int) -> None:
+    def __init__(self, predictor: TablePredictor, X: pd.DataFrame, most_rows: int) -> None:
         rows = max(min(most_rows, CELLS // max(len(predictor.classes), 1)), FEWEST_ROWS)
         self.X = X.take(sample_rows(len(X), rows).numpy()).reindex(columns=list(predictor.columns))
         self.predictor, self.table = predictor, as_table(self.X)

@@ -21,12 +21,12 @@ from torchbayes.core.settings import counted
 from torchbayes.data.split import Examples
 from torchbayes.evaluation.answer import Evaluation
 from torchbayes.evaluation.checks import Checks
-from torchbayes.evaluation.classes import Classes
+from torchbayes.evaluation.classes import ClassificationTask
 from torchbayes.evaluation.decision import Decision
 from torchbayes.evaluation.effects import effects_in
 from torchbayes.evaluation.inputs import examples_of, index_of, model_inputs
-from torchbayes.evaluation.numbers import Numbers
-from torchbayes.evaluation.predictors import Predictor, predictor_of
+from torchbayes.evaluation.numbers import RegressionTask
+from torchbayes.evaluation.predictors import TablePredictor, predictor_of
 from torchbayes.evaluation.reasons import reasons, typical_cells
 from torchbayes.evaluation.scoring import Arrays, Scored, Task
 from torchbayes.evaluation.subgroups import weak_spots
@@ -60,9 +60,9 @@ class Sample:
 class Evaluator:
     """`source` is what the rows' index counts in."""
 
-    def __init__(self, predictor: Predictor, decision: Decision, source: Path, ranks: Ranks = ALONE) -> None:
+    def __init__(self, predictor: TablePredictor, decision: Decision, source: Path, ranks: Ranks = ALONE) -> None:
         self.predictor, self.decision, self.ranks = predictor, decision, ranks
-        self.task: Task = Classes(predictor, decision) if predictor.classes else Numbers(predictor)
+        self.task: Task = ClassificationTask(predictor, decision) if predictor.classes else RegressionTask(predictor)
         self._checks, self._warnings = Checks(predictor, source), list[str]()
         self._scored, self._sums = 0, list[pd.DataFrame]()
         self._outputs = Sample(KEPT_CELLS // self.task.width)

@@ -20,11 +20,11 @@ from torchbayes.core.table import Table
 from torchbayes.core.zones import as_datetimes
 from torchbayes.data.model_inputs import sources_of
 from torchbayes.data.split import Examples
-from torchbayes.evaluation.predictors import Predictor
+from torchbayes.evaluation.predictors import TablePredictor
 
 
 def examples_of(
-    predictor: Predictor, X: Any, y: Any, weights: Any, related: Mapping[str, Any]
+    predictor: TablePredictor, X: Any, y: Any, weights: Any, related: Mapping[str, Any]
 ) -> tuple[Examples, Table | None]:
     """The rows, numbered from 0; and the table too if it is sparse, since then they have no columns."""
     table = as_table(X)
@@ -42,7 +42,7 @@ def examples_of(
     return rows.take(slice(None)), table if isinstance(table.cells, SparseRows) else None
 
 
-def with_relations(predictor: Predictor, rows: Examples) -> Examples:
+def with_relations(predictor: TablePredictor, rows: Examples) -> Examples:
     """With the groups and the times of the columns that had them in training, where these are filled."""
     named = predictor.model.memory.get("related", {})
     columns = (rows.X.get(named.get(role, "")) for role in ("groups", "time"))
@@ -50,7 +50,7 @@ def with_relations(predictor: Predictor, rows: Examples) -> Examples:
     return replace(rows, groups=groups, times=times if times is not None and times.dtype.kind in "iufM" else None)
 
 
-def model_inputs(predictor: Predictor, table: Table) -> pd.DataFrame:
+def model_inputs(predictor: TablePredictor, table: Table) -> pd.DataFrame:
     """Spelt as in training. A column that the model can do without is all gaps."""
     known, index = predictor.columns, pd.RangeIndex(table.rows, name="row")
     if isinstance(table.cells, SparseRows):
@@ -70,7 +70,7 @@ def index_of(X: Any, rows: int) -> "pd.Index[Any]":
     return X.index if isinstance(X, pd.DataFrame | pd.Series) else pd.RangeIndex(rows)
 
 
-def _targets(predictor: Predictor, y: Any, rows: int) -> "pd.Series[Any]":
+def _targets(predictor: TablePredictor, y: Any, rows: int) -> "pd.Series[Any]":
     if y is None:
         return pd.Series(np.full(rows, np.nan))
     table = as_table(y, "y")

@@ -11,7 +11,7 @@ import torch
 from torchbayes.core.bounds import TINY
 from torchbayes.core.notes import tell
 from torchbayes.data.split import Examples
-from torchbayes.evaluation.predictors import MODEL, Predictor
+from torchbayes.evaluation.predictors import MODEL, TablePredictor
 from torchbayes.evaluation.scoring import BASELINE, LEAST_CLEAR, Arrays, Scored, Verdict
 
 LEVELS = (0.95, 0.5, 0.8, 0.9, 0.99)  # the first is that of predictions.csv
@@ -21,10 +21,10 @@ CLEAR = 3.0  # standard errors
 LEAST_COVERAGE, LARGE_BIAS = 0.9, 0.25  # the second as a share of the RMSE
 
 
-class Numbers:
+class RegressionTask:
     width = 4 + 2 * len(LEVELS)
 
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, predictor: TablePredictor) -> None:
         self.predictor = predictor
 
     def outputs(self, X: Any, y: "pd.Series[Any]") -> Arrays:

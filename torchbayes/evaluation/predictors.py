@@ -35,7 +35,7 @@ class Words(NamedTuple):
     strengths: NDArray[np.float64]  # the same, allowing for how common it is
 
 
-class Predictor:
+class TablePredictor:
     unseen_levels = "get no effect of their own"  # what becomes of them, for the notes
     has_term_for_each_column = False  # then a gap is only one term fewer, and reasons need no typical rows
 
@@ -83,7 +83,7 @@ class Predictor:
         return shapley_shares(output, as_table(X), rows)[1].cpu()[range(len(X)), :, answers.tolist()]
 
 
-class _NaiveBayes(Predictor):
+class _NaiveBayes(TablePredictor):
     unseen_levels = "count as missing"
     has_term_for_each_column = True
 
@@ -104,7 +104,7 @@ class _NaiveBayes(Predictor):
         return shares
 
 
-class _Booster(Predictor):
+class _Booster(TablePredictor):
     unseen_levels = "count as missing"
 
     def intervals(self, X: Any, levels: Sequence[float], mean: Tensor) -> tuple[Tensor, ...]:
@@ -113,7 +113,7 @@ class _Booster(Predictor):
         return ()
 
 
-class _Regression(Predictor):
+class _Regression(TablePredictor):
     def beyond_range(self, X: Any) -> tuple[str, Beyond] | None:
         beyond = self.model.beyond_range(X)
         return (list(self.columns)[beyond.column], beyond) if beyond else None
@@ -124,7 +124,7 @@ class _Regression(Predictor):
         return predictive.log_prob(y.where(possible, 1.0)).where(possible, -torch.inf)
 
 
-class _Ensemble(Predictor):
+class _Ensemble(TablePredictor):
     def outputs(self, X: Any) -> dict[str, Tensor]:
         outputs = self.model.by_member(X).items()
         return {name.replace("ensemble", MODEL): output.exp() if self.classes else output for name, output in outputs}
@@ -151,7 +151,7 @@ class _Ensemble(Predictor):
 PREDICTORS = {NaiveBayes: _NaiveBayes, Booster: _Booster, BasisRegression: _Regression, Ensemble: _Ensemble}
 
 
-def predictor_of(model: Any) -> Predictor:
+def predictor_of(model: Any) -> TablePredictor:
     for kind, predictor in PREDICTORS.items():
         if isinstance(model, kind):
             return predictor(model)

@@ -14,13 +14,13 @@ from torchbayes.core.notes import collected_notes
 from torchbayes.core.table_model import profile_of
 from torchbayes.core.words import words
 from torchbayes.evaluation.decision import Decision
-from torchbayes.evaluation.predictors import Predictor, Words
+from torchbayes.evaluation.predictors import TablePredictor, Words
 from torchbayes.evaluation.subgroups import cell_text
 
 REASONS, NAMED_WORDS = 3, 3
 
 
-def typical_cells(predictor: Predictor, X: pd.DataFrame) -> Mapping[str, Any]:
+def typical_cells(predictor: TablePredictor, X: pd.DataFrame) -> Mapping[str, Any]:
     """What reasons are measured from: the model's, or else those of X."""
     if predictor.has_term_for_each_column and X.shape[1]:
         return {}
@@ -33,7 +33,7 @@ def typical_cells(predictor: Predictor, X: pd.DataFrame) -> Mapping[str, Any]:
 
 
 @torch.no_grad()
-def reasons(predictor: Predictor, decision: Decision, X: pd.DataFrame, typical: Mapping[str, Any]) -> pd.DataFrame:
+def reasons(predictor: TablePredictor, decision: Decision, X: pd.DataFrame, typical: Mapping[str, Any]) -> pd.DataFrame:
     """X has the model's columns. A row that cannot be predicted has none."""
     is_usable = X[predictor.named(Kind.NUMBER)].notna().all(axis=1).to_numpy() | predictor.model.takes_gaps
     answers, shares = np.zeros(len(X), np.intp), np.zeros(X.shape)

@@ -69,9 +69,9 @@ class Statistics(Stateful):
         if isinstance(table.cells, SparseRows):
             return table
         levels = {
-            column: own
-            for column, own in zip(self.tally.columns, self.tally.levels, strict=True)
-            if not are_numbers(own)
+            column: levels
+            for column, levels in zip(self.tally.columns, self.tally.levels, strict=True)
+            if not are_numbers(levels)
         }
         if isinstance(table.cells, list):
             levels |= {column: [] for column, kind in enumerate(self.declared) if kind in ("text", "ignored")}
@@ -209,10 +209,10 @@ def count_batches(
             reservoir.offer(batch)
         return statistics
 
-    own: Statistics | None = None  # a rank may have no rows
+    total: Statistics | None = None  # a rank may have no rows
     for statistics in batches.map(count):
-        own = statistics if own is None else own.add(statistics)
-    if own is not None and ranks.alone:
-        return own
-    by_rank = ranks.gather(None if own is None else own.cpu())
+        total = statistics if total is None else total.add(statistics)
+    if total is not None and ranks.alone:
+        return total
+    by_rank = ranks.gather(None if total is None else total.cpu())
     return reduce(Statistics.add, [each.to(device) for each in by_rank if each is not None])

@@ -12,7 +12,7 @@ from torchbayes.data.source import DataSource
 from torchbayes.data.split import TRAIN, Examples, Split, Stratify
 from torchbayes.ensemble import Ensemble
 from torchbayes.ensemble.training import most_rows
-from torchbayes.evaluation.predictors import Predictor
+from torchbayes.evaluation.predictors import TablePredictor
 from torchbayes.problems.pipeline import TableProblem, holds_classes
 from torchbayes.problems.workspace import Builder, Workspace
 from torchbayes.report.result import Result
@@ -47,7 +47,7 @@ class _Fit(TableProblem[Ensemble]):
         # The ensemble finds undeclared groups itself, and then knows their rows again when it predicts.
         return split.fit_model(model, rows if self.data.has_groups else replace(rows, groups=None))
 
-    def training_terms(self, predictor: Predictor, rows: Examples) -> dict[str, Any]:
+    def training_terms(self, predictor: TablePredictor, rows: Examples) -> dict[str, Any]:
         return {}  # its held-out losses say more
 
     def describe(self, result: Result, fitted: Ensemble, split: Split) -> None:

@@ -32,11 +32,11 @@ def read_memories(file: Path) -> dict[str, Memory]:
             raise ValueError(f"its format is {content['format']!r}, version {content['version']!r}")
         return {
             name: Memory(
-                list(own["columns"]),
-                float(own["latest"]),
-                [ReportedChange(float(a), float(b), int(c)) for a, b, c in own["told"]],
+                list(entry["columns"]),
+                float(entry["latest"]),
+                [ReportedChange(float(a), float(b), int(c)) for a, b, c in entry["told"]],
             )
-            for name, own in content["series"].items()
+            for name, entry in content["series"].items()
         }
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(
@@ -46,7 +46,7 @@ def read_memories(file: Path) -> dict[str, Memory]:
 
 
 def write_memories(file: Path, memories: dict[str, Memory]) -> None:
-    series = {name: own._asdict() for name, own in memories.items()}
+    series = {name: memory._asdict() for name, memory in memories.items()}
     try:
         write_whole(file, json.dumps({"format": FORMAT, "version": VERSION, "series": series}).encode())
     except OSError as error:

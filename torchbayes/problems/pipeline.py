@@ -28,7 +28,7 @@ from torchbayes.data.tables import text_columns
 from torchbayes.ensemble.task import are_classes
 from torchbayes.evaluation.decision import Decision, usual_positive
 from torchbayes.evaluation.evaluator import Evaluator
-from torchbayes.evaluation.predictors import Predictor, predictor_of
+from torchbayes.evaluation.predictors import TablePredictor, predictor_of
 from torchbayes.problems.workspace import Builder, Workspace
 from torchbayes.regression.likelihoods.contaminated import wild_note
 from torchbayes.report.result import Result
@@ -59,7 +59,7 @@ class TableProblem(ABC, Generic[Model]):
     @abstractmethod
     def fit(self, split: Split) -> Model: ...
 
-    def training_terms(self, predictor: Predictor, rows: Examples) -> dict[str, Any]:
+    def training_terms(self, predictor: TablePredictor, rows: Examples) -> dict[str, Any]:
         """For each of some scores, each row's term (n,), or NaN. An RMSE's terms are squares."""
         output = predictor.output(rows.inputs).cpu().numpy()
         if not predictor.classes:

@@ -23,7 +23,7 @@ from torchbayes.data.survey import Schema, Survey
 from torchbayes.evaluation.decision import Decision
 from torchbayes.evaluation.evaluator import Evaluator
 from torchbayes.evaluation.inputs import with_relations
-from torchbayes.evaluation.predictors import Predictor, predictor_of
+from torchbayes.evaluation.predictors import TablePredictor, predictor_of
 from torchbayes.evaluation.reasons import reasons as reasons_of
 from torchbayes.evaluation.reasons import typical_cells
 from torchbayes.problems.workspace import Workspace
@@ -82,7 +82,7 @@ def run(
     )
 
 
-def _opened(path: str | None, workspace: Workspace) -> Predictor:
+def _opened(path: str | None, workspace: Workspace) -> TablePredictor:
     if path is None:
         raise InputError("problem=predict needs a saved model. Name it with model_path=FILE.")
     if not isinstance(model := load(str(path)), TableModel):
@@ -112,7 +112,7 @@ def _read(targets: Schema | None, cells: Cells, classes: list[Any]) -> "pd.Serie
     return pd.Series(np.full(len(cells), np.nan))
 
 
-def _typical(predictor: Predictor, schema: Schema) -> tuple[Mapping[str, Any], list[str]]:
+def _typical(predictor: TablePredictor, schema: Schema) -> tuple[Mapping[str, Any], list[str]]:
     """The cells that reasons are measured from, and notes that say how to read those."""
     effect = "does to the odds of the answer" if predictor.classes else "adds to the prediction"
     notes = [f"A reason says what a cell {effect}, beside a typical cell."]

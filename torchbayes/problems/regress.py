@@ -13,7 +13,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.notes import collected_notes, tell
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Examples, Split
-from torchbayes.evaluation.predictors import Predictor
+from torchbayes.evaluation.predictors import TablePredictor
 from torchbayes.problems.pipeline import TableProblem, gap_notes, usable
 from torchbayes.problems.workspace import Builder, Workspace
 from torchbayes.regression import AdditiveBasis, BasisRegression, LinearBasis, compare_bases
@@ -88,7 +88,7 @@ class _Regress(TableProblem[BasisRegression]):
         best = [{"basis": entry.model.basis, "likelihood": entry.likelihood} for entry in self.entries[:1]]
         return split.fit_model(self.model(**split.ranks.gather(best)[0][0]))
 
-    def training_terms(self, predictor: Predictor, rows: Examples) -> dict[str, Any]:
+    def training_terms(self, predictor: TablePredictor, rows: Examples) -> dict[str, Any]:
         return super().training_terms(predictor, rows) | {"loo_rmse": _left_out_squares(predictor.model, rows)}
 
     def describe(self, result: Result, fitted: BasisRegression, split: Split) -> None:

@@ -61,7 +61,9 @@ def run(
     ):
         raise InputError("data.covariates, data.exposure and data.holidays are for the automatic search of a table.")
     automatic = SeriesModel(period, data.holidays).to(model.device)
-    search = Search(model, method, n_changepoints, window, automatic, checked_speakers("problem.speakers", speakers))
+    search = SearchSettings(
+        model, method, n_changepoints, window, automatic, checked_speakers("problem.speakers", speakers)
+    )
     if not is_audio(data.file) and not data.file.is_dir() and speakers is not None:
         raise InputError(f"problem.speakers is for a recording, and {data.file} is a table.")
     if not is_audio(data.file) and isinstance(truth, str | int | float):
@@ -102,7 +104,7 @@ def run(
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchSettings:
     """The run's settings, for one series after another."""
 
     model: Builder[ChangepointScorer]
@@ -170,7 +172,7 @@ def _rate_hint(series: FileSeries) -> list[str]:
     return [f'For the rate of "{part}" among "{whole}", set data.exposure={whole}.'] if is_part else []
 
 
-def _of_folder(data: DataSource, search: Search, ranks: Ranks) -> Result:
+def _of_folder(data: DataSource, search: SearchSettings, ranks: Ranks) -> Result:
     every = visible_files(data.file)
     files = [file for file in every if is_audio(file) or format_of(file) in TABLES]
     if not files:

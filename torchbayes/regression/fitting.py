@@ -68,7 +68,7 @@ def fit(
         solver.target_shape = [targets] if targets > 1 else []
         asked.fit(StreamedRows(batches, design, asked.encode, ranks), solver)
         return asked, solver
-    by_rank = [reduce(add, [part for _, part in own]) if own else Outcomes(0) for own in surveys]
+    by_rank = [reduce(add, [part for _, part in parts]) if parts else Outcomes(0) for parts in surveys]
     return _fit_by_sample(batches, ranks, design, candidates, prior, by_rank)
 
 

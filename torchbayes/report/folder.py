@@ -151,7 +151,7 @@ def _manifest(entries: Iterable[tuple[str, str]]) -> bytes:
 
 def _is_ours(folder: Path, name: str, listed: Sequence[tuple[str, str]]) -> bool:
     file = folder / name
-    checksums = {checksum for own, checksum in listed if own == name}
+    checksums = {checksum for entry, checksum in listed if entry == name}
     is_inside = file.resolve().is_relative_to(folder.resolve())
     return is_inside and bool(checksums) and ("" in checksums or _checksum(file) in checksums)
 

@@ -97,7 +97,7 @@ class SeriesModel(PublicModel):
         history = Series(self._values).history() | state.get("history", {})  # model format 3 kept none
         state |= {"history": history | {"times": self._times if len(self._times) else None}, "parts": self.parts}
         each = enumerate(self._chances.split(self._chance_counts, dim=1))
-        state["_conditionals"] = [(state["_rows"].new_tensor([at]), own[:1].long(), own[1:]) for at, own in each]
+        state["_conditionals"] = [(state["_rows"].new_tensor([at]), pair[:1].long(), pair[1:]) for at, pair in each]
         found = Segmentation.__new__(Segmentation)
         found.__setstate__(state)
         return found

@@ -96,7 +96,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         check_is_fitted(self)
         rows = self._rows(X)
         groups = (
-            {name for name, own in self.model_.input_columns().items() if own.kind is Kind.GROUP}
+            {name for name, column in self.model_.input_columns().items() if column.kind is Kind.GROUP}
             if self._is_related
             else ()
         )

@@ -66,7 +66,7 @@ def shared_among(blocks: Blocks, speakers: int) -> Tensor:
         paced = replace(blocks, prior=replace(blocks.prior, switch_cost=blocks.prior.switch_cost / pace))
         *_, labels = labellings(paced, speakers)
         found.append((float(paced.log_posterior(labels[None], speakers)), labels))
-    return max(found, key=lambda own: own[0])[1]
+    return max(found, key=lambda scored: scored[0])[1]
 
 
 def contenders(blocks: Blocks) -> list[tuple[Tensor, float]]:
@@ -82,8 +82,8 @@ def contenders(blocks: Blocks) -> list[tuple[Tensor, float]]:
 
 def _halved(blocks: Blocks, labels: Tensor, voices: int) -> Tensor:
     """(blocks,) -> (k, blocks): the longest voice, cut along its slow principal axes. This finds short turns."""
-    is_own = labels == labels.bincount().argmax()
-    sums, halves = blocks.moments[is_own, 0], []
+    is_longest = labels == labels.bincount().argmax()
+    sums, halves = blocks.moments[is_longest, 0], []
     for width in SMOOTHED_BLOCKS:
         smooth = avg_pool1d(sums.T, width, 1, width // 2).T
         centred = smooth[:, 1:] - smooth[:, :1] * sums[:, 1:].sum(0) / sums[:, 0].sum()
@@ -91,7 +91,7 @@ def _halved(blocks: Blocks, labels: Tensor, voices: int) -> Tensor:
     sides = torch.cat(halves)
     sides = sides[sides.any(1) & ~sides.all(1)]
     tried = labels.repeat(len(sides), 1)
-    tried[:, is_own] = tried[:, is_own].masked_fill(sides, voices - 1)
+    tried[:, is_longest] = tried[:, is_longest].masked_fill(sides, voices - 1)
     return tried
 
 

@@ -71,22 +71,22 @@ def described(value: Any) -> Any:
     return {"own": getattr(value, "__name__", type(value).__name__)}
 
 
-def built(description: Any, own: Mapping[str, Any], name: str = "") -> Any:
-    """`own` holds the user's own parts. A name in the file is only ever shown, never looked up."""
+def built(description: Any, users_parts: Mapping[str, Any], name: str = "") -> Any:
+    """`users_parts` holds the user's own parts. A name in the file is only ever shown, never looked up."""
     if isinstance(description, list):
-        return tuple(built(item, own) for item in description)
+        return tuple(built(item, users_parts) for item in description)
     if not isinstance(description, dict):
         return description
     if "pairs" in description:
-        return {built(key, own): built(item, own) for key, item in description["pairs"]}
+        return {built(key, users_parts): built(item, users_parts) for key, item in description["pairs"]}
     if "own" in description:
-        if own.get(name) is None:
+        if users_parts.get(name) is None:
             raise InputError(
                 f"it was saved with a {name} of your own, {description['own']}. Pass that as tb.load(path, {name}=...)"
             )
-        return own[name]
+        return users_parts[name]
     return CLASSES[description["class"]](
-        **{key: built(item, own, key) for key, item in description["settings"].items()}
+        **{key: built(item, users_parts, key) for key, item in description["settings"].items()}
     )
 
 
@@ -149,9 +149,9 @@ def load(
             tensors = {name: stream.get_tensor(name).clone() for name in stream.keys()}  # noqa: SIM118 - no dict
         if metadata["sha256"] != _digest(metadata["model"], tensors):
             raise InputError("it is damaged: its contents do not match their checksum")
-        own = {"loss": loss, "learner": learner, "basis": basis, "model": model}
+        users_parts = {"loss": loss, "learner": learner, "basis": basis, "model": model}
         description = json.loads(metadata["model"])
-        loaded = built(description, own)
+        loaded = built(description, users_parts)
         loaded.load_state_dict(tensors)
         if reading := description.get("reading"):
             loaded.remember(**reading)

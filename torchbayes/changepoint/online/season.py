@@ -85,8 +85,8 @@ def fit_waves(values: Tensor, ticks: Tensor, periods: Sequence[float]) -> Tensor
     """(n, d) at (n,) -> (waves, 1 + 2 d): a frequency, then each channel's cosine and sine. The first is the mean."""
     width = values.shape[1]
     waves = [torch.cat([values.new_zeros(1), values.mean(0), values.new_zeros(width)])[None]]
-    for channel, own in enumerate(values.T):
-        season = Season(own, ticks, periods)
+    for channel, column in enumerate(values.T):
+        season = Season(column, ticks, periods)
         for cycle, part in zip(season.cycles, season.parts, strict=True):
             rows = values.new_zeros(len(cycle.orders), 1 + 2 * width)
             rows[:, 0] = cycle.orders.double() / cycle.period

@@ -211,10 +211,10 @@ def _line_breaks(dialect: Dialect, table: Any) -> tuple[NDArray[np.int64], NDArr
     for cells in (cells for cells in table.columns if cells.type == pa.string()):
         characters = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in cells.chunks)
         if any(some.min(initial=255) <= ord("\n") for some in characters):  # far quicker than counting
-            own = pc.count_substring(cells, "\n").fill_null(0).to_numpy()
+            newlines = pc.count_substring(cells, "\n").fill_null(0).to_numpy()
             delimiters = pc.count_substring(cells, dialect.delimiter).fill_null(0).to_numpy()
-            breaks += own
-            is_joined |= (delimiters > 1) & (delimiters == own * (dialect.width - 1))
+            breaks += newlines
+            is_joined |= (delimiters > 1) & (delimiters == newlines * (dialect.width - 1))
     return breaks, is_joined
 
 

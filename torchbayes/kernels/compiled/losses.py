@@ -24,13 +24,13 @@ def logistic_slopes(scores: Array, signs: Array, counts: Array, residuals: Array
         fold = np.intp(task) // blocks
         start = np.intp(task) % blocks * BLOCK_ROWS
         rows = slice(start, start + BLOCK_ROWS)
-        own = scores[fold, rows]
+        block_scores = scores[fold, rows]
         labels = signs[rows]
         residual = residuals[fold, rows]
         curvature = curvatures[fold, rows]
         weights = counts[fold, rows] if counts.size else ones
-        for row in range(len(own)):
-            slope = _slope(own[row] * labels[row])
+        for row in range(len(block_scores)):
+            slope = _slope(block_scores[row] * labels[row])
             residual[row] = slope * weights[row] * labels[row]
             curvature[row] = slope * weights[row] * (1 - slope)
 
@@ -44,13 +44,13 @@ def logistic_sums(scores: Array, signs: Array, counts: Array, votes: Array, alph
         fold = np.intp(task) // blocks
         block = np.intp(task) % blocks
         rows = slice(block * BLOCK_ROWS, (block + 1) * BLOCK_ROWS)
-        own = scores[fold, rows]
+        block_scores = scores[fold, rows]
         labels = signs[rows]
         moves = votes[fold, rows]
         alpha = alphas[fold]
-        slopes = np.empty(len(own))
-        for row in range(len(own)):
-            slopes[row] = _slope((own[row] + alpha * moves[row]) * labels[row])
+        slopes = np.empty(len(block_scores))
+        for row in range(len(block_scores)):
+            slopes[row] = _slope((block_scores[row] + alpha * moves[row]) * labels[row])
         _sum_block(slopes, labels, moves, counts[fold, rows] if counts.size else ones, parts[fold, block])
     for model in range(len(sums)):
         for index in range(sums.shape[1]):

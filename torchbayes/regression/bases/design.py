@@ -20,7 +20,7 @@ from torchbayes.core.devices import can_peek, chunk_rows, is_tracing, row_chunks
 from torchbayes.core.drift import beyond
 from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
 from torchbayes.core.errors import InputError
-from torchbayes.core.notes import Note, Topic, tell
+from torchbayes.core.notes import Topic, TopicalNote, tell
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table
 from torchbayes.regression.bases.fixed import MOST_FUNCTIONS
@@ -316,7 +316,7 @@ class Design(Stateful, ABC):
 
 def extrapolating(beyond: int, rows: int, first: str) -> str:
     text = f"Extrapolating for {beyond:,} of {rows:,} rows, where the error bars hold only if the basis does. {first}."
-    return Note.on(Topic.EXTRAPOLATION, text)
+    return TopicalNote.on(Topic.EXTRAPOLATION, text)
 
 
 def digest(text: str, module: nn.Module) -> str:

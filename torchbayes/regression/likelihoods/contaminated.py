@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from torchbayes.core.bounds import TINY
-from torchbayes.core.notes import Note, Topic
+from torchbayes.core.notes import Topic, TopicalNote
 from torchbayes.regression.equations import Equations
 from torchbayes.regression.likelihoods.gaussian import Gaussian
 from torchbayes.regression.posterior import Posterior
@@ -96,7 +96,7 @@ class Contaminated(Gaussian):
 def wild_note(rows: Sequence[object], values: Sequence[float], where: str = "y, row") -> str:
     named = "; ".join(f"{where} {row}: {value:g}".strip() for row, value in zip(rows[:5], values, strict=False))
     more = f"; and {len(rows) - 5:,} more" if len(rows) > 5 else ""
-    return Note.on(
+    return TopicalNote.on(
         Topic.WILD_ROWS,
         f"Gave no weight to targets that lie far from all that the other rows suggest. Check {named}{more}.",
     )

@@ -96,5 +96,7 @@ def decision_boundary(axes: Axes, booster: Booster, X: Any, y: Any) -> None:
         if lead.min() < 0 < lead.max():
             axes.contourf(across, up, lead, [0, 2], colors=[colour], alpha=0.12)
             axes.contour(across, up, lead, [0], colors=[GREY], linewidths=0.8)
-        own = rows[np.asarray(y) == label]
-        points(axes, own[:, 0], own[:, 1], f"class {label}" if index < len(PALETTE) else "", color=colour, s=8)
+        of_class = rows[np.asarray(y) == label]
+        points(
+            axes, of_class[:, 0], of_class[:, 1], f"class {label}" if index < len(PALETTE) else "", color=colour, s=8
+        )

@@ -95,16 +95,16 @@ def add_numbers(functions: Functions, readings: Readings, counts: Tensor, output
         most = min(of_any, layout.PAIR_WAVES) if source in faint else of_clear
         cycle = cycles[source - numbers] if source >= numbers else None
         if cycle is None:
-            own = layout.curve(source, range(1, 1 + min(most, functions.distinct[source] - 1)), cyclic=False)
+            curve = layout.curve(source, range(1, 1 + min(most, functions.distinct[source] - 1)), cyclic=False)
         elif cycle.whole_days:  # each day is free of its neighbours
-            own = layout.curve(source, range(1, cycle.points), cyclic=True, decay=0)
+            curve = layout.curve(source, range(1, cycle.points), cyclic=True, decay=0)
         else:
-            own = layout.curve(source, range(1, 1 + layout.WAVES), cyclic=True)
-        if own:
-            paired = min(len(own), layout.PAIR_CYCLE_WAVES if cycle else layout.PAIR_WAVES)
+            curve = layout.curve(source, range(1, 1 + layout.WAVES), cyclic=True)
+        if curve:
+            paired = min(len(curve), layout.PAIR_CYCLE_WAVES if cycle else layout.PAIR_WAVES)
             functions.pair_functions[source] = list(range(functions.size, functions.size + paired))
-            functions.dense_groups.append((int(GroupKind.CYCLE if cycle else GroupKind.CURVE), [source], len(own)))
-            waves += own
+            functions.dense_groups.append((int(GroupKind.CYCLE if cycle else GroupKind.CURVE), [source], len(curve)))
+            waves += curve
     functions.waves.learn(waves, readings.places, counts)
 
 
