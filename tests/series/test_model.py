@@ -226,7 +226,7 @@ def test_a_model_is_saved_and_pickled_whole(shop, tmp_path):
         ({"covariates": noise(0, 364)}, "365 rows but covariates has 364"),
         ({"covariates": np.where(ROWS == 9, np.nan, 1.0 * ROWS)}, "covariates, row 9.*missing"),
         ({"covariates": pd.DataFrame({"sky": ["grey"] * 365})}, '"sky"'),
-        ({"covariates": "rain"}, "no column 'rain' .covariates"),
+        ({"covariates": "rain"}, 'no column "rain" .covariates'),
         ({"exposure": np.ones(3)}, "exposure has 3"),
         ({"exposure": np.where(ROWS == 9, np.nan, 1.0)}, "exposure, row 9.*missing"),
         ({"exposure": np.where(ROWS == 9, 0, 1.0)}, "exposure, row 9: 0 is not positive"),

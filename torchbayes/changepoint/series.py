@@ -13,7 +13,7 @@ from torchbayes.core.clock import Clock
 from torchbayes.core.conversion import as_table, is_frame, name_of
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError, require_in_graph
-from torchbayes.core.settings import listing, suggestion
+from torchbayes.core.settings import column_position, listing
 from torchbayes.core.table import Table
 from torchbayes.core.times import Time, dates_in
 
@@ -61,13 +61,7 @@ class Series:
         return self.times or Clock.of_rows(self.values.shape[-2], self.values.device)
 
     def position(self, column: ColumnName, setting: str) -> int:
-        names, width = self.names or [], self.values.shape[-1]
-        if column in names:
-            return names.index(column)
-        if isinstance(column, int) and -width <= column < width:
-            return column % width
-        known = f"Its channels are {listing(names)}" if names else f"Its {width} channels have no names"
-        raise InputError(f"X has no column {column!r} ({setting}). {known}.{suggestion(column, names)}")
+        return column_position(column, self.names, self.values.shape[-1], setting)
 
     def each(self) -> list[Self]:
         """The series of a batch, one by one."""

@@ -3,7 +3,7 @@
 import difflib
 import math
 import numbers
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,17 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     """The first few names in quotes, for a message."""
     quoted = [f'"{name}"' for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+
+
+def column_position(column: object, names: Sequence[str] | None, width: int, setting: str = "") -> int:
+    """A column of X by its name or, failing that, by its position."""
+    if names and str(column) in names:
+        return names.index(str(column))
+    if isinstance(column, int | np.integer) and not isinstance(column, bool) and -width <= column < width:
+        return int(column) % width
+    there = f"Its columns are {listing(names)}" if names else f"Its columns are numbered 0 to {width - 1}"
+    wanted = f'"{column}" ({setting})' if setting else f'"{column}"'
+    raise InputError(f"X has no column {wanted}. {there}.{suggestion(column, names or [])}")
 
 
 def counted(number: int, noun: str) -> str:

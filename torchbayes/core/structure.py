@@ -14,7 +14,7 @@ from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError, require_in_graph
 from torchbayes.core.levels import Coded, ordered
 from torchbayes.core.ranks import ALONE, Ranks
-from torchbayes.core.settings import listing, suggestion
+from torchbayes.core.settings import column_position
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Column, Table
 from torchbayes.core.validation import IndependentRows, LaterRows, Validation, WholeGroups
@@ -99,7 +99,7 @@ def structured(
     for name, value in given.items():
         width = width or table.width
         if isinstance(value, str | int | np.integer):
-            places[name] = _position(table, name, value, width)
+            places[name] = column_position(value, table.names and table.names[:width], width, f"{name}=")
         else:
             places[name], table = table.width, _with_values(table, name, value)
     structure = Structure(**places, added=table.width - width)
@@ -117,16 +117,6 @@ def with_columns(table: Table, names: Sequence[str], columns: Sequence[Column]) 
 
 def missing_cells(rows: int) -> Tensor:
     return torch.full((rows,), torch.nan, dtype=torch.float64, device="cpu")
-
-
-def _position(table: Table, setting: str, column: Any, width: int) -> int:
-    names = (table.names or [])[:width]
-    if str(column) in names:
-        return names.index(str(column))
-    if not isinstance(column, str | bool) and -width <= column < width:
-        return int(column) % width
-    there = f"Its columns are {listing(names)}" if names else f"Its columns are numbered 0 to {width - 1}"
-    raise InputError(f'{table.title} has no column "{column}" ({setting}=). {there}.{suggestion(column, names)}')
 
 
 def _with_values(table: Table, setting: str, values: Any) -> Table:

@@ -8,7 +8,7 @@ from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded, Level, ordered
 from torchbayes.core.roles import has_words
-from torchbayes.core.settings import listing, one_of, suggestion
+from torchbayes.core.settings import column_position, listing, one_of
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
 from torchbayes.naive_bayes.statistics import Statistics
@@ -24,16 +24,6 @@ def checked_likelihood(likelihood: object) -> Likelihood:
             column: one_of(f'The likelihood of column "{column}"', kind, KINDS) for column, kind in likelihood.items()
         }
     return one_of("likelihood", likelihood, KINDS)
-
-
-def column_position(column: str | int, names: list[str] | None, width: int) -> int:
-    """A column by its name or, failing that, by its position."""
-    if names and str(column) in names:
-        return names.index(str(column))
-    if isinstance(column, int) and 0 <= column < width:
-        return column
-    there = f"its columns are {listing(names)}" if names else f"its columns are numbered 0 to {width - 1}"
-    raise InputError(f'X has no column "{column}": {there}.{suggestion(column, names or [])}')
 
 
 def declared_kinds(likelihood: Likelihood, table: Table) -> list[str]:

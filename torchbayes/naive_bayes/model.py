@@ -20,7 +20,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, known_labels, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array, positions
 from torchbayes.core.ranks import ALONE, Ranks
-from torchbayes.core.settings import one_of
+from torchbayes.core.settings import column_position, one_of
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.structure import Structure, structured
 from torchbayes.core.table import Table
@@ -28,7 +28,7 @@ from torchbayes.core.table_model import TableModel
 from torchbayes.evidence import bic, dirichlet_log_evidence
 from torchbayes.naive_bayes.calibration import FOLDS, Calibration, held_out_likelihoods, reservoir_for, thinned
 from torchbayes.naive_bayes.explanation import log_odds_shares
-from torchbayes.naive_bayes.kinds import Known, Likelihood, checked_likelihood, column_position, declared_kinds
+from torchbayes.naive_bayes.kinds import Known, Likelihood, checked_likelihood, declared_kinds
 from torchbayes.naive_bayes.likelihoods.bernoulli import BernoulliFeatures
 from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.likelihoods.tree import TreeFeatures
