@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -57,21 +56,23 @@ class TableModel(PublicModel):
     def remember(self, **facts: Any) -> None:
         vars(self)["_reading"] = {**vars(self).get("_reading", {}), **facts}
 
+    @torch.no_grad()
     def keep_training(self, batches: Batches | None, structure: Structure | None = None) -> None:
         """In place of any earlier rows. Nothing is kept of rows that come in several batches, or on several ranks."""
         vars(self).pop("_sample", None)
         self._reading = {key: fact for key, fact in self.memory.items() if key not in OF_TRAINING}
         if batches is None or (rows := batches.in_one) is None:
             return
-        names, places = list(self.input_columns()), vars(structure or Structure())
+        names, places = list(self.input_columns() if structure else ()), vars(structure or Structure())
         related = {role: names[places[role]] for role in ("groups", "time") if places[role] in range(len(names))}
         self.remember(target=batches.target, related=related)
         if rows.y.width == 1:
             self.remember(target_sums=self.target_sums(rows.y, rows.weights).tolist())
         width = 1 if isinstance(rows.table.cells, SparseRows) else max(rows.table.width, 1)
-        some = rows.take(sample_rows(rows.table.rows, min(TYPICAL_FROM, SAMPLE_CELLS // width)))
-        self._sample = replace(some.head(some.table.rows), weights=some.weights)
-        if structure and some.table.rows < rows.table.rows:  # related rows can only be held out from all the others
+        self._sample = rows.take(sample_rows(rows.table.rows, min(TYPICAL_FROM, SAMPLE_CELLS // width)))
+        if (
+            structure and self._sample.table.rows < rows.table.rows
+        ):  # related rows can only be held out from all the others
             self.remember(held_out=None)
 
     def target_sums(self, y: Table, weights: Tensor | None) -> Tensor:
@@ -81,6 +82,23 @@ class TableModel(PublicModel):
         if self.classifies:  # a class whose rows have no weight may be unknown
             return targets.clamp_min(0).bincount(weights, len(self.classes))
         return torch.stack([weights @ targets, weights.sum()])
+
+    def profile_of(self, table: Table) -> dict[str, Any]:
+        """Of its numbers and categories: a few typical cells, and a coarse histogram unless of dates."""
+        if isinstance(table.cells, SparseRows) or not 0 < table.width <= MOST_PROFILED:
+            return {}
+        typical, profiles = {}, {}
+        described = zip(
+            self.input_columns().items(), roles_of(table), zip(*typical_rows(table), strict=True), strict=False
+        )
+        for index, ((name, column), role, cells) in enumerate(described):
+            if column.kind in (Kind.NUMBER, Kind.CATEGORY):
+                typical[name] = list(cells)
+            if name in typical and not (index in table.dates or role.is_free_text or role.is_identifier):
+                bins = bins_for(table, index, BINS)
+                counts = binned(table, bins).bincount(minlength=MOST_BINS).tolist()
+                profiles[name] = {"edges": bins["edges"], "levels": bins["levels"], "counts": counts}
+        return {"typical": typical, "profiles": profiles}
 
     def __repr__(self) -> str:
         """The settings and, once it is fitted, what it chose and how well it did."""
@@ -117,13 +135,9 @@ class TableModel(PublicModel):
 
     @torch.no_grad()
     def _profile(self, sample: Batch) -> dict[str, Any]:
-        facts = profile_of(sample.table, self.input_columns())
+        facts, is_wanted = self.profile_of(sample.table), "held_out" not in self._reading and sample.y.width == 1
         with collected_notes(), suppress(InputError):
-            if (
-                "held_out" not in self._reading
-                and sample.y.width == 1
-                and (outputs := self._left_out(sample)) is not None
-            ):
+            if is_wanted and (outputs := self._left_out(sample)) is not None:
                 facts["held_out"] = beside_baseline(outputs.cpu(), self._encoded(sample.y), sample.weights)
         return facts
 
@@ -135,22 +149,6 @@ class TableModel(PublicModel):
         if self._is_fitted:
             self.keep_training(None)
         super()._load_from_state_dict(*args, **kw)
-
-
-def profile_of(table: Table, columns: Mapping[str, InputColumn]) -> dict[str, Any]:
-    """Of the numbers and categories that a model uses: a few typical cells, and a coarse histogram unless of dates."""
-    if isinstance(table.cells, SparseRows) or not 0 < table.width <= MOST_PROFILED:
-        return {}
-    typical, profiles = {}, {}
-    described = zip(columns.items(), roles_of(table), zip(*typical_rows(table), strict=True), strict=False)
-    for index, ((name, column), role, cells) in enumerate(described):
-        if column.kind in (Kind.NUMBER, Kind.CATEGORY):
-            typical[name] = list(cells)
-        if name in typical and not (index in table.dates or role.is_free_text or role.is_identifier):
-            bins = bins_for(table, index, BINS)
-            counts = binned(table, bins).bincount(minlength=MOST_BINS).tolist()
-            profiles[name] = {"edges": bins["edges"], "levels": bins["levels"], "counts": counts}
-    return {"typical": typical, "profiles": profiles}
 
 
 def held_out_loss(output: Tensor, targets: Tensor, counts: Tensor) -> float:

@@ -11,7 +11,6 @@ from torchbayes.core.columns import Kind
 from torchbayes.core.conversion import as_regressors
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import collected_notes
-from torchbayes.core.table_model import profile_of
 from torchbayes.core.words import words
 from torchbayes.evaluation.decision import Decision
 from torchbayes.evaluation.predictors import TablePredictor, Words
@@ -26,7 +25,7 @@ def typical_cells(predictor: TablePredictor, X: pd.DataFrame) -> Mapping[str, An
         return {}
     memory = predictor.model.memory
     X = X if predictor.model.takes_gaps or X.dropna().empty else X.dropna()
-    facts = memory if "typical" in memory else profile_of(as_regressors(X), predictor.columns)
+    facts = memory if "typical" in memory else predictor.model.profile_of(as_regressors(X))
     if "typical" not in facts or not X.shape[1]:
         raise InputError(f"The model's {len(predictor.columns):,} columns are too many, or too sparse, for reasons.")
     return facts["typical"]

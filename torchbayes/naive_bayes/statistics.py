@@ -150,8 +150,9 @@ class Statistics(Stateful):
 
     def without(self, rows: Batch) -> "Statistics":
         """As if these rows, which were counted, had not been. All classes stay."""
+        shared = [self.declared, *(group.columns for group in self.groups())]  # which may be a million long
         with self.device:
-            rest, part = copy.deepcopy(self), Statistics()
+            rest, part = copy.deepcopy(self, {id(columns): columns for columns in shared}), Statistics()
         part.count(rows, self.declared, self.has_pairs)
         theirs, everyone = (positions(side.classes, self.classes, self.device) for side in (part, self))
         for group, part_group in zip(rest.groups(), part.groups(), strict=True):
