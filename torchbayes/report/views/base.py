@@ -14,7 +14,7 @@ from torchbayes.core.settings import listing
 from torchbayes.report.folder import write_folder
 from torchbayes.report.plots.canvas import find_fonts
 from torchbayes.report.rendering import MODEL_FILE, printable, render, result_files
-from torchbayes.report.result import Grid, Item, Picture, Result
+from torchbayes.report.result import Grid, Item, Picture, Ranking, Result
 
 
 class View(ABC):
@@ -67,12 +67,12 @@ class View(ABC):
         return figure
 
     def html(self) -> str:
-        """The answer, its notes, and its first figure and table."""
+        """The answer, its notes, any ranking, and its first figure and table."""
         firsts = dict[type, Item]()
         for item in self.body():
-            if isinstance(item, Picture | Grid):
+            if isinstance(item, Ranking | Picture | Grid):
                 firsts.setdefault(type(item), item)
-            if len(firsts) == 2:
+            if Picture in firsts and Grid in firsts:
                 break
         return render("notebook.html", replace(self.words(), body=list(firsts.values())))[0]
 
