@@ -126,6 +126,12 @@ def test_the_scorers_answer_shows_itself_too():
     assert re.search(r"rose .* at row 60", found.summary()) and found.to_frame().row.tolist() == [60]
 
 
+def test_a_year_is_shown_as_a_year():
+    nile = tb.data.read_table(tb.data.bundled_path("nile"))
+    assert ">1899<" in tb.find_changepoints(nile.flow, nile.year)._repr_html_()
+    assert ">1971<" in tb.forecast(nile.flow, 1, time=nile.year)._repr_html_()
+
+
 def test_a_forecast_and_an_effect_are_tabulated_by_date():
     ahead, effect = answer_to("forecast"), answer_to("effect")
     assert ahead.to_frame().time.tolist() == pd.date_range("2024-04-10", periods=5).tolist()

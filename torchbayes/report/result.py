@@ -115,7 +115,7 @@ def shown(value: Any) -> str:
     """A cell or a number as people read it: four digits, but never fewer than one decimal below ten million."""
     value = value.item() if hasattr(value, "item") else value
     if isinstance(value, int) and not isinstance(value, bool):
-        return f"{value:,}"
+        return f"{value:,}" if abs(value) >= 10_000 else str(value)  # a year has no comma
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, float):
