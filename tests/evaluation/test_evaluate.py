@@ -177,6 +177,31 @@ def test_any_kind_of_table_gives_the_same_scores(device):
         assert found.scores["rmse"] == pytest.approx(expected) and '"rent"' in found.summary()
 
 
+@pytest.mark.parametrize("kind", [tb.NaiveBayes, tb.Ensemble])
+def test_a_column_of_texts_needs_no_frame(kind, device):
+    texts = [f"flat number {row} is {'bright' if band == 'dear' else 'damp'} inside" for row, band in enumerate(BAND)]
+    model = kind().to(device).fit(texts, BAND)
+    for given_texts, name in ((texts, "0"), (pd.Series(texts, name="advert"), "advert")):
+        found = tb.evaluate(model, given_texts, BAND)
+        assert "bright" in " ".join(found.words[name]["dear"]) and found.reasons().reason_1[0].startswith(f"{name} has")
+
+
+def test_a_model_without_names_borrows_those_of_the_rows(device):
+    numbers = X[["floor", "area"]]
+    model = tb.BasisRegression().to(device).fit(numbers.to_numpy(), RENT)
+    found = tb.evaluate(model, numbers.assign(area=numbers.area + 200), RENT)
+    assert found.drift.index[0] == found.importances.index[0] == "area" and found.drift.moved["floor"] == 0
+    assert found.reasons().reason_1.str.startswith("area is ").all()
+
+
+def test_columns_that_are_named_by_numbers_are_matched_by_name(device):
+    numbers = pd.DataFrame(X[["floor", "area"]].to_numpy())
+    model = tb.BasisRegression().to(device).fit(numbers, RENT)
+    found = tb.evaluate(model, numbers[[1, 0]], RENT)
+    assert_close(found.to_frame().predicted, model.predict(numbers))
+    assert not found.drift.moved.any()
+
+
 def test_counts_of_words_stay_sparse(device, monkeypatch):
     monkeypatch.setattr(sparse, "MOST_DENSE_CELLS", 0)
     counts = scipy.sparse.random_array((300, 2_000), density=0.005, rng=0, format="csr").ceil()

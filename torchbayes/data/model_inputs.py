@@ -1,6 +1,6 @@
 """A new file's cells as the columns that a model learnt."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -41,7 +41,7 @@ def sources_of(title: str, names: list[str], columns: Mapping[str, InputColumn])
     """Which of a table's `names` is each column that a model needs. Groups need not be there."""
     present = {folded(name): name for name in names}
     sources = {name: name if name in names else present.get(folded(name), "") for name in columns}
-    if list(columns) == [str(position) for position in range(len(names))]:  # fitted on columns without names
+    if go_by_position(columns, names):
         sources = dict(zip(columns, names, strict=True))
     sources = {name: source for name, source in sources.items() if columns[name].kind is not Kind.UNUSED}
     if absent := [name for name, source in sources.items() if not source and columns[name].kind is not Kind.GROUP]:
@@ -49,6 +49,11 @@ def sources_of(title: str, names: list[str], columns: Mapping[str, InputColumn])
             f"{title} lacks columns that the model needs: {listing(absent)}.{suggestion(absent[0], names)}"
         )
     return {name: source for name, source in sources.items() if source}
+
+
+def go_by_position(columns: Collection[str], names: Sequence[str]) -> bool:
+    """Whether a model was fitted on as many columns as these, but without names."""
+    return len(columns) == len(names) and list(columns) == list(map(str, range(len(names)))) and {*columns} != {*names}
 
 
 def _guesses_for(column: InputColumn) -> Guesses:

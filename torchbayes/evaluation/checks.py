@@ -26,7 +26,7 @@ class Checks:
     """They take a chunk at a time, and tell once of all chunks and ranks. `source` is what the rows' places are in."""
 
     def __init__(self, predictor: TablePredictor, source: Path) -> None:
-        self.predictor, self.source, memory = predictor, source, predictor.model.memory
+        self.predictor, self.source, memory = predictor, source, predictor.memory
         time = memory.get("related", {}).get("time")  # which moves on by nature
         self.profiles = {name: profile for name, profile in memory.get("profiles", {}).items() if name != time}
         self.counts = Counter[Any]()  # of rows, and by (what, column) of cells

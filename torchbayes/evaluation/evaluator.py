@@ -150,10 +150,11 @@ class Evaluator:
 def evaluated(
     model: Any, X: Any, y: Any, weights: Any, related: Mapping[str, Any], positive: Any, threshold: Any
 ) -> Evaluation:
-    predictor = predictor_of(model)
-    decision = Decision.of(predictor).changed(predictor.classes, positive, threshold)
     with collected_notes() as told:
-        rows, inputs = examples_of(predictor, X, y, weights, related)
+        table = as_table(X)
+        predictor = predictor_of(model, table.names or [name_of(X) or "0"])
+        rows, inputs = examples_of(predictor, table, y, weights, related)
+    decision = Decision.of(predictor).changed(predictor.classes, positive, threshold)
     evaluator, index = Evaluator(predictor, decision, Path("X")), index_of(X, len(rows))
     predictions = evaluator.add(rows, inputs).set_axis(index)
     found = evaluator.finish(name_of(y) or model.memory.get("target") or "y")
@@ -171,8 +172,9 @@ def evaluated(
 
 
 def reasons_for(found: Evaluation, X: Any) -> pd.DataFrame:
-    predictor, rows = predictor_of(found.model), found.inputs
+    rows = found.inputs
     assert rows is not None
+    predictor = predictor_of(found.model, list(rows.columns))
     typical = typical_cells(predictor, rows)
     if X is not None:
         rows = model_inputs(predictor, as_table(X))

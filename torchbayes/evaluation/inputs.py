@@ -24,10 +24,9 @@ from torchbayes.evaluation.predictors import TablePredictor
 
 
 def examples_of(
-    predictor: TablePredictor, X: Any, y: Any, weights: Any, related: Mapping[str, Any]
+    predictor: TablePredictor, table: Table, y: Any, weights: Any, related: Mapping[str, Any]
 ) -> tuple[Examples, Table | None]:
     """The rows, numbered from 0; and the table too if it is sparse, since then they have no columns."""
-    table = as_table(X)
     frame = model_inputs(predictor, table)
     rows = with_relations(predictor, Examples(frame, _targets(predictor, y, len(frame)).set_axis(frame.index)))
     given, structure = structured(table, True, ALONE, related)
@@ -44,7 +43,7 @@ def examples_of(
 
 def with_relations(predictor: TablePredictor, rows: Examples) -> Examples:
     """With the groups and the times of the columns that had them in training, where these are filled."""
-    named = predictor.model.memory.get("related", {})
+    named = predictor.memory.get("related", {})
     columns = (rows.X.get(named.get(role, "")) for role in ("groups", "time"))
     groups, times = (None if column is None or column.isna().any() else column for column in columns)
     return replace(rows, groups=groups, times=times if times is not None and times.dtype.kind in "iufM" else None)

@@ -17,6 +17,7 @@ from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import InputError
 from torchbayes.core.labels import log_odds
 from torchbayes.core.table import Table
+from torchbayes.data.model_inputs import go_by_position
 from torchbayes.ensemble import Ensemble
 from torchbayes.ensemble.model import members_rows, word_effects
 from torchbayes.naive_bayes import NaiveBayes
@@ -39,9 +40,18 @@ class TablePredictor:
     unseen_levels = "get no effect of their own"  # what becomes of them, for the notes
     has_term_for_each_column = False  # then a gap is only one term fewer, and reasons need no typical rows
 
-    def __init__(self, model: Any) -> None:
-        self.model, self.columns = model, model.input_columns()
+    def __init__(self, model: Any, names: Sequence[str] = ()) -> None:
+        """A model that knows its columns only by position borrows the `names` of the rows that it is given."""
+        self.model, columns = model, model.input_columns()
+        self._names = dict(zip(columns, names, strict=True)) if go_by_position(columns, names) else {}
+        self.columns = self._renamed(columns)
+        by_column = {key: self._renamed(facts) for key, facts in model.memory.items() if key in ("profiles", "typical")}
+        related = {role: self._names.get(name, name) for role, name in model.memory.get("related", {}).items()}
+        self.memory = {**model.memory, **by_column, "related": related}
         self.classes: list[Any] = model.classes.tolist() if model.classifies else []
+
+    def _renamed(self, by_column: Mapping[str, Any]) -> dict[str, Any]:
+        return {self._names.get(name, name): value for name, value in by_column.items()}
 
     def named(self, *kinds: Kind) -> list[str]:
         return [name for name, column in self.columns.items() if column.kind in kinds]
@@ -89,10 +99,11 @@ class _NaiveBayes(TablePredictor):
 
     def words(self) -> dict[str, Words]:
         found = {}
-        for name in filter(self.model.levels, self.named(Kind.TEXT)):
-            chances = self.model.posterior(name).mean.cpu().numpy()
-            weights = np.log(chances / ((chances.sum(0) - chances) / (len(chances) - 1)))
-            found[name] = Words(pd.Index(self.model.levels(name)), self.classes, weights, chances * weights)
+        for position, (name, column) in enumerate(self.columns.items()):
+            if column.kind is Kind.TEXT and (phrases := self.model.levels(position)):
+                chances = self.model.posterior(position).mean.cpu().numpy()
+                weights = np.log(chances / ((chances.sum(0) - chances) / (len(chances) - 1)))
+                found[name] = Words(pd.Index(phrases), self.classes, weights, chances * weights)
         return found
 
     def shares(self, X: pd.DataFrame, typical: Mapping[str, Any], answers: NDArray[np.intp]) -> Tensor:
@@ -142,19 +153,20 @@ class _Ensemble(TablePredictor):
 
     def words(self) -> dict[str, Words]:
         members, scores = self.model.members, word_effects(self.model).items()
-        return (_NaiveBayes(members["naive_bayes"]).words() if "naive_bayes" in members else {}) | {
+        found = (_NaiveBayes(members["naive_bayes"]).words() if "naive_bayes" in members else {}) | {
             name: Words(pd.Index(phrases), outcomes, weights, weights * shares**0.5)
             for name, (phrases, outcomes, weights, shares) in scores
         }
+        return self._renamed(found)
 
 
 PREDICTORS = {NaiveBayes: _NaiveBayes, Booster: _Booster, BasisRegression: _Regression, Ensemble: _Ensemble}
 
 
-def predictor_of(model: Any) -> TablePredictor:
+def predictor_of(model: Any, names: Sequence[str] = ()) -> TablePredictor:
     for kind, predictor in PREDICTORS.items():
         if isinstance(model, kind):
-            return predictor(model)
+            return predictor(model, names)
     raise InputError(
         f"Only a NaiveBayes, Booster, BasisRegression or Ensemble can be evaluated, not a {type(model).__name__}. "
         "One of torchbayes.sklearn's estimators has it as model_."

@@ -289,7 +289,8 @@ class NumberView(EvaluationView):
     def headline(self) -> str:
         assert self.found.losses is not None
         scores, explained = self.scores, self.scores.get("r2", 0.0)
-        share, aside = (f"{np.floor(explained * 100):.0f}%", "") if explained > 0 else ("none", f", R² {explained:.2f}")
+        share = f"{np.floor(explained * 100):.0f}%" if explained > 0 else "none"
+        aside = f", R² {explained:.2f}" if explained < 0 else ""
         return (
             f'The model misses "{self.found.target}" by {rounded(scores["mean_absolute_error"])} on average, where '
             f"always guessing the mean misses by {rounded(self.found.losses.plain[BASELINE])}. It accounts for {share} "
