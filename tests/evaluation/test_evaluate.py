@@ -202,6 +202,40 @@ def test_columns_that_are_named_by_numbers_are_matched_by_name(device):
     assert not found.drift.moved.any()
 
 
+def test_later_rows_are_told_by_their_dates_and_have_not_drifted(device):
+    dated = X.assign(day=pd.date_range("2024-01-01", periods=len(X), tz="Asia/Tokyo"))
+    rent = RENT + 3 * np.arange(len(X))
+    model = tb.BasisRegression().to(device).fit(dated[:200], rent[:200], time="day")
+    found = tb.evaluate(model, dated[200:], rent[200:])
+    assert_close(found.to_frame().predicted, model.predict(dated[200:]))
+    by_day = found.effects["day"].rent
+    assert by_day.diff().sum() / (by_day.index[-1] - by_day.index[0]).days == pytest.approx(3, abs=0.3)
+    assert "day" not in found.drift.index
+
+
+def test_probabilities_that_do_not_come_true_get_a_warning(device):
+    def repeated(X):
+        return X.assign(**{f"copy {number}": X.area for number in range(20)})
+
+    model = tb.NaiveBayes().to(device).fit(repeated(TRAINING[0]), TRAINING[2])
+    rows, _, band = flats(3_000, 2)
+    assert "The probabilities do not come true" in tb.evaluate(model, repeated(rows), band).summary()
+
+
+def test_several_targets_are_each_predicted_but_not_scored(device):
+    targets = np.c_[RENT, -RENT]
+    model = tb.BasisRegression().to(device).fit(X, targets)
+    assert_close(tb.evaluate(model, X).to_frame()[["predicted_0", "predicted_1"]], model.predict(X))
+    with pytest.raises(tb.InputError, match="y must be one column"):
+        tb.evaluate(model, X, targets)
+
+
+def test_a_model_forgets_its_training_rows_when_it_is_given_anothers_state(fitted, device):
+    model = tb.BasisRegression().to(device).fit(X.assign(area=X.area + 500), RENT)
+    model.load_state_dict(fitted("line").state_dict())
+    assert "drift cannot be judged" in tb.evaluate(model, X).summary()
+
+
 def test_counts_of_words_stay_sparse(device, monkeypatch):
     monkeypatch.setattr(sparse, "MOST_DENSE_CELLS", 0)
     counts = scipy.sparse.random_array((300, 2_000), density=0.005, rng=0, format="csr").ceil()

@@ -26,7 +26,7 @@ class Decision:
     @classmethod
     def of(cls, predictor: TablePredictor) -> "Decision":
         """The one that was saved with a model, or else the usual one."""
-        memory = predictor.model.memory
+        memory = predictor.memory
         counts = dict(zip(predictor.classes, memory.get("target_sums", ()), strict=False))
         return cls(**memory.get("decision", {"positive": usual_positive(counts)}))
 

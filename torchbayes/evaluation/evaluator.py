@@ -129,7 +129,7 @@ class Evaluator:
         )
 
     def _judged(self, sums: pd.DataFrame, scored: Scored, sample: Examples, columns: list[str]) -> dict[str, Any]:
-        verdict, y = self.task.verdict(sums, scored, self.predictor.model.memory), scored.rows.y
+        verdict, y = self.task.verdict(sums, scored, self.predictor.memory), scored.rows.y
         table = pd.DataFrame({"actual": y.array, **self.task.columns(scored.outputs, in_full=False)}, y.index)
         worst = np.argsort(-verdict.blame, kind="stable")[:WORST_ROWS]
         losses = pd.DataFrame(verdict.losses, ["loss", "standard_error", "plain"]).T

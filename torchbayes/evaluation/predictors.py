@@ -45,10 +45,15 @@ class TablePredictor:
         self.model, columns = model, model.input_columns()
         self._names = dict(zip(columns, names, strict=True)) if go_by_position(columns, names) else {}
         self.columns = self._renamed(columns)
-        by_column = {key: self._renamed(facts) for key, facts in model.memory.items() if key in ("profiles", "typical")}
-        related = {role: self._names.get(name, name) for role, name in model.memory.get("related", {}).items()}
-        self.memory = {**model.memory, **by_column, "related": related}
         self.classes: list[Any] = model.classes.tolist() if model.classifies else []
+
+    @property
+    def memory(self) -> Mapping[str, Any]:
+        """The model's, under the names of `columns`."""
+        memory = self.model.memory
+        by_column = {key: self._renamed(memory[key]) for key in ("profiles", "typical") if key in memory}
+        related = {role: self._names.get(name, name) for role, name in memory.get("related", {}).items()}
+        return {**memory, **by_column, "related": related}
 
     def _renamed(self, by_column: Mapping[str, Any]) -> dict[str, Any]:
         return {self._names.get(name, name): value for name, value in by_column.items()}

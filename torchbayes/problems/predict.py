@@ -43,7 +43,7 @@ def run(
     positive: object = None,
 ) -> Result:
     predictor, ranks = _opened(model_path, workspace), workspace.ranks
-    memory, decision = predictor.model.memory, Decision.of(predictor).changed(predictor.classes, positive, threshold)
+    memory, decision = predictor.memory, Decision.of(predictor).changed(predictor.classes, positive, threshold)
     schema = schema_like(data, ranks, predictor.columns, memory)
     targets = _targets_in(schema.survey, memory, predictor.classes)
     typical, told = _typical(predictor, schema) if reasons else (None, [])
@@ -116,7 +116,7 @@ def _typical(predictor: TablePredictor, schema: Schema) -> tuple[Mapping[str, An
     """The cells that reasons are measured from, and notes that say how to read those."""
     effect = "does to the odds of the answer" if predictor.classes else "adds to the prediction"
     notes = [f"A reason says what a cell {effect}, beside a typical cell."]
-    if not ("typical" in predictor.model.memory or predictor.has_term_for_each_column):
+    if not ("typical" in predictor.memory or predictor.has_term_for_each_column):
         notes.append("The model keeps no typical cells, so they are those of this file's first rows.")
     first = next((cells.take(slice(TYPICAL_FROM)) for cells in schema.survey.chunks("Reading") if len(cells)), None)
     tables = schema.survey.reader.ranks.gather(schema.table([first]) if first else None)
