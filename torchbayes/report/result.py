@@ -1,6 +1,5 @@
 """What a problem hands back."""
 
-import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from torchbayes.core.settings import counted, rounded
+from torchbayes.evaluation.subgroups import cell_text
 from torchbayes.report.plots.canvas import SMALL_WIDTH
 from torchbayes.report.tables import LongCsv
 
@@ -112,15 +112,9 @@ class Result:
 
 
 def shown(value: Any) -> str:
-    """A cell or a number as people read it: four digits, but never fewer than one decimal below ten million."""
+    """A cell or a number as people read it. Text is whole, and a gap is empty."""
     value = value.item() if hasattr(value, "item") else value
-    if isinstance(value, int) and not isinstance(value, bool):
-        return f"{value:,}" if abs(value) >= 10_000 else str(value)  # a year has no comma
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, float):
-        return f"{value:,.1f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
-    return str(value)
+    return value if isinstance(value, str) else "" if pd.isna(value) else cell_text(value)
 
 
 def listed(caption: str, table: pd.DataFrame) -> Grid:

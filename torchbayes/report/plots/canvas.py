@@ -1,6 +1,7 @@
 """Figures in the house style. They are made without pyplot, so no window opens and no state is shared."""
 
 import io
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -77,6 +78,12 @@ def name_axes(axes: Axes, x: object = "", y: object = "", title: str = "", *, le
     axes.set_title(title.replace("$", r"\$"), fontsize="medium")
     if legend and axes.get_legend_handles_labels()[0]:
         axes.legend(fontsize="small", framealpha=0.8, edgecolor="none")
+
+
+def name_rows(axes: Axes, names: Sequence[object], longest: int = LONGEST_LABEL) -> None:
+    """Of what is drawn at heights 0, 1 and so on, from the top down."""
+    axes.set_yticks(range(len(names)), [plain(name, longest) for name in names], fontsize="small")
+    axes.set_ylim(len(names) - 0.4, -0.6)
 
 
 def date_ticks(axis: Axis) -> None:

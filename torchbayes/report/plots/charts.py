@@ -12,7 +12,7 @@ from torchbayes.boosting import Booster
 from torchbayes.core.conversion import as_table
 from torchbayes.core.sampling import sample_rows
 from torchbayes.regression import BasisRegression
-from torchbayes.report.plots.canvas import BLUE, GREY, ORANGE, PALETTE, host, plain
+from torchbayes.report.plots.canvas import BLUE, GREY, ORANGE, PALETTE, host, name_rows, plain
 
 # More points than this hide one another and slow the drawing; every k-th is shown.
 MOST_POINTS = 4_000
@@ -39,8 +39,7 @@ def bars(axes: Axes, names: Sequence[object], values: Any, form: str = "{:.3g}")
     widths = np.nan_to_num(host(values))
     drawn = axes.barh(range(len(names)), widths, color=[ORANGE if width < 0 else BLUE for width in widths])
     axes.bar_label(drawn, fmt=form, padding=3, fontsize="small")
-    axes.set_yticks(range(len(names)), [plain(name) for name in names], fontsize="small")
-    axes.set_ylim(len(names) - 0.4, -0.6)
+    name_rows(axes, names)
     axes.margins(x=0.14)
 
 

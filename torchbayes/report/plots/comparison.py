@@ -3,19 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from torchbayes.core.bounds import TINY
-from torchbayes.report.plots.canvas import BLUE, GREY, SKY, host, name_axes, panels, plain
+from torchbayes.report.plots.canvas import BLUE, GREY, SKY, host, name_axes, name_rows, panels, plain
 
 ROW_HEIGHT = 0.28  # inches
-
-
-def _rows(axes: Axes, names: Sequence[str]) -> None:
-    axes.set_yticks(range(len(names)), [plain(name) for name in names], fontsize="small")
-    axes.set_ylim(len(names) - 0.4, -0.6)
 
 
 def inclusion_figure(names: Sequence[str], inclusion: Sequence[float], spans: Sequence[tuple[float, float]]) -> Figure:
@@ -24,7 +18,7 @@ def inclusion_figure(names: Sequence[str], inclusion: Sequence[float], spans: Se
     axes.hlines(range(len(names)), *host(spans).T, color="black", linewidth=1.2)
     axes.axvline(0.5, color=GREY, linestyle=":", linewidth=1)
     axes.set_xlim(0, 1)
-    _rows(axes, names)
+    name_rows(axes, names)
     name_axes(axes, "probability of inclusion")
     return figure
 
@@ -37,7 +31,7 @@ def models_figure(
     grid.pcolormesh(*edges, host(has), cmap="Blues", vmin=-0.1, vmax=1.35, edgecolors="white", linewidth=1.5)
     grid.set_xticks(range(len(columns)), [plain(name, 20) for name in columns], fontsize="small")
     grid.tick_params("x", labelrotation=90 if len(columns) * max(map(len, columns)) > 60 else 0)
-    _rows(grid, labels)
+    name_rows(grid, labels)
     bars.barh(range(len(labels)), probabilities, color=BLUE)
     name_axes(bars, "probability")
     return figure
@@ -62,7 +56,7 @@ def coefficients_figure(
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("{x:g}" if np.nanmax(scaled) < 4 * np.nanmin(scaled) else "")
-    _rows(axes, names)
+    name_rows(axes, names)
     name_axes(axes, label, legend=False)
     figure.legend(loc="outside upper right", ncols=2, fontsize="small", frameon=False)
     return figure

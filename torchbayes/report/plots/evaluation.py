@@ -9,7 +9,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from torchbayes.evaluation.subgroups import cell_text
-from torchbayes.report.plots.canvas import BLUE, GREY, ORANGE, PALETTE, date_ticks, name_axes, plain, small_panel
+from torchbayes.report.plots.canvas import (
+    BLUE,
+    GREY,
+    ORANGE,
+    PALETTE,
+    date_ticks,
+    name_axes,
+    name_rows,
+    plain,
+    small_panel,
+)
 from torchbayes.report.plots.charts import bars, confusion_matrix, lines, points
 
 LEAST_DRAWN_ROWS = 5
@@ -86,8 +96,7 @@ def effect_figure(means: pd.DataFrame, what: str, *, of_classes: bool) -> Figure
     else:
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=at.dtype.kind in "iu"))
     if not is_ordered:
-        axes.set_yticks(range(len(at)), [plain(cell_text(cell), 20) for cell in at], fontsize="small")
-        axes.set_ylim(len(at) - 0.5, -0.5)
+        name_rows(axes, list(map(cell_text, at)), 20)
         axes.grid(axis="y", color=BLUE, alpha=0.15)
     if means.shape[1] > 1:  # inside, its dots would pass for data
         axes.legend(fontsize="small", frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))

@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 
 from torchbayes.boosting import Booster
 from torchbayes.core.bounds import Z_95
+from torchbayes.core.settings import rounded
+from torchbayes.evaluation.subgroups import cell_text
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.regression import BasisRegression, LinearBasis, PolynomialBasis
 from torchbayes.regression.effects import Effect
-from torchbayes.report.plots.canvas import BLUE, GREY, date_ticks, host, name_axes, panels, plain
+from torchbayes.report.plots.canvas import BLUE, GREY, date_ticks, host, name_axes, name_rows, panels, plain
 from torchbayes.report.result import MOST_LISTED, Item, Picture, listed
 
 MOST_CURVES, MOST_PAIRS = 9, 4
@@ -87,7 +89,7 @@ def coefficients_of(model: BasisRegression) -> dict[str, Any]:
 def _terms(model: BasisRegression, effects: dict[str, Effect], target: str) -> Iterator[Item]:
     """The strong ones of one input and of two, a table of all, and any few coefficients."""
     adds = model.likelihood == "gaussian"
-    scale = Scale(f"added to {target}", np.asarray) if adds else Scale(f"factor on {target}", np.exp)
+    scale = Scale(f"added to {target}", np.positive) if adds else Scale(f"factor on {target}", np.exp)
     strong = [(name, effect) for name, effect in effects.items() if effect.log_bayes_factor > STRONG]
     if singles := dict([pair for pair in strong if len(pair[1].at) == 1][:MOST_CURVES]):
         caption = "What each strong column does, beside the others, with 95% bands; the largest first."
@@ -110,7 +112,7 @@ class Scale:
     """How a share of the linear predictor is shown."""
 
     label: str
-    of: Callable[[Array], Array]
+    of: Callable[[Any], Any]
 
 
 def effects_figure(effects: Mapping[str, Effect], scale: Scale) -> Figure:
@@ -118,7 +120,8 @@ def effects_figure(effects: Mapping[str, Effect], scale: Scale) -> Figure:
     figure, grid = _panels(len(effects))
     for axes, (name, effect) in zip(grid, effects.items(), strict=True):
         draw = _levels if effect.at[0].dtype == object else _curve
-        draw(axes, name, effect, scale)
+        band = host(effect.values) + Z_95 * np.outer([-1, 0, 1], host(effect.standard_errors))
+        draw(axes, name, effect.at[0], scale.of(band), scale)
     return figure
 
 
@@ -133,11 +136,12 @@ def pairs_figure(effects: Mapping[str, Effect], scale: Scale) -> Figure:
         reach = np.abs(values).max()
         shading = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach, "shading": "nearest"}
         mesh = axes.pcolormesh(places[across], places[up], values.transpose(up, across), **shading)
-        bar = figure.colorbar(mesh, format=lambda value, _: _three_digits(float(scale.of(np.array(value)))))
+        bar = figure.colorbar(mesh, format=lambda value, _: rounded(scale.of(value)))
         bar.set_label(plain(scale.label))
         for axis, side, turn in ((axes.xaxis, across, 45), (axes.yaxis, up, 0)):
             if effect.at[side].dtype == object:
-                axis.set_ticks(places[side], _names(effect.at[side]), fontsize="small", rotation=turn, ha="right")
+                names = [plain(cell_text(level), LONGEST_LEVEL) for level in effect.at[side]]
+                axis.set_ticks(places[side], names, fontsize="small", rotation=turn, ha="right")
             elif effect.at[side].dtype.kind == "M":
                 date_ticks(axis)
         name_axes(axes, effect.inputs[across], effect.inputs[up])
@@ -152,15 +156,9 @@ def _panels(count: int, across: int = ACROSS) -> tuple[Figure, list[Axes]]:
     return figure, grid[:count]
 
 
-def _band(effect: Effect, scale: Scale) -> tuple[Array, Array, Array]:
-    values = host(effect.values)
-    half = Z_95 * host(effect.standard_errors)
-    return scale.of(values - half), scale.of(values), scale.of(values + half)
-
-
-def _curve(axes: Axes, name: str, effect: Effect, scale: Scale) -> None:
-    (at,), (low, values, high) = effect.at, _band(effect, scale)
-    axes.axhline(float(scale.of(np.zeros(()))), color=GREY, linewidth=0.6)
+def _curve(axes: Axes, name: str, at: Array, band: Array, scale: Scale) -> None:
+    low, values, high = band
+    axes.axhline(scale.of(0), color=GREY, linewidth=0.6)
     axes.fill_between(at, low, high, color=BLUE, alpha=0.2, linewidth=0)
     axes.plot(at, values, color=BLUE, marker="o" if len(at) <= MOST_LEVELS else "", markersize=3)
     if at.dtype.kind == "M":
@@ -168,26 +166,16 @@ def _curve(axes: Axes, name: str, effect: Effect, scale: Scale) -> None:
     name_axes(axes, name, scale.label)
 
 
-def _levels(axes: Axes, name: str, effect: Effect, scale: Scale) -> None:
-    (at,), (low, values, high) = effect.at, _band(effect, scale)
+def _levels(axes: Axes, name: str, at: Array, band: Array, scale: Scale) -> None:
+    low, values, high = band
     shown, title = np.arange(len(at)), name
     if len(at) > MOST_LEVELS:
         ranked = np.argsort(-values, kind="stable")
         shown = np.r_[ranked[: MOST_LEVELS // 2], ranked[-MOST_LEVELS // 2 :]]
         title = f"{name[:16]}: the extremes of {len(at):,}"
     rows = np.arange(len(shown))
-    axes.axvline(float(scale.of(np.zeros(()))), color=GREY, linewidth=0.6)
+    axes.axvline(scale.of(0), color=GREY, linewidth=0.6)
     axes.hlines(rows, low[shown], high[shown], color=BLUE, alpha=0.35, linewidth=5)
     axes.plot(values[shown], rows, "o", color=BLUE, markersize=4)
-    axes.set_yticks(rows, _names(at[shown]), fontsize="small")
-    axes.set_ylim(len(rows) - 0.4, -0.6)
+    name_rows(axes, list(map(cell_text, at[shown])), LONGEST_LEVEL)
     name_axes(axes, scale.label, title)
-
-
-def _three_digits(value: float) -> str:
-    rounded = float(f"{value:.3g}")
-    return f"{rounded:,g}"
-
-
-def _names(levels: Array) -> list[str]:
-    return [plain("(missing)" if level is None else level, LONGEST_LEVEL) for level in levels]
