@@ -315,6 +315,9 @@ def test_a_model_says_when_it_has_no_held_out_score(fitted, device):
     assert "no score on held-out rows" in repr(fitted("stumps"))
     model = tb.NaiveBayes().to(device).fit(X, BAND)
     assert "On held-out rows" in repr(model)
+    model.select_features()
+    assert "no score on held-out rows" in repr(model)
+    assert "On held-out rows" in repr(model.fit(X, BAND))
     assert "no score on held-out rows" in repr(model.partial_fit(X, BAND))
 
 

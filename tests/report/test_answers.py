@@ -190,7 +190,7 @@ def test_a_figure_is_chosen_by_its_name():
 
 
 def test_changing_the_frame_leaves_the_answer_as_it_was():
-    answer_to("evaluate").to_frame().drop(columns="actual", inplace=True)
+    del answer_to("evaluate").to_frame()["actual"]
     assert "actual" in answer_to("evaluate").to_frame()
 
 

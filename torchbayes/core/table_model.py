@@ -75,6 +75,11 @@ class TableModel(PublicModel):
         ):  # related rows can only be held out from all the others
             self.remember(held_out=None)
 
+    def outdate_score(self) -> None:
+        """After a change to how it predicts. A score that is still to be found will follow the change."""
+        if "held_out" in vars(self).get("_reading", {}):
+            self.remember(held_out=None)
+
     def target_sums(self, y: Table, weights: Tensor | None) -> Tensor:
         """The weight of each class (classes,), or the sum of a number and its weight (2,)."""
         targets = self._encoded(y)

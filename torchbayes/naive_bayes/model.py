@@ -373,6 +373,7 @@ class NaiveBayes(TableModel):
         # `selected` is set after every change of the counts.
         if name in ("prior", "class_prior", "estimate", "structure", "selected") and hasattr(self, "_cached_predictor"):
             self._renew()
+            self.outdate_score()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         before = self.device
