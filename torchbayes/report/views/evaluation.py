@@ -74,7 +74,9 @@ class EvaluationView(View):
                 f"In {counted(found.rows, 'row')}, {drifted or 'none'} of the {counted(len(found.drift), 'column')} "
                 f"checked {'have' if drifted > 1 else 'has'} drifted far from training."
             )
-        return Result(self.title, answer, notes=notes, warnings=list(found.warnings))
+        return Result(
+            self.title if found.scores else "Drift since training", answer, notes=notes, warnings=list(found.warnings)
+        )
 
     def numbers(self) -> dict[str, Any]:
         found = self.found
