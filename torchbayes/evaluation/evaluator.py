@@ -33,7 +33,7 @@ from torchbayes.evaluation.subgroups import weak_spots
 
 STEP_CELLS = 1_000_000  # of the output, in memory at once
 KEPT_CELLS = 4_000_000  # of the outputs, and of the inputs; of more, a random share is kept
-KEPT_INPUTS, DRAWN_ROWS, WORST_ROWS = 40_000, 4_000, 5
+KEPT_OUTPUTS, KEPT_INPUTS, DRAWN_ROWS, WORST_ROWS = 500_000, 40_000, 4_000, 5
 MOST_SEARCHED = 40  # columns, for weak spots
 
 
@@ -65,7 +65,7 @@ class Evaluator:
         self.task: Task = ClassificationTask(predictor, decision) if predictor.classes else RegressionTask(predictor)
         self._checks, self._warnings = Checks(predictor, source), list[str]()
         self._scored, self._sums = 0, list[pd.DataFrame]()
-        self._outputs = Sample(KEPT_CELLS // self.task.width)
+        self._outputs = Sample(min(KEPT_OUTPUTS, KEPT_CELLS // self.task.width))
         self._inputs = Sample(min(KEPT_INPUTS, KEPT_CELLS // max(len(predictor.columns), self.task.width)))
 
     def steps(self, rows: int) -> list[slice]:
