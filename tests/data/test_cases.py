@@ -240,6 +240,21 @@ def test_the_first_accent_may_be_far_down(read, encoding):
     assert read(column(["Oslo " * 2_000] * 30 + ["Köln"]).encode(encoding))[0]["v"][-1] == "Köln"
 
 
+@pytest.mark.parametrize("first", ["Oslo", "Zürich"])
+def test_utf_8_is_read_wherever_the_bytes_that_choose_the_encoding_end(read, first, monkeypatch):
+    content = column([first] + ["Oslo"] * 20 + ["Köln"]).encode()
+    accent = content.index("ö".encode())
+    for size in range(accent - 3, accent + 6):  # so that it falls on either side of their end, and across it
+        monkeypatch.setattr(text, "HEAD_BYTES", size)
+        assert read(content)[0]["v"][::21] == [first, "Köln"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32", "utf-32-le"])
+def test_a_wide_encoding_is_read_past_the_bytes_that_choose_it(read, encoding, monkeypatch):
+    monkeypatch.setattr(text, "HEAD_BYTES", 1024)
+    assert read(column(["Köln"] * 100).encode(encoding))[0]["v"] == ["Köln"] * 100
+
+
 def test_past_the_bytes_that_choose_the_encoding_only_utf_8_is_read(read, monkeypatch):
     monkeypatch.setattr(text, "HEAD_BYTES", 64)
     towns = column(["Oslo"] * 20 + ["Köln"])

@@ -37,6 +37,8 @@ class TextFile:
     def __init__(self, file: Path, reading: Reading) -> None:
         with unpacked(file) as stream:
             head = stream.read(HEAD_BYTES)
+            # Half a UTF-8 character would pass for cp1252. Four bytes finish it, and keep UTF-32 whole.
+            head += b"" if head[-1:].isascii() else stream.read(4)
             self.size = len(head) + sum(map(len, iter(partial(stream.read, HEAD_BYTES), b"")))
         self.file, self.encoding = file, encoding_of(head, reading.encodings)
         self.notes = encoding_notes(head.decode(self.encoding, "replace"), self.encoding, reading)
