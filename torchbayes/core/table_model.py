@@ -22,7 +22,7 @@ from torchbayes.core.structure import Structure
 from torchbayes.core.table import Table
 
 SAMPLE_CELLS, MOST_PROFILED, BINS = 2_000_000, 2_000, 8  # the second is of columns
-LEAST_LOG = -20.0  # of a probability, so that one row cannot make a loss infinite
+LEAST_LOG = -20.0  # of a probability, so that no row makes a loss infinite, and no ensemble's member has a veto
 OF_TRAINING = ("target_sums", "held_out", "profiles", "typical")  # what more rows would outdate
 
 
@@ -70,9 +70,8 @@ class TableModel(PublicModel):
             self.remember(target_sums=self.target_sums(rows.y, rows.weights).tolist())
         width = 1 if isinstance(rows.table.cells, SparseRows) else max(rows.table.width, 1)
         self._sample = rows.take(sample_rows(rows.table.rows, min(TYPICAL_FROM, SAMPLE_CELLS // width)))
-        if (
-            structure and self._sample.table.rows < rows.table.rows
-        ):  # related rows can only be held out from all the others
+        # Related rows can only be held out from all the others.
+        if structure and self._sample.table.rows < rows.table.rows:
             self.remember(held_out=None)
 
     def outdate_score(self) -> None:

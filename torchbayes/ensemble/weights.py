@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.bounds import TINY
+from torchbayes.core.table_model import LEAST_LOG
 from torchbayes.evidence.optimisation import log_loss_and_slopes, log_softmax, minimise
 
 # Held-out outputs flatter a member that chose its terms on all rows, so a prior keeps the weights near the usual ones.
 WEIGHT_DEVIATION = 0.12
 LEAST_SHARE = 0.05  # of all weight, that earns a place
-LEAST_LOG = -20.0  # so that no member has a veto
 
 
 def pooled(outputs: Tensor, weights: Tensor, baseline: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.leaks import leak_warnings, leaking_columns
 from torchbayes.core.notes import Topic, collected_notes, topic_of
 from torchbayes.core.ranks import ALONE, Ranks
-from torchbayes.core.sampling import shuffled
+from torchbayes.core.sampling import KEYS, shuffled
 from torchbayes.core.settings import counted
 from torchbayes.data.split import Examples
 from torchbayes.evaluation.answer import Evaluation
@@ -52,7 +52,7 @@ class Sample:
         parts, outputs = zip(*chain(*ranks.gather(self.parts)), strict=True)
         rows = Examples.joined(parts)
         places = rows.y.index.get_level_values(-1)
-        keys = shuffled(places.to_numpy() if places.dtype.kind == "i" else np.arange(len(rows)), 2**48, seed=0)
+        keys = shuffled(places.to_numpy() if places.dtype.kind == "i" else np.arange(len(rows)), KEYS, seed=0)
         kept = np.sort(keys.argsort(kind="stable")[: self.most])
         return rows.take(kept), {name: np.concatenate([part[name] for part in outputs])[kept] for name in outputs[0]}
 
