@@ -23,9 +23,9 @@ def typical_cells(predictor: TablePredictor, X: pd.DataFrame) -> Mapping[str, An
     """What reasons are measured from: the model's, or else those of X."""
     if predictor.has_term_for_each_column and X.shape[1]:
         return {}
-    memory = predictor.memory
-    X = X if predictor.model.takes_gaps or X.dropna().empty else X.dropna()
-    facts = memory if "typical" in memory else predictor.model.profile_of(as_regressors(X))
+    if "typical" not in (facts := predictor.memory):
+        usable = X if predictor.model.takes_gaps else X.dropna()
+        facts = predictor.model.profile_of(as_regressors(X if usable.empty else usable))
     if "typical" not in facts or not X.shape[1]:
         raise InputError(f"The model's {len(predictor.columns):,} columns are too many, or too sparse, for reasons.")
     return facts["typical"]

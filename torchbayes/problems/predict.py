@@ -116,9 +116,10 @@ def _typical(predictor: TablePredictor, schema: Schema) -> tuple[Mapping[str, An
     """The cells that reasons are measured from, and notes that say how to read those."""
     effect = "does to the odds of the answer" if predictor.classes else "adds to the prediction"
     notes = [f"A reason says what a cell {effect}, beside a typical cell."]
-    if not ("typical" in predictor.memory or predictor.has_term_for_each_column):
-        notes.append("The model keeps no typical cells, so they are those of this file's first rows.")
+    if "typical" in predictor.memory or predictor.has_term_for_each_column:
+        return predictor.memory.get("typical", {}), notes
     first = next((cells.take(slice(TYPICAL_FROM)) for cells in schema.survey.chunks("Reading") if len(cells)), None)
     tables = schema.survey.reader.ranks.gather(schema.table([first]) if first else None)
     X = next(table for table in tables if table is not None).reindex(columns=list(predictor.columns))
-    return typical_cells(predictor, X), notes
+    borrowed = "The model keeps no typical cells, so they are those of this file's first rows."
+    return typical_cells(predictor, X), [*notes, borrowed]

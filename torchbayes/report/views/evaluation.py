@@ -18,7 +18,7 @@ from torchbayes.evaluation.subgroups import cell_text
 from torchbayes.report.plots import evaluation as plots
 from torchbayes.report.result import Grid, Heading, Item, Picture, Ranking, Result, listed, per_cent
 from torchbayes.report.views.base import View
-from torchbayes.report.views.models import section_of
+from torchbayes.report.views.models import Section, section_of
 
 NAMES = {
     MODEL: "the model",
@@ -98,7 +98,7 @@ class EvaluationView(View):
             for name, (_, means) in self._effects.items()
         }
         numbers |= {"importances": found.importances.to_dict(), "effects": effects, "strongest_words": found.words}
-        return numbers | {"leaks": found.leaks} | section_of(found.model, found.target).numbers
+        return numbers | {"leaks": found.leaks} | self._section.numbers
 
     def frame(self) -> pd.DataFrame:
         assert self.found.predictions is not None
@@ -128,7 +128,7 @@ class EvaluationView(View):
             caption = "How far each column's histogram is from that of training. Past its mark, it has drifted."
             yield from (Heading("Drift"), Picture("drift", caption, plots.drift_figure(drift[:MOST_DRIFTED])))
         if found.importances is not None:
-            yield from (Heading("The model"), found.model.choice(), *section_of(found.model, found.target).items)
+            yield from (Heading("The model"), found.model.choice(), *self._section.items)
 
     def _losses(self) -> Grid:
         assert self.found.losses is not None
@@ -147,6 +147,11 @@ class EvaluationView(View):
             weights = pd.Series(self.found.model.weights).map(per_cent).reindex(losses.index, fill_value="")
             table = table.assign(**{f"held-out {measure}": losses.held_out.map(rounded), "weight": weights})
         return listed(f"Lower {measure} is better; ± is the 95% margin for this many rows", table)
+
+    @cached_property
+    def _section(self) -> Section:
+        """Its items can be read once, and a view draws one page."""
+        return section_of(self.found.model, self.found.target)
 
     @cached_property
     def _effects(self) -> dict[str, tuple[str, pd.DataFrame]]:
