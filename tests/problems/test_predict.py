@@ -50,7 +50,7 @@ def test_gaps_new_levels_and_absent_columns_are_told(command, sales):
     command.run("problem=boost", "data.path=apart.csv", "model.learner=svm", "out=votes")
     command.run("problem=predict", "model_path=votes/model.safetensors", "data.path=new.csv")
     assert pd.read_csv("out/predictions.csv").predicted.isna().tolist() == [True, False]
-    assert re.search(r'"Rome"[\s\S]*the first is new.csv, line 2', command.capsys.readouterr().out)
+    assert re.search(r'"Rome"[\s\S]*the first is new\.csv, line 2', command.capsys.readouterr().out)
     Path("new.csv").write_text("town,size\nOslo,1\n")
     assert '"net size [m]"' in command.error(*predict)
     assert "no torchbayes model" in command.error("problem=predict", "model_path=new.csv", "data.path=new.csv")
