@@ -6,20 +6,20 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from torchbayes.data.cells import CellError, Column
-from torchbayes.data.census import AS_WRITTEN, Format, Surveyed
-from torchbayes.data.dates import (
+from torchbayes.core.spellings import (
     CLOCK,
-    DURATION,
     ORDERS,
     SPELLINGS,
-    Dates,
-    Durations,
+    are_dates,
     century_start,
     matches,
     possible_orders,
+    spelling_of,
     zone_of,
 )
+from torchbayes.data.cells import CellError, Column
+from torchbayes.data.census import AS_WRITTEN, Format, Surveyed
+from torchbayes.data.dates import DURATION, Dates, Durations
 from torchbayes.data.labels import Labels
 from torchbayes.data.notes import notes_on, quoted
 
@@ -58,9 +58,7 @@ def as_durations(seen: Surveyed) -> Format | None:
 
 def as_dates(seen: Surveyed) -> Format | None:
     """If the order of their parts is in doubt, they stay text."""
-    dated = seen.cells[:200].str.contains(r"\d\d").mean() > 0.5
-    spelling = next((name for name in SPELLINGS if dated and matches(seen.cells[:200], name).mean() > 0.5), None)
-    if spelling is None:
+    if (spelling := spelling_of(seen.cells)) is None:
         return None
     fits = matches(seen.cells, spelling).to_numpy()
     cells = seen.cells[fits]
@@ -75,8 +73,7 @@ def as_dates(seen: Surveyed) -> Format | None:
             seen.tell(f"Kept as text dates that could be {seen.options['doubt']}", ASK_THE_ORDER, cells[:1].tolist())
             return None
         spelling = seen.options["order"] = orders[0]
-    dates = SPELLINGS[spelling][1](cells[:1000].reset_index(drop=True))
-    if dates.notna().mean() <= 0.5 or (spelling == "month and year" and _may_be_days(dates)):
+    if not are_dates(SPELLINGS[spelling][1](cells[:1000].reset_index(drop=True)), spelling):
         return None
     found = Dates(seen.missing, spelling, _zone(seen, cells) if spelling == "iso" else "")
     short = cells[~cells.str.contains(r"\d{4}").to_numpy()]
@@ -104,14 +101,6 @@ def as_clear_dates(seen: Surveyed) -> Format | None:
     """As `as_dates`, for a column that a model computes with: there a doubt about the order is an error."""
     dates = as_dates(seen)
     return Refused(f"could be {seen.options['doubt']}. {ASK_THE_ORDER}") if "doubt" in seen.options else dates
-
-
-def _may_be_days(dates: "pd.Series[Any]") -> bool:
-    """Apr-21 is a month of 2021, unless the column could be some weeks of days."""
-    days = dates.dt.year % 100
-    return bool(
-        days.between(1, 31).all() and (days.nunique() >= 28 or dates.dt.month.nunique() < min(days.nunique(), 3))
-    )
 
 
 def _orders(seen: Surveyed, cells: "pd.Series[str]") -> list[str]:
