@@ -11,8 +11,8 @@ from tests.changepoint.brute_force import hypotheses, steps
 from tests.checks import assert_close, host
 from torchbayes.changepoint.search import exact, starts, sweep
 from torchbayes.changepoint.search.hypotheses import prefix_scores
-from torchbayes.changepoint.series import Observed, as_series
 from torchbayes.core import devices
+from torchbayes.core.series import as_series
 
 SETTINGS = {
     "seed": st.integers(0, 999),
@@ -48,7 +48,7 @@ def shrink(patch, block):
 def test_pruning_and_setting_aside_change_no_score(device, seed, covariance, criterion, min_size, block, jump, summing):
     X = steps(seed, [0, 100, 115, 190, 210], 1 + seed % 2, jump, spreads=1 + jump / 10)
     scorer = tb.ChangepointScorer(covariance, criterion, min_size=min_size).to(device)
-    scoring, _ = scorer._scoring(Observed.of(as_series(X, device)), 2)
+    scoring, _ = scorer._scoring(as_series(X, device).complete(), 2)
     expected = plain_recursion(scoring, min_size, logsumexp if summing else np.max)
     with pytest.MonkeyPatch.context() as patch:
         shrink(patch, block)
@@ -62,7 +62,7 @@ def test_pruning_and_setting_aside_change_no_score(device, seed, covariance, cri
 @given(seed=st.integers(0, 999))
 def test_pruning_is_exact_for_levels_and_lines(device, seed):
     X = steps(seed, [0, 60, 150], 2, jump=1) + 0.03 * np.abs(np.arange(150) - 90)[:, None]
-    scoring = tb.changepoint.LevelOrLine()._bic(Observed.of(as_series(X, device)), 1)
+    scoring = tb.changepoint.LevelOrLine()._bic(as_series(X, device).complete(), 1)
     scoring.fraction *= 0.8
     with pytest.MonkeyPatch.context() as patch:
         shrink(patch, 8)
@@ -86,7 +86,7 @@ def test_the_posterior_and_the_best_hypotheses_equal_enumeration(device, seed, c
 
 def test_a_long_quiet_stretch_keeps_few_starts_awake(device):
     scorer = tb.ChangepointScorer().to(device)
-    search = sweep.Sweep(*scorer._scoring(Observed.of(as_series(steps(0, [0, 30_000, 30_600], jump=1), device)), 2))
+    search = sweep.Sweep(*scorer._scoring(as_series(steps(0, [0, 30_000, 30_600], jump=1), device).complete(), 2))
     awake = []
     reach = search._reach
     search._reach = lambda block: awake.append(search.active.shape[1]) or reach(block)

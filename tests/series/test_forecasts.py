@@ -31,11 +31,9 @@ def held(ahead, values):
 def test_paths_have_the_mean_and_covariance_of_the_dense_gaussian(mix, device):
     whole, past = test_posterior.fit_of(0, device, (Bend(0, 0.01),)), slice(0, 24)
     mixes = whole.likelihood.mixes.take(torch.tensor([mix], device=device))
-    timeline, (term,) = whole.timeline.take(past), whole.terms
-    fit = Fit(
-        timeline, whole.likelihood.take(past), 24, 5, (Term.of(term.basis, timeline),), whole.events, shortlist=mixes
-    )
-    ahead = whole.timeline.take(slice(24, None)), whole.likelihood.relative[24:]
+    clock, (term,) = whole.clock.take(past), whole.terms
+    fit = Fit(clock, whole.likelihood.take(past), 24, 5, (Term.of(term.basis, clock),), whole.events, shortlist=mixes)
+    ahead = whole.clock, whole.likelihood.relative[24:]
     drawn = host(paths.drawn_paths(fit, *ahead, 40_000, np.random.default_rng(0)))
 
     differences, y = np.eye(30)[1:] - np.eye(30)[0], host(whole.likelihood.values)

@@ -14,12 +14,12 @@ from scipy.special import logsumexp
 
 import torchbayes as tb
 from tests.checks import assert_close, host
+from torchbayes.core.clock import Clock
 from torchbayes.series import counts, windows
 from torchbayes.series.counts import Counts, Outcomes
 from torchbayes.series.events import Step
 from torchbayes.series.fit import Fit
 from torchbayes.series.likelihoods import LOG, LOGIT
-from torchbayes.series.timeline import Timeline
 
 ROWS = np.arange(365)
 DAYS = pd.date_range("2022", periods=365)
@@ -96,7 +96,7 @@ def test_laplaces_bayes_factor_for_a_step_in_counts_is_near_that_of_integration(
     y = np.random.default_rng(0).binomial(9, np.repeat([0.15, 0.4], 40))
     ticks = torch.arange(80.0).double()
     outcomes = Outcomes(link, torch.tensor(y).double(), 9 + 0 * ticks, dispersion)
-    none = Fit(Timeline(ticks, ticks, None, 0.0, ticks.new_empty(0, 80)), Counts.at(outcomes), 80, 5).settled()
+    none = Fit(Clock.of_rows(80, ticks.device), Counts.at(outcomes), 80, 5).settled()
     one = none.changed(new=[Step(40, 4.0)])
     grid = np.linspace(-4, 1, 500)
     total = 1 / (0.5 * float(outcomes.rate * (1 - outcomes.rate)))

@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 from tests.checks import assert_close, host
+from torchbayes.core.clock import Clock
+from torchbayes.core.series import Series
 from torchbayes.series.events import Bend, Pulse, Spread, Step
 from torchbayes.series.fit import Fit
 from torchbayes.series.likelihoods import IDENTITY, Likelihood
 from torchbayes.series.removal import Removal
 from torchbayes.series.terms import Covariates, Term
-from torchbayes.series.timeline import Timeline
 
 ROWS = 30
 EVENTS = Bend(0, 0.004), Pulse(3, 9.0), Step(8, 20.0), Spread(12, 3.0), Pulse(15, 5.0, 4), Bend(21, 0.05), Step(25, 2.0)
@@ -27,9 +28,10 @@ def fit_of(seed, device, events=EVENTS):
         draw.normal(size=(2, ROWS)),
     )
     values, ticks, columns = (torch.tensor(each, dtype=torch.float64, device=device) for each in given)
-    timeline = Timeline(ticks, ticks, None, 0.0, columns)
+    clock = Clock(ticks, torch.arange(ROWS, device=device))
+    series = Series(ticks[:, None], times=clock, covariates=dict(zip("ab", columns, strict=True)))
     likelihood = Likelihood.of("", IDENTITY, values, torch.tensor(draw.uniform(0.5, 2, ROWS), device=device))
-    return Fit(timeline, likelihood, ROWS, 5, (Term.of(Covariates.of(("a", "b"), timeline, False), timeline),), events)
+    return Fit(clock, likelihood, ROWS, 5, (Term.of(Covariates.of(series, False), clock),), events)
 
 
 def covariance(fit, rho, white, ar, walk, slope):

@@ -17,11 +17,12 @@ from torchbayes.changepoint.scoring import Scoring
 from torchbayes.changepoint.search.approximate import binary_search, window_search, with_count
 from torchbayes.changepoint.search.exact import by_count, change_probabilities, exact_search
 from torchbayes.changepoint.search.hypotheses import Splitter, hypothesis_score, split_scores, with_ends
-from torchbayes.changepoint.segmentation import Findings, Segmentation
-from torchbayes.changepoint.series import Observed, Series, as_series
+from torchbayes.changepoint.segmentation import ScoredSegmentation
+from torchbayes.changepoint.sizes import SegmentValues
 from torchbayes.core.errors import InputError
 from torchbayes.core.pickling import PublicModel
 from torchbayes.core.ranks import Ranks
+from torchbayes.core.series import Series, as_series
 from torchbayes.core.settings import one_of, positive_number, whole_number
 
 if TYPE_CHECKING:
@@ -72,13 +73,13 @@ class ChangepointScorer(PublicModel):
         [0] is the score of no change, and -inf marks where a segment would be too short.
         """
 
-        def curve(observed: Observed) -> Tensor:
-            scoring, min_size = self._scoring(observed, segments=2)
+        def curve(series: Series) -> Tensor:
+            scoring, min_size = self._scoring(series, segments=2)
             scores = split_scores(scoring, scoring.values, min_size) + scoring.baseline[..., None]
             scores[..., 1:] -= scoring.penalty
-            if observed.rows is None:
+            if series.part_of is None:
                 return scores
-            positions = observed.positions(torch.arange(observed.length, device=self.device))
+            positions = torch.searchsorted(series.clock.rows, series.whole.clock.rows)
             positions[1:].masked_fill_(positions[1:] == 0, scoring.rows)
             return pad(scores, (0, 1), value=-torch.inf)[positions]
 
@@ -88,12 +89,12 @@ class ChangepointScorer(PublicModel):
         """The score of one hypothesis: (..., N, d) -> (...); -inf if a segment is too short."""
         given = list(changepoints)
 
-        def score(observed: Observed) -> Tensor:
-            scoring, min_size = self._scoring(observed, segments=1)
-            rows = [whole_number("A changepoint", row, 1, observed.length - 1) for row in given]
+        def score(series: Series) -> Tensor:
+            scoring, min_size = self._scoring(series, segments=1)
+            rows = [whole_number("A changepoint", row, 1, len(series.whole) - 1) for row in given]
             if any(later <= earlier for earlier, later in pairwise(rows)):
                 raise InputError(f"changepoints must be in rising order, with none repeated, not {rows}.")
-            positions = observed.positions(torch.tensor(rows, dtype=torch.int64, device=self.device))
+            positions = torch.searchsorted(series.clock.rows, torch.tensor(rows, dtype=torch.int64, device=self.device))
             if with_ends(positions, scoring.rows).diff().min() < min_size:
                 return torch.full_like(scoring.baseline, -torch.inf)
             return hypothesis_score(scoring, positions)
@@ -140,12 +141,12 @@ class ChangepointScorer(PublicModel):
                 ranks.require_same(
                     (repr(self), method, changes, window, batch.shape, checksum), "the batch or the settings"
                 )
-            observed = [Observed.of(one) for one in series.each()]
-            scorings = [self._scoring(one, segments=2 if changes is None else changes + 1) for one in observed]
+            each = [one.complete() for one in series.each()]
+            scorings = [self._scoring(one, segments=2 if changes is None else changes + 1) for one in each]
             by_rank = ranks.gather([search(*scoring) for scoring in scorings[ranks.share(len(scorings))]])
         results: list[Any] = [
-            Segmentation(one, *scoring, found, self._findings(one))
-            for one, scoring, found in zip(observed, scorings, chain(*by_rank), strict=True)
+            ScoredSegmentation(one, *scoring, found, self._levels(one), type(self._model).__name__)
+            for one, scoring, found in zip(each, scorings, chain(*by_rank), strict=True)
         ]
         for size in reversed(batch.shape[:-2]):
             results = [results[start : start + size] for start in range(0, len(results), size)]
@@ -155,8 +156,8 @@ class ChangepointScorer(PublicModel):
         """The best score with 0, 1, ... `most` changes: (..., N, d) -> (..., most + 1). It costs `most` N^2."""
         most = whole_number("most", most, 0)
 
-        def scores(observed: Observed) -> Tensor:
-            scoring, min_size = self._scoring(observed, segments=1)
+        def scores(series: Series) -> Tensor:
+            scoring, min_size = self._scoring(series, segments=1)
             possible = min(most, scoring.rows // min_size - 1)
             best = by_count(scoring, min_size, possible, self._label("Scoring each number of changes"))[0][:, -1]
             changes = torch.arange(possible + 1, dtype=best.dtype, device=self.device)
@@ -172,10 +173,10 @@ class ChangepointScorer(PublicModel):
         """
         tolerance = positive_number("tolerance", tolerance)
 
-        def probabilities(observed: Observed) -> Tensor:
-            scoring, min_size = self._scoring(observed, segments=2)
-            return observed.in_all_rows(
-                change_probabilities(scoring, min_size, tolerance, self._label("Summing hypotheses"))
+        def probabilities(series: Series) -> Tensor:
+            scoring, min_size = self._scoring(series, segments=2)
+            return series.in_all_rows(
+                change_probabilities(scoring, min_size, tolerance, self._label("Summing hypotheses")), 0.0
             )
 
         return self._one_by_one(probabilities, as_series(X, self.device))
@@ -184,32 +185,32 @@ class ChangepointScorer(PublicModel):
     def _model(self) -> Model:
         return self.model or Gaussian(self.covariance)
 
-    def _findings(self, observed: Observed) -> Findings:
-        return Findings(self._model._levels(observed), [type(self._model).__name__] * observed.series.values.shape[-1])
+    def _levels(self, series: Series) -> SegmentValues:
+        return self._model._levels(series if series.part_of is None else series.whole.take(series.clock.rows))
 
     def _label(self, text: str) -> str | None:
         return text if self.progress else None
 
-    def _batched(self, function: Callable[[Observed], Tensor], X: Any) -> Tensor:
+    def _batched(self, function: Callable[[Series], Tensor], X: Any) -> Tensor:
         """All series in one call, unless they differ in their gaps or in their usable channels."""
         series = as_series(X, self.device)
         if not series.has_gaps:
             with suppress(UnevenBatchError):
-                return function(Observed.of(series))
+                return function(series.complete())
         return self._one_by_one(function, series)
 
-    def _one_by_one(self, function: Callable[[Observed], Tensor], series: Series) -> Tensor:
-        answers = torch.stack([function(Observed.of(one)) for one in series.each()])
+    def _one_by_one(self, function: Callable[[Series], Tensor], series: Series) -> Tensor:
+        answers = torch.stack([function(one.complete()) for one in series.each()])
         return answers.reshape((*series.values.shape[:-2], *answers.shape[1:]))
 
-    def _scoring(self, observed: Observed, segments: int) -> tuple[Scoring, int]:
+    def _scoring(self, series: Series, segments: int) -> tuple[Scoring, int]:
         """The scoring and the least segment length, if there is room for so many segments."""
-        scoring = scoring_of(self._model, observed, self.criterion, self.penalty)
+        scoring = scoring_of(self._model, series, self.criterion, self.penalty)
         rows = scoring.rows
         min_size = self.min_size or scoring.min_size
         if rows < segments * min_size:
             raise InputError(
-                f"X is too short: it has {rows} {'' if observed.rows is None else 'complete '}rows, and {segments} "
+                f"X is too short: it has {rows} {'' if series.part_of is None else 'complete '}rows, and {segments} "
                 f"segment{'s' if segments > 1 else ''} of at least min_size={min_size} need {segments * min_size}. "
                 "Rows are times and columns are channels."
             )

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.series import Observed
+from torchbayes.core.series import Series
 from torchbayes.kernels.partitions import Recipe
 
 
@@ -71,7 +71,7 @@ class ModelScoring(Scoring):
     """The scoring of one segment model, which can also follow a stream."""
 
     @abstractmethod
-    def values_of(self, observed: Observed) -> Tensor:
+    def values_of(self, series: Series) -> Tensor:
         """Later rows of the same stream, as `values` would hold them: (d, n)."""
 
 

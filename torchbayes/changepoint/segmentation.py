@@ -1,11 +1,10 @@
 """The result of a search."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import pairwise
-from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,15 +12,15 @@ from torch import Tensor
 from torchbayes.changepoint.lines import Lines, fit_lines
 from torchbayes.changepoint.scoring import Scoring
 from torchbayes.changepoint.search.hypotheses import Splitter, hypothesis_score, with_ends
-from torchbayes.changepoint.series import Observed, Series
-from torchbayes.changepoint.sizes import Levels, Sizes
+from torchbayes.changepoint.sizes import SegmentValues
 from torchbayes.core.answers import Answer, History
 from torchbayes.core.pickling import OldPickles, State
+from torchbayes.core.series import Series
 from torchbayes.core.settings import fraction
 
-LEVEL = 0.95
 # Groups of changes (k,), with the positions (k, j) that each could take and their probabilities (k, j).
 Conditionals = list[tuple[Tensor, Tensor, Tensor]]
+SIZES = ("sizes", "size_intervals", "percents", "percent_intervals")
 
 
 class Candidate(NamedTuple):
@@ -29,20 +28,7 @@ class Candidate(NamedTuple):
     log_bayes_factor: float
 
 
-@dataclass(frozen=True)
-class Findings:
-    """What is known of the series beyond its scoring. Rows are those that the search saw."""
-
-    levels: Levels
-    models: list[str]
-    periods: list[float] = field(default_factory=list)
-    adjusted: Tensor | None = None
-    # Only pickles of model format 2's release set these three.
-    log_bayes_factors: Tensor | None = None  # (changes,)
-    reach: Tensor | None = None  # (changes,) how many rows on either side tell of each one's position
-    best_rejected: tuple[int, float] | None = None
-
-
+@dataclass(eq=False, repr=False)
 class Segmentation(Answer):
     """Where a series changes. Rows are the user's own, whatever was missing. Sizes and slopes go forward in time.
 
@@ -50,6 +36,15 @@ class Segmentation(Answer):
         changepoints: the first row of each new segment, from 0; neither 0 nor N is listed.
         segments: (start, stop) of each segment, as for a slice.
         rows_left_out: how many rows the search passed over for a missing value.
+        score: of this hypothesis; higher is better.
+        log_bayes_factors: how much lower the score is without each change, its penalty included: (changes,).
+        best_candidate: if no change was found, the one that came nearest. Otherwise, or without room for one, None.
+        sizes: the jump in each channel's level at each change, in its own units: (changes, d).
+        percents: the same jumps in per cent of the level before. NaN where a per cent has no meaning: that level is
+            not clearly above 0, or the channel goes below 0.
+        size_intervals, percent_intervals: at 95%: (changes, d, 2).
+        adjusted: the series without its season: (N, d).
+        fitted: each segment's level or line through that: (N, d).
         periods: of the cycles that were taken out, rising.
         models: the name of each channel's.
         kinds: what each change is of: "level", "slope" or "spread". A scorer leaves this and the next four empty.
@@ -59,65 +54,61 @@ class Segmentation(Answer):
         parts: as a `SeriesModel` has them.
     """
 
-    _shown_by = "changes:ChangesView"
-    parts: Mapping[str, Tensor] = MappingProxyType({})
+    history: History
+    _rows: Tensor  # (n,) those that the search saw
+    _positions: Tensor  # (changes,) among them
+    _conditionals: Conditionals
+    score: Tensor
+    log_bayes_factors: Tensor
+    best_candidate: Candidate | None
+    sizes: Tensor
+    size_intervals: Tensor
+    percents: Tensor
+    percent_intervals: Tensor
+    adjusted: Tensor
+    fitted: Tensor
+    models: list[str]
+    periods: list[float] = field(default_factory=list)
     kinds: Sequence[str] = ()
     pulses: Sequence[dict[str, Any]] = ()
     holidays: Sequence[dict[str, Any]] = ()
     coefficients: Sequence[dict[str, Any]] = ()
+    parts: Mapping[str, Tensor] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
 
-    def __init__(
-        self,
-        observed: Observed,
-        scoring: Scoring,
-        min_size: int,
-        positions: Tensor | list[int],
-        findings: Findings | None = None,
-    ) -> None:
-        findings = findings or Findings(Levels.plain(observed.every_channel, sloped=False), [])
-        self._scoring, self._min_size = scoring, min_size
-        self._cut(observed, torch.as_tensor(positions, dtype=torch.int64, device=scoring.values.device))
-        self._findings, self.periods, self.models = findings, findings.periods, findings.models
+    _shown_by = "changes:ChangesView"
 
-    @classmethod
-    def of_answers(cls, observed: Observed, positions: Tensor, conditionals: Conditionals, answers: State) -> Self:
-        """From a model that has no scoring, and so gives the `answers` that would need one."""
-        found = cls.__new__(cls)
-        found._cut(observed, positions)
-        vars(found).update(answers, _conditionals=conditionals)
-        return found
-
-    def _cut(self, observed: Observed, positions: Tensor) -> None:
-        self._observed, self._positions = observed, positions
-        self.changepoints: list[int] = observed.user_rows(positions).tolist()
-        self.segments = list(pairwise([0, *self.changepoints, observed.length]))
-        self.rows_left_out = observed.length - len(observed.ticks)
-
-    def __getstate__(self) -> State:
+    def __reduce__(self) -> tuple[Any, ...]:
         """Every answer, and not the means by which they were found."""
-        answers = [name for name, member in vars(Segmentation).items() if isinstance(member, cached_property)]
-        names = [name for name in (*vars(self), *answers) if not name.startswith("_")]
-        state = {name: getattr(self, name) for name in (*names, "_positions", "_rows", "_conditionals")}
-        return state | {"best_candidate": self.best_candidate and tuple(self.best_candidate)}
+        names = [*(each.name for each in fields(self)), "means", "spreads", "slopes"]
+        state = {name: getattr(self, name) for name in names}
+        return (
+            object.__new__,
+            (Segmentation,),
+            state | {"best_candidate": self.best_candidate and (*self.best_candidate,)},
+        )
 
     def __setstate__(self, state: State) -> None:
-        vars(self).update(OldPickles.upgrade(type(self), state) if "_observed" in state else state)
+        state = OldPickles.upgrade(type(self), state) if "_observed" in state else state
+        vars(self).update({"parts": {}, "history": Series(state["adjusted"]).history()} | state)  # format 3 had neither
         self.best_candidate = self.best_candidate and Candidate(*self.best_candidate)
-        vars(self).setdefault("history", Series(self.adjusted).history())  # model format 3 kept none
 
     @cached_property
-    def history(self) -> History:
-        return self._observed.series.history()
+    def changepoints(self) -> list[int]:
+        return self._rows[self._positions].tolist()
 
     @cached_property
-    def score(self) -> Tensor:
-        """Of this hypothesis; higher is better."""
-        return hypothesis_score(self._scoring, self._positions)
+    def segments(self) -> list[tuple[int, int]]:
+        return list(pairwise([0, *self.changepoints, len(self.history["values"])]))
+
+    @property
+    def rows_left_out(self) -> int:
+        return len(self.history["values"]) - len(self._rows)
 
     @cached_property
     def intervals(self) -> list[tuple[int, int]]:
         """The first and last row of each change's 95% credible interval."""
-        return self.credible_intervals(LEVEL)
+        return self.credible_intervals(0.95)
 
     def credible_intervals(self, level: float) -> list[tuple[int, int]]:
         """For each change, given its two neighbours: the span of the likeliest rows that hold this much probability."""
@@ -126,9 +117,9 @@ class Segmentation(Answer):
         for which, rows, chances in self._conditionals:
             ranked, order = chances.sort(1, descending=True)
             needed = ranked.cumsum(1) - ranked < level
-            own = self._positions[which, None]
-            spanned = rows.gather(1, order).where(needed, own)
-            ends[:, which] = torch.stack(torch.cat([spanned, own], dim=1).aminmax(dim=1))
+            found = self._positions[which, None]
+            spanned = rows.gather(1, order).where(needed, found)
+            ends[:, which] = torch.stack(torch.cat([spanned, found], dim=1).aminmax(dim=1))
         # A change may have come in any of the missing rows before a complete one.
         first = self._rows[ends[0] - 1] + 1
         last = self._rows[ends[1]]
@@ -137,61 +128,10 @@ class Segmentation(Answer):
     @cached_property
     def probabilities(self) -> Tensor:
         """The probability of a change at each row, each change being placed given its two neighbours: (N,)."""
-        total = torch.zeros_like(self._observed.ticks)
-        for _, rows, chances in self._conditionals:
-            total.index_add_(0, rows.flatten().clamp_max(len(total) - 1), chances.flatten())
-        return self._observed.in_all_rows(total.clamp_max(1))
-
-    @cached_property
-    def log_bayes_factors(self) -> Tensor:
-        """How much lower the score is without each change, its penalty included: (changes,)."""
-        if self._findings.log_bayes_factors is not None:
-            return self._findings.log_bayes_factors
-        bounds = self._bounds
-        return self._splitter.at(bounds[:-2], bounds[1:-1], bounds[2:]) - self._scoring.penalty
-
-    @cached_property
-    def best_candidate(self) -> Candidate | None:
-        """If no change was found, the one that came nearest. Otherwise, or if there is no room for one, None."""
-        if self.changepoints or self._scoring.rows < 2 * self._min_size:
-            return None
-        positions, gains = self._splitter.best(self._bounds[:1], self._bounds[1:])
-        position, odds = self._findings.best_rejected or (int(positions), float(gains) - self._scoring.penalty)
-        return Candidate(int(self._observed.user_rows(positions.new_tensor(position))), odds)
-
-    @cached_property
-    def sizes(self) -> Tensor:
-        """The jump in each channel's level at each change, in its own units: (changes, d)."""
-        return self._sizes.in_units(LEVEL)[..., 0]
-
-    @cached_property
-    def size_intervals(self) -> Tensor:
-        """At 95%, given the changes' positions: (changes, d, 2)."""
-        return self._sizes.in_units(LEVEL)[..., 1:]
-
-    @cached_property
-    def percents(self) -> Tensor:
-        """The same jumps in per cent of the level before: (changes, d).
-
-        NaN where a per cent has no meaning: that level is not clearly above 0, or the channel goes below 0.
-        """
-        return self._sizes.in_percent(LEVEL)[..., 0]
-
-    @cached_property
-    def percent_intervals(self) -> Tensor:
-        """(changes, d, 2)."""
-        return self._sizes.in_percent(LEVEL)[..., 1:]
-
-    @cached_property
-    def adjusted(self) -> Tensor:
-        """The series without its season: (N, d)."""
-        adjusted = self._findings.adjusted
-        return self._observed.series.values if adjusted is None else self._observed.in_all_rows(adjusted, torch.nan)
-
-    @cached_property
-    def fitted(self) -> Tensor:
-        """Each segment's level or line through that: (N, d)."""
-        return self._observed.in_all_rows(self._sizes.fitted, torch.nan)
+        total = torch.zeros_like(self.history["values"][:, 0])
+        for _, positions, chances in self._conditionals:
+            total.index_add_(0, self._rows[positions.flatten().clamp_max(len(self._rows) - 1)], chances.flatten())
+        return total.clamp_max(1)
 
     @cached_property
     def means(self) -> Tensor:
@@ -209,38 +149,66 @@ class Segmentation(Answer):
         return self._lines.slopes
 
     @cached_property
-    def _rows(self) -> Tensor:
-        """The user's number of each row that the search saw: (n,)."""
-        return self._observed.user_rows(torch.arange(len(self._observed.ticks), device=self._positions.device))
-
-    @cached_property
     def _lines(self) -> Lines:
-        series = self._observed.series.values
-        clock = self._observed.series.clock
-        time = clock.ticks * (-clock.step if clock.is_falling else clock.step)
-        return fit_lines(series, time, with_ends(self._observed.user_rows(self._positions), len(series)))
+        series = Series.of(self.history, self._rows.device)
+        bounds = with_ends(self._rows[self._positions], len(series))
+        return fit_lines(series.values, series.clock.ticks * series.clock.step, bounds)
+
+
+class ScoredSegmentation(Segmentation):
+    """A scorer's. Most of its answers take longer than the search did, so each waits until it is asked for."""
+
+    def __init__(
+        self, series: Series, scoring: Scoring, min_size: int, positions: Any, levels: SegmentValues, model: str
+    ) -> None:
+        """`series` has the rows that the search saw."""
+        self._series, self._scoring, self._levels = series, scoring, levels
+        self._splitter, self._min_size = Splitter(scoring, min_size), min_size
+        self._rows, self._positions = series.clock.rows, series.clock.rows.new_tensor(positions)
+        self._bounds, self.history = with_ends(self._positions, scoring.rows), series.whole.history()
+        self.adjusted, self.models = series.whole.values, [model] * series.whole.values.shape[1]
+        self.periods, self.parts = [], {}
 
     @cached_property
-    def _sizes(self) -> Sizes:
-        return Sizes(self._findings.levels, self._observed.ticks, self._bounds, self._observed.series.clock.is_falling)
-
-    @property
-    def _bounds(self) -> Tensor:
-        return with_ends(self._positions, self._scoring.rows)
-
-    @property
-    def _splitter(self) -> Splitter:
-        return Splitter(self._scoring, self._min_size)
+    def score(self) -> Tensor:  # type: ignore[override]
+        return hypothesis_score(self._scoring, self._positions)
 
     @cached_property
-    def _conditionals(self) -> Conditionals:
-        starts = self._bounds[:-2]
-        stops = self._bounds[2:]
-        groups = []
-        if (reach := self._findings.reach) is not None:
-            starts = starts.maximum(self._positions - reach)
-            stops = stops.minimum(self._positions + reach)
-        for which, gains in self._splitter.gains(starts, stops):
-            offsets = torch.arange(gains.shape[1], device=gains.device) + self._min_size
-            groups.append((which, starts[which, None] + offsets, gains.softmax(1)))
-        return groups
+    def log_bayes_factors(self) -> Tensor:  # type: ignore[override]
+        return self._splitter.at(self._bounds[:-2], self._positions, self._bounds[2:]) - self._scoring.penalty
+
+    @cached_property
+    def best_candidate(self) -> Candidate | None:  # type: ignore[override]
+        if self.changepoints or self._scoring.rows < 2 * self._min_size:
+            return None
+        position, gain = self._splitter.best(self._bounds[:1], self._bounds[1:])
+        return Candidate(int(self._rows[position]), float(gain) - self._scoring.penalty)
+
+    @cached_property
+    def _conditionals(self) -> Conditionals:  # type: ignore[override]
+        return self.placed_between(self._bounds[:-2], self._bounds[2:])
+
+    def placed_between(self, starts: Tensor, stops: Tensor) -> Conditionals:
+        return [
+            (
+                which,
+                starts[which, None] + self._min_size + torch.arange(gains.shape[1], device=gains.device),
+                gains.softmax(1),
+            )
+            for which, gains in self._splitter.gains(starts, stops)
+        ]
+
+    @cached_property
+    def _measures(self) -> dict[str, Tensor]:
+        fitted, sides = self._levels.fitted(self._series.clock.ticks, self._bounds)
+        return named_sizes(sides.sizes_and_percents((self._levels.values < 0).any(0))) | {
+            "fitted": self._series.in_all_rows(fitted)
+        }
+
+    def __getattr__(self, name: str) -> Tensor:
+        return self._measures[name] if name in (*SIZES, "fitted") else object.__getattribute__(self, name)
+
+
+def named_sizes(table: Tensor) -> dict[str, Any]:
+    """Fields of a `Segmentation`, from sizes and per cents with their intervals: (2, changes, d, 3)."""
+    return dict(zip(SIZES, [table[0, ..., 0], table[0, ..., 1:], table[1, ..., 0], table[1, ..., 1:]], strict=True))

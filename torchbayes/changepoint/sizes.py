@@ -1,8 +1,7 @@
-"""How large each change is, with its uncertainty."""
+"""How large each change is in each channel, in its own units and in per cent."""
 
 import math
-from dataclasses import dataclass
-from statistics import NormalDist
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,74 +9,50 @@ from torch import Tensor
 from torchbayes.changepoint import noise
 from torchbayes.changepoint.lines import fit_lines
 
-
-@dataclass(frozen=True)
-class Levels:
-    """What sizes are read from: the series without its season, in logs where `logged`."""
-
-    values: Tensor  # (N, d), NaN where missing
-    sloped: Tensor  # (d,) bool: whether a segment may be a line
-    logged: Tensor  # (d,) bool
-    weights: Tensor | None = None  # (N, d) such as exposures
-    # Only pickles of model format 2's release set these two.
-    # (2, changes, d): steps and their standard errors that are known better than lines tell them, or NaN.
-    steps: Tensor | None = None
-    units: Tensor | None = None  # (d,) of the values, if those are not the user's
-
-    @classmethod
-    def plain(cls, values: Tensor, *, sloped: bool, weights: Tensor | None = None) -> "Levels":
-        none = torch.zeros_like(values[0], dtype=torch.bool)
-        return cls(values, none | sloped, none, weights)
+QUANTILES = (0.0, -1.959963984540054, 1.959963984540054)  # the middle, and the ends of 95%
+CLEARLY = 3.0  # standard errors above 0
 
 
-class Sizes:
-    """The jump, at each change, from the level or line before it to the one after. `bounds` is (changes + 2,)."""
+class Sides(NamedTuple):
+    """The mean just before each change and just after it, with independent standard errors: (2, ...) each."""
 
-    def __init__(self, levels: Levels, ticks: Tensor, bounds: Tensor, is_falling: bool) -> None:
-        self.logged = levels.logged
-        self.is_signed = (levels.values < 0).any(0)
-        self.units = torch.ones_like(levels.values[0]) if levels.units is None else levels.units
-        lines = fit_lines(levels.values, ticks, bounds, levels.weights)
-        counts = torch.zeros_like(lines.counts).index_add_(0, lines.segment, (~levels.values.isnan()).double())
+    means: Tensor
+    errors: Tensor
+
+    def times(self, other: "Sides") -> "Sides":
+        return Sides(self.means * other.means, (self.errors * other.means).hypot(other.errors * self.means))
+
+    def sizes_and_percents(self, is_signed: Tensor) -> Tensor:
+        """Each with the ends of its interval: (2, ..., 3). A channel that goes below 0 has no per cent."""
+        means, errors, quantiles = self.means[..., None], self.errors[..., None], self.means.new_tensor(QUANTILES)
+        sizes = means[1] - means[0] + errors[0].hypot(errors[1]) * quantiles
+        ratio, relative, is_clear = means[1] / means[0], errors / means, means > CLEARLY * errors
+        in_logs = ratio * (relative[0].hypot(relative[1]) * quantiles).exp()
+        plain = ratio + (errors[1] / means[0]).hypot(ratio * relative[0]) * quantiles
+        percents = 100 * (in_logs.where(is_clear[1], plain) - 1)
+        return torch.stack([sizes, percents.where(is_clear[0] & ~is_signed[..., None], math.nan)])
+
+
+class SegmentValues(NamedTuple):
+    """What a segment model's sizes are read from."""
+
+    values: Tensor  # (n, d), NaN where missing
+    sloped: Tensor | bool = False  # whether a segment may be a line
+    weights: Tensor | None = None  # (n, d) such as exposures
+
+    def fitted(self, ticks: Tensor, bounds: Tensor) -> tuple[Tensor, Sides]:
+        """Each segment's level or line (n, d), and the sides (2, changes, d) where they meet, at the inner `bounds`."""
+        lines = fit_lines(self.values, ticks, bounds, self.weights)
+        counts = torch.zeros_like(lines.counts).index_add_(0, lines.segment, (~self.values.isnan()).double())
         fraction = noise.effective_fraction(noise.residual_correlation(lines.standardised, len(counts)))
         gain = counts * fraction * (lines.spreads.square() / lines.variances).log() / 2
-        is_line = levels.sloped & (lines.time_variances > 0) & (gain > math.log(len(ticks)) / 2)
-        variances = lines.variances.where(is_line, lines.spreads.square())
-        self.slopes = lines.slopes * is_line
+        is_line = (lines.time_variances > 0) & (gain > math.log(len(ticks)) / 2) & self.sloped
+        slopes, variances = lines.slopes * is_line, lines.variances.where(is_line, lines.spreads.square())
         of_the_mean = variances / (fraction * (counts - 1 - is_line.long()).clamp_min(1))
-        from_middle = ticks[:, None] - lines.middles[lines.segment]
-        fitted = lines.means[lines.segment] + self.slopes[lines.segment] * from_middle
-        self.fitted = fitted.exp().where(self.logged, fitted) * self.units
-
-        def at_the_changes(side: slice) -> tuple[Tensor, Tensor]:
-            away = (ticks[bounds[1:-1] - 1] + ticks[bounds[1:-1]])[:, None] / 2 - lines.middles[side]
-            leverage = (away.square() / lines.time_variances[side]).where(is_line[side], 0.0)
-            return lines.means[side] + self.slopes[side] * away, of_the_mean[side] * (1 + leverage)
-
-        sides = [at_the_changes(slice(-1)), at_the_changes(slice(1, None))]
-        (self.before, self.before_variance), (after, after_variance) = reversed(sides) if is_falling else sides
-        self.steps = after - self.before
-        self.errors = (self.before_variance + after_variance).sqrt()
-        if levels.steps is not None:
-            steps, errors = levels.steps
-            self.steps = self.steps.where(steps.isnan(), -steps if is_falling else steps)
-            self.errors = self.errors.where(errors.isnan(), errors)
-
-    def in_units(self, level: float) -> Tensor:
-        """Each size, and the ends of its interval: (changes, d, 3)."""
-        steps = self.steps[..., None] + self.errors[..., None] * self._quantiles(level)
-        return (self.before.exp()[..., None] * steps.expm1()).where(self.logged[:, None], steps) * self.units[:, None]
-
-    def in_percent(self, level: float) -> Tensor:
-        """The same, of the level before. NaN where that is not clearly above 0, or the channel goes below 0."""
-        shares = self.steps / self.before
-        # The level before is in both the step and the divisor (the delta method).
-        of_before = self.before_variance.minimum(self.errors.square() / 2)
-        variances = self.errors.square() + of_before * shares * (shares + 2)
-        plain = shares[..., None] + (variances.sqrt() / self.before)[..., None] * self._quantiles(level)
-        plain[self.is_signed | ~(self.before > 3 * self.before_variance.sqrt())] = math.nan
-        of_logs = (self.steps[..., None] + self.errors[..., None] * self._quantiles(level)).expm1()
-        return 100 * of_logs.where(self.logged[:, None], plain)
-
-    def _quantiles(self, level: float) -> Tensor:
-        return self.steps.new_tensor([0, -1, 1]) * NormalDist().inv_cdf((1 + level) / 2)
+        fitted = lines.means[lines.segment] + slopes[lines.segment] * (ticks[:, None] - lines.middles[lines.segment])
+        segments = torch.arange(len(counts), device=ticks.device)
+        pairs = torch.stack([segments[:-1], segments[1:]])
+        pairs = pairs.flip(0) if ticks[-1] < ticks[0] else pairs
+        away = (ticks[bounds[1:-1] - 1] + ticks[bounds[1:-1]])[:, None] / 2 - lines.middles[pairs]
+        leverage = (away.square() / lines.time_variances[pairs]).where(is_line[pairs], 0.0)
+        return fitted, Sides(lines.means[pairs] + slopes[pairs] * away, (of_the_mean[pairs] * (1 + leverage)).sqrt())

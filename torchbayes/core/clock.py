@@ -1,6 +1,7 @@
 """When each row was measured, in steps of the series' own spacing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbayes.core.conversion import as_table
+from torchbayes.core.conversion import as_table, name_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded
 from torchbayes.core.notes import tell, without_warning
@@ -26,19 +27,21 @@ USUAL_GAPS, LONG_GAP = 0.98, 3
 class Clock:
     """Dates count in steps of their spacing, so that months are months. Other times keep their own units."""
 
-    ticks: Tensor  # (N,) steps from the first row, never falling
+    ticks: Tensor  # (n,) steps since the oldest row
+    rows: Tensor  # (n,) their numbers in the whole series
     step: float = 1.0  # in the user's units of time
     days: float | None = None  # in a step, if the times are dates
-    doubt: str = ""  # why the rows are counted although there were dates
-    is_falling: bool = False  # whether the rows run newest first
-    dates: Tensor | None = None  # (N,) local days since 1970
-    shifts: Tensor | None = None  # (N,) steps by which local clocks have been put forward since the first row
+    times: Tensor | None = None  # (n,) as they were given: dates in days since 1970, in UTC if they have a zone
+    dates: Tensor | None = None  # (n,) local days since 1970
+    shifts: Tensor | None = None  # (n,) steps by which local clocks have been put forward since the first row
     zone: str = ""
-    times: Tensor | None = None  # (N,) as they were given: dates in days since 1970, in UTC if they have a zone
+    name: str = ""
+    doubt: str = ""  # why the rows are counted although there were dates
 
     @classmethod
-    def of_rows(cls, rows: int, device: torch.device, doubt: str = "") -> "Clock":
-        return cls(torch.arange(rows, dtype=torch.float64, device=device), doubt=doubt)
+    def of_rows(cls, count: int, device: torch.device, doubt: str = "") -> "Clock":
+        rows = torch.arange(count, device=device)
+        return cls(rows.double(), rows, doubt=doubt)
 
     @classmethod
     def found(cls, times: Tensor, zone: str | None, name: str) -> "Clock":
@@ -52,12 +55,15 @@ class Clock:
         if times.diff().abs().min() > 0.9:  # a day is one step, though it has 23 hours or 25
             times = local
         ticks, step = _in_steps((times - times[0]).abs(), zone is not None)
-        is_falling = bool(times[-1] < times[0])
+        ticks, rows = (
+            ticks[-1] - ticks if times[-1] < times[0] else ticks,
+            torch.arange(len(times), device=times.device),
+        )
         if zone is None:
-            return cls(ticks, step, is_falling=is_falling, times=given)
+            return cls(ticks, rows, step, times=given)
         minutes = ((local - times) * 1_440).round()
         shifts = ((minutes - minutes[0]) / (1_440 * step)).round(decimals=6) if minutes.any() else None
-        return cls(ticks, 1.0, step, "", is_falling, to_whole_milliseconds(local), shifts, zone, given)
+        return cls(ticks, rows, 1.0, step, given, to_whole_milliseconds(local), shifts, zone)
 
     @classmethod
     def given(cls, time: Any, rows: int, device: torch.device) -> "Clock":
@@ -70,13 +76,27 @@ class Clock:
         times = table.numbers()[:, 0].to(device, torch.float64)
         if fault := _fault(times):
             raise InputError(f"time {fault}. Sort the rows by time, and drop those without one.")
-        return cls.found(times, table.dates.get(0), "time")
+        return replace(cls.found(times, table.dates.get(0), "time"), name=name_of(time))
 
     def at(self, times: Tensor) -> "Clock":
         """The clock of other rows, which have times (M,) of the same kind."""
         if self.times is None:
             return Clock.of_rows(len(times), times.device)
-        return Clock.found(times, None if self.days is None else self.zone, "time")
+        return replace(Clock.found(times, None if self.days is None else self.zone, "time"), name=self.name)
+
+    def take(self, rows: Tensor | slice) -> "Clock":
+        columns = {name: getattr(self, name) for name in ("ticks", "rows", "times", "dates", "shifts")}
+        return replace(self, **{name: column[rows] for name, column in columns.items() if column is not None})
+
+    @property
+    def is_falling(self) -> bool:
+        """Whether the rows run newest first."""
+        return bool(self.ticks[-1] < self.ticks[0]) if self.times is not None else False
+
+    @cached_property
+    def local(self) -> Tensor:
+        """The ticks by the local clock, which seasons follow: (n,)."""
+        return self.ticks if self.shifts is None else self.ticks + self.shifts
 
     @property
     def instants(self) -> Tensor:
@@ -99,7 +119,7 @@ class Clock:
 
 def missing_stretches(ticks: Tensor) -> tuple[Tensor, Tensor]:
     """Among the times (n,) that have a value, those (k,) that a long gap follows, and the steps that each lacks."""
-    gaps = ticks.diff()
+    gaps = ticks.diff().abs()
     if not len(apart := gaps[gaps > 0]):
         return ticks.new_empty(0, dtype=torch.int64), ticks.new_empty(0)
     usual = apart.kthvalue(max(int(USUAL_GAPS * len(apart)), 1)).values

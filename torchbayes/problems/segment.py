@@ -11,10 +11,11 @@ import pandas as pd
 
 from torchbayes.changepoint import ChangepointScorer, Segmentation, covering, f1_score
 from torchbayes.changepoint.scorer import METHODS
-from torchbayes.changepoint.series import Series
 from torchbayes.core.arrays import as_vector
+from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
+from torchbayes.core.series import Series
 from torchbayes.core.settings import counted, one_of, positive_number
 from torchbayes.data.files import format_of, visible_files
 from torchbayes.data.formats.audio import is_audio
@@ -121,7 +122,7 @@ class SearchSettings:
         X = channels_of(series, self.model.device)
         if self.method == "auto":
             return ChangesView(self.automatic.fit(X, series.clock, series.covariates, series.exposure).changes)
-        timed = X if series.clock is None else X.at(series.clock, len(series.channels))
+        timed = X if series.clock is None else replace(X, times=Clock.given(series.clock, len(X), X.values.device))
         found = self.by_scorer(_for_scorer(timed))
         found.history = timed.history()
         return ChangesView(found)

@@ -9,11 +9,12 @@ from typing import Any
 import pandas as pd
 import torch
 
-from torchbayes.changepoint.series import Series
+from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.progress import tracked
 from torchbayes.core.ranks import Ranks
+from torchbayes.core.series import Series
 from torchbayes.core.settings import listing
 from torchbayes.data.series import FileSeries, read_each_series
 from torchbayes.data.source import DataSource
@@ -26,7 +27,8 @@ MOST_DRAWN = 3  # of many series
 def channels_of(series: FileSeries, device: torch.device) -> Series:
     """Named and labelled, but without their time."""
     values = torch.tensor(series.channels.to_numpy(float), device=device)
-    return Series(values, list(map(str, series.channels)), None, series.time_name or "", series.labels)
+    clock = replace(Clock.of_rows(len(values), device), name=series.time_name or "")
+    return Series(values, list(map(str, series.channels)), clock, series.labels)
 
 
 def with_reading_notes(result: Result, series: FileSeries) -> Result:

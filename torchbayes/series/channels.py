@@ -9,12 +9,13 @@ from torch import Tensor
 
 from torchbayes.changepoint import kinds
 from torchbayes.changepoint.models.channels import independent_channels
+from torchbayes.core.clock import Clock
+from torchbayes.core.series import Series
 from torchbayes.series.counts import Counts
 from torchbayes.series.holidays import Holidays
-from torchbayes.series.inputs import FEWEST_ROWS, Inputs
+from torchbayes.series.inputs import FEWEST_ROWS
 from torchbayes.series.likelihoods import IDENTITY, LOG, LOGIT, Likelihood
 from torchbayes.series.terms import Basis, Covariates
-from torchbayes.series.timeline import Timeline
 from torchbayes.series.windows import Rival
 
 ZERO_RUNS = 3
@@ -26,17 +27,17 @@ LEAST_REPEATS, LONGEST_HOLD = 0.05, 15
 @dataclass(frozen=True)
 class MeanFactor:
     column: int
-    rows: Tensor  # (r,) among the inputs' n
-    timeline: Timeline  # of those
+    rows: Tensor  # (r,) among the series' n
+    clock: Clock  # of those
     rivals: list[Rival]
     name: str = "{}"  # of the channel's model, around that of the likelihood
     has_exposure: bool = True  # if the series has one
     multiple: float = 1.0  # of its mean. It stands for amounts that are too few for a factor of their own
 
 
-def factors_of(inputs: Inputs) -> list[MeanFactor]:
+def factors_of(series: Series) -> list[MeanFactor]:
     """The factors of every informative channel."""
-    return [factor for column in _informative(inputs.rates) for factor in channel_factors(inputs, column)]
+    return [factor for column in _informative(series.rates) for factor in channel_factors(series, column)]
 
 
 def _informative(values: Tensor) -> list[int]:
@@ -50,25 +51,25 @@ def _informative(values: Tensor) -> list[int]:
     return useful.nonzero()[:, 0].tolist()
 
 
-def channel_factors(inputs: Inputs, column: int) -> Iterator[MeanFactor]:
-    every = inputs.values[:, column]
+def channel_factors(series: Series, column: int) -> Iterator[MeanFactor]:
+    every = series.values[:, column]
     rows = (~every.isnan()).nonzero()[:, 0]
 
     def factor(rows: Tensor, likelihoods: list[Likelihood], name: str = "{}") -> MeanFactor:
-        timeline = inputs.timeline if len(rows) == len(every) else inputs.timeline.take(rows)
-        return MeanFactor(column, rows, timeline, [(own, _given(inputs, timeline, own)) for own in likelihoods], name)
+        clock = series.clock if len(rows) == len(every) else series.clock.take(rows)
+        return MeanFactor(column, rows, clock, [(own, _given(series, clock, own)) for own in likelihoods], name)
 
     def measured(rows: Tensor) -> list[Likelihood]:
-        return _measurements(every[rows], None if inputs.exposure is None else inputs.exposure[rows])
+        return _measurements(every[rows], None if series.exposure is None else series.exposure[rows])
 
     values = every[rows]
-    if counts := _counts(values, None if inputs.exposure is None else inputs.exposure[rows]):
+    if counts := _counts(values, None if series.exposure is None else series.exposure[rows]):
         yield factor(rows, counts)
     elif kinds.is_zero_heavy(values, ZERO_RUNS):
         any_at_all = factor(
             rows, [Counts.of_events((values > 0).double(), torch.ones_like(values), True)], "zero-heavy"
         )
-        amounts = values[values > 0] / (1 if inputs.exposure is None else inputs.exposure[rows[values > 0]])
+        amounts = values[values > 0] / (1 if series.exposure is None else series.exposure[rows[values > 0]])
         if len(amounts) >= FEWEST_ROWS and amounts.max() > amounts.min():
             yield from (
                 replace(any_at_all, has_exposure=False),
@@ -117,9 +118,6 @@ def _new_values(values: Tensor) -> Tensor | None:
     return is_new if is_filled and len(values) <= LONGEST_HOLD * len(new) else None
 
 
-def _given(inputs: Inputs, timeline: Timeline, likelihood: Likelihood) -> list[Basis]:
-    bases = list[Basis]()
-    if inputs.covariates:
-        is_positive = ~(inputs.every_row.covariates <= 0).any(1, keepdim=True)  # also in rows that are to be foretold
-        bases.append(Covariates.of(inputs.covariates, inputs.timeline, is_positive & (likelihood.link is not IDENTITY)))
-    return bases if inputs.holidays is None else [*bases, Holidays.of(inputs.holidays, timeline)]
+def _given(series: Series, clock: Clock, likelihood: Likelihood) -> list[Basis]:
+    bases: list[Basis] = [Covariates.of(series, likelihood.link is not IDENTITY)] if series.covariates else []
+    return bases if series.holidays is None else [*bases, Holidays.of(series.holidays, clock)]

@@ -1,16 +1,19 @@
 """What a fit says of a series, on the scale of its link."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from torchbayes.changepoint.sizes import Sides
 from torchbayes.kernels.noise import solve_banded
 from torchbayes.series.estimates import Change, best_candidate, estimates
 from torchbayes.series.events import Event, Pulse
 from torchbayes.series.fit import MOST_WORK, Fit
-from torchbayes.series.likelihoods import Likelihood
+from torchbayes.series.likelihoods import IDENTITY, Likelihood
 from torchbayes.series.terms import Basis
 
 
@@ -47,6 +50,20 @@ class Decomposition:
             None if changes else best_candidate(fit),
             fit.log_posterior,
         )
+
+    def sides(self, positions: Tensor, covariates: Tensor) -> Sides:
+        """Of changes at these positions (k,), where the covariates add (n,). NaN at the ends of the rows."""
+        rows, link = len(self.trend), self.likelihood.link
+        at, bounds = positions.clamp(1, rows - 1), pad(pad(positions, (1, 0)), (0, 1), value=rows).cummax(0).values
+        totals = pad(torch.stack([self.precisions, covariates]).cumsum(1), (1, 0))[:, bounds].diff()
+        (jump, error), known = self.jumps[:, at], totals[0].clamp_min(self.precisions.min())
+        before = self.trend[at - 1] + totals[1, 1:] / bounds.diff()[1:].clamp_min(1)
+        means = link.mean(torch.stack([before, before + jump])).where(at == positions, math.nan)
+        # The jump's variance falls to each side as far as less is known of it.
+        shares = torch.stack([known[1:], known[:-1]]) / (known[1:] + known[:-1])
+        errors = link.slope(means) * error * shares.sqrt()
+        # A rate that has fallen to nothing may have any log, but is near 0 for all that.
+        return Sides(means, errors if link is IDENTITY else errors.minimum(means.amax(0) * shares.sqrt() * 2))
 
 
 def fitted_terms(fit: Fit) -> list[FittedTerm]:

@@ -13,15 +13,15 @@ from torchbayes.core.answers import History, RecordOfSeries
 from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import collected_notes, tell, told_notes
+from torchbayes.core.series import Series
 from torchbayes.core.settings import fraction, listing, whole_number
 from torchbayes.core.times import first_row_from
 from torchbayes.series.backtests import earlier_trials
 from torchbayes.series.events import Step
 from torchbayes.series.explanation import Explanation
 from torchbayes.series.forecasts import LONGEST_HORIZON
-from torchbayes.series.given import Given, device_of, timed_series
 from torchbayes.series.holidays import checked_holidays
-from torchbayes.series.inputs import Inputs
+from torchbayes.series.inputs import device_of, oldest_first, timed_series, with_conditions
 from torchbayes.series.moves import SHORTEST
 from torchbayes.series.predictive import Predictive, central_interval, predictive
 
@@ -49,7 +49,7 @@ class Effect(RecordOfSeries):
     placebos: list[dict[str, Any]]  # stretches before the start: their start, stop, total and total_interval
     level: float | None
     history: History  # the whole series
-    covariates: Sequence[str] = ()  # all that were given
+    covariates: Sequence[str] = ()  # all that were series
     warnings: Sequence[str] = ()
 
     _shown_by = "forecasts:EffectView"
@@ -71,28 +71,30 @@ def estimate_effect(
     if one changed at the start too, or if stretches before it show effects as well.
     """
     with told_notes() as warnings:
-        given = Given.of(timed_series(X, time, device_of(X)), period, covariates, exposure, checked_holidays(holidays))
-        return replace(_effect(given, start, level), warnings=warnings)
+        series = with_conditions(
+            timed_series(X, time, device_of(X)), period, covariates, exposure, checked_holidays(holidays)
+        )
+        return replace(_effect(series, start, level), warnings=warnings)
 
 
-def _effect(given: Given, start: Any, level: float) -> Effect:
-    if (width := given.series.values.shape[1]) != 1:
+def _effect(series: Series, start: Any, level: float) -> Effect:
+    if (width := series.values.shape[1]) != 1:
         raise InputError(f"An effect is on one series, but X has {width} channels. Pass the others as covariates.")
-    first, level, given = _first_row(given.series.clock, start), fraction("level", level), given.forward()
-    actual, clock = given.series.values[first:, 0], given.series.clock
+    first, level, series = _first_row(series.clock, start), fraction("level", level), oldest_first(series)
+    actual, clock = series.values[first:, 0], series.clock
     if actual.isnan().all() or len(actual) > LONGEST_HORIZON:
         raise InputError(f"From the start on, X must have a value and at most {LONGEST_HORIZON:,} rows.")
-    expected = predictive(given, first)
+    expected = predictive(series, first)
     total, percent = _totals(actual, expected, level)
-    if (given.series.values[:first] < 0).any():
+    if (series.values[:first] < 0).any():
         percent = (math.nan,) * 3
     placebos = []
-    for rows, trial in earlier_trials(given, first, len(actual)):
-        if (own := given.series.values[rows, 0]).isfinite().any():
+    for rows, trial in earlier_trials(series, first, len(actual)):
+        if (own := series.values[rows, 0]).isfinite().any():
             middle, *ends = _totals(own, trial, level)[0]
             placebos.append({"start": rows.start, "stop": rows.stop, "total": middle, "total_interval": tuple(ends)})
     _tell_of_placebos(placebos, total, len(actual))
-    _tell_of_controls(given, expected.covariates, first)
+    _tell_of_controls(series, expected.covariates, first)
     mean, band = expected.mean[:, 0].clone(), torch.cat(central_interval(expected.draws, level), dim=1)
     running = torch.stack(central_interval((actual - expected.draws[..., 0]).nan_to_num(0).cumsum(1), level), dim=1)
     return Effect(
@@ -109,8 +111,8 @@ def _effect(given: Given, start: Any, level: float) -> Effect:
         controls=expected.covariates,
         placebos=placebos,
         level=level,
-        history=given.series.history(),
-        covariates=given.names,
+        history=series.history(),
+        covariates=list(series.covariates),
     )
 
 
@@ -143,16 +145,15 @@ def _tell_of_placebos(placebos: list[dict[str, Any]], total: tuple[float, float,
         )
 
 
-def _tell_of_controls(given: Given, controls: list[str], first: int) -> None:
+def _tell_of_controls(series: Series, controls: list[str], first: int) -> None:
     changed = []
     for name in controls[:MOST_CHECKED]:
-        series = replace(given.series, values=given.covariates[:, [given.names.index(name)]], names=None)
-        alone = replace(given, series=series, covariates=given.covariates[:, :0], names=[], exposure=None)
+        alone = replace(series, values=series.covariates[name][:, None], names=None, covariates={}, exposure=None)
         with collected_notes(), torch.inference_mode():
-            found = Explanation(Inputs.of(alone)).segmentation()
+            found = Explanation(alone).segmentation()
         rows = [row for row, kind in zip(found.changepoints, found.kinds, strict=True) if kind == Step.kind]
         rows += [
-            each["start"] for each in found.pulses if each["stop"] - each["start"] >= min(SHORTEST, given.rows - first)
+            each["start"] for each in found.pulses if each["stop"] - each["start"] >= min(SHORTEST, len(series) - first)
         ]
         changed += [name] * any(abs(row - first) <= SHORTEST for row in rows)
     if changed:

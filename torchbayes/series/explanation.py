@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, reduce
 from typing import Any
 
 import torch
@@ -10,12 +11,14 @@ from torch import Tensor
 
 from torchbayes.changepoint import Segmentation
 from torchbayes.changepoint.search.hypotheses import with_ends
-from torchbayes.changepoint.sizes import Levels, Sizes
+from torchbayes.changepoint.segmentation import Candidate, named_sizes
+from torchbayes.changepoint.sizes import QUANTILES, SegmentValues, Sides
+from torchbayes.core.series import Series
+from torchbayes.series.calendar import Calendar
 from torchbayes.series.channels import factors_of
-from torchbayes.series.inputs import Inputs
+from torchbayes.series.inputs import with_values
 from torchbayes.series.likelihoods import IDENTITY
 from torchbayes.series.merging import merged
-from torchbayes.series.sizes import QUANTILES, Sides, sizes_and_percents
 from torchbayes.series.terms import Covariates
 from torchbayes.series.windows import decomposed
 
@@ -23,42 +26,43 @@ SEPARATE_FROM = 7  # a cycle that fits fewer times than this into another is onl
 
 
 class Explanation:
-    def __init__(self, inputs: Inputs) -> None:
-        self.inputs, self.factors = inputs, factors_of(inputs)
-        self.rows, self.width = inputs.values.shape
-        self.rates = inputs.rates
+    def __init__(self, whole: Series) -> None:
+        self.series = series = with_values(whole)
+        self.factors, self.rates, calendar = factors_of(series), series.rates, Calendar.of(series.clock, series.period)
+        self.rows, self.width = series.values.shape
+        self.seen = series.clock.rows.sort().values  # in the user's order
         # A channel is charged for twice, since a level that wanders a little has many near misses.
         places = self.rows * len({factor.column for factor in self.factors}) ** 2
-        self.found = [decomposed(own.timeline, own.rivals, inputs.calendar, places) for own in self.factors]
-        self.changes = merged(inputs, self.factors, self.found)
-        self.positions = inputs.values.new_tensor([change.sharpest.row for change in self.changes]).long()
+        self.found = [decomposed(factor.clock, factor.rivals, calendar, places) for factor in self.factors]
+        self.changes = merged(series, self.factors, self.found)
+        self.positions = self.seen.new_tensor([change.sharpest.row for change in self.changes])
 
     def segmentation(self) -> Segmentation:
-        inputs, is_falling = self.inputs, self.inputs.clock.is_falling
+        series, whole, is_falling = self.series, self.series.whole, self.series.whole.clock.is_falling
         changes, conditionals = self.changes[::-1] if is_falling else self.changes, []
         for which, change in enumerate(changes):
-            own = change.sharpest
-            rows = own.first_row + torch.arange(len(own.chances), device=own.chances.device)
-            conditionals.append((rows.new_tensor([which]), self._turned(rows)[None], own.chances[None]))
-        sizes, percents = self._sizes().flip(1) if is_falling else self._sizes()
-        answers = {
-            "score": self.rates.new_tensor(sum(own.log_posterior for own in self.found)),
-            "log_bayes_factors": self.rates.new_tensor([change.surest.log_odds for change in changes]),
-            "kinds": [change.kind for change in changes],
-            "best_candidate": self._best_candidate(),
-            "sizes": sizes[..., 0],
-            "size_intervals": sizes[..., 1:],
-            "percents": percents[..., 0],
-            "percent_intervals": percents[..., 1:],
-            "periods": [period * inputs.clock.step for period in self.periods],
-            "models": self._models(),
-            "adjusted": inputs.in_users_order(self._adjusted()),
-            "fitted": inputs.in_users_order(self.parts["trend"]),
-            "pulses": self._pulses(),
+            rows = change.sharpest.first_row + torch.arange(len(change.sharpest.chances), device=self.seen.device)
+            conditionals.append((rows.new_tensor([which]), self._turned(rows)[None], change.sharpest.chances[None]))
+        if whole.exposure is not None:
+            names = whole.names and [f"{name} / {whole.exposure_name}" for name in whole.names]
+            whole = replace(whole, values=whole.rates, names=names)
+        return Segmentation(
+            whole.history(),
+            self.seen,
+            self._turned(self.positions).sort().values,
+            conditionals,
+            score=self.rates.new_tensor(sum(found.log_posterior for found in self.found)),
+            log_bayes_factors=self.rates.new_tensor([change.surest.log_odds for change in changes]),
+            best_candidate=self._best_candidate(),
+            adjusted=series.in_all_rows(self._adjusted()),
+            fitted=series.in_all_rows(self.parts["trend"]),
+            models=self._models(),
+            periods=[period * series.clock.step for period in self.periods],
+            kinds=[change.kind for change in changes],
+            pulses=self._pulses(),
+            parts={name: series.in_all_rows(part) for name, part in self.parts.items()},
+            **named_sizes(self._sizes().flip(1) if is_falling else self._sizes()),
             **self._effects(),
-        }
-        return Segmentation.of_answers(
-            inputs.observed, self._turned(self.positions).sort().values, conditionals, answers
         )
 
     @cached_property
@@ -75,7 +79,7 @@ class Explanation:
         parts = {"trend": (mean := self._mean(predictors))}
         for name in names:
             predictors = [own + added.get(name, 0) for own, added in zip(predictors, self._predictors, strict=True)]
-            label = f"season {name[1] * self.inputs.clock.step:.5g}" if name[1] else name[0]
+            label = f"season {name[1] * self.series.clock.step:.5g}" if name[1] else name[0]
             parts[label], mean = (grown := self._mean(predictors)) - mean, grown
         in_pulse = torch.zeros_like(mean, dtype=torch.bool)
         for column, start, stop in self._pulse_rows:
@@ -90,7 +94,7 @@ class Explanation:
         for found in self.found:
             sums = defaultdict[tuple[str, float], Any](float)
             for basis, weights, _ in found.terms:
-                sums[basis.part, basis.period] += basis.times(weights, self.inputs.timeline)
+                sums[basis.part, basis.period] += basis.times(weights, self.series.clock)
             each.append(dict(sums))
         return each
 
@@ -101,7 +105,7 @@ class Explanation:
 
     def _mean(self, predictors: list[Tensor]) -> Tensor:
         """Each channel's mean (n, d), from a predictor (n,) for each factor."""
-        means = self._plain.fitted.clone() if self._left_out else torch.empty_like(self.rates)
+        means = self._plain[0].clone() if self._left_out else torch.empty_like(self.rates)
         means[:, [factor.column for factor in self.factors]] = 1
         for factor, found, predictor in zip(self.factors, self.found, predictors, strict=True):
             means[:, factor.column] *= found.likelihood.link.mean(predictor) * factor.multiple
@@ -122,26 +126,24 @@ class Explanation:
         return sorted(set(range(self.width)) - {factor.column for factor in self.factors})
 
     @cached_property
-    def _plain(self) -> Sizes:
-        """Sizes from each segment's mean, for the channels that have no model."""
-        levels, ticks = Levels.plain(self.rates, sloped=False), self.inputs.timeline.ticks
-        return Sizes(levels, ticks, with_ends(self.positions, self.rows), False)
+    def _plain(self) -> tuple[Tensor, Sides]:
+        """From each segment's mean, for the channels that have no model."""
+        return SegmentValues(self.rates).fitted(self.series.clock.ticks, with_ends(self.positions, self.rows))
 
     def _sizes(self) -> Tensor:
         """Each change's size and its per cent, each with the ends of its interval: (2, changes, d, 3)."""
-        table, sides = self.rates.new_empty(2, len(self.changes), self.width, 3), defaultdict(list)
-        if self._left_out:
-            table = torch.stack([self._plain.in_units(0.95), self._plain.in_percent(0.95)])
+        table, is_signed = self.rates.new_empty(2, len(self.changes), self.width, 3), (self.rates < 0).any(0)
+        table, sides = self._plain[1].sizes_and_percents(is_signed) if self._left_out else table, defaultdict(list)
         for at, (factor, found) in enumerate(zip(self.factors, self.found, strict=True)):
             positions = torch.searchsorted(factor.rows, self.positions).tolist()
             for which, change in enumerate(self.changes):
                 steps = (each.position for each in change.members if each.factor == at and each.kind == "level")
                 positions[which] = next(steps, positions[which])
             covariates = self._predictors[at].get((Covariates.part, 0), torch.zeros_like(self.rates[:, 0]))
-            own = Sides.of(found, self.positions.new_tensor(positions), covariates[factor.rows])
-            sides[factor.column].append(Sides(*(each * factor.multiple for each in own)))
-        for column, own_sides in sides.items():
-            table[:, :, column] = sizes_and_percents(own_sides, bool((self.rates[:, column] < 0).any()))
+            plain = found.sides(self.positions.new_tensor(positions), covariates[factor.rows])
+            sides[factor.column].append(Sides(*(each * factor.multiple for each in plain)))
+        for column, of_factors in sides.items():
+            table[:, :, column] = reduce(Sides.times, of_factors).sizes_and_percents(is_signed[column])
         return table
 
     def _models(self) -> list[str]:
@@ -149,17 +151,17 @@ class Explanation:
         names = {factor.column: factor.name.format(found.likelihood.name) for factor, found in pairs}
         return [names.get(column, "left out") for column in range(self.width)]
 
-    def _best_candidate(self) -> tuple[int, float] | None:
+    def _best_candidate(self) -> Candidate | None:
         pairs = zip(self.factors, self.found, strict=True)
         each = [(found.candidate[1], factor.rows[found.candidate[0]]) for factor, found in pairs if found.candidate]
         if self.changes or not each:
             return None
         log_odds, row = max(each, key=lambda candidate: candidate[0])
-        return int(self.inputs.observed.user_rows(self._turned(row))), log_odds
+        return Candidate(int(self.seen[self._turned(row)]), log_odds)
 
     def _turned(self, positions: Tensor) -> Tensor:
         """Positions between rows, counted in the user's order instead of from the oldest."""
-        return self.rows - positions if self.inputs.clock.is_falling else positions
+        return self.rows - positions if self.series.whole.clock.is_falling else positions
 
     @cached_property
     def _pulse_rows(self) -> list[tuple[int, int, int]]:
@@ -178,12 +180,12 @@ class Explanation:
             ends = self._turned(self.positions.new_tensor([start, stop])).sort().values - self.positions.new_tensor(
                 [0, 1]
             )
-            first, last = self.inputs.observed.user_rows(ends).tolist()
+            first, last = self.seen[ends].tolist()
             percent = self._percent(column, size, rate - size)
             pulses.append({"start": first, "stop": last + 1, "channel": column, "size": size, "percent": percent})
         return sorted(pulses, key=lambda pulse: (pulse["start"], pulse["channel"]))
 
-    def _effects(self) -> dict[str, list[dict[str, Any]]]:
+    def _effects(self) -> dict[str, Any]:
         """Each covariate's coefficient, and at the median level the effect of each holiday that has a clear one."""
         coefficients, holidays = list[dict[str, Any]](), list[dict[str, Any]]()
         for factor, found in zip(self.factors, self.found, strict=True):

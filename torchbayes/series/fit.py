@@ -8,12 +8,12 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from torchbayes.core.clock import Clock
 from torchbayes.series.events import Event, Lull, Pulse, Spread, log_prior
 from torchbayes.series.likelihoods import Likelihood
 from torchbayes.series.noise import Mixes, Shocks
 from torchbayes.series.posterior import Posterior
 from torchbayes.series.terms import Term
-from torchbayes.series.timeline import Timeline
 
 # All terms are fitted under so many of the likeliest mixes of noise, as far as they are within so many nats.
 MOST_MIXES, PLAUSIBLE = 4, 5.0
@@ -29,7 +29,7 @@ Kind = TypeVar("Kind", bound=Event)
 
 @dataclass(frozen=True)
 class Fit:
-    timeline: Timeline
+    clock: Clock
     likelihood: Likelihood
     places: int  # at which an event might be, in all rows and channels
     longest: int  # pulse, in rows
@@ -44,7 +44,7 @@ class Fit:
 
     @property
     def ticks(self) -> Tensor:
-        return self.timeline.ticks
+        return self.clock.ticks
 
     @cached_property
     def rows(self) -> int:
@@ -164,7 +164,7 @@ class Fit:
         zeros = torch.zeros_like(self.ticks)
         elapsed = self.ticks.diff(prepend=self.ticks[:1]).clamp_min(LEAST_ELAPSED)
         shocks = Shocks(elapsed, zeros + 1, self.likelihood.relative, zeros, zeros.clone())
-        return shocks, [event for event in self.events if not event.add_to(shocks, self.timeline.local)]
+        return shocks, [event for event in self.events if not event.add_to(shocks, self.clock.local)]
 
     @cached_property
     def _work(self) -> int:

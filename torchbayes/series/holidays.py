@@ -11,17 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
+from torchbayes.core.series import HolidaySetting
 from torchbayes.core.settings import suggestion
 from torchbayes.core.zones import as_datetimes
 from torchbayes.series.terms import Basis
-from torchbayes.series.timeline import Timeline
 
 EPOCH = date(1970, 1, 1)
 OFFSETS = {"{}": 0, "before {}": -1, "after {}": 1}  # in days, or in steps if those are longer
 HARMONICS_OF_THE_DAY = 4
-
-HolidaySetting = str | tuple[str, ...] | None  # a country's code, or dates in ISO 8601
 
 
 def checked_holidays(holidays: Any) -> HolidaySetting:
@@ -56,23 +55,23 @@ class Holidays(Basis):
     part = "holidays"
 
     @classmethod
-    def of(cls, setting: str | tuple[str, ...], timeline: Timeline) -> "Holidays":
-        if timeline.days is None:
+    def of(cls, setting: str | tuple[str, ...], clock: Clock) -> "Holidays":
+        if clock.dates is None:
             raise InputError("holidays needs dates. Give them as the time.")
-        first, last = timeline.days[[0, -1]].tolist()
-        named = _days(setting, timeline.days)
+        first, last = clock.dates[[0, -1]].tolist()
+        named = _days(setting, clock.dates)
         names = [name for name, days in named.items() if any(first - 1 < day <= last for day in days)]
-        return cls(setting, tuple(names), min(int(0.5 / timeline.days_a_step), HARMONICS_OF_THE_DAY))
+        return cls(setting, tuple(names), min(int(0.5 / (clock.days or 1)), HARMONICS_OF_THE_DAY))
 
     @cached_property
     def groups(self) -> list[int]:
         own = [group for group in range(len(OFFSETS)) for _ in self.names]
         return [*own, -1, -2, *[-3] * (2 * self.harmonics)]
 
-    def columns(self, timeline: Timeline) -> Tensor:
+    def columns(self, clock: Clock) -> Tensor:
         """A row of a week or a month counts the holidays within it."""
-        assert timeline.days is not None
-        days, width = timeline.days.floor(), max(round(timeline.days_a_step), 1)
+        assert clock.dates is not None
+        days, width = clock.dates.floor(), max(round(clock.days or 1), 1)
         named = _days(self.setting, days)
 
         def counted(holidays: Iterable[int], offset: int = 0) -> Tensor:
@@ -81,7 +80,7 @@ class Holidays(Basis):
 
         each = [counted(named.get(name, ()), offset) for offset in OFFSETS.values() for name in self.names]
         shared = counted({day for own in named.values() for day in own})
-        angles = 2 * np.pi * (timeline.days % 1) * days.new_tensor(range(1, self.harmonics + 1))[:, None]
+        angles = 2 * np.pi * (clock.dates % 1) * days.new_tensor(range(1, self.harmonics + 1))[:, None]
         at_weekends = shared * ((days + 3) % 7 >= 5) * (width == 1)
         return torch.cat([torch.stack([*each, shared, at_weekends]), shared * angles.cos(), shared * angles.sin()])
 

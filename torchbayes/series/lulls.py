@@ -14,7 +14,7 @@ SHARED_SOLVES = 4  # turns that are so many apart hardly touch one another, and 
 def new_lulls(fit: Fit) -> list[Move]:
     if not fit.turn:
         return []
-    cycle, local = torch.zeros_like(fit.ticks) + fit.held + fit.offset, fit.timeline.local
+    cycle, local = torch.zeros_like(fit.ticks) + fit.held + fit.offset, fit.clock.local
     phases = (local % fit.turn).long()
     lowest = (phases.bincount(cycle) / phases.bincount()).nan_to_num(torch.inf).argmin()
     _, turns, lengths = ((local - lowest) // fit.turn).unique_consecutive(return_inverse=True, return_counts=True)

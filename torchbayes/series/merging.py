@@ -7,10 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchbayes.core.series import Series
+from torchbayes.series.calendar import Calendar
 from torchbayes.series.channels import MeanFactor
 from torchbayes.series.decomposition import Decomposition
 from torchbayes.series.events import Step
-from torchbayes.series.inputs import Inputs
 from torchbayes.series.likelihoods import IDENTITY, Likelihood
 from torchbayes.series.moves import SHORTEST
 from torchbayes.series.windows import decomposed, predictor
@@ -55,9 +56,9 @@ class Merged:
         return other.row == own.row or (is_near and not is_second)
 
 
-def merged(inputs: Inputs, factors: Sequence[MeanFactor], found: Sequence[Decomposition]) -> list[Merged]:
+def merged(series: Series, factors: Sequence[MeanFactor], found: Sequence[Decomposition]) -> list[Merged]:
     members = [each for at, own in enumerate(factors) for each in _members(at, own.rows, found[at])]
-    if (common := _common_part(inputs, factors, found)) is not None:
+    if (common := _common_part(series, factors, found)) is not None:
         every_row = torch.arange(len(common.trend), device=common.trend.device)
         members += [each for each in _members(len(factors), every_row, common) if each.kind == Step.kind]
     changes = list[Merged]()
@@ -84,17 +85,17 @@ def _members(factor: int, rows: Tensor, found: Decomposition) -> list[Member]:
     return members
 
 
-def _common_part(inputs: Inputs, factors: Sequence[MeanFactor], found: Sequence[Decomposition]) -> Decomposition | None:
+def _common_part(series: Series, factors: Sequence[MeanFactor], found: Sequence[Decomposition]) -> Decomposition | None:
     """A step that is too small for any channel alone may show in the first principal component of what they left."""
     if len(factors) < 2:
         return None
     left = []
     for factor, own in zip(factors, found, strict=True):
-        if len(factor.rows) == len(inputs.values) and own.likelihood.has_own_spread:
+        if len(factor.rows) == len(series.values) and own.likelihood.has_own_spread:
             whole = next(rival for rival, _ in factor.rivals if rival.link is own.likelihood.link)
             steps, rows = torch.zeros_like(own.trend), [each.row for each in own.changes if each.kind == Step.kind]
             steps[rows] = own.jumps[0, rows]
-            values = whole.values - predictor(own.terms, factor.timeline) / whole.unit
+            values = whole.values - predictor(own.terms, factor.clock) / whole.unit
             for start, stop in own.pulses:
                 values[start:stop] = (own.trend[start:stop] - whole.centre) / whole.unit
             values -= steps.cumsum(0) / whole.unit
@@ -102,5 +103,5 @@ def _common_part(inputs: Inputs, factors: Sequence[MeanFactor], found: Sequence[
     if len(left) < 2:
         return None
     component = torch.linalg.svd(torch.stack(left), full_matrices=False).Vh[0]
-    likelihood, timeline = Likelihood.of("", IDENTITY, component), replace(inputs.timeline, days=None)
-    return decomposed(timeline, [(likelihood, ())], replace(inputs.calendar, given=[]), 2 * len(component))
+    likelihood, clock = Likelihood.of("", IDENTITY, component), replace(series.clock, dates=None)
+    return decomposed(clock, [(likelihood, ())], Calendar.of(series.clock, None), 2 * len(component))

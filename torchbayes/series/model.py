@@ -6,14 +6,13 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint import Segmentation
-from torchbayes.changepoint.series import Series
 from torchbayes.core.notes import told_notes
 from torchbayes.core.pickling import PublicModel
+from torchbayes.core.series import Series
 from torchbayes.core.settings import several
 from torchbayes.series.explanation import Explanation
-from torchbayes.series.given import Given, device_of, timed_series
 from torchbayes.series.holidays import checked_holidays
-from torchbayes.series.inputs import Inputs
+from torchbayes.series.inputs import device_of, timed_series, with_conditions
 
 # Of a Segmentation's state, these are buffers. The rest is JSON.
 FLOATS = ("score", "log_bayes_factors", "probabilities", "sizes", "size_intervals", "percents", "percent_intervals")
@@ -57,19 +56,20 @@ class SeriesModel(PublicModel):
             exposure: (N,), or the name of a column of X. The model is then of X for each unit of it.
         """
         with told_notes() as warnings:
-            given = Given.of(timed_series(X, time, self.device), self.period, covariates, exposure, self.holidays)
-            inputs = Inputs.of(given)
+            series = with_conditions(
+                timed_series(X, time, self.device), self.period, covariates, exposure, self.holidays
+            )
             with torch.inference_mode():  # a quarter off the cost of each small operation
-                explanation = Explanation(inputs)
-                state: dict[str, Any] = explanation.segmentation().__getstate__() | {"warnings": warnings}
-                parts = [inputs.in_users_order(part) for part in explanation.parts.values()]
+                found = Explanation(series).segmentation()
+                state = found.__reduce__()[2] | {"warnings": warnings, "probabilities": found.probabilities}
+        parts = state.pop("parts")
         places = [torch.cat([rows, chances]) for _, rows, chances in state.pop("_conditionals")]
         with self._all_or_nothing():
             for name in (*FLOATS, *WHOLES):
                 setattr(self, f"_{name}", state.pop(name).clone())
             self._values, times = state["history"].pop("values"), state["history"].pop("times")
             self._times = self._values.new_empty(0) if times is None else times.clone()
-            self._parts, self._part_names = torch.stack(parts), list(explanation.parts)
+            self._parts, self._part_names = torch.stack(list(parts.values())), list(parts)
             self._chances = torch.cat([self._parts.new_empty(2, 0), *places], dim=1)
             self._answers, self._chance_counts = state, [each.shape[1] for each in places]
         return self
@@ -93,7 +93,7 @@ class SeriesModel(PublicModel):
         """What `find_changepoints` returns."""
         self._require_fit(self._answers)
         state = self._answers | {name: getattr(self, f"_{name}") for name in (*FLOATS, *WHOLES)}
-        state |= {name: [tuple(pair) for pair in state[name]] for name in ("segments", "intervals")}
+        state = {name: value for name, value in state.items() if name not in ("segments", "intervals")}  # format 3
         history = Series(self._values).history() | state.get("history", {})  # model format 3 kept none
         state |= {"history": history | {"times": self._times if len(self._times) else None}, "parts": self.parts}
         each = enumerate(self._chances.split(self._chance_counts, dim=1))

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.calendar import day_of_month, day_of_year
+from torchbayes.core.clock import Clock
 from torchbayes.series.events import Pulse
 from torchbayes.series.fit import Fit
 from torchbayes.series.holidays import EPOCH
 from torchbayes.series.posterior import Score
 from torchbayes.series.terms import Basis, Term
-from torchbayes.series.timeline import Timeline
 
 LOG_PRIOR = -9.0  # of each: there are some 1,500 rules
 AGREEMENT = 0.6  # the share of a rule's days that lean its way, less the share that lean the other
@@ -74,9 +74,9 @@ class OddDays(Basis):
     def groups(self) -> list[int]:
         return list(range(len(self.chosen)))
 
-    def columns(self, timeline: Timeline) -> Tensor:
-        assert timeline.days is not None
-        days, places = timeline.days.floor().unique_consecutive(return_inverse=True)
+    def columns(self, clock: Clock) -> Tensor:
+        assert clock.dates is not None
+        days, places = clock.dates.floor().unique_consecutive(return_inverse=True)
         rules, examples = days.new_tensor(self.chosen).T
         keys = _keys(torch.cat([examples, days]))[rules.long()]
         return (keys[:, len(examples) :] == keys.diagonal()[:, None]).double()[:, places]
@@ -87,14 +87,14 @@ class OddDays(Basis):
 
 
 def with_odd_days(fit: Fit) -> Fit:
-    if fit.timeline.days is None or fit.timeline.days_a_step > 1.5:
+    if fit.clock.dates is None or (fit.clock.days or 0) > 1.5:
         return fit
-    days, places = fit.timeline.days.floor().unique_consecutive(return_inverse=True)
+    days, places = fit.clock.dates.floor().unique_consecutive(return_inverse=True)
     keys, count = _keys(days).long(), 0
     for _ in range(MOST_ROUNDS if len(days) > 60 else 0):
         if not (chosen := _proposed(fit, days, places, keys)[: MOST_DAYS - count]):
             break
-        term = Term.of(OddDays(tuple(chosen)), fit.timeline, LOG_PRIOR * len(chosen))
+        term = Term.of(OddDays(tuple(chosen)), fit.clock, LOG_PRIOR * len(chosen))
         grown = replace(fit, terms=(*fit.terms, term)).tuned().tuned()
         if grown.log_posterior <= fit.log_posterior:
             break

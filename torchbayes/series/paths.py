@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchbayes.core.clock import Clock
 from torchbayes.series.events import Pulse, Step
 from torchbayes.series.fit import Fit
 from torchbayes.series.noise import Noise
-from torchbayes.series.timeline import Timeline
 
 MOST_MIXES = 8
 TEMPERATURE = 2.0  # no mix is true, so their log evidence is divided by this
 
 
-def drawn_paths(fit: Fit, ahead: Timeline, relative: Tensor, count: int, random: np.random.Generator) -> Tensor:
+def drawn_paths(fit: Fit, whole: Clock, relative: Tensor, count: int, random: np.random.Generator) -> Tensor:
     """Draws of the working values in h rows, whose white noise has these `relative` variances (h,): (count, h).
 
     Each has its own mix of noise, scale, weights and shocks. They come in pairs that mirror one another.
@@ -25,7 +25,8 @@ def drawn_paths(fit: Fit, ahead: Timeline, relative: Tensor, count: int, random:
     posterior = fit.under(screening.mixes.take(best))
     # The rows to come hold 0. Whitening is linear and causal, so the mean is what would whiten to 0 there.
     likelihood = replace(fit.likelihood, relative=torch.cat([fit.likelihood.relative, relative]))
-    longer = replace(fit, timeline=fit.timeline.followed_by(ahead), likelihood=likelihood)
+    ahead = whole.take(slice(-horizon, None))
+    longer = replace(fit, clock=whole.take(torch.cat([fit.clock.rows, ahead.rows])), likelihood=likelihood)
     shocks, events = longer.sparse
     columns = [event.column(longer.ticks)[None] for event in events]
     columns += [torch.cat([term.columns, term.basis.columns(ahead)], dim=1) for term in fit.terms]

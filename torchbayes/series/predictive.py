@@ -9,19 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
+from torchbayes.core.series import Series
 from torchbayes.series.additions import trend_of
+from torchbayes.series.calendar import Calendar
 from torchbayes.series.channels import MeanFactor, channel_factors
 from torchbayes.series.events import Bend, Spread
 from torchbayes.series.fit import Fit, most_probable
-from torchbayes.series.given import Given
-from torchbayes.series.inputs import FEWEST_ROWS, Inputs
+from torchbayes.series.inputs import FEWEST_ROWS, with_values
 from torchbayes.series.likelihoods import IDENTITY, Likelihood
 from torchbayes.series.noise import damped_trends
 from torchbayes.series.paths import drawn_paths, shares_of
 from torchbayes.series.search import on_other_scales, search
 from torchbayes.series.terms import Covariates, Term
-from torchbayes.series.timeline import Timeline
 from torchbayes.series.windows import MOST_ROWS, first_fits
 
 MOST_DRAWS, FEWEST_DRAWS, MOST_CELLS = 2_000, 200, 4_000_000
@@ -44,57 +45,56 @@ class Predictive(NamedTuple):
 class FutureRows(NamedTuple):
     """The h rows to come, and how many draws of them are wanted."""
 
-    timeline: Timeline
+    clock: Clock  # of the whole series, which ends in them
     exposures: Tensor  # (h,)
     draws: int
     random: np.random.Generator
 
 
 @torch.inference_mode()
-def predictive(given: Given, first: int) -> Predictive:
+def predictive(whole: Series, first: int) -> Predictive:
     """The distribution of the rows from `first` on, given the latest MOST_ROWS before it. Rows are oldest first."""
-    if first > MOST_ROWS:
-        given = given.take(torch.arange(first - MOST_ROWS, given.rows, device=given.covariates.device))
-        first = MOST_ROWS
-    given = _with_gaps_filled(given)
-    inputs = _past(given, first)
-    horizon, width = given.rows - first, inputs.values.shape[1]
-    exposures = inputs.values.new_ones(horizon) if given.exposure is None else given.exposure[first:]
+    whole, first = whole.take(slice(max(first - MOST_ROWS, 0), None)).alone(), min(first, MOST_ROWS)
+    series = _past(whole, first)
+    horizon, width = len(whole) - first, series.values.shape[1]
+    exposures = series.values.new_ones(horizon) if whole.exposure is None else whole.exposure[first:].nan_to_num(1)
     count = min(max(MOST_CELLS // (horizon * width), FEWEST_DRAWS), MOST_DRAWS) // 2 * 2
-    ahead = FutureRows(inputs.every_row.take(slice(first, None)), exposures, count, np.random.default_rng(0))
-    channels, fits = zip(*(_of_channel(inputs, column, ahead) for column in range(width)), strict=True)
+    ahead = FutureRows(series.whole.clock, exposures, count, np.random.default_rng(0))
+    channels, fits = zip(*(_of_channel(series, column, ahead) for column in range(width)), strict=True)
     draws, terms = torch.stack(channels, dim=2), [term for own in fits for fit in own for term in fit.terms]
-    periods = sorted({term.basis.period * inputs.clock.step for term in terms} - {0})
-    kept = {term.basis.names[at] for term in terms if isinstance(term.basis, Covariates) for at in term.basis.chosen}
-    return Predictive(draws[0], draws[1:], periods, [name for name in given.names if name in kept])
+    periods = sorted({term.basis.period * series.clock.step for term in terms} - {0})
+    kept = {at for term in terms if isinstance(term.basis, Covariates) for at in term.basis.chosen}
+    return Predictive(draws[0], draws[1:], periods, [name for at, name in enumerate(series.covariates) if at in kept])
 
 
-def _past(given: Given, first: int) -> Inputs:
-    values = given.series.values.clone()
+def _past(whole: Series, first: int) -> Series:
+    values = whole.values.clone()
     values[first:] = math.nan
     if (cells := values[first:].numel()) > MOST_AHEAD:
         raise InputError(f"The rows to come times the channels are {cells:,}, and the limit is {MOST_AHEAD:,}.")
     for column, count in enumerate((~values.isnan()).sum(0).tolist()):
         if count < FEWEST_ROWS:
-            name = f' in "{given.series.names[column]}"' if given.series.names else f" in channel {column}"
+            name = f' in "{whole.names[column]}"' if whole.names else f" in channel {column}"
             where = name * (values.shape[1] > 1)
             raise InputError(f"There is too little past: {count} rows have a value{where}, and it takes {FEWEST_ROWS}.")
-    return Inputs.of(replace(given, series=replace(given.series, values=values)))
+    # Gaps in the covariates lie only in rows that are neither fitted nor forecast.
+    filled = {name: column.where(column.isfinite(), column.nanmedian()) for name, column in whole.covariates.items()}
+    return with_values(replace(whole, values=values, covariates=filled))
 
 
-def _of_channel(inputs: Inputs, column: int, ahead: FutureRows) -> tuple[Tensor, list[Fit]]:
+def _of_channel(series: Series, column: int, ahead: FutureRows) -> tuple[Tensor, list[Fit]]:
     """The mean, and then the draws: (1 + count, h). And the best fit of each factor."""
-    is_known = ~inputs.rates[:, column].isnan()
-    rates, amounts = inputs.rates[is_known, column], inputs.values[is_known, column]
+    is_known = ~series.rates[:, column].isnan()
+    rates, amounts = series.rates[is_known, column], series.values[is_known, column]
     if (rates == rates[0]).all():
         return (rates[0] * ahead.exposures).expand(1 + ahead.draws, -1), []
-    factors, fits = list(channel_factors(inputs, column)), []
+    factors, fits = list(channel_factors(series, column)), []
     draws = torch.ones_like(ahead.exposures) if any(factor.has_exposure for factor in factors) else ahead.exposures
     for factor in factors:
-        models = plausible_models(factor, inputs)
+        models = plausible_models(factor, series)
         fits.append(most_probable(*models))
-        if inputs.exposure is not None and factor.has_exposure:
-            draws = draws * _drawn(models, ahead, inputs.exposure[factor.rows])
+        if series.exposure is not None and factor.has_exposure:
+            draws = draws * _drawn(models, ahead, series.exposure[factor.rows])
         else:
             plain = ahead._replace(exposures=torch.ones_like(ahead.exposures))
             draws = draws * _drawn(models, plain, rates.new_ones(())) * factor.multiple
@@ -102,17 +102,11 @@ def _of_channel(inputs: Inputs, column: int, ahead: FutureRows) -> tuple[Tensor,
     return draws.clamp_min(0) if is_never_negative else draws, fits
 
 
-def _with_gaps_filled(given: Given) -> Given:
-    """Fill the gaps in the covariates and the exposure. They lie only in rows that are neither fitted nor forecast."""
-    covariates = given.covariates.where(given.covariates.isfinite(), given.covariates.nanmedian(0).values)
-    exposure = None if given.exposure is None else given.exposure.nan_to_num(1)
-    return replace(given, covariates=covariates, exposure=exposure)
-
-
-def plausible_models(factor: MeanFactor, inputs: Inputs) -> list[Fit]:
+def plausible_models(factor: MeanFactor, series: Series) -> list[Fit]:
     """The best hypothesis on each scale: with its own lines, with a straight trend, and with a damped one."""
-    rivals = first_fits(factor.timeline, factor.rivals, inputs.calendar, slice(None), len(inputs.values))
-    best, models = search(rivals, inputs.calendar), list[Fit]()
+    calendar = Calendar.of(series.clock, series.period)
+    rivals = first_fits(factor.clock, factor.rivals, calendar, slice(None), len(series.values))
+    best, models = search(rivals, calendar), list[Fit]()
     for scaled in (best, *on_other_scales(best, rivals)):
         fit = _with_chosen_covariates(replace(scaled, shortlist=None) if scaled.shortlist else scaled)
         bends = fit.of_kind(Bend)
@@ -142,13 +136,13 @@ def _with_chosen_covariates(fit: Fit) -> Fit:
 
 def _drawn(models: Sequence[Fit], ahead: FutureRows, past_exposures: Tensor) -> Tensor:
     """Of one factor: the mean, and then draws in no order: (1 + count, h)."""
-    timeline, exposures, count, random = ahead
+    clock, exposures, count, random = ahead
     paths, mean = [], torch.zeros_like(exposures)
     for model, pairs in zip(models, shares_of(_chances(models), count // 2), strict=True):
         if pairs:
             likelihood = model.likelihood
             relative = likelihood.relative_ahead(exposures.where(exposures > 0, 1.0), past_exposures)
-            values = drawn_paths(model, timeline, relative, 2 * pairs, random)
+            values = drawn_paths(model, clock, relative, 2 * pairs, random)
             paths.append(likelihood.drawn(values, exposures, random))
             mean += _mean(likelihood, values) * exposures * (2 * pairs / count)
     return torch.cat([mean[None], torch.cat(paths)[random.permutation(count)]])

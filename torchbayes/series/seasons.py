@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint.periodogram import Periodogram, harmonics
+from torchbayes.core.clock import Clock
 from torchbayes.core.devices import row_chunks
 from torchbayes.series.calendar import Calendar
 from torchbayes.series.fit import Fit, most_probable
 from torchbayes.series.periods import best_period
 from torchbayes.series.posterior import LEAST_INFORMATION, Posterior
 from torchbayes.series.terms import Basis, Term
-from torchbayes.series.timeline import Timeline
 
 MOST_SEASONS = 3
 LOG_PRIOR = -8.0  # of a season, beside the cost of the variances that it brings
@@ -46,19 +46,19 @@ class Season(Basis):
         octaves = [(order - 1).bit_length() for order in self.orders for _ in ("cosine", "sine")]
         return octaves + [-1] * (self._cosines * self._drifting)
 
-    def columns(self, timeline: Timeline) -> Tensor:
-        waves = self.waves(timeline.local)
-        return torch.cat([waves, (self._slow(timeline.ticks)[:, None] * self._damped(waves)).flatten(0, 1)])
+    def columns(self, clock: Clock) -> Tensor:
+        waves = self.waves(clock.local)
+        return torch.cat([waves, (self._slow(clock.ticks)[:, None] * self._damped(waves)).flatten(0, 1)])
 
-    def times(self, weights: Tensor, timeline: Timeline) -> Tensor:
+    def times(self, weights: Tensor, clock: Clock) -> Tensor:
         """Each phase is worked out once, however many rows have it."""
         steady, drifts = weights.split([2 * len(self.orders), self._cosines * self._drifting])
         sums = []
-        for chunk in row_chunks(len(timeline.ticks), 8, weights.device):
-            phases, places = (timeline.local[chunk] % self.period).unique(return_inverse=True)
+        for chunk in row_chunks(len(clock.ticks), 8, weights.device):
+            phases, places = (clock.local[chunk] % self.period).unique(return_inverse=True)
             waves = self.waves(phases)
             drift = (drifts.view(self._cosines, self._drifting) @ self._damped(waves))[:, places]
-            sums.append((steady @ waves)[places] + (drift * self._slow(timeline.ticks[chunk])).sum(0))
+            sums.append((steady @ waves)[places] + (drift * self._slow(clock.ticks[chunk])).sum(0))
         return torch.cat(sums)
 
     def waves(self, ticks: Tensor) -> Tensor:
@@ -83,7 +83,7 @@ class Season(Basis):
 
 
 def own_spectrum(fit: Fit) -> Periodogram:
-    return Periodogram(fit.cleaned(), fit.timeline.local.cummax(0).values)
+    return Periodogram(fit.cleaned(), fit.clock.local.cummax(0).values)
 
 
 def with_seasons(fit: Fit, calendar: Calendar, spectrum: Spectrum) -> Fit:
@@ -141,7 +141,7 @@ def _with_season(fit: Fit, period: float, periodogram: Periodogram, calendar: Ca
 
 
 def _grown(fit: Fit, season: Season) -> Fit:
-    grown = replace(fit, terms=(*fit.terms, Term.of(season, fit.timeline, LOG_PRIOR)))
+    grown = replace(fit, terms=(*fit.terms, Term.of(season, fit.clock, LOG_PRIOR)))
     for _ in range(TUNINGS):
         grown = grown.tuned()
     return grown
@@ -168,7 +168,7 @@ def _missed_harmonics(fit: Fit, others: Season) -> list[int]:
     if not others.orders:
         return []
     posterior = fit.joint
-    gradient, information, squares = posterior.score(others.waves(fit.timeline.local))
+    gradient, information, squares = posterior.score(others.waves(fit.clock.local))
     explained = gradient.square() / information.clamp_min(LEAST_INFORMATION) * (posterior.degrees / squares)
     chi_squares = explained[posterior.likeliest].view(-1, 2).sum(1).tolist()
     return [order for order, own in zip(others.orders, chi_squares, strict=True) if own > LEAST_CHI_SQUARE]
@@ -176,7 +176,7 @@ def _missed_harmonics(fit: Fit, others: Season) -> list[int]:
 
 def _sharpened(fit: Fit, grown: Fit, calendar: Calendar) -> float:
     """Refine the last season's period by Gauss-Newton steps, since the periodogram places it only roughly."""
-    term, ticks = grown.terms[-1], fit.timeline.local
+    term, ticks = grown.terms[-1], fit.clock.local
     season = cast(Season, term.basis)
     mix = grown.screening.mixes.take(grown.screening.log_chances[:, 0].topk(1).indices)
     variances = torch.cat([ticks.new_ones(1), term.variances[term.groups][: 2 * len(season.orders)]])

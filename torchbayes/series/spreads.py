@@ -34,7 +34,7 @@ def seasonal_spreads(fit: Fit) -> list[Move]:
         return []
     present = tuple(fit.of_kind(SeasonalSpread))
     old = present[0] if present else SeasonalSpread(0, 1.0, fit.turn, (1.0,) * min(round(fit.turn), MOST_PHASES))
-    phases, sizes = old.phases(fit.timeline.local[1:]), fit.errors.abs()
+    phases, sizes = old.phases(fit.clock.local[1:]), fit.errors.abs()
     sizes = sizes.clamp_max(6 * sizes.median()) + TINY  # which spikes would set otherwise
     counts = phases.bincount(minlength=len(old.factors))
     ratios = (phases.bincount(sizes / sizes.mean(), len(old.factors)) + 1) / (counts + 1)

@@ -7,8 +7,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from torchbayes.core.clock import Clock
 from torchbayes.core.devices import row_chunks
-from torchbayes.series.timeline import Timeline
+from torchbayes.core.series import Series
 
 FIRST_VARIANCE = 3.0  # in units of the noise's
 
@@ -29,17 +30,17 @@ class Basis(ABC):
         """The group of each column."""
 
     @abstractmethod
-    def columns(self, timeline: Timeline) -> Tensor:
+    def columns(self, clock: Clock) -> Tensor:
         """(k, n)."""
 
     def effects(self) -> dict[str, dict[int, float]]:
         """What is worth reporting, by name, as sums of the weights of some columns."""
         return {}
 
-    def times(self, weights: Tensor, timeline: Timeline) -> Tensor:
+    def times(self, weights: Tensor, clock: Clock) -> Tensor:
         """The weighted sum of the columns: (k,) -> (n,)."""
-        chunks = row_chunks(len(timeline.ticks), len(weights) // 8, weights.device)
-        return torch.cat([weights @ self.columns(timeline.take(chunk)) for chunk in chunks])
+        chunks = row_chunks(len(clock.ticks), len(weights) // 8, weights.device)
+        return torch.cat([weights @ self.columns(clock.take(chunk)) for chunk in chunks])
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ class Term:
     log_prior: float
 
     @classmethod
-    def of(cls, basis: Basis, timeline: Timeline, log_prior: float = 0.0) -> "Term":
-        columns = basis.columns(timeline)
+    def of(cls, basis: Basis, clock: Clock, log_prior: float = 0.0) -> "Term":
+        columns = basis.columns(clock)
         distinct, groups = torch.tensor(basis.groups, device=columns.device).unique(return_inverse=True)
         return cls(basis, columns, groups, columns.new_full(distinct.shape, FIRST_VARIANCE), log_prior)
 
@@ -61,27 +62,27 @@ class Term:
 class Covariates(Basis):
     names: tuple[str, ...]
     chosen: tuple[int, ...]  # among them
-    logged: Tensor  # (k, 1) bool
-    centres: Tensor  # (k, 1)
-    scales: Tensor  # (k, 1)
+    values: Tensor  # (k, N) in all the rows of the whole series, standardised
+    scales: Tensor  # (k,)
 
     part, is_held = "covariates", False
 
     @classmethod
-    def of(cls, names: tuple[str, ...], timeline: Timeline, may_be_logged: Tensor | bool) -> "Covariates":
-        """Those (k, 1) that may be are taken in logs if they are positive, so that their weights are elasticities."""
-        logged = (timeline.covariates > 0).all(1, keepdim=True) & may_be_logged
-        own = timeline.covariates.log().where(logged, timeline.covariates)
-        return cls(names, tuple(range(len(names))), logged, own.mean(1, keepdim=True), own.std(1, keepdim=True))
+    def of(cls, series: Series, takes_logs: bool) -> "Covariates":
+        """With `takes_logs`, so are those that are always positive, whose weights are then elasticities."""
+        values = torch.stack(list(series.whole.covariates.values()))
+        is_logged = ~(values <= 0).any(1) & takes_logs
+        values = values.log().where(is_logged[:, None], values)
+        scales, centres = torch.std_mean(values[:, series.clock.rows], 1)
+        names = (f"log({name})" if logged else name for name, logged in zip(series.covariates, is_logged, strict=True))
+        return cls(tuple(names), tuple(range(len(values))), (values - centres[:, None]) / scales[:, None], scales)
 
     @property
     def groups(self) -> list[int]:
         return list(self.chosen)
 
-    def columns(self, timeline: Timeline) -> Tensor:
-        own = timeline.covariates.log().where(self.logged, timeline.covariates)
-        return ((own - self.centres) / self.scales)[list(self.chosen)]
+    def columns(self, clock: Clock) -> Tensor:
+        return self.values[:, clock.rows][list(self.chosen)]
 
     def effects(self) -> dict[str, dict[int, float]]:
-        names = (f"log({self.names[at]})" if self.logged[at] else self.names[at] for at in self.chosen)
-        return {name: {column: 1 / float(self.scales[self.chosen[column]])} for column, name in enumerate(names)}
+        return {self.names[at]: {column: 1 / float(self.scales[at])} for column, at in enumerate(self.chosen)}

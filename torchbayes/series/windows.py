@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint.periodogram import Periodogram
+from torchbayes.core.clock import Clock
 from torchbayes.core.sampling import sample_rows
 from torchbayes.series.calendar import Calendar
 from torchbayes.series.climb import with_events
@@ -17,7 +18,6 @@ from torchbayes.series.fit import Fit
 from torchbayes.series.likelihoods import Likelihood
 from torchbayes.series.search import search
 from torchbayes.series.terms import Basis, Term
-from torchbayes.series.timeline import Timeline
 
 MOST_ROWS = 18_000  # of one fit
 SAMPLE_ROWS, OVERLAP = 4_000, 1_500
@@ -25,10 +25,10 @@ SAMPLE_ROWS, OVERLAP = 4_000, 1_500
 Rival = tuple[Likelihood, Sequence[Basis]]  # with the terms that the user gave
 
 
-def decomposed(timeline: Timeline, rivals: Sequence[Rival], calendar: Calendar, places: int) -> Decomposition:
-    rows = len(timeline.ticks)
+def decomposed(clock: Clock, rivals: Sequence[Rival], calendar: Calendar, places: int) -> Decomposition:
+    rows = len(clock.ticks)
     if rows <= MOST_ROWS:
-        return Decomposition.of(search(first_fits(timeline, rivals, calendar, slice(None), places), calendar))
+        return Decomposition.of(search(first_fits(clock, rivals, calendar, slice(None), places), calendar))
     periodograms = dict[tuple[float, ...], Periodogram]()
 
     def whole(fit: Fit) -> Likelihood:
@@ -37,33 +37,33 @@ def decomposed(timeline: Timeline, rivals: Sequence[Rival], calendar: Calendar, 
     def spectrum(fit: Fit) -> Periodogram:
         """Of all the rows, since the sample's would be aliased."""
         if (known := tuple(fit.periods)) not in periodograms:
-            left = whole(fit).values - predictor(fitted_terms(fit), timeline) / whole(fit).unit
+            left = whole(fit).values - predictor(fitted_terms(fit), clock) / whole(fit).unit
             periodograms.clear()
-            periodograms[known] = Periodogram(left, timeline.local.cummax(0).values)
+            periodograms[known] = Periodogram(left, clock.local.cummax(0).values)
         return periodograms[known]
 
-    sample = sample_rows(rows, SAMPLE_ROWS).to(timeline.ticks.device)
-    pilot = search(first_fits(timeline, rivals, calendar, sample, places), calendar, spectrum)
+    sample = sample_rows(rows, SAMPLE_ROWS).to(clock.ticks.device)
+    pilot = search(first_fits(clock, rivals, calendar, sample, places), calendar, spectrum)
     periodograms.clear()
     terms, longest = fitted_terms(pilot), calendar.longest_pulse(MOST_ROWS, pilot.periods)
-    offset, pieces = predictor(terms, timeline), []
+    offset, pieces = predictor(terms, clock), []
     for window in _windows(rows):
         fit = Fit(
-            timeline.take(window), whole(pilot).take(window), places, longest, offset=offset[window], turn=pilot.turn
+            clock.take(window), whole(pilot).take(window), places, longest, offset=offset[window], turn=pilot.turn
         )
         pieces.append((window, Decomposition.of(with_events(fit.tuned()))))
     return replace(_joined(pieces), terms=terms, likelihood=pilot.likelihood)
 
 
-def predictor(terms: Sequence[FittedTerm], timeline: Timeline) -> Tensor:
+def predictor(terms: Sequence[FittedTerm], clock: Clock) -> Tensor:
     """What the terms add: (n,)."""
-    return sum((term.basis.times(term.weights, timeline) for term in terms), torch.zeros_like(timeline.ticks))
+    return sum((term.basis.times(term.weights, clock) for term in terms), torch.zeros_like(clock.ticks))
 
 
 def first_fits(
-    timeline: Timeline, rivals: Sequence[Rival], calendar: Calendar, rows: Tensor | slice, places: int
+    clock: Clock, rivals: Sequence[Rival], calendar: Calendar, rows: Tensor | slice, places: int
 ) -> list[Fit]:
-    own = timeline.take(rows)
+    own = clock.take(rows)
     longest = calendar.longest_pulse(len(own.ticks), [])
     return [
         Fit(own, likelihood.take(rows), places, longest, tuple(Term.of(basis, own) for basis in given))

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from typing import Any
 
 from torch import Tensor
 
 from torchbayes.changepoint.scoring import ModelScoring
-from torchbayes.changepoint.series import Observed
-from torchbayes.changepoint.sizes import Levels
+from torchbayes.changepoint.sizes import SegmentValues
 from torchbayes.core.errors import InputError
+from torchbayes.core.series import Series
 
 
 class Model(ABC):
@@ -31,25 +32,25 @@ class Model(ABC):
         """Whether some channels have a role of their own, so that it cannot do with fewer."""
         return True
 
-    def _without_season(self, observed: Observed, season: Tensor, factors: Tensor) -> Observed:
+    def _without_season(self, series: Series, season: Tensor, factors: Tensor) -> Series:
         """A stream's rows, given what their season adds and the factors by which it multiplies, both (n, d)."""
-        return replace(observed, values=observed.values - season)
+        return replace(series, values=series.values - season)
 
-    def _levels(self, observed: Observed) -> Levels:
-        """What the sizes of changes are read from."""
-        return Levels.plain(observed.every_channel, sloped=False)
+    def _levels(self, series: Series) -> SegmentValues:
+        """What the sizes of changes are read from. The series has every channel, and the rows that were searched."""
+        return SegmentValues(series.values)
 
     @abstractmethod
-    def _bic(self, observed: Observed, penalty_scale: float) -> ModelScoring:
+    def _bic(self, series: Series, penalty_scale: float) -> ModelScoring:
         """The greatest log-likelihood, less half a log N for each parameter and each position."""
 
     @abstractmethod
-    def _evidence(self, observed: Observed, penalty_scale: float) -> ModelScoring:
+    def _evidence(self, series: Series, penalty_scale: float) -> ModelScoring:
         """The log evidence under a prior that is scaled from the series, less log N for each change."""
 
 
-def scoring_of(model: Model, observed: Observed, criterion: str, penalty_scale: float) -> ModelScoring:
-    return (model._bic if criterion == "bic" else model._evidence)(observed, penalty_scale)
+def scoring_of(model: Model, series: Series, criterion: str, penalty_scale: float) -> ModelScoring:
+    return (model._bic if criterion == "bic" else model._evidence)(series, penalty_scale)
 
 
 def given_model(model: object, covariance: str) -> Model | None:
@@ -61,3 +62,9 @@ def given_model(model: object, covariance: str) -> Model | None:
     if covariance != "full":
         raise InputError(f'covariance="{covariance}" is short for model=Gaussian("{covariance}"). Give only one.')
     return model
+
+
+def column_name(setting: str, value: Any) -> Any:
+    if isinstance(value, bool) or not isinstance(value, str | int | None):
+        raise InputError(f"{setting} is a column of X, given by its name or position, not a {type(value).__name__}.")
+    return value

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from torchbayes.changepoint.models.base import column_name
 from torchbayes.changepoint.models.summed import SegmentModel
 from torchbayes.changepoint.scoring import total
-from torchbayes.changepoint.series import ColumnName, Observed, column_name
-from torchbayes.changepoint.sizes import Levels
+from torchbayes.changepoint.sizes import SegmentValues
 from torchbayes.core.bounds import TINY
+from torchbayes.core.series import Series
 from torchbayes.core.settings import positive_number
 from torchbayes.evidence.conjugate import beta_log_evidence, gamma_poisson_log_evidence, log_rising_factorial
 from torchbayes.kernels.partitions import Family, Recipe
@@ -32,7 +33,7 @@ def binomial_log_likelihood(successes: Tensor, failures: Tensor) -> Tensor:
 class Counts(SegmentModel):
     """The last channel is the exposure, which all the others share."""
 
-    exposure: ColumnName | None
+    exposure: str | int | None
 
     def parameters(self, channels: int) -> int:
         return channels - 1
@@ -40,11 +41,11 @@ class Counts(SegmentModel):
     def statistics(self, x: Tensor) -> Tensor:
         return x
 
-    def _channels(self, observed: Observed) -> Tensor:
-        counts, exposure = observed.apart([] if self.exposure is None else [self.exposure], "exposure")
+    def _channels(self, series: Series) -> Tensor:
+        counts, exposure = series.apart([] if self.exposure is None else [self.exposure], "exposure")
         counts.require((counts.values >= 0) & (counts.values % 1 == 0), "is no count: a whole number from 0")
         if self.exposure is None:
-            each = torch.ones_like(counts.values[..., :1]) if observed.exposure is None else observed.exposure
+            each = torch.ones_like(counts.values[..., :1]) if series.exposure is None else series.exposure[:, None]
             return torch.cat([counts.values, each], -1).movedim(-1, 0)
         possible = (exposure.values > 0) | ((exposure.values == 0) & (counts.values == 0).all(-1, keepdim=True))
         exposure.require(possible, "is no exposure: it must be above 0, or 0 where nothing was counted")
@@ -54,17 +55,17 @@ class Counts(SegmentModel):
     def _takes_a_season(self) -> bool:
         return self.exposure is None
 
-    def _without_season(self, observed: Observed, season: Tensor, factors: Tensor) -> Observed:
-        return replace(observed, exposure=factors.mean(1, keepdim=True))
+    def _without_season(self, series: Series, season: Tensor, factors: Tensor) -> Series:
+        return replace(series, exposure=factors.mean(1))
 
-    def _levels(self, observed: Observed) -> Levels:
+    def _levels(self, series: Series) -> SegmentValues:
         """Rates, for each unit of exposure."""
-        values = observed.every_channel
+        values = series.values
         weights = torch.ones_like(values)
         if self.exposure is not None:
-            column = observed.series.position(self.exposure, "exposure")
+            column = series.position(self.exposure, "exposure")
             weights = values[:, [column]].repeat(1, values.shape[1]).index_fill_(1, values.new_tensor(column).long(), 1)
-        return Levels.plain(values / weights, sloped=False, weights=weights)
+        return SegmentValues(values / weights, weights=weights)
 
     def _prior(self, typical: Tensor) -> tuple[Tensor, Tensor]:
         """Each channel's pseudo-counts of events and of exposure."""
@@ -76,7 +77,7 @@ class Counts(SegmentModel):
 class Poisson(Counts):
     """A count's mean is its segment's rate times its `exposure`: a column of X, by name or position, or else 1."""
 
-    exposure: ColumnName | None = None
+    exposure: str | int | None = None
 
     def __post_init__(self) -> None:
         column_name("exposure", self.exposure)
@@ -102,7 +103,7 @@ class NegativeBinomial(Counts):
     """As `Poisson`, but a count of mean m has the variance m + dispersion m^2 / exposure."""
 
     dispersion: float
-    exposure: ColumnName | None = None
+    exposure: str | int | None = None
 
     def __post_init__(self) -> None:
         positive_number("dispersion", self.dispersion)
@@ -153,6 +154,6 @@ class Bernoulli(SegmentModel):
         half = torch.full_like(statistics[:, 0], 0.5)
         return Recipe.of_counts(Family.BINOMIAL, statistics, 1 - statistics, None if typical is None else (half, half))
 
-    def _channels(self, observed: Observed) -> Tensor:
-        observed.require((observed.values == 0) | (observed.values == 1), "is neither 0 nor 1")
-        return super()._channels(observed)
+    def _channels(self, series: Series) -> Tensor:
+        series.require((series.values == 0) | (series.values == 1), "is neither 0 nor 1")
+        return super()._channels(series)

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from torchbayes.changepoint.models.channels import LEAST_VARIANCE, Channels
 from torchbayes.changepoint.scoring import MomentScoring, aligned, total
-from torchbayes.changepoint.series import Observed
+from torchbayes.core.series import Series
 from torchbayes.kernels.partitions import Family, Recipe
 
 # Elimination leaves about this share of a variance as rounding error.
@@ -44,8 +44,8 @@ class GaussianBIC(MomentScoring):
     def baseline(self) -> Tensor:  # type: ignore[override]
         return self.constant - self.penalty_scale * self.parameters / 2 * math.log(self.rows)
 
-    def values_of(self, observed: Observed) -> Tensor:
-        return self.channels.scaled(observed.values)
+    def values_of(self, series: Series) -> Tensor:
+        return self.channels.scaled(series.values)
 
     def recipe(self) -> Recipe | None:
         return None if self.family is None else Recipe.for_bic(self.family, self.values, self.floors, self.covariates)
@@ -136,8 +136,8 @@ class SharedBIC(GaussianBIC):
         self.values = self._whitened(self.values)
         self.constant = self.constant - self.rows * self.factor.diagonal(dim1=-2, dim2=-1).abs().log().sum(-1)
 
-    def values_of(self, observed: Observed) -> Tensor:
-        return self._whitened(super().values_of(observed))
+    def values_of(self, series: Series) -> Tensor:
+        return self._whitened(super().values_of(series))
 
     def _whitened(self, values: Tensor) -> Tensor:
         """It may overwrite them."""

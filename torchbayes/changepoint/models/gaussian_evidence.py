@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchbayes.changepoint.models.gaussian_bic import GaussianBIC, eliminate, triangle
 from torchbayes.changepoint.scoring import MomentScoring, aligned, total
-from torchbayes.changepoint.series import Observed
+from torchbayes.core.series import Series
 from torchbayes.evidence.conjugate import wishart_log_normaliser
 from torchbayes.kernels.partitions import Recipe
 
@@ -48,8 +48,8 @@ class GaussianEvidence(MomentScoring):
     def _misfit(self, count: Tensor, scatter: Tensor) -> Tensor:
         """The part of -2 log evidence that depends on the scatter (products, ...), which it overwrites."""
 
-    def values_of(self, observed: Observed) -> Tensor:
-        return self.bic.values_of(observed)
+    def values_of(self, series: Series) -> Tensor:
+        return self.bic.values_of(series)
 
     def products(self, left: Tensor, right: Tensor) -> Tensor:
         return self.bic.products(left, right)

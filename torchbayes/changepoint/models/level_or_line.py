@@ -11,8 +11,8 @@ from torchbayes.changepoint.models.channels import Channels, as_channels
 from torchbayes.changepoint.models.gaussian_bic import GaussianBIC, misfit
 from torchbayes.changepoint.models.gaussian_evidence import NOISE_VARIANCE, GaussianEvidence
 from torchbayes.changepoint.scoring import ModelScoring, aligned, total
-from torchbayes.changepoint.series import Observed
-from torchbayes.changepoint.sizes import Levels
+from torchbayes.changepoint.sizes import SegmentValues
+from torchbayes.core.series import Series
 
 MIN_SIZE = 5
 # A slope counts as so many parameters. At 1, a line takes the place of a step of one deviation in a third of
@@ -24,17 +24,17 @@ SLOPE_PARAMETERS = 1.75
 class LevelOrLine(Model):
     """In each segment, each channel is level or a line in time. Channels are independent."""
 
-    def _levels(self, observed: Observed) -> Levels:
-        return Levels.plain(observed.every_channel, sloped=True)
+    def _levels(self, series: Series) -> SegmentValues:
+        return SegmentValues(series.values, sloped=True)
 
-    def _bic(self, observed: Observed, penalty_scale: float) -> "LevelOrLineBIC":
-        observed.series.clock.warn_of_doubt()
-        channels = as_channels(observed.values, drop_collinear=False, keep_all=observed.more_to_come)
+    def _bic(self, series: Series, penalty_scale: float) -> "LevelOrLineBIC":
+        series.clock.warn_of_doubt()
+        channels = as_channels(series.values, drop_collinear=False, keep_all=series.is_stream)
         usual = channels.floors.clamp_min(NOISE_VARIANCE)
-        return LevelOrLineBIC(channels, observed.ticks, penalty_scale, usual, torch.ones_like(usual))
+        return LevelOrLineBIC(channels, series.clock.ticks, penalty_scale, usual, torch.ones_like(usual))
 
-    def _evidence(self, observed: Observed, penalty_scale: float) -> ModelScoring:
-        return LevelOrLineEvidence(self._bic(observed, penalty_scale), observed.more_to_come)
+    def _evidence(self, series: Series, penalty_scale: float) -> ModelScoring:
+        return LevelOrLineEvidence(self._bic(series, penalty_scale), series.is_stream)
 
 
 class LevelOrLineBIC(GaussianBIC):
@@ -61,8 +61,8 @@ class LevelOrLineBIC(GaussianBIC):
         self.slack = (1 + SLOPE_PARAMETERS) * width * self.parameter_penalty
         self.constant = -self.rows * (fraction * (channels.units * math.sqrt(2 * math.pi)).log()).sum(0)
 
-    def values_of(self, observed: Observed) -> Tensor:
-        return torch.cat([observed.ticks[None], self.channels.scaled(observed.values)])
+    def values_of(self, series: Series) -> Tensor:
+        return torch.cat([series.clock.ticks[None], self.channels.scaled(series.values)])
 
     def products(self, left: Tensor, right: Tensor) -> Tensor:
         return torch.cat([left * right, left[1:] * right[:1]])

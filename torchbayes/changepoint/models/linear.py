@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.models.base import Model
+from torchbayes.changepoint.models.base import Model, column_name
 from torchbayes.changepoint.models.channels import Channels, as_channels
 from torchbayes.changepoint.models.gaussian import MOST_FULL_CHANNELS
 from torchbayes.changepoint.models.gaussian_bic import FullBIC
 from torchbayes.changepoint.models.gaussian_evidence import FullEvidence
 from torchbayes.changepoint.scoring import ModelScoring
-from torchbayes.changepoint.series import ColumnName, Observed, column_name
-from torchbayes.changepoint.sizes import Levels
+from torchbayes.changepoint.sizes import SegmentValues
 from torchbayes.core.errors import InputError
+from torchbayes.core.series import Series
 from torchbayes.core.settings import whole_number
 
 
@@ -29,7 +29,7 @@ class Linear(Model):
         lags: so many earlier rows are covariates too. Before the first row, the series is taken to equal it.
     """
 
-    covariates: Sequence[ColumnName] = ()
+    covariates: Sequence[str | int] = ()
     trend: bool = False
     lags: int = 0
 
@@ -44,28 +44,28 @@ class Linear(Model):
     def _memory(self) -> int:
         return self.lags
 
-    def _regression(self, observed: Observed) -> tuple[Tensor, Tensor]:
+    def _regression(self, series: Series) -> tuple[Tensor, Tensor]:
         """The covariates (..., n, k) and the targets (..., n, d)."""
-        targets, covariates = (part.values for part in observed.apart(self.covariates, "covariates"))
+        targets, covariates = (part.values for part in series.apart(self.covariates, "covariates"))
         index = torch.arange(targets.shape[-2], device=targets.device)
         columns = [covariates, *(targets[..., (index - lag).clamp_min(0), :] for lag in range(1, self.lags + 1))]
         if self.trend:
-            observed.series.clock.warn_of_doubt()
-            columns.append(observed.ticks[:, None].expand_as(targets[..., :1]))
+            series.clock.warn_of_doubt()
+            columns.append(series.clock.ticks[:, None].expand_as(targets[..., :1]))
         return torch.cat(columns, -1), targets
 
-    def _levels(self, observed: Observed) -> Levels:
-        return Levels.plain(observed.every_channel, sloped=self.trend)
+    def _levels(self, series: Series) -> SegmentValues:
+        return SegmentValues(series.values, sloped=self.trend)
 
-    def _bic(self, observed: Observed, penalty_scale: float) -> "LinearBIC":
-        parts = self._regression(observed)
+    def _bic(self, series: Series, penalty_scale: float) -> "LinearBIC":
+        parts = self._regression(series)
         if (width := sum(part.shape[-1] for part in parts)) > MOST_FULL_CHANNELS:
             raise InputError(f"Linear takes at most {MOST_FULL_CHANNELS} channels, covariates and lags, not {width}.")
-        covariates, targets = (as_channels(part, drop_collinear=True, keep_all=observed.more_to_come) for part in parts)
+        covariates, targets = (as_channels(part, drop_collinear=True, keep_all=series.is_stream) for part in parts)
         return LinearBIC(self, covariates, targets, penalty_scale)
 
-    def _evidence(self, observed: Observed, penalty_scale: float) -> ModelScoring:
-        return FullEvidence(self._bic(observed, penalty_scale), observed.more_to_come)
+    def _evidence(self, series: Series, penalty_scale: float) -> ModelScoring:
+        return FullEvidence(self._bic(series, penalty_scale), series.is_stream)
 
 
 class LinearBIC(FullBIC):
@@ -76,5 +76,5 @@ class LinearBIC(FullBIC):
         self.model = model
         self.constant = -self.rows * (targets.units * math.sqrt(2 * math.pi)).log().sum(0)
 
-    def values_of(self, observed: Observed) -> Tensor:
-        return self.channels.scaled(torch.cat(self.model._regression(observed), -1))
+    def values_of(self, series: Series) -> Tensor:
+        return self.channels.scaled(torch.cat(self.model._regression(series), -1))

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from torchbayes.changepoint.models.base import Model
 from torchbayes.changepoint.scoring import ModelScoring, aligned
-from torchbayes.changepoint.series import Observed
 from torchbayes.core.errors import InputError
+from torchbayes.core.series import Series
 from torchbayes.kernels.partitions import Recipe
 
 # The default prior is as strong as this many typical rows.
@@ -45,36 +45,36 @@ class SegmentModel(Model):
     def _takes_a_season(self) -> bool:
         return False
 
-    def _channels(self, observed: Observed) -> Tensor:
+    def _channels(self, series: Series) -> Tensor:
         """The x of the methods above."""
-        return observed.values.movedim(-1, 0)
+        return series.values.movedim(-1, 0)
 
     def _recipe(self, statistics: Tensor, typical: Tensor | None) -> Recipe | None:
         """If the compiled searches know this very class: for the evidence or, with nothing `typical`, for BIC."""
         return None
 
-    def _bic(self, observed: Observed, penalty_scale: float) -> ModelScoring:
-        return SummedBIC(self, observed, penalty_scale)
+    def _bic(self, series: Series, penalty_scale: float) -> ModelScoring:
+        return SummedBIC(self, series, penalty_scale)
 
-    def _evidence(self, observed: Observed, penalty_scale: float) -> ModelScoring:
-        return SummedEvidence(self, observed, penalty_scale)
+    def _evidence(self, series: Series, penalty_scale: float) -> ModelScoring:
+        return SummedEvidence(self, series, penalty_scale)
 
 
 class Summed(ModelScoring):
     """The values are the statistics themselves, and nothing is anchored."""
 
-    def __init__(self, model: SegmentModel, observed: Observed) -> None:
+    def __init__(self, model: SegmentModel, series: Series) -> None:
         self.model, self.min_size = model, model.min_size
-        x = model._channels(observed)
-        self.values = self._statistics(x, observed)
+        x = model._channels(series)
+        self.values = self._statistics(x, series)
         self.parameters = model.parameters(len(x))
         self.term_count = len(self.values)
         self.baseline = model.log_constant(x).sum(-1)
 
-    def values_of(self, observed: Observed) -> Tensor:
-        return self._statistics(self.model._channels(observed), observed)
+    def values_of(self, series: Series) -> Tensor:
+        return self._statistics(self.model._channels(series), series)
 
-    def _statistics(self, x: Tensor, observed: Observed) -> Tensor:
+    def _statistics(self, x: Tensor, series: Series) -> Tensor:
         values = self.model.statistics(x)
         name = type(self.model).__name__
         if values.shape[1:] != x.shape[1:]:
@@ -83,7 +83,7 @@ class Summed(ModelScoring):
                 f"but it turned {tuple(x.shape)} into {tuple(values.shape)}."
             )
         if not values.isfinite().all():
-            row = observed.user_rows((~values.isfinite()).nonzero()[0, -1])
+            row = series.clock.rows[(~values.isfinite()).nonzero()[0, -1]]
             raise InputError(f"X, row {int(row)}: {name}.statistics gives a value that is not finite.")
         return values.double().contiguous()
 
@@ -110,8 +110,8 @@ class Summed(ModelScoring):
 
 
 class SummedBIC(Summed):
-    def __init__(self, model: SegmentModel, observed: Observed, penalty_scale: float) -> None:
-        super().__init__(model, observed)
+    def __init__(self, model: SegmentModel, series: Series, penalty_scale: float) -> None:
+        super().__init__(model, series)
         each = penalty_scale / 2 * math.log(self.rows)
         self.baseline, self.penalty = self.baseline - self.parameters * each, (self.parameters + 1) * each
         self.fewest_rows = model.min_size
@@ -126,8 +126,8 @@ class SummedBIC(Summed):
 class SummedEvidence(Summed):
     slack = math.inf
 
-    def __init__(self, model: SegmentModel, observed: Observed, penalty_scale: float) -> None:
-        super().__init__(model, observed)
+    def __init__(self, model: SegmentModel, series: Series, penalty_scale: float) -> None:
+        super().__init__(model, series)
         self.penalty = penalty_scale * math.log(self.rows)
         self.typical = self.values.mean(-1)
 

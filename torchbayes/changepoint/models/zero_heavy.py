@@ -9,8 +9,8 @@ from torch import Tensor
 from torchbayes.changepoint.models.counts import binomial_log_likelihood
 from torchbayes.changepoint.models.summed import SegmentModel
 from torchbayes.changepoint.scoring import total
-from torchbayes.changepoint.series import Observed
 from torchbayes.core.bounds import TINY
+from torchbayes.core.series import Series
 from torchbayes.evidence.conjugate import beta_log_evidence, wishart_log_normaliser
 
 # Of the logs, since a segment may have only one amount.
@@ -48,13 +48,13 @@ class ZeroHeavy(SegmentModel):
         by_logs = normaliser - (amounts + 3) / 2 * (3 * variance + scatter).log()
         return total(beta_log_evidence(amounts, count - amounts, half, half) + by_logs)
 
-    def _channels(self, observed: Observed) -> Tensor:
-        observed.require(observed.values >= 0, "is below 0")
-        return super()._channels(observed)
+    def _channels(self, series: Series) -> Tensor:
+        series.require(series.values >= 0, "is below 0")
+        return super()._channels(series)
 
     @property
     def _takes_a_season(self) -> bool:
         return True
 
-    def _without_season(self, observed: Observed, season: Tensor, factors: Tensor) -> Observed:
-        return replace(observed, values=observed.values / factors)
+    def _without_season(self, series: Series, season: Tensor, factors: Tensor) -> Series:
+        return replace(series, values=series.values / factors)

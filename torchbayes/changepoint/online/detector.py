@@ -13,12 +13,12 @@ from torchbayes.changepoint.online.choice import suited_model
 from torchbayes.changepoint.online.runs import COUNT, START, Runs
 from torchbayes.changepoint.online.season import FEWEST_TURNS, fit_waves, season_at
 from torchbayes.changepoint.scoring import ModelScoring
-from torchbayes.changepoint.series import Observed, Series, as_series
 from torchbayes.core.arrays import as_numbers, require_finite
 from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import tell
 from torchbayes.core.pickling import PublicModel
+from torchbayes.core.series import Series, as_series
 from torchbayes.core.settings import fraction, listing, one_of, positive_number, several, whole_number
 from torchbayes.core.state import with_defaults
 
@@ -196,12 +196,11 @@ class OnlineDetector(PublicModel):
     def _start_from(self, series: Series) -> None:
         if series.values.ndim > 2:
             raise InputError(f"reference must be one series (n, d), not of shape {tuple(series.values.shape)}.")
-        observed = Observed.of(series)
-        if observed.length < FEWEST_TURNS * self._longest_period:
-            raise InputError(f"reference has {observed.length} rows, and the season needs {FEWEST_TURNS} turns.")
-        numbers = observed.user_rows(torch.arange(len(observed.values), device=self.device)) - observed.length
-        self._names = [series.names[channel] for channel in observed.channels] if series.names else None
-        self._held = torch.cat([numbers[:, None], observed.values], dim=1)
+        complete = series.complete()
+        if len(series) < FEWEST_TURNS * self._longest_period:
+            raise InputError(f"reference has {len(series)} rows, and the season needs {FEWEST_TURNS} turns.")
+        self._names = [series.names[channel] for channel in complete.channels] if series.names else None
+        self._held = torch.cat([complete.clock.rows[:, None] - len(series), complete.values], dim=1)
         self._learn()
 
     def _take(self, row: Tensor) -> None:
@@ -218,12 +217,12 @@ class OnlineDetector(PublicModel):
         elif self._reference.numel():
             self._extend_by_the_latest()
         elif isinstance(self.model, Model):  # a row that does not suit it must not be held until warm-up ends
-            self.model._evidence(self._as_observed(self._held[-1:]), 1)
+            self.model._evidence(self._as_series(self._held[-1:]), 1)
 
     def _extend_by_the_latest(self) -> None:
         model, scoring = self._scoring()
         try:
-            values = scoring.values_of(self._observed(model, self._held[-1 - model._memory :]))[:, -1:]
+            values = scoring.values_of(self._deseasoned(model, self._held[-1 - model._memory :]))[:, -1:]
         except InputError:
             if self.model != "auto":
                 raise
@@ -246,7 +245,7 @@ class OnlineDetector(PublicModel):
         model, scoring = self._scoring()
         # An automatic model has much to learn of a segment, so for it the user's reference begins the first one.
         used = (numbers >= 0) | (self.model == "auto")
-        values = scoring.values_of(self._observed(model, self._held))[:, used]
+        values = scoring.values_of(self._deseasoned(model, self._held))[:, used]
         starts = numbers[used].tolist()
         self._runs = self._runs.new_empty(0)
         for index, (start, row) in enumerate(zip(starts, values.T, strict=True)):
@@ -273,16 +272,16 @@ class OnlineDetector(PublicModel):
         if self._prior is None or self._prior[0] is not self._reference:  # new, loaded or moved
             model = self._model_for(self._reference_rows, self._reference)
             reference = torch.cat([self._reference_rows[:, None], self._reference], dim=1)
-            self._prior = self._reference, model, model._evidence(self._observed(model, reference), 1)
+            self._prior = self._reference, model, model._evidence(self._deseasoned(model, reference), 1)
         return self._prior[1:]
 
-    def _observed(self, model: Model, held: Tensor) -> Observed:
-        observed = self._as_observed(held)
-        return model._without_season(observed, *season_at(self._waves, held[:, 0])) if self.period else observed
+    def _deseasoned(self, model: Model, held: Tensor) -> Series:
+        series = self._as_series(held)
+        return model._without_season(series, *season_at(self._waves, held[:, 0])) if self.period else series
 
-    def _as_observed(self, held: Tensor) -> Observed:
+    def _as_series(self, held: Tensor) -> Series:
         names = self._names and [self._names[channel] for channel in self._live(len(self._names))]
-        return Observed(Series(held[:, 1:], names, Clock(held[:, 0])), held[:, 1:], None, more_to_come=True)
+        return Series(held[:, 1:], names, Clock(held[:, 0], held[:, 0]), is_stream=True)
 
     def _extend(self, scoring: ModelScoring, values: Tensor, start: float) -> None:
         runs = Runs(self._runs, self._log_posterior)

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbayes.changepoint import Segmentation
-from torchbayes.changepoint.series import Series
 from torchbayes.core.answers import History
+from torchbayes.core.series import Series
 from torchbayes.core.times import DAYS
 from torchbayes.report.plots.canvas import (
     BLUE,

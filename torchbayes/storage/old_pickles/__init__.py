@@ -27,6 +27,9 @@ GONE = {
     "changepoint.evidence_cost": "EvidenceCost",
     "changepoint.models.joint": "Joint WithGaps",
     "changepoint.online": "OnlineDetector RunLengths",
+    "changepoint.segmentation": "Findings",
+    "changepoint.series": "Observed Series",
+    "changepoint.sizes": "Levels Sizes",
     "changepoint.trend_cost": "TrendCost",
     "naive_bayes.bernoulli": "BernoulliFeatures",
     "naive_bayes.binned": "BinnedFeatures",
@@ -47,7 +50,6 @@ MOVED = {
     **dict.fromkeys(["LinearSVMLearner", "RBFLearner", "StumpLearner"], "boosting"),
     **dict.fromkeys(["OnlineDetector", "RunLengths"], "changepoint.online.detector"),
     **dict.fromkeys(["Joint", "TwoOutcomes", "WithGaps"], "storage.old_pickles.joint"),
-    "Clock": "core.clock",
 }
 
 

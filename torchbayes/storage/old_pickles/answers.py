@@ -1,18 +1,23 @@
 """An old pickle's answer. A Segmentation held its scoring, and a Forecast or an Effect kept no series and no level."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.changepoint import Gaussian, Segmentation
+from torchbayes.changepoint import Gaussian
 from torchbayes.changepoint.models.base import scoring_of
 from torchbayes.changepoint.models.gaussian_bic import misfit
 from torchbayes.changepoint.scoring import MomentScoring, Scoring, aligned, total
-from torchbayes.changepoint.series import Observed, Series
+from torchbayes.changepoint.search.hypotheses import with_ends
+from torchbayes.changepoint.segmentation import Candidate, ScoredSegmentation, named_sizes
+from torchbayes.changepoint.sizes import CLEARLY, QUANTILES, SegmentValues
+from torchbayes.core.clock import Clock
 from torchbayes.core.pickling import State
+from torchbayes.core.series import Series
 
 
 def upgraded(kind: type, state: State) -> State:
@@ -32,22 +37,58 @@ def _effect(state: State) -> State:
 
 
 def _segmentation(state: State) -> State:
-    if "_cost" in state:  # format 1
-        old, cost = state.pop("_observed"), state.pop("_cost")
-        observed = Observed(Series(old.series), old.values, old.rows)
-        found = Segmentation(observed, _scoring(cost, observed), state["_min_size"], state["_positions"])
-        state = vars(found) | state
-    found = Segmentation.__new__(Segmentation)
-    vars(found).update(state)
-    return found.__getstate__()
+    seen, cost, positions = state["_observed"], state.get("_cost"), state["_positions"]  # only format 1 had a cost
+    whole = Series(seen.series) if cost else Series(seen.series.values, seen.series.names)
+    if not cost and (clock := seen.series.times):  # which kept no times, but only their distances
+        whole = replace(whole, times=Clock(clock.ticks, whole.clock.rows, clock.step, times=clock.ticks * clock.step))
+    series = whole if seen.rows is None else whole.take(seen.rows)
+    scoring = _scoring(cost, replace(series, values=seen.values)) if cost else state["_scoring"]
+    found = ScoredSegmentation(
+        series, scoring, state["_min_size"], positions.tolist(), SegmentValues(series.values), ""
+    )
+    known = (
+        _findings(found, series, with_ends(positions, len(series)), state["_findings"]) if not cost else {"models": []}
+    )
+    vars(found).update(known | {name: value for name, value in state.items() if not name.startswith("_")})
+    return found.__reduce__()[2] | {"history": Series(whole.values, whole.names).history()}
 
 
-def _scoring(cost: Any, observed: Observed) -> Scoring:
+def _findings(found: ScoredSegmentation, series: Series, bounds: Tensor, findings: Any) -> State:
+    """Format 2's `find_changepoints` knew more than its scoring, and took sizes in logs for some channels."""
+    levels = findings.levels
+    fitted, sides = SegmentValues(levels.values, levels.sloped, levels.weights).fitted(series.clock.ticks, bounds)
+    (before, after), (doubt, _), units = *sides, 1 if levels.units is None else levels.units
+    steps = torch.stack([after - before, sides.errors[0].hypot(sides.errors[1])])
+    step, error = steps if levels.steps is None else steps.where(levels.steps.isnan(), levels.steps)
+    quantiles, share = step.new_tensor(QUANTILES)[:, None, None], step / before
+    spanned, variance = step + error * quantiles, error**2 + (doubt**2).minimum(error**2 / 2) * share * (share + 2)
+    is_clear = (before > CLEARLY * doubt) & ~(levels.values < 0).any(0)
+    shares = (share + variance.sqrt() / before * quantiles).where(is_clear, math.nan)
+    sizes = (before.exp() * spanned.expm1()).where(levels.logged, spanned) * units
+    answers: State = named_sizes(
+        torch.stack([sizes, 100 * spanned.expm1().where(levels.logged, shares)]).movedim(1, -1)
+    )
+    answers["fitted"] = series.in_all_rows(fitted.exp().where(levels.logged, fitted) * units)
+    if findings.adjusted is not None:
+        answers["adjusted"] = series.in_all_rows(findings.adjusted)
+    if findings.log_bayes_factors is not None:
+        answers["log_bayes_factors"] = findings.log_bayes_factors
+    if (reach := findings.reach) is not None:
+        starts, stops = bounds[:-2].maximum(bounds[1:-1] - reach), bounds[2:].minimum(bounds[1:-1] + reach)
+        answers["_conditionals"] = found.placed_between(starts, stops)
+    if findings.best_rejected and found.best_candidate:
+        answers["best_candidate"] = Candidate(
+            int(series.clock.rows[findings.best_rejected[0]]), findings.best_rejected[1]
+        )
+    return answers
+
+
+def _scoring(cost: Any, series: Series) -> Scoring:
     if type(cost).__name__ == "TrendCost":
         return _LevelOrLine(cost)
     gaussian = getattr(cost, "gaussian", cost)
     model = Gaussian(type(gaussian).__name__.removesuffix("Cost").lower())
-    return scoring_of(model, observed, "bic" if gaussian is cost else "evidence", gaussian.penalty)
+    return scoring_of(model, series, "bic" if gaussian is cost else "evidence", gaussian.penalty)
 
 
 class _LevelOrLine(MomentScoring):
@@ -57,7 +98,7 @@ class _LevelOrLine(MomentScoring):
         self.cost, self.values, self.baseline = cost, cost.values, cost.baseline
         self.penalty, self.term_count = cost.price, cost.term_count
 
-    def values_of(self, observed: Observed) -> Tensor:
+    def values_of(self, series: Series) -> Tensor:
         return self.values
 
     def products(self, left: Tensor, right: Tensor) -> Tensor:
