@@ -8,16 +8,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchbayes.core.conversion import as_table, name_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded
 from torchbayes.core.notes import tell, without_warning
 from torchbayes.core.times import DAYS
-from torchbayes.core.zones import as_datetimes, to_local, to_whole_milliseconds
+from torchbayes.core.zones import as_datetimes, as_days, to_local, to_whole_milliseconds
 
-# Gaps that are this near to whole steps are whole steps. Months differ from their mean by up to 8%.
-JITTER, MONTH_JITTER = 0.02, 0.12
+# Gaps that are this near to whole steps are whole steps. A weekly row may come a day early, and a monthly one a week.
+JITTER, DAY_JITTER, MONTH_JITTER = 0.02, 0.15, 1 / 3
 # The longest usual gap is this quantile of all gaps, which takes in nights and weekends.
 # A gap so many times as long is a missing stretch.
 USUAL_GAPS, LONG_GAP = 0.98, 3
@@ -31,6 +32,7 @@ class Clock:
     rows: Tensor  # (n,) their numbers in the whole series
     step: float = 1.0  # in the user's units of time
     days: float | None = None  # in a step, if the times are dates
+    months: float = 0.0  # in a step, if it follows them: 3 for quarters, and 0.5 for twice a month
     times: Tensor | None = None  # (n,) as they were given: dates in days since 1970, in UTC if they have a zone
     dates: Tensor | None = None  # (n,) local days since 1970
     shifts: Tensor | None = None  # (n,) steps by which local clocks have been put forward since the first row
@@ -51,19 +53,16 @@ class Clock:
         """
         if fault := _fault(times):
             return cls.of_rows(len(times), times.device, f"{name} {fault}, so the rows are taken as evenly spaced.")
-        given, local = times, to_local(times, zone) if zone else times
-        if times.diff().abs().min() > 0.9:  # a day is one step, though it has 23 hours or 25
-            times = local
-        ticks, step = _in_steps((times - times[0]).abs(), zone is not None)
-        ticks, rows = (
-            ticks[-1] - ticks if times[-1] < times[0] else ticks,
-            torch.arange(len(times), device=times.device),
-        )
+        rows = torch.arange(len(times), device=times.device)
         if zone is None:
-            return cls(ticks, rows, step, times=given)
-        minutes = ((local - times) * 1_440).round()
+            ticks, step = _in_steps(times, JITTER)
+            return cls(ticks, rows, step, times=times)
+        dates = to_whole_milliseconds(to_local(times, zone) if zone else times)
+        if (dates % 1).max() - (dates % 1).min() < 0.25 and len(dates.floor().unique()) == len(dates.unique()):
+            return cls(*_in_days(dates.floor(), rows), times, dates, zone=zone)  # of 23 hours or 25 as well
+        (ticks, step), minutes = _in_steps(times, JITTER), ((dates - times) * 1_440).round()
         shifts = ((minutes - minutes[0]) / (1_440 * step)).round(decimals=6) if minutes.any() else None
-        return cls(ticks, rows, 1.0, step, given, to_whole_milliseconds(local), shifts, zone)
+        return cls(ticks, rows, 1.0, step, 0.0, times, dates, shifts, zone)
 
     @classmethod
     def given(cls, time: Any, rows: int, device: torch.device) -> "Clock":
@@ -102,6 +101,20 @@ class Clock:
     def instants(self) -> Tensor:
         """The `times`, or else the rows' numbers: (N,)."""
         return self.ticks if self.times is None else self.times
+
+    def periods(self, by_end: bool) -> Tensor:
+        """The first local day of the period that each row stands for, and the day after its last: (2, n).
+
+        `by_end` says that a date is of the period's last day or month, and not of its first.
+        """
+        assert self.dates is not None and self.days is not None
+        bounds = self.dates.new_tensor([[0], [1]]) - by_end
+        if not self.months:
+            return self.dates.floor() + by_end + bounds * max(round(self.days), 1)
+        months = in_months(self.dates)
+        months = (months.floor() + by_end if self.months >= 1 else (2 * months).round() / 2) + bounds * self.months
+        starts = as_days(months.floor().long().cpu().numpy().astype("datetime64[M]")).to(months.device)
+        return starts + (months % 1 > 0) * (14 + by_end)
 
     def shown(self, times: Tensor) -> Any:
         """(M,) as pandas' dates, or as NumPy's numbers."""
@@ -145,18 +158,34 @@ def _fault(times: Tensor) -> str:
     return f"is out of order at row {int(backwards.nonzero()[0]) + 1}" if backwards.any() else ""
 
 
-def _in_steps(elapsed: Tensor, are_days: bool) -> tuple[Tensor, float]:
-    """The ticks (N,), and the length of a step: the median gap, or a month or day of which all gaps are multiples."""
-    gaps = elapsed.diff()
-    median = float(gaps[gaps > 0].median())
-    if are_days and median > 27:
-        months = elapsed / DAYS["month"]
-        if ((months - months.round()).abs() < MONTH_JITTER).all():
-            ticks, months_in_step = _in_steps(months.round(), False)
-            return ticks, months_in_step * DAYS["month"]
-    for step in (median, 1.0) if 1 < median < 7 else (median,):
+def in_months(days: Tensor) -> Tensor:
+    """Since 1970, with a 31st for each day of the month that has passed: (n,) -> (n,)."""
+    starts = as_datetimes(days).astype("datetime64[M]")
+    return days.new_tensor(starts.astype(float)) + (days.floor() - as_days(starts).to(days.device)) / 31
+
+
+def _in_days(days: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, float, float, float]:
+    """The first fields of a clock, from whole days (n,). Four weeks are no month, and two are no half of one."""
+    ticks, step = _in_steps(days, DAY_JITTER)
+    step = float(round(step)) if torch.equal(ticks, ticks.round()) else step
+    if step > 12:
+        months, in_a_month = in_months(days), 2 if step < 20 else 1
+        passed, distinct = (months - months.min()) * in_a_month, len(days.unique())
+        is_even = distinct > 3 and ((days - days[0]) % step == 0).all() and (months % 1).std() > 1e-6
+        whole = passed.round()
+        if not is_even and (passed - whole).abs().max() < MONTH_JITTER and len(whole.unique()) == distinct:
+            stride = int(np.gcd.reduce(whole.long().cpu().numpy()))
+            return whole / stride, rows, 1.0, stride / in_a_month * DAYS["month"], stride / in_a_month
+    return ticks, rows, 1.0, step, 0.0
+
+
+def _in_steps(times: Tensor, jitter: float) -> tuple[Tensor, float]:
+    """The ticks (n,), and the length of a step: the median gap, or a shorter one of which all gaps are multiples."""
+    gaps, elapsed = times.diff().abs(), times - times.min()
+    median, least = (float(statistic(gaps[gaps > 0])) for statistic in (torch.median, torch.min))
+    for step in (each for each in (median, least, 1.0) if 1 <= median / each < 7):
         whole = (gaps / step).round()
-        if ((gaps / step - whole).abs() < JITTER).all():
-            ticks = torch.cat([whole.new_zeros(1), whole.cumsum(0)])
-            return ticks, float(elapsed[-1] / ticks[-1])
+        if ((gaps / step - whole).abs() < jitter).all():
+            ticks = pad(whole.cumsum(0), (1, 0))
+            return ticks[-1] - ticks if times[-1] < times[0] else ticks, float(elapsed.max() / ticks[-1])
     return elapsed / median, median

@@ -14,7 +14,6 @@ from torchbayes.core.answers import History, RecordOfSeries
 from torchbayes.core.clock import Clock
 from torchbayes.core.conversion import is_frame
 from torchbayes.core.errors import InputError
-from torchbayes.core.future import following_times
 from torchbayes.core.notes import told_notes
 from torchbayes.core.series import Series, as_series
 from torchbayes.core.settings import fraction, whole_number
@@ -92,6 +91,8 @@ def _with_rows_to_come(
     X: Any, horizon: int, period: Any, time: Any, covariates: Any, exposure: Any, holidays: Any
 ) -> Series:
     """The series, oldest row first, followed by `horizon` rows that have no values."""
+    from torchbayes.core.future import following_times
+
     series = timed_series(X, None, device_of(X)) if time is None else _with_time(X, time, horizon)
     rows, clock = len(series.values), series.clock
     settings = {name: own for name, own in {"covariates": covariates, "exposure": exposure}.items() if own is not None}
