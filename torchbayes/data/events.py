@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from torchbayes.core.errors import InputError
@@ -11,7 +12,7 @@ from torchbayes.core.times import DAYS
 from torchbayes.data.grouping import is_named_like_an_identifier
 from torchbayes.data.source import DataSource
 
-FREQUENCIES = {"hour": "h", "day": "D", "week": "W-MON", "month": "MS"}
+FREQUENCIES = {"hour": "h", "day": "D", "week": "W-SUN", "month": "M"}
 MOST_PERIODS = 5_000_000
 
 
@@ -67,13 +68,17 @@ def _edges(data: DataSource, times: "pd.Series[Any]", every: str, notes: list[st
             f'{data.file}: "{times.name}" runs from {first} to {last}, which is more than {MOST_PERIODS:,} {every}s. '
             "Correct those dates, or set a longer data.every."
         )
-    only_days = bool((times == times.dt.normalize()).all())
+    local = times.dt.tz_localize(None)
+    only_days = bool((local == local.dt.normalize()).all())
     if only_days and every == "hour":
         raise InputError(f'{data.file}: "{times.name}" has no times of day, so data.every cannot be hour.')
     precision = pd.Timedelta(days=int(only_days))  # a date stands for its whole day
-    beyond = last + pd.Timedelta(days=1.1 * DAYS[every])
-    spanned = pd.Series(0, pd.DatetimeIndex([first, beyond]).as_unit(times.dt.unit))
-    edges = pd.DatetimeIndex(spanned.resample(FREQUENCIES[every], label="left", closed="left").size().index)
+    starts = pd.period_range(
+        local.min(), local.max() + pd.Timedelta(days=2 * DAYS[every]), freq=FREQUENCIES[every]
+    ).start_time
+    # A day begins as the clocks jump, if they skip its midnight. An hour that they repeat is two hours.
+    edges = starts.tz_localize(times.dt.tz, ambiguous=np.ones(len(starts), bool), nonexistent="shift_forward")
+    edges = (pd.date_range(edges[0], edges[-1], freq="h") if every == "hour" else edges).as_unit(times.dt.unit)
     edges = edges[: int(edges.searchsorted(last, side="right")) + 1]
     # An end is partial if it is emptier than any stretch within the log.
     lull = times.sort_values().diff().max() - precision
