@@ -102,13 +102,14 @@ class Clock:
         """The `times`, or else the rows' numbers: (N,)."""
         return self.ticks if self.times is None else self.times
 
-    def periods(self, by_end: bool) -> Tensor:
+    def periods(self, by_end: bool, later: int = 0) -> Tensor:
         """The first local day of the period that each row stands for, and the day after its last: (2, n).
 
-        `by_end` says that a date is of the period's last day or month, and not of its first.
+        `by_end` says that a date is of the period's last day or month, and not of its first. `later` takes the
+        period that lies so many steps on instead.
         """
         assert self.dates is not None and self.days is not None
-        bounds = self.dates.new_tensor([[0], [1]]) - by_end
+        bounds = self.dates.new_tensor([[0], [1]]) + (later - by_end)
         if not self.months:
             return self.dates.floor() + by_end + bounds * max(round(self.days), 1)
         months = in_months(self.dates)

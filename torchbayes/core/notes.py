@@ -72,3 +72,9 @@ def without_warning(message: str) -> Iterator[None]:
     with _filters_in_use, warnings.catch_warnings():
         warnings.filterwarnings("ignore", message)
         yield
+
+
+@contextmanager
+def caught_warnings() -> Iterator[list[warnings.WarningMessage]]:
+    with _filters_in_use, warnings.catch_warnings(record=True, action="always") as caught:
+        yield caught

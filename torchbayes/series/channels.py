@@ -57,7 +57,7 @@ def channel_factors(series: Series, column: int) -> Iterator[MeanFactor]:
 
     def factor(rows: Tensor, likelihoods: list[Likelihood], name: str = "{}") -> MeanFactor:
         clock = series.clock if len(rows) == len(every) else series.clock.take(rows)
-        return MeanFactor(column, rows, clock, [(own, _given(series, clock, own)) for own in likelihoods], name)
+        return MeanFactor(column, rows, clock, [(own, _given(series, own)) for own in likelihoods], name)
 
     def measured(rows: Tensor) -> list[Likelihood]:
         return _measurements(every[rows], None if series.exposure is None else series.exposure[rows])
@@ -118,6 +118,6 @@ def _new_values(values: Tensor) -> Tensor | None:
     return is_new if is_filled and len(values) <= LONGEST_HOLD * len(new) else None
 
 
-def _given(series: Series, clock: Clock, likelihood: Likelihood) -> list[Basis]:
+def _given(series: Series, likelihood: Likelihood) -> list[Basis]:
     bases: list[Basis] = [Covariates.of(series, likelihood.link is not IDENTITY)] if series.covariates else []
-    return bases if series.holidays is None else [*bases, Holidays.of(series.holidays, clock)]
+    return bases if series.holidays is None else [*bases, Holidays.of(series.holidays, series)]

@@ -14,6 +14,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.notes import tell
 from torchbayes.core.series import HolidaySetting, Series, as_series
 from torchbayes.core.times import time_in
+from torchbayes.series.holidays import tell_of_unknown_years
 
 FEWEST_ROWS = 2 * MIN_SIZE
 
@@ -44,6 +45,7 @@ def with_conditions(series: Series, period: Any, covariates: Any, exposure: Any,
     name = exposure if isinstance(exposure, str) else name_of(exposure) or "exposure"
     series = replace(series, covariates=dict(zip(names, columns.T, strict=True)), period=period, holidays=holidays)
     series = replace(series, exposure=None if exposure is None else exposures[:, 0], exposure_name=name)
+    tell_of_unknown_years(series)
     require_known(series, ~series.values.isnan().all(1))
     return series
 
