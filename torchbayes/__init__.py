@@ -24,7 +24,7 @@ if TYPE_CHECKING:
         RBFBasis,
         compare_bases,
     )
-    from torchbayes.series import Effect, Forecast, SeriesModel, estimate_effect, find_changepoints, forecast
+    from torchbayes.series import Answers, Effect, Forecast, SeriesModel, estimate_effect, find_changepoints, forecast
     from torchbayes.speech import find_speaker_changes
     from torchbayes.storage import load, save
 else:  # a program waits only for the models that it uses
@@ -47,7 +47,15 @@ else:  # a program waits only for the models that it uses
                 "RBFBasis",
                 "compare_bases",
             ],
-            "series": ["Effect", "Forecast", "SeriesModel", "estimate_effect", "find_changepoints", "forecast"],
+            "series": [
+                "Answers",
+                "Effect",
+                "Forecast",
+                "SeriesModel",
+                "estimate_effect",
+                "find_changepoints",
+                "forecast",
+            ],
             "speech": ["find_speaker_changes"],
             "storage": ["load", "save"],
         },
@@ -55,6 +63,7 @@ else:  # a program waits only for the models that it uses
 
 __all__ = [
     "AdditiveBasis",
+    "Answers",
     "BasisRegression",
     "Booster",
     "ChangepointScorer",

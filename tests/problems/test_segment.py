@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from torchbayes.data.series import read_series
 from torchbayes.data.source import DataSource
+from torchbayes.problems.series import one_series
 
 MONTHS = pd.date_range("1975", periods=120, freq="MS")
 
@@ -85,9 +85,9 @@ HOURS = pd.date_range("2021-03-01 20:00", periods=120, freq="h")
 )
 def test_columns_that_tell_the_time_are_never_channels(tmp_path, columns, times):
     pd.DataFrame(columns | {"sales": sales()})[::-1].to_csv(tmp_path / "s.csv", index=False)
-    series = read_series(DataSource(path=str(tmp_path / "s.csv")))
-    assert (list(series.channels), series.clock.tolist()) == (["sales"], times.tolist())
-    assert series.channels.sales.tolist() == pytest.approx(sales())
+    series = one_series(DataSource(path=str(tmp_path / "s.csv")))
+    assert (series.names, series.clock.shown(series.clock.times).tolist()) == (["sales"], times.tolist())
+    assert series.values[:, 0].tolist() == pytest.approx(sales())
     assert "for the time" in series.notes[0]
 
 
@@ -170,15 +170,13 @@ def log():
 )
 def test_a_log_is_counted_and_summed_by_local_period(tmp_path, log, every, label):
     log.to_parquet(tmp_path / "log.parquet")
-    series = read_series(DataSource(path=str(tmp_path / "log.parquet"), every=every))
+    series = one_series(DataSource(path=str(tmp_path / "log.parquet"), every=every))
     expected = log.groupby(log.when.dt.strftime(label)).amount.agg(["size", "sum"])
-    expected = expected.reindex(series.clock.dt.strftime(label), fill_value=0)
-    assert list(series.channels) == ["events", "amount"]
-    assert series.channels.to_numpy() == pytest.approx(expected.to_numpy())
+    expected = expected.reindex(series.clock.shown(series.clock.times).strftime(label), fill_value=0)
+    assert series.names == ["events", "amount"]
+    assert series.values.numpy() == pytest.approx(expected.to_numpy())
     # The first week has only its Sunday, and the last lacks its weekend.
-    assert (
-        len(series.channels) == {"hour": 181 * 24 - 1 - log.when.min().hour, "day": 181, "week": 25, "month": 6}[every]
-    )
+    assert len(series) == {"hour": 181 * 24 - 1 - log.when.min().hour, "day": 181, "week": 25, "month": 6}[every]
     assert any("first and the last week" in note for note in series.notes) == (every == "week")
 
 

@@ -48,7 +48,7 @@ def test_future_covariates_are_rows_without_a_value(command):
     given = "problem=forecast", "data.path=s.csv", "data.covariates=price", "problem.backtest=false"
     expected = 100 - 20 * (DAYS.day_of_week > 4) - 10 * price
     assert_close(np.ravel(command.results(*given, "problem.horizon=5")["mean"]), expected[195:], atol=1.5)
-    assert "5 rows follow the last value, and problem.horizon is 6" in command.error(*given, "problem.horizon=6")
+    assert "5 rows follow the last value, and the horizon is 6" in command.error(*given, "problem.horizon=6")
     assert "problem.horizon must be" in command.error(*given, "problem.horizon=0")
 
 

@@ -225,7 +225,7 @@ def test_a_model_is_saved_and_pickled_whole(shop, tmp_path):
     [
         ({"covariates": noise(0, 364)}, "365 rows but covariates has 364"),
         ({"covariates": np.where(ROWS == 9, np.nan, 1.0 * ROWS)}, "covariates, row 9.*missing"),
-        ({"covariates": pd.DataFrame({"sky": ["grey"] * 365})}, '"sky"'),
+        ({"covariates": pd.DataFrame({"sky": DAYS.astype(str)})}, '"sky" must hold numbers or up to 100'),
         ({"covariates": "rain"}, 'no column "rain" .covariates'),
         ({"exposure": np.ones(3)}, "exposure has 3"),
         ({"exposure": np.where(ROWS == 9, np.nan, 1.0)}, "exposure, row 9.*missing"),

@@ -142,10 +142,10 @@ def test_a_frames_time_is_no_channel_however_it_is_written():
         assert (found.changepoints, found.periods, len(found.models)) == ([70], [12], 1)
 
 
-def test_a_frames_dates_that_are_out_of_order_are_told_of_and_not_used():
+def test_a_frames_dates_that_are_out_of_order_are_told_of_and_sorted():
     frame = next(frames(noise(60) + 9 * (np.arange(60) >= 20)))
     assert tb.find_changepoints(frame[::-1]).changepoints == [40]
-    frame.loc[7, "when"] = frame.when[30]
+    frame = frame.iloc[np.r_[0:7, 30, 7:30, 31:60]]
     with pytest.warns(tb.ModelWarning, match='column "when" is out of order at row 8'):
         assert tb.find_changepoints(frame).changepoints == [20]
 
@@ -156,7 +156,8 @@ def test_a_frames_dates_that_are_out_of_order_are_told_of_and_not_used():
         ({"time": np.arange(59)}, "each of the 60 rows"),
         ({"time": np.r_[0:30, 0:30]}, "out of order at row 30"),
         ({"time": np.r_[0:59, np.nan]}, "missing in row 59"),
-        ({"time": ["01/03/2024"] * 60}, "text only as in 2024-03-01"),
+        ({"time": ["01/03/2024"] * 60}, "could be day first or month first"),
+        ({"time": ["soon"] * 60}, 'not text such as "soon"'),
         ({"period": 1}, "at least two steps"),
         ({"period": 40}, "must be seen twice"),
         ({"period": "week"}, "needs dates"),

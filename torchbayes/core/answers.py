@@ -67,3 +67,4 @@ class History(TypedDict):
     times: Tensor | None  # (N,) numbers, or days since 1970
     zone: str | None  # of dates, where it may be ""
     labels: list[Any] | None  # of rows that have no times
+    notes: list[str]  # what was assumed or left out as it was read

@@ -1,19 +1,17 @@
 """When each row was measured, in steps of the series' own spacing."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.core.conversion import as_table, name_of
 from torchbayes.core.errors import InputError
-from torchbayes.core.levels import Coded
-from torchbayes.core.notes import tell, without_warning
+from torchbayes.core.notes import tell
 from torchbayes.core.times import DAYS
 from torchbayes.core.zones import as_datetimes, as_days, to_local, to_whole_milliseconds
 
@@ -51,7 +49,7 @@ class Clock:
 
         `zone` is that of dates, which may be "", and None for other times.
         """
-        if fault := _fault(times):
+        if fault := fault_of(times):
             return cls.of_rows(len(times), times.device, f"{name} {fault}, so the rows are taken as evenly spaced.")
         rows = torch.arange(len(times), device=times.device)
         if zone is None:
@@ -64,24 +62,14 @@ class Clock:
         shifts = ((minutes - minutes[0]) / (1_440 * step)).round(decimals=6) if minutes.any() else None
         return cls(ticks, rows, 1.0, step, 0.0, times, dates, shifts, zone)
 
-    @classmethod
-    def given(cls, time: Any, rows: int, device: torch.device) -> "Clock":
-        table = as_table(time.to_frame() if hasattr(time, "to_frame") else time, "time")
-        if (table.rows, table.width) != (rows, 1):
-            raise InputError(f"time must have one entry for each of the {rows} rows, not {table.rows} x {table.width}.")
-        if isinstance(column := table.column(0), Coded):
-            table = as_table(_as_dates(column), "time")
-        table.require_no_infinity()
-        times = table.numbers()[:, 0].to(device, torch.float64)
-        if fault := _fault(times):
-            raise InputError(f"time {fault}. Sort the rows by time, and drop those without one.")
-        return replace(cls.found(times, table.dates.get(0), "time"), name=name_of(time))
-
     def at(self, times: Tensor) -> "Clock":
-        """The clock of other rows, which have times (M,) of the same kind."""
-        if self.times is None:
-            return Clock.of_rows(len(times), times.device)
-        return replace(Clock.found(times, None if self.days is None else self.zone, "time"), name=self.name)
+        """The clock of other rows, which have times (m,) of the same kind."""
+        found = (
+            Clock.of_rows(len(times), times.device)
+            if self.times is None
+            else Clock.found(times, None if self.days is None else self.zone, "time")
+        )
+        return replace(found, name=self.name)
 
     def take(self, rows: Tensor | slice) -> "Clock":
         columns = {name: getattr(self, name) for name in ("ticks", "rows", "times", "dates", "shifts")}
@@ -117,6 +105,12 @@ class Clock:
         starts = as_days(months.floor().long().cpu().numpy().astype("datetime64[M]")).to(months.device)
         return starts + (months % 1 > 0) * (14 + by_end)
 
+    def following(self, count: int, row: int = -1) -> Tensor:
+        """The times (count,) that the calendar has after one row, if the clock runs forward."""
+        from torchbayes.core.future import following_times
+
+        return following_times(self, count, row)
+
     def shown(self, times: Tensor) -> Any:
         """(M,) as pandas' dates, or as NumPy's numbers."""
         if self.days is None:
@@ -125,6 +119,21 @@ class Clock:
 
         dates = pd.DatetimeIndex(as_datetimes(times)).round("ms")
         return dates.tz_localize("UTC").tz_convert(self.zone) if self.zone else dates
+
+    def row_at(self, when: Any, setting: str) -> int:
+        """The first row from a date on, if the clock runs forward. `when` is a date, or text in ISO 8601."""
+        import pandas as pd
+
+        if self.days is None:
+            raise InputError(f'{setting} has "{when}", but the series has no dates. Give a row, counted from 0.')
+        text = re.sub(r"^(\d{4})(\d\d)$", r"\1-\2", when) if isinstance(when, str) else when
+        if pd.isna(date := pd.to_datetime(text, format="ISO8601", errors="coerce")):
+            raise InputError(f'{setting} has "{when}", which is no row and no date such as 2024-03-31.')
+        times = self.shown(self.instants)
+        is_reached = times >= date if times.tz and date.tz else times.tz_localize(None) >= date.tz_localize(None)
+        if is_reached[0] or not is_reached[-1]:
+            raise InputError(f'{setting} has "{when}", which is not within {times[0]} to {times[-1]}.')
+        return int(is_reached.argmax())
 
     def warn_of_doubt(self) -> None:
         if self.doubt:
@@ -141,16 +150,8 @@ def missing_stretches(ticks: Tensor) -> tuple[Tensor, Tensor]:
     return after, gaps[after] - apart.median()
 
 
-def _as_dates(column: Coded) -> NDArray[np.datetime64]:
-    """A column of text in ISO 8601, as dates."""
-    try:
-        with without_warning(".*timezone"):  # that a time zone becomes UTC
-            return np.array(column.levels, dtype="datetime64[us]")[column.codes.numpy()]
-    except (TypeError, ValueError) as error:
-        raise InputError(f"time must be numbers or dates, and text only as in 2024-03-01 ({error}).") from error
-
-
-def _fault(times: Tensor) -> str:
+def fault_of(times: Tensor) -> str:
+    """Why these (n,) cannot be a series' times, or else ""."""
     if times.isnan().any():
         return f"is missing in row {int(times.isnan().nonzero()[0])}"
     if times[0] == times[-1] and (times == times[0]).all():

@@ -15,8 +15,7 @@ DAY = 86_400_000  # milliseconds
 BY_CHANCE = 0.1
 
 
-def following_times(clock: Clock, count: int, row: int = -1) -> Tensor:
-    """The times (count,) that the calendar has after one row of a clock that runs forward, in the clock's own units."""
+def following_times(clock: Clock, count: int, row: int) -> Tensor:
     steps = torch.arange(1, count + 1, dtype=torch.float64, device="cpu")
     ticks, times, days = clock.ticks.cpu(), clock.instants.cpu(), clock.days or 0.0
     dates, local = times if clock.dates is None else clock.dates.cpu(), None

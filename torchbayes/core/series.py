@@ -13,8 +13,9 @@ from torchbayes.core.clock import Clock
 from torchbayes.core.conversion import as_table, is_frame, name_of
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError, require_in_graph
+from torchbayes.core.levels import Coded
 from torchbayes.core.settings import column_position, listing
-from torchbayes.core.times import dates_in
+from torchbayes.core.table import Table
 
 HolidaySetting = str | tuple[str, ...] | None  # a country's code, or dates in ISO 8601
 
@@ -32,6 +33,8 @@ class Series:
     exposure_name: str = "exposure"
     period: Any = "auto"
     holidays: HolidaySetting = None
+    notes: Sequence[str] = ()  # what was assumed or left out as it was read
+    to_come: int = 0  # how many of the last rows only tell of the future
     part_of: "Series | None" = None
     kept: list[int] | None = None  # the channels' positions in the whole, unless it has no others
     is_stream: bool = False  # then more rows will come, and a channel that tells nothing yet must be kept
@@ -55,6 +58,7 @@ class Series:
             times=clock.times,
             zone=None if clock.days is None else clock.zone,
             labels=self.labels,
+            notes=list(self.notes),
         )
 
     def __len__(self) -> int:
@@ -145,39 +149,43 @@ class Series:
         return by_row.new_full((len(self.whole), *by_row.shape[1:]), otherwise).index_copy_(0, self.clock.rows, by_row)
 
 
-def as_series(X: Any, device: torch.device, find_time: Any = dates_in) -> Series:
-    """A one-dimensional X is one channel. A frame's time, in its columns or as its index, is none."""
+def as_series(X: Any, device: torch.device) -> Series:
+    """A series or a batch as it is, for a scorer. Only a frame's dates, or an index of dates, are no channel."""
     if isinstance(X, Series):
         return X
-    names, clock = [name] if (name := name_of(X)) else None, None
-    if is_frame(X):
-        table = as_table(X)
-        time = find_time(table)
-        of_time = {*table.dates, *(time.columns if time else ())}
-        channels = [index for index in range(table.width) if index not in of_time]
-        if not channels:
-            raise InputError("X has only dates, and no column of numbers to search.")
-        if time is not None:
-            clock = Clock.found(time.days.to(device), time.zone, table.place(time.columns[0]))
-            clock = replace(clock, name=" and ".join((table.names or [])[index] for index in time.columns))
-        values = table.numbers(channels)
-        names = [(table.names or [])[index] for index in channels]
-    else:
-        values = as_numbers(X, "X")
+    table, indexed = with_index(X) if is_frame(X) or hasattr(X, "to_frame") else (None, ())
+    channels = [at for at in range(table.width) if at not in table.dates and at not in indexed] if table else []
+    if table and not channels:
+        raise InputError("X has only dates, and no column of numbers to search.")
+    values, names = (table.numbers(channels), table.only(channels).names) if table else (as_numbers(X, "X"), None)
     if values.ndim == 0 or values.numel() == 0:
         raise InputError(f"X is empty or a single number: its shape is {tuple(values.shape)}.")
-    require_finite(values, "X", names if values.ndim > 1 else None, or_nan=True)
-    values = values[:, None] if values.ndim == 1 else values
-    series = Series(values.detach().to(device, torch.float64, copy=True), names, clock)
-    return series if clock else _with_index(series, None if isinstance(X, Tensor) else getattr(X, "index", None))
-
-
-def _with_index(series: Series, index: Any) -> Series:
-    """pandas' index is the time if it holds dates. Any other labels the rows, unless it only numbers them."""
-    if getattr(index, "nlevels", 0) != 1 or (index.dtype.kind in "iuf" and index.name is None):
+    require_finite(values, "X", names if is_frame(X) else None, or_nan=True)
+    series = Series(
+        (values[:, None] if values.ndim == 1 else values).detach().to(device, torch.float64, copy=True), names
+    )
+    if not table or not (table.dates or indexed):
         return series
-    if index.dtype.kind in "MO" and (time := dates_in(as_table(index.to_frame(), "The index of X"))):
-        clock = Clock.found(time.days.to(series.values.device), time.zone, "The index of X")
-        return replace(series, times=replace(clock, name=name_of(index)))
-    labels = (index if index.dtype.kind in "iuf" else index.astype(str)).tolist()
-    return replace(series, times=replace(series.clock, name=name_of(index)), labels=labels)
+    at = min(table.dates, default=table.width - 1)
+    clock = (
+        Clock.found(table.host_numbers(at).to(device), table.dates[at], table.place(at))
+        if table.dates
+        else series.clock
+    )
+    labels = None if table.dates else labels_of(table.coded(at))
+    return replace(series, times=replace(clock, name=(table.names or [])[at]), labels=labels)
+
+
+def with_index(X: Any) -> tuple[Table, range]:
+    """A frame or one column as a table, and its last columns, which were pandas' index unless that only counted."""
+    frame = X.to_frame(name_of(X) or "the series") if hasattr(X, "to_frame") and not is_frame(X) else X
+    index = getattr(frame, "index", None)
+    if index is None or (index.nlevels == 1 and index.dtype.kind in "iuf" and index.name is None):
+        return as_table(frame), range(0)
+    names = [f"{name} (index)" if name in frame else name for name in (each or "time" for each in index.names)]
+    table = as_table(frame.assign(**{str(name): index.get_level_values(at) for at, name in enumerate(names)}))
+    return table, range(frame.shape[1], table.width)
+
+
+def labels_of(column: Coded) -> list[Any]:
+    return ["" if (level := column.levels[code]) is None else level for code in column.codes.tolist()]

@@ -4,6 +4,7 @@ import difflib
 import math
 import numbers
 from collections.abc import Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,12 @@ def column_position(column: object, names: Sequence[str] | None, width: int, set
     there = f"Its columns are {listing(names)}" if names else f"Its columns are numbered 0 to {width - 1}"
     wanted = f'"{column}" ({setting})' if setting else f'"{column}"'
     raise InputError(f"X has no column {wanted}. {there}.{suggestion(column, names or [])}")
+
+
+def matching(pattern: object, names: Sequence[str]) -> list[str]:
+    """The names that a pattern such as region_* stands for. A name is itself, whatever it holds."""
+    is_pattern = isinstance(pattern, str) and "*" in pattern and pattern not in names
+    return [name for name in names if fnmatchcase(name, str(pattern).replace("[", "[[]"))] if is_pattern else []
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,12 +1,13 @@
 """The ways in which dates are written. This imports pandas, so it is loaded only when text is read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 CLOCK = r"(?:,?[ T]\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[APap][Mm])?)"
 TIME = f"{CLOCK}?"
@@ -96,10 +97,15 @@ def zone_of(cells: "pd.Series[str]") -> str:
     changes = offsets[(offsets.diff() != 0) | (offsets.diff(-1) != 0)][:MOST_CLOCK_CHANGES]
     times = list(zip(pd.DatetimeIndex(changes.index).floor("s").to_pydatetime(), changes.tolist(), strict=True))
     zones = map(ZoneInfo, sorted(name for name in available_timezones() if "/" in name))
-    fitting = (
+    fitting = [
         zone for zone in zones if all(at.astimezone(zone).utcoffset() == timedelta(minutes=n) for at, n in times)
-    )
-    return str(next(fitting, "UTC"))
+    ]
+    # Zones that have agreed so far may part, so it is one of the majority in the year that follows.
+    later = {
+        zone: tuple((times[-1][0] + timedelta(weeks=n)).astimezone(zone).utcoffset() for n in range(53))
+        for zone in fitting
+    }
+    return str(max(fitting, key=lambda zone: [*later.values()].count(later[zone]), default="UTC"))
 
 
 def century_start(years: "pd.Series[int]") -> int:
@@ -135,3 +141,29 @@ def are_dates(dates: "pd.Series[Any]", spelling: str) -> bool:
         days.nunique() >= 28 or dates.dt.month.nunique() < min(days.nunique(), 3)
     )
     return bool(dates.notna().mean() > 0.5 and not (spelling == "month and year" and may_be_days))
+
+
+def read_dates(texts: Sequence[Any]) -> tuple[dict[str, NDArray[np.datetime64]], str]:
+    """The ways to read some distinct texts as dates, with NaT for any that is none; and their zone.
+
+    If the order of the parts is in doubt, each way is under that order's name, and one that is evenly spaced wins.
+    """
+    cells = pd.Series(texts, dtype="str").str.strip()
+    if (spelling := spelling_of(cells.dropna())) is None:
+        return {}, ""
+    fitting, readings = cells[matches(cells, spelling)], {}
+    orders = possible_orders(fitting) if spelling in ORDERS else [spelling]
+    for order in orders:
+        if are_dates(dates := SPELLINGS[order][1](fitting), order):
+            dates = in_century(dates, fitting, century_start(dates.dropna().dt.year.astype(int)))
+            readings[ORDERS[order] if len(orders) > 1 else ""] = dates.reindex(cells.index).to_numpy()
+    gaps = {order: np.diff(np.unique(dates[~np.isnat(dates)])) for order, dates in readings.items()}
+    # The usual gap makes up most of the time, even between business days. In a wrong order, gaps are short and long.
+    usual = {order: each[np.abs(each / np.median(each) - 1) < 0.15] for order, each in gaps.items() if len(each)}
+    even = [
+        order
+        for order, each in usual.items()
+        if min(each.sum() / gaps[order].sum(), len(each) / len(gaps[order]) - 0.2) > 0.45
+    ]
+    zone = zone_of(fitting) if spelling == "iso" else ""
+    return {even[0]: readings[even[0]]} if len(even) == 1 else readings, zone

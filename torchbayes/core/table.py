@@ -30,6 +30,7 @@ class Table:
     dates: Mapping[int, str] = field(default_factory=dict)
     row_shape: tuple[int, ...] = ()  # if each row was an image or a sequence, before it was flattened
     is_checked: bool = False  # whether it already has a model's columns, conformed and without an infinity
+    device: torch.device = torch.device("cpu")  # noqa: RUF009 - on which its series are asked about
 
     @property
     def rows(self) -> int:
@@ -95,6 +96,10 @@ class Table:
     def place(self, column: int, row: int | None = None) -> str:
         name = f'"{self.names[column]}"' if self.names else column
         return f"{self.title}, " + ("" if row is None else f"row {row}, ") + f"column {name}"
+
+    def setting(self, name: str, value: object) -> str:
+        """As whoever gave this table would write it, for a message."""
+        return f"{name}={value!r}"
 
     def column(self, index: int) -> Column:
         return self.cells[index] if isinstance(self.cells, list) else self.numbers()[:, index]

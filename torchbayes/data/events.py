@@ -1,6 +1,5 @@
 """A log with a row for each event, as a series with a row for each period."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,48 +15,33 @@ FREQUENCIES = {"hour": "h", "day": "D", "week": "W-SUN", "month": "M"}
 MOST_PERIODS = 5_000_000
 
 
-@dataclass(frozen=True)
-class Periods:
-    """Those of a whole log, so that all its series have the same."""
-
-    edges: pd.DatetimeIndex  # each one's start, and the last one's end
-    time: str
-    count: str | None  # the name of the channel that counts the rows
-    amounts: list[str]  # the columns that are summed
-
-    @classmethod
-    def of(cls, data: DataSource, table: pd.DataFrame, time: str | None, notes: list[str]) -> "Periods":
-        every = one_of("data.every", data.every, list(FREQUENCIES))
-        if time is None or table[time].dtype.kind != "M" or table[time].isna().all():
-            raise InputError(f"data.every needs a column of dates, and found none in {data.file}. Set data.time.")
-        if undated := int(table[time].isna().sum()):
-            notes.append(f'Left out {undated:,} rows with no "{time}".')
-        others = table.drop(columns=time)
-        if data.target is not None:
-            data.require_numbers(others, or_missing=True)
-            count, amounts = None, list(others.columns)
-        else:
-            count = next(name for name in ("events", *(f"{own} (events)" for own in table)) if name not in table)
-            numbers = others.select_dtypes("number").dropna(axis=1, how="all")
-            amounts = [name for name in numbers.columns if not is_named_like_an_identifier(name)]
-        did = "Counted the rows"
-        if amounts:
-            did = f"{did} and summed {listing(amounts)}" if count else f"Summed {listing(amounts)}"
-        hint = " To sum only one column, set data.target." if count and amounts else ""
-        notes.append(f"{did} by {every}, in {len(table):,} rows. An empty {every} counts as 0.{hint}")
-        if unused := [name for name in others if name not in amounts]:
-            notes.append(f"Left out {listing(unused)}: text, identifiers or empty.")
-        if gaps := int(others[amounts].isna().sum().sum()):
-            notes.append(f"Took {gaps:,} missing amounts for 0.")
-        return cls(_edges(data, table[time].dropna(), every, notes), time, count, amounts)
-
-    def totals(self, table: pd.DataFrame) -> pd.DataFrame:
-        """With each period's start as the time."""
-        events = table[self.amounts].assign(**{self.count: 1} if self.count else {})
-        is_dated = table[self.time].notna()
-        periods = self.edges.searchsorted(table[self.time][is_dated], side="right") - 1
-        totals = events[is_dated].groupby(periods).sum().reindex(range(len(self.edges) - 1), fill_value=0)
-        return totals[[*filter(None, [self.count]), *self.amounts]].assign(**{self.time: self.edges[:-1]})
+def totals_by_period(
+    data: DataSource, log: pd.DataFrame, times: "pd.Series[Any]", keys: list[str], notes: list[str]
+) -> pd.DataFrame:
+    """A row for each period of the whole log and each value of the `keys`. Its time is the period's start."""
+    every, others = one_of("data.every", data.every, list(FREQUENCIES)), log.drop(columns=keys)
+    if undated := int(times.isna().sum()):
+        notes.append(f'Left out {undated:,} rows with no "{times.name}".')
+    count, amounts = [], list(others.columns)
+    if data.target is None:
+        count = [next(name for name in ("events", *(f"{each} (events)" for each in log)) if name not in log)]
+        numbers = others.select_dtypes("number").dropna(axis=1, how="all")
+        amounts = [name for name in numbers.columns if not is_named_like_an_identifier(name)]
+    did = " and ".join(["counted the rows"] * len(count) + [f"summed {listing(amounts)}"] * bool(amounts))
+    hint = " To sum only one column, set data.target." if count and amounts else ""
+    notes.append(f"{did[0].upper()}{did[1:]} by {every}, in {len(log):,} rows. An empty {every} counts as 0.{hint}")
+    if unused := [name for name in others if name not in amounts]:
+        notes.append(f"Left out {listing(unused)}: text, identifiers or empty.")
+    if gaps := int(others[amounts].isna().sum().sum()):
+        notes.append(f"Took {gaps:,} missing amounts for 0.")
+    edges, log = _edges(data, times.dropna(), every, notes), log[times.notna()].assign(**dict.fromkeys(count, 1))
+    starts = edges[
+        edges.searchsorted(times.dropna(), "right") - 1
+    ]  # the last edge, which is no period, for any outside
+    totals = log[[*count, *amounts]].groupby([*(log[key] for key in keys), starts.rename(times.name)]).sum()
+    periods = edges[:-1].to_frame(index=False, name=times.name)
+    rows = log[keys].drop_duplicates().merge(periods, how="cross") if keys else periods
+    return rows.join(totals, on=list(rows.columns)).fillna(dict.fromkeys(totals, 0)).rename_axis("period")
 
 
 def _edges(data: DataSource, times: "pd.Series[Any]", every: str, notes: list[str]) -> pd.DatetimeIndex:

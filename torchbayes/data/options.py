@@ -3,10 +3,11 @@
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from torchbayes.core.errors import InputError
-from torchbayes.core.settings import listing, one_of, suggestion
+from torchbayes.core.settings import listing, matching, one_of, suggestion
 
 MOST_BYTES = 4_000_000_000  # once decompressed
 MOST_CELLS = 500_000_000
@@ -91,3 +92,9 @@ def find_column(file: Path, names: Sequence[str], setting: str, wanted: str | in
     raise InputError(
         f'{file} has no column "{text}" ({setting}). Its columns are {listing(names)}.{suggestion(text, names)}'
     )
+
+
+def find_columns(file: Path, names: Sequence[str], setting: str, wanted: object) -> list[str]:
+    """Of a setting that is one name or pattern, or several."""
+    each = (matching(name, names) or [find_column(file, names, setting, name)] for name in as_names(wanted))
+    return list(dict.fromkeys(chain(*each)))

@@ -12,7 +12,7 @@ from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.settings import fraction, one_of, positive_number
 from torchbayes.data.bundled import bundled_path
 from torchbayes.data.files import existing_file, place
-from torchbayes.data.options import Reading, as_names, find_column
+from torchbayes.data.options import Reading, as_names, find_column, find_columns
 from torchbayes.data.reader import Reader, streamed_bytes
 
 TEST_FRACTION = 0.25
@@ -40,6 +40,7 @@ class DataSource(Reading):
     weight: str | int | None = None
     exposure: str | int | None = None
     every: str | None = None
+    absent: str | None = None
     covariates: Sequence[str | int] = ()
     holidays: str | Sequence[str] | None = None
 
@@ -114,7 +115,7 @@ class DataSource(Reading):
         return find_column(self.file, names, f"data.{setting}", wanted)
 
     def named(self, names: list[str], setting: str) -> list[str]:
-        return [self.column(names, setting, name) for name in as_names(getattr(self, setting))]
+        return find_columns(self.file, names, f"data.{setting}", getattr(self, setting))
 
     def kept(self, names: list[str], always: list[str]) -> list[str]:
         """The columns that the settings keep, and those of `always`. A fault in any other does not matter."""

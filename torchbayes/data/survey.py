@@ -15,7 +15,7 @@ from torchbayes.data.files import NoRowsError, place
 from torchbayes.data.guesses import NUMBER, VERBATIM, Guesses
 from torchbayes.data.notes import Note, merged, quoted
 from torchbayes.data.numbers import Numbers, bare, certain_marks
-from torchbayes.data.options import as_names, find_column
+from torchbayes.data.options import find_columns
 from torchbayes.data.reader import Reader
 
 ParseOptions = Mapping[str, Mapping[str, str]]  # of each column
@@ -48,8 +48,7 @@ class Survey:
             raise NoRowsError(f"{reader.path} has a header but no rows." if self.names else f"{reader.path} is empty.")
 
     def named(self, setting: str) -> list[str]:
-        wanted = as_names(getattr(self.reader.reading, setting))
-        return [find_column(self.reader.path, self.names, f"data.{setting}", name) for name in wanted]
+        return find_columns(self.reader.path, self.names, f"data.{setting}", getattr(self.reader.reading, setting))
 
     def schema(
         self,

@@ -1,5 +1,6 @@
 """problem=monitor: is anything new in a series that grows."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,18 +9,20 @@ from typing import Any
 import pandas as pd
 import torch
 
+from torchbayes.changepoint import Segmentation
 from torchbayes.core.errors import InputError
+from torchbayes.core.jobs import shared_out
+from torchbayes.core.ranks import ALONE
 from torchbayes.core.settings import listing, positive_number, rounded, whole_number
-from torchbayes.data.series import FileSeries, read_series
 from torchbayes.data.source import DataSource
 from torchbayes.problems.monitor_state import Memory, read_memories, write_memories
-from torchbayes.problems.series import ManySeries, channels_of, together, with_reading_notes
+from torchbayes.problems.series import answered, of_file
 from torchbayes.problems.workspace import Workspace
-from torchbayes.report.result import Result
+from torchbayes.report.result import Item, Result
 from torchbayes.report.views.changes import ChangesView
-from torchbayes.series import find_changepoints
+from torchbayes.report.views.many import ManyView, text_of
+from torchbayes.series import Answers, find_changepoints
 from torchbayes.series.calendar import Calendar
-from torchbayes.series.holidays import checked_holidays
 from torchbayes.series.monitoring import odd_values, probable_changes, unreported
 
 FILE, MOST_TOLD = "news.csv", 5
@@ -36,43 +39,53 @@ def run(
     if whole_number("problem.news_status", news_status, 0, 125) in (1, 2):
         raise InputError("problem.news_status cannot be 1 or 2, which mean errors. Try 3.")
     file, odds = Path(str(state)).expanduser(), positive_number("problem.odds", odds)
-    memories, holidays = read_memories(file), checked_holidays(data.holidays)
+    memories = read_memories(file)
     if memories and ("" in memories) == bool(data.by):
         raise InputError(
             f"{file} (problem.state) is of a run {'without' if data.by else 'with'} data.by. Name another file."
         )
 
-    def solve(series: FileSeries) -> Result:
-        X = channels_of(series, workspace.device)
-        view = ChangesView(find_changepoints(X, series.clock, period, series.covariates, series.exposure, holidays))
-        news, memory = news_in(view, memories.get(series.name), file, odds)
-        numbers = {"rows_read": len(series.channels), "news": len(news), "memory": memory} | {
+    def check(name: str, found: Segmentation) -> Result:
+        view = ChangesView(found)
+        news, remembered[name] = news_in(view, memories.get(name), file, odds)
+        numbers = {"rows_read": len(view.values), "news": len(news)} | {
             key: news[news.kind == kind].drop(columns="kind").to_dict("records")
             for key, kind in (("changes", CHANGE), ("odd_values", ODD_VALUE))
         }
         more = f" There are {len(news) - MOST_TOLD:,} more in {FILE}." if len(news) > MOST_TOLD else ""
         answer = " ".join(news.news[-MOST_TOLD:]) + more or "Nothing new."
-        first_run = "This is its first run, so any lasting change in the past counts as news."
-        notes = [] if series.name in memories else [first_run]
-        return Result("", answer, numbers, [] if data.by else [view.picture()], notes, {FILE: news})
+        first_run = (
+            [] if name in memories else ["This is its first run, so any lasting change in the past counts as news."]
+        )
+        body: list[Item] = [] if data.by else [view.picture()]
+        return Result(
+            "", answer, numbers, body, view.axis.notes([]) + first_run, {FILE: news}, warnings=[*found.warnings]
+        )
 
-    if data.by:
-        many = ManySeries(data, solve, workspace.ranks, "check")
-        remembered = {name: one.numbers.pop("memory") for name, one in many.solved.items()}
-        told = {name: f"{name}: {one.answer}" for name, one in many.solved.items() if one.numbers["news"]}
-        result = together(many.results, many.notes, first=list(told))
-        result.numbers["news"] = sum(one.numbers["news"] for one in many.solved.values())
-        answer = f"News in {len(told):,} of {len(remembered):,} series. {' '.join(list(told.values())[:MOST_TOLD])}"
-        result.answer = answer if told else "Nothing new."
-    else:
-        result = with_reading_notes(solve(series := read_series(data)), series)
-        remembered = {"": result.numbers.pop("memory")}
+    remembered, (found, notes) = dict(memories), answered(partial(find_changepoints, period=period), data, workspace)
+    result = ManyNewsView(found, check).result() if data.by else check("", found)
     return replace(
-        result,
-        title=f"News in {data.file.name}",
-        afterwards=partial(write_memories, file, memories | remembered),
+        of_file(result, f"News in {data.file.name}", notes),
+        afterwards=partial(write_memories, file, remembered),
         exit_status=news_status if result.numbers["news"] else 0,
     )
+
+
+class ManyNewsView(ManyView):
+    title, file, view_of, verb = "News", FILE, ChangesView, "check"
+
+    def __init__(self, many: Answers, check: Callable[[str, Segmentation], Result]) -> None:
+        named = {name: (text_of(name), found) for name, found in many.items()}
+        super().__init__(many, shared_out(lambda each: check(*each), named, ALONE, on_cpu=False))
+
+    def attention(self, name: Hashable) -> tuple[float, ...]:
+        return (count,) if (count := self.briefs[name].numbers["news"]) else ()
+
+    def headline(self) -> str:
+        return f"News in {len(self.ranking):,} of {len(self.briefs):,} series." if self.ranking else "Nothing new."
+
+    def numbers(self) -> dict[str, Any]:
+        return super().numbers() | {"news": sum(brief.numbers["news"] for brief in self.briefs.values())}
 
 
 def news_in(view: ChangesView, memory: Memory | None, file: Path, odds: float) -> tuple[pd.DataFrame, Memory]:

@@ -3,8 +3,9 @@
 from torchbayes.core.pickling import export
 from torchbayes.series.effects import Effect, estimate_effect
 from torchbayes.series.forecasts import Forecast, forecast
+from torchbayes.series.many import Answers
 from torchbayes.series.model import SeriesModel, find_changepoints
 
-__all__ = ["Effect", "Forecast", "SeriesModel", "estimate_effect", "find_changepoints", "forecast"]
+__all__ = ["Answers", "Effect", "Forecast", "SeriesModel", "estimate_effect", "find_changepoints", "forecast"]
 
-export("torchbayes", Effect, Forecast, SeriesModel)
+export("torchbayes", Answers, Effect, Forecast, SeriesModel)

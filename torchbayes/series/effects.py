@@ -1,9 +1,11 @@
 """Did an action on a date work: the series from then on, against what its past foretold."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -12,18 +14,20 @@ from torch import Tensor
 from torchbayes.core.answers import History, RecordOfSeries
 from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
-from torchbayes.core.notes import collected_notes, tell, told_notes
+from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.series import Series
 from torchbayes.core.settings import fraction, listing, whole_number
-from torchbayes.core.times import first_row_from
 from torchbayes.series.backtests import earlier_trials
 from torchbayes.series.events import Step
 from torchbayes.series.explanation import Explanation
 from torchbayes.series.forecasts import LONGEST_HORIZON
-from torchbayes.series.holidays import checked_holidays
-from torchbayes.series.inputs import device_of, oldest_first, timed_series, with_conditions
+from torchbayes.series.inputs import SeriesTable, oldest_first
+from torchbayes.series.many import asked
 from torchbayes.series.moves import SHORTEST
 from torchbayes.series.predictive import Predictive, central_interval, predictive
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 MOST_CHECKED = 10  # controls
 
@@ -64,23 +68,27 @@ def estimate_effect(
     exposure: Any = None,
     holidays: Any = None,
     level: float = 0.95,
-) -> Effect:
-    """On one series (N,), from the row or date `start` to its end. `SeriesModel` has the other arguments.
+    *,
+    by: Any = None,
+    absent: str | None = None,
+    group: "ProcessGroup | None" = None,
+) -> Any:
+    """On one series (N,), from the date, time or row `start` to its end. `find_changepoints` has the other arguments.
 
     The `covariates` are controls: series that move with X, and that the action did not touch. A `ModelWarning` says
     if one changed at the start too, or if stretches before it show effects as well.
     """
-    with told_notes() as warnings:
-        series = with_conditions(
-            timed_series(X, time, device_of(X)), period, covariates, exposure, checked_holidays(holidays)
-        )
-        return replace(_effect(series, start, level), warnings=warnings)
+    read = partial(SeriesTable, X, time, covariates, exposure, period, holidays, by, absent)
+    return asked(partial(_effect, start, fraction("level", level)), read, "many:ManyEffectsView", group)
 
 
-def _effect(series: Series, start: Any, level: float) -> Effect:
+def _effect(start: Any, level: float, series: Series) -> Effect:
     if (width := series.values.shape[1]) != 1:
-        raise InputError(f"An effect is on one series, but X has {width} channels. Pass the others as covariates.")
-    first, level, series = _first_row(series.clock, start), fraction("level", level), oldest_first(series)
+        raise InputError(
+            f"An effect is on one series, but X has {width} channels: {listing(series.history()['names'])}. "
+            "Keep one as the target, and pass any controls as covariates."
+        )
+    first, series = _first_row(series.clock, start), oldest_first(series)
     actual, clock = series.values[first:, 0], series.clock
     if actual.isnan().all() or len(actual) > LONGEST_HORIZON:
         raise InputError(f"From the start on, X must have a value and at most {LONGEST_HORIZON:,} rows.")
@@ -117,12 +125,18 @@ def _effect(series: Series, start: Any, level: float) -> Effect:
 
 
 def _first_row(clock: Clock, start: Any) -> int:
-    """Among the rows with the oldest first."""
-    rows = len(clock.ticks)
-    if isinstance(start, Tensor | int | float | np.number) and not isinstance(start, bool):
-        row = whole_number("start", start, 0, rows - 1)
-        return rows - 1 - row if clock.is_falling else row
-    return first_row_from(None if clock.days is None else clock.shown(clock.instants.sort().values), start, "start")
+    """Among the rows with the oldest first. A number is a time if the series has it, and otherwise a row."""
+    rows, forward = len(clock.ticks), clock.take(clock.ticks.argsort(stable=True))
+    if isinstance(start, str) and (said := re.fullmatch(r"row ?(\d+)", start)):
+        start = int(said[1])
+    elif not isinstance(start, Tensor | int | float | np.number) or isinstance(start, bool):
+        return forward.row_at(start, "start")
+    elif clock.days is not None and start >= max(rows, 1_000):
+        return forward.row_at(f"{start:.0f}", "start")
+    elif clock.days is None and forward.times is not None and forward.times[0] < start <= forward.times[-1]:
+        return int((forward.times < start).sum())
+    row = whole_number("start", start, 0, rows - 1)
+    return rows - 1 - row if clock.is_falling else row
 
 
 def _totals(actual: Tensor, expected: Predictive, level: float) -> tuple[tuple[float, float, float], ...]:

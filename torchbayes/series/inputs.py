@@ -1,22 +1,115 @@
-"""A user's series with its time, covariates and exposure, checked."""
+"""What a user gives -> series: their time, channels, covariates and exposure, found and checked."""
 
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchbayes.changepoint.models.level_or_line import MIN_SIZE
-from torchbayes.core.arrays import as_numbers, place, require_same_rows
-from torchbayes.core.clock import Clock
+from torchbayes.core.arrays import as_numbers, require_same_rows
+from torchbayes.core.clock import fault_of
 from torchbayes.core.conversion import as_table, is_frame, name_of
 from torchbayes.core.errors import InputError
+from torchbayes.core.levels import Coded
+from torchbayes.core.long_tables import require_one_series, rows_of_each
 from torchbayes.core.notes import tell
-from torchbayes.core.series import HolidaySetting, Series, as_series
-from torchbayes.core.times import time_in
-from torchbayes.series.holidays import tell_of_unknown_years
+from torchbayes.core.series import Series, with_index
+from torchbayes.core.settings import column_position, counted, listing, matching, several
+from torchbayes.core.table import Table
+from torchbayes.core.times import Time, is_text, time_in
+from torchbayes.series.dating import Dating
+from torchbayes.series.holidays import checked_holidays
 
 FEWEST_ROWS = 2 * MIN_SIZE
+MOST_LEVELS = 100  # of a covariate
+
+
+class SeriesTable:
+    """X with the role of each column, and the `rows` of each series in it, in order. Without `by`, its name is None.
+
+    An array of times, covariates or exposures may go so many rows `ahead` of X. Those rows then have no values.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        time: Any = None,
+        covariates: Any = None,
+        exposure: Any = None,
+        period: Any = "auto",
+        holidays: Any = None,
+        by: Any = None,
+        absent: str | None = None,
+        ahead: int = 0,
+        device: torch.device | None = None,
+    ) -> None:
+        table, indexed = (X, range(0)) if isinstance(X, Table) else _as_table(X)
+        self.device = device or (X.device if isinstance(X, Tensor | Table) else torch.device("cpu"))
+        keys, self.notes = _positions(table, several(by), "by"), list[str]()
+        self.by, ahead = [_name(table, key) for key in keys], 0 if keys else ahead
+        self.covariates, of_covariates = _role(table, covariates, "covariates", ahead)
+        self.exposure, of_exposure = _role(table, exposure, "exposure", ahead)
+        if self.exposure and self.exposure.width != 1:
+            raise InputError(f"exposure must have one value for each row, not {self.exposure.width}.")
+        rows = self._named_rows(table, keys) if keys else {None: torch.arange(table.rows, device="cpu")}
+        free = [at for at in range(table.width) if at not in {*keys, *of_covariates, *of_exposure}]
+        if time is None or isinstance(time, str):
+            timed, found = table, _time_among(table, free, indexed, time, max(rows.values(), key=len) if keys else None)
+        else:
+            timed, found = _given_time(time, table.rows, ahead, is_sorted=not keys)
+        free = [at for at in free if at not in indexed and not (found and timed is table and at in found.columns)]
+        self.given_rows = None if is_frame(X) or isinstance(X, Table) else table.rows  # of an array
+        channels = table.only(free if self.given_rows else self._channels(table, free))
+        self.values = channels.numbers().detach().to(self.device, torch.float64)
+        for row, column in self.values.isinf().nonzero()[:1].tolist():
+            raise InputError(f"{_place(channels, column, row)}: the value is infinite. Correct it or drop the row.")
+        if any(each.rows > table.rows for each in (timed, self.covariates, self.exposure) if each):
+            self.values = pad(self.values, (0, 0, 0, ahead), value=torch.nan)
+            rows = {None: torch.arange(len(self.values), device="cpu")}
+        self.dating = Dating(timed, found, rows, self.values, absent, may_fall=not (keys or isinstance(X, Table)))
+        self.rows, self.notes = self.dating.rows, self.dating.notes + self.notes
+        self.empty = Series(self.values[:0], channels.names, period=period, holidays=checked_holidays(holidays))
+
+    def series(self, rows: Tensor) -> Series:
+        rows, is_absent, clock, labels = self.dating.of(rows)
+        values = self.values[rows.to(self.device)].masked_fill(is_absent.to(self.device)[:, None], 0)
+        is_past = rows < self.given_rows if self.given_rows else (~values.isnan().all(1)).flip(0).cumsum(0) > 0
+        return replace(
+            self.empty,
+            to_come=len(rows) - int(is_past.sum()),
+            values=values,
+            times=clock,
+            labels=labels,
+            covariates=_covariates(self.covariates, rows, values) if self.covariates else {},
+            exposure=_exposure(self.exposure, rows, values) if self.exposure else None,
+            exposure_name=_name(self.exposure, 0) if self.exposure else "",
+            notes=[] if self.by else self.notes,
+        )
+
+    def _named_rows(self, table: Table, keys: list[int]) -> dict[Any, Tensor]:
+        named = {name: rows for name, rows in rows_of_each(table, keys).items() if None not in several(name or [name])}
+        if not named:
+            raise InputError(f"{table.title} has no value in {listing(self.by)}.")
+        unnamed = table.rows - sum(map(len, named.values()))
+        self.notes += [f"Left out {counted(unnamed, 'row')} with no {listing(self.by)}."] if unnamed else []
+        return named
+
+    def _channels(self, table: Table, columns: list[int]) -> list[int]:
+        left_out = {
+            "the empty column": (empty := [at for at in columns if table.is_missing(at).all()]),
+            "the dates in": [at for at in columns if at in table.dates and at not in empty],
+            "the text in": [at for at in columns if is_text(table.column(at))],
+        }
+        self.notes += [
+            f"Left out {what} {listing(_name(table, at) for at in each)}." for what, each in left_out.items() if each
+        ]
+        if not (channels := sorted({*columns}.difference(*left_out.values()))):
+            roles = " apart from the covariates and the exposure" if self.covariates or self.exposure else ""
+            raise InputError(f"{table.title} has no column of numbers{roles}. {' '.join(self.notes)}".strip())
+        return channels
 
 
 def with_values(series: Series) -> Series:
@@ -38,82 +131,104 @@ def oldest_first(series: Series) -> Series:
     return series.take(series.clock.rows.flip(0)).alone() if series.clock.is_falling else series
 
 
-def with_conditions(series: Series, period: Any, covariates: Any, exposure: Any, holidays: HolidaySetting) -> Series:
-    series, (columns, names), (exposures, _) = _with_columns_apart(series, covariates=covariates, exposure=exposure)
-    if exposure is not None and exposures.shape[1] != 1:
-        raise InputError(f"exposure must have one value for each row, but its shape is {tuple(exposures.shape)}.")
-    name = exposure if isinstance(exposure, str) else name_of(exposure) or "exposure"
-    series = replace(series, covariates=dict(zip(names, columns.T, strict=True)), period=period, holidays=holidays)
-    series = replace(series, exposure=None if exposure is None else exposures[:, 0], exposure_name=name)
-    tell_of_unknown_years(series)
-    require_known(series, ~series.values.isnan().all(1))
-    return series
+def _as_table(X: Any) -> tuple[Table, range]:
+    if is_frame(X) or hasattr(X, "to_frame"):
+        return with_index(X)
+    if (values := as_numbers(X, "X")).ndim not in (1, 2):
+        raise InputError(f"X must be one series (N,) or (N, d), but its shape is {tuple(values.shape)}.")
+    return as_table(values), range(0)
 
 
-def require_known(series: Series, is_needed: Tensor, advice: str = "Fill it in, or drop the row.") -> None:
-    """The covariates and the exposure, in some rows (N,). One without exposure cannot have any amount."""
-    for name, column in series.covariates.items():
-        _require_finite(column[:, None], is_needed, "covariates", [name], advice)
-    if (exposure := series.exposure) is not None:
-        _require_finite(exposure[:, None], is_needed, "exposure", None, advice)
-        if (is_bad := (exposure < 0) | ((exposure == 0) & (series.values.abs() > 0).any(1))).any():
-            row = int(is_bad.nonzero()[0])
-            raise InputError(f"exposure, row {row}: {exposure[row]:g} is not positive. Correct it or drop the row.")
+def _as_columns(given: Any, setting: str) -> Table:
+    """As a frame if it can be one, since only that keeps a name, a zone or categories."""
+    given = given.to_pandas() if hasattr(given, "to_pandas") and not is_frame(given) else given
+    if not hasattr(given, "to_frame") or is_frame(given):
+        return as_table(given, setting)
+    return replace(as_table(given.to_frame(), setting), names=[name_of(given)] if name_of(given) else None)
 
 
-def device_of(X: Any) -> torch.device:
-    values = X.values if isinstance(X, Series) else X
-    return values.device if isinstance(values, Tensor) else torch.device("cpu")
+def _name(table: Table, column: int) -> str:
+    return table.names[column] if table.names else table.title
 
 
-def timed_series(X: Any, time: Any, device: torch.device) -> Series:
-    series = as_series(X, device, time_in)
-    if time is not None:
-        series = replace(series, times=Clock.given(time, len(series), device), labels=None)
-    series.clock.warn_of_doubt()
-    return one_series(series)
+def _place(table: Table, column: int, row: int) -> str:
+    return table.place(column, row) if table.names or table.width > 1 else f"{table.title}, row {row}"
 
 
-def one_series(series: Series) -> Series:
-    if series.values.ndim > 2:
-        raise InputError(f"X must be one series (N,) or (N, d), but its shape is {tuple(series.values.shape)}.")
-    return series
+def _positions(table: Table, wanted: list[Any], setting: str) -> list[int]:
+    each = chain(*(matching(name, table.names or []) or [name] for name in wanted))
+    return list(dict.fromkeys(column_position(name, table.names, table.width, setting) for name in each))
 
 
-def _with_columns_apart(series: Series, **settings: Any) -> tuple[Any, ...]:
-    """The channels, and for each setting its values (N, k) and their names. It may name columns of the series."""
-    found, taken = [], set[int]()
-    for setting, given in settings.items():
-        names = [given] if isinstance(given, str) else [] if given is None else given
-        if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
-            positions = [series.position(name, setting) for name in names]
-            found.append((series.values[:, positions], list(names)))
-            taken.update(positions)
+def _role(table: Table, given: Any, setting: str, ahead: int) -> tuple[Table | None, list[int]]:
+    """Its columns, and their positions in the table if it names them."""
+    if given is None or (isinstance(given, str | list | tuple) and all(isinstance(name, str) for name in given)):
+        positions = _positions(table, several(given), setting)
+        return table.only(positions) if positions else None, positions
+    columns = _as_columns(given, setting)
+    if ahead and columns.rows != table.rows + ahead:
+        raise InputError(
+            f"{setting} must cover the {table.rows} rows of X and the {ahead} to come, but has {columns.rows}."
+        )
+    require_same_rows(table.rows, columns.rows - ahead, ("X", setting))
+    return columns, []
+
+
+def _time_among(table: Table, free: list[int], indexed: range, name: str | None, sample: Tensor | None) -> Time | None:
+    """An index is the time if it has dates, or if no column is."""
+    if not table.names:
+        return None
+    given = _positions(table, [name], "time")[0] if name else min({*table.dates} & {*free}, default=None)
+    found = time_in(table, [at for at in free if at not in indexed or at == given], given, sample)
+    found = found or next((time_in(table, free, at, sample) for at in reversed(indexed) if at in free), None)
+    if sample is None:
+        require_one_series(table, free, found)
+    return found
+
+
+def _given_time(time: Any, rows: int, ahead: int, is_sorted: bool) -> tuple[Table, Time]:
+    timed = _as_columns(time, "time")
+    if timed.width != 1 or timed.rows not in (rows, rows + ahead):
+        raise InputError(f"time must have one entry for each of the {rows} rows, not {timed.rows} x {timed.width}.")
+    timed.require_no_infinity()
+    if (found := time_in(timed, [0], 0)) is None or found.times is None:
+        raise InputError(f'time must be numbers or dates, not text such as "{timed.coded(0).levels[0]}".')
+    if is_sorted and (fault := fault_of(found.times)):
+        raise InputError(f"time {fault}. Sort the rows by time, and drop those without one.")
+    return timed, found
+
+
+def _covariates(table: Table, rows: Tensor, values: Tensor) -> dict[str, Tensor]:
+    """A category has a column for each level but its commonest. There, an empty cell is a level too."""
+    found = dict[str, Tensor]()
+    for at, name in enumerate(table.names or [f"covariate {at}" for at in range(table.width)]):
+        column = table.column(at)
+        if at in table.dates or (isinstance(column, Coded) and len(column.levels) > MOST_LEVELS):
+            raise InputError(
+                f"{table.place(at)} must hold numbers or up to {MOST_LEVELS} categories, to be a covariate."
+            )
+        if isinstance(column, Coded):
+            codes, levels = column.codes[rows], ["(empty)" if each is None else each for each in column.levels]
+            present = sorted(codes.unique().tolist(), key=lambda code: (-int((codes == code).sum()), str(levels[code])))
+            found |= {f"{name}={levels[code]}": (codes == code).to(values) for code in present[1:] or present}
         else:
-            found.append(as_columns(given, setting, series.values.device))
-            require_same_rows(len(series.values), len(found[-1][0]), ("X", setting))
-    if not (channels := [index for index in range(series.values.shape[1]) if index not in taken]):
-        raise InputError(f"X has no channel apart from the {' and '.join(settings)}.")
-    names = series.names and [series.names[index] for index in channels]
-    return replace(series, values=series.values[:, channels], names=names) if taken else series, *found
+            found[name] = _known(table, at, rows, values)
+    return found
 
 
-def as_columns(given: Any, setting: str, device: torch.device) -> tuple[Tensor, list[str]]:
-    """(N,) or (N, k) -> (N, k), and their names."""
-    given = given.to_frame() if getattr(given, "name", None) is not None and hasattr(given, "to_frame") else given
-    table = as_table(given, setting) if is_frame(given) else None
-    values = as_numbers(given, setting) if table is None else table.numbers()
-    if values.ndim not in (1, 2):
-        raise InputError(f"{setting} must be (N,) or (N, k), but its shape is {tuple(values.shape)}.")
-    values = (values[:, None] if values.ndim == 1 else values).detach().to(device, torch.float64)
-    names = table.names if table is not None and table.names else range(values.shape[1])
-    return values, [name if isinstance(name, str) else f"covariate {name}" for name in names]
+def _exposure(table: Table, rows: Tensor, values: Tensor) -> Tensor:
+    """A row without any cannot have an amount."""
+    exposure = _known(table, 0, rows, values)
+    for at in ((exposure < 0) | ((exposure == 0) & (values.abs() > 0).any(1))).nonzero()[:1, 0].tolist():
+        what = f"{'the exposure ' if table.names else ''}{exposure[at]:g}"
+        raise InputError(f"{_place(table, 0, int(rows[at]))}: {what} is not positive. Correct it or drop the row.")
+    return exposure
 
 
-def _require_finite(columns: Tensor, is_needed: Tensor, setting: str, names: list[str] | None, advice: str) -> None:
-    """(N, k), in the rows (N,) that need them."""
-    if (is_bad := ~columns.isfinite() & is_needed[:, None]).any():
-        row, column = is_bad.nonzero()[0].tolist()
-        where = place(setting, [row, column] if names else [row], names)
-        fault = "missing" if columns[row, column].isnan() else "infinite"
-        raise InputError(f"{where}: the value is {fault}. {advice}")
+def _known(table: Table, column: int, rows: Tensor, values: Tensor) -> Tensor:
+    """The numbers in these rows (n,), which must be finite wherever there are `values` (n, d)."""
+    numbers = table.host_numbers(column)[rows].to(values)
+    for at in (~numbers.isfinite() & ~values.isnan().all(1)).nonzero()[:1, 0].tolist():
+        fault = "missing" if numbers[at].isnan() else "infinite"
+        raise InputError(f"{_place(table, column, int(rows[at]))}: the value is {fault}. Fill it in, or drop the row.")
+    return numbers

@@ -1,18 +1,23 @@
 """The structural model of a series, and changepoints with nothing to tune."""
 
-from typing import Any, Self
+import copy
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
 
 from torchbayes.changepoint import Segmentation
-from torchbayes.core.notes import told_notes
 from torchbayes.core.pickling import PublicModel
 from torchbayes.core.series import Series
 from torchbayes.core.settings import several
 from torchbayes.series.explanation import Explanation
 from torchbayes.series.holidays import checked_holidays
-from torchbayes.series.inputs import device_of, timed_series, with_conditions
+from torchbayes.series.inputs import SeriesTable
+from torchbayes.series.many import asked
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 # Of a Segmentation's state, these are buffers. The rest is JSON.
 FLOATS = ("score", "log_bayes_factors", "probabilities", "sizes", "size_intervals", "percents", "percent_intervals")
@@ -47,21 +52,22 @@ class SeriesModel(PublicModel):
     def extra_repr(self) -> str:
         return f"period={self.period!r}, holidays={self.holidays!r}"
 
-    def fit(self, X: Any, time: Any = None, covariates: Any = None, exposure: Any = None) -> Self:
+    def fit(
+        self, X: Any, time: Any = None, covariates: Any = None, exposure: Any = None, *, absent: str | None = None
+    ) -> Self:
         """To a series (N,) or (N, d), with NaN where a value is missing.
 
         Args:
-            time: dates or numbers (N,), in order. None takes a frame's dates, or else counts the rows.
-            covariates: (N,) or (N, k), or names of columns of X. A change is then in the series given them.
+            time: dates or numbers (N,), in order, or the name of a column of X. None looks for one, or counts the rows.
+            covariates: (N,) or (N, k), or names or patterns of columns of X. A change is then in the series given them.
             exposure: (N,), or the name of a column of X. The model is then of X for each unit of it.
+            absent: whether a time without a row is "zero" or "unknown". None asks, if they look like zeros.
         """
-        with told_notes() as warnings:
-            series = with_conditions(
-                timed_series(X, time, self.device), self.period, covariates, exposure, self.holidays
-            )
-            with torch.inference_mode():  # a quarter off the cost of each small operation
-                found = Explanation(series).segmentation()
-                state = found.__reduce__()[2] | {"warnings": warnings, "probabilities": found.probabilities}
+        read = partial(
+            SeriesTable, X, time, covariates, exposure, self.period, self.holidays, None, absent, 0, self.device
+        )
+        found = asked(changes_in, read, "")
+        state = found.__reduce__()[2] | {"probabilities": found.probabilities}
         parts = state.pop("parts")
         places = [torch.cat([rows, chances]) for _, rows, chances in state.pop("_conditionals")]
         with self._all_or_nothing():
@@ -108,13 +114,32 @@ class SeriesModel(PublicModel):
         super()._load_from_state_dict(state_dict, prefix, *args, **kw)
 
 
-def find_changepoints(
-    X: Any, time: Any = None, period: Any = "auto", covariates: Any = None, exposure: Any = None, holidays: Any = None
-) -> Segmentation:
-    """Where a real series (N,) or (N, d) changes in level, slope, spread or rate. It runs on the device of X.
+def changes_in(series: Series) -> Segmentation:
+    with torch.inference_mode():  # a quarter off the cost of each small operation
+        found = Explanation(series).segmentation()
+    return copy.deepcopy(found)  # as ordinary tensors, which the user may change or differentiate
 
-    The data chooses each channel's model, its cycles, and whether to work in logs. `SeriesModel` has the arguments.
+
+def find_changepoints(
+    X: Any,
+    time: Any = None,
+    period: Any = "auto",
+    covariates: Any = None,
+    exposure: Any = None,
+    holidays: Any = None,
+    *,
+    by: Any = None,
+    absent: str | None = None,
+    group: "ProcessGroup | None" = None,
+) -> Any:
+    """Where a real series (N,) or (N, d) changes in level, slope, spread or rate: a `Segmentation`.
+
+    The data chooses each channel's model, its cycles, and whether to work in logs. It runs on the device of X.
+    `SeriesModel` has the other arguments.
+
+    Args:
+        by: the columns that name the series, if X is a long frame of several. The result is then their `Answers`.
+        group: of torch.distributed. Every rank passes the same frame, answers its share, and gets all the answers.
     """
-    with device_of(X):
-        model = SeriesModel(period, holidays)
-    return model.fit(X, time, covariates, exposure).changes
+    read = partial(SeriesTable, X, time, covariates, exposure, period, holidays, by, absent)
+    return asked(changes_in, read, "many:ManyChangesView", group)

@@ -1,16 +1,13 @@
 """problem=single_change: BIC against the position of one change."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
-import pandas as pd
 from torch import Tensor
 
 from torchbayes.changepoint import ChangepointScorer
 from torchbayes.core.settings import counted
-from torchbayes.data.series import read_series
 from torchbayes.data.source import DataSource
-from torchbayes.problems.series import channels_of
+from torchbayes.problems.series import one_series
 from torchbayes.report.plots.canvas import BLUE, GREY, PALETTE, name_axes, panels
 from torchbayes.report.plots.series import TimeAxis, changes, trace
 from torchbayes.report.result import Formula, Grid, Item, Picture, Question, Result, shown
@@ -19,18 +16,18 @@ MOST_CHANGES, MOST_ROWS = 4, 5_000  # for the best score with each number of cha
 
 
 def run(data: DataSource, model: Callable[..., ChangepointScorer]) -> Result:
-    series = read_series(data)
+    series = one_series(data)
     scorer = model()
-    scores = scorer(series.channels)
+    scores = scorer(series.values)
     name = "BIC" if scorer.criterion == "bic" else "The evidence"
     best = int(scores[1:].argmax()) + 1
     gain = float(scores[best] - scores[0])
     better = int((scores[1:] > scores[0]).sum())
 
     figure, (above, below) = panels(1, 2, 2.5, sharex=True)
-    for (_, channel), colour in zip(series.channels.items(), [GREY, *PALETTE], strict=False):
+    for channel, colour in zip(series.values.T, [GREY, *PALETTE], strict=False):
         trace(above, channel, colour=colour)
-    name_axes(above, y=", ".join(series.channels.columns))
+    name_axes(above, y=", ".join(series.names or []))
     curve = scores.clone()
     curve[0] = float("nan")
     trace(below, curve, colour=BLUE)
@@ -38,8 +35,7 @@ def run(data: DataSource, model: Callable[..., ChangepointScorer]) -> Result:
     changes(above, [best])
     changes(below, [best], "best single change")
     name_axes(below, y="score of one change")
-    labels = series.labels if series.clock is None else series.clock.astype(str).tolist()
-    axis = TimeAxis(channels_of(replace(series, labels=labels), scorer.device).history())
+    axis = TimeAxis(series.history() | {"times": None, "labels": TimeAxis(series.history()).labels})  # by row
     axis.label(below)
 
     verdict = "prefers one change" if gain > 0 else "prefers no change; the best one would be"
@@ -56,7 +52,7 @@ def run(data: DataSource, model: Callable[..., ChangepointScorer]) -> Result:
             "scores": scores,
         },
         [
-            *_for_many_changes(scorer, series.channels, scores),
+            *_for_many_changes(scorer, series.values, scores),
             Question(
                 "MIT 2b",
                 "How can every position of one change be scored in linear time?",
@@ -74,7 +70,7 @@ def run(data: DataSource, model: Callable[..., ChangepointScorer]) -> Result:
     )
 
 
-def _for_many_changes(scorer: ChangepointScorer, X: pd.DataFrame, scores: Tensor) -> list[Item]:
+def _for_many_changes(scorer: ChangepointScorer, X: Tensor, scores: Tensor) -> list[Item]:
     by_count = [float(scores[0]), float(scores[1:].max())]
     if len(X) <= MOST_ROWS:
         by_count = scorer.scores_by_count(X, MOST_CHANGES).tolist()

@@ -13,13 +13,13 @@ from torch.nn.functional import max_pool1d
 
 from torchbayes.changepoint import ChangepointScorer
 from torchbayes.changepoint.metrics import unmatched
-from torchbayes.core.arrays import as_vector, from_array
+from torchbayes.core.arrays import as_vector
 from torchbayes.core.settings import counted, positive_number
 from torchbayes.data.bundled import bundled_path
 from torchbayes.data.formats.audio import is_audio, read_audio
-from torchbayes.data.series import read_series
 from torchbayes.data.source import DataSource
 from torchbayes.problems.recording import true_turns, turn_files
+from torchbayes.problems.series import one_series
 from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.series import recording
 from torchbayes.report.result import Grid, Picture, Question, Result
@@ -153,7 +153,7 @@ def _listen(file: Path, coefficients: int, truth: list[float] | None) -> Voices:
 
 
 def _read_cepstra(data: DataSource, truth: list[float] | None) -> Voices:
-    values = from_array(read_series(data).channels.to_numpy(float))
+    values = one_series(data).values
     values = values.T if values.shape[1] > len(values) else values  # MATLAB users keep frames in columns
     return Voices(Cepstra(values, TABLE_HOP, TABLE_HOP), values[:, 0], 1 / TABLE_HOP, truth)
 

@@ -41,7 +41,7 @@ class TimeAxis:
     """The times of a series' rows, as the user would write them."""
 
     def __init__(self, history: History) -> None:
-        self.name, self._labels = history["time_name"], history["labels"]
+        self.name, self._labels, self._notes = history["time_name"], history["labels"], history["notes"]
         self.clock = Series.of(history, "cpu").clock
         self.times = as_index(self.clock.shown(self.clock.instants))  # or the rows' numbers
         self.index = self.times if self._labels is None else pd.Index(self._labels)
@@ -76,9 +76,10 @@ class TimeAxis:
         day = f"on {date.day} {date:%B %Y}"
         return f"{day} at {date.round('s').time()}" if days < 1 else day
 
-    def season_note(self, periods: Sequence[float]) -> list[str]:
+    def notes(self, periods: Sequence[float]) -> list[str]:
+        """On how the series was read, and on its seasons."""
         lengths = " and ".join(f"{period:.5g}" for period in periods)
-        return [f"Allowed for a season of {lengths} {self.unit}s."] if periods else []
+        return self._notes + ([f"Allowed for a season of {lengths} {self.unit}s."] if periods else [])
 
     @cached_property
     def places(self) -> NDArray[np.float64]:

@@ -41,7 +41,7 @@ class ChangesView(View):
         self.forward = slice(None, None, -1 if self.lag else 1)
 
     def words(self) -> Result:
-        found, notes = self.found, self.axis.season_note(self.found.periods)
+        found, notes = self.found, self.axis.notes(self.found.periods)
         if found.rows_left_out:
             notes.append(f"Passed over {counted(found.rows_left_out, 'row')} with a missing value.")
         for model in dict.fromkeys(found.models):

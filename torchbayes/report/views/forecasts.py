@@ -34,7 +34,7 @@ class ForecastView(View):
     def words(self) -> Result:
         sentences = "; ".join(map(self._sentence, range(len(self.names))[:MOST_TOLD]))
         result = Result(self.title, f"{sentences}.{_level_in_words(self.ahead.level)}")
-        result.notes, result.warnings = self.axis.season_note(self.ahead.periods), list(self.ahead.warnings)
+        result.notes, result.warnings = self.axis.notes(self.ahead.periods), list(self.ahead.warnings)
         naive = f"repeating the last {'season or ' if self.ahead.periods else ''}value"
         if not (tried := self.ahead.backtest):
             result.notes += ["The past is too short for a backtest."] if self.ahead.conditions else []
@@ -108,7 +108,8 @@ class EffectView(View):
             f"Starting {self.axis.when(self.start)}, {self.name} was {verdict} what its past foretold: "
             f"{'' if math.isnan(effect.percent) else percent}{spanned(effect.total, effect.total_interval)} in all."
         )
-        notes = [f"The evidence kept the control {listing(effect.controls)}."] if effect.controls else []
+        notes = self.axis.notes([])
+        notes += [f"The evidence kept the control {listing(effect.controls)}."] if effect.controls else []
         if idle := [name for name in effect.covariates if name not in effect.controls]:
             notes.append(f"The evidence found no use for {listing(idle)}.")
         notes += [CAUTION] if effect.placebos else ["The past is too short to try placebo dates.", CAUTION]
