@@ -12,10 +12,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow
 import pyarrow.csv
 import torch
@@ -83,6 +85,37 @@ def large_file(device: torch.device) -> None:
                 )
 
 
+def many_series(device: torch.device) -> None:
+    """The whole command, on one core and on two. Only Linux can hold a process to some of its cores."""
+    if not hasattr(os, "sched_getaffinity") or len(cores := sorted(os.sched_getaffinity(0))) < 2:
+        return
+    draw, months = np.random.default_rng(0), np.arange(60)
+    logs = draw.normal(5 + 0.2 * np.sin(months * np.pi / 6), 0.05, (1_000, 60))
+    logs += draw.choice([0, 0.3], (1_000, 1)) * (months >= draw.integers(15, 45, (1_000, 1)))
+    dates = np.tile(np.datetime64("2019-01") + months, 1_000).astype("datetime64[D]")
+    table = pyarrow.table({"shop": np.arange(1_000).repeat(60), "month": dates, "sales": np.exp(logs).ravel().round(1)})
+    runs = []
+    with tempfile.TemporaryDirectory() as folder:
+        pyarrow.csv.write_csv(table, Path(folder, "shops.csv"))
+        program = [sys.executable, ROOT / "run.py", "problem=segment", "data.path=shops.csv", "data.by=shop"]
+        for count in (1, 2):
+            start, hold = time.perf_counter(), partial(os.sched_setaffinity, 0, cores[:count])
+            process = subprocess.Popen(
+                [*map(str, program), f"device={device}"], cwd=folder, preexec_fn=hold, stdout=subprocess.DEVNULL
+            )
+            peak = os.wait4(process.pid, 0)[2].ru_maxrss / 1e3
+            runs.append((time.perf_counter() - start, peak, pd.read_csv(Path(folder, "out/changes.csv")).round(8)))
+    (one, _, changes), (two, peak, others) = runs
+    is_same = changes.equals(others)
+    report(
+        "`segment` on 1,000 monthly series, two cores against one",
+        f"{one / two:.2f}x ({two:.0f} s against {one:.0f} s), {'the same' if is_same else 'OTHER'} changes; "
+        f"{peak:,.0f} MB in the largest process",
+        "1.6x",
+        one / two >= 1.6 and is_same,
+    )
+
+
 def importing(device: torch.device) -> None:
     with tempfile.TemporaryDirectory() as cache:  # of bytecode, which an installed package has
         environment = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
@@ -100,4 +133,4 @@ def importing(device: torch.device) -> None:
 
 
 if __name__ == "__main__":
-    main([importing, large_file], ["pandas", "pyarrow"])
+    main([importing, many_series, large_file], ["pandas", "pyarrow"])

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -95,8 +96,13 @@ def test_an_export_without_its_zeros_is_asked_about(command):
 def test_long_work_moves_to_other_processes_and_any_error_costs_only_its_item(monkeypatch):
     seconds = iter(range(1_000))
     monkeypatch.setattr(jobs, "time", SimpleNamespace(monotonic=lambda: 9.0 * next(seconds)))
-    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
-    done, failed = jobs.shared_out(lambda item: (12 // (item - 4), os.getpid()), dict(enumerate(range(6))), ALONE)
+    monkeypatch.setattr("loky.cpu_count", lambda: 2)
+
+    def job(item):
+        time.sleep(0.3 * (item == 2))  # by when the pool has taken the last
+        return 12 // (item - 4), os.getpid()
+
+    done, failed = jobs.shared_out(job, dict(enumerate(range(6))), ALONE)
     assert {item: value for item, (value, _) in done.items()} == {0: -3, 1: -4, 2: -6, 3: -12, 5: 12}
     assert done[0][1] == os.getpid() != done[5][1]
     assert list(failed) == [4] and failed[4].startswith("ZeroDivisionError")

@@ -7,12 +7,16 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+import torch
+
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.progress import tracked
 from torchbayes.core.ranks import Ranks
 
-SECONDS_FOR_A_PROCESS = 8.0  # of work that make one worth starting, since it has to import torch
+START_SECONDS = 4.0  # that another process takes to import torch
+USUAL_SECONDS = 0.02  # for an item, until the pace is known
+BATCH_SECONDS = 0.2  # of work that it is sent at once
 
 
 def shared_out(
@@ -35,19 +39,38 @@ def _attempt(job: Callable[[Any], Any], item: Any) -> tuple[Any, str]:
 
 
 def _attempts(attempt: Callable[[Any], Any], items: Sequence[Any], on_cpu: bool) -> Iterator[Any]:
-    """In this process, until its pace shows that the rest is worth more. Threads would wait for Python's lock."""
-    import joblib
+    """In this process alone, unless the work left is worth starting others. Threads would wait for the GIL."""
+    import loky
 
-    cores, began = joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if on_cpu else 1, 0.0
+    spare = loky.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1 if on_cpu else 0
+    pace, began = USUAL_SECONDS, 0.0
     for done, item in enumerate(items):
         began = time.monotonic() if done <= 1 else began  # the first also loads the compiled code
         spent, left = time.monotonic() - began, len(items) - done
-        if (
-            done > 1
-            and spent > 1
-            and (workers := min(cores, left, int(spent / (done - 1) * left / SECONDS_FOR_A_PROCESS))) > 1
-        ):
-            parallel = joblib.Parallel(workers, "loky", return_as="generator", max_nbytes=None)
-            yield from parallel(map(joblib.delayed(attempt), items[done:]))
+        pace = spent / (done - 1) if done > 1 and spent > BATCH_SECONDS else pace
+        if (others := min(spare, left - 1, int(pace * left / START_SECONDS))) > 0:
+            reducers = {torch.Tensor: _as_array}  # ten times as quick as torch's own
+            pool = loky.get_reusable_executor(
+                others, job_reducers=reducers, result_reducers=reducers, env={"OMP_NUM_THREADS": "1"}
+            )
+            size = int(BATCH_SECONDS / pace) + 1
+            yield from _with_help(pool, attempt, [items[at : at + size] for at in range(done, len(items), size)])
             return
         yield attempt(item)
+
+
+def _as_array(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return torch.from_numpy, (tensor.numpy(force=True),)
+
+
+def _with_help(pool: Any, attempt: Callable[[Any], Any], batches: list[Sequence[Any]]) -> Iterator[Any]:
+    """The pool works from the last batch back, and this process from the first on. It also redoes any that was lost."""
+    futures, threads = [pool.submit(list, map(attempt, batch)) for batch in batches[::-1]], torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        for batch, future in zip(batches, futures[::-1], strict=True):
+            yield from map(attempt, batch) if future.cancel() or future.exception() else future.result()
+    finally:
+        torch.set_num_threads(threads)
+        for future in futures:  # after Ctrl-C
+            future.cancel()

@@ -250,9 +250,10 @@ class ChangesView(View):
     @cached_property
     def _pulses(self) -> pd.DataFrame:
         pulses = self.found.pulses
-        rows = [[self.names[pulse["channel"]], pulse["size"], pulse["percent"]] for pulse in pulses]
-        stretches = pd.DataFrame(self._stretches([(pulse["start"], pulse["stop"]) for pulse in pulses]))
-        return stretches.join(pd.DataFrame(rows, columns=["channel", "size", "per cent"]))
+        sizes = np.array([(pulse["size"], pulse["percent"]) for pulse in pulses], float).reshape(-1, 2)
+        channels = np.array(self.names)[[pulse["channel"] for pulse in pulses]]
+        stretches = self._stretches([(pulse["start"], pulse["stop"]) for pulse in pulses])
+        return pd.DataFrame(stretches | {"channel": channels, "size": sizes[:, 0], "per cent": sizes[:, 1]})
 
     @cached_property
     def _pulse_order(self) -> list[int]:
