@@ -24,7 +24,18 @@ if TYPE_CHECKING:
         RBFBasis,
         compare_bases,
     )
-    from torchbayes.series import Answers, Effect, Forecast, SeriesModel, estimate_effect, find_changepoints, forecast
+    from torchbayes.series import (
+        Answers,
+        Backtest,
+        Effect,
+        Forecast,
+        Forecaster,
+        SeriesModel,
+        backtest,
+        estimate_effect,
+        find_changepoints,
+        forecast,
+    )
     from torchbayes.speech import find_speaker_changes
     from torchbayes.storage import load, save
 else:  # a program waits only for the models that it uses
@@ -49,6 +60,9 @@ else:  # a program waits only for the models that it uses
             ],
             "series": [
                 "Answers",
+                "Backtest",
+                "Forecaster",
+                "backtest",
                 "Effect",
                 "Forecast",
                 "SeriesModel",
@@ -64,6 +78,7 @@ else:  # a program waits only for the models that it uses
 __all__ = [
     "AdditiveBasis",
     "Answers",
+    "Backtest",
     "BasisRegression",
     "Booster",
     "ChangepointScorer",
@@ -72,6 +87,7 @@ __all__ = [
     "Ensemble",
     "Evaluation",
     "Forecast",
+    "Forecaster",
     "InputError",
     "Learner",
     "LinearBasis",
@@ -87,6 +103,7 @@ __all__ = [
     "SeriesModel",
     "StumpLearner",
     "TreeLearner",
+    "backtest",
     "changepoint",
     "compare_bases",
     "compare_models",

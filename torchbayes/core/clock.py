@@ -154,7 +154,7 @@ def fault_of(times: Tensor) -> str:
     """Why these (n,) cannot be a series' times, or else ""."""
     if times.isnan().any():
         return f"is missing in row {int(times.isnan().nonzero()[0])}"
-    if times[0] == times[-1] and (times == times[0]).all():
+    if len(times) > 1 and times[0] == times[-1] and (times == times[0]).all():
         return "is the same in every row"
     backwards = times.diff() * (1 if times[-1] >= times[0] else -1) < 0
     return f"is out of order at row {int(backwards.nonzero()[0]) + 1}" if backwards.any() else ""
@@ -184,6 +184,8 @@ def _in_days(days: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, float, float, 
 def _in_steps(times: Tensor, jitter: float) -> tuple[Tensor, float]:
     """The ticks (n,), and the length of a step: the median gap, or a shorter one of which all gaps are multiples."""
     gaps, elapsed = times.diff().abs(), times - times.min()
+    if not elapsed.any():
+        return elapsed, 1.0
     median, least = (float(statistic(gaps[gaps > 0])) for statistic in (torch.median, torch.min))
     for step in (each for each in (median, least, 1.0) if 1 <= median / each < 7):
         whole = (gaps / step).round()

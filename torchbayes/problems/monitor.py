@@ -23,6 +23,7 @@ from torchbayes.report.views.changes import ChangesView
 from torchbayes.report.views.many import ManyView, text_of
 from torchbayes.series import Answers, find_changepoints
 from torchbayes.series.calendar import Calendar
+from torchbayes.series.many import Outcomes
 from torchbayes.series.monitoring import odd_values, probable_changes, unreported
 
 FILE, MOST_TOLD = "news.csv", 5
@@ -75,8 +76,16 @@ class ManyNewsView(ManyView):
     title, file, view_of, verb = "News", FILE, ChangesView, "check"
 
     def __init__(self, many: Answers, check: Callable[[str, Segmentation], Result]) -> None:
-        named = {name: (text_of(name), found) for name, found in many.items()}
-        super().__init__(many, shared_out(lambda each: check(*each), named, ALONE, on_cpu=False))
+        super().__init__(many)
+        self.check = check
+
+    def in_brief(self) -> Outcomes:
+        return shared_out(
+            lambda name: self.check(text_of(name), self.many[name]),
+            {name: name for name in self.many},
+            ALONE,
+            on_cpu=False,
+        )
 
     def attention(self, name: Hashable) -> tuple[float, ...]:
         return (count,) if (count := self.briefs[name].numbers["news"]) else ()

@@ -29,7 +29,7 @@ from torchbayes.report.views.changes import ChangesView
 from torchbayes.report.views.many import ManyChangesView
 from torchbayes.series import Answers
 from torchbayes.series.inputs import SeriesTable
-from torchbayes.series.many import asked
+from torchbayes.series.many import Outcomes, asked
 from torchbayes.series.model import changes_in
 from torchbayes.speech import Turn
 from torchbayes.speech.turns import changes_of, checked_speakers
@@ -165,6 +165,9 @@ class FolderView(ManyChangesView):
 
     label, most_drawn = "file", 0
 
+    def in_brief(self) -> Outcomes:
+        return dict(self.many), {}
+
 
 def _of_folder(data: DataSource, search: SearchSettings, workspace: Workspace) -> Result:
     every = visible_files(data.file)
@@ -184,6 +187,6 @@ def _of_folder(data: DataSource, search: SearchSettings, workspace: Workspace) -
     briefs, failed = shared_out(in_brief, sources, workspace.ranks, on_cpu=workspace.device.type == "cpu")
     passed_over = f" Passed over {counted(len(every) - len(files), 'other file')}." if len(every) > len(files) else ""
     note = f"Read {counted(len(files), 'file')}, each as one series.{passed_over} For figures, run on one file."
-    result = FolderView(Answers(briefs, failed, [], [note], ""), (briefs, {})).result()
+    result = FolderView(Answers(briefs, failed, [], [note], "")).result()
     turns = "".join(brief.text_files.get("turns.rttm", "") for brief in briefs.values())
     return replace(result, text_files={"turns.rttm": turns} if turns else {})

@@ -34,9 +34,11 @@ class Calendar:
     span: float
 
     @classmethod
-    def of(cls, clock: Clock, period: Any) -> "Calendar":
-        span = float(clock.ticks[-1]) + 1
-        given = None if isinstance(period, str) and period == "auto" else _given(period, clock, span)
+    def of(
+        cls, clock: Clock, period: Any, span: float | None = None, least_turns: int = FEWEST_CALENDAR_TURNS
+    ) -> "Calendar":
+        span = span or float(clock.ticks[-1]) + 1
+        given = None if isinstance(period, str) and period == "auto" else _given(period, clock, span, least_turns)
         if clock.days is None:
             return cls(list(CUSTOMARY), list(CUSTOMARY_SHORT), False, given, span)
         periods = {name: _whole_if_near(days / clock.days) for name, days in DAYS.items()}
@@ -78,7 +80,7 @@ def _whole_if_near(period: float) -> float:
     return float(round(period)) if abs(period - round(period)) < 1e-6 * period else period
 
 
-def _given(period: Any, clock: Clock, span: float) -> list[float]:
+def _given(period: Any, clock: Clock, span: float, least_turns: int) -> list[float]:
     periods = []
     for one in several(period):
         if isinstance(one, str) and one in DAYS:
@@ -89,7 +91,7 @@ def _given(period: Any, clock: Clock, span: float) -> list[float]:
             words = ", ".join(f'"{word}"' for word in ("auto", *DAYS))
             steps = positive_number("period", one, other=f"None, {words}") / clock.step
         steps = _whole_if_near(steps)
-        if not 2 <= steps <= span / FEWEST_CALENDAR_TURNS + 1:
+        if steps < 2 or (steps - 1) * least_turns > span:
             raise InputError(
                 f"period={one!r} is {steps:g} steps of a series that spans {span:g}. A cycle needs at least two steps, "
                 "and must be seen twice."

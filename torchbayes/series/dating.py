@@ -34,7 +34,7 @@ class Dating:
         self.table, self.time, self.rows, self.device = table, time or Time((), None), rows, values.device
         self.absent = absent and one_of("absent", absent, ["zero", "unknown"])
         self.name = " and ".join(table.names[at] if table.names else "" for at in self.time.columns)
-        self.notes = [self.time.note] if self.time.note else []
+        self.notes, self._clocks = [self.time.note] if self.time.note else [], dict[Any, Clock]()
         if (times := self.time.times) is None:
             return
         if len(times) < len(values):
@@ -73,7 +73,10 @@ class Dating:
         return sources[order], order >= len(rows), self._clock(filled.to(self.device)), None
 
     def _clock(self, times: Tensor) -> Clock:
-        return replace(Clock.found(times, self.time.zone, "The time"), name=self.name)
+        """The series of a table mostly have the same."""
+        if (key := (times.cpu().numpy().tobytes(), times.device)) not in self._clocks:
+            self._clocks[key] = replace(Clock.found(times, self.time.zone, "The time"), name=self.name)
+        return self._clocks[key]
 
     def _are_credible(self, times: Tensor) -> Tensor:
         """A date is mistyped, or stands for none, if it lies several times the others' span away from them."""

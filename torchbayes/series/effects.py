@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,19 +18,23 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.series import Series
 from torchbayes.core.settings import fraction, listing, whole_number
-from torchbayes.series.backtests import earlier_trials
 from torchbayes.series.events import Step
 from torchbayes.series.explanation import Explanation
-from torchbayes.series.forecasts import LONGEST_HORIZON
-from torchbayes.series.inputs import SeriesTable, oldest_first
+from torchbayes.series.forecasting.backtests import hidden_from
+from torchbayes.series.forecasting.batches import Batch, Channel
+from torchbayes.series.forecasting.engine import Settings
+from torchbayes.series.forecasting.forecasts import Forecast, forecasts
+from torchbayes.series.forecasting.horizons import LONGEST_HORIZON
+from torchbayes.series.forecasting.paths import quantiles_of
+from torchbayes.series.forecasting.regression import Regression
+from torchbayes.series.inputs import FEWEST_ROWS, SeriesTable, oldest_first
 from torchbayes.series.many import asked
 from torchbayes.series.moves import SHORTEST
-from torchbayes.series.predictive import Predictive, central_interval, predictive
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
-MOST_CHECKED = 10  # controls
+MOST_CHECKED, MOST_PLACEBOS = 10, 3  # controls; stretches before the start
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,19 +97,28 @@ def _effect(start: Any, level: float, series: Series) -> Effect:
     actual, clock = series.values[first:, 0], series.clock
     if actual.isnan().all() or len(actual) > LONGEST_HORIZON:
         raise InputError(f"From the start on, X must have a value and at most {LONGEST_HORIZON:,} rows.")
-    expected = predictive(series, first)
+    if (known := int(series.values[:first].isfinite().sum())) < FEWEST_ROWS:
+        raise InputError(f"There is too little past: {known} rows have a value, and it takes {FEWEST_ROWS}.")
+    length = min(len(actual), first // (2 * MOST_PLACEBOS))
+    stretches = [(stop - length, stop) for stop in range(first, first - MOST_PLACEBOS * length, -length)]
+    asked_of = {each: hidden_from(series, *each) for each in [(first, len(series)), *stretches]}
+    found, failed = forecasts(asked_of, Settings(level), is_flat=True)
+    if (expected := found.pop((first, len(series)), None)) is None:
+        raise InputError(failed[first, len(series)])
     total, percent = _totals(actual, expected, level)
     if (series.values[:first] < 0).any():
         percent = (math.nan,) * 3
     placebos = []
-    for rows, trial in earlier_trials(series, first, len(actual)):
-        if (own := series.values[rows, 0]).isfinite().any():
-            middle, *ends = _totals(own, trial, level)[0]
-            placebos.append({"start": rows.start, "stop": rows.stop, "total": middle, "total_interval": tuple(ends)})
+    for (start, stop), trial in ((each, found[each]) for each in stretches if each in found):
+        if (values := series.values[start:stop, 0]).isfinite().any():
+            middle, *ends = _totals(values, trial, level)[0]
+            placebos.append({"start": start, "stop": stop, "total": middle, "total_interval": tuple(ends)})
+    regression = Regression.of(Batch.of([Channel.of(asked_of[first, len(series)][0], 0, (None, None))]))
+    controls = list(compress(series.covariates, regression.is_used[0].tolist())) if regression else []
     _tell_of_placebos(placebos, total, len(actual))
-    _tell_of_controls(series, expected.covariates, first)
-    mean, band = expected.mean[:, 0].clone(), torch.cat(central_interval(expected.draws, level), dim=1)
-    running = torch.stack(central_interval((actual - expected.draws[..., 0]).nan_to_num(0).cumsum(1), level), dim=1)
+    _tell_of_controls(series, controls, first)
+    mean, band, ends = expected.mean, torch.stack([expected.low, expected.high], 1), [(1 - level) / 2, (1 + level) / 2]
+    running = quantiles_of((actual - expected.paths).nan_to_num(0).cumsum(1).T, ends).T
     return Effect(
         percent=percent[0],
         percent_interval=percent[1:],
@@ -116,7 +130,7 @@ def _effect(start: Any, level: float, series: Series) -> Effect:
         counterfactual=mean,
         counterfactual_intervals=band,
         time=clock.shown(clock.instants[first:]),
-        controls=expected.covariates,
+        controls=controls,
         placebos=placebos,
         level=level,
         history=series.history(),
@@ -139,11 +153,11 @@ def _first_row(clock: Clock, start: Any) -> int:
     return rows - 1 - row if clock.is_falling else row
 
 
-def _totals(actual: Tensor, expected: Predictive, level: float) -> tuple[tuple[float, float, float], ...]:
+def _totals(actual: Tensor, expected: Forecast, level: float) -> tuple[tuple[float, float, float], ...]:
     """The effect on the sum of the rows (h,) that have a value, and the same in per cent, each with its interval."""
     known = ~actual.isnan()
-    total, mean = float(actual[known].sum()), float(expected.mean[known, 0].sum())
-    low, high = map(float, central_interval(expected.draws[:, known, 0].sum(1), level))
+    total, mean = float(actual[known].sum()), float(expected.mean[known].sum())
+    low, high = quantiles_of(expected.paths[:, known].sum(1), [(1 - level) / 2, (1 + level) / 2]).tolist()
     percents = [100 * (total / own - 1) if low > 0 else math.nan for own in (mean, high, low)]
     return (total - mean, total - high, total - low), (percents[0], percents[1], percents[2])
 

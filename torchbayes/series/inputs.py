@@ -75,6 +75,7 @@ class SeriesTable:
 
     def series(self, rows: Tensor) -> Series:
         rows, is_absent, clock, labels = self.dating.of(rows)
+        clock.warn_of_doubt()
         values = self.values[rows.to(self.device)].masked_fill(is_absent.to(self.device)[:, None], 0)
         is_past = rows < self.given_rows if self.given_rows else (~values.isnan().all(1)).flip(0).cumsum(0) > 0
         return replace(

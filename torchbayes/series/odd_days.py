@@ -78,7 +78,7 @@ class OddDays(Basis):
         assert clock.dates is not None
         days, places = clock.dates.floor().unique_consecutive(return_inverse=True)
         rules, examples = days.new_tensor(self.chosen).T
-        keys = _keys(torch.cat([examples, days]))[rules.long()]
+        keys = day_keys(torch.cat([examples, days]))[rules.long()]
         return (keys[:, len(examples) :] == keys.diagonal()[:, None]).double()[:, places]
 
     def effects(self) -> dict[str, dict[int, float]]:
@@ -90,7 +90,7 @@ def with_odd_days(fit: Fit) -> Fit:
     if fit.clock.dates is None or (fit.clock.days or 0) > 1.5:
         return fit
     days, places = fit.clock.dates.floor().unique_consecutive(return_inverse=True)
-    keys, count = _keys(days).long(), 0
+    keys, count = day_keys(days).long(), 0
     for _ in range(MOST_ROUNDS if len(days) > 60 else 0):
         if not (chosen := _proposed(fit, days, places, keys)[: MOST_DAYS - count]):
             break
@@ -102,7 +102,7 @@ def with_odd_days(fit: Fit) -> Fit:
     return fit
 
 
-def _keys(days: Tensor) -> Tensor:
+def day_keys(days: Tensor) -> Tensor:
     """(D,) -> (rules, D)."""
     return torch.stack([rule.keys(days) for rule in RULES])
 

@@ -31,10 +31,12 @@ from torchbayes.core.staging import write_whole
 from torchbayes.ensemble import Ensemble
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.regression import AdditiveBasis, BasisRegression, LinearBasis, PolynomialBasis, RBFBasis
-from torchbayes.series import SeriesModel
+from torchbayes.series import Forecaster, SeriesModel
 
-Model = NaiveBayes | ChangepointScorer | OnlineDetector | Booster | BasisRegression | Ensemble | SeriesModel
-MODELS = (NaiveBayes, ChangepointScorer, OnlineDetector, Booster, BasisRegression, Ensemble, SeriesModel)
+Model = (
+    NaiveBayes | ChangepointScorer | OnlineDetector | Booster | BasisRegression | Ensemble | SeriesModel | Forecaster
+)
+MODELS = (NaiveBayes, ChangepointScorer, OnlineDetector, Booster, BasisRegression, Ensemble, SeriesModel, Forecaster)
 PARTS = (
     RBFLearner,
     StumpLearner,

@@ -7,6 +7,7 @@ from torchbayes.kernels.compiled.losses import add_leaves, count_classes, logist
 from torchbayes.kernels.compiled.matern import sum_rbfs
 from torchbayes.kernels.compiled.noise import dot_among_steps, dot_steps, factor_noise, whiten
 from torchbayes.kernels.compiled.partitions import best_partition
+from torchbayes.kernels.compiled.smoothing import follow_mixes, smooth
 from torchbayes.kernels.compiled.trees import grow_trees
 from torchbayes.kernels.compiled.walks import sum_trees, walk_trees
 
@@ -21,11 +22,13 @@ __all__ = [
     "dot_among_steps",
     "dot_steps",
     "factor_noise",
+    "follow_mixes",
     "grow_trees",
     "logistic_slopes",
     "logistic_sums",
     "look_up",
     "place_numbers",
+    "smooth",
     "sum_rbfs",
     "sum_trees",
     "use_threads",

@@ -1,52 +1,56 @@
 """The views of a Forecast and of an Effect: a series beside what its past foretold."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
-from torchbayes.core.bounds import TINY
-from torchbayes.core.settings import listing
+from torchbayes.core.answers import History
+from torchbayes.core.settings import counted, listing, rounded
 from torchbayes.report.plots.canvas import BLUE, GREY, host, name_axes, panels
 from torchbayes.report.plots.series import MOST_PANELS, TimeAxis, as_index, changes, places_of, trace
 from torchbayes.report.result import Grid, Item, Picture, Result, listed, spanned
 from torchbayes.report.views.base import View
-from torchbayes.series import Effect, Forecast
+from torchbayes.series import Backtest, Effect, Forecast
 
 MOST_TOLD = 3  # channels
 FEWEST_PAST = 100  # rows that are drawn
+CLEARLY_WORSE = 1.25  # times the naive forecast's error. A few trials leave less to chance
+MARKS = {
+    "short": "The series is short, so expect little of this.",
+    "ended": "The series ended before the others, and is forecast as if it had gone on.",
+}
 CAUTION = "Whatever else began then, and is in no control, counts as the action's effect."
 
 
 class ForecastView(View):
     title, file = "What comes next", "forecast.csv"
 
-    def __init__(self, ahead: Forecast) -> None:
-        self.ahead, self.names, self.times = ahead, ahead.history["names"], as_index(ahead.time)
-        self.axis = TimeAxis(ahead.history)
-        # (horizon, d) each
-        self.values = {key: host(getattr(ahead, key)).reshape(len(self.times), -1) for key in ("mean", "low", "high")}
+    def __init__(self, ahead: Forecast, quantiles: Sequence[float] = ()) -> None:
+        self.ahead, self.quantiles, self.names = ahead, quantiles, ahead.history["names"]
+        self.axis, self.times, self.values = TimeAxis(ahead.history), as_index(ahead.time), columns_of(ahead, quantiles)
+
+    @cached_property
+    def totals(self) -> NDArray[np.float64]:
+        """The mean and the ends of its interval: (3, d). A forecast that was stored without paths has none."""
+        return host(torch.stack(self.ahead.total())).reshape(3, -1) if self.ahead.distribution else np.zeros((3, 0))
 
     def words(self) -> Result:
-        sentences = "; ".join(map(self._sentence, range(len(self.names))[:MOST_TOLD]))
-        result = Result(self.title, f"{sentences}.{_level_in_words(self.ahead.level)}")
-        result.notes, result.warnings = self.axis.notes(self.ahead.periods), list(self.ahead.warnings)
-        naive = f"repeating the last {'season or ' if self.ahead.periods else ''}value"
-        if not (tried := self.ahead.backtest):
-            result.notes += ["The past is too short for a backtest."] if self.ahead.conditions else []
-        elif (is_worse := np.greater(tried["errors"], tried["naive_errors"])).any():
-            lost = listing(np.array(self.names)[is_worse])
-            result.warnings.append(f"On the series' own past, the forecast of {lost} lost to {naive}.")
-        else:
-            gain = 1 - np.nanmax(np.divide(tried["errors"], np.maximum(tried["naive_errors"], TINY)))
-            result.notes.append(
-                f"On the series' own past, its error was {'at least ' if self.names[1:] else ''}{gain:.0%} below that "
-                f"of {naive}, and its intervals held {np.nanmean(tried['coverage']):.0%} of the values."
-            )
+        ahead, sentences = self.ahead, " ".join(map(self._sentence, range(len(self.names))[:MOST_TOLD]))
+        result = Result(self.title, sentences + _level_in_words(ahead.level), warnings=list(ahead.warnings))
+        result.notes = self.axis.notes(ahead.periods) + ([MARKS[ahead.mark]] if ahead.mark in MARKS else [])
+        if tried := ahead.backtest:
+            is_worse = tried.scores["wape"] > CLEARLY_WORSE * tried.scores["naive_wape"]
+            (result.warnings if is_worse else result.notes).append(in_words(tried.scores, "On the series' own past"))
+        elif ahead.conditions:
+            result.notes.append("The past is too short for a backtest.")
         return result
 
     def numbers(self) -> dict[str, Any]:
@@ -54,42 +58,166 @@ class ForecastView(View):
         return {
             "rows_read": len(ahead.history["values"]),
             "channels": self.names,
-            "times": pd.Index(ahead.time).astype(str).tolist(),
+            "times": self.times.astype(str).tolist(),
             **self.values,
-            "level": ahead.level,
-            "periods": ahead.periods,
-            "backtest": ahead.backtest,
+            "total": dict(zip(("mean", "low", "high"), self.totals, strict=True)),
+            **{name: getattr(ahead, name) for name in ("level", "periods", "added", "mark")},
+            "backtest": ahead.backtest and backtest_numbers(ahead.backtest),
         }
 
     def frame(self) -> pd.DataFrame:
-        """A row for each channel and time."""
-        rows = pd.MultiIndex.from_product([self.names, self.times], names=["channel", "time"]).swaplevel()
-        return rows.to_frame(index=False).assign(**{key: values.T.ravel() for key, values in self.values.items()})
+        return forecast_rows([self.ahead], self.quantiles)
+
+    def tables(self) -> dict[str, Any]:
+        return super().tables() | (
+            {BacktestView.file: backtest_rows([tried])} if (tried := self.ahead.backtest) else {}
+        )
 
     def body(self) -> Iterator[Item]:
-        names, shown = self.names[:MOST_PANELS], slice(-max(FEWEST_PAST, 5 * len(self.times)), None)
-        figure, grid = panels(1, len(names), 3.0 if len(names) == 1 else 2.0, sharex=True)
-        for channel, (axes, name) in enumerate(zip(grid, names, strict=True)):
-            trace(axes, self.ahead.history["values"][shown, channel], at=self.axis.places[shown])
-            _band(axes, places_of(self.times), [values[:, channel] for values in self.values.values()])
-            name_axes(axes, y=name)
-        self.axis.label(grid[-1])
+        curves = [self.values[key] for key in ("mean", "low", "high")]
+        figure = _beside_the_past(self.ahead.history, self.axis, [(places_of(self.times), curves)])
         yield Picture("forecast", f"The latest rows, and the forecast.{_level_in_words(self.ahead.level)}", figure)
         yield listed("The forecast", self.frame())
-        if tried := self.ahead.backtest:
-            coverage = (f"{share:.0%}" for share in tried["coverage"])
-            yield Grid(
-                f"Backtest: {len(tried['starts'])} forecasts of {tried['horizon']:,} rows, each from its own past",
-                ["channel", "mean absolute error", "that of the naive forecast", "within the interval"],
-                list(zip(self.names, tried["errors"], tried["naive_errors"], coverage, strict=True)),
-            )
+        yield from BacktestView(self.ahead.backtest).body() if self.ahead.backtest else ()
 
     def _sentence(self, channel: int) -> str:
-        """Of its first row and its last."""
-        mean, low, high = (values[:, channel] for values in self.values.values())
-        ends = sorted({0, len(mean) - 1})
-        told = (f"{spanned(mean[row], (low[row], high[row]))} {self.axis.at(self.times[row])}" for row in ends)
-        return f"{self.names[channel]} is expected to be {', and '.join(told)}"
+        """Of its first row, its total and its peak."""
+        mean, low, high = (self.values[key][:, channel] for key in ("mean", "low", "high"))
+        first, peak = (
+            f"{spanned(mean[row], (low[row], high[row]))} {self.axis.at(self.times[row])}"
+            for row in (0, int(mean.argmax()))
+        )
+        sentence = f"{self.names[channel]} is expected to be {first}"
+        if len(mean) > 1 and self.totals.size:
+            total, *ends = self.totals[:, channel]
+            sentence += f", and to total {spanned(total, ends)} over the {len(mean):,} rows to come"
+        sentence += f", with a peak of {peak}." if mean.max() > mean[0] else "."
+        for name, added in (self.ahead.added or {}).items():
+            sentence += (
+                f" The {name} {'add' if added[channel] >= 0 else 'take away'} {rounded(abs(added[channel]))} in all."
+            )
+        return sentence
+
+
+class BacktestView(View):
+    title, file = "Backtest", "backtest.csv"
+
+    def __init__(self, tried: Backtest) -> None:
+        self.tried, self.axis = tried, TimeAxis(tried.history)
+        self.what = f"{counted(len(tried.starts), 'forecast')} of {counted(tried.mean.shape[1], 'row')}"
+
+    def words(self) -> Result:
+        answer = in_words(self.tried.scores, f"In {self.what}")
+        return Result(self.title, answer, notes=self.axis.notes([]), warnings=list(self.tried.warnings))
+
+    def numbers(self) -> dict[str, Any]:
+        return {"rows_read": len(self.axis.times), **backtest_numbers(self.tried)}
+
+    def frame(self) -> pd.DataFrame:
+        return backtest_rows([self.tried])
+
+    def body(self) -> Iterator[Item]:
+        tried = self.tried
+        each = zip(tried.starts, tried.mean, tried.low, tried.high, strict=True)
+        bands = [(self.axis.places[start : start + len(curves[0])], curves) for start, *curves in each]
+        yield Picture(
+            "backtest",
+            f"Backtest: {self.what}, each from the rows before it.",
+            _beside_the_past(tried.history, self.axis, bands),
+        )
+        yield scores_grid(tried.scores)
+
+
+def columns_of(ahead: Forecast, quantiles: Sequence[float]) -> dict[str, NDArray[np.float64]]:
+    """(horizon, d) each."""
+    columns = {"mean": ahead.mean, "low": ahead.low, "high": ahead.high}
+    columns |= (
+        dict(zip((f"q{each:g}" for each in quantiles), ahead.quantile(quantiles), strict=True)) if quantiles else {}
+    )
+    return {name: host(column).reshape(len(ahead.time), -1) for name, column in columns.items()}
+
+
+def forecast_rows(every: Sequence[Forecast], quantiles: Sequence[float]) -> pd.DataFrame:
+    """One for each forecast, channel and time."""
+    columns = [columns_of(ahead, quantiles) for ahead in every]
+    times = [pd.Index(ahead.time) for ahead in every for _ in ahead.history["names"]]
+    return pd.DataFrame(
+        {
+            "time": as_index(times[0].append(times[1:])),
+            "channel": np.concatenate([np.repeat(ahead.history["names"], len(ahead.time)) for ahead in every]),
+            **{name: np.concatenate([each[name].T.ravel() for each in columns]) for name in columns[0]},
+        }
+    )
+
+
+def backtest_rows(every: Sequence[Backtest]) -> pd.DataFrame:
+    """One for each backtest, origin, time and channel."""
+    parts = list[dict[str, Any]]()
+    for tried in every:
+        origin, lead, channel = np.indices(tried.mean.shape).reshape(3, -1)
+        rows, times = np.array(tried.starts)[origin] + lead, tried.history["times"]
+        parts.append(
+            {
+                "time": rows if times is None else host(times)[rows],
+                "channel": np.array(tried.history["names"])[channel],
+                "lead": lead + 1,
+            }
+            | {name: host(getattr(tried, name)).ravel() for name in ("actual", "mean", "low", "high", "naive")}
+        )
+    table = pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+    return table.assign(time=as_index(TimeAxis(every[0].history).clock.shown(torch.tensor(table.time.to_numpy()))))
+
+
+def backtest_numbers(tried: Backtest) -> dict[str, Any]:
+    return {"starts": tried.starts, "horizon": tried.mean.shape[1], **known_scores(tried.scores)}
+
+
+def known_scores(scores: dict[str, float]) -> dict[str, float | None]:
+    return {name: None if math.isnan(score) else score for name, score in scores.items()}
+
+
+def in_words(scores: dict[str, float], opening: str) -> str:
+    held = f"its intervals held {scores['coverage']:.0%} of the values."
+    if not scores["naive_wape"] > 0:
+        return f"{opening}, {held}"
+    gain = 1 - scores["wape"] / scores["naive_wape"]
+    return (
+        f"{opening}, its error was {abs(gain):.0%} {'below' if gain >= 0 else 'above'} that of repeating the last season "
+        f"or value, and {held}"
+    )
+
+
+def scores_grid(scores: dict[str, float]) -> Grid:
+    rows = [
+        [
+            name,
+            scores[f"{prefix}mase"],
+            *(f"{scores[prefix + key]:.1%}".replace("nan%", "") for key in ("wape", "bias")),
+            coverage,
+        ]
+        for name, prefix, coverage in (
+            ("the forecast", "", f"{scores['coverage']:.0%}"),
+            ("seasonal naive", "naive_", ""),
+        )
+    ]
+    return Grid(
+        "Backtest. Lower is better, and a bias above 0 is a forecast that was too high",
+        ["", "MASE", "WAPE", "bias", "coverage"],
+        rows,
+    )
+
+
+def _beside_the_past(history: History, axis: TimeAxis, bands: list[tuple[Any, list[Any]]]) -> Figure:
+    """Each band is its places (h,), and the mean, the low and the high there (h, d)."""
+    names, shown = history["names"][:MOST_PANELS], slice(-max(FEWEST_PAST, (4 + len(bands)) * len(bands[0][0])), None)
+    figure, grid = panels(1, len(names), 3.0 if len(names) == 1 else 2.0, sharex=True)
+    for channel, (axes, name) in enumerate(zip(grid, names, strict=True)):
+        trace(axes, history["values"][shown, channel], at=axis.places[shown])
+        for places, curves in bands:
+            _band(axes, places, [curve[:, channel] for curve in curves])
+        name_axes(axes, y=name)
+    axis.label(grid[-1])
+    return figure
 
 
 class EffectView(View):

@@ -1,7 +1,8 @@
 """The views of the answers for many series, with those that need attention first."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -14,12 +15,25 @@ from torchbayes.core.settings import counted, listing, several
 from torchbayes.report.result import Item, Picture, Result, listed
 from torchbayes.report.views.base import View
 from torchbayes.report.views.changes import COLUMNS, ChangesView, changes_grid
-from torchbayes.report.views.forecasts import CAUTION, EffectView, ForecastView
+from torchbayes.report.views.forecasts import (
+    CAUTION,
+    BacktestView,
+    EffectView,
+    ForecastView,
+    backtest_rows,
+    forecast_rows,
+    in_words,
+    known_scores,
+    scores_grid,
+)
 from torchbayes.series import Answers
+from torchbayes.series.forecasting.backtests import scores_of
+from torchbayes.series.forecasting.forecasts import backtests_of
+from torchbayes.series.many import Outcomes
 
 
 def text_of(name: Hashable) -> str:
-    return ", ".join(map(str, several(name)))
+    return ", ".join(map(str, several(name))) or "(total)"
 
 
 class ManyView(View):
@@ -27,11 +41,19 @@ class ManyView(View):
     verb: ClassVar[str]
     label, most_drawn = "series", 3
 
-    def __init__(self, many: Answers, briefs: tuple[dict[Hashable, Result], dict[Hashable, str]] | None = None) -> None:
-        """`briefs` has each answer's result without its body, and the cause for any that has none."""
-        self.many, view_of = many, type(self).view_of
-        briefs = briefs or shared_out(lambda answer: view_of(answer).brief(), many, ALONE)
-        self.briefs, self.failed = briefs[0], many.failed | briefs[1]
+    def __init__(self, many: Answers) -> None:
+        self.many, self.failed = many, dict(many.failed)
+
+    @cached_property
+    def briefs(self) -> dict[Hashable, Result]:
+        """Each answer's result, without its body."""
+        briefs, failed = self.in_brief()
+        self.failed |= failed
+        return briefs
+
+    def in_brief(self) -> Outcomes:
+        view_of = type(self).view_of
+        return shared_out(lambda answer: view_of(answer).brief(), self.many, ALONE)
 
     @abstractmethod
     def attention(self, name: Hashable) -> tuple[float, ...]:
@@ -81,17 +103,22 @@ class ManyView(View):
         )
 
     def _stacked(self, file: str, names: list[Hashable]) -> pd.DataFrame:
-        """A row begins with its series' name, and ends with the columns that make up that name."""
         tables: dict[Hashable, Any] = {name: self.briefs[name].csv_files.get(file) for name in names}
         tables = {name: table for name, table in tables.items() if table is not None}
         if not tables:
             return pd.DataFrame(columns=[self.label, *COLUMNS])
-        keys = pd.DataFrame([[text_of(name), *several(name)[: len(self.many.by)]] for name in tables])
-        keys = keys.set_axis([self.label, *self.many.by], axis=1).take(
-            np.arange(len(keys)).repeat([*map(len, tables.values())])
+        return self._named(
+            pd.concat(tables.values(), ignore_index=True), {name: len(each) for name, each in tables.items()}
         )
-        keys = keys.reset_index(drop=True)
-        joined = pd.concat([keys.iloc[:, :1], pd.concat(tables.values(), ignore_index=True), keys.iloc[:, 1:]], axis=1)
+
+    def _named(self, table: pd.DataFrame, sizes: dict[Hashable, int]) -> pd.DataFrame:
+        """A row begins with its series' name, and ends with the columns that make up that name."""
+        by = self.many.by
+        keys = pd.DataFrame([[text_of(name), *[*several(name), *[None] * len(by)][: len(by)]] for name in sizes])
+        keys = (
+            keys.set_axis([self.label, *by], axis=1).take(keys.index.repeat([*sizes.values()])).reset_index(drop=True)
+        )
+        joined = pd.concat([keys.iloc[:, :1], table, keys.iloc[:, 1:]], axis=1)
         return joined.loc[:, ~joined.columns.duplicated()]
 
 
@@ -124,17 +151,91 @@ class ManyChangesView(ManyView):
         yield from super().body()
 
 
-class ManyForecastsView(ManyView):
-    title, file, view_of, verb = ForecastView.title, ForecastView.file, ForecastView, "forecast"
+class ManyBacktestsView(ManyView):
+    title, file, view_of, verb = BacktestView.title, BacktestView.file, BacktestView, "backtest"
 
     def attention(self, name: Hashable) -> tuple[float, ...]:
-        """Any warning; then how far the forecast lies from as many of the latest rows."""
-        ahead = self.many[name]
-        latest = ahead.history["values"][-len(ahead.mean) :].nanmean(0)
-        return bool(self.briefs[name].warnings), float((ahead.mean.mean(0) - latest).abs().nan_to_num(0).max())
+        """By how much its errors passed those of the naive forecast."""
+        tried = self.many[name]
+        return (float(((tried.mean - tried.actual).abs() - (tried.naive - tried.actual).abs()).nansum()),)
 
     def headline(self) -> str:
-        return f"Forecast {len(next(iter(self.many.values())).mean):,} rows of {len(self.briefs):,} series."
+        return in_words(self.many.scores, f"Over {len(self.many):,} series")
+
+    def numbers(self) -> dict[str, Any]:
+        return super().numbers() | known_scores(self.many.scores)
+
+    def body(self) -> Iterator[Item]:
+        yield scores_grid(self.many.scores)
+        yield from super().body()
+
+
+class ManyForecastsView(ManyView):
+    """There may be very many, so their tables and backtests are made all at once."""
+
+    title, file, view_of, verb = ForecastView.title, ForecastView.file, ForecastView, "forecast"
+
+    def __init__(self, many: Answers, quantiles: Sequence[float] = ()) -> None:
+        super().__init__(many)
+        self.quantiles, self.every = quantiles, {**many, **({(): many.total} if many.total else {})}
+
+    @cached_property
+    def tried(self) -> dict[Hashable, Any]:
+        found = backtests_of(self.many)
+        for name, ahead in self.many.items():
+            vars(ahead)["backtest"] = found.get(name)
+        return found
+
+    def in_brief(self) -> Outcomes:
+        def brief(ahead: Any) -> Result:
+            view = ForecastView(ahead)
+            return replace(view.words(), numbers=view.numbers())
+
+        return shared_out(brief, self.many, ALONE, on_cpu=bool(self.tried))
+
+    def attention(self, name: Hashable) -> tuple[float, ...]:
+        """How far its total lies from that of as many of the latest rows."""
+        ahead = self.many[name]
+        latest = ahead.history["values"][-len(ahead.mean) :].nanmean(0)
+        return () if ahead.mark == "total" else (float((ahead.mean.mean(0) - latest).abs().nan_to_num(0).max()),)
+
+    def headline(self) -> str:
+        marks = pd.Series({name: ahead.mark for name, ahead in enumerate(self.many.values())}).value_counts()
+        count, rows = len(self.many) - marks.get("total", 0), len(next(iter(self.many.values())).mean)
+        answer = f"Forecast {counted(rows, 'row')} of {count:,} series."
+        answer += f" In all, {ForecastView(self.many.total).words().answer}" if self.many.total else ""
+        return answer + (f" {in_words(scores_of(self.tried.values()), 'On their own past')}" if self.tried else "")
+
+    def words(self) -> Result:
+        result = super().words()
+        for mark, what in (("ended", "ended before the others"), ("short", "are short")):
+            if names := [text_of(name) for name, ahead in self.many.items() if ahead.mark == mark]:
+                result.notes.append(f"These {what}, and are marked so: {listing(names)}.")
+        return result
+
+    def numbers(self) -> dict[str, Any]:
+        total = self.many.total and ForecastView(self.many.total).numbers()
+        return super().numbers() | {
+            "total": total,
+            "backtest": known_scores(scores_of(self.tried.values())) if self.tried else None,
+        }
+
+    def frame(self) -> pd.DataFrame:
+        sizes = {name: ahead.mean.numel() for name, ahead in self.every.items()}
+        marks = np.repeat([ahead.mark for ahead in self.every.values()], [*sizes.values()])
+        return self._named(forecast_rows([*self.every.values()], self.quantiles).assign(mark=marks), sizes)
+
+    def tables(self) -> dict[str, Any]:
+        sizes = {name: tried.mean.numel() for name, tried in self.tried.items()}
+        return super().tables() | (
+            {BacktestView.file: self._named(backtest_rows([*self.tried.values()]), sizes)} if sizes else {}
+        )
+
+    def body(self) -> Iterator[Item]:
+        if self.many.total:
+            yield replace(ForecastView(self.many.total).picture(), name="total", caption="The total of all the series.")
+        yield from [scores_grid(scores_of(self.tried.values()))] if self.tried else []
+        yield from super().body()
 
 
 class ManyEffectsView(ManyView):

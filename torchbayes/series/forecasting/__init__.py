@@ -1,0 +1,1 @@
+"""Forecasts that average over many simple models."""

@@ -1,0 +1,86 @@
+"""From series that end in the rows to come, to their forecasts: in batches of channels, over the ranks and cores."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchbayes.core.jobs import shared_out
+from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.series import Series
+from torchbayes.series.forecasting.batches import Batch, Bounds, Channel
+from torchbayes.series.forecasting.errors import distribution
+from torchbayes.series.forecasting.members import EVERY_MEMBER
+from torchbayes.series.forecasting.paths import ordered_draws, quantiles_of
+from torchbayes.series.forecasting.pooling import pooled
+from torchbayes.series.forecasting.pretrained import averaged_with, loaded
+
+BATCH_CELLS = 16_000  # channels times the forecasts that a candidate makes of each
+
+
+class Settings(NamedTuple):
+    level: float = 0.95
+    bounds: Bounds = (None, None)
+    pretrained: str | None = None
+
+
+def predicted(
+    each: Mapping[Any, tuple[Series, int]], settings: Settings, ranks: Ranks = ALONE
+) -> tuple[dict[Hashable, dict[str, Any]], dict[Hashable, str]]:
+    """For each series, `_of_batch` of so many last rows, with an entry for each channel; and why any other failed."""
+    channels, failed = shared_out(partial(_channels, settings.bounds), each, ALONE, on_cpu=False)
+    alike = defaultdict[Hashable, list[tuple[Hashable, int]]](list)
+    for name, column in ((name, column) for name, every in channels.items() for column in range(len(every))):
+        alike[channels[name][column].kind, each[name][1]].append((name, column))
+    found, device = dict[Any, Any](), next((series.values.device for series, _ in each.values()), torch.device("cpu"))
+    on_cpu = device.type == "cpu" and not (settings.pretrained and loaded(settings.pretrained, device))
+    sizes = {kind: max(BATCH_CELLS // (500 + each[names[0][0]][1]), 1) for kind, names in alike.items()}
+    parts = [
+        tuple(names[at : at + sizes[kind]]) for kind, names in alike.items() for at in range(0, len(names), sizes[kind])
+    ]
+    for _ in ("together", "alone, after a batch has failed"):
+        batches = {part: (Batch.of([channels[name][at] for name, at in part]), each[part[0][0]][1]) for part in parts}
+        done, causes = shared_out(partial(_of_batch, settings), batches, ranks, on_cpu=on_cpu)
+        found |= {unit: (result, at) for part, result in done.items() for at, unit in enumerate(part)}
+        parts = [(unit,) for part in causes for unit in part]
+    failed |= {name: cause for ((name, _),), cause in causes.items()}  # type: ignore[misc]
+    units = {
+        name: [found[name, at] for at in range(len(every))] for name, every in channels.items() if name not in failed
+    }
+    return {
+        name: {key: torch.stack([result[key][at] for result, at in every]) for key in every[0][0]}
+        | {"channels": channels[name]}
+        for name, every in units.items()
+    }, failed
+
+
+def _channels(bounds: Bounds, asked: tuple[Series, int]) -> list[Channel]:
+    return [Channel.of(asked[0], column, bounds) for column in range(asked[0].values.shape[1])]
+
+
+@torch.no_grad()
+def _of_batch(settings: Settings, asked: tuple[Batch, int]) -> dict[str, Tensor]:
+    """A `Distribution` of amounts; their mean, low and high (B, h); and what is to be told of them."""
+    batch, last = asked[0], slice(-asked[1], None)
+    pool = pooled(batch, EVERY_MEMBER(batch))
+    found, exposure = distribution(batch, pool), batch.exposure[:, last].nan_to_num(0)
+    knots = averaged_with(settings.pretrained, batch, found.knots) if settings.pretrained else found.knots
+    knots = (knots[:, last] * batch.units[..., None]).sort(2).values
+    knots = knots.clamp(*(batch.bounds * batch.units).T[..., None, None]) * exposure[..., None]
+    if settings.bounds != (None, None):
+        knots = knots.clamp(*settings.bounds)
+    draws = ordered_draws(knots, batch.is_whole)
+    low, high = quantiles_of(draws, [(1 - settings.level) / 2, (1 + settings.level) / 2], are_ordered=True)
+    to_come = (
+        pool.forecasts[:, batch.trials :].view(len(knots), -1, batch.horizon)[..., last]
+        * (exposure * batch.units)[:, None]
+    )
+    added = {name: (to_come[:, 0] - to_come[:, at]).sum(1) for at, name in enumerate(batch.without) if name}
+    return {
+        **found._replace(knots=knots, passing=found.passing[:, last], lasting=found.lasting[:, last])._asdict(),
+        **{"is_whole": batch.is_whole, "mean": draws.mean(2), "low": low, "high": high, "cycles": pool.cycles},
+        **added,
+    }

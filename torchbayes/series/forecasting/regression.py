@@ -1,0 +1,158 @@
+"""What the time of year, odd days, holidays and covariates add to a batch of channels."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchbayes.core.times import DAYS
+from torchbayes.series.forecasting.batches import Batch
+from torchbayes.series.odd_days import KEYS, day_keys
+
+HARMONICS = 20  # of the year, once it has been seen about twice
+FOLDS, ROUNDS = 8, 5
+LOG_ODDS_OF_AN_ODD_DAY = -4.0
+
+
+class Regression(NamedTuple):
+    fitted: Tensor  # (B, n + H)
+    held_out: Tensor  # (B, n + H) the same, but of each past row without the rows around it
+    parts: dict[str, Tensor]  # (B, n + H) of the holidays and of the covariates
+    is_used: Tensor  # (B, k) whether each covariate's effect is clear
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Regression | None":
+        """Robust ridge regression under AR(1) errors. The evidence sets a prior variance for each group of columns."""
+        days, rows = batch.clock.days or math.inf, batch.rows
+        span = float(batch.clock.ticks[rows - 1] - batch.clock.ticks[0]) * days
+        has_odd_days, has_year = 0.9 < days < 1.5 and span > 120, days < 20 and span > 700
+        if rows < 5 or not (has_odd_days or has_year or batch.holidays or batch.covariates.shape[1]):
+            return None
+        blocks = {
+            "trend": _trend(batch, span),
+            "year": _year(batch, has_year),
+            "holidays": _holidays(batch),
+            "covariates": _covariates(batch),
+        }
+        columns = torch.cat([each.expand(len(batch.values), -1, -1) for each, _ in blocks.values()], 1)
+        names = [(name, group) for name, (_, groups) in blocks.items() for group in groups]
+        is_in = {name: columns.new_tensor([each == name for each, _ in names]) for name in blocks}
+        same = columns.new_tensor([[one == other for other in names] for one in names])
+        is_known = ~batch.values.isnan()
+        data = _less_seasons(torch.cat([columns[..., :rows], batch.values.nan_to_num(0)[:, None]], 1), batch, is_known)
+        precisions, rho, weights = (
+            1 - is_in["trend"] + 1e-6,
+            torch.zeros_like(batch.steps)[:, None, None],
+            is_known.double(),
+        )
+        for _ in range(ROUNDS):
+            whitened = (data - rho * pad(data[..., :-1], (1, 0))) * weights.sqrt()[:, None]
+            whitened[..., 0] *= (1 - rho[..., 0] ** 2).sqrt()
+            gram, prior = whitened @ whitened.mT, torch.diag_embed(precisions)
+            covariance = torch.linalg.inv(gram[:, :-1, :-1] + prior)
+            coefficients = (covariance @ gram[:, :-1, -1:]).mT
+            left = data[:, -1] - (coefficients @ data[:, :-1])[:, 0]
+            determined = 1 - precisions * covariance.diagonal(0, 1, 2)
+            errors = left - rho[:, 0] * pad(left[:, :-1], (1, 0))
+            noise = (weights * errors.square()).sum(1, keepdim=True) / (is_known.sum(1) - determined.sum(1)).clamp_min(
+                1
+            )[:, None] + 1e-300
+            # MacKay's update, with a weak pull to weights as large as the noise.
+            learnt = (determined @ same + 0.2) / (coefficients[:, 0].square() @ same / noise + 0.01)
+            precisions = learnt.clamp_min(1e-8).where(is_in["trend"] == 0, 1e-6)
+            tame = left.clamp(-(reach := 4 * left.abs().mean(1, keepdim=True)), reach)
+            rho = ((tame[:, 1:] * tame[:, :-1]).sum(1) / (tame.square().sum(1) + 1e-300)).clamp(0, 0.98)[:, None, None]
+            weights = (1.5 * noise.sqrt() / errors.abs()).clamp_max(1) * is_known
+        columns, held_out = columns * (1 - is_in["trend"])[:, None], []
+        for block, later in zip(
+            whitened.tensor_split(FOLDS, -1), columns[..., :rows].tensor_split(FOLDS, -1), strict=True
+        ):
+            rest = gram - block @ block.mT
+            held_out.append(torch.linalg.solve(rest[:, :-1, :-1] + prior, rest[:, :-1, -1:]).mT @ later)
+        fitted, odd = (
+            (coefficients @ columns)[:, 0],
+            _odd_days(batch, left.where(is_known, torch.nan)) if has_odd_days else 0,
+        )
+        parts = {name: (coefficients * is_in[name] @ columns)[:, 0] for name in ("holidays", "covariates")}
+        chi_squares = coefficients[:, 0].square() / (covariance.diagonal(0, 1, 2) * noise)
+        is_used = chi_squares[:, is_in["covariates"] > 0][:, : batch.covariates.shape[1]] > 6
+        return cls(fitted + odd, torch.cat([torch.cat(held_out, -1)[:, 0], fitted[:, rows:]], 1) + odd, parts, is_used)
+
+    def at_queries(self, batch: Batch) -> Tensor:
+        """(B, Q)."""
+        to_come = [(self.fitted - self.parts.get(name, 0))[:, batch.rows :] for name in batch.without]
+        return torch.cat([self.held_out[:, batch.queries[1][: batch.trials]], *to_come], 1)
+
+
+Block = tuple[Tensor, list[int]]  # columns (k, n + H) or (B, k, n + H), and the group of each
+
+
+def _trend(batch: Batch, span: float) -> Block:
+    """A line with a bend each year. It only keeps the trend out of the other columns, and the members learn it anew."""
+    ticks, pieces = (
+        batch.clock.ticks - batch.clock.ticks[0],
+        min(int(span / DAYS["year"]) + 1, 20) if span < math.inf else 1,
+    )
+    places = ticks / ticks[batch.rows - 1].clamp_min(1) * pieces
+    return (1 - (places - places.new_tensor(range(pieces + 1))[:, None]).abs()).clamp_min(0), [0] * (pieces + 1)
+
+
+def _year(batch: Batch, is_wanted: bool) -> Block:
+    orders = [*range(1, 1 + HARMONICS * is_wanted)]
+    ticks = batch.clock.ticks
+    angles = ticks.new_tensor(orders)[:, None] * ticks * (math.tau * (batch.clock.days or 0) / DAYS["year"])
+    return torch.cat([angles.cos(), angles.sin()]), [(order - 1).bit_length() for order in orders] * 2
+
+
+def _holidays(batch: Batch) -> Block:
+    holidays = batch.holidays
+    return (holidays.columns(batch.clock), holidays.groups) if holidays else (batch.exposure[:0], [])
+
+
+def _covariates(batch: Batch) -> Block:
+    """Each as it is and, if there are rows enough, with bends at its quartiles. Gaps are in rows that nobody needs."""
+    values, count = batch.covariates, batch.covariates.shape[1]
+    values = values.log().where(~(values <= 0).any(2, keepdim=True) & batch.in_logs, values)
+    past = values[..., : batch.rows].where(~batch.values.isnan()[:, None], torch.nan)
+    centred = values - (middle := past.nanmean(2, keepdim=True))
+    values = (centred / (past - middle).square().nanmean(2, keepdim=True).sqrt()).nan_to_num(0, 0, 0)
+    if not count or batch.rows < 30 * count:
+        return values, [*range(count)]
+    knots = values[..., : batch.rows].quantile(values.new_tensor([0.25, 0.5, 0.75]), 2)[..., None]
+    bends = (values - knots).abs()
+    # What a line would give of a bend is taken out, so that a covariate of two values has none.
+    bends = bends - bends[..., : batch.rows].mean(3, keepdim=True)
+    bends = bends - values * (bends * values)[..., : batch.rows].mean(3, keepdim=True)
+    return torch.cat([values, *bends], 1), [*range(count), *[*range(count, 2 * count)] * 3]
+
+
+def _less_seasons(data: Tensor, batch: Batch, is_known: Tensor) -> Tensor:
+    """Less the mean at each phase of the longer cycle that has often turned, and 0 in a gap: (B, k, n) -> the same."""
+    turned = [
+        at
+        for at, period in enumerate(batch.periods)
+        if batch.rows > 3 * period and period * (batch.clock.days or 0) < 300
+    ]
+    phases = batch.phases[turned[-1], : batch.rows] if turned else torch.zeros_like(batch.phases[0, : batch.rows])
+    known = torch.cat([data, torch.ones_like(data[:, :1])], 1) * is_known[:, None]
+    sums = known.new_zeros(*known.shape[:2], int(phases.max()) + 1).index_add_(2, phases, known)
+    return (data - (sums[:, :-1] / sums[:, -1:].clamp_min(1))[..., phases]) * is_known[:, None]
+
+
+def _odd_days(batch: Batch, left: Tensor) -> Tensor:
+    """Of each day, what the other days of its date or its place in the month agree on: (B, n) -> (B, n + H)."""
+    assert batch.clock.dates is not None
+    left = left - pad(left, (7, 7), value=torch.nan).unfold(1, 15, 1).nanmedian(2).values
+    noise, left = left.abs().nanmean(1)[:, None, None].square(), pad(left, (0, batch.horizon), value=torch.nan)
+    keys = day_keys(batch.clock.dates.floor()).long()
+    powers = torch.stack([~left.isnan(), left, left.square()]).nan_to_num(0)[:, :, None].expand(-1, -1, len(keys), -1)
+    places = keys.expand_as(powers)
+    count, total, squares = (
+        powers.new_zeros(*powers.shape[:3], KEYS).scatter_add_(3, places, powers).gather(3, places) - powers
+    )
+    mean = total / count.clamp_min(1)
+    chi_squares = count * mean.square() / (1.5 * noise + 0.7 * (squares / count.clamp_min(1) - mean.square()) + 1e-300)
+    effects = mean * (chi_squares / 2 + LOG_ODDS_OF_AN_ODD_DAY).sigmoid() * (count > 1) * (keys > 0)
+    return effects.gather(1, effects.abs().argmax(1, keepdim=True))[:, 0]
