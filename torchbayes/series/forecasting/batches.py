@@ -39,6 +39,7 @@ class Channel(NamedTuple):
     periods: tuple[float, ...]  # at most two, rising, in steps
     holidays: Holidays | None
     bounds: tuple[float, float]  # of its rates
+    slump: Tensor  # the rows that are passed over
 
     @classmethod
     def of(cls, series: Series, column: int, given: Bounds) -> "Channel":
@@ -54,13 +55,33 @@ class Channel(NamedTuple):
         clock = series.clock
         holidays = None if series.holidays is None else Holidays.of(series.holidays, series.take(slice(start, stop)))
         periods = _periods(series, values[start:stop], clock.ticks[start:stop])
-        return cls(series, column, start, stop, periods, holidays, _bounds(series, column, values[known], given))
+        slump = known[:0] if series.covariates else start + _slump(values[start:stop], clock.take(slice(start, stop)), periods)
+        return cls(series, column, start, stop, periods, holidays, _bounds(series, column, values[known], given), slump)
 
     @property
     def kind(self) -> Hashable:
         """The same for channels that can share a batch."""
         times = self.series.clock.instants[self.start :].cpu().numpy().tobytes()
         return times, self.stop - self.start, self.periods, self.holidays, tuple(self.series.covariates)
+
+
+def _slump(values: Tensor, clock: Clock, periods: tuple[float, ...]) -> Tensor:
+    """The rows of a lockdown or an outage that is over: under half of what is usual then, in one third of the past.
+
+    They would spoil the seasons and the errors for years. What has happened at other times too is left to the members.
+    """
+    shortest, none = max(3, round(7 / (clock.days or 7))), clock.rows[:0]
+    if len(values) < 4 * shortest or (values < 0).any() or not (values < values.nanmedian() / 2).any():
+        return none
+    period = round(max((each for each in periods if 3 * each <= len(values)), default=1))
+    places = (clock.local - clock.local.min()).round().long().clamp_max(4 * MOST_ROWS)
+    table = values.new_full(((int(places.max()) // period + 1) * period,), math.nan).index_put_((places,), values)
+    usual = table.view(-1, period).nanmedian(0).values[places % period]
+    is_start = (values < usual / 2).unfold(0, shortest, 1).all(1)
+    rows = pad(is_start, (shortest - 1,) * 2).unfold(0, shortest, 1).any(1).nonzero()[:, 0]
+    is_over = len(rows) and shortest <= rows[0] and rows[-1] < len(values) - 2 and rows[-1] - rows[0] < len(values) / 3
+    # Among values that are often so low, such a run is chance.
+    return rows if is_over and (values < usual / 2).sum() - len(rows) < len(values) / 10 else none
 
 
 def _bounds(series: Series, column: int, rates: Tensor, given: Bounds) -> tuple[float, float]:
@@ -107,15 +128,16 @@ class Batch:
     bounds: Tensor  # (B, 2)
     is_whole: Tensor  # (B,) whether the amounts are
     units: Tensor  # (B, 1) of the values and the bounds, which are of about size 1
+    is_erratic: Tensor  # (B,) whether the mean is far from the median, so that squared errors must judge
     in_logs: bool = False
 
     @classmethod
     def of(cls, channels: list[Channel]) -> "Batch":
-        series, _, start, stop, periods, holidays, _ = channels[0]
+        series, _, start, stop, periods, holidays, _, _ = channels[0]
         ones = torch.ones_like(series.values[start:, 0])
         rows = (
             [
-                each.series.rates[each.start :, each.column],
+                each.series.rates[:, each.column].index_fill(0, each.slump, math.nan)[each.start :],
                 ones if each.series.exposure is None else each.series.exposure[each.start :],
                 *(column[each.start :] for column in each.series.covariates.values()),
             ]
@@ -126,7 +148,10 @@ class Batch:
         units = rates.abs().nanmean(1, keepdim=True).clamp_min(1e-150).log2().round().exp2()
         bounds, amounts = rates.new_tensor([each.bounds for each in channels]), (table[:, 0] * exposure).nan_to_num(0)
         is_whole = ((amounts - amounts.round()).abs() <= 1e-12 * amounts.abs()).all(1)
-        return cls(rates / units, clock, periods, table[:, 2:], exposure, holidays, bounds / units, is_whole, units)
+        recent = rates[:, -SLOW_ROWS_BACK:]
+        is_jumpy = pad(recent.diff().abs(), (1, 0)).nanmedian(1).values > 0.4 * recent.nanmedian(1).values
+        is_erratic = (is_jumpy | ((recent == 0).double().mean(1) > 1 / 3)) & (bounds[:, 0] >= 0)
+        return cls(rates / units, clock, periods, table[:, 2:], exposure, holidays, bounds / units, is_whole, units, is_erratic)
 
     @property
     def rows(self) -> int:

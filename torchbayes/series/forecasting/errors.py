@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 from torchbayes.core.bounds import TINY
 from torchbayes.series.forecasting.batches import ORIGINS, Batch
-from torchbayes.series.forecasting.paths import Distribution, knot_levels, mean_of_knots
+from torchbayes.series.forecasting.paths import KNOTS, Distribution, knot_levels, mean_of_knots
 from torchbayes.series.forecasting.pooling import Pool
 
 FADING = 2.0  # the log of how much more the latest trial counts than the first
@@ -25,45 +25,37 @@ def distribution(batch: Batch, pool: Pool) -> Distribution:
         1e-3
     ).sqrt()
     misses = (actual - amounts[:, :trials].view_as(actual)).where(weights > 0, 0.0)
-    errors = misses / units[:, :trials].view_as(actual)
-    growth = _growth(batch, errors, weights) * (zeros < 0.3)
-    errors = _tamed(errors / (batch.leads + 1) ** growth[..., None], weights, batch.steps)
+    relative = misses / units[:, :trials].view_as(actual)
+    growth = _growth(batch, relative, weights) * (zeros < 0.3)
+    errors = _tamed(relative / (batch.leads + 1) ** growth[..., None], weights, batch.steps)
 
     # With few rows, a rough guess stands for the errors that have not been seen.
     size, seen = _mean(errors.abs(), weights), (weights[..., 0] > 0).sum(1, keepdim=True)
     guess = 2 * (-(~batch.values.isnan()).sum(1, keepdim=True) / 3).exp() + TINY
     leads = torch.arange(1, batch.horizon + 1, dtype=usual.dtype, device=usual.device)
-    spreads = (seen * size + guess * 0.3 * usual) / (seen + guess) * leads**growth * units[:, to_come]
-    sizes = spreads.hypot(DIS * pool.disagreement)
+    noise = (seen * size + guess * 0.3 * usual) / (seen + guess) * units[:, to_come]
+    sizes = (noise * leads**growth).hypot(pool.disagreement)
+
     levels = ((knot_levels(usual.device) - zeros) / (1 - zeros)).clamp_min(0)
     found = (_quantiles(errors, weights, levels) - _mean(errors, weights)) / (size + TINY)
-    shape = (seen * found + PRIOR_TRIALS * levels.clamp_min(1e-4).logit() / 1.386) / (seen + PRIOR_TRIALS)
+    logistic = levels.clamp_min(1e-4).logit() / 1.386  # whose mean size is then 1
+    shape = (seen * found + PRIOR_TRIALS * logistic) / (seen + PRIOR_TRIALS)
     knots = (amounts[:, to_come, None] + sizes[..., None] * shape[:, None]) * (levels > 0)[:, None]
-    knots = knots.where(is_signed[..., None], knots.clamp_min(0))
-    # Cutting at 0 would raise an erratic channel's mean.
-    shrinking = (
-        (pool.forecasts[:, to_come] / mean_of_knots(knots))
-        .nan_to_num(1)
-        .clamp_max(1)
-        .where(pool.is_erratic[:, None], 1)
-    )
-    knots = knots * shrinking[..., None] + _surprise(misses, spreads[:, :1] * (1 + 9 * zeros))[:, None]
+    knots = knots.where(is_signed[..., None], _cut_at_zero(knots, pool.forecasts[:, to_come], batch.is_erratic))
+    is_surprise = (relative[:, -2:, 0].abs().amin(1) > 4 * size[:, 0]) & (relative[:, -2:, 0].prod(1) > 0)
+    reaching = _reaching_both(knots, misses[:, -2:, 0], batch.values[:, -1:], noise[:, :1])
+    knots = reaching.where((is_surprise & ~batch.is_erratic & (seen[:, 0] > 2))[:, None, None], knots)
 
     first, later = errors[..., 0], (errors * (batch.leads + 1) ** growth[..., None])[..., 1:].mean(2).nan_to_num(0)
     lasting = ((first * later).sum(1) / (first.square().sum(1) + TINY)).clamp(1 / (batch.rows + 1), 1)[:, None]
-    passing = (1 - lasting) * (spreads / leads**growth / (sizes + TINY)).square()
     together = (torch.stack([first, errors.sum(2)], 1) * weights[:, None, :, 0].sqrt()).flip(2)
-    return Distribution(
-        knots, passing, leads ** (2 * growth) - 1 + lasting, pad(together, (0, ORIGINS - len(batch.ages)))
-    )
-
-
-DIS = 0.85
+    passing, walk = (1 - lasting) * (noise / (sizes + TINY)).square(), leads ** (2 * growth) - 1 + lasting
+    return Distribution(knots, passing, walk, pad(together, (0, ORIGINS - len(batch.ages))))
 
 
 def _zeros_apart(batch: Batch, pool: Pool, usual: Tensor) -> tuple[Tensor, Tensor]:
     """An erratic channel's chance of a 0 where something is expected (B, 1), and the other rows' weights (B, O, J)."""
-    weights, is_zero = batch.trial_weights(FADING), (batch.actual == 0) & pool.is_erratic[:, None, None]
+    weights, is_zero = batch.trial_weights(FADING), (batch.actual == 0) & batch.is_erratic[:, None, None]
     expected = weights * (pool.forecasts[:, : batch.trials] / usual + 0.01).view_as(weights)
     zeros = (expected * is_zero).sum((1, 2)) / (expected.sum((1, 2)) + 0.5 * weights.amax((1, 2)) + TINY)
     return zeros[:, None], weights * ~is_zero
@@ -76,11 +68,22 @@ def _tamed(errors: Tensor, weights: Tensor, steps: Tensor) -> Tensor:
     return errors.clamp(-limit, limit)
 
 
-def _surprise(misses: Tensor, spread: Tensor) -> Tensor:
-    """If the two last rows were far out on one side, that may last. So that side's quantiles reach them: (B, KNOTS)."""
-    latest = misses[:, -2:, 0]
-    size, side = latest.abs().amin(1, keepdim=True), latest.sign().mean(1, keepdim=True).trunc()
-    return (4 * (knot_levels(size.device) - 0.5) * side - 1).clamp(0, 1) * size * side * (size > 4 * spread)
+def _cut_at_zero(knots: Tensor, means: Tensor, is_erratic: Tensor) -> Tensor:
+    """That raises the mean, so they are scaled back: wholly if it is the mean that was aimed at, and otherwise half."""
+    shares = (means / mean_of_knots(knots := knots.clamp_min(0))).nan_to_num(1).clamp_max(1)
+    return knots * shares.where(is_erratic[:, None], shares.sqrt().clamp_min(0.3))[..., None]
+
+
+def _reaching_both(knots: Tensor, misses: Tensor, latest: Tensor, noise: Tensor) -> Tensor:
+    """Two last `misses` (B, 2) that were far out on one side may last or pass. So the outer quantiles reach either.
+
+    The `latest` value and the `noise` of one row are (B, 1).
+    """
+    levels, middle = knot_levels(knots.device), knots[:, :, KNOTS // 2, None]
+    before = latest - misses.gather(1, misses.abs().argmax(1, keepdim=True))
+    low, high = latest.minimum(before) - 1.5 * noise, latest.maximum(before) + 1.5 * noise
+    ends = (high.where(levels > 0.5, low)[:, None] - middle[:, :1]) * (5 * (levels - 0.5).abs() - 1).clamp(0, 1)
+    return knots.maximum(middle + ends).where(levels > 0.5, knots.minimum(middle + ends))
 
 
 def _growth(batch: Batch, errors: Tensor, weights: Tensor) -> Tensor:

@@ -110,6 +110,9 @@ def forecasts(
             for limit in {each.bounds[1] for each in channels}
             if limit < math.inf and settings.bounds[1] is None
         ]
+        notes += [
+            f"Passed over a slump that has ended, in rows {each.slump[0]} to {each.slump[-1]}." for each in channels if len(each.slump)
+        ]
         conditions = {key: getattr(past, key) for key in ("covariates", "exposure", "period", "holidays")}
         answers[name] = Forecast(
             *(result[key][0] if is_flat else result[key].T for key in ("mean", "low", "high")),

@@ -18,15 +18,23 @@ LEVEL_RATES, SEASON_RATES, DECAYS = (0.005, 0.03, 0.1, 0.3, 0.6, 0.95), (0.03, 0
 TRENDS = ((0, 1), (0.1, 0.9), (0.05, 0.98), (1e-9, 1))
 # An error is cut to so many times the errors' running size, plus so many typical steps.
 CLIPS = ((2, 0.05), (4, 4))
-LOG_PRIORS = {"trend": -0.5, "season": 0.0, "regression": 1.0, "structure": 5.5}
+# The log prior of a candidate that has each of these: in general, and what is added if the channel is erratic.
+LOG_PRIORS = {"slope": (-0.5, -2), "season": (0, -3), "quick level": (0, -7), "remainder": (0, -3), "tight clip": (0, -5)}
+LOG_PRIORS |= {"structure": (5.5, -7), "calendar": (1, -4), "known causes": (1, 0), "logs": (0, -3)}
 STRUCTURAL_ROWS = 200  # at most
 KNEE = 0.3  # in logs, above the highest value so far
+
+
+def _log_prior(batch: Batch, name: str) -> Tensor:
+    """(B, 1). A very few rows show a trend that is chance."""
+    usual, if_erratic = LOG_PRIORS[name]
+    return usual + if_erratic * batch.is_erratic[:, None].double() - 40 / batch.rows**2 * (name in ("slope", "structure"))
 
 
 def smoothers(batch: Batch) -> list[Candidates]:
     """Exponential smoothing on a grid: a level, with a slope or with a remainder that decays, and up to two seasons."""
     settings, (origins, targets), values = _grid(len(batch.periods), batch.values.device), batch.queries, batch.values
-    _, slope_rate, damping, first, second, decay, _, _, waits = settings
+    rate, slope_rate, damping, first, second, decay, _, leeway, waits = settings
     turn, other_turn = (values[:, : round(period)].nanmean(1, keepdim=True) for period in (*batch.periods, 1, 1)[:2])
     starts = turn.where(first > 0, other_turn).where(waits > 0, values[:, :1])
     leads = torch.arange(1, batch.horizon + 1, device=values.device)[:, None]
@@ -34,19 +42,20 @@ def smoothers(batch: Batch) -> list[Candidates]:
     forecasts = values.new_empty(len(values), len(targets), len(damping))
     expect(batch.rows * (3e-4 + 1e-7 * starts.numel()), values)
     smooth(forecasts, values, starts, batch.steps, batch.phases, settings, origins, targets, reach)
-    log_priors = LOG_PRIORS["trend"] * (slope_rate > 0) + LOG_PRIORS["season"] * (first + second > 0)
-    return [Candidates(forecasts, log_priors.double(), (settings[[3, 4, 0]] > 0).double())]
+    has = {"slope": slope_rate > 0, "season": first + second > 0, "quick level": rate.sqrt(), "remainder": decay > 0}
+    log_priors = sum((_log_prior(batch, name) * each for name, each in has.items()), _log_prior(batch, "tight clip") * (leeway < 1))
+    return [Candidates(forecasts, log_priors, (settings[[3, 4, 0]] > 0).double())]
 
 
 @lru_cache
 def _grid(cycles: int, device: torch.device) -> Tensor:
-    """(9, M). A quick level would take a season for itself, so it `waits` through the first turn."""
+    """(9, M). A level would take a season for itself, so most `wait` through its first turn."""
     seasons = [(0.0, 0.0), *[(rate, 0.0) for rate in SEASON_RATES] * (cycles > 0)]
     seasons += [*((0.0, rate) for rate in SEASON_RATES), (0.1, 0.1), (0.3, 0.3)] * (cycles > 1)
     levels = [(rate, *trend, 0.0) for rate in LEVEL_RATES for trend in TRENDS]
     levels += [(rate, 0, 1, decay) for rate in LEVEL_RATES[:3] for decay in DECAYS]
     rows = [
-        (rate, slope, damping, *season, decay, *clip, rate > 0.2 and any(season))
+        (rate, slope, damping, *season, decay, *clip, any(season) and not 0.01 < rate < 0.2)
         for season, clip, (rate, slope, damping, decay) in product(seasons, CLIPS, levels)
     ]
     return torch.tensor(rows, dtype=torch.float64, device=device).T.contiguous()
@@ -70,7 +79,7 @@ def structural(batch: Batch) -> list[Candidates]:
     follow_mixes(
         forecasts, values, starts, batch.steps, places.long(), factors, log_priors, origins - first, targets - first
     )
-    return [Candidates(forecasts[..., None], starts.new_tensor([LOG_PRIORS["structure"]]), starts.new_zeros(3, 1))]
+    return [Candidates(forecasts[..., None], _log_prior(batch, "structure"), starts.new_zeros(3, 1))]
 
 
 @lru_cache(4)
@@ -105,7 +114,8 @@ class Regressed:
             return []
         found = self.member(replace(batch, values=batch.values - regression.fitted[:, : batch.rows]))
         added = regression.at_queries(batch)[..., None]
-        return [Candidates(each.add_(added), prior + LOG_PRIORS["regression"], cycles) for each, prior, cycles in found]
+        log_prior = _log_prior(batch, "known causes" if batch.without[1:] else "calendar")
+        return [Candidates(each.add_(added), prior + log_prior, cycles) for each, prior, cycles in found]
 
 
 @dataclass(frozen=True)
@@ -140,7 +150,8 @@ class InLogs:
         for forecasts, _, _ in found:
             beyond = (forecasts - highest).clamp_min_(0).add_(1)
             forecasts.clamp_max_(highest).exp_().mul_(beyond).sub_(offset[..., None])
-        return [each._replace(log_priors=each.log_priors + is_usable[:, None].double().log()) for each in found]
+        log_prior = _log_prior(batch, "logs") + is_usable[:, None].double().log()
+        return [each._replace(log_priors=each.log_priors + log_prior) for each in found]
 
 
 _PLAIN = Several((smoothers, structural))
