@@ -88,15 +88,15 @@ def follow_mixes(
 
     Args:
         starts: the prior means (B,).
-        places: of each row and of those to come, among the times that the `factors` (G, times, times) are of.
+        places: of each row and of those to come, among the times that the `factors` (times, times, G) are of.
     """
     size = int(places[-1]) + 1
-    expected = starts[:, None, None].repeat(1, len(factors), size)
-    squares, log_scales = values.new_zeros(2, len(values), len(factors))
+    expected = starts[:, None, None].repeat(1, factors.shape[2], size)
+    squares, log_scales = values.new_zeros(2, len(values), factors.shape[2])
     seen = torch.zeros_like(values[:, :1])
     ends = torch.searchsorted(origins, torch.arange(values.shape[1] + 1, device=values.device), right=True).tolist()
     for row, place in enumerate(places[: values.shape[1]].tolist()):
-        column, is_known = factors[:, place, place:size], ~values[:, row, None].isnan()
+        column, is_known = factors[place, place:size].T, ~values[:, row, None].isnan()
         errors = (values[:, row, None] - expected[..., place]).nan_to_num(0) / column[:, 0]
         limit = 4 * ((squares / (seen - 1).clamp_min(1)).sqrt() + steps[:, None] / column[:, 0])
         is_judged = is_known & (seen > 0)  # the first value only tells the level

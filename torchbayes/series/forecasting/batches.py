@@ -21,7 +21,7 @@ from torchbayes.series.holidays import Holidays
 from torchbayes.series.periods import best_period
 
 MOST_ROWS = 18_000  # of the past
-ORIGINS, LEADS = 48, 16  # at most, of the trials on the past
+ORIGINS, LEADS = 48, 8  # at most, of the trials on the past
 HORIZONS_BACK, SLOW_ROWS_BACK = 12, 160  # that the origins reach: at least, or three cycles; and at most, if it is slow
 FEWEST_TURNS = 1.5  # of a cycle of the calendar
 SEARCHED_FROM = 100  # rows, from which a dated series is searched for a cycle that is not the calendar's
@@ -55,7 +55,11 @@ class Channel(NamedTuple):
         clock = series.clock
         holidays = None if series.holidays is None else Holidays.of(series.holidays, series.take(slice(start, stop)))
         periods = _periods(series, values[start:stop], clock.ticks[start:stop])
-        slump = known[:0] if series.covariates else start + _slump(values[start:stop], clock.take(slice(start, stop)), periods)
+        slump = (
+            known[:0]
+            if series.covariates
+            else start + _slump(values[start:stop], clock.take(slice(start, stop)), periods)
+        )
         return cls(series, column, start, stop, periods, holidays, _bounds(series, column, values[known], given), slump)
 
     @property
@@ -151,7 +155,9 @@ class Batch:
         recent = rates[:, -SLOW_ROWS_BACK:]
         is_jumpy = pad(recent.diff().abs(), (1, 0)).nanmedian(1).values > 0.4 * recent.nanmedian(1).values
         is_erratic = (is_jumpy | ((recent == 0).double().mean(1) > 1 / 3)) & (bounds[:, 0] >= 0)
-        return cls(rates / units, clock, periods, table[:, 2:], exposure, holidays, bounds / units, is_whole, units, is_erratic)
+        return cls(
+            rates / units, clock, periods, table[:, 2:], exposure, holidays, bounds / units, is_whole, units, is_erratic
+        )
 
     @property
     def rows(self) -> int:
@@ -177,9 +183,9 @@ class Batch:
 
     @cached_property
     def leads(self) -> Tensor:
-        """From 0: (J,)."""
+        """From 0, and closer together at first: (J,)."""
         furthest = min(self.horizon, self.rows) - 1
-        return torch.linspace(0, furthest, LEADS, device=self.values.device).round().long().unique()
+        return (torch.linspace(0, 1, LEADS, device=self.values.device) ** 1.6 * furthest).round().long().unique()
 
     @property
     def without(self) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchbayes.core.errors import InputError
 from torchbayes.core.jobs import shared_out
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.series import Series
@@ -18,7 +19,7 @@ from torchbayes.series.forecasting.paths import ordered_draws, quantiles_of
 from torchbayes.series.forecasting.pooling import pooled
 from torchbayes.series.forecasting.pretrained import averaged_with, loaded
 
-BATCH_CELLS = 16_000  # channels times the forecasts that a candidate makes of each
+BATCH_CELLS = 6_000  # channels times the forecasts that a candidate makes of each
 
 
 class Settings(NamedTuple):
@@ -72,6 +73,8 @@ def _of_batch(settings: Settings, asked: tuple[Batch, int]) -> dict[str, Tensor]
     knots = knots.clamp(*(batch.bounds * batch.units).T[..., None, None]) * exposure[..., None]
     if settings.bounds != (None, None):
         knots = knots.clamp(*settings.bounds)
+    if not knots.isfinite().all():
+        raise InputError("Its values or its covariates are too large for the forecast to be a number.")
     draws = ordered_draws(knots, batch.is_whole)
     low, high = quantiles_of(draws, [(1 - settings.level) / 2, (1 + settings.level) / 2], are_ordered=True)
     to_come = (

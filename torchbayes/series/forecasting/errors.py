@@ -17,7 +17,7 @@ PRIOR_TRIALS = 15  # that a logistic shape of the errors is worth
 def distribution(batch: Batch, pool: Pool) -> Distribution:
     """For each unit of exposure. The errors have one shape at every lead, and their size follows a power of it."""
     actual, trials, to_come = batch.actual, batch.trials, slice(batch.trials, batch.trials + batch.horizon)
-    usual = batch.values[:, -int(batch.ages[0]) - 1 :].abs().nanmean(1, keepdim=True) + TINY
+    usual = batch.values[:, -int(batch.ages[0]) - 1 :].abs().nanmean(1, keepdim=True).clamp_min(1e-6)
     zeros, weights = _zeros_apart(batch, pool, usual)
     amounts, is_signed = pool.forecasts / (1 - zeros), batch.bounds[:, :1] < 0
     exposure = (batch.exposure / batch.exposure[:, : batch.rows].nanmean(1, keepdim=True))[:, batch.queries[1]]
@@ -34,7 +34,7 @@ def distribution(batch: Batch, pool: Pool) -> Distribution:
     guess = 2 * (-(~batch.values.isnan()).sum(1, keepdim=True) / 3).exp() + TINY
     leads = torch.arange(1, batch.horizon + 1, dtype=usual.dtype, device=usual.device)
     noise = (seen * size + guess * 0.3 * usual) / (seen + guess) * units[:, to_come]
-    sizes = (noise * leads**growth).hypot(pool.disagreement)
+    sizes = (noise * leads**growth).hypot(0.85 * pool.disagreement)  # the errors hold some of that already
 
     levels = ((knot_levels(usual.device) - zeros) / (1 - zeros)).clamp_min(0)
     found = (_quantiles(errors, weights, levels) - _mean(errors, weights)) / (size + TINY)

@@ -111,7 +111,9 @@ def forecasts(
             if limit < math.inf and settings.bounds[1] is None
         ]
         notes += [
-            f"Passed over a slump that has ended, in rows {each.slump[0]} to {each.slump[-1]}." for each in channels if len(each.slump)
+            f"Passed over a slump that has ended, in rows {each.slump[0]} to {each.slump[-1]}."
+            for each in channels
+            if len(each.slump)
         ]
         conditions = {key: getattr(past, key) for key in ("covariates", "exposure", "period", "holidays")}
         answers[name] = Forecast(

@@ -19,7 +19,13 @@ TRENDS = ((0, 1), (0.1, 0.9), (0.05, 0.98), (1e-9, 1))
 # An error is cut to so many times the errors' running size, plus so many typical steps.
 CLIPS = ((2, 0.05), (4, 4))
 # The log prior of a candidate that has each of these: in general, and what is added if the channel is erratic.
-LOG_PRIORS = {"slope": (-0.5, -2), "season": (0, -3), "quick level": (0, -7), "remainder": (0, -3), "tight clip": (0, -5)}
+LOG_PRIORS = {
+    "slope": (-0.5, -2),
+    "season": (0, -3),
+    "quick level": (0, -7),
+    "remainder": (0, -3),
+    "tight clip": (0, -5),
+}
 LOG_PRIORS |= {"structure": (5.5, -7), "calendar": (1, -4), "known causes": (1, 0), "logs": (0, -3)}
 STRUCTURAL_ROWS = 200  # at most
 KNEE = 0.3  # in logs, above the highest value so far
@@ -28,7 +34,9 @@ KNEE = 0.3  # in logs, above the highest value so far
 def _log_prior(batch: Batch, name: str) -> Tensor:
     """(B, 1). A very few rows show a trend that is chance."""
     usual, if_erratic = LOG_PRIORS[name]
-    return usual + if_erratic * batch.is_erratic[:, None].double() - 40 / batch.rows**2 * (name in ("slope", "structure"))
+    return (
+        usual + if_erratic * batch.is_erratic[:, None].double() - 40 / batch.rows**2 * (name in ("slope", "structure"))
+    )
 
 
 def smoothers(batch: Batch) -> list[Candidates]:
@@ -43,7 +51,9 @@ def smoothers(batch: Batch) -> list[Candidates]:
     expect(batch.rows * (3e-4 + 1e-7 * starts.numel()), values)
     smooth(forecasts, values, starts, batch.steps, batch.phases, settings, origins, targets, reach)
     has = {"slope": slope_rate > 0, "season": first + second > 0, "quick level": rate.sqrt(), "remainder": decay > 0}
-    log_priors = sum((_log_prior(batch, name) * each for name, each in has.items()), _log_prior(batch, "tight clip") * (leeway < 1))
+    log_priors = sum(
+        (_log_prior(batch, name) * each for name, each in has.items()), _log_prior(batch, "tight clip") * (leeway < 1)
+    )
     return [Candidates(forecasts, log_priors, (settings[[3, 4, 0]] > 0).double())]
 
 
@@ -68,6 +78,7 @@ def structural(batch: Batch) -> list[Candidates]:
     places, values = ticks[first:] - ticks[first], batch.values[:, first:]
     if (
         not batch.is_slow
+        or batch.horizon > 2 * batch.rows
         or first >= origins[0]
         or places[-1] > 2 * STRUCTURAL_ROWS
         or ((places % 1 > 0).any() or (places.diff() == 0).any())
@@ -84,7 +95,7 @@ def structural(batch: Batch) -> list[Candidates]:
 
 @lru_cache(4)
 def _mixes(period: float, size: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """The transposed Cholesky factors (G, size, size) of their covariances, and their log priors (G,)."""
+    """The transposed Cholesky factors (size, size, G) of their covariances, and their log priors (G,)."""
     times = torch.arange(1.0, size + 1, dtype=torch.float64, device=device)
     walk, apart, line = times[:, None].minimum(times), (times[:, None] - times).abs(), times[:, None] * times
     white, same = (apart == 0).double(), (apart % round(period or size) == 0).double()
@@ -100,7 +111,7 @@ def _mixes(period: float, size: int, device: torch.device) -> tuple[Tensor, Tens
     ]
     covariances = torch.stack([sum(parts) + 1e4 for parts in product(noises, trends, seasons)])  # the level is free
     log_priors = times.new_tensor([1.0, 0, 0, 0][: len(seasons)] * (len(noises) * len(trends)))
-    return torch.linalg.cholesky(covariances, upper=True).contiguous(), log_priors
+    return torch.linalg.cholesky(covariances, upper=True).permute(1, 2, 0).contiguous(), log_priors
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from torchbayes.core.bounds import TINY
 from torchbayes.series.forecasting.batches import Batch, Candidates
@@ -30,7 +29,7 @@ def pooled(batch: Batch, every: list[Candidates]) -> Pool:
     tried, to_come = [], []
     for candidates, share in pairs:
         trials, ahead = candidates.forecasts.tensor_split([batch.trials], 1)
-        tried.append(torch.einsum("bojm,bjm->boj", trials.unflatten(1, (len(batch.ages), -1)), share).flatten(1))
+        tried.append((trials.unflatten(1, (len(batch.ages), -1)) * share[:, None]).sum(3).flatten(1))
         ahead = ahead.unflatten(1, (-1, batch.horizon))
         squares = (ahead[:, :1] - batch.values[:, -1:, None, None]).square()  # about the last value, which keeps digits
         to_come.append(torch.einsum("bwhm,bhm->bwh", torch.cat([ahead, squares], 1), share[:, nearest]))
@@ -45,12 +44,12 @@ def _weights(batch: Batch, every: list[Candidates]) -> Tensor:
     actual, weights, steps = batch.actual, batch.trial_weights(FADING), batch.steps[:, None, None]
     power, known = 1 + batch.is_erratic[:, None, None], actual.nan_to_num(0)[..., None]
     errors = [(each.forecasts[:, : batch.trials].view(*actual.shape, -1) - known).abs_() for each in every]
-    # A row that every candidate missed by far says little of which is best, so it counts only as a large error.
-    nearest = torch.stack([each.amin(3) for each in errors]).amin(0)
+    # A row that all the plain smoothers missed by far says little of which is best, so it counts only as a large error.
+    nearest = errors[0].amin(3)
     counts = weights * (6 * steps / nearest).nan_to_num(1).clamp_max(1) ** power
     for each in errors if batch.is_erratic.any() else []:
         each[batch.is_erratic] **= 2
-    losses = torch.cat([torch.einsum("boj,bojm->bjm", counts, each) for each in errors], 2)
+    losses = torch.cat([each.mul_(counts[..., None]).sum(1) for each in errors], 2)
     # Each lead's are taken beside its best, or the far leads' would drown the near ones'.
     counted, logs = weights.sum(1)[..., None], (batch.leads + 1).double().log()
     losses = losses * counted / (losses.amin(2, keepdim=True) + 0.1 * counted * steps**power + TINY)
