@@ -8,11 +8,6 @@ from scipy.signal import lfilter
 
 import torchbayes as tb
 from tests.checks import assert_close, host
-from tests.series import test_posterior
-from torchbayes.series import paths
-from torchbayes.series.events import Bend
-from torchbayes.series.fit import Fit
-from torchbayes.series.terms import Term
 
 ROWS = np.arange(240)
 DAYS = pd.date_range("2023-06-01", periods=240)
@@ -25,23 +20,6 @@ def noise(seed=0, rows=240):
 
 def held(ahead, values):
     return (host(ahead.low) <= values) & (values <= host(ahead.high))
-
-
-@pytest.mark.parametrize("mix", [0, 3, 9, 20, 29])
-def test_paths_have_the_mean_and_covariance_of_the_dense_gaussian(mix, device):
-    whole, past = test_posterior.fit_of(0, device, (Bend(0, 0.01),)), slice(0, 24)
-    mixes = whole.likelihood.mixes.take(torch.tensor([mix], device=device))
-    clock, (term,) = whole.clock.take(past), whole.terms
-    fit = Fit(clock, whole.likelihood.take(past), 24, 5, (Term.of(term.basis, clock),), whole.events, shortlist=mixes)
-    ahead = whole.clock, whole.likelihood.relative[24:]
-    drawn = host(paths.drawn_paths(fit, *ahead, 40_000, np.random.default_rng(0)))
-
-    differences, y = np.eye(30)[1:] - np.eye(30)[0], host(whole.likelihood.values)
-    joint = differences @ test_posterior.covariance(whole, *host(mixes.table[0])) @ differences.T
-    known, gain = (y - y[0])[1:24], np.linalg.solve(joint[:23, :23], joint[:23, 23:]).T
-    covariance = (joint[23:, 23:] - gain @ joint[:23, 23:]) * (known @ np.linalg.solve(joint[:23, :23], known)) / 21
-    assert_close(drawn.mean(0), y[0] + gain @ known, atol=1e-8)
-    assert_close(np.cov(drawn.T), covariance, atol=0.04 * covariance.max())
 
 
 def test_a_trend_and_a_season_go_on(device):

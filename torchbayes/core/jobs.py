@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -21,7 +21,7 @@ BATCH_SECONDS = 0.2  # of work that it is sent at once
 
 def shared_out(
     job: Callable[[Any], Any], items: Mapping[Any, Any], ranks: Ranks, *, on_cpu: bool = True
-) -> tuple[dict[Hashable, Any], dict[Hashable, str]]:
+) -> tuple[dict[Any, Any], dict[Any, str]]:
     """What the job gave for each item, and why it failed for any other. Every rank gets them all."""
     mine = list(items.values())[ranks.share(len(items))]
     attempts = _attempts(partial(_attempt, job), mine, on_cpu)

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -138,21 +137,6 @@ class Counts(Likelihood):
             if best == own.dispersion
             else Counts.at(Outcomes(own.link, own.counts, own.exposure, best), self.around)
         )
-
-    def relative_ahead(self, exposures: Tensor, past: Tensor) -> Tensor:
-        """Nearly 0, since `drawn` adds the counts' own noise."""
-        return torch.full_like(exposures, 1e-3)
-
-    def drawn(self, values: Tensor, exposures: Tensor, random: np.random.Generator) -> Tensor:
-        own, sizes = self.outcomes, exposures.cpu().numpy()
-        rates = self.link.mean((values * self.unit + self.centre).clamp(-FURTHEST, FURTHEST)).cpu().numpy()
-        if self.link is LOG:
-            factors = random.gamma(1 / own.dispersion, own.dispersion, rates.shape) if own.dispersion else 1
-            return values.new_tensor(random.poisson(rates * factors * sizes))
-        if own.dispersion:
-            total = float(own.concentration(own.dispersion))
-            rates = random.beta(total * rates, total * (1 - rates))
-        return values.new_tensor(random.binomial(sizes.round().astype(int), rates))
 
     def moved_step(self, posterior: Posterior, row: int, size: float, near: slice) -> Tensor:
         predictor = self._predictor(self._errors(posterior))

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,7 +19,6 @@ LOG_PRIOR_OF_LOGS = -3.0
 # The values get this much noise, as a share of their range, or a constant stretch would be infinitely likely.
 DITHER = 5e-6
 WILDEST_SPIKE = 1e4  # in typical steps. A larger one, such as a sentinel, would leave no digits for the rest
-RECENT_ROWS = 50  # whose noise is taken to go on
 
 
 class Link(NamedTuple):
@@ -97,14 +95,6 @@ class Likelihood:
     def tuned(self, fit: Fitted, is_usual: Tensor) -> "Likelihood":
         """With the settings that suit the rows (n,) which are in no pulse."""
         return self
-
-    def relative_ahead(self, exposures: Tensor, past: Tensor) -> Tensor:
-        """The `relative` of rows to come, from their exposures (h,) and those of the past (n,)."""
-        return (self.relative * past)[-RECENT_ROWS:].median() / exposures
-
-    def drawn(self, values: Tensor, exposures: Tensor, random: np.random.Generator) -> Tensor:
-        """The amounts in rows to come, from draws of their working values (S, h)."""
-        return self.link.mean(values * self.unit + self.centre) * exposures
 
     def moved_step(self, posterior: Posterior, row: int, size: float, near: slice) -> Tensor | None:
         """What the log likelihood gains if a step moves to each row `near`, if the working values cannot tell."""

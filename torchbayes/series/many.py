@@ -14,10 +14,10 @@ from torchbayes.core.settings import listing
 from torchbayes.series.holidays import tell_of_unknown_years
 from torchbayes.series.inputs import SeriesTable
 
-Outcomes = tuple[dict[Hashable, Any], dict[Hashable, str]]  # the answers, and the causes of failure
+Outcomes = tuple[dict[Any, Any], dict[Any, str]]  # the answers, and the causes of failure
 
 
-class Answers(Answer, dict[Hashable, Any]):
+class Answers(Answer, dict[Any, Any]):
     """An answer for each series, by its value of `by`, or by a tuple if that is several columns.
 
     Attributes:
@@ -31,7 +31,7 @@ class Answers(Answer, dict[Hashable, Any]):
     scores: Any = None
 
     def __init__(
-        self, answers: Mapping[Hashable, Any], failed: dict[Hashable, str], by: list[str], assumed: list[str], view: str
+        self, answers: Mapping[Hashable, Any], failed: dict[Any, str], by: list[str], assumed: list[str], view: str
     ) -> None:
         for name, cause in [] if answers else failed.items():
             raise InputError(f'No series could be answered. The first is "{name}": {cause}')
@@ -53,7 +53,7 @@ class Answers(Answer, dict[Hashable, Any]):
 def asked(question: Callable[[Series], Any], read: Callable[[], SeriesTable], view: str, group: Any = None) -> Any:
     """The one series' answer, or the `Answers` of all, which this `view` shows. `group` has the ranks to share them."""
 
-    def one_by_one(each: dict[Hashable, Series], ranks: Ranks) -> Outcomes:
+    def one_by_one(each: dict[Any, Series], ranks: Ranks) -> Outcomes:
         for series in each.values():
             tell_of_unknown_years(series)
         if None in each:
@@ -65,7 +65,7 @@ def asked(question: Callable[[Series], Any], read: Callable[[], SeriesTable], vi
 
 
 def asked_together(
-    question: Callable[[dict[Hashable, Series], Ranks], Outcomes],
+    question: Callable[[dict[Any, Series], Ranks], Outcomes],
     read: Callable[[], SeriesTable],
     view: str,
     group: Any,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.kernels.dispatch import expect
-from torchbayes.kernels.noise import dot_among_steps, dot_steps, factor_noise, solve_banded, whiten
+from torchbayes.kernels.noise import dot_among_steps, dot_steps, factor_noise, whiten
 
 # The prior over mixes. Beside each rho, the variances of the white noise and of the AR(1) innovations.
 STATIONARY = ((0.3, 0, 1), (0.55, 0, 1), (0.75, 0, 1), (0.9, 0, 1), (0.97, 0, 1), (0.7, 1, 0.3), (0.93, 1, 0.15))
@@ -19,7 +19,6 @@ WALKS, WALKS_WITH_AR, SLIGHT_WALKS = (0.05, 0.15, 0.6, 4.0), (0.002, 0.02, 0.15,
 # Gentle curves: rho, and the variance of a shock to the slope. A slope that changes faster has bends.
 SLOPES = ((0.97, 1e-4), (0.995, 3e-6))
 SHARES = {"white": 0.35, "stationary": 0.2, "walk": 0.2, "walk and AR": 0.15, "slight": 0.08, "slope": 0.02}
-DAMPED = ((0.7, 0.3), (0.9, 0.1), (0.9, 0.01), (0.97, 0.03), (0.97, 0.003), (0.97, 3e-4))
 BESIDE_COUNTS = (0.75, 0.9, 0.97), (0.1, 0.6, 3.0), (0, 0.02)  # rho, the innovations' variance, and the walk's over it
 LEAST_PASSING = 0.6
 
@@ -54,13 +53,6 @@ def prior_mixes(device: torch.device) -> Mixes:
     }
     rows = [(*mix, math.log(SHARES[name] / len(own))) for name, own in families.items() for mix in own]
     return _scaled(rows, device)
-
-
-@cache
-def damped_trends(device: torch.device) -> Mixes:
-    """In place of bends, for what is to come: a slope that wanders, and dies away if nothing keeps it up."""
-    mixes = [(rho, 1, 0, walk, slope * (1 + walk)) for rho, slope in DAMPED for walk in (0, 0.15, 1, 10)]
-    return _scaled([(*mix, -math.log(len(mixes))) for mix in mixes], device)
 
 
 @cache
@@ -124,11 +116,3 @@ class Noise:
         products = self.rho.new_empty(2, self.shape[0], self.shape[1] + 2)
         dot_among_steps(self.lower, self.rho, products)
         return products
-
-    def coloured(self, mix: int, innovations: Tensor) -> Tensor:
-        """What whitened noise in the last h rows adds to them, under one mix: (S, h) -> (S, h)."""
-        lower, rho = self.lower[mix, -innovations.shape[1] :], float(self.rho[mix])
-        filtered = innovations * lower[:, 0]
-        filtered[:, 1:] += (innovations * lower[:, 1])[:, :-1]
-        filtered[:, 2:] += (innovations * lower[:, 2])[:, :-2]
-        return solve_banded(lower.new_tensor([1, -1 - rho, rho]).expand_as(lower), filtered)

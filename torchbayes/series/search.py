@@ -58,10 +58,10 @@ def _unpaired(fit: Fit, steps: list[Move]) -> list[Move]:
 
 
 def _on_best_scale(fit: Fit, rivals: Sequence[Fit]) -> Fit:
-    return most_probable(fit, *on_other_scales(fit, rivals))
+    return most_probable(fit, *_on_other_scales(fit, rivals))
 
 
-def on_other_scales(fit: Fit, rivals: Sequence[Fit]) -> Iterator[Fit]:
+def _on_other_scales(fit: Fit, rivals: Sequence[Fit]) -> Iterator[Fit]:
     for rival in rivals if len(rivals) > 1 else ():
         if rival.likelihood is not fit.likelihood:
             terms = (*rival.terms, *fit.terms[len(rival.terms) :])

@@ -61,7 +61,6 @@ class Term:
 @dataclass(frozen=True)
 class Covariates(Basis):
     names: tuple[str, ...]
-    chosen: tuple[int, ...]  # among them
     values: Tensor  # (k, N) in all the rows of the whole series, standardised
     scales: Tensor  # (k,)
 
@@ -75,14 +74,14 @@ class Covariates(Basis):
         values = values.log().where(is_logged[:, None], values)
         scales, centres = torch.std_mean(values[:, series.clock.rows], 1)
         names = (f"log({name})" if logged else name for name, logged in zip(series.covariates, is_logged, strict=True))
-        return cls(tuple(names), tuple(range(len(values))), (values - centres[:, None]) / scales[:, None], scales)
+        return cls(tuple(names), (values - centres[:, None]) / scales[:, None], scales)
 
     @property
     def groups(self) -> list[int]:
-        return list(self.chosen)
+        return list(range(len(self.names)))
 
     def columns(self, clock: Clock) -> Tensor:
-        return self.values[:, clock.rows][list(self.chosen)]
+        return self.values[:, clock.rows]
 
     def effects(self) -> dict[str, dict[int, float]]:
-        return {self.names[at]: {column: 1 / float(self.scales[at])} for column, at in enumerate(self.chosen)}
+        return {name: {at: 1 / float(self.scales[at])} for at, name in enumerate(self.names)}

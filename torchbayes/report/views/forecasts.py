@@ -182,8 +182,8 @@ def in_words(scores: dict[str, float], opening: str) -> str:
         return f"{opening}, {held}"
     gain = 1 - scores["wape"] / scores["naive_wape"]
     return (
-        f"{opening}, its error was {abs(gain):.0%} {'below' if gain >= 0 else 'above'} that of repeating the last season "
-        f"or value, and {held}"
+        f"{opening}, its error was {abs(gain):.0%} {'below' if gain >= 0 else 'above'} that of repeating the last "
+        f"season or value, and {held}"
     )
 
 

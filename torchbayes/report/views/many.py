@@ -116,7 +116,9 @@ class ManyView(View):
         by = self.many.by
         keys = pd.DataFrame([[text_of(name), *[*several(name), *[None] * len(by)][: len(by)]] for name in sizes])
         keys = (
-            keys.set_axis([self.label, *by], axis=1).take(keys.index.repeat([*sizes.values()])).reset_index(drop=True)
+            keys.set_axis([self.label, *by], axis=1)
+            .take(np.repeat(range(len(keys)), [*sizes.values()]))
+            .reset_index(drop=True)
         )
         joined = pd.concat([keys.iloc[:, :1], table, keys.iloc[:, 1:]], axis=1)
         return joined.loc[:, ~joined.columns.duplicated()]
@@ -177,7 +179,7 @@ class ManyForecastsView(ManyView):
 
     def __init__(self, many: Answers, quantiles: Sequence[float] = ()) -> None:
         super().__init__(many)
-        self.quantiles, self.every = quantiles, {**many, **({(): many.total} if many.total else {})}
+        self.quantiles, self.every = quantiles, dict[Any, Any](many) | ({(): many.total} if many.total else {})
 
     @cached_property
     def tried(self) -> dict[Hashable, Any]:

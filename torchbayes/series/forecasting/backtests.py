@@ -1,7 +1,7 @@
 """How forecasts from a series' own past would have done, beside the seasonal naive forecast."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -63,9 +63,9 @@ def hidden_from(series: Series, start: int, stop: int) -> tuple[Series, int]:
 
 def backtests(
     each: Mapping[Any, Series], horizon: int, origins: int, settings: Settings, ranks: Ranks = ALONE
-) -> tuple[dict[Hashable, Backtest], dict[Hashable, str]]:
+) -> tuple[dict[Any, Backtest], dict[Any, str]]:
     """Stretches follow one another up to the last value, but overlap or shrink to stay within the later half."""
-    trials, failed = {}, dict[Hashable, str]()
+    trials = dict[Any, tuple[Series, int]]()
     for name, series in each.items():
         known = (~series.values.isnan().all(1)).nonzero()[:, 0].tolist() or [0]
         half, stop = (known[-1] + 1 - known[0]) // 2, known[-1] + 1
@@ -76,12 +76,12 @@ def backtests(
             (name, start): hidden_from(series, start, start + length) for start in starts if start > known[0] + 1
         }
     found, causes = predicted(trials, settings, ranks)
-    results = dict[Hashable, dict[int, Any]]()
-    for (name, start), result in found.items():  # type: ignore[misc]
+    results = dict[Any, dict[int, Any]]()
+    for (name, start), result in found.items():
         results.setdefault(name, {})[start] = result
     failed = dict.fromkeys(each.keys() - results, "The past is too short for a backtest.") | {
         key[0]: cause for key, cause in causes.items() if key[0] not in results
-    }  # type: ignore[index]
+    }
     return {name: _backtest(each[name], by_start, settings.level) for name, by_start in results.items()}, failed
 
 

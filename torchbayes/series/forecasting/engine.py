@@ -1,7 +1,8 @@
 """From series that end in the rows to come, to their forecasts: in batches of channels, over the ranks and cores."""
 
+import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -30,31 +31,34 @@ class Settings(NamedTuple):
 
 def predicted(
     each: Mapping[Any, tuple[Series, int]], settings: Settings, ranks: Ranks = ALONE
-) -> tuple[dict[Hashable, dict[str, Any]], dict[Hashable, str]]:
+) -> tuple[dict[Any, dict[str, Any]], dict[Any, str]]:
     """For each series, `_of_batch` of so many last rows, with an entry for each channel; and why any other failed."""
     channels, failed = shared_out(partial(_channels, settings.bounds), each, ALONE, on_cpu=False)
-    alike = defaultdict[Hashable, list[tuple[Hashable, int]]](list)
-    for name, column in ((name, column) for name, every in channels.items() for column in range(len(every))):
-        alike[channels[name][column].kind, each[name][1]].append((name, column))
-    found, device = dict[Any, Any](), next((series.values.device for series, _ in each.values()), torch.device("cpu"))
-    on_cpu = device.type == "cpu" and not (settings.pretrained and loaded(settings.pretrained, device))
-    sizes = {kind: max(BATCH_CELLS // (500 + each[names[0][0]][1]), 1) for kind, names in alike.items()}
+    alike = defaultdict[Any, list[Any]](list)
+    for name, every in channels.items():
+        for column, channel in enumerate(every):
+            alike[channel.kind, each[name][1]].append((name, column))
     parts = [
-        tuple(names[at : at + sizes[kind]]) for kind, names in alike.items() for at in range(0, len(names), sizes[kind])
+        tuple(units[at : at + size])
+        for (_, horizon), units in alike.items()
+        for size in [BATCH_CELLS // (500 + horizon) + 1]
+        for at in range(0, len(units), size)
     ]
-    for _ in ("together", "alone, after a batch has failed"):
+    found, device = dict[Any, Any](), next((series.values.device for series, _ in each.values()), torch.device("cpu"))
+    on_cpu = not (settings.pretrained and loaded(settings.pretrained, device)) and device.type == "cpu"
+    for _ in ("together", "alone, if their batch failed"):
         batches = {part: (Batch.of([channels[name][at] for name, at in part]), each[part[0][0]][1]) for part in parts}
         done, causes = shared_out(partial(_of_batch, settings), batches, ranks, on_cpu=on_cpu)
-        found |= {unit: (result, at) for part, result in done.items() for at, unit in enumerate(part)}
+        found |= {
+            unit: {key: done[part][key][at] for key in done[part]} for part in done for at, unit in enumerate(part)
+        }
         parts = [(unit,) for part in causes for unit in part]
-    failed |= {name: cause for ((name, _),), cause in causes.items()}  # type: ignore[misc]
-    units = {
-        name: [found[name, at] for at in range(len(every))] for name, every in channels.items() if name not in failed
-    }
+    failed |= {part[0][0]: cause for part, cause in causes.items()}
     return {
-        name: {key: torch.stack([result[key][at] for result, at in every]) for key in every[0][0]}
-        | {"channels": channels[name]}
-        for name, every in units.items()
+        name: {key: torch.stack([found[name, at][key] for at in range(len(every))]) for key in found[name, 0]}
+        | {"channels": every}
+        for name, every in channels.items()
+        if name not in failed
     }, failed
 
 
@@ -75,7 +79,8 @@ def _of_batch(settings: Settings, asked: tuple[Batch, int]) -> dict[str, Tensor]
         knots = knots.clamp(*settings.bounds)
     if not knots.isfinite().all():
         raise InputError("Its values or its covariates are too large for the forecast to be a number.")
-    draws = ordered_draws(knots, batch.is_whole)
+    is_whole = batch.is_whole & all(math.isinf(each) or each % 1 == 0 for each in settings.bounds if each)
+    draws = ordered_draws(knots, is_whole)
     low, high = quantiles_of(draws, [(1 - settings.level) / 2, (1 + settings.level) / 2], are_ordered=True)
     to_come = (
         pool.forecasts[:, batch.trials :].view(len(knots), -1, batch.horizon)[..., last]
@@ -84,6 +89,6 @@ def _of_batch(settings: Settings, asked: tuple[Batch, int]) -> dict[str, Tensor]
     added = {name: (to_come[:, 0] - to_come[:, at]).sum(1) for at, name in enumerate(batch.without) if name}
     return {
         **found._replace(knots=knots, passing=found.passing[:, last], lasting=found.lasting[:, last])._asdict(),
-        **{"is_whole": batch.is_whole, "mean": draws.mean(2), "low": low, "high": high, "cycles": pool.cycles},
+        **{"is_whole": is_whole, "mean": draws.mean(2), "low": low, "high": high, "cycles": pool.cycles},
         **added,
     }

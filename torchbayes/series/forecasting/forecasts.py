@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -89,7 +89,7 @@ class Forecast(RecordOfSeries):
 
 def forecasts(
     each: Mapping[Any, tuple[Series, int]], settings: Settings, is_flat: bool = False, ranks: Ranks = ALONE
-) -> tuple[dict[Hashable, Forecast], dict[Hashable, str]]:
+) -> tuple[dict[Any, Forecast], dict[Any, str]]:
     """Of so many last rows of each series, which have no values; and why any other failed."""
     found, failed = predicted(each, settings, ranks)
     answers, times = {}, dict[bytes, Any]()
@@ -117,7 +117,7 @@ def forecasts(
         ]
         conditions = {key: getattr(past, key) for key in ("covariates", "exposure", "period", "holidays")}
         answers[name] = Forecast(
-            *(result[key][0] if is_flat else result[key].T for key in ("mean", "low", "high")),
+            **{key: result[key][0] if is_flat else result[key].T for key in ("mean", "low", "high")},
             time=times[key],
             periods=[period * clock.step for period in sorted(periods)],
             level=settings.level,
@@ -134,7 +134,7 @@ def forecasts(
     return answers, failed
 
 
-def backtests_of(every: Mapping[Any, Forecast]) -> dict[Hashable, Backtest]:
+def backtests_of(every: Mapping[Any, Forecast]) -> dict[Any, Backtest]:
     """Of all at once, which is far quicker. They share their settings."""
     pasts, settings, horizon = {}, Settings(), 0
     for name, ahead in every.items():
@@ -170,7 +170,7 @@ def _total(members: list[Forecast], drawn: Tensor) -> Forecast:
     values = drawn.new_zeros(len(times), drawn.shape[2]).index_add_(
         0, places, torch.cat([each.history["values"] for each in members]).nan_to_num(0)
     )
-    history = first.history | {
+    history: Any = first.history | {
         "values": values,
         "times": None if first.history["times"] is None else times,
         "labels": None,
@@ -180,4 +180,4 @@ def _total(members: list[Forecast], drawn: Tensor) -> Forecast:
     mean = torch.stack([each.mean for each in members]).sum(0)
     return Forecast(
         mean, low, high, first.time, [], level, history, None, {"paths": drawn.permute(2, 1, 0)}, mark="total"
-    )  # type: ignore[arg-type]
+    )

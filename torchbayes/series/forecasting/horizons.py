@@ -37,8 +37,8 @@ class Horizon:
         for setting, name, column in ((key, *each) for key, columns in given.items() for each in columns.items()):
             if len(series) < first + self.rows:
                 raise InputError(
-                    f"The future {setting} are missing: {len(series) - first} rows follow the last value, and the horizon "
-                    f"is {self.rows}. Add rows with only their time, and any covariates and exposure."
+                    f"The future {setting} are missing: {len(series) - first} rows follow the last value, and the "
+                    f"horizon is {self.rows}. Add rows with only their time, and any covariates and exposure."
                 )
             for row in (first + (~column[first : first + self.rows].isfinite()).nonzero()[:1, 0]).tolist():
                 raise InputError(f"{setting}, row {row}: {name} is missing. A forecast needs it there.")

@@ -109,7 +109,9 @@ def _mixes(period: float, size: int, device: torch.device) -> tuple[Tensor, Tens
     seasons = [0 * white] + [
         same * (size + drift * walk / period) for size, drift in ((0.5, 0), (8, 0.15), (30, 1)) if period
     ]
-    covariances = torch.stack([sum(parts) + 1e4 for parts in product(noises, trends, seasons)])  # the level is free
+    covariances = torch.stack(
+        [noise + trend + season + 1e4 for noise, trend, season in product(noises, trends, seasons)]
+    )  # the level is free
     log_priors = times.new_tensor([1.0, 0, 0, 0][: len(seasons)] * (len(noises) * len(trends)))
     return torch.linalg.cholesky(covariances, upper=True).permute(1, 2, 0).contiguous(), log_priors
 

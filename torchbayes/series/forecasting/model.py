@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -162,11 +161,11 @@ def forecast(
     absent: str | None = None,
     group: "ProcessGroup | None" = None,
 ) -> Any:
-    """A `Forecast` of the next `horizon` rows of a series (N,) or (N, d), with intervals that hold this much probability.
+    """A `Forecast` of the next `horizon` rows of a series (N,) or (N, d), with intervals that hold `level`.
 
     `covariates` and `exposure` must cover the rows to come too: either they have N + horizon rows, or they name columns
-    of X, which then ends in rows that have nothing else. `time` may cover them. With `by`, `totals` adds the sum at each
-    level of those columns, and of all as `total`. `Forecaster` and `find_changepoints` have the other arguments.
+    of X, which then ends in rows that have nothing else. `time` may cover them. With `by`, `totals` adds the sum at
+    each level of those columns, and of all as `total`. `Forecaster` and `find_changepoints` have the others.
     """
     horizon, settings = whole_number("horizon", horizon, 1, LONGEST_HORIZON), _settings(level, bounds, pretrained)
     if totals and not several(by):
@@ -181,7 +180,7 @@ def forecast(
 
 
 def _forecast(X: Any, read: Any, horizon: int, settings: Settings, group: "ProcessGroup | None") -> Any:
-    def of_all(each: dict[Hashable, Series], ranks: Ranks) -> tuple[dict[Hashable, Any], dict[Hashable, str]]:
+    def of_all(each: dict[Any, Series], ranks: Ranks) -> tuple[dict[Any, Any], dict[Any, str]]:
         each = {name: oldest_first(series) for name, series in each.items()}
         longer, unfit = shared_out(Horizon(list(each.values()), horizon).added_to, each, ALONE, on_cpu=False)
         for series, _ in longer.values():
@@ -217,7 +216,7 @@ def backtest(
     horizon, settings = whole_number("horizon", horizon, 1, LONGEST_HORIZON), _settings(level, bounds, pretrained)
     origins = whole_number("origins", origins, 1, 1_000)
 
-    def of_all(each: dict[Hashable, Series], ranks: Ranks) -> tuple[dict[Hashable, Any], dict[Hashable, str]]:
+    def of_all(each: dict[Any, Series], ranks: Ranks) -> tuple[dict[Any, Any], dict[Any, str]]:
         return backtests(
             {name: oldest_first(series) for name, series in each.items()}, horizon, origins, settings, ranks
         )
@@ -246,4 +245,4 @@ def _settings(level: float, bounds: Any, pretrained: Any) -> Settings:
         raise InputError(
             f'pretrained must name a Chronos model or its folder, as "amazon/chronos-2" does, not {pretrained!r}.'
         )
-    return Settings(fraction("level", level), (least, most), pretrained and os.fspath(pretrained))
+    return Settings(fraction("level", level), (least, most), None if pretrained is None else os.fspath(pretrained))
