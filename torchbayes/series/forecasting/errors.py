@@ -50,6 +50,10 @@ def distribution(batch: Batch, pool: Pool) -> Distribution:
     lasting = ((first * later).sum(1) / (first.square().sum(1) + TINY)).clamp(1 / (batch.rows + 1), 1)[:, None]
     together = (torch.stack([first, errors.sum(2)], 1) * weights[:, None, :, 0].sqrt()).flip(2)
     passing, walk = (1 - lasting) * (noise / (sizes + TINY)).square(), leads ** (2 * growth) - 1 + lasting
+    # A little growth by chance would add up over many rows, so no more lasts than the leads' errors had in common.
+    scaled, counts = errors * weights.sqrt(), weights.sqrt()
+    common = _pairs(scaled) / (_pairs(counts) * _mean(errors.square(), weights) + TINY)
+    passing = passing.maximum(1 - 3 * common.clamp_min(0) - 1 / seen.clamp_min(1))
     return Distribution(knots, passing, walk, pad(together, (0, ORIGINS - len(batch.ages))))
 
 
@@ -98,6 +102,11 @@ def _growth(batch: Batch, errors: Tensor, weights: Tensor) -> Tensor:
     apart = logs - (shares * logs).sum(1, keepdim=True)
     covariance = (shares * apart * (sizes + 1e-9 * batch.steps[:, None] + TINY).log()).sum(1)
     return ((covariance + 0.5 * prior) / ((shares * apart.square()).sum(1) + prior)).clamp(0, 1)[:, None]
+
+
+def _pairs(values: Tensor) -> Tensor:
+    """The sum of the products of two different leads of one trial: (B, O, J) -> (B, 1)."""
+    return (values.sum(2).square() - values.square().sum(2)).sum(1, keepdim=True)
 
 
 def _mean(values: Tensor, weights: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from torchbayes.series.forecasting.regression import Regression
 
 LEVEL_RATES, SEASON_RATES, DECAYS = (0.005, 0.03, 0.1, 0.3, 0.6, 0.95), (0.03, 0.15, 0.5, 0.95), (0.8, 0.97)
 # The rate of the slope, and its damping. At a rate near 0 it is the mean slope so far.
-TRENDS = ((0, 1), (0.1, 0.9), (0.05, 0.98), (1e-9, 1))
+TRENDS = ((0, 1), (0.1, 0.9), (0.15, 0.995), (1e-9, 1))
 # An error is cut to so many times the errors' running size, plus so many typical steps.
 CLIPS = ((2, 0.05), (4, 4))
 # The log prior of a candidate that has each of these: in general, and what is added if the channel is erratic.
@@ -26,7 +26,7 @@ LOG_PRIORS = {
     "remainder": (0, -3),
     "tight clip": (0, -5),
 }
-LOG_PRIORS |= {"structure": (5.5, -7), "calendar": (1, -4), "known causes": (1, 0), "logs": (0, -3)}
+LOG_PRIORS |= {"structure": (5.5, -7), "calendar": (1, -4), "known causes": (4, 0), "logs": (0, -3)}
 STRUCTURAL_ROWS = 200  # at most
 KNEE = 0.3  # in logs, above the highest value so far
 
