@@ -11,3 +11,4 @@ if __name__ == "__main__":
     tb.Ensemble().fit(FRAME[::10], Y[::10]).predict(FRAME)
     tb.ChangepointScorer().segment(SERIES)
     tb.find_changepoints(SERIES[0])
+    tb.forecast(SERIES[0], 3)

@@ -24,19 +24,25 @@ def sales(seed=0):
 
 def test_a_forecast_has_dates_and_a_backtest_beside_the_naive_one(command):
     pd.DataFrame({"day": DAYS, "sales": sales()}).to_csv("s.csv", index=False)
-    results = command.results("problem=forecast", "data.path=s.csv", "problem.horizon=7")
+    results = command.results("problem=forecast", "data.path=s.csv", "problem.horizon=7", "problem.quantiles=[0.1,0.9]")
     table = pd.read_csv("out/forecast.csv")
     assert table.time.tolist() == results["times"] == [f"2023-07-{day}" for day in range(20, 27)]
     assert_close(table["mean"], tb.forecast(sales(), 7, time=DAYS).mean)
-    assert results["backtest"]["naive_errors"] == [pytest.approx(np.abs(sales()[-21:] - sales()[-28:-7]).mean())]
+    assert results["backtest"]["naive_wape"] == pytest.approx(
+        np.abs(sales()[-21:] - sales()[-28:-7]).sum() / sales()[-21:].sum()
+    )
+    assert len(pd.read_csv("out/backtest.csv")) == 21
+    assert_close(table[["q0.1", "q0.9"]].to_numpy().T, tb.forecast(sales(), 7, time=DAYS).quantile([0.1, 0.9]))
     assert re.search(
         r"expected to be (99|100).* on 20 July 2023.* its error was \d\d% below that of repeating", printed(command)
     )
 
 
 def test_a_forecast_that_loses_says_so(command):
-    command.results("problem=forecast", "data.bundled=drivers")
-    assert 'the forecast of "drivers" lost to repeating the last season' in printed(command)
+    """The line turns back at each origin."""
+    pd.DataFrame({"v": 100 + np.r_[0:60, 59:47:-1, 47:59, 59:47:-1]}).to_csv("s.csv", index=False)
+    command.results("problem=forecast", "data.path=s.csv", "problem.period=null")
+    assert re.search(r"Warning: On the series' own past, its error was \d+% above that of repeating", printed(command))
 
 
 def test_future_covariates_are_rows_without_a_value(command):
@@ -86,10 +92,13 @@ def shops():
 def test_each_question_takes_many_series(command, shops):
     shops.to_csv("s.csv", index=False)
     given = "data.path=s.csv", "data.by=shop"
-    results = command.results("problem=forecast", *given, "problem.horizon=1", "problem.backtest=false")
-    assert_close([own["mean"][0][0] for own in results["series"].values()], [120, 100], atol=2)
-    assert pd.read_csv("out/forecast.csv").series.tolist() == ["east", "'=west"]
-    assert 'Could not forecast "new": There is too little past' in printed(command)
+    results = command.results(
+        "problem=forecast", *given, "problem.horizon=1", "problem.totals=true", "problem.bounds=[0,115]"
+    )
+    assert_close([own["mean"][0][0] for own in results["series"].values()], [115, 100, 95], atol=6)
+    assert pd.read_csv("out/forecast.csv").series.tolist() == ["east", "'=west", "new", "(total)"]
+    assert 'These are short, and are marked so: "new"' in printed(command)
+    assert results["total"]["mean"] == [[pytest.approx(sum(own["mean"][0][0] for own in results["series"].values()))]]
     results = command.results("problem=effect", *given, "problem.start=2023-06-30")
     assert_close([own["percent"] for own in results["series"].values()], [20, 0], atol=1.5)
     assert "Of 2 series, 1 rose clearly and 0 fell" in printed(command)

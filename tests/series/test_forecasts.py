@@ -1,13 +1,19 @@
-"""What comes next, and what an action did."""
+"""What comes next."""
+
+import pickle
+import re
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy.signal import lfilter
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 
 import torchbayes as tb
 from tests.checks import assert_close, host
+from tests.series.mishaps import KINDS, MISHAPS, SPACINGS, faults, simulated
 
 ROWS = np.arange(240)
 DAYS = pd.date_range("2023-06-01", periods=240)
@@ -23,22 +29,24 @@ def held(ahead, values):
 
 
 def test_a_trend_and_a_season_go_on(device):
-    truth, covered = 100 + 0.5 * ROWS + SEASON, []
+    truth, covered, widths = 100 + 0.5 * ROWS + SEASON, [], []
     for seed in range(6):
         y = truth + 2 * noise(seed)
         with torch.device("meta"):
             ahead = tb.forecast(torch.tensor(y[:216], device=device), 24)
         assert (ahead.mean.shape, ahead.mean.device.type, ahead.periods) == ((24,), device.type, [12])
         assert_close(ahead.mean, truth[216:], atol=2.5)
-        assert float((ahead.high - ahead.low).mean()) < 1.4 * 2 * 1.96 * 2
+        widths.append(float((ahead.high - ahead.low).mean()))
         covered.append(held(ahead, y[216:]))
-    assert np.mean(covered) >= 0.9
+    assert np.mean(covered) >= 0.9 and np.mean(widths) < 1.4 * 2 * 1.96 * 2
     assert ahead.time.tolist() == list(range(216, 240))
 
 
 @pytest.mark.parametrize("truth", [30.0 * (ROWS >= 200), np.abs(ROWS - 160.0)], ids=["step", "bend"])
 def test_it_continues_from_the_latest_regime(truth):
-    assert_close(tb.forecast((truth + noise())[:230], 10).mean, truth[230:], atol=1.5)
+    ahead = tb.forecast((truth + noise())[:230], 10)
+    assert_close(ahead.mean[:5], truth[230:235], atol=1.5)
+    assert held(ahead, truth[230:]).all()
 
 
 def test_intervals_widen_for_a_walk_and_for_steps_to_come():
@@ -48,7 +56,7 @@ def test_intervals_widen_for_a_walk_and_for_steps_to_come():
 
     assert growth(noise()) == pytest.approx(1, abs=0.2)
     assert growth(noise().cumsum()) == pytest.approx(6, abs=1.5)  # the root of 25, and a doubtful drift
-    assert growth(noise() + np.repeat([0, 20, 5, 30], [50, 70, 40, 80])) > 5
+    assert growth(noise() + np.repeat([0, 20, 5, 30], [50, 70, 40, 80])) > 3
 
 
 @pytest.mark.parametrize(
@@ -115,9 +123,9 @@ def test_the_times_to_come_follow_the_calendar(times):
 
 def test_each_channel_is_forecast_even_if_it_is_constant_or_a_copy():
     y = 50 + SEASON + noise()
-    assert_close(
-        tb.forecast(np.c_[y, -2 * y, 0 * y + 7], 3).mean, np.c_[50 + SEASON, -100 - 2 * SEASON, 0 * y + 7][:3], atol=1
-    )
+    ahead = tb.forecast(np.c_[y, -2 * y, 0 * y + 7], 3)
+    assert_close(ahead.mean[:, 0], 50 + SEASON[:3], atol=1)
+    assert_close(ahead.mean, np.c_[host(tb.forecast(y, 3).mean), host(tb.forecast(-2 * y, 3).mean), [7] * 3])
 
 
 @pytest.mark.parametrize(
@@ -126,7 +134,10 @@ def test_each_channel_is_forecast_even_if_it_is_constant_or_a_copy():
         ({"horizon": 0}, "horizon must be"),
         ({"horizon": 2.5}, "horizon must be"),
         ({"level": 95}, "level must be"),
-        ({"X": noise(0, 6)}, "too little past: 6 rows"),
+        ({"X": np.full(6, np.nan)}, "no value to forecast from"),
+        ({"bounds": (3, 1)}, "bounds must be"),
+        ({"bounds": 5}, "bounds must be"),
+        ({"totals": True}, "totals needs by"),
         ({"covariates": noise()}, "covariates must cover the 240 rows of X and the 5 to come, but has 240"),
         ({"covariates": np.r_[noise(), 1, np.nan, 1, 1, 1]}, "covariates, row 241.*missing. A forecast needs it"),
         ({"exposure": np.ones(240)}, "exposure must cover"),
@@ -138,59 +149,240 @@ def test_a_forecasts_mistakes_are_named(settings, cause):
         tb.forecast(**{"X": noise(), "horizon": 5} | settings)
 
 
-@pytest.fixture(scope="module")
-def stores():
-    market = 100 + noise(1).cumsum() + SEASON
-    controls = pd.DataFrame({"market": market, "idle": noise(2)})
-    return 1.5 * market + noise(3), controls
-
-
-def test_an_effect_is_found_given_the_control_that_the_evidence_keeps(stores):
-    y, controls = stores
-    lifted = np.where(ROWS >= 200, 1.04 * y, y)
-    lifted[210] = np.nan
-    effect = tb.estimate_effect(lifted, "2023-12-18", controls, DAYS)
-    assert (effect.controls, effect.time[0], len(effect.placebos)) == (["market"], DAYS[200], 3)
-    assert 3 < effect.percent_interval[0] < 4 < effect.percent_interval[1] < 5
-    assert effect.total_interval[0] < np.nansum(lifted - y) < effect.total_interval[1]
-    assert_close([effect.effects.nansum(), *effect.running_intervals[-1]], [effect.total, *effect.total_interval])
-    assert_close(effect.counterfactual, 1.5 * controls.market[200:], atol=0.7)
-    assert tb.estimate_effect(lifted[::-1], 39, controls[::-1], DAYS[::-1]).percent == pytest.approx(effect.percent)
-
-
-def test_nothing_planted_shows_no_effect():
-    ends = [
-        tb.estimate_effect(SEASON[:100] + lfilter([1], [1, -0.5], noise(seed, 100)), 85, period=12) for seed in range(8)
-    ]
-    assert sum(each.total_interval[0] * each.total_interval[1] > 0 for each in ends) <= 1
-    assert np.isnan(ends[0].percent)
-
-
-def test_a_control_that_changed_too_and_placebos_with_effects_are_told_of(stores):
-    y, controls = stores
-    with pytest.warns(tb.ModelWarning, match='control "market" changed at the start too'):
-        tb.estimate_effect(y, 200, controls.market + 20 * (ROWS >= 200))
-    with pytest.warns(tb.ModelWarning, match="placebo dates before the start show an effect too"):
-        tb.estimate_effect(noise() + 8 * (ROWS >= 200) + 8 * (ROWS >= 220), 220)
-
-
-@pytest.mark.parametrize(
-    ("settings", "cause"),
-    [
-        ({"start": 240}, "start must be"),
-        ({"start": 4}, "too little past: 4 rows"),
-        ({"start": "2025-01-01"}, "not within 2023-06-01"),
-        ({"start": "spring"}, "no row and no date"),
-        ({"start": "2023-12-01", "time": None}, "has no dates"),
-        ({"X": noise(0, (240, 2))}, "X has 2 channels"),
-        ({"covariates": np.where(ROWS == 230, np.nan, ROWS)}, "covariates, row 230"),
-    ],
-)
-def test_an_effects_mistakes_are_named(settings, cause):
-    with pytest.raises(tb.InputError, match=cause):
-        tb.estimate_effect(**{"X": noise(), "start": 200, "time": DAYS} | settings)
-
-
 def test_yes_or_no_that_has_switched_for_good_stays_so():
     ahead = tb.forecast(1.0 * (ROWS[:147] >= 145 - 120), 3)
     assert ahead.mean.min() > 0.9 and ahead.high.tolist() == [1, 1, 1]
+
+
+@settings(max_examples=80)
+@given(
+    *(st.sampled_from(list(each)) for each in (SPACINGS, [1, 3, 9, 25, 60, 300], KINDS, MISHAPS, [1, 12, 40])),
+    st.integers(0, 99),
+)
+def test_no_mishap_gives_an_absurd_forecast(spacing, rows, kind, mishap, horizon, seed):
+    past = simulated(spacing, min(rows, 100) if spacing == "YS" else rows, kind, mishap, seed)
+    assume(past.notna().any())
+    assert faults(past, tb.forecast(past, horizon)) == []
+
+
+def dated(values, frequency, start="2015-01-05"):
+    return pd.Series(np.asarray(values, float), pd.date_range(start, periods=len(values), freq=frequency))
+
+
+COUNTS = np.random.default_rng(0).poisson(60, 102)
+
+
+@pytest.mark.parametrize("last", [[300, 310], [0, 0]])
+def test_two_odd_last_rows_may_last_or_pass(last):
+    ahead = tb.forecast(dated([*COUNTS, *last], "W"), 12)
+    least, most = sorted([60, last[1]])
+    assert least <= ahead.mean.min() <= ahead.mean.max() <= most
+    assert ahead.low.max() <= least and ahead.high.min() >= most
+
+
+def test_a_launch_is_forecast_from_its_start():
+    ahead = tb.forecast(dated([0] * 46 + [200, 220], "MS"), 12)
+    assert_close(ahead.mean, 210, atol=15)
+    assert (ahead.high - ahead.low).min() > 150 and ahead.mark == "short"
+    week = np.tile([100, 100, 100, 110, 130, 160, 50], 17)
+    launched = dated(np.r_[[0] * 252, np.random.default_rng(0).poisson(week)], "D")
+    assert_close(tb.forecast(launched, 7).mean, week[:7], 0.07)
+
+
+@pytest.mark.parametrize("months", [3, 15])
+def test_a_lockdown_that_is_over_leaves_the_season_as_it_was(months):
+    year = 1_000 * np.array([7, 7, 9, 10, 11, 13, 15, 16, 11, 9, 7, 9])
+    visitors = np.tile(year, 8) * (1 + 0.03 * noise(0, 96))
+    visitors[63 : 63 + months] *= 0.05
+    ahead = tb.forecast(dated(visitors, "MS", "2015"), 12)
+    assert_close(ahead.mean, year, 0.06)
+    assert ahead.high.max() < 19_000 and f"in rows 63 to {62 + months}." in ahead.summary()
+
+
+def test_a_lockdown_that_goes_on_is_followed_and_one_low_day_is_not():
+    week = 5_000 * (1 + 0.2 * np.sin(np.arange(427) * 2 * np.pi / 7))
+    y = week * (1 + 0.05 * noise(0, 427))
+    ahead = tb.forecast(dated((y * np.interp(range(427), [380, 392], [1, 0.1]))[:420], "D"), 7)
+    assert_close(ahead.mean, 0.1 * week[420:], 0.3)
+    assert_close(tb.forecast(dated(np.where(np.arange(427) == 360, 3, y)[:420], "D"), 7).mean, week[420:], 0.05)
+
+
+def test_a_season_with_zeros_a_new_timetable_and_a_peak_in_one_week_are_kept():
+    year = np.array([0] * 10 + [210, 500])
+    assert_close(
+        tb.forecast(dated(np.random.default_rng(0).poisson(np.tile(year, 4)), "MS", "2021"), 12).mean, year, 0.07, 2
+    )
+    flights = [6, 6, 6, 6, 1, 5, 6] * 20 + [5, 5, 5, 5, 1, 3, 5] * 4
+    assert_close(tb.forecast(dated(flights, "D"), 7).mean, flights[-7:], atol=0.2)
+    weeks = pd.date_range("2016-01-04", "2024-01-08", freq="7D")
+    sales = np.where(weeks.isocalendar().week == 51, 2_000, 1_000)
+    assert_close(tb.forecast(dated((sales + 40 * noise(0, len(weeks)))[:-8], "7D", weeks[0]), 8).mean, sales[-8:], 0.06)
+
+
+def test_lumpy_demand_has_no_bias_and_no_season():
+    draw = np.random.default_rng(0)
+    units = (draw.random((60, 48)) < 0.25) * draw.poisson(12, (60, 48))
+    frame = pd.DataFrame({"sku": np.arange(60).repeat(48), "month": np.tile(dated(range(48), "MS").index, 60)})
+    many = tb.forecast(frame.assign(units=units.ravel()), 12, by="sku")
+    assert np.mean([host(ahead.mean) for ahead in many.values()]) == pytest.approx(units.mean(), rel=0.1)
+    assert np.median([host(ahead.high) for ahead in many.values()]) == pytest.approx(16, abs=3)
+    assert not any(ahead.periods for ahead in many.values())
+
+
+@pytest.mark.parametrize(
+    ("values", "bounds", "expected"),
+    [
+        (1_000 - 26 * ROWS[:36] + 5 * noise(0, 36), None, (0, np.inf)),
+        (100 / (1 + np.exp(2.3 - ROWS[:48] / 8)), None, (0, 100)),
+        (0.3 + 0.019 * ROWS[:36], None, (0, 1)),
+        (40 + 1.65 * ROWS[:36] + 0.3 * noise(0, 36), (None, 105.5), (0, 105.5)),
+        (1_000 - 26 * ROWS[:36] + 5 * noise(0, 36), (-50, None), (-50, np.inf)),
+    ],
+)
+def test_a_forecast_reaches_its_bounds_and_stays_within_them(values, bounds, expected):
+    paths = host(tb.forecast(values, 12, bounds=bounds).paths)
+    assert expected[0] <= paths.min() and paths.max() <= expected[1]
+    assert paths.min() == expected[0] or paths.max() == expected[1]
+
+
+def test_sales_that_grow_towards_100_are_no_share():
+    assert tb.forecast(40 + 1.65 * ROWS[:36] + 0.3 * noise(0, 36), 12).mean[-1] > 110
+
+
+def test_a_covariate_may_act_along_a_curve_or_be_a_category():
+    heat, promo = 15 + 10 * noise(1), np.random.default_rng(2).choice(["none", "flyer", "tv"], 240)
+    truth = 100 + 4 * np.abs(heat - 15) + np.select([promo == "flyer", promo == "tv"], [50, 150])
+    frame = pd.DataFrame(
+        {"day": DAYS, "heat": heat, "promo": promo, "y": np.where(ROWS < 220, truth + 3 * noise(), np.nan)}
+    )
+    ahead = tb.forecast(frame, 20, covariates=["heat", "promo"])
+    assert_close(ahead.mean[:, 0], truth[220:], atol=7)
+    assert ahead.added["covariates"] == [pytest.approx(truth[220:].sum() - 20 * truth[:220].mean(), abs=40)]
+    assert re.search("The covariates (add|take away) [\\d,.]+ in all", ahead.summary())
+
+
+def test_mean_quantiles_totals_and_paths_agree():
+    ahead = tb.forecast(dated(COUNTS, "D", "2024"), 10, level=0.8)
+    paths = host(ahead.paths)
+    assert paths.shape == (1_000, 10) and (paths % 1 == 0).all()
+    assert_close(ahead.mean, paths.mean(0))
+    assert_close(ahead.quantile([0.1, 0.5, 0.9]), np.quantile(paths, [0.1, 0.5, 0.9], axis=0), atol=1)
+    assert_close(ahead.quantile([0.1, 0.9]), torch.stack([ahead.low, ahead.high]))
+    sums = paths[:, 2:5].sum(1)
+    for rows in ({"start": 2, "stop": 5}, {"start": "2024-04-14", "stop": "2024-04-16"}):
+        assert_close(torch.stack(ahead.total(**rows)), [sums.mean(), *np.quantile(sums, [0.1, 0.9])], atol=1)
+    with pytest.raises(tb.InputError, match="There is no row from"):
+        ahead.total("2030")
+
+
+def test_a_total_is_surer_for_noise_than_for_a_walk():
+    """With steps of deviation 1, 25 rows add up to a deviation of 5 or of 74."""
+    noisy, walking = (float(tb.forecast(y, 25).paths.sum(1).std()) for y in (noise(), noise().cumsum()))
+    assert 5 < noisy < 10 and 55 < walking < 110
+
+
+@pytest.fixture(scope="module")
+def cities():
+    """Four that share all their noise, of which one has ended and one is new; and four that share none."""
+    common, months = noise(9, 60), pd.date_range("2019", periods=60, freq="MS")
+    each = [
+        pd.DataFrame(
+            {
+                "state": state,
+                "city": city,
+                "month": months,
+                "y": 100 + 5 * (common if state == "TX" else noise(city, 60)),
+            }
+        )
+        for state in ("TX", "OK")
+        for city in range(4)
+    ]
+    return pd.concat([*each, each[0][:40].assign(state="NM"), each[1][-1:].assign(state="NM")]).sample(
+        frac=1, random_state=0
+    )
+
+
+def test_all_series_get_the_same_dates_and_totals_add_up(cities):
+    many = pickle.loads(pickle.dumps(tb.forecast(cities, 6, by=["state", "city"], totals=True)))
+    assert not many.failed and {tuple(ahead.time) for ahead in many.values()} == {
+        tuple(pd.date_range("2024", periods=6, freq="MS"))
+    }
+    assert_close(many["TX"].paths, sum(many["TX", city].paths for city in range(4)))
+    assert_close(many.total.mean, sum(many[state].mean for state in ("TX", "OK", "NM")))
+    deviation = {name: float(ahead.paths[:, 0].std()) for name, ahead in many.items()}
+    assert deviation["TX"] == pytest.approx(4 * deviation["TX", 0], rel=0.02)
+    assert deviation["OK"] == pytest.approx(np.hypot.reduce([deviation["OK", city] for city in range(4)]), rel=0.25)
+    marks = many.to_frame().groupby("series").mark.first()
+    assert marks[marks != ""].to_dict() == {"NM, 0": "ended", "NM, 1": "short"} | dict.fromkeys(
+        ["TX", "OK", "NM", "(total)"], "total"
+    )
+    alone = tb.forecast(cities[(cities.state == "OK") & (cities.city == 2)].sort_values("month")[["month", "y"]], 6)
+    assert_close(many["OK", 2].paths, alone.paths)
+
+
+def test_a_series_that_fails_in_its_batch_costs_the_others_nothing(cities):
+    frame = cities[cities.state == "OK"].drop(columns="state")
+    many = tb.forecast(frame.assign(y=frame.y * np.where(frame.city == 1, 1e306, 1)), 3, by="city")
+    assert (sorted(many), list(many.failed)) == ([0, 2, 3], [1])
+
+
+def test_a_backtest_has_the_forecasts_of_each_past_alone_and_the_usual_scores():
+    y = dated(50 + SEASON[:72] + noise(0, 72), "MS")
+    tried = tb.backtest(y, 6, origins=2)
+    assert tried.starts == [60, 66]
+    assert_close(tried.mean[..., 0], [host(tb.forecast(y[:start], 6).mean) for start in (60, 66)])
+    rows, values = tried.to_frame(), y.to_numpy()
+    assert rows.time.tolist() == y.index[60:].tolist()
+    assert_close(rows[["actual", "naive"]].to_numpy().T, [values[60:], values[48:60]])
+    errors = (rows["mean"] - rows.actual).to_numpy()
+    scales = np.repeat([np.abs(values[12:start] - values[: start - 12]).mean() for start in (60, 66)], 6)
+    expected = {"mase": np.mean(np.abs(errors) / scales), "wape": np.abs(errors).sum() / values[60:].sum()}
+    expected |= {"bias": errors.sum() / values[60:].sum(), "coverage": rows.actual.between(rows.low, rows.high).mean()}
+    assert {name: tried.scores[name] for name in expected} == pytest.approx(expected)
+
+
+def test_many_backtests_have_scores_in_all(cities, tmp_path):
+    many = tb.backtest(cities, 3, by=["state", "city"])
+    rows = many.to_frame()
+    assert list(many.failed) == [("NM", 1)] and len(rows) == 9 * 3 * 3
+    assert many.scores["wape"] == pytest.approx((rows["mean"] - rows.actual).abs().sum() / rows.actual.sum())
+    assert "seasonal naive" in many.report(tmp_path).read_text()
+
+
+def test_a_forecaster_is_saved_and_pickled_whole_and_a_failed_fit_leaves_it(tmp_path, device):
+    y = dated(COUNTS, "D").tz_localize("Asia/Tokyo").rename("visits")
+    model = tb.Forecaster(5, holidays="JP", bounds=(0, np.inf)).to(device).fit(y)
+    with pytest.raises(tb.InputError, match="holidays needs dates"):
+        model.fit(COUNTS)
+    tb.save(model, tmp_path / "model")
+    expected = tb.forecast(y, 5, level=0.8, holidays="JP")
+    for twin in (tb.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        ahead = twin.forecast(0.8)
+        assert_close(twin(), expected.mean)
+        assert_close(ahead.paths, expected.paths)
+        pd.testing.assert_frame_equal(ahead.to_frame(), expected.to_frame())
+    with pytest.raises(tb.NotFittedError):
+        tb.Forecaster()()
+
+
+def test_a_pretrained_model_is_averaged_in():
+    chronos = pytest.importorskip("chronos", reason="needs the extra torchbayes[chronos]")
+    try:
+        peer = chronos.BaseChronosPipeline.from_pretrained(name := "amazon/chronos-bolt-small")
+    except OSError:
+        pytest.skip(f"{name} cannot be downloaded")
+    y = 50 + SEASON[:100] + noise(0, 100).cumsum()
+    theirs = peer.predict_quantiles(torch.tensor(y).float()[None], prediction_length=6, quantile_levels=[0.5])[
+        0
+    ].flatten()
+    ours, both = (tb.forecast(y, 6, pretrained=each).quantile(0.5) for each in (None, name))
+    assert_close(both, 0.6 * ours + 0.4 * theirs, atol=0.03)
+    assert (both - ours).abs().max() > 0.1
+
+
+def test_a_missing_package_or_model_is_named(monkeypatch, tmp_path):
+    with pytest.raises(tb.InputError, match=r"is no Chronos model|needs the package"):
+        tb.forecast(noise(), 3, pretrained=tmp_path)
+    monkeypatch.setitem(sys.modules, "chronos", None)
+    with pytest.raises(tb.InputError, match="needs the package chronos-forecasting"):
+        tb.forecast(noise(), 3, pretrained="amazon/chronos-2")

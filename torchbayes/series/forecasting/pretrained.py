@@ -11,6 +11,7 @@ from torchbayes.series.forecasting.batches import Batch
 from torchbayes.series.forecasting.paths import interpolation, knot_levels
 from torchbayes.series.forecasting.regression import Regression
 
+SHARE = 0.4  # of the weight
 DECILES = tuple(level / 10 for level in range(1, 10))  # which every Chronos model gives
 
 
@@ -34,7 +35,7 @@ def loaded(name: str, device: torch.device) -> Any:
 def averaged_with(name: str, batch: Batch, knots: Tensor) -> Tensor:
     """(B, H, KNOTS) -> the same. Beyond the deciles, the pool's tails move with the nearest.
 
-    It would take the model too long to try it at every origin, so it has half the weight. It is given what the holidays
+    It would take the model too long to try it at every origin, so its weight is fixed. It is given what the holidays
     and covariates leave.
     """
     regression = Regression.of(batch) if batch.without[1:] else None
@@ -53,4 +54,4 @@ def averaged_with(name: str, batch: Batch, knots: Tensor) -> Tensor:
         + (known[:, batch.rows :] + centres)[..., None]
     )
     levels, every = knots.new_tensor(DECILES), knot_levels(knots.device)
-    return knots + (theirs - knots @ interpolation(every, levels)) @ interpolation(levels, every) / 2
+    return knots + (theirs - knots @ interpolation(every, levels)) @ interpolation(levels, every) * SHARE
