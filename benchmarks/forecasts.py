@@ -51,7 +51,7 @@ def competitions(device: torch.device) -> None:
             results.append((*_scores(past, future, period, *found), time.perf_counter() - start))
     table = np.reshape(results, (-1, 2, 4))[20:]
     (mine, peer), (middle, peers_middle) = table.mean(0), np.median(table, axis=0)
-    for at, (name, target) in enumerate([("MASE", 1.05), ("interval score", 8.8)]):
+    for at, (name, target) in enumerate([("MASE", 1.044), ("interval score", 8.4)]):
         wins = int((table[:, 0, at] < table[:, 1, at]).sum())
         measured = (
             f"{mine[at]:.3f} against {peer[at]:.3f}; medians {middle[at]:.3f} and {peers_middle[at]:.3f}; {wins} wins"

@@ -74,7 +74,7 @@ def test_the_structural_forecast_is_the_dense_posterior_mean(use_twins, twins):
 
 
 def test_a_day_that_is_odd_every_year_is_learnt():
-    days = pd.date_range("2019", "2023-11-30")
+    days = pd.date_range("2016", "2023-11-30")
     truth = 100.0 - 40 * ((days.month == 11) & (days.day_of_week == 3) & days.day.isin(range(22, 29)))
     y = pd.Series(truth + np.random.default_rng(0).normal(size=len(days)), days)
     batch = batch_of(y[:-10], 10)

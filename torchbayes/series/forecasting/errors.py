@@ -53,7 +53,7 @@ def distribution(batch: Batch, pool: Pool) -> Distribution:
     # A little growth by chance would add up over many rows, so no more lasts than the leads' errors had in common.
     scaled, counts = errors * weights.sqrt(), weights.sqrt()
     common = _pairs(scaled) / (_pairs(counts) * _mean(errors.square(), weights) + TINY)
-    passing = passing.maximum(1 - 3 * common.clamp_min(0) - 1 / seen.clamp_min(1))
+    passing = passing.maximum(1 - common.clamp_min(0) * (1.6 + 4 * common) - 1 / seen.clamp_min(1))
     return Distribution(knots, passing, walk, pad(together, (0, ORIGINS - len(batch.ages))))
 
 

@@ -1,5 +1,6 @@
 """A distribution of whole paths: each row's quantiles, joined by a Gaussian copula."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -51,7 +52,9 @@ def ordered_draws(knots: Tensor, is_whole: Tensor) -> Tensor:
 
 def quantiles_of(draws: Tensor, levels: Sequence[float], are_ordered: bool = False) -> Tensor:
     """Each is one of the draws, so that counts stay whole: (..., S) -> (levels, ...)."""
-    places = [min(int(level * draws.shape[-1] - 1e-9 * (level > 0.5)), draws.shape[-1] - 1) for level in levels]
+    places = [
+        min(int(level * draws.shape[-1] + math.copysign(1e-6, 0.5 - level)), draws.shape[-1] - 1) for level in levels
+    ]
     return (draws if are_ordered else draws.sort(-1).values)[..., places].movedim(-1, 0)
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchbayes.core.bounds import TINY
 from torchbayes.core.times import DAYS
 from torchbayes.series.forecasting.batches import Batch
 from torchbayes.series.odd_days import KEYS, day_keys
@@ -58,12 +59,12 @@ class Regression(NamedTuple):
             errors = left - rho[:, 0] * pad(left[:, :-1], (1, 0))
             noise = (weights * errors.square()).sum(1, keepdim=True) / (is_known.sum(1) - determined.sum(1)).clamp_min(
                 1
-            )[:, None] + 1e-300
+            )[:, None] + TINY
             # MacKay's update, with a weak pull to weights as large as the noise.
             learnt = (determined @ same + 0.2) / (coefficients[:, 0].square() @ same / noise + 0.01)
             precisions = learnt.clamp_min(1e-8).where(is_in["trend"] == 0, 1e-6)
             tame = left.clamp(-(reach := 4 * left.abs().mean(1, keepdim=True)), reach)
-            rho = ((tame[:, 1:] * tame[:, :-1]).sum(1) / (tame.square().sum(1) + 1e-300)).clamp(0, 0.98)[:, None, None]
+            rho = ((tame[:, 1:] * tame[:, :-1]).sum(1) / (tame.square().sum(1) + TINY)).clamp(0, 0.98)[:, None, None]
             weights = (1.5 * noise.sqrt() / errors.abs()).clamp_max(1) * is_known
         columns, held_out = columns * (1 - is_in["trend"])[:, None], []
         for block, later in zip(
@@ -147,12 +148,18 @@ def _odd_days(batch: Batch, left: Tensor) -> Tensor:
     left = left - pad(left, (7, 7), value=torch.nan).unfold(1, 15, 1).nanmedian(2).values
     noise, left = left.abs().nanmean(1)[:, None, None].square(), pad(left, (0, batch.horizon), value=torch.nan)
     keys = day_keys(batch.clock.dates.floor()).long()
-    powers = torch.stack([~left.isnan(), left, left.square()]).nan_to_num(0)[:, :, None].expand(-1, -1, len(keys), -1)
-    places = keys.expand_as(powers)
-    count, total, squares = (
-        powers.new_zeros(*powers.shape[:3], KEYS).scatter_add_(3, places, powers).gather(3, places) - powers
-    )
-    mean = total / count.clamp_min(1)
-    chi_squares = count * mean.square() / (1.5 * noise + 0.7 * (squares / count.clamp_min(1) - mean.square()) + 1e-300)
-    effects = mean * (chi_squares / 2 + LOG_ODDS_OF_AN_ODD_DAY).sigmoid() * (count > 1) * (keys > 0)
+    is_own, rules = torch.ones_like(keys, dtype=torch.bool), torch.arange(len(keys), device=keys.device)[:, None]
+    for _ in ("by every rule", "each day only for the rule that tells it best"):
+        counted = (left[:, None] * is_own).nan_to_num(0)
+        powers = torch.stack([(~left.isnan())[:, None].expand_as(counted), counted, counted.square()])
+        places = keys.expand_as(powers)
+        count, total, squares = (
+            powers.new_zeros(*powers.shape[:3], KEYS).scatter_add_(3, places, powers).gather(3, places) - powers
+        )
+        mean = total / count.clamp_min(1) * (count > 1) * (keys > 0)
+        chi_squares = (
+            count * mean.square() / (1.5 * noise + 0.7 * (squares / count.clamp_min(1) - mean.square()) + TINY)
+        )
+        is_own = chi_squares.argmax(1, keepdim=True) == rules
+    effects = mean * (chi_squares / 2 + LOG_ODDS_OF_AN_ODD_DAY).sigmoid()
     return effects.gather(1, effects.abs().argmax(1, keepdim=True))[:, 0]
