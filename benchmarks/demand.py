@@ -24,9 +24,13 @@ def _panels() -> dict[str, pd.DataFrame]:
 
 def _forecasts(panel: pd.DataFrame, **settings: Any) -> Iterator[tuple[pd.DataFrame, tb.Forecast]]:
     """Each series has its own future, so only those that end together are asked at once."""
-    past, horizon = panel[panel.split == "train"], int((panel.split == "test").sum() / panel.series.nunique())
-    for _, rows in past.groupby(past.groupby("series").time.transform("max")):
-        for name, ahead in tb.forecast(rows[["series", "time", "y"]], horizon, by="series", **settings).items():
+    is_past = panel.split == "train"
+    horizon, ends = (
+        int((~is_past).sum() / panel.series.nunique()),
+        panel.time.where(is_past).groupby(panel.series).transform("max"),
+    )
+    for _, rows in panel[["series", "time"]].assign(y=panel.y.where(is_past)).groupby(ends):
+        for name, ahead in tb.forecast(rows, horizon, by="series", **settings).items():
             yield panel[panel.series == name], ahead
 
 

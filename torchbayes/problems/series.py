@@ -22,7 +22,7 @@ def answered(question: Callable[..., Any], data: DataSource, workspace: Workspac
     with collected_notes():  # the answer has them
         answer = question(**arguments, group=workspace.ranks.group)
     if isinstance(answer, Answers):
-        return answer, [f"Read {arguments['X'].rows:,} rows as {len(answer) + len(answer.failed):,} series.", *notes]
+        return answer, [f"Read {arguments['X'].rows:,} rows.", *notes]
     (rows, width), time = answer.history["values"].shape, answer.history["time_name"]
     read = f"Read {rows:,} rows" + (f" of {width:,} channels" if width > 1 else "")
     return answer, [f'{read}, with "{time}" as the time.' if time else f"{read}.", *notes]

@@ -43,7 +43,7 @@ class ForecastView(View):
         return host(torch.stack(self.ahead.total())).reshape(3, -1) if self.ahead.distribution else np.zeros((3, 0))
 
     def words(self) -> Result:
-        ahead, sentences = self.ahead, " ".join(map(self._sentence, range(len(self.names))[:MOST_TOLD]))
+        ahead, sentences = self.ahead, " ".join(map(self.sentence, range(len(self.names))[:MOST_TOLD]))
         result = Result(self.title, sentences + _level_in_words(ahead.level), warnings=list(ahead.warnings))
         result.notes = self.axis.notes(ahead.periods) + ([MARKS[ahead.mark]] if ahead.mark in MARKS else [])
         if tried := ahead.backtest:
@@ -80,7 +80,7 @@ class ForecastView(View):
         yield listed("The forecast", self.frame())
         yield from BacktestView(self.ahead.backtest).body() if self.ahead.backtest else ()
 
-    def _sentence(self, channel: int) -> str:
+    def sentence(self, channel: int) -> str:
         """Of its first row, its total and its peak."""
         mean, low, high = (self.values[key][:, channel] for key in ("mean", "low", "high"))
         first, peak = (

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -34,6 +34,10 @@ from torchbayes.series.many import Outcomes
 
 def text_of(name: Hashable) -> str:
     return ", ".join(map(str, several(name))) or "(total)"
+
+
+def _without_tables(view_of: Any, answer: Any) -> Result:
+    return replace((view := view_of(answer)).words(), numbers=view.numbers())
 
 
 class ManyView(View):
@@ -154,7 +158,17 @@ class ManyChangesView(ManyView):
 
 
 class ManyBacktestsView(ManyView):
-    title, file, view_of, verb = BacktestView.title, BacktestView.file, BacktestView, "backtest"
+    """There may be very many, so their tables are made all at once."""
+
+    title, file, verb = BacktestView.title, BacktestView.file, "backtest"
+    view_of: ClassVar[Any] = BacktestView
+
+    @cached_property
+    def tried(self) -> dict[Hashable, Any]:
+        return self.many
+
+    def in_brief(self) -> Outcomes:
+        return shared_out(partial(_without_tables, type(self).view_of), self.many, ALONE, on_cpu=bool(self.tried))
 
     def attention(self, name: Hashable) -> tuple[float, ...]:
         """By how much its errors passed those of the naive forecast."""
@@ -165,21 +179,36 @@ class ManyBacktestsView(ManyView):
         return in_words(self.many.scores, f"Over {len(self.many):,} series")
 
     def numbers(self) -> dict[str, Any]:
-        return super().numbers() | known_scores(self.many.scores)
+        return super().numbers() | {"backtest": known_scores(scores_of(self.tried.values())) if self.tried else None}
+
+    def frame(self) -> pd.DataFrame:
+        return self._backtest_tables[BacktestView.file]
+
+    def tables(self) -> dict[str, Any]:
+        return {self.file: self.frame()} | self._backtest_tables
 
     def body(self) -> Iterator[Item]:
-        yield scores_grid(self.many.scores)
         yield from super().body()
+        if self.tried:
+            yield scores_grid(scores_of(self.tried.values()))
+            yield listed("The backtest of each series", self._backtest_tables["scores.csv"].iloc[:, :8])
+
+    @cached_property
+    def _backtest_tables(self) -> dict[str, pd.DataFrame]:
+        every, sizes = [*self.tried.values()], {name: tried.mean.numel() for name, tried in self.tried.items()}
+        if not every:
+            return {}
+        scores = self._named(pd.DataFrame([tried.scores for tried in every]), dict.fromkeys(sizes, 1))
+        return {BacktestView.file: self._named(backtest_rows(every), sizes), "scores.csv": scores}
 
 
-class ManyForecastsView(ManyView):
-    """There may be very many, so their tables and backtests are made all at once."""
-
+class ManyForecastsView(ManyBacktestsView):
     title, file, view_of, verb = ForecastView.title, ForecastView.file, ForecastView, "forecast"
 
     def __init__(self, many: Answers, quantiles: Sequence[float] = ()) -> None:
         super().__init__(many)
         self.quantiles, self.every = quantiles, dict[Any, Any](many) | ({(): many.total} if many.total else {})
+        self.parts = [ahead for ahead in many.values() if ahead.mark != "total"]
 
     @cached_property
     def tried(self) -> dict[Hashable, Any]:
@@ -188,38 +217,29 @@ class ManyForecastsView(ManyView):
             vars(ahead)["backtest"] = found.get(name)
         return found
 
-    def in_brief(self) -> Outcomes:
-        def brief(ahead: Any) -> Result:
-            view = ForecastView(ahead)
-            return replace(view.words(), numbers=view.numbers())
-
-        return shared_out(brief, self.many, ALONE, on_cpu=bool(self.tried))
-
     def attention(self, name: Hashable) -> tuple[float, ...]:
-        """How far its total lies from that of as many of the latest rows."""
+        """How far its mean lies from that of as many of the latest rows."""
         ahead = self.many[name]
         latest = ahead.history["values"][-len(ahead.mean) :].nanmean(0)
         return () if ahead.mark == "total" else (float((ahead.mean.mean(0) - latest).abs().nan_to_num(0).max()),)
 
     def headline(self) -> str:
-        marks = pd.Series({name: ahead.mark for name, ahead in enumerate(self.many.values())}).value_counts()
-        count, rows = len(self.many) - marks.get("total", 0), len(next(iter(self.many.values())).mean)
-        answer = f"Forecast {counted(rows, 'row')} of {count:,} series."
-        answer += f" In all, {ForecastView(self.many.total).words().answer}" if self.many.total else ""
-        return answer + (f" {in_words(scores_of(self.tried.values()), 'On their own past')}" if self.tried else "")
+        in_all = f" In all, {ForecastView(self.many.total).sentence(0)}" if self.many.total else ""
+        return f"Forecast {counted(len(self.parts[0].mean), 'row')} of {len(self.parts):,} series.{in_all}"
 
     def words(self) -> Result:
         result = super().words()
         for mark, what in (("ended", "ended before the others"), ("short", "are short")):
             if names := [text_of(name) for name, ahead in self.many.items() if ahead.mark == mark]:
                 result.notes.append(f"These {what}, and are marked so: {listing(names)}.")
+        result.notes += [in_words(scores_of(self.tried.values()), "On their own past")] if self.tried else []
         return result
 
     def numbers(self) -> dict[str, Any]:
-        total = self.many.total and ForecastView(self.many.total).numbers()
+        rows = sum(len(ahead.history["values"]) for ahead in self.parts)
         return super().numbers() | {
-            "total": total,
-            "backtest": known_scores(scores_of(self.tried.values())) if self.tried else None,
+            "rows_read": rows,
+            "total": self.many.total and ForecastView(self.many.total).numbers(),
         }
 
     def frame(self) -> pd.DataFrame:
@@ -227,16 +247,9 @@ class ManyForecastsView(ManyView):
         marks = np.repeat([ahead.mark for ahead in self.every.values()], [*sizes.values()])
         return self._named(forecast_rows([*self.every.values()], self.quantiles).assign(mark=marks), sizes)
 
-    def tables(self) -> dict[str, Any]:
-        sizes = {name: tried.mean.numel() for name, tried in self.tried.items()}
-        return super().tables() | (
-            {BacktestView.file: self._named(backtest_rows([*self.tried.values()]), sizes)} if sizes else {}
-        )
-
     def body(self) -> Iterator[Item]:
         if self.many.total:
             yield replace(ForecastView(self.many.total).picture(), name="total", caption="The total of all the series.")
-        yield from [scores_grid(scores_of(self.tried.values()))] if self.tried else []
         yield from super().body()
 
 
