@@ -47,7 +47,7 @@ class ForecastView(View):
         result = Result(self.title, sentences + _level_in_words(ahead.level), warnings=list(ahead.warnings))
         result.notes = self.axis.notes(ahead.periods) + ([MARKS[ahead.mark]] if ahead.mark in MARKS else [])
         if tried := ahead.backtest:
-            is_worse = tried.scores["wape"] > CLEARLY_WORSE * tried.scores["naive_wape"]
+            is_worse = tried.scores["wape"] > CLEARLY_WORSE * tried.scores["naive_wape"] > 0
             (result.warnings if is_worse else result.notes).append(in_words(tried.scores, "On the series' own past"))
         elif ahead.conditions:
             result.notes.append("The past is too short for a backtest.")

@@ -151,7 +151,7 @@ class Batch:
         rates, exposure, clock = table[:, 0, : stop - start], table[:, 1], series.clock.take(slice(start, None))
         units = rates.abs().nanmean(1, keepdim=True).clamp_min(1e-150).log2().round().exp2()
         bounds, amounts = rates.new_tensor([each.bounds for each in channels]), (table[:, 0] * exposure).nan_to_num(0)
-        is_whole = ((amounts - amounts.round()).abs() <= 1e-12 * amounts.abs()).all(1)
+        is_whole = ((amounts - amounts.round()).abs() <= (1e-12 * amounts.abs()).clamp_max(1e-6)).all(1)
         recent = rates[:, -SLOW_ROWS_BACK:]
         is_jumpy = pad(recent.diff().abs(), (1, 0)).nanmedian(1).values > 0.4 * recent.nanmedian(1).values
         is_erratic = (is_jumpy | ((recent == 0).double().mean(1) > 1 / 3)) & (bounds[:, 0] >= 0)
@@ -177,6 +177,7 @@ class Batch:
         """The rows since each trial's origin, falling to 1: (O,). Related series have the same, as far as they go."""
         back = max(HORIZONS_BACK * self.horizon, 3 * max(self.periods, default=0))
         back = min(back, SLOW_ROWS_BACK) if self.is_slow else back
+        back /= 2 ** max(math.ceil(math.log2(back / (4 * self.rows))), 0)  # or a short past would have few
         ages = {max(order, round(back * (order / ORIGINS) ** 2)) for order in range(1, ORIGINS + 1)}
         kept = sorted(age for age in ages if age <= self.rows - max(self.rows // 5, 1))
         return self.clock.rows.new_tensor(kept[::-1] or [0])

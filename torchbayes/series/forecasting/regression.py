@@ -117,6 +117,10 @@ def _covariates(batch: Batch) -> Block:
     values, count = batch.covariates, batch.covariates.shape[1]
     values = values.log().where(~(values <= 0).any(2, keepdim=True) & batch.in_logs, values)
     past = values[..., : batch.rows].where(~batch.values.isnan()[:, None], torch.nan)
+    if count:  # a value far beyond all but the most extreme is taken as less far
+        low, high = past.nanquantile(values.new_tensor([0.01, 0.99]), 2, keepdim=True, interpolation="nearest")
+        reach = (2 * (high - low)).where(high > low, math.inf)
+        values, past = (each.clamp(low - reach, high + reach) for each in (values, past))
     centred = values - (middle := past.nanmean(2, keepdim=True))
     values = (centred / (past - middle).square().nanmean(2, keepdim=True).sqrt()).nan_to_num(0, 0, 0)
     if not count or batch.rows < 30 * count:
