@@ -385,3 +385,24 @@ def test_a_missing_package_or_model_is_named(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "chronos", None)
     with pytest.raises(tb.InputError, match="needs the package chronos-forecasting"):
         tb.forecast(noise(), 3, pretrained="amazon/chronos-2")
+
+
+def test_a_wild_covariate_and_a_far_horizon_do_no_harm():
+    price = noise(1, 242)
+    y, price[50], price[-1] = 100 + 3 * price[:240] + noise(), 1e5, 1e6
+    usual, wild = tb.forecast(y, 2, covariates=price).mean
+    assert usual == pytest.approx(100 + 3 * price[-2], abs=1) and 100 < wild < 160
+    assert_close(tb.forecast(100 + noise(), 5_000).mean, 100, atol=2)
+
+
+def test_a_series_that_ended_needs_no_covariates_to_come():
+    frame = pd.DataFrame({"shop": np.repeat(["open", "shut"], 120), "day": np.tile(DAYS[:120], 2), "price": noise(1)})
+    frame["sales"] = (50 + noise()).round() * np.where(frame.day < DAYS[117], 1, np.nan)
+    many = tb.forecast(frame[:200], 3, by="shop", covariates="price")
+    assert [(ahead.mark, list(ahead.time)) for ahead in many.values()] == [
+        (mark, list(DAYS[117:120])) for mark in ("", "ended")
+    ]
+
+
+def test_a_shop_that_closed_long_ago_stays_closed():
+    assert tb.forecast(simulated("B", 800, "small counts", "closed", 77), 1).high == 0

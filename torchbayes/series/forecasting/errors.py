@@ -20,10 +20,8 @@ def distribution(batch: Batch, pool: Pool) -> Distribution:
     usual = batch.values[:, -int(batch.ages[0]) - 1 :].abs().nanmean(1, keepdim=True).clamp_min(1e-6)
     zeros, weights = _zeros_apart(batch, pool, usual)
     amounts, is_signed = pool.forecasts / (1 - zeros), batch.bounds[:, :1] < 0
-    exposure = (batch.exposure / batch.exposure[:, : batch.rows].nanmean(1, keepdim=True))[:, batch.queries[1]]
-    units = ((amounts / usual + 0.1) ** SIZE_POWER).where(~is_signed, 1.0) / exposure.nan_to_num(1).clamp_min(
-        1e-3
-    ).sqrt()
+    exposure = (batch.exposure / batch.exposure[:, : batch.rows].nanmean(1, keepdim=True)).nan_to_num(1).clamp_min(1e-3)
+    units = ((amounts / usual + 0.1) ** SIZE_POWER).where(~is_signed, 1.0) / exposure[:, batch.queries[1]].sqrt()
     misses = (actual - amounts[:, :trials].view_as(actual)).where(weights > 0, 0.0)
     relative = misses / units[:, :trials].view_as(actual)
     growth = _growth(batch, relative, weights) * (zeros < 0.3)
@@ -31,7 +29,7 @@ def distribution(batch: Batch, pool: Pool) -> Distribution:
 
     # With few rows, a rough guess stands for the errors that have not been seen.
     size, seen = _mean(errors.abs(), weights), (weights[..., 0] > 0).sum(1, keepdim=True)
-    guess = 2 * (-(~batch.values.isnan()).sum(1, keepdim=True) / 3).exp() + TINY
+    guess = 2 * (-(~batch.values.isnan()).double().sum(1, keepdim=True) / 3).exp() + TINY
     leads = torch.arange(1, batch.horizon + 1, dtype=usual.dtype, device=usual.device)
     noise = (seen * size + guess * 0.3 * usual) / (seen + guess) * units[:, to_come]
     sizes = (noise * leads**growth).hypot(0.85 * pool.disagreement)  # the errors hold some of that already
@@ -92,10 +90,8 @@ def _reaching_both(knots: Tensor, misses: Tensor, latest: Tensor, noise: Tensor)
 
 def _growth(batch: Batch, errors: Tensor, weights: Tensor) -> Tensor:
     """The power of the lead with which errors (B, O, J) grow, from 0 to 1. A priori it is a walk's: (B, 1)."""
-    logs, largest = (
-        (batch.leads + 1).double().log(),
-        8 * _quantiles(errors.abs(), weights, errors.new_full((len(errors), 1), 0.9)),
-    )
+    logs = (batch.leads + 1).double().log()
+    largest = 8 * _quantiles(errors.abs(), weights, errors.new_full((len(errors), 1), 0.9))
     sizes = (errors.abs().minimum(largest[..., None]) * weights).sum(1) / (weights.sum(1) + TINY)
     shares = weights.sum(1) / (batch.leads + 1).sqrt()
     shares, prior = shares / (shares.sum(1, keepdim=True) + TINY), 3 / len(batch.ages)

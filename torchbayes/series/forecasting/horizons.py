@@ -30,6 +30,8 @@ class Horizon:
         if not past:
             raise InputError("There is no value to forecast from.")
         first = int((clock.times <= shared.instants[-1]).sum()) if shared and clock.times is not None else past
+        if shared and clock.times is not None and clock.times[-1] < shared.instants[-1]:
+            series = replace(series, covariates={})  # it ended, and so has none to come
         given = {
             "covariates": series.covariates,
             "exposure": {} if series.exposure is None else {"it": series.exposure},

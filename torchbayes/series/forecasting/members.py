@@ -46,7 +46,9 @@ def smoothers(batch: Batch) -> list[Candidates]:
     turn, other_turn = (values[:, : round(period)].nanmean(1, keepdim=True) for period in (*batch.periods, 1, 1)[:2])
     starts = turn.where(first > 0, other_turn).where(waits > 0, values[:, :1])
     leads = torch.arange(1, batch.horizon + 1, device=values.device)[:, None]
-    reach = torch.stack([(damping**leads).cumsum(0), decay**leads])
+    # No slope is followed much further than the rows that it was learnt from.
+    trust = ((2.5 / slope_rate).clamp_max(batch.rows / 2) / leads).clamp_max(1).square()
+    reach = torch.stack([(trust * damping**leads).cumsum(0), decay**leads])
     forecasts = values.new_empty(len(values), len(targets), len(damping))
     expect(batch.rows * (3e-4 + 1e-7 * starts.numel()), values)
     smooth(forecasts, values, starts, batch.steps, batch.phases, settings, origins, targets, reach)
