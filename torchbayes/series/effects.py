@@ -21,7 +21,8 @@ from torchbayes.core.settings import fraction, listing, whole_number
 from torchbayes.series.events import Step
 from torchbayes.series.explanation import Explanation
 from torchbayes.series.forecasting.backtests import hidden_from
-from torchbayes.series.forecasting.batches import Batch, Channel
+from torchbayes.series.forecasting.batches import Batch
+from torchbayes.series.forecasting.channels import Channel
 from torchbayes.series.forecasting.engine import Settings
 from torchbayes.series.forecasting.forecasts import Forecast, forecasts
 from torchbayes.series.forecasting.horizons import LONGEST_HORIZON

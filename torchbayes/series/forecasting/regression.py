@@ -25,7 +25,7 @@ class Regression(NamedTuple):
 
     @classmethod
     def of(cls, batch: Batch) -> "Regression | None":
-        """Robust ridge regression under AR(1) errors. The evidence sets a prior variance for each group of columns."""
+        """None if there is nothing to regress on."""
         days, rows = batch.clock.days or math.inf, batch.rows
         span = float(batch.clock.ticks[rows - 1] - batch.clock.ticks[0]) * days
         has_odd_days, has_year = 0.9 < days < 1.5 and span > 120, days < 20 and span > 700
@@ -43,48 +43,56 @@ class Regression(NamedTuple):
         same = columns.new_tensor([[one == other for other in names] for one in names])
         is_known = ~batch.values.isnan()
         data = _less_seasons(torch.cat([columns[..., :rows], batch.values.nan_to_num(0)[:, None]], 1), batch, is_known)
-        precisions, rho, weights = (
-            1 - is_in["trend"] + 1e-6,
-            torch.zeros_like(batch.steps)[:, None, None],
-            is_known.double(),
-        )
-        for _ in range(ROUNDS):
-            whitened = (data - rho * pad(data[..., :-1], (1, 0))) * weights.sqrt()[:, None]
-            whitened[..., 0] *= (1 - rho[..., 0] ** 2).sqrt()
-            gram, prior = whitened @ whitened.mT, torch.diag_embed(precisions)
-            covariance = torch.linalg.inv(gram[:, :-1, :-1] + prior)
-            coefficients = (covariance @ gram[:, :-1, -1:]).mT
-            left = data[:, -1] - (coefficients @ data[:, :-1])[:, 0]
-            determined = 1 - precisions * covariance.diagonal(0, 1, 2)
-            errors = left - rho[:, 0] * pad(left[:, :-1], (1, 0))
-            noise = (weights * errors.square()).sum(1, keepdim=True) / (is_known.sum(1) - determined.sum(1)).clamp_min(
-                1
-            )[:, None] + TINY
-            # MacKay's update, with a weak pull to weights as large as the noise.
-            learnt = (determined @ same + 0.2) / (coefficients[:, 0].square() @ same / noise + 0.01)
-            precisions = learnt.clamp_min(1e-8).where(is_in["trend"] == 0, 1e-6)
-            tame = left.clamp(-(reach := 4 * left.abs().mean(1, keepdim=True)), reach)
-            rho = ((tame[:, 1:] * tame[:, :-1]).sum(1) / (tame.square().sum(1) + TINY)).clamp(0, 0.98)[:, None, None]
-            weights = (1.5 * noise.sqrt() / errors.abs()).clamp_max(1) * is_known
-        columns, held_out = columns * (1 - is_in["trend"])[:, None], []
-        for block, later in zip(
-            whitened.tensor_split(FOLDS, -1), columns[..., :rows].tensor_split(FOLDS, -1), strict=True
-        ):
-            rest = gram - block @ block.mT
-            held_out.append(torch.linalg.solve(rest[:, :-1, :-1] + prior, rest[:, :-1, -1:]).mT @ later)
-        fitted, odd = (
-            (coefficients @ columns)[:, 0],
-            _odd_days(batch, left.where(is_known, torch.nan)) if has_odd_days else 0,
-        )
+        ridge = _Ridge.of(data, is_known, same, is_in["trend"] > 0)
+        columns, coefficients = columns * (1 - is_in["trend"])[:, None], ridge.coefficients()
+        folds = zip(ridge.whitened.tensor_split(FOLDS, -1), columns[..., :rows].tensor_split(FOLDS, -1), strict=True)
+        fitted, held_out = coefficients @ columns, [ridge.coefficients(without=fold) @ its for fold, its in folds]
+        left = (data[:, -1] - (coefficients @ data[:, :-1])[:, 0]).where(is_known, torch.nan)
+        odd = _odd_days(batch, left) if has_odd_days else 0
         parts = {name: (coefficients * is_in[name] @ columns)[:, 0] for name in ("holidays", "covariates")}
-        chi_squares = coefficients[:, 0].square() / (covariance.diagonal(0, 1, 2) * noise)
-        is_used = chi_squares[:, is_in["covariates"] > 0][:, : batch.covariates.shape[1]] > 6
-        return cls(fitted + odd, torch.cat([torch.cat(held_out, -1)[:, 0], fitted[:, rows:]], 1) + odd, parts, is_used)
+        is_used = (coefficients[:, 0].square() > 6 * ridge.variances)[:, is_in["covariates"] > 0]
+        held = torch.cat([*held_out, fitted[..., rows:]], -1)
+        return cls(fitted[:, 0] + odd, held[:, 0] + odd, parts, is_used[:, : batch.covariates.shape[1]])
 
     def at_queries(self, batch: Batch) -> Tensor:
         """(B, Q)."""
         to_come = [(self.fitted - self.parts.get(name, 0))[:, batch.rows :] for name in batch.without]
         return torch.cat([self.held_out[:, batch.queries[1][: batch.trials]], *to_come], 1)
+
+
+class _Ridge(NamedTuple):
+    """Robust ridge regression under AR(1) errors. The evidence sets a prior variance for each group of columns."""
+
+    whitened: Tensor  # (B, k + 1, n) the columns, and last the values
+    gram: Tensor  # (B, k + 1, k + 1) of those, with the prior's precisions
+    variances: Tensor  # (B, k) of the coefficients
+
+    @classmethod
+    def of(cls, data: Tensor, is_known: Tensor, same: Tensor, is_free: Tensor) -> "_Ridge":
+        """`same` (k, k) is 1 for columns of one group. Those that are free (k,) have a flat prior."""
+        precisions, weights = torch.ones_like(data[:, :-1, 0]).masked_fill(is_free, 1e-6), is_known.double()
+        rho = torch.zeros_like(weights[:, :1])
+        for _ in range(ROUNDS):
+            whitened = (data - rho[..., None] * pad(data[..., :-1], (1, 0))) * weights.sqrt()[:, None]
+            whitened[..., 0] *= (1 - rho**2).sqrt()
+            gram = whitened @ whitened.mT + torch.diag_embed(pad(precisions, (0, 1)))
+            covariance = torch.linalg.inv(gram[:, :-1, :-1])
+            coefficients, variances = (covariance @ gram[:, :-1, -1:]).mT, covariance.diagonal(0, 1, 2)
+            left, determined = data[:, -1] - (coefficients @ data[:, :-1])[:, 0], 1 - precisions * variances
+            errors, degrees = left - rho * pad(left[:, :-1], (1, 0)), is_known.sum(1) - determined.sum(1)
+            noise = ((weights * errors.square()).sum(1) / degrees.clamp_min(1))[:, None] + TINY
+            # MacKay's update, with a weak pull to small weights.
+            precisions = (determined @ same + 0.2) / (coefficients[:, 0].square() @ same / noise + 0.01)
+            precisions = precisions.clamp_min(1e-8).masked_fill(is_free, 1e-6)
+            tame = left.clamp(-(reach := 4 * left.abs().mean(1, keepdim=True)), reach)
+            rho = ((tame[:, 1:] * tame[:, :-1]).sum(1) / (tame.square().sum(1) + TINY)).clamp(0, 0.98)[:, None]
+            weights = (1.5 * noise.sqrt() / errors.abs()).clamp_max(1) * is_known
+        return cls(whitened, gram, variances * noise)
+
+    def coefficients(self, without: Tensor | None = None) -> Tensor:
+        """(B, 1, k), from all the whitened rows or without some (B, k + 1, m)."""
+        gram = self.gram if without is None else self.gram - without @ without.mT
+        return torch.linalg.solve(gram[:, :-1, :-1], gram[:, :-1, -1:]).mT
 
 
 Block = tuple[Tensor, list[int]]  # columns (k, n + H) or (B, k, n + H), and the group of each
