@@ -182,7 +182,7 @@ def test_two_odd_last_rows_may_last_or_pass(last):
 def test_a_launch_is_forecast_from_its_start():
     ahead = tb.forecast(dated([0] * 46 + [200, 220], "MS"), 12)
     assert_close(ahead.mean, 210, atol=15)
-    assert (ahead.high - ahead.low).min() > 150 and ahead.mark == "short"
+    assert (ahead.high - ahead.low).min() > 150 and ahead.mark == "short" and "first 46 zeros" in ahead.notes[0]
     week = np.tile([100, 100, 100, 110, 130, 160, 50], 17)
     launched = dated(np.r_[[0] * 252, np.random.default_rng(0).poisson(week)], "D")
     assert_close(tb.forecast(launched, 7).mean, week[:7], 0.07)

@@ -57,6 +57,19 @@ class Channel(NamedTuple):
         return cls(series, column, start, stop, periods, holidays, _bounds(series, column, values[known], given), slump)
 
     @property
+    def notes(self) -> list[str]:
+        """On what was assumed of it."""
+        zeros = int((self.series.values[: self.start, self.column] == 0).sum()) * (self.stop - self.start < MOST_ROWS)
+        notes = [f"Took the first {zeros:,} zeros for the time before a launch."] if zeros else []
+        notes += (
+            [f"Passed over a slump that has ended, in rows {self.slump[0]} to {self.slump[-1]}."]
+            if len(self.slump)
+            else []
+        )
+        most = self.bounds[1]
+        return notes + ([f"Took {most:g} for its upper limit. bounds can state another."] if most < math.inf else [])
+
+    @property
     def kind(self) -> Hashable:
         """The same for channels that can share a batch."""
         times = self.series.clock.instants[self.start :].cpu().numpy().tobytes()

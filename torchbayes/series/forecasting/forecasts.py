@@ -1,6 +1,5 @@
 """What comes next."""
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -105,16 +104,7 @@ def forecasts(
             for period, share in zip(each.periods, shares, strict=False)
             if share > USES_A_CYCLE
         }
-        notes = [
-            f"Kept it below {limit:g}, as a share. Other bounds can be given."
-            for limit in {each.bounds[1] for each in channels}
-            if limit < math.inf and settings.bounds[1] is None
-        ]
-        notes += [
-            f"Passed over a slump that has ended, in rows {each.slump[0]} to {each.slump[-1]}."
-            for each in channels
-            if len(each.slump)
-        ]
+        notes = list(dict.fromkeys(note for each in channels for note in each.notes))
         conditions = {key: getattr(past, key) for key in ("covariates", "exposure", "period", "holidays")}
         answers[name] = Forecast(
             **{key: result[key][0] if is_flat else result[key].T for key in ("mean", "low", "high")},
