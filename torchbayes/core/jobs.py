@@ -1,5 +1,7 @@
 """One job for each of many items, shared over the ranks and the cores."""
 
+import atexit
+import gc
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -49,10 +51,7 @@ def _attempts(attempt: Callable[[Any], Any], items: Sequence[Any], on_cpu: bool)
         spent, left = time.monotonic() - began, len(items) - done
         pace = spent / (done - 1) if done > 1 and spent > BATCH_SECONDS else pace
         if (others := min(spare, left - 1, int(pace * left / START_SECONDS))) > 0:
-            reducers = {torch.Tensor: _as_array}  # ten times as quick as torch's own
-            pool = loky.get_reusable_executor(
-                others, job_reducers=reducers, result_reducers=reducers, env={"OMP_NUM_THREADS": "1"}
-            )
+            pool = loky.get_reusable_executor(others, **WORKERS)
             size = int(BATCH_SECONDS / pace) + 1
             yield from _with_help(pool, attempt, [items[at : at + size] for at in range(done, len(items), size)])
             return
@@ -61,6 +60,14 @@ def _attempts(attempt: Callable[[Any], Any], items: Sequence[Any], on_cpu: bool)
 
 def _as_array(tensor: torch.Tensor) -> tuple[Any, ...]:
     return torch.from_numpy, (tensor.numpy(force=True),)
+
+
+WORKERS = {
+    "job_reducers": {torch.Tensor: _as_array},  # ten times as quick as torch's own
+    "result_reducers": {torch.Tensor: _as_array},
+    "env": {"OMP_NUM_THREADS": "1"},
+    "initializer": partial(atexit.register, gc.freeze),  # or the program waits a second while each looks for garbage
+}
 
 
 def _with_help(pool: Any, attempt: Callable[[Any], Any], batches: list[Sequence[Any]]) -> Iterator[Any]:

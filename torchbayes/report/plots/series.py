@@ -1,11 +1,12 @@
 """Series and recordings with their changes, along times as the user would write them."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import torch
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.dates import date2num
@@ -16,7 +17,8 @@ from torch import Tensor
 
 from torchbayes.changepoint import Segmentation
 from torchbayes.core.answers import History
-from torchbayes.core.series import Series
+from torchbayes.core.arrays import from_array
+from torchbayes.core.clock import Clock
 from torchbayes.core.times import DAYS
 from torchbayes.report.plots.canvas import (
     BLUE,
@@ -42,8 +44,8 @@ class TimeAxis:
 
     def __init__(self, history: History) -> None:
         self.name, self._labels, self._notes = history["time_name"], history["labels"], history["notes"]
-        self.clock = Series.of(history, "cpu").clock
-        self.times = as_index(self.clock.shown(self.clock.instants))  # or the rows' numbers
+        times = None if history["times"] is None else history["times"].cpu().numpy().tobytes()
+        self.clock, self.times = _clock_and_times(times, history["zone"], len(history["values"]))
         self.index = self.times if self._labels is None else pd.Index(self._labels)
 
     @property
@@ -93,6 +95,14 @@ class TimeAxis:
         elif labels := self._labels:
             axes.xaxis.set_major_locator(MaxNLocator(4 if len(str(labels[0])) > 10 else 8, integer=True))
             axes.xaxis.set_major_formatter(lambda row, _: plain(labels[int(row)]) if 0 <= row < len(labels) else "")
+
+
+@lru_cache(8)
+def _clock_and_times(times: bytes | None, zone: str | None, rows: int) -> tuple[Clock, "pd.Index[Any]"]:
+    """Or the rows' numbers. The series of one table mostly have the same."""
+    cpu = torch.device("cpu")
+    clock = Clock.of_rows(rows, cpu) if times is None else Clock.found(from_array(np.frombuffer(times)), zone, "time")
+    return clock, as_index(clock.shown(clock.instants))
 
 
 def as_index(times: Any) -> "pd.Index[Any]":
