@@ -46,7 +46,8 @@ class Dating:
         self.rows = {name: each[is_credible[each]] for name, each in rows.items()}
         if not may_fall or "order" in fault or absent == "zero":
             if None in rows and (times[is_credible].diff() < 0).any():
-                note = f"{table.place(self.time.columns[0])} {fault or 'falls'}, so the rows were sorted."
+                where = f"{table.place(self.time.columns[0])} {fault or 'runs backwards'}"
+                note = f"{where}. The rows were put in the order of time, and are numbered so."
                 (tell if may_fall else self.notes.append)(note)
             self.rows = {name: each[times[each].argsort(stable=True)] for name, each in self.rows.items()}
         if repeats := sum(int((times[each].diff() == 0).sum()) for each in self.rows.values()):

@@ -25,7 +25,7 @@ FEWEST_PAST = 100  # rows that are drawn
 CLEARLY_WORSE = 1.25  # times the naive forecast's error. A few trials leave less to chance
 MARKS = {
     "short": "The series is short, so expect little of this.",
-    "ended": "The series ended before the others, and is forecast as if it had gone on.",
+    "ended": "The series has no value in the latest rows, and is forecast as if it had gone on.",
 }
 CAUTION = "Whatever else began then, and is in no control, counts as the action's effect."
 
