@@ -180,3 +180,20 @@ def test_a_rough_stretch_like_an_earlier_one_is_not_yet_a_lasting_change():
     assert (found.kinds, probable_changes(found, errors, 14, 100)) == (["spread"], [0])
     errors[30:70] *= 6
     assert probable_changes(found, errors, 14, 100) == []
+
+
+@pytest.mark.parametrize(
+    ("written", "as_stored"),
+    [
+        (DAYS.strftime("%Y%m%d").astype(int), lambda written: written),
+        ((DAYS - pd.Timestamp("1899-12-30")).days, lambda written: written),
+        (DAYS.strftime("%y-%m-%d"), lambda written: np.arange(200)),
+    ],
+)
+def test_a_state_from_when_the_dates_were_numbers_or_labels_still_holds(command, written, as_stored):
+    pd.DataFrame({"day": written, "sales": sales() + 30 * (np.arange(200) >= 100)}).to_csv("s.csv", index=False)
+    change, latest = (float(as_stored(written)[row]) for row in (100, 190))
+    series = {"": {"columns": ["day", "sales"], "latest": latest, "told": [[change, change, 1]]}}
+    Path("seen.json").write_text(json.dumps({"format": "torchbayes monitor", "version": 1, "series": series}))
+    assert command.results(*MONITOR)["news"] == 0
+    assert json.loads(Path("seen.json").read_text())["series"][""]["told"] == [[19_458, 19_458, 1]]  # 11 April 2023

@@ -406,3 +406,16 @@ def test_a_series_that_ended_needs_no_covariates_to_come():
 
 def test_a_shop_that_closed_long_ago_stays_closed():
     assert tb.forecast(simulated("B", 800, "small counts", "closed", 77), 1).high == 0
+
+
+def test_the_cases_of_real_series(shared):
+    def case(name, horizon, **settings):
+        return tb.forecast(pd.read_csv(shared.path(f"../cases/forecasts/{name}.csv")), horizon, **settings)
+
+    pedestrians, taxi = case("pedestrians", 56), case("taxi_new_year", 168, holidays="US")
+    assert 3_000 < pedestrians.mean[:7].mean() < 7_000 and pedestrians.low[-1] < 12_820 < pedestrians.high[-1]
+    assert taxi.total()[0] == pytest.approx(4.58e6, rel=0.1)
+    assert_close(case("timetable", 7).mean[:, 0], [5, 5, 5, 5, 1, 3, 5], atol=0.1)
+    assert_close(case("few_flights", 28).mean, 3, atol=0.1)
+    cities = case("texas_plan", 12, by="city")
+    assert (len(cities), cities["Waco"].mark, len({ahead.time[0] for ahead in cities.values()})) == (46, "ended", 1)

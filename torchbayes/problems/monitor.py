@@ -106,7 +106,7 @@ def news_in(view: ChangesView, memory: Memory | None, file: Path, odds: float) -
     if memory and memory.columns != columns:
         known = listing(filter(None, memory.columns))
         raise InputError(f"{file} (problem.state) is of a series with the columns {known}. Name another file.")
-    if memory and memory.latest > latest:
+    if (memory := memory and memory.in_days(axis.clock)) and memory.latest > latest:
         raise InputError(
             f"{file} (problem.state) has seen later rows than this series has. "
             "It is of another series, or the data was cut short."

@@ -5,8 +5,13 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+
+from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
 from torchbayes.core.staging import write_whole
+from torchbayes.core.table import Table
+from torchbayes.core.times import time_in
 from torchbayes.series.monitoring import ReportedChange
 
 FORMAT, VERSION = "torchbayes monitor", 1
@@ -18,6 +23,20 @@ class Memory(NamedTuple):
     columns: list[str]  # its time's name, or "", and its channels'
     latest: float  # the time of the last row that had a value
     told: list[ReportedChange]
+
+    def in_days(self, clock: Clock) -> "Memory":
+        """A state may be from when these dates were read as numbers, such as 20240331, or only labelled the rows."""
+        times = torch.tensor(
+            [self.latest, *(time for each in self.told for time in each[:2])], dtype=torch.float64, device="cpu"
+        )
+        if clock.days and self.latest < min(len(clock.ticks), float(clock.instants[0])):
+            times = clock.instants[times.long()]
+        elif clock.days and self.latest > clock.instants[-1]:
+            found = time_in(Table([times, times], [self.columns[0], ""]), [0, 1], 0)
+            times = found.times if found and found.times is not None else times
+        latest, *ends = times.tolist()
+        told = [each._replace(earliest=ends[2 * at], latest=ends[2 * at + 1]) for at, each in enumerate(self.told)]
+        return Memory(self.columns, latest, told)
 
 
 def read_memories(file: Path) -> dict[str, Memory]:
