@@ -160,10 +160,9 @@ def read_dates(texts: Sequence[Any]) -> tuple[dict[str, NDArray[np.datetime64]],
     gaps = {order: np.diff(np.unique(dates[~np.isnat(dates)])) for order, dates in readings.items()}
     # The usual gap makes up most of the time, even between business days. In a wrong order, gaps are short and long.
     usual = {order: each[np.abs(each / np.median(each) - 1) < 0.15] for order, each in gaps.items() if len(each)}
-    even = [
-        order
-        for order, each in usual.items()
-        if min(each.sum() / gaps[order].sum(), len(each) / len(gaps[order]) - 0.2) > 0.45
-    ]
+    shares = {
+        order: min(each.sum() / gaps[order].sum(), len(each) / len(gaps[order]) - 0.2) for order, each in usual.items()
+    }
+    even = [order for order, share in shares.items() if share > max(0.45, max(shares.values()) - 0.2)]
     zone = zone_of(fitting) if spelling == "iso" else ""
     return {even[0]: readings[even[0]]} if len(even) == 1 else readings, zone

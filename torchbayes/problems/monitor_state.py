@@ -33,7 +33,7 @@ class Memory(NamedTuple):
             times = clock.instants[times.long()]
         elif clock.days and self.latest > clock.instants[-1]:
             found = time_in(Table([times, times], [self.columns[0], ""]), [0, 1], 0)
-            times = found.times if found and found.times is not None else times
+            times = found.times if found and found.times is not None and found.times[0] >= clock.instants[0] else times
         latest, *ends = times.tolist()
         told = [each._replace(earliest=ends[2 * at], latest=ends[2 * at + 1]) for at, each in enumerate(self.told)]
         return Memory(self.columns, latest, told)
