@@ -20,6 +20,7 @@ from torchbayes.core.settings import fraction
 
 # Groups of changes (k,), with the positions (k, j) that each could take and their probabilities (k, j).
 Conditionals = list[tuple[Tensor, Tensor, Tensor]]
+UNSET: Any = None  # a default puts a field among the class's attributes, where help and editors find it
 SIZES = ("sizes", "size_intervals", "percents", "percent_intervals")
 
 
@@ -58,16 +59,16 @@ class Segmentation(Answer):
     _rows: Tensor  # (n,) those that the search saw
     _positions: Tensor  # (changes,) among them
     _conditionals: Conditionals
-    score: Tensor
-    log_bayes_factors: Tensor
-    best_candidate: Candidate | None
-    sizes: Tensor
-    size_intervals: Tensor
-    percents: Tensor
-    percent_intervals: Tensor
-    adjusted: Tensor
-    fitted: Tensor
     models: list[str]
+    score: Tensor = UNSET
+    log_bayes_factors: Tensor = UNSET
+    best_candidate: Candidate | None = None
+    sizes: Tensor = UNSET
+    size_intervals: Tensor = UNSET
+    percents: Tensor = UNSET
+    percent_intervals: Tensor = UNSET
+    adjusted: Tensor = UNSET
+    fitted: Tensor = UNSET
     periods: list[float] = field(default_factory=list)
     kinds: Sequence[str] = ()
     pulses: Sequence[dict[str, Any]] = ()
@@ -205,8 +206,11 @@ class ScoredSegmentation(Segmentation):
             "fitted": self._series.in_all_rows(fitted)
         }
 
-    def __getattr__(self, name: str) -> Tensor:
-        return self._measures[name] if name in (*SIZES, "fitted") else object.__getattribute__(self, name)
+    sizes = cached_property(lambda self: self._measures["sizes"])
+    size_intervals = cached_property(lambda self: self._measures["size_intervals"])
+    percents = cached_property(lambda self: self._measures["percents"])
+    percent_intervals = cached_property(lambda self: self._measures["percent_intervals"])
+    fitted = cached_property(lambda self: self._measures["fitted"])
 
 
 def named_sizes(table: Tensor) -> dict[str, Any]:
