@@ -15,11 +15,11 @@ from scipy.special import logsumexp
 import torchbayes as tb
 from tests.checks import assert_close, host
 from torchbayes.core.clock import Clock
-from torchbayes.series import counts, windows
-from torchbayes.series.counts import Counts, Outcomes
-from torchbayes.series.events import Step
-from torchbayes.series.fit import Fit
-from torchbayes.series.likelihoods import LOG, LOGIT
+from torchbayes.series.structure import counts, windows
+from torchbayes.series.structure.counts import Counts, Outcomes
+from torchbayes.series.structure.events import Step
+from torchbayes.series.structure.fit import Fit
+from torchbayes.series.structure.likelihoods import LOG, LOGIT
 
 ROWS = np.arange(365)
 DAYS = pd.date_range("2022", periods=365)

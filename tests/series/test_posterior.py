@@ -10,11 +10,11 @@ from scipy.special import logsumexp
 from tests.checks import assert_close, host
 from torchbayes.core.clock import Clock
 from torchbayes.core.series import Series
-from torchbayes.series.events import Bend, Pulse, Spread, Step
-from torchbayes.series.fit import Fit
-from torchbayes.series.likelihoods import IDENTITY, Likelihood
-from torchbayes.series.removal import Removal
-from torchbayes.series.terms import Covariates, Term
+from torchbayes.series.structure.events import Bend, Pulse, Spread, Step
+from torchbayes.series.structure.fit import Fit
+from torchbayes.series.structure.likelihoods import IDENTITY, Likelihood
+from torchbayes.series.structure.removal import Removal
+from torchbayes.series.structure.terms import Covariates, Term
 
 ROWS = 30
 EVENTS = Bend(0, 0.004), Pulse(3, 9.0), Step(8, 20.0), Spread(12, 3.0), Pulse(15, 5.0, 4), Bend(21, 0.05), Step(25, 2.0)

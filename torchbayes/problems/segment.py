@@ -30,7 +30,7 @@ from torchbayes.report.views.many import ManyChangesView
 from torchbayes.series import Answers
 from torchbayes.series.inputs import SeriesTable
 from torchbayes.series.many import Outcomes, asked
-from torchbayes.series.model import changes_in
+from torchbayes.series.structure.model import changes_in
 from torchbayes.speech import Turn
 from torchbayes.speech.turns import changes_of, checked_speakers
 

@@ -6,7 +6,7 @@ from torchbayes.series.forecasting.backtests import Backtest
 from torchbayes.series.forecasting.forecasts import Forecast
 from torchbayes.series.forecasting.model import Forecaster, backtest, forecast
 from torchbayes.series.many import Answers
-from torchbayes.series.model import SeriesModel, find_changepoints
+from torchbayes.series.structure.model import SeriesModel, find_changepoints
 
 __all__ = [
     "Answers",

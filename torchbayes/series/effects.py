@@ -18,8 +18,6 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.series import Series
 from torchbayes.core.settings import fraction, listing, whole_number
-from torchbayes.series.events import Step
-from torchbayes.series.explanation import Explanation
 from torchbayes.series.forecasting.backtests import hidden_from
 from torchbayes.series.forecasting.batches import Batch
 from torchbayes.series.forecasting.channels import Channel
@@ -30,7 +28,9 @@ from torchbayes.series.forecasting.paths import quantiles_of
 from torchbayes.series.forecasting.regression import Regression
 from torchbayes.series.inputs import FEWEST_ROWS, SeriesTable, oldest_first
 from torchbayes.series.many import asked
-from torchbayes.series.moves import SHORTEST
+from torchbayes.series.structure.events import Step
+from torchbayes.series.structure.explanation import Explanation
+from torchbayes.series.structure.moves import SHORTEST
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup

@@ -16,7 +16,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.notes import caught_warnings, tell
 from torchbayes.core.series import HolidaySetting, Series
 from torchbayes.core.settings import suggestion
-from torchbayes.series.terms import Basis
+from torchbayes.series.structure.terms import Basis
 
 EPOCH = date(1970, 1, 1)
 OFFSETS = {"{}": 0, "before {}": -1, "after {}": 1}  # in days, or in steps if those are longer

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.changepoint import Segmentation
-from torchbayes.series.events import Spread, Step
+from torchbayes.series.structure.events import Spread, Step
 
 SIMILAR_SHARE = 0.75  # a past departure is like a change if it kept up this share of its size, for as long
 MOST_ODDER = 2  # earlier rows that may be further out than an odd one

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from torchbayes.core.bounds import TINY
 from torchbayes.core.times import DAYS
 from torchbayes.series.forecasting.batches import Batch
-from torchbayes.series.odd_days import KEYS, day_keys
+from torchbayes.series.structure.odd_days import KEYS, day_keys
 
 HARMONICS = 20  # of the year, once it has been seen about twice
 FOLDS, ROUNDS = 8, 5

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from torchbayes.core.series import Series
 from torchbayes.series.calendar import Calendar
-from torchbayes.series.channels import MeanFactor
-from torchbayes.series.decomposition import Decomposition
-from torchbayes.series.events import Step
-from torchbayes.series.likelihoods import IDENTITY, Likelihood
-from torchbayes.series.moves import SHORTEST
-from torchbayes.series.windows import decomposed, predictor
+from torchbayes.series.structure.channels import MeanFactor
+from torchbayes.series.structure.decomposition import Decomposition
+from torchbayes.series.structure.events import Step
+from torchbayes.series.structure.likelihoods import IDENTITY, Likelihood
+from torchbayes.series.structure.moves import SHORTEST
+from torchbayes.series.structure.windows import decomposed, predictor
 
 TAIL = 0.01  # changes are one if their rows overlap but for so much chance at either end
 NEGLIGIBLE = 1e-9

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchbayes.series.events import Event
-from torchbayes.series.fit import Fit
-from torchbayes.series.posterior import Score
+from torchbayes.series.structure.events import Event
+from torchbayes.series.structure.fit import Fit
+from torchbayes.series.structure.posterior import Score
 
 # Events with so many others between them hardly touch one another, and share a solve. Up to so many are exact.
 SHARED_SOLVES = 12

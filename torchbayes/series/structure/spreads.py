@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.bounds import TINY
-from torchbayes.series.events import SeasonalSpread, Spread
-from torchbayes.series.fit import Fit
-from torchbayes.series.moves import LEAST_REVISION, Move, adding
+from torchbayes.series.structure.events import SeasonalSpread, Spread
+from torchbayes.series.structure.fit import Fit
+from torchbayes.series.structure.moves import LEAST_REVISION, Move, adding
 
 SHORTEST_SPREAD = 10  # rows
 MOST_PHASES = 12  # of a cycle, that each have a spread of their own

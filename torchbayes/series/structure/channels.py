@@ -11,12 +11,12 @@ from torchbayes.changepoint import kinds
 from torchbayes.changepoint.models.channels import independent_channels
 from torchbayes.core.clock import Clock
 from torchbayes.core.series import Series
-from torchbayes.series.counts import Counts
 from torchbayes.series.holidays import Holidays
 from torchbayes.series.inputs import FEWEST_ROWS
-from torchbayes.series.likelihoods import IDENTITY, LOG, LOGIT, Likelihood
-from torchbayes.series.terms import Basis, Covariates
-from torchbayes.series.windows import Rival
+from torchbayes.series.structure.counts import Counts
+from torchbayes.series.structure.likelihoods import IDENTITY, LOG, LOGIT, Likelihood
+from torchbayes.series.structure.terms import Basis, Covariates
+from torchbayes.series.structure.windows import Rival
 
 ZERO_RUNS = 3
 SMALL_SHARE = 0.15  # of counts. If so many are small, their noise is too uneven to be taken for Gaussian

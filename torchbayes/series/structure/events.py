@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.series.noise import Shocks
+from torchbayes.series.structure.noise import Shocks
 
 PLAIN_STEP = 16.0  # a variance: four of the noise's deviations
 

@@ -9,12 +9,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchbayes.series.events import Bend, Event, Lull, Pulse, Spread, Step
-from torchbayes.series.fit import Fit
-from torchbayes.series.moves import LEAST_REVISION, SHORTEST, Move, free_rows, log_positions, pulses_before, weighed
-from torchbayes.series.posterior import Score
-from torchbayes.series.removal import SHARED_SOLVES, Removal
-from torchbayes.series.spreads import revised_spreads
+from torchbayes.series.structure.events import Bend, Event, Lull, Pulse, Spread, Step
+from torchbayes.series.structure.fit import Fit
+from torchbayes.series.structure.moves import (
+    LEAST_REVISION,
+    SHORTEST,
+    Move,
+    free_rows,
+    log_positions,
+    pulses_before,
+    weighed,
+)
+from torchbayes.series.structure.posterior import Score
+from torchbayes.series.structure.removal import SHARED_SOLVES, Removal
+from torchbayes.series.structure.spreads import revised_spreads
 
 MOST_CLUSTERED = 6
 ROUGH_FROM = 2.5  # the ratio of variances from which a pulse is offered noise of its own

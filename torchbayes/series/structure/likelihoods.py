@@ -12,8 +12,8 @@ from typing import ClassVar, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from torchbayes.series.noise import Mixes, prior_mixes
-from torchbayes.series.posterior import Posterior, ScalePrior
+from torchbayes.series.structure.noise import Mixes, prior_mixes
+from torchbayes.series.structure.posterior import Posterior, ScalePrior
 
 LOG_PRIOR_OF_LOGS = -3.0
 # The values get this much noise, as a share of their range, or a constant stretch would be infinitely likely.

@@ -13,10 +13,10 @@ from torchbayes.changepoint.periodogram import Periodogram, harmonics
 from torchbayes.core.clock import Clock
 from torchbayes.core.devices import row_chunks
 from torchbayes.series.calendar import Calendar
-from torchbayes.series.fit import Fit, most_probable
 from torchbayes.series.periods import best_period
-from torchbayes.series.posterior import LEAST_INFORMATION, Posterior
-from torchbayes.series.terms import Basis, Term
+from torchbayes.series.structure.fit import Fit, most_probable
+from torchbayes.series.structure.posterior import LEAST_INFORMATION, Posterior
+from torchbayes.series.structure.terms import Basis, Term
 
 MOST_SEASONS = 3
 LOG_PRIOR = -8.0  # of a season, beside the cost of the variances that it brings

@@ -11,10 +11,10 @@ from torchbayes.changepoint import Segmentation
 from torchbayes.core.pickling import PublicModel
 from torchbayes.core.series import Series
 from torchbayes.core.settings import several
-from torchbayes.series.explanation import Explanation
 from torchbayes.series.holidays import checked_holidays
 from torchbayes.series.inputs import SeriesTable
 from torchbayes.series.many import asked
+from torchbayes.series.structure.explanation import Explanation
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup

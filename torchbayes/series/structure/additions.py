@@ -9,10 +9,10 @@ from torch.nn.functional import max_pool1d
 
 from torchbayes.core.bounds import TINY
 from torchbayes.core.sampling import sample_rows
-from torchbayes.series.events import Bend, Pulse, Step
-from torchbayes.series.fit import Fit
-from torchbayes.series.moves import SHORTEST, Move, adding, free_rows, log_positions, pulses_before, weighed
-from torchbayes.series.posterior import LEAST_INFORMATION, Score
+from torchbayes.series.structure.events import Bend, Pulse, Step
+from torchbayes.series.structure.fit import Fit
+from torchbayes.series.structure.moves import SHORTEST, Move, adding, free_rows, log_positions, pulses_before, weighed
+from torchbayes.series.structure.posterior import LEAST_INFORMATION, Score
 
 PROPOSED_FROM = 2.0  # the log Bayes factor from which a place is proposed
 MEDIAN_CHI_SQUARE = 0.455

@@ -15,12 +15,12 @@ from torchbayes.changepoint.segmentation import Candidate, named_sizes
 from torchbayes.changepoint.sizes import QUANTILES, SegmentValues, Sides
 from torchbayes.core.series import Series
 from torchbayes.series.calendar import Calendar
-from torchbayes.series.channels import factors_of
 from torchbayes.series.inputs import with_values
-from torchbayes.series.likelihoods import IDENTITY
-from torchbayes.series.merging import merged
-from torchbayes.series.terms import Covariates
-from torchbayes.series.windows import decomposed
+from torchbayes.series.structure.channels import factors_of
+from torchbayes.series.structure.likelihoods import IDENTITY
+from torchbayes.series.structure.merging import merged
+from torchbayes.series.structure.terms import Covariates
+from torchbayes.series.structure.windows import decomposed
 
 SEPARATE_FROM = 7  # a cycle that fits fewer times than this into another is only its harmonic
 

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.clock import Clock
-from torchbayes.series.events import Event, Lull, Pulse, Spread, log_prior
-from torchbayes.series.likelihoods import Likelihood
-from torchbayes.series.noise import Mixes, Shocks
-from torchbayes.series.posterior import Posterior
-from torchbayes.series.terms import Term
+from torchbayes.series.structure.events import Event, Lull, Pulse, Spread, log_prior
+from torchbayes.series.structure.likelihoods import Likelihood
+from torchbayes.series.structure.noise import Mixes, Shocks
+from torchbayes.series.structure.posterior import Posterior
+from torchbayes.series.structure.terms import Term
 
 # All terms are fitted under so many of the likeliest mixes of noise, as far as they are within so many nats.
 MOST_MIXES, PLAUSIBLE = 4, 5.0

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbayes.series.additions import best_step
-from torchbayes.series.events import Bend, Event, Spread, Step
-from torchbayes.series.fit import Fit
-from torchbayes.series.posterior import LEAST_INFORMATION, Score
-from torchbayes.series.removal import SHARED_SOLVES, Removal
-from torchbayes.series.revisions import step_in_place_of, weighed_columns
-from torchbayes.series.spreads import spread_places
+from torchbayes.series.structure.additions import best_step
+from torchbayes.series.structure.events import Bend, Event, Spread, Step
+from torchbayes.series.structure.fit import Fit
+from torchbayes.series.structure.posterior import LEAST_INFORMATION, Score
+from torchbayes.series.structure.removal import SHARED_SOLVES, Removal
+from torchbayes.series.structure.revisions import step_in_place_of, weighed_columns
+from torchbayes.series.structure.spreads import spread_places
 
 
 class Change(NamedTuple):

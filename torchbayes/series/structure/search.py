@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from torchbayes.series.additions import hidden_steps, trend_of
 from torchbayes.series.calendar import Calendar
-from torchbayes.series.climb import LEAST_GAIN, TRIED_FROM, after_revision, followed_up, with_events
-from torchbayes.series.fit import Fit, most_probable
-from torchbayes.series.moves import Move, moved
-from torchbayes.series.odd_days import with_odd_days
-from torchbayes.series.seasons import Spectrum, own_spectrum, with_seasons
-from torchbayes.series.spreads import seasonal_spreads
+from torchbayes.series.structure.additions import hidden_steps, trend_of
+from torchbayes.series.structure.climb import LEAST_GAIN, TRIED_FROM, after_revision, followed_up, with_events
+from torchbayes.series.structure.fit import Fit, most_probable
+from torchbayes.series.structure.moves import Move, moved
+from torchbayes.series.structure.odd_days import with_odd_days
+from torchbayes.series.structure.seasons import Spectrum, own_spectrum, with_seasons
+from torchbayes.series.structure.spreads import seasonal_spreads
 
 
 def search(rivals: Sequence[Fit], calendar: Calendar, spectrum: Spectrum = own_spectrum) -> Fit:

@@ -10,11 +10,11 @@ from torch.nn.functional import pad
 
 from torchbayes.changepoint.sizes import Sides
 from torchbayes.kernels.noise import solve_banded
-from torchbayes.series.estimates import Change, best_candidate, estimates
-from torchbayes.series.events import Event, Pulse
-from torchbayes.series.fit import MOST_WORK, Fit
-from torchbayes.series.likelihoods import IDENTITY, Likelihood
-from torchbayes.series.terms import Basis
+from torchbayes.series.structure.estimates import Change, best_candidate, estimates
+from torchbayes.series.structure.events import Event, Pulse
+from torchbayes.series.structure.fit import MOST_WORK, Fit
+from torchbayes.series.structure.likelihoods import IDENTITY, Likelihood
+from torchbayes.series.structure.terms import Basis
 
 
 class FittedTerm(NamedTuple):

@@ -12,12 +12,12 @@ from torchbayes.changepoint.periodogram import Periodogram
 from torchbayes.core.clock import Clock
 from torchbayes.core.sampling import sample_rows
 from torchbayes.series.calendar import Calendar
-from torchbayes.series.climb import with_events
-from torchbayes.series.decomposition import Decomposition, FittedTerm, fitted_terms
-from torchbayes.series.fit import Fit
-from torchbayes.series.likelihoods import Likelihood
-from torchbayes.series.search import search
-from torchbayes.series.terms import Basis, Term
+from torchbayes.series.structure.climb import with_events
+from torchbayes.series.structure.decomposition import Decomposition, FittedTerm, fitted_terms
+from torchbayes.series.structure.fit import Fit
+from torchbayes.series.structure.likelihoods import Likelihood
+from torchbayes.series.structure.search import search
+from torchbayes.series.structure.terms import Basis, Term
 
 MOST_ROWS = 18_000  # of one fit
 SAMPLE_ROWS, OVERLAP = 4_000, 1_500

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchbayes.series.noise import Mixes, Noise, Shocks
+from torchbayes.series.structure.noise import Mixes, Noise, Shocks
 
 LEAST_INFORMATION = 1e-14  # of a column that the model has not got already
 

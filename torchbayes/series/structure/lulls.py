@@ -2,11 +2,11 @@
 
 import torch
 
-from torchbayes.series.additions import PROPOSED_FROM
-from torchbayes.series.events import Lull
-from torchbayes.series.fit import Fit
-from torchbayes.series.moves import SHORTEST, Move, adding, weighed
-from torchbayes.series.posterior import Score
+from torchbayes.series.structure.additions import PROPOSED_FROM
+from torchbayes.series.structure.events import Lull
+from torchbayes.series.structure.fit import Fit
+from torchbayes.series.structure.moves import SHORTEST, Move, adding, weighed
+from torchbayes.series.structure.posterior import Score
 
 SHARED_SOLVES = 4  # turns that are so many apart hardly touch one another, and share a solve
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchbayes.series.events import Event, Pulse
-from torchbayes.series.fit import Fit
-from torchbayes.series.posterior import Posterior, Score
+from torchbayes.series.structure.events import Event, Pulse
+from torchbayes.series.structure.fit import Fit
+from torchbayes.series.structure.posterior import Posterior, Score
 
 SHORTEST = 3  # rows between two changes of one kind, or a change and an end
 LEAST_REVISION = 2.0  # in nats, for which it is worth setting a variance anew

@@ -10,9 +10,9 @@ from torch.nn.functional import pad
 
 from torchbayes.evidence.conjugate import beta_log_evidence
 from torchbayes.evidence.counts import binomial_log_density, negative_binomial_log_density, poisson_log_density
-from torchbayes.series.likelihoods import LOG, LOGIT, Fitted, Likelihood, Link
-from torchbayes.series.noise import Mixes, mixes_of_counts
-from torchbayes.series.posterior import Posterior, ScalePrior
+from torchbayes.series.structure.likelihoods import LOG, LOGIT, Fitted, Likelihood, Link
+from torchbayes.series.structure.noise import Mixes, mixes_of_counts
+from torchbayes.series.structure.posterior import Posterior, ScalePrior
 
 # The prior over the dispersion: 0, or one of these squared coefficients of variation.
 DISPERSIONS, LOG_PRIOR_OF_DISPERSION = tuple(2 ** (power / 2) for power in range(-12, 11)), -4.0

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from torchbayes.core.calendar import day_of_month, day_of_year
 from torchbayes.core.clock import Clock
-from torchbayes.series.events import Pulse
-from torchbayes.series.fit import Fit
 from torchbayes.series.holidays import EPOCH
-from torchbayes.series.posterior import Score
-from torchbayes.series.terms import Basis, Term
+from torchbayes.series.structure.events import Pulse
+from torchbayes.series.structure.fit import Fit
+from torchbayes.series.structure.posterior import Score
+from torchbayes.series.structure.terms import Basis, Term
 
 LOG_PRIOR = -9.0  # of each: there are some 1,500 rules
 AGREEMENT = 0.6  # the share of a rule's days that lean its way, less the share that lean the other

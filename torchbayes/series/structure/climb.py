@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from torchbayes.series.additions import hidden_steps, new_bends, new_pulses, new_steps
-from torchbayes.series.events import Pulse
-from torchbayes.series.fit import Fit, most_probable
-from torchbayes.series.lulls import new_lulls
-from torchbayes.series.moves import Move, apart, moved, ranked
-from torchbayes.series.revisions import clusters_of_steps, exchanges, revisions, roughenings
-from torchbayes.series.spreads import new_spreads, seasonal_spreads
+from torchbayes.series.structure.additions import hidden_steps, new_bends, new_pulses, new_steps
+from torchbayes.series.structure.events import Pulse
+from torchbayes.series.structure.fit import Fit, most_probable
+from torchbayes.series.structure.lulls import new_lulls
+from torchbayes.series.structure.moves import Move, apart, moved, ranked
+from torchbayes.series.structure.revisions import clusters_of_steps, exchanges, revisions, roughenings
+from torchbayes.series.structure.spreads import new_spreads, seasonal_spreads
 
 MOST_ROUNDS, MOST_EXCHANGES = 60, 12
 FEW_ROWS = 1_500
