@@ -77,7 +77,7 @@ def test_scores_on_the_turing_series(shared, find):
         series, marked = pd.read_csv(shared.path(f"tcpd/{name}.csv")), list(people.values())
         found = find(series)
         scores.append((f1_score(found, marked), covering(found, marked, len(series))))
-    assert (np.mean(scores, axis=0) >= [0.75, 0.70]).all()  # short of the benchmark's target: see docs/benchmarks.md
+    assert (np.mean(scores, axis=0) >= [0.80, 0.76]).all()
 
 
 def test_the_metrics_give_the_published_values_for_finding_nothing_on_the_nile():

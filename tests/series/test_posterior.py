@@ -10,14 +10,14 @@ from scipy.special import logsumexp
 from tests.checks import assert_close, host
 from torchbayes.core.clock import Clock
 from torchbayes.core.series import Series
-from torchbayes.series.structure.events import Bend, Pulse, Spread, Step
+from torchbayes.series.structure.events import Pulse, Ramp, Spread, Step
 from torchbayes.series.structure.fit import Fit
 from torchbayes.series.structure.likelihoods import IDENTITY, Likelihood
 from torchbayes.series.structure.removal import Removal
 from torchbayes.series.structure.terms import Covariates, Term
 
 ROWS = 30
-EVENTS = Bend(0, 0.004), Pulse(3, 9.0), Step(8, 20.0), Spread(12, 3.0), Pulse(15, 5.0, 4), Bend(21, 0.05), Step(25, 2.0)
+EVENTS = Ramp(0, 0.004), Pulse(3, 9.0), Step(8, 20.0), Spread(12, 3.0), Pulse(15, 5.0, 4), Ramp(21, 0.05), Step(25, 2.0)
 
 
 def fit_of(seed, device, events=EVENTS):
@@ -69,17 +69,17 @@ def test_the_evidence_and_every_score_are_those_of_the_dense_gaussian(seed, devi
     posterior, y = fit.posterior, host(fit.likelihood.values)
     evidences, precisions = map(np.array, zip(*dense(fit), strict=True))
     assert_close(posterior.log_joint[:, 0], evidences, atol=1e-6)
-    bends = Bend.columns([5, 17], fit.ticks)
+    ramps = torch.stack([Ramp(5, 0).column(fit.ticks), Ramp(17, 0, 22).column(fit.ticks)])
     for score, columns in [
         (posterior.steps, np.triu(np.ones((ROWS + 1, ROWS)))),
         (posterior.spikes, np.eye(ROWS)),
-        (posterior.score(bends), host(bends)),
+        (posterior.score(ramps), host(ramps)),
     ]:
         assert_close(score.gradient, precisions @ y @ columns.T, 1e-6, 1e-7)
         assert_close(score.information, np.einsum("ki,gij,kj->gk", columns, precisions, columns), 1e-6, 1e-6)
 
 
-@pytest.mark.parametrize("kind", [Step, Bend, Pulse])
+@pytest.mark.parametrize("kind", [Step, Ramp, Pulse])
 def test_an_events_bayes_factor_is_what_the_evidence_loses_without_it(kind, device):
     fit = fit_of(0, device)
     events, whole = fit.of_kind(kind), logsumexp([each for each, _ in dense(fit)])

@@ -78,7 +78,9 @@ def test_a_season_may_drift(find):
 
 def test_a_step_is_found_in_a_level_that_wanders(find):
     y = 5 * wave(np.arange(300), 12) + noise(300, 1).cumsum() + noise(300) / 2
-    assert (find(y).changepoints, find(y + 10 * (np.arange(300) >= 140)).changepoints) == ([], [140])
+    for size, steps in ((0, []), (10, [140])):
+        found = find(y + size * (np.arange(300) >= 140))
+        assert [row for row, kind in zip(found.changepoints, found.kinds, strict=True) if kind == "level"] == steps
 
 
 def test_a_change_of_spread_is_found_under_a_season(find):

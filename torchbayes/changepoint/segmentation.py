@@ -48,7 +48,9 @@ class Segmentation(Answer):
         fitted: each segment's level or line through that: (N, d).
         periods: of the cycles that were taken out, rising.
         models: the name of each channel's.
-        kinds: what each change is of: "level", "slope" or "spread". A scorer leaves this and the next four empty.
+        kinds: what each change is of: "level", a step; "gradual", a rise or fall over several rows; "slope", a turn; or
+            "spread". A scorer leaves this and the next five empty.
+        ends: the row at which each change is complete. The size of a gradual one or a turn is the move up to there.
         pulses: short departures that did not last, each with its start, stop, channel, size and percent.
         holidays: the days that are odd every time, each with its name, channel, size, interval and percent.
         coefficients: of the covariates, each with its name, channel, link, coefficient and interval.
@@ -71,6 +73,7 @@ class Segmentation(Answer):
     fitted: Tensor = UNSET
     periods: list[float] = field(default_factory=list)
     kinds: Sequence[str] = ()
+    ends: Sequence[int] = ()
     pulses: Sequence[dict[str, Any]] = ()
     holidays: Sequence[dict[str, Any]] = ()
     coefficients: Sequence[dict[str, Any]] = ()

@@ -29,7 +29,7 @@ class Sides(NamedTuple):
         ratio, relative, is_clear = means[1] / means[0], errors / means, means > CLEARLY * errors
         in_logs = ratio * (relative[0].hypot(relative[1]) * quantiles).exp()
         plain = ratio + (errors[1] / means[0]).hypot(ratio * relative[0]) * quantiles
-        percents = 100 * (in_logs.where(is_clear[1], plain) - 1)
+        percents = 100 * (in_logs.where(is_clear[1], plain.clamp_min(0)) - 1)
         return torch.stack([sizes, percents.where(is_clear[0] & ~is_signed[..., None], math.nan)])
 
 

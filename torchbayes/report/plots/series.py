@@ -169,6 +169,8 @@ def segmented_series(found: Segmentation, axis: TimeAxis) -> Figure:
             changes(axes, before[found.changepoints].tolist())
             spans = [(at[first - 1], at[last] - at[first - 1]) for first, last in found.intervals]
             axes.broken_barh(spans, (0, 1), transform=axes.get_xaxis_transform(), color=ORANGE, alpha=0.15, linewidth=0)
+            spans = [(at[row], at[end] - at[row]) for row, end in zip(found.changepoints, found.ends, strict=False)]
+            axes.broken_barh(spans, (0.97, 0.03), transform=axes.get_xaxis_transform(), color=ORANGE, linewidth=0)
         name_axes(axes, y=name)
     trace(grid[-1], found.probabilities, colour=ORANGE, at=before)
     grid[-1].set(ylabel="P(change)", ylim=(-0.03, 1.03))

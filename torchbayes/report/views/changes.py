@@ -16,13 +16,14 @@ from torchbayes.core.settings import counted, listing
 from torchbayes.report.plots.series import TimeAxis, parts_of_series, segmented_series
 from torchbayes.report.result import Grid, Item, Picture, Result, listed, spanned
 from torchbayes.report.views.base import View
+from torchbayes.series.structure.summary import SURE
 
 MOST_TOLD = 3  # changes
 MOST_TAKEN_APART = 2  # channels
-SURE = math.log(20)  # a change with lower log odds is called doubtful
 SPREAD_RATIO = 1.5  # a spread must move by this factor to be what a change is about
 COLUMNS = ["row", "at", "earliest", "latest", "channel", "size", "size from", "size to"]
-COLUMNS += ["per cent", "per cent from", "per cent to", "log Bayes factor"]
+COLUMNS += ["per cent", "per cent from", "per cent to", "log Bayes factor", "kind", "until"]
+DOUBTS = dict.fromkeys(["gradual", "slope"], "a wandering series could have made it")
 SCALES = {"identity": "{}", "log": "log({})", "logit": "log odds of {}"}
 
 
@@ -39,6 +40,7 @@ class ChangesView(View):
         # If the newest row comes first, what begins in time begins in the row before.
         self.lag = int(self.axis.clock.is_falling)
         self.forward = slice(None, None, -1 if self.lag else 1)
+        self.ends = found.ends or [row - self.lag for row in found.changepoints]
 
     def words(self) -> Result:
         found, notes = self.found, self.axis.notes(self.found.periods)
@@ -64,7 +66,8 @@ class ChangesView(View):
     def numbers(self) -> dict[str, Any]:
         found = self.found
         copied = ["rows_left_out", "changepoints", "intervals", "score", "log_bayes_factors", "periods", "models"]
-        numbers = {name: getattr(found, name) for name in [*copied, "kinds", "pulses", "holidays", "coefficients"]}
+        copied += ["kinds", "ends"]
+        numbers = {name: getattr(found, name) for name in [*copied, "pulses", "holidays", "coefficients"]}
         for name in ("sizes", "size_intervals", "percents", "percent_intervals"):
             values = getattr(found, name).cpu().numpy()
             numbers[name] = np.where(np.isnan(values), np.array(None), values).tolist()  # null where there is none
@@ -89,6 +92,8 @@ class ChangesView(View):
             np.array(self.names)[channels],
             *torch.cat([self.sizes, self.percents], -1).numpy()[changes, channels].T,
             found.log_bayes_factors.cpu().numpy()[changes],
+            np.array(found.kinds or [""] * len(found.changepoints), str)[changes],
+            index[np.array(self.ends, int)[changes]],
         ]
         return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
 
@@ -113,6 +118,7 @@ class ChangesView(View):
         caption = "The trend, each change with its 95% interval, and where each change most probably is."
         if found.periods or found.holidays or found.coefficients:
             caption = f"The series, and below it the series without any seasons, holidays and covariates. {caption}"
+        caption += " A bar along the top spans a gradual move." if {"gradual", "slope"} & {*found.kinds} else ""
         caption += " Pulses are green." if found.pulses else ""
         yield Picture("segments", caption, segmented_series(found, self.axis))
         if found.changepoints:
@@ -164,8 +170,14 @@ class ChangesView(View):
         needed = 2 if ratios[channel] > math.log(SPREAD_RATIO) else 1
         is_step = self.clearness[change, channel] > needed and self.sizes[change, channel, 0].abs() > by_the_bend
         kind = self.found.kinds[change] if self.found.kinds else None  # a scorer does not say
+        move, end = f"{self.names[channel]} {self._step(change, channel)}", self.axis.when(self.ends[change])
+        if kind == "gradual":
+            return f"{move} gradually, starting {when} and ending {end}"
+        if kind == "slope" and self.ends[change] != self.found.changepoints[change] - self.lag:
+            course = self._step(change, channel) if self.clearness[change, channel] > 1 else "stayed about level"
+            return f"{self.names[channel]} turned {when}, and then {course}, ending {end}"
         if kind == "level" or (is_step and kind != "slope"):
-            return f"{self.names[channel]} {self._step(change, channel)} {when}"
+            return f"{move} {when}"
         if kind == "spread" or (kind is None and ratios.max() > math.log(SPREAD_RATIO)):
             channel = int(ratios.argmax())
             went = f"{_amount(before[channel])} to {_amount(after[channel])}"
@@ -178,20 +190,23 @@ class ChangesView(View):
 
     def _changes_in_words(self) -> str:
         if best := self.found.best_candidate:
+            which = " that matters. A slight step" if best.log_bayes_factor > 0 else ". The best candidate"
             when = self.axis.when(best.row - self.lag)
-            return f"Found no change. The best candidate, {when}, has odds of {_odds(best.log_bayes_factor)}."
-        factors = self.found.log_bayes_factors.tolist()
-        told = sorted(range(len(factors)), key=lambda change: -factors[change])[:MOST_TOLD]
+            return f"Found no change{which}, {when}, has odds of {_odds(best.log_bayes_factor)}."
+        factors, doubts = self.found.log_bayes_factors.tolist(), dict(enumerate(map(DOUBTS.get, self.found.kinds)))
+        moves = self.sizes[..., 0].abs().fmax(self.found.spreads.cpu().diff(dim=0).abs())
+        told = (moves / self._deviations).nan_to_num(0).amax(1).argsort(descending=True, stable=True).tolist()
         sentences = "; ".join(
             self.sentence(change)
-            + (f" (doubtful: the odds are {_odds(factors[change])})" if factors[change] < SURE else "")
-            for change in (told if len(factors) > MOST_TOLD else sorted(told)[self.forward])
+            + f" ({doubts.get(change) or f'doubtful: the odds are {_odds(factors[change])}'})"
+            * (factors[change] < SURE)
+            for change in (told[:MOST_TOLD] if len(told) > MOST_TOLD else sorted(told)[self.forward])
         )
         if len(factors) <= MOST_TOLD:
             return f"{sentences or 'Found no change'}."
-        doubtful = sum(factor < SURE for factor in factors)
+        doubtful = sum(factor < SURE and not doubts.get(change) for change, factor in enumerate(factors))
         of_them = f", {doubtful:,} of them doubtful" if doubtful else ""
-        return f"Found {len(factors):,} changes{of_them}. The clearest: {sentences}."
+        return f"Found {len(factors):,} changes{of_them}. The largest: {sentences}."
 
     def _pulse_in_words(self) -> str:
         if not (count := len(self.found.pulses)):
@@ -221,7 +236,7 @@ class ChangesView(View):
             return f"{verb} by {_with_ends(sign * size[0], *(sign * size[1:]).sort().values)}"
         middle, *ends = (sign * percent).tolist()
         digits = 1 - math.floor(math.log10(middle)) if 0 < middle < 10 else 0
-        low, high = sorted(min(end, 100) if sign < 0 and middle <= 100 else end for end in ends)
+        low, high = sorted(ends)
         return f"{verb} {middle:,.{digits}f}% ({low:,.{digits}f}% to {high:,.{digits}f}%)"
 
     def _slopes_and_scatter(self, segment: int) -> tuple[Tensor, Tensor]:
@@ -256,9 +271,14 @@ class ChangesView(View):
         return pd.DataFrame(stretches | {"channel": channels, "size": sizes[:, 0], "per cent": sizes[:, 1]})
 
     @cached_property
+    def _deviations(self) -> Tensor:
+        """Of each channel: (d,)."""
+        return torch.tensor(pd.DataFrame(self.values.numpy()).std().tolist(), dtype=torch.float64, device="cpu")
+
+    @cached_property
     def _pulse_order(self) -> list[int]:
         """By all that each added or took away, in its channel's deviations: the largest first."""
-        spreads = pd.DataFrame(self.values.numpy()).std().tolist()
+        spreads = self._deviations.tolist()
         totals = [
             abs(pulse["size"]) * (pulse["stop"] - pulse["start"]) / spreads[pulse["channel"]]
             for pulse in self.found.pulses
@@ -286,11 +306,12 @@ def changes_grid(caption: str, table: pd.DataFrame, leading: list[str]) -> Grid:
     earliest, latest, factors = table.earliest.astype(str), table.latest.astype(str), table["log Bayes factor"]
     columns: dict[str, Any] = {
         "possibly": (earliest + " to " + latest).where(earliest != latest, "only then"),
+        "kind": table.kind.where(table.until == table["at"], table.kind + ", to " + table.until.astype(str)),
         "channel": table.channel,
         "size": intervals("size"),
         "per cent": intervals("per cent", "%"),
         "log Bayes factor": factors,
-        "": np.where(factors < SURE, "doubtful", ""),
+        "": np.where((factors < SURE) & ~table.kind.isin(DOUBTS), "doubtful", ""),
     }
     return listed(f"{caption}, with 95% intervals", table[leading].assign(**columns))
 

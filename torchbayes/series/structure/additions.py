@@ -1,4 +1,4 @@
-"""Where a fit might gain a step, a pulse or a bend."""
+"""Where a fit might gain a step, a pulse or a trend."""
 
 import math
 from dataclasses import replace
@@ -9,16 +9,15 @@ from torch.nn.functional import max_pool1d
 
 from torchbayes.core.bounds import TINY
 from torchbayes.core.sampling import sample_rows
-from torchbayes.series.structure.events import Bend, Pulse, Step
+from torchbayes.series.structure.events import Lull, Pulse, Ramp, Step
 from torchbayes.series.structure.fit import Fit
 from torchbayes.series.structure.moves import SHORTEST, Move, adding, free_rows, log_positions, pulses_before, weighed
 from torchbayes.series.structure.posterior import LEAST_INFORMATION, Score
 
-PROPOSED_FROM = 2.0  # the log Bayes factor from which a place is proposed
 MEDIAN_CHI_SQUARE = 0.455
 LEAST_WALK = 0.1  # with this much random walk in a mix of noise, one step's score hardly depends on another's
 STEP_REACH = 10  # rows on either side, among which only the best step is proposed
-PULSE_LENGTHS, MOST_LONG_PULSES, BEND_PLACES = 6, 12, 12  # that are tried at once
+PULSE_LENGTHS, MOST_LONG_PULSES = 6, 12  # that are tried at once
 
 
 def new_steps(fit: Fit) -> list[Move]:
@@ -33,7 +32,14 @@ def hidden_steps(fit: Fit) -> list[Move]:
     if fit.likelihood.has_own_spread:
         explained = gradient.square() / information.clamp_min(LEAST_INFORMATION)
         squares = squares.minimum(_typical(explained) * posterior.degrees + explained)
-    return _steps(fit, Score(gradient, information, squares), posterior.log_chances[kept].log_softmax(0))
+    steps = _steps(fit, Score(gradient, information, squares), posterior.log_chances[kept].log_softmax(0))
+    rows = [move.new[0].row for move in steps if move.gain > -3]
+    rises = (posterior.step_gradients[posterior.likeliest, rows] > 0).tolist()
+    # Two that soon undo each other are more likely a pulse.
+    pairs = [at for at in range(1, len(rows)) if rows[at] - rows[at - 1] <= fit.longest and rises[at] != rises[at - 1]]
+    alone = {*rows} - {rows[at - back] for at in pairs for back in (0, 1)}
+    steps = [move for move in steps if move.new[0].row in alone]
+    return steps if sum(move.gain > 0 for move in steps) > 1 else []
 
 
 def best_step(fit: Fit) -> Move:
@@ -44,13 +50,13 @@ def best_step(fit: Fit) -> Move:
 
 def _steps(fit: Fit, score: Score, log_chances: Tensor) -> list[Move]:
     gains, variances = _step_gains(fit, score, log_chances)
-    least = max(math.log(fit.places / STEP_REACH**2), PROPOSED_FROM)
+    least = max(math.log(fit.places / STEP_REACH**2), 2)
     return [_step_at(fit, gains, variances, row) for row in _peaks(gains, STEP_REACH // 2, least)]
 
 
 def _step_gains(fit: Fit, score: Score, log_chances: Tensor) -> tuple[Tensor, Tensor]:
     gains, variances = weighed(fit.screening, score, log_chances)
-    return gains.where(free_rows(fit, Step), -math.inf), variances
+    return gains.where(free_rows(fit), -math.inf), variances
 
 
 def _step_at(fit: Fit, gains: Tensor, variances: Tensor, row: int) -> Move:
@@ -88,33 +94,36 @@ def _long_pulses(fit: Fit) -> list[Pulse]:
     return [Pulse(row, 0, lengths[at]) for row, at in zip(rows, which[rows].tolist(), strict=True)]
 
 
-def trend_of(fit: Fit) -> Bend:
-    """A straight trend, with a wide prior to start from."""
-    return Bend(0, 100 * fit.rows / float(fit.ticks[-1] - fit.ticks[0] + 1) ** 2)
+def new_lulls(fit: Fit) -> list[Move]:
+    """Turns of a daily or weekly cycle that are damped or raised."""
+    if not fit.turn:
+        return []
+    cycle, local = torch.zeros_like(fit.ticks) + fit.held + fit.offset, fit.clock.local
+    phases = (local % fit.turn).long()
+    lowest = (phases.bincount(cycle) / phases.bincount()).nan_to_num(torch.inf).argmin()
+    _, turns, lengths = ((local - lowest) // fit.turn).unique_consecutive(return_inverse=True, return_counts=True)
+    profile = cycle - cycle.new_zeros(len(lengths)).scatter_reduce_(0, turns, cycle, "amin", include_self=False)[turns]
+    profile = (profile / profile.max()).nan_to_num(0)
+    posterior, solves = fit.posterior, turns % 4  # turns that far apart hardly touch one another, and share a solve
+    columns = profile * (solves == torch.arange(4, device=fit.device)[:, None])
+    solved = -posterior.with_steps(columns).diff()[:, solves, torch.arange(fit.rows, device=fit.device)]
+    products = torch.stack([posterior.spike_gradients, solved]) * profile
+    gradient, information = products.new_zeros(2, len(solved), len(lengths)).index_add_(2, turns, products)
+    gains, variances = weighed(posterior, Score(gradient, information, posterior.squares))
+    starts, taken, moves = (lengths.cumsum(0) - lengths).tolist(), {lull.row for lull in fit.of_kind(Lull)}, []
+    for at in ((gains > math.log(fit.places / 10)) & (lengths >= SHORTEST)).nonzero()[:, 0].tolist():
+        row, length = starts[at], int(lengths[at])
+        if taken.isdisjoint(range(row - length // 2, row + length // 2)):
+            lull = Lull(row, float(variances[at]), length, profile[row : row + length])
+            moves.append(adding(fit, float(gains[at]), lull))
+    return moves
 
 
-def new_bends(fit: Fit) -> list[Move]:
-    """The trend, and the best bend. That brings the trend with it, since the series may slope before it."""
-    posterior, moves, trend = fit.screening, [], tuple[Bend, ...]()
-    if all(bend.row for bend in fit.of_kind(Bend)):
-        gains, variances = weighed(posterior, posterior.score(Bend.columns([0], fit.ticks)))
-        moves.append(adding(fit, float(gains), Bend(0, float(variances))))
-        trend = (Bend(0, 10 * float(variances) + trend_of(fit).variance / 100),)
-        posterior = fit.changed(new=trend).screening
-    spacing, free = math.ceil(fit.rows / BEND_PLACES), free_rows(fit, Bend).tolist()
-    places = range(spacing // 2, fit.rows, spacing)
-    for _ in ("coarse", "fine"):
-        if not (rows := [row for row in places if 0 < row < fit.rows and free[row]]):
-            return moves
-        gains, variances = weighed(posterior, posterior.score(Bend.columns(rows, fit.ticks)))
-        best = int(gains.argmax())
-        if gains[best] < PROPOSED_FROM:
-            return moves
-        bend = Bend(
-            rows[best], float(variances[best]), log_positions=log_positions(gains, gains[best]) + math.log(places.step)
-        )
-        places = range(bend.row - spacing, bend.row + spacing, math.ceil(2 * spacing / BEND_PLACES))
-    return [*moves, adding(fit, float(gains[best]), bend)._replace(new=(bend, *trend))]
+def new_trend(fit: Fit) -> list[Move]:
+    if fit.of_kind(Ramp):
+        return []
+    gain, variance = weighed(fit.screening, fit.screening.score(Ramp(0, 0).column(fit.ticks)[None]))
+    return [adding(fit, float(gain), Ramp(0, float(variance)))]
 
 
 def _typical(squares: Tensor) -> Tensor:

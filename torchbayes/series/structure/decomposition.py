@@ -27,36 +27,46 @@ class FittedTerm(NamedTuple):
 class Decomposition:
     likelihood: Likelihood
     terms: list[FittedTerm]
-    trend: Tensor  # (n,) the line, the bends, the steps and the noise that lasts
+    trend: Tensor  # (n,) the line, the steps and the noise that lasts
+    adjusted: Tensor  # (n,) the trend and the noise that passes
+    deviations: Tensor  # (n,) of a forecast one row ahead
     jumps: Tensor  # (2, n) as in Estimates
     precisions: Tensor  # (n,) of the rows, up to a factor
     changes: list[Change]
     pulses: list[tuple[int, int]]  # start and stop
-    candidate: tuple[int, float] | None  # if there is no change, the row that came nearest and its log odds
+    candidate: tuple[int, float]  # the row and the log odds of the surest change, or of the step that came nearest
     log_posterior: float
 
     @classmethod
     def of(cls, fit: Fit) -> "Decomposition":
         exact = replace(fit, most_work=20 * MOST_WORK) if fit.posterior is not fit.joint else fit
         likelihood, (changes, jumps) = fit.likelihood, estimates(fit, exact)
+        trend, adjusted = _trend_and_adjusted(exact) * likelihood.unit + likelihood.centre
         return cls(
             likelihood,
             fitted_terms(exact),
-            _trend(exact) * likelihood.unit + likelihood.centre,
+            trend,
+            adjusted,
+            (fit.errors.square().mean() * fit.sparse[0].scales).sqrt() * likelihood.unit,
             jumps * likelihood.unit,
             1 / (likelihood.relative * fit.sparse[0].scales),
             changes,
             _stretches(fit.passing),
-            None if changes else best_candidate(fit),
+            max(((each.row, each.log_odds) for each in changes), key=lambda each: each[1])
+            if changes
+            else best_candidate(fit),
             fit.log_posterior,
         )
 
-    def sides(self, positions: Tensor, covariates: Tensor) -> Sides:
-        """Of changes at these positions (k,), where the covariates add (n,). NaN at the ends of the rows."""
+    def sides(self, positions: Tensor, ends: Tensor, covariates: Tensor) -> Sides:
+        """Of changes from these positions to these ends (k,), where the covariates add (n,). NaN at either edge."""
         rows, link = len(self.trend), self.likelihood.link
         at, bounds = positions.clamp(1, rows - 1), pad(pad(positions, (1, 0)), (0, 1), value=rows).cummax(0).values
         totals = pad(torch.stack([self.precisions, covariates]).cumsum(1), (1, 0))[:, bounds].diff()
         (jump, error), known = self.jumps[:, at], totals[0].clamp_min(self.precisions.min())
+        ends = ends.clamp_max(rows - 1)
+        jump = jump.where(ends <= at, self.trend[ends] - self.trend[at - 1])
+        error = error.where(ends <= at, error.hypot(self.jumps[1, ends]))
         before = self.trend[at - 1] + totals[1, 1:] / bounds.diff()[1:].clamp_min(1)
         means = link.mean(torch.stack([before, before + jump])).where(at == positions, math.nan)
         # The jump's variance falls to each side as far as less is known of it.
@@ -81,23 +91,24 @@ def fitted_terms(fit: Fit) -> list[FittedTerm]:
     return terms
 
 
-def _trend(fit: Fit) -> Tensor:
-    """The working values less all that passes, under the likeliest mix: (n,)."""
+def _trend_and_adjusted(fit: Fit) -> Tensor:
+    """The working values less all that passes, under the likeliest mix; and less only the terms and pulses: (2, n)."""
     joint, (shocks, events) = fit.joint, fit.sparse
     rho, white, autoregressive = joint.mixes.table[joint.likeliest, :3]
     gradients = joint.spike_gradients[joint.likeliest]
-    passing = (white * shocks.scales * shocks.relative + shocks.white) * gradients
-    # The mean of the AR(1) noise is its covariance times the gradients: a filter backwards, and one forwards.
-    recursion = torch.stack([torch.ones_like(gradients), -rho.expand_as(gradients)], dim=1)
-    innovations = solve_banded(recursion, gradients[None], "T") * (autoregressive * shocks.scales)
-    innovations[:, 0] /= 1 - rho**2
-    passing += solve_banded(recursion, innovations)[0]
+    adjusted = fit.likelihood.values - fit.offset / fit.likelihood.unit - shocks.white * gradients
     weights = joint.standardised[joint.likeliest, :, 0] * joint.deviations
     for event, weight in zip(events, weights, strict=False):
-        passing += weight * event.column(fit.ticks) * (event.kind == Pulse.kind)
-    for term, own in zip(fit.terms, fit.by_term(weights), strict=True):
-        passing += own @ term.columns
-    return fit.likelihood.values - fit.offset / fit.likelihood.unit - passing
+        adjusted -= weight * event.column(fit.ticks) * (event.kind == Pulse.kind)
+    for term, of_term in zip(fit.terms, fit.by_term(weights), strict=True):
+        adjusted -= of_term @ term.columns
+    # The mean of the AR(1) noise is its covariance times the gradients: a filter backwards, and one forwards.
+    fades = rho ** (fit.rows / 10) < 0.45  # what has not within a tenth of the series is trend
+    recursion = torch.stack([torch.ones_like(gradients), -rho.expand_as(gradients)], dim=1)
+    innovations = solve_banded(recursion, gradients[None], "T") * (autoregressive * fades * shocks.scales)
+    innovations[:, 0] /= 1 - rho**2
+    passing = white * shocks.scales * shocks.relative * gradients + solve_banded(recursion, innovations)[0]
+    return torch.stack([adjusted - passing, adjusted])
 
 
 def _stretches(pulses: list[Event]) -> list[tuple[int, int]]:

@@ -1,19 +1,19 @@
 """The odds, the place and the size of each lasting change, from the one posterior."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from torchbayes.series.structure.additions import best_step
-from torchbayes.series.structure.events import Bend, Event, Spread, Step
+from torchbayes.series.structure.events import Event, Spread, Step
 from torchbayes.series.structure.fit import Fit
 from torchbayes.series.structure.posterior import LEAST_INFORMATION, Score
 from torchbayes.series.structure.removal import SHARED_SOLVES, Removal
-from torchbayes.series.structure.revisions import step_in_place_of, weighed_columns
+from torchbayes.series.structure.revisions import step_in_place_of
 from torchbayes.series.structure.spreads import spread_places
 
 
@@ -23,6 +23,7 @@ class Change(NamedTuple):
     log_odds: float  # of one between its neighbours, against none
     first_row: int  # of the `chances`
     chances: Tensor  # of each row between its neighbours
+    end: int = 0  # the last row of one that takes several
 
 
 class Estimates(NamedTuple):
@@ -36,14 +37,17 @@ def estimates(fit: Fit, exact: Fit) -> Estimates:
     """`exact` is the same hypothesis with no term held."""
     posterior = exact.posterior
     jumps = _size(exact, posterior.steps, posterior.chances, (0,))[:, :-1]
-    found = [*_steps(exact, jumps), *_bends(exact), *_spreads(fit)]
+    found = [*_steps(exact, jumps), *_spreads(fit)]
     if len(found) <= SHARED_SOLVES:  # the noise and the likelihood may then follow the loss of each
         found = [(event, own._replace(log_odds=_log_odds(fit, event))) for event, own in found]
     return Estimates(sorted((own for _, own in found), key=lambda change: change.row), jumps)
 
 
 def _log_odds(fit: Fit, event: Event) -> float:
-    return fit.log_posterior - (replace(fit, shortlist=None) if fit.shortlist else fit).changed([event]).log_posterior
+    """A level that wanders only to stand in for the event tells of the same change, so it is no rival."""
+    without = (replace(fit, shortlist=None) if fit.shortlist else fit).changed([event])
+    wandering, in_its_place = (each.screening.chance_of_wandering for each in (fit, without))
+    return fit.log_posterior - without.log_posterior - math.log(max(1 - in_its_place * (1 - wandering), 1e-3))
 
 
 def _size(fit: Fit, score: Score, chances: Tensor, over: tuple[int, ...]) -> Tensor:
@@ -68,21 +72,6 @@ def _steps(fit: Fit, jumps: Tensor) -> Iterator[tuple[Event, Change]]:
             step,
             Change(step.kind, step.row, factor + step.log_prior(fit.places, len(steps) - 1), first, chances.sum(0)),
         )
-
-
-def _bends(fit: Fit) -> Iterator[tuple[Event, Change]]:
-    """Each bend with its odds and its place. Gains are worked out at growing distances, and interpolated between."""
-    if not any(bend.row for bend in fit.of_kind(Bend)):
-        return
-    bends = fit.of_kind(Bend)
-    removal, bounds = Removal.of(fit, bends), [0, *(bend.row for bend in bends), fit.rows - 1]
-    shifts = np.geomspace(1, fit.rows, 16).round().astype(int)
-    for at, (bend, factor) in enumerate(zip(bends, removal.log_bayes_factors.tolist(), strict=True)):
-        if bend.row:
-            rows = np.unique((bend.row + np.r_[-shifts, 0, shifts]).clip(bounds[at] + 1, bounds[at + 2] - 1))
-            gains = [gain for _, gain, _ in weighed_columns(fit, removal, [(at, Bend(row, 0)) for row in rows])]
-            chances = fit.ticks.new_tensor(np.interp(np.arange(rows[0], rows[-1] + 1), rows, gains)).softmax(0)
-            yield bend, Change(bend.kind, bend.row, factor + bend.log_prior(fit.places, 0), int(rows[0]), chances)
 
 
 def _spreads(fit: Fit) -> Iterator[tuple[Event, Change]]:

@@ -1,4 +1,4 @@
-"""The sparse terms of a series: steps, bends, pulses, and changes of the noise's spread."""
+"""The sparse terms of a series: steps, ramps, pulses, and changes of the noise's spread."""
 
 import math
 from collections import Counter
@@ -33,11 +33,6 @@ class Event:
     def stop(self) -> int:
         """The row after those at which it happens."""
         return self.row + 1
-
-    @property
-    def lasts(self) -> bool:
-        """Whether it is a change. The trend is none."""
-        return self.kind != Pulse.kind and self.row > 0
 
     def gradient(self, of_steps: Tensor, ticks: Tensor) -> float:
         """c' P y for its column c, from the same for a step into each row (n + 1,)."""
@@ -78,26 +73,27 @@ class Step(Event):
 
 
 @dataclass(frozen=True)
-class Bend(Event):
+class Ramp(Event):
+    """A straight rise from its `row` to its `end`. One over all the rows is the trend."""
+
+    end: int = -1
     kind, log_odds_against = "slope", 3.0
 
-    def column(self, ticks: Tensor) -> Tensor:
-        return self.columns([self.row], ticks)[0]
+    @classmethod
+    def wide(cls, ticks: Tensor, row: int = 0, end: int = -1) -> "Ramp":
+        """With a prior to start from."""
+        return cls(row, 100 * len(ticks) / float(ticks[-1] - ticks[0] + 1) ** 2, end)
 
-    @staticmethod
-    def columns(rows: Sequence[int], ticks: Tensor) -> Tensor:
-        """(k, n)."""
-        return (ticks - ticks[list(rows), None]).clamp_min(0)
+    def column(self, ticks: Tensor) -> Tensor:
+        return ticks.clamp(ticks[self.row], ticks[self.end]) - ticks[self.row]
 
     def log_prior(self, places: int, earlier: int) -> float:
-        """One at the first row is the trend."""
         return super().log_prior(places, earlier) if self.row else -self.log_odds_against
 
 
 @dataclass(frozen=True)
 class Pulse(Event):
     length: int = 1
-    roughness: float = 0.0  # white variance that its rows gain, as when an outage silences the season
     kind, log_odds_against = "pulse", 1.5
 
     @property
@@ -110,13 +106,12 @@ class Pulse(Event):
         return column
 
     def add_to(self, shocks: Shocks, local: Tensor) -> bool:
-        shocks.white[self.row : self.stop] += self.variance if self.length == 1 else self.roughness
+        shocks.white[self.row : self.stop] += self.variance * (self.length == 1)
         return self.length == 1
 
     def log_prior(self, places: int, earlier: int) -> float:
         """A series that has some is likely to have more. Their lengths are as likely in one octave as in another."""
-        choices = (self.length > 1) + 3 * (self.roughness > 0)
-        return super().log_prior(places, earlier) + math.log((1 + earlier) / self.length) - choices
+        return super().log_prior(places, earlier) + math.log((1 + earlier) / self.length) - (self.length > 1)
 
 
 @dataclass(frozen=True)

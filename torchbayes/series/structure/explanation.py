@@ -36,6 +36,7 @@ class Explanation:
         self.found = [decomposed(factor.clock, factor.rivals, calendar, places) for factor in self.factors]
         self.changes = merged(series, self.factors, self.found)
         self.positions = self.seen.new_tensor([change.sharpest.row for change in self.changes])
+        self.ends = self.seen.new_tensor([change.end for change in self.changes])
 
     def segmentation(self) -> Segmentation:
         series, whole, is_falling = self.series, self.series.whole, self.series.whole.clock.is_falling
@@ -58,7 +59,8 @@ class Explanation:
             fitted=series.in_all_rows(self.parts["trend"]),
             models=self._models(),
             periods=[period * series.clock.step for period in self.periods],
-            kinds=[change.kind for change in changes],
+            kinds=[change.chief.kind for change in changes],
+            ends=(series.clock.rows[self.ends].flip(0) if is_falling else series.clock.rows[self.ends]).tolist(),
             pulses=self._pulses(),
             parts={name: series.in_all_rows(part) for name, part in self.parts.items()},
             **named_sizes(self._sizes().flip(1) if is_falling else self._sizes()),
@@ -139,8 +141,13 @@ class Explanation:
             for which, change in enumerate(self.changes):
                 steps = (each.position for each in change.members if each.factor == at and each.kind == "level")
                 positions[which] = next(steps, positions[which])
+            starts = self.positions.new_tensor(positions)
             covariates = self._predictors[at].get((Covariates.part, 0), torch.zeros_like(self.rates[:, 0]))
-            plain = found.sides(self.positions.new_tensor(positions), covariates[factor.rows])
+            plain = found.sides(
+                starts,
+                starts.where(self.ends == self.positions, torch.searchsorted(factor.rows, self.ends)),
+                covariates[factor.rows],
+            )
             sides[factor.column].append(Sides(*(each * factor.multiple for each in plain)))
         for column, of_factors in sides.items():
             table[:, :, column] = reduce(Sides.times, of_factors).sizes_and_percents(is_signed[column])
@@ -153,7 +160,7 @@ class Explanation:
 
     def _best_candidate(self) -> Candidate | None:
         pairs = zip(self.factors, self.found, strict=True)
-        each = [(found.candidate[1], factor.rows[found.candidate[0]]) for factor, found in pairs if found.candidate]
+        each = [(found.candidate[1], factor.rows[found.candidate[0]]) for factor, found in pairs]
         if self.changes or not each:
             return None
         log_odds, row = max(each, key=lambda candidate: candidate[0])

@@ -1,4 +1,4 @@
-"""A move is a change to the events of a fit that looks promising. Only the evidence of the changed fit decides."""
+"""A move adds, drops or replaces events. Its gain is foreseen from the present posterior, and then put to the test."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,16 +6,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchbayes.series.structure.events import Event, Pulse
+from torchbayes.series.structure.events import Event, Pulse, Step
 from torchbayes.series.structure.fit import Fit
 from torchbayes.series.structure.posterior import Posterior, Score
 
-SHORTEST = 3  # rows between two changes of one kind, or a change and an end
-LEAST_REVISION = 2.0  # in nats, for which it is worth setting a variance anew
+SHORTEST = 3  # rows between two steps, or a step and an end
 
 
 class Move(NamedTuple):
-    gain: float  # in log posterior, as far as it can be foreseen
+    gain: float  # in log posterior
     gone: tuple[Event, ...] = ()
     new: tuple[Event, ...] = ()
 
@@ -28,21 +27,6 @@ def moved(fit: Fit, batch: Sequence[Move]) -> Fit:
     return fit.changed([each for move in batch for each in move.gone], [each for move in batch for each in move.new])
 
 
-def ranked(moves: Sequence[Move]) -> list[Move]:
-    return sorted(moves, key=lambda move: -move.gain)
-
-
-def apart(moves: Sequence[Move]) -> list[Move]:
-    """The moves that touch no rows of an earlier one, and so can be made together."""
-    taken, chosen = set[int](), []
-    for move in moves:
-        rows = {row for event in (*move.gone, *move.new) for row in range(event.row - 1, event.stop + 1)}
-        if taken.isdisjoint(rows):
-            chosen.append(move)
-            taken |= rows
-    return chosen
-
-
 def weighed(posterior: Posterior, score: Score, log_chances: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Each column's log Bayes factor over all mixes, and its best prior variance under the likeliest: (k,) each."""
     factors, variances = posterior.log_bayes_factors(score)
@@ -50,14 +34,14 @@ def weighed(posterior: Posterior, score: Score, log_chances: Tensor | None = Non
     return joint.logsumexp(0), variances.gather(0, joint.max(0, keepdim=True).indices)[0]
 
 
-def log_positions(gains: Tensor, own: Tensor) -> float:
-    """The log of how many positions are as good as an event's own, from the gains (k,) around it."""
-    return float((gains.clamp_max(own) - own).logsumexp(0))
+def log_positions(gains: Tensor, best: Tensor) -> float:
+    """The log of how many positions are as good as the best, from the gains (k,) around it."""
+    return float((gains.clamp_max(best) - best).logsumexp(0))
 
 
-def free_rows(fit: Fit, kind: type[Event], but: Event | None = None) -> Tensor:
-    """Where one more change of this kind may lie: (n + 1,) bool."""
-    rows = torch.tensor([0, fit.rows, *(each.row for each in fit.of_kind(kind) if each is not but)], device=fit.device)
+def free_rows(fit: Fit, but: Event | None = None) -> Tensor:
+    """Where one more step may lie: (n + 1,) bool."""
+    rows = torch.tensor([0, fit.rows, *(each.row for each in fit.of_kind(Step) if each is not but)], device=fit.device)
     near = (rows[:, None] + torch.arange(1 - SHORTEST, SHORTEST, device=fit.device)).clamp(0, fit.rows)
     return torch.ones(fit.rows + 1, dtype=torch.bool, device=fit.device).index_fill_(0, near.flatten(), False)
 

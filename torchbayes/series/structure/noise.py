@@ -16,11 +16,10 @@ from torchbayes.kernels.noise import dot_among_steps, dot_steps, factor_noise, w
 STATIONARY = ((0.3, 0, 1), (0.55, 0, 1), (0.75, 0, 1), (0.9, 0, 1), (0.97, 0, 1), (0.7, 1, 0.3), (0.93, 1, 0.15))
 # The variances of a step of the walk: beside white noise, beside the first three of those, and slight ones.
 WALKS, WALKS_WITH_AR, SLIGHT_WALKS = (0.05, 0.15, 0.6, 4.0), (0.002, 0.02, 0.15, 1.0), (1e-4, 0.002, 0.02)
-# Gentle curves: rho, and the variance of a shock to the slope. A slope that changes faster has bends.
-SLOPES = ((0.97, 1e-4), (0.995, 3e-6))
-SHARES = {"white": 0.35, "stationary": 0.2, "walk": 0.2, "walk and AR": 0.15, "slight": 0.08, "slope": 0.02}
+# Curves: rho, and the variance of a shock to the slope.
+SLOPES = ((0.995, 3e-6), (0.97, 1e-4), (0.99, 3e-3), (0.97, 0.1), (0.9, 5.0))
+SHARES = {"white": 0.35, "stationary": 0.2, "walk": 0.2, "walk and AR": 0.15, "slight": 0.07, "slope": 0.03}
 BESIDE_COUNTS = (0.75, 0.9, 0.97), (0.1, 0.6, 3.0), (0, 0.02)  # rho, the innovations' variance, and the walk's over it
-LEAST_PASSING = 0.6
 
 
 class Mixes(NamedTuple):
@@ -33,7 +32,7 @@ class Mixes(NamedTuple):
     def about_a_level(self) -> "Mixes":
         """Those that scatter about a level, and so have a spread. In the others, most of a shock lasts."""
         rho, white, autoregressive = self.table.T[:3]
-        return self.take(white + autoregressive * (1 - rho**2) > LEAST_PASSING)
+        return self.take(white + autoregressive * (1 - rho**2) > 0.6)
 
     @property
     def walk(self) -> Tensor:

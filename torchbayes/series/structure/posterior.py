@@ -55,6 +55,10 @@ class Posterior:
     def likeliest(self) -> int:
         return int(self.log_chances.argmax())
 
+    @property
+    def chance_of_wandering(self) -> float:
+        return float(self.chances[self.mixes.table[:, 3:].any(1)].sum())
+
     @cached_property
     def weights(self) -> Tensor:
         """The posterior mean: (p,)."""

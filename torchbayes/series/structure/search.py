@@ -1,73 +1,135 @@
-"""The most probable hypothesis about a series: its scale, its seasons, its odd days and its events."""
+"""The most probable hypothesis about a series. One rule decides: a move is kept if it raises the posterior."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from torchbayes.series.calendar import Calendar
-from torchbayes.series.structure.additions import hidden_steps, trend_of
-from torchbayes.series.structure.climb import LEAST_GAIN, TRIED_FROM, after_revision, followed_up, with_events
+from torchbayes.series.calendar import PULSE_ROWS, Calendar
+from torchbayes.series.structure.additions import hidden_steps, new_lulls, new_pulses, new_steps, new_trend
+from torchbayes.series.structure.events import Event, Ramp, SeasonalSpread
 from torchbayes.series.structure.fit import Fit, most_probable
 from torchbayes.series.structure.moves import Move, moved
 from torchbayes.series.structure.odd_days import with_odd_days
+from torchbayes.series.structure.revisions import regroupings, revisions
 from torchbayes.series.structure.seasons import Spectrum, own_spectrum, with_seasons
-from torchbayes.series.structure.spreads import seasonal_spreads
+from torchbayes.series.structure.spreads import new_spreads, revised_spreads, seasonal_spreads
+
+MOST_ROUNDS = 60
+FEW_ROWS = 1_500  # a longer series is searched under a shortlist of the mixes of noise
+SLACK = 3.0  # in nats: how far a foreseen gain may be off, since the variances then follow the move
 
 
 def search(rivals: Sequence[Fit], calendar: Calendar, spectrum: Spectrum = own_spectrum) -> Fit:
     """From the `rivals`, which have the user's terms alone, and differ in their likelihoods."""
     level = rivals[0].tuned().tuned()
-    plain = most_probable(level, level.changed(new=[trend_of(level)]))
-    seasonal = with_seasons(plain, calendar, spectrum)
-    # Even steps look like a season, and a rough season like steps, so each gets to go first. Under a week, steps that
-    # come every few weeks look like one longer season.
-    parts = {own for own in calendar.short for period in seasonal.periods if period > own > 1 and period % own == 0}
-    if len(seasonal.periods) > 1 and max(seasonal.periods) not in calendar.periods:
-        parts.add(min(seasonal.periods))
-    starts = [seasonal, plain] if seasonal.periods else [plain]
-    if calendar.given is None:
-        starts += [with_seasons(plain, replace(calendar, given=[own]), spectrum) for own in sorted(parts)]
-    stepped = (_with_hidden_steps(start, rivals) for start in starts)
-    fit = most_probable(seasonal, *(with_seasons(own, calendar, spectrum) for own in stepped if own))
+    plain = most_probable(level, level.changed(new=[Ramp.wide(level.ticks)]))
+    fit = with_seasons(plain, calendar, spectrum)
+    # Even steps look like a long season, so one that the calendar does not vouch for gets them as a rival.
+    *shorter, longest = sorted(fit.periods) or [0]
+    if longest > PULSE_ROWS and calendar.given is None and not calendar.vouches_for(longest, shorter):
+        within = [(each,) for each in calendar.short if 1 < each < longest and longest % each == 0]
+        for given in dict.fromkeys([tuple(shorter), *within]):
+            start = _on_best_scale(with_seasons(plain, replace(calendar, given=list(given)), spectrum), rivals)
+            if stepped := _improved(start, [hidden_steps(start)], {}):
+                fit = most_probable(fit, with_seasons(with_events(stepped), calendar, spectrum))
     turn = min((period for period in fit.periods if period in calendar.short), default=0.0)
     fit = replace(fit, longest=calendar.longest_pulse(fit.rows, fit.periods), turn=turn)
-    fit = with_events(with_odd_days(_on_best_scale(_with_seasonal_spread(fit), rivals)))
-    if not any(event.row for event in fit.events):
+    seasonal = _on_best_scale(fit, rivals)
+    fit = _improved(seasonal, [hidden_steps(seasonal)], {}) or seasonal
+    fit = _improved(fit, [[move] for move in seasonal_spreads(fit) if move.gain > 0], {}) or fit
+    if (fit := with_events(with_odd_days(fit))).log_posterior < seasonal.log_posterior + SLACK:
         return fit
     # Without the events in its way, the evidence may favour another scale or see another season.
-    other = with_seasons(_on_best_scale(most_probable(fit, fit.tuned()), rivals), calendar, spectrum)
-    return other if other.log_posterior < fit.log_posterior - TRIED_FROM else with_events(other)
-
-
-def _with_hidden_steps(fit: Fit, rivals: Sequence[Fit]) -> Fit | None:
-    """The fit with all its hidden steps at once, or None if that does not raise the posterior."""
-    fit = _on_best_scale(fit, rivals)  # logs would squash the later steps of a staircase
-    if hidden := _unpaired(fit, [move for move in hidden_steps(fit) if move.gain > TRIED_FROM]):
-        stepped = followed_up(fit, hidden)
-        if stepped.log_posterior > fit.log_posterior + LEAST_GAIN:
-            return after_revision(after_revision(stepped))
-    return None
-
-
-def _unpaired(fit: Fit, steps: list[Move]) -> list[Move]:
-    """The steps that no neighbour soon undoes. Pairs that undo each other are first tried as pulses."""
-    rows = [move.new[0].row for move in steps]
-    rises = (fit.screening.step_gradients[fit.screening.likeliest, rows] > 0).tolist()
-    pairs = [at for at in range(1, len(rows)) if rows[at] - rows[at - 1] <= fit.longest and rises[at] != rises[at - 1]]
-    paired = {*pairs, *(at - 1 for at in pairs)}
-    return [move for at, move in enumerate(steps) if at not in paired]
+    other = with_seasons(_on_best_scale(fit, rivals), calendar, spectrum)
+    return other if (other.periods, other.likelihood.link) == (fit.periods, fit.likelihood.link) else with_events(other)
 
 
 def _on_best_scale(fit: Fit, rivals: Sequence[Fit]) -> Fit:
-    return most_probable(fit, *_on_other_scales(fit, rivals))
+    fits = [fit]
+    for rival in (each for each in rivals if len(rivals) > 1 and each.likelihood is not fit.likelihood):
+        terms = (*rival.terms, *fit.terms[len(rival.terms) :])
+        held = fit.held * (rival.likelihood.unit / fit.likelihood.unit)
+        fits.append(
+            replace(fit, likelihood=rival.likelihood, terms=terms, held=held)
+            .changed(fit.of_kind(SeasonalSpread))
+            .tuned()
+        )
+    return most_probable(*fits)
 
 
-def _on_other_scales(fit: Fit, rivals: Sequence[Fit]) -> Iterator[Fit]:
-    for rival in rivals if len(rivals) > 1 else ():
-        if rival.likelihood is not fit.likelihood:
-            terms = (*rival.terms, *fit.terms[len(rival.terms) :])
-            held = fit.held * (rival.likelihood.unit / fit.likelihood.unit)
-            yield _with_seasonal_spread(replace(fit, likelihood=rival.likelihood, terms=terms, held=held).tuned())
+def with_events(fit: Fit) -> Fit:
+    """The fit after every move that raises its posterior."""
+    refused, fit = dict[object, float](), fit.narrowed() if fit.rows > FEW_ROWS else fit
+    for _ in range(MOST_ROUNDS):
+        if better := _improved(fit, _batches(fit, refused), refused):
+            fit = better
+        elif fit.shortlist is not None and (wider := fit.narrowed()).log_posterior >= fit.log_posterior + SLACK:
+            fit, refused = wider, {}
+        else:
+            break
+    return fit
 
 
-def _with_seasonal_spread(fit: Fit) -> Fit:
-    return most_probable(fit, *(moved(fit, [move]) for move in seasonal_spreads(fit) if move.gain > 0))
+def _improved(fit: Fit, batches: Iterator[list[Move]] | list[list[Move]], refused: dict[object, float]) -> Fit | None:
+    """After the first that raises the posterior, if any does. A move that fails alone is `refused` at its gain."""
+    for batch in filter(None, batches):
+        changed = moved(fit, batch)
+        if changed.log_posterior > fit.log_posterior - SLACK:
+            changed = most_probable(changed, changed.tuned())
+        if changed.log_posterior > fit.log_posterior + min(map(_least_gain, batch)):
+            return changed
+        refused |= {_places(move): move.gain for move in batch if len(batch) == 1}
+    return None
+
+
+def _batches(fit: Fit, refused: dict[object, float]) -> Iterator[list[Move]]:
+    """For each kind of move, the most promising first: all that can be made together, and then the best alone."""
+
+    def ranked(moves: list[Move], least: float = 0.0) -> list[Move]:
+        fresh = (
+            move
+            for move in moves
+            if move.gain > max(least + _least_gain(move), refused.get(_places(move), least - 1) + 1)
+        )
+        return sorted(fresh, key=lambda move: -move.gain)
+
+    def in_turn(moves: list[Move]) -> Iterator[list[Move]]:
+        # Far weaker moves wait, since they may be echoes of the best.
+        together = _apart([move for move in moves if move.gain > max(moves[0].gain / 20, 0)])
+        yield from (together if len(together) > 1 else [], moves[:1])
+
+    kinds = [
+        ranked(revisions(fit) + revised_spreads(fit)),
+        ranked(new_steps(fit), -SLACK),
+        ranked(new_pulses(fit) + new_lulls(fit), len(fit.passing) / 10),  # among many, a slight one changes no answer
+        ranked(seasonal_spreads(fit)),
+        ranked(new_trend(fit), -SLACK),
+        [move._replace(gain=move.gain / 3) for move in ranked(new_spreads(fit))],  # which could hide all the others
+    ]
+    for moves in sorted(kinds, key=lambda moves: -sum(max(move.gain, 0) for move in moves)):
+        yield from in_turn(moves)
+    yield from ([move] for move in ranked(regroupings(fit), -SLACK))
+    yield hidden_steps(fit) if fit.events else []
+
+
+def _least_gain(move: Move) -> float:
+    """Only to set a variance anew must be worth the time."""
+    gone, new = _places(move)
+    return SLACK if gone == new else 0.1 * bool(new)
+
+
+def _places(move: Move) -> tuple[object, ...]:
+    def of(events: Sequence[Event]) -> object:
+        return tuple((type(each), each.row, each.stop) for each in events)
+
+    return of(move.gone), of(move.new)
+
+
+def _apart(moves: Sequence[Move]) -> list[Move]:
+    """The moves that touch no rows of an earlier one, and so can be made together."""
+    taken, chosen = set[int](), []
+    for move in moves:
+        rows = {row for event in (*move.gone, *move.new) for row in range(event.row - 1, event.stop + 1)}
+        if taken.isdisjoint(rows):
+            chosen.append(move)
+            taken |= rows
+    return chosen

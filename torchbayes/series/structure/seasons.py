@@ -9,6 +9,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from torchbayes.changepoint.lines import detrended
 from torchbayes.changepoint.periodogram import Periodogram, harmonics
 from torchbayes.core.clock import Clock
 from torchbayes.core.devices import row_chunks
@@ -95,7 +96,9 @@ def with_seasons(fit: Fit, calendar: Calendar, spectrum: Spectrum) -> Fit:
         if given is None:
             grown = [own for own in grown if own is not fit]
             grown = [_with_sharper_period(fit, own, periodogram, calendar, known) for own in grown]
-            best = most_probable(fit, *grown)
+            best = most_probable(
+                fit, *(each for each in grown if each.periods[-1] in calendar.periods or _matters(each))
+            )
             if best is not fit and fit.terms and best.log_posterior < fit.log_posterior + FROM_TUNING:
                 best = most_probable(best, fit := most_probable(fit, fit.tuned().tuned()))
             if best is fit:
@@ -104,6 +107,12 @@ def with_seasons(fit: Fit, calendar: Calendar, spectrum: Spectrum) -> Fit:
         fit = fit if grown[0] is fit else _without_unused_drift(grown[0])
         known.append(proposals[0])
     return fit
+
+
+def _matters(fit: Fit) -> bool:
+    """Whether the last season has a twentieth of the variance. A slighter one needs the calendar to name it."""
+    season = fit.by_term(fit.joint.weights)[-1] @ fit.terms[-1].columns
+    return bool(20 * season.var() > detrended(fit.cleaned() + fit.held / fit.likelihood.unit, fit.ticks).var())
 
 
 def _proposals(periodogram: Periodogram, calendar: Calendar, known: list[float]) -> list[float]:

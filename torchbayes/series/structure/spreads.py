@@ -11,7 +11,7 @@ from torch import Tensor
 from torchbayes.core.bounds import TINY
 from torchbayes.series.structure.events import SeasonalSpread, Spread
 from torchbayes.series.structure.fit import Fit
-from torchbayes.series.structure.moves import LEAST_REVISION, Move, adding
+from torchbayes.series.structure.moves import Move, adding
 
 SHORTEST_SPREAD = 10  # rows
 MOST_PHASES = 12  # of a cycle, that each have a spread of their own
@@ -41,7 +41,7 @@ def seasonal_spreads(fit: Fit) -> list[Move]:
     factors = ratios.square() * ratios.new_tensor(old.factors)
     new = replace(old, factors=tuple((factors / factors.log().mean().exp()).tolist()))
     gain = -float(counts.double() @ ratios.log()) / (math.pi / 2 - 1)
-    return [Move(gain - LEAST_REVISION if present else gain + new.log_prior(fit.places, 0), present, (new,))]
+    return [Move(gain + (0 if present else new.log_prior(fit.places, 0)), present, (new,))]
 
 
 def revised_spreads(fit: Fit) -> list[Move]:

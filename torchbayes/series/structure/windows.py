@@ -12,11 +12,10 @@ from torchbayes.changepoint.periodogram import Periodogram
 from torchbayes.core.clock import Clock
 from torchbayes.core.sampling import sample_rows
 from torchbayes.series.calendar import Calendar
-from torchbayes.series.structure.climb import with_events
 from torchbayes.series.structure.decomposition import Decomposition, FittedTerm, fitted_terms
 from torchbayes.series.structure.fit import Fit
 from torchbayes.series.structure.likelihoods import Likelihood
-from torchbayes.series.structure.search import search
+from torchbayes.series.structure.search import search, with_events
 from torchbayes.series.structure.terms import Basis, Term
 
 MOST_ROWS = 18_000  # of one fit
@@ -93,8 +92,10 @@ def _joined(pieces: list[tuple[slice, Decomposition]]) -> Decomposition:
         shifted = (each._replace(row=each.row + by, first_row=each.first_row + by) for each in own.changes)
         changes += [change for change in shifted if first <= change.row < stop]
         pulses += [(start + by, end + by) for start, end in own.pulses if first <= start + by < stop]
-        candidates += [(own.candidate[0] + by, own.candidate[1])] if own.candidate else []
-        kept.append(torch.cat([own.trend[None], own.precisions[None], own.jumps])[:, core])
+        candidates += [(own.candidate[0] + by, own.candidate[1])]
+        kept.append(torch.stack([own.trend, own.adjusted, own.deviations, *own.jumps, own.precisions])[:, core])
         log_posterior += own.log_posterior * (stop - first) / (window.stop - by)
-    table, best = torch.cat(kept, dim=1), max(candidates, key=lambda each: each[1], default=None)
-    return Decomposition(own.likelihood, [], table[0], table[2:], table[1], changes, pulses, best, log_posterior)
+    table, best = torch.cat(kept, dim=1), max(candidates, key=lambda each: each[1])
+    return Decomposition(
+        own.likelihood, [], table[0], table[1], table[2], table[3:5], table[5], changes, pulses, best, log_posterior
+    )
