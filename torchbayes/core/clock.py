@@ -120,8 +120,8 @@ class Clock:
         dates = pd.DatetimeIndex(as_datetimes(times)).round("ms")
         return dates.tz_localize("UTC").tz_convert(self.zone) if self.zone else dates
 
-    def row_at(self, when: Any, setting: str) -> int:
-        """The first row from a date on, if the clock runs forward. `when` is a date, or text in ISO 8601."""
+    def row_at(self, when: Any, setting: str, after: bool = False) -> int:
+        """The first row from a date on, or `after` it, if the clock runs forward. It may be text in ISO 8601."""
         import pandas as pd
 
         if self.days is None:
@@ -130,10 +130,12 @@ class Clock:
         if pd.isna(date := pd.to_datetime(text, format="ISO8601", errors="coerce")):
             raise InputError(f'{setting} has "{when}", which is no row and no date such as 2024-03-31.')
         times = self.shown(self.instants)
+        if after:  # all of the day or the month that is named
+            date = pd.Period(str(text)).end_time.tz_localize(date.tz)
         is_reached = times >= date if times.tz and date.tz else times.tz_localize(None) >= date.tz_localize(None)
-        if is_reached[0] or not is_reached[-1]:
+        if is_reached[0] or not (after or is_reached[-1]):
             raise InputError(f'{setting} has "{when}", which is not within {times[0]} to {times[-1]}.')
-        return int(is_reached.argmax())
+        return int((~is_reached).sum())
 
     def warn_of_doubt(self) -> None:
         if self.doubt:

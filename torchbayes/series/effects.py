@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,31 +16,28 @@ from torchbayes.core.answers import History, RecordOfSeries
 from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import collected_notes, tell
+from torchbayes.core.ranks import Ranks
 from torchbayes.core.series import Series
-from torchbayes.core.settings import fraction, listing, whole_number
+from torchbayes.core.settings import fraction, listing, several, whole_number
+from torchbayes.series.controls import FEW_CONTROLS, Synthetic, mended
 from torchbayes.series.forecasting.backtests import hidden_from
-from torchbayes.series.forecasting.batches import Batch
-from torchbayes.series.forecasting.channels import Channel
 from torchbayes.series.forecasting.engine import Settings
-from torchbayes.series.forecasting.forecasts import Forecast, forecasts
+from torchbayes.series.forecasting.forecasts import forecasts
 from torchbayes.series.forecasting.horizons import LONGEST_HORIZON
 from torchbayes.series.forecasting.paths import quantiles_of
-from torchbayes.series.forecasting.regression import Regression
 from torchbayes.series.inputs import FEWEST_ROWS, SeriesTable, oldest_first
-from torchbayes.series.many import asked
-from torchbayes.series.structure.events import Step
-from torchbayes.series.structure.explanation import Explanation
-from torchbayes.series.structure.moves import SHORTEST
+from torchbayes.series.many import Outcomes, asked, asked_together
+from torchbayes.series.structure.model import changes_in
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
-MOST_CHECKED, MOST_PLACEBOS = 10, 3  # controls; stretches before the start
+PLACEBO_DATES, MOST_PLACEBO_CONTROLS = 3, 40
 
 
 @dataclass(frozen=True, repr=False)
 class Effect(RecordOfSeries):
-    """Each tensor has a row for each of the h rows from the start on, the oldest first.
+    """Each tensor has a row for each of the h rows from the start to the stop, the oldest first.
 
     The per cent is of the counterfactual's total. It is NaN unless that is clearly above 0.
     """
@@ -61,6 +58,8 @@ class Effect(RecordOfSeries):
     history: History  # the whole series
     covariates: Sequence[str] = ()  # all that were series
     warnings: Sequence[str] = ()
+    start: int | None = None  # the first of the h rows, if they are not the last
+    widening: float = 1.0  # the factor by which the placebos changed the intervals
 
     _shown_by = "forecasts:EffectView"
 
@@ -75,51 +74,94 @@ def estimate_effect(
     holidays: Any = None,
     level: float = 0.95,
     *,
+    stop: Any = None,
     by: Any = None,
+    treated: Any = None,
     absent: str | None = None,
     group: "ProcessGroup | None" = None,
 ) -> Any:
-    """On one series (N,), from the date, time or row `start` to its end. `find_changepoints` has the other arguments.
+    """On one series (N,), from the date, time or row `start`. `find_changepoints` has the other arguments.
 
-    The `covariates` are controls: series that move with X, and that the action did not touch. A `ModelWarning` says
-    if one changed at the start too, or if stretches before it show effects as well.
+    Args:
+        covariates: controls, which are series that move with X, and that the action did not touch.
+        stop: the last date or time of a campaign, or the row after it. None is the end of the series.
+        treated: with `by`, the name of the series that was acted on, or a list of them. All others are its controls.
     """
     read = partial(SeriesTable, X, time, covariates, exposure, period, holidays, by, absent)
-    return asked(partial(_effect, start, fraction("level", level)), read, "many:ManyEffectsView", group)
+    question, view = partial(_effect, start, stop, fraction("level", level)), "many:ManyEffectsView"
+    if treated is None:
+        return asked(question, read, view, group)
+    if not several(by):
+        raise InputError("treated names one series of a long table, so it needs by: the column with the names.")
+    many = asked_together(partial(_among_others, question, treated), read, view, group)
+    if isinstance(treated, list):
+        return many
+    (effect,) = many.values()
+    effect.history["notes"] += many.assumed + [f"Left out {name}: {cause}" for name, cause in many.failed.items()]
+    return replace(effect, warnings=many.warnings)
 
 
-def _effect(start: Any, level: float, series: Series) -> Effect:
-    if (width := series.values.shape[1]) != 1:
+def _among_others(question: Any, treated: Any, each: dict[Any, Series], _: Ranks) -> Outcomes:
+    def text(name: Hashable) -> str:
+        return ", ".join(map(str, several(name)))
+
+    wanted = set(map(text, treated if isinstance(treated, list) else [treated]))
+    if unknown := wanted - set(map(text, each)):
+        raise InputError(f"treated has {listing(sorted(unknown))}, but the series are {listing(map(text, each))}.")
+    others = {text(name): series for name, series in each.items() if text(name) not in wanted}
+    return {name: question(series, others) for name, series in each.items() if text(name) in wanted}, {}
+
+
+class Trial(NamedTuple):
+    """The question of the action, or of a placebo."""
+
+    unit: int  # 0 is the treated series, and the controls follow
+    start: int
+    stop: int
+
+
+def _effect(start: Any, stop: Any, level: float, given: Series, others: dict[str, Series] | None = None) -> Effect:
+    if (width := given.values.shape[1]) != 1:
         raise InputError(
-            f"An effect is on one series, but X has {width} channels: {listing(series.history()['names'])}. "
+            f"An effect is on one series, but X has {width} channels: {listing(given.history()['names'])}. "
             "Keep one as the target, and pass any controls as covariates."
         )
-    first, series = _first_row(series.clock, start), oldest_first(series)
-    actual, clock = series.values[first:, 0], series.clock
-    if actual.isnan().all() or len(actual) > LONGEST_HORIZON:
-        raise InputError(f"From the start on, X must have a value and at most {LONGEST_HORIZON:,} rows.")
-    if (known := int(series.values[:first].isfinite().sum())) < FEWEST_ROWS:
-        raise InputError(f"There is too little past: {known} rows have a value, and it takes {FEWEST_ROWS}.")
-    length = min(len(actual), first // (2 * MOST_PLACEBOS))
-    stretches = [(stop - length, stop) for stop in range(first, first - MOST_PLACEBOS * length, -length)]
-    asked_of = {each: hidden_from(series, *each) for each in [(first, len(series)), *stretches]}
-    found, failed = forecasts(asked_of, Settings(level), is_flat=True)
-    if (expected := found.pop((first, len(series)), None)) is None:
-        raise InputError(failed[first, len(series)])
-    total, percent = _totals(actual, expected, level)
-    if (series.values[:first] < 0).any():
-        percent = (math.nan,) * 3
-    placebos = []
-    for (start, stop), trial in ((each, found[each]) for each in stretches if each in found):
-        if (values := series.values[start:stop, 0]).isfinite().any():
-            middle, *ends = _totals(values, trial, level)[0]
-            placebos.append({"start": start, "stop": stop, "total": middle, "total_interval": tuple(ends)})
-    regression = Regression.of(Batch.of([Channel.of(asked_of[first, len(series)][0], 0, (None, None))]))
-    controls = list(compress(series.covariates, regression.is_used[0].tolist())) if regression else []
-    _tell_of_placebos(placebos, total, len(actual))
-    _tell_of_controls(series, controls, first)
-    mean, band, ends = expected.mean, torch.stack([expected.low, expected.high], 1), [(1 - level) / 2, (1 + level) / 2]
-    running = quantiles_of((actual - expected.paths).nan_to_num(0).cumsum(1).T, ends).T
+    first, whole = _row_of(given.clock, start, "start"), oldest_first(given)
+    end = len(whole) if stop is None else _row_of(given.clock, stop, "stop")
+    series, history = whole.take(slice(max(first, end))).alone(), whole.history()
+    controls = _aligned(others or {}, series, first, history["notes"])
+    names, least = [*series.covariates, *controls], FEWEST_ROWS - 2 * bool(series.covariates or controls)
+    if (known := int(series.values[:first].isfinite().sum())) < least:
+        raise InputError(f"There is too little past: {known} rows have a value, and it takes {least}.")
+    table, is_odd = mended(torch.stack([series.rates[:, 0], *series.covariates.values(), *controls.values()]))
+    for name, rows in zip(names, is_odd[1:], strict=True):
+        if rows.any():
+            when = listing(np.array(series.clock.shown(series.clock.instants[rows]).astype(str)))
+            tell(f'The control "{name}" has odd values that no other series shares, at {when}. They were left out.')
+    values = series.values.where(~table[0, :, None].isnan(), math.nan)
+    series = replace(series, values=values, covariates=dict(zip(series.covariates, table[1:], strict=False)))
+    if (actual := values[first:, 0]).isnan().all() or len(actual) > LONGEST_HORIZON:
+        raise InputError(f"From the start to the stop, X must have a value and at most {LONGEST_HORIZON:,} rows.")
+
+    length, trial = min(len(actual), first // (2 * PLACEBO_DATES)), Trial(0, first, end)
+    earlier = [Trial(0, first - length * order, first - length * (order - 1)) for order in range(1, PLACEBO_DATES + 1)]
+    # A control that had mostly stood still, such as a shop before it opened, says nothing of chance.
+    units = ((table[1:, :first].diff() != 0).double().mean(1) > 0.5).nonzero()[:, 0].tolist()
+    step = math.ceil((len(units) + 1) / (MOST_PLACEBO_CONTROLS + 1))
+    across = [Trial(1 + unit, first, end) for unit in units[::step] if len(units) >= FEW_CONTROLS]
+    earlier = [each for each in earlier if each.start >= least or not across]  # a shorter past is a last resort
+    paths, is_used = _counterfactuals(series, table, len(controls), [trial, *earlier, *across])
+    exposure = torch.ones_like(table[0]) if series.exposure is None else series.exposure
+    came = torch.cat([series.values.T, table[1:] * exposure])
+    tried = {each: _totals(came[each.unit, each.start : each.stop], drawn, level)[0] for each, drawn in paths.items()}
+    in_time, in_controls = ([tried[each] for each in trials if each in tried] for trials in (earlier, across))
+    widening = _widening(in_time, in_controls, level)
+    mean, is_signed = paths[trial].mean(0), bool((series.values[:first] < 0).any())
+    drawn = mean + widening * (paths[trial] - mean)
+    drawn, ends = drawn if is_signed else drawn.clamp_min(0), [(1 - level) / 2, (1 + level) / 2]
+    (total, percent), band = _totals(actual, drawn, level, mean), quantiles_of(drawn.T, ends).T
+    percent, used = (math.nan,) * 3 if is_signed else percent, list(compress(names, is_used.tolist()))
+    _tell_of_steps(series, {name: table[1 + names.index(name)] for name in used if not across}, first)
     return Effect(
         percent=percent[0],
         percent_interval=percent[1:],
@@ -127,63 +169,127 @@ def _effect(start: Any, level: float, series: Series) -> Effect:
         total_interval=total[1:],
         effects=actual - mean,
         effect_intervals=actual[:, None] - band.flip(1),
-        running_intervals=running,
+        running_intervals=quantiles_of((actual - drawn).nan_to_num(0).cumsum(1).T, ends).T,
         counterfactual=mean,
         counterfactual_intervals=band,
-        time=clock.shown(clock.instants[first:]),
-        controls=controls,
-        placebos=placebos,
+        time=series.clock.shown(series.clock.instants[first:]),
+        controls=used,
+        placebos=[
+            {"start": each.start, "stop": each.stop, "total": tried[each][0], "total_interval": tried[each][1:]}
+            for each in earlier
+            if each in tried
+        ],
         level=level,
-        history=series.history(),
-        covariates=list(series.covariates),
+        history=history,
+        covariates=names,
+        start=first,
+        widening=widening,
     )
 
 
-def _first_row(clock: Clock, start: Any) -> int:
-    """Among the rows with the oldest first. A number is a time if the series has it, and otherwise a row."""
-    rows, forward = len(clock.ticks), clock.take(clock.ticks.argsort(stable=True))
-    if isinstance(start, str) and (said := re.fullmatch(r"row ?(\d+)", start)):
-        start = int(said[1])
-    elif not isinstance(start, Tensor | int | float | np.number) or isinstance(start, bool):
-        return forward.row_at(start, "start")
-    elif clock.days is not None and start >= max(rows, 1_000):
-        return forward.row_at(f"{start:.0f}", "start")
-    elif clock.days is None and forward.times is not None and forward.times[0] < start <= forward.times[-1]:
-        return int((forward.times < start).sum())
-    row = whole_number("start", start, 0, rows - 1)
+def _row_of(clock: Clock, when: Any, setting: str) -> int:
+    """Among the rows with the oldest first. A number is a time if the series has it, and otherwise a row.
+
+    A "stop" that is a time is the last one that counts.
+    """
+    rows, forward, is_stop = len(clock.ticks), clock.take(clock.ticks.argsort(stable=True)), setting == "stop"
+    if isinstance(when, str) and (said := re.fullmatch(r"row ?(\d+)", when)):
+        when = int(said[1])
+    elif not isinstance(when, Tensor | int | float | np.number) or isinstance(when, bool):
+        return forward.row_at(when, setting, is_stop)
+    elif clock.days is not None and when >= max(rows + 1, 1_000):
+        return forward.row_at(f"{when:.0f}", setting, is_stop)
+    elif clock.days is None and forward.times is not None and forward.times[0] < when <= forward.times[-1]:
+        return int(torch.searchsorted(forward.times, float(when), right=is_stop))
+    row = whole_number(setting, when, 0, rows - 1 + is_stop)
     return rows - 1 - row if clock.is_falling else row
 
 
-def _totals(actual: Tensor, expected: Forecast, level: float) -> tuple[tuple[float, float, float], ...]:
-    """The effect on the sum of the rows (h,) that have a value, and the same in per cent, each with its interval."""
-    known = ~actual.isnan()
-    total, mean = float(actual[known].sum()), float(expected.mean[known].sum())
-    low, high = quantiles_of(expected.paths[:, known].sum(1), [(1 - level) / 2, (1 + level) / 2]).tolist()
-    percents = [100 * (total / own - 1) if low > 0 else math.nan for own in (mean, high, low)]
-    return (total - mean, total - high, total - low), (percents[0], percents[1], percents[2])
-
-
-def _tell_of_placebos(placebos: list[dict[str, Any]], total: tuple[float, float, float], rows: int) -> None:
-    """One of a few may show a slight effect by chance."""
-    shown = [each for each in placebos if each["total_interval"][0] > 0 or each["total_interval"][1] < 0]
-    sizes = [abs(each["total"]) / (each["stop"] - each["start"]) for each in shown]
-    if shown and (total[1] > 0 or total[2] < 0) and (len(shown) > 1 or sizes[0] > abs(total[0]) / rows / 2):
-        tell(
-            f"{len(shown)} of {len(placebos)} placebo dates before the start show an effect too, so the interval may "
-            "be too narrow, and the effect may not be the action's."
+def _aligned(others: dict[str, Series], series: Series, first: int, notes: list[str]) -> dict[str, Tensor]:
+    """Each one's rates at the times of the series (n,), if it has most of those before the `first` row and after."""
+    times, controls = series.clock.instants, {}
+    for name, other in others.items():
+        at = torch.searchsorted(other.clock.instants, times).clamp_max(len(other) - 1)
+        rates = other.rates[at, 0].where(other.clock.instants[at] == times, math.nan)
+        if all(part.isnan().double().mean() <= 0.1 for part in rates.tensor_split([first])):
+            controls[name] = rates
+    if lacking := [name for name in others if name not in controls]:
+        notes.append(
+            f"These lack over a tenth of the rows before the start or after, and are no controls: {listing(lacking)}."
         )
+    return controls
 
 
-def _tell_of_controls(series: Series, controls: list[str], first: int) -> None:
+def _counterfactuals(
+    series: Series, table: Tensor, peers: int, trials: list[Trial]
+) -> tuple[dict[Trial, Tensor], Tensor]:
+    """Paths (draws, h) of each trial that can be made, and which controls (k,) the first uses.
+
+    The `table` (1 + k, n) has the treated series' rates and its controls, of which the last are its `peers`. What a
+    synthetic control leaves of a series is forecast, in logs if it can be.
+    """
+    is_positive, units = ~(table <= 0).any(1), torch.arange(len(table), device=table.device)
+    in_logs, has_controls = bool(is_positive[0]) and len(table) > 1, len(table) > 1
+    is_alike = is_positive if in_logs else units >= len(table) - peers
+    table = table.log().where(is_positive[:, None] & in_logs, table)
+    # With rows enough, the forecaster has a few covariates too, since they may act along a curve.
+    has_curves = len(table) <= FEW_CONTROLS and trials[0].start >= 30 * len(table)
+    plain = replace(series, exposure=None, covariates=series.covariates if has_curves else {})
+    asked_of, offsets, is_used = {}, {}, is_alike[1:]
+    for trial in (each for each in trials[::-1] if table[each.unit, each.start : each.stop].isfinite().any()):
+        own, others = series, (units != trial.unit) & (units > 0)
+        if has_controls:
+            past = table[trial.unit, : trial.start]
+            offset, is_used = Synthetic.of(past, table[others], is_alike[others])
+            offsets[trial] = offset + (past - offset[: trial.start]).nanmean()
+            own = replace(plain, values=(table[trial.unit] - offsets[trial])[:, None])
+        asked_of[trial] = hidden_from(own, trial.start, trial.stop)
+    found, failed = forecasts(asked_of, Settings(bounds=(-math.inf, math.inf)) if has_controls else Settings(), True)
+    if trials[0] in failed:
+        raise InputError(failed[trials[0]])
+    paths = {trial: ahead.paths for trial, ahead in found.items()}
+    for trial in paths if has_controls else ():
+        drawn, rows = paths[trial] + offsets[trial][trial.start : trial.stop], slice(trial.start, trial.stop)
+        drawn = drawn.exp() if in_logs and is_positive[trial.unit] else drawn
+        paths[trial] = drawn if series.exposure is None else drawn * series.exposure[rows].nan_to_num(0)
+    return paths, is_used
+
+
+Estimate = tuple[float, float, float]  # with the ends of its interval
+
+
+def _totals(actual: Tensor, paths: Tensor, level: float, mean: Tensor | None = None) -> tuple[Estimate, Estimate]:
+    """The effect on the sum of the rows (h,) that have a value, and the same in per cent."""
+    known = ~actual.isnan()
+    total, expected = float(actual[known].sum()), float((paths.mean(0) if mean is None else mean)[known].sum())
+    low, high = quantiles_of(paths[:, known].sum(1), [(1 - level) / 2, (1 + level) / 2]).tolist()
+    percents = [100 * (total / each - 1) if low > 0 else math.nan for each in (expected, high, low)]
+    return (total - expected, total - high, total - low), (percents[0], percents[1], percents[2])
+
+
+def _widening(earlier: list[Estimate], across: list[Estimate], level: float) -> float:
+    """The factor by which intervals must grow to hold the placebos' effects, which are all 0.
+
+    Controls are many, and are believed. The few earlier stretches can only widen it, and not by a slight excess.
+    """
+    in_time, in_controls = (
+        np.array([2 * abs(effect) / (high - low) for effect, low, high in each if high > low])
+        for each in (earlier, across)
+    )
+    usual = 1.0
+    if len(in_controls):  # as many as are needed for the level, and a little more if they are few
+        usual = float(np.quantile(in_controls, min(level * (1 + 1 / len(in_controls)), 1))) * (1 + 1 / len(in_controls))
+    normal = float(torch.special.ndtri(torch.tensor((1 + level) / 2, device="cpu")))
+    return max(usual, math.sqrt((np.square(normal * in_time).sum() + 3 * usual**2) / (len(in_time) + 3)))
+
+
+def _tell_of_steps(series: Series, controls: dict[str, Tensor], first: int) -> None:
     changed = []
-    for name in controls[:MOST_CHECKED]:
-        alone = replace(series, values=series.covariates[name][:, None], names=None, covariates={}, exposure=None)
-        with collected_notes(), torch.inference_mode():
-            found = Explanation(alone).segmentation()
-        rows = [row for row, kind in zip(found.changepoints, found.kinds, strict=True) if kind == Step.kind]
-        rows += [
-            each["start"] for each in found.pulses if each["stop"] - each["start"] >= min(SHORTEST, len(series) - first)
-        ]
-        changed += [name] * any(abs(row - first) <= SHORTEST for row in rows)
+    for name, values in controls.items() if len(series) >= FEWEST_ROWS else ():
+        with collected_notes():
+            found = changes_in(replace(series, values=values[:, None], names=None, covariates={}, exposure=None))
+        rows = [row for row, kind in zip(found.changepoints, found.kinds, strict=True) if kind == "level"]
+        rows += [each["start"] for each in found.pulses if each["stop"] - each["start"] >= min(3, len(series) - first)]
+        changed += [name] * any(abs(row - first) <= 3 for row in rows)
     if changed:
         tell(f"The control {listing(changed)} changed at the start too. If the action touched it, leave it out.")

@@ -226,18 +226,24 @@ class EffectView(View):
     def __init__(self, effect: Effect) -> None:
         self.effect, self.axis = effect, TimeAxis(effect.history)
         self.actual, (self.name,) = effect.history["values"][:, 0], effect.history["names"]
-        self.start = len(self.actual) - len(effect.effects)
+        self.start = effect.start or len(self.actual) - len(effect.effects)
+        self.rows = slice(self.start, self.start + len(effect.effects))
 
     def words(self) -> Result:
         effect, (low, high) = self.effect, self.effect.total_interval
         verdict = "higher than" if low > 0 else "lower than" if high < 0 else "not clearly different from"
         percent = "{:+.1f}% ({:+.1f}% to {:+.1f}%), or ".format(effect.percent, *effect.percent_interval)
+        ending = f" and ending {self.axis.when(self.rows.stop - 1)}" * (self.rows.stop < len(self.actual))
+        source = "its past and the controls" if effect.controls else "its past"
         answer = (
-            f"Starting {self.axis.when(self.start)}, {self.name} was {verdict} what its past foretold: "
+            f"Starting {self.axis.when(self.start)}{ending}, {self.name} was {verdict} what {source} foretold: "
             f"{'' if math.isnan(effect.percent) else percent}{spanned(effect.total, effect.total_interval)} in all."
         )
         notes = self.axis.notes([])
-        notes += [f"The evidence kept the control {listing(effect.controls)}."] if effect.controls else []
+        if effect.controls:
+            notes.append(f"It rests on {counted(len(effect.controls), 'control')}: {listing(effect.controls)}.")
+        if abs(math.log(effect.widening)) > 0.1:
+            notes.append(f"The intervals are {effect.widening:.2g} times the forecast's, as the placebos called for.")
         if idle := [name for name in effect.covariates if name not in effect.controls]:
             notes.append(f"The evidence found no use for {listing(idle)}.")
         notes += [CAUTION] if effect.placebos else ["The past is too short to try placebo dates.", CAUTION]
@@ -248,6 +254,8 @@ class EffectView(View):
         return {
             "rows_read": len(self.actual),
             "start": self.start,
+            "stop": self.rows.stop,
+            "widening": effect.widening,
             **{name: getattr(effect, name) for name in ("level", "controls", "placebos", "total", "total_interval")},
             **{name: getattr(effect, name) if has_percent else None for name in ("percent", "percent_interval")},
         }
@@ -256,25 +264,27 @@ class EffectView(View):
         effect = self.effect
         expected = effect.counterfactual, effect.counterfactual_intervals, effect.effects, effect.effect_intervals
         totals = effect.effects.nan_to_num(0).cumsum(0), effect.running_intervals
-        values = torch.column_stack([self.actual[self.start :], *expected, *totals]).T.cpu().numpy()
+        values = torch.column_stack([self.actual[self.rows], *expected, *totals]).T.cpu().numpy()
         names = (f"{name}{end}" for name in ("counterfactual", "effect", "total") for end in ("", " from", " to"))
-        return pd.DataFrame(
-            {"time": self.axis.index[self.start :]} | dict(zip(["actual", *names], values, strict=True))
-        )
+        return pd.DataFrame({"time": self.axis.index[self.rows]} | dict(zip(["actual", *names], values, strict=True)))
 
     def body(self) -> Iterator[Item]:
         table, at, start = self.frame(), self.axis.places, self.start
         figure, grid = panels(1, 3, 1.9, sharex=True, height_ratios=[2, 1, 1])
-        shown = slice(-len(table) - max(FEWEST_PAST, 2 * len(table)), None)
+        shown = slice(max(start - max(FEWEST_PAST // 2, 2 * len(table)), 0), self.rows.stop + len(table) // 2)
         trace(grid[0], self.actual[shown], at=at[shown])
+        grid[0].plot(
+            at[self.rows], table.actual, ".-" if len(table) < 60 else "-", c="k", lw=1, label="actual", zorder=3
+        )
         drawn = {"counterfactual": self.name, "effect": "effect", "total": "running total"}
         for axes, (column, label) in zip(grid, drawn.items(), strict=True):
             curves = [table[f"{column}{end}"] for end in ("", " from", " to")]
-            _band(axes, at[start:], curves, column if axes is grid[0] else "")
-            changes(axes, [(at[max(start - 1, 0)] + at[start]) / 2])
+            _band(axes, at[self.rows], curves, column if axes is grid[0] else "")
+            changes(axes, [(at[row - 1] + at[row]) / 2 for row in (start, self.rows.stop) if row < len(at)])
             name_axes(axes, y=label)
         for axes in grid[1:]:
             axes.axhline(0, color=GREY, linewidth=0.8)
+        grid[0].legend(fontsize="small", frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
         self.axis.label(grid[-1])
         yield Picture(
             "effect", "The series against its counterfactual, their difference, and its running total.", figure

@@ -21,7 +21,6 @@ class Regression(NamedTuple):
     fitted: Tensor  # (B, n + H)
     held_out: Tensor  # (B, n + H) the same, but of each past row without the rows around it
     parts: dict[str, Tensor]  # (B, n + H) of the holidays and of the covariates
-    is_used: Tensor  # (B, k) whether each covariate's effect is clear
 
     @classmethod
     def of(cls, batch: Batch) -> "Regression | None":
@@ -43,16 +42,15 @@ class Regression(NamedTuple):
         same = columns.new_tensor([[one == other for other in names] for one in names])
         is_known = ~batch.values.isnan()
         data = _less_seasons(torch.cat([columns[..., :rows], batch.values.nan_to_num(0)[:, None]], 1), batch, is_known)
-        ridge = _Ridge.of(data, is_known, same, is_in["trend"] > 0)
+        ridge = Ridge.of(data, is_known, same, is_in["trend"] > 0)
         columns, coefficients = columns * (1 - is_in["trend"])[:, None], ridge.coefficients()
         folds = zip(ridge.whitened.tensor_split(FOLDS, -1), columns[..., :rows].tensor_split(FOLDS, -1), strict=True)
         fitted, held_out = coefficients @ columns, [ridge.coefficients(without=fold) @ its for fold, its in folds]
         left = (data[:, -1] - (coefficients @ data[:, :-1])[:, 0]).where(is_known, torch.nan)
         odd = _odd_days(batch, left) if has_odd_days else 0
         parts = {name: (coefficients * is_in[name] @ columns)[:, 0] for name in ("holidays", "covariates")}
-        is_used = (coefficients[:, 0].square() > 6 * ridge.variances)[:, is_in["covariates"] > 0]
         held = torch.cat([*held_out, fitted[..., rows:]], -1)
-        return cls(fitted[:, 0] + odd, held[:, 0] + odd, parts, is_used[:, : batch.covariates.shape[1]])
+        return cls(fitted[:, 0] + odd, held[:, 0] + odd, parts)
 
     def at_queries(self, batch: Batch) -> Tensor:
         """(B, Q)."""
@@ -60,7 +58,7 @@ class Regression(NamedTuple):
         return torch.cat([self.held_out[:, batch.queries[1][: batch.trials]], *to_come], 1)
 
 
-class _Ridge(NamedTuple):
+class Ridge(NamedTuple):
     """Robust ridge regression under AR(1) errors. The evidence sets a prior variance for each group of columns."""
 
     whitened: Tensor  # (B, k + 1, n) the columns, and last the values
@@ -68,8 +66,11 @@ class _Ridge(NamedTuple):
     variances: Tensor  # (B, k) of the coefficients
 
     @classmethod
-    def of(cls, data: Tensor, is_known: Tensor, same: Tensor, is_free: Tensor) -> "_Ridge":
-        """`same` (k, k) is 1 for columns of one group. Those that are free (k,) have a flat prior."""
+    def of(cls, data: Tensor, is_known: Tensor, same: Tensor, is_free: Tensor, least: Tensor | float = 1e-8) -> "Ridge":
+        """`same` (k, k) is 1 for columns of one group. Those that are free (k,) have a flat prior.
+
+        No other has a precision below `least`, which may be (k,).
+        """
         precisions, weights = torch.ones_like(data[:, :-1, 0]).masked_fill(is_free, 1e-6), is_known.double()
         rho = torch.zeros_like(weights[:, :1])
         for _ in range(ROUNDS):
@@ -83,7 +84,7 @@ class _Ridge(NamedTuple):
             noise = ((weights * errors.square()).sum(1) / degrees.clamp_min(1))[:, None] + TINY
             # MacKay's update, with a weak pull to small weights.
             precisions = (determined @ same + 0.2) / (coefficients[:, 0].square() @ same / noise + 0.01)
-            precisions = precisions.clamp_min(1e-8).masked_fill(is_free, 1e-6)
+            precisions = precisions.clamp_min(least).masked_fill(is_free, 1e-6)
             tame = left.clamp(-(reach := 4 * left.abs().mean(1, keepdim=True)), reach)
             rho = ((tame[:, 1:] * tame[:, :-1]).sum(1) / (tame.square().sum(1) + TINY)).clamp(0, 0.98)[:, None]
             weights = (1.5 * noise.sqrt() / errors.abs()).clamp_max(1) * is_known
