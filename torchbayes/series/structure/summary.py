@@ -44,9 +44,9 @@ def changes_that_matter(found: Decomposition, ticks: Tensor) -> list[Change]:
     # Steps that only make up for a drift, as pay days do in a bank balance, leave a gradual part that is vast.
     gradual = trend - jumps.cumsum(0)
     price = STEP_PRICE * min(gradual.var(), (gradual - _line(ticks, trend, torch.ones_like(trend))).var())
-    doubtful = torch.zeros_like(jumps)
-    doubtful[[change.row for change in found.changes if change.log_odds < 1]] = NOISE_PRICE
-    listed = jumps.where(jumps.square() > price + doubtful * deviations.square(), 0.0)
+    is_doubtful = found.jumps[0].abs() < 2 * found.jumps[1]
+    is_doubtful[[change.row for change in found.changes if change.log_odds < 1]] = True
+    listed = jumps.where(jumps.square() > price + NOISE_PRICE * is_doubtful * deviations.square(), 0.0)
     spreads = deviations * (1 - found.deviations.roll(1) / found.deviations)
     matters = {Step.kind: listed, Spread.kind: spreads.square() > STEP_PRICE * deviations.square().mean() + price / 100}
     changes = [change for change in found.changes if matters[change.kind][change.row]]
