@@ -30,11 +30,13 @@ if TYPE_CHECKING:
         Effect,
         Forecast,
         Forecaster,
+        News,
         SeriesModel,
         backtest,
         estimate_effect,
         find_changepoints,
         forecast,
+        monitor,
     )
     from torchbayes.speech import find_speaker_changes
     from torchbayes.storage import load, save
@@ -69,6 +71,8 @@ else:  # a program waits only for the models that it uses
                 "estimate_effect",
                 "find_changepoints",
                 "forecast",
+                "News",
+                "monitor",
             ],
             "speech": ["find_speaker_changes"],
             "storage": ["load", "save"],
@@ -94,6 +98,7 @@ __all__ = [
     "LinearSVMLearner",
     "ModelWarning",
     "NaiveBayes",
+    "News",
     "NotFittedError",
     "OnlineDetector",
     "PolynomialBasis",
@@ -115,6 +120,7 @@ __all__ = [
     "find_speaker_changes",
     "forecast",
     "load",
+    "monitor",
     "save",
     "speech",
 ]

@@ -7,7 +7,7 @@ import inspect
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -76,7 +76,7 @@ def _run(config: DictConfig) -> None:
     from torchbayes.report.rendering import print_summary, result_files
     from torchbayes.studies.together import together
 
-    with plain_errors():  # here too, or Hydra adds a line of its own
+    with plain_errors(), ExitStack() as until_told:  # here too, or Hydra adds a line of its own
         ranks, device = launch.join(config.device)
         whole_number("seed", config.seed, 0, 2**63 - 1)
         runtime = HydraConfig.get()
@@ -85,7 +85,8 @@ def _run(config: DictConfig) -> None:
         sources = {name: _source(job.data) for name, job in jobs.items()}
         with ranks.in_step():  # rank 0 writes nothing unless every rank comes to the end
             require_writable(folder, ["report.html", "results.json", "settings.yaml"])  # before a long fit
-            results = {name: _solve(job, sources[name], Workspace(device, ranks, folder)) for name, job in jobs.items()}
+            workspace = Workspace(device, ranks, folder, until_told)
+            results = {name: _solve(job, sources[name], workspace) for name, job in jobs.items()}
         if ranks.index:
             return
         result = together(results) if "studies" in config else results[""]
@@ -97,8 +98,6 @@ def _run(config: DictConfig) -> None:
         ]
         write_folder(folder, files, [Path(str(path)).expanduser() for path in inputs if path is not None])
         print_summary(result, folder)
-        if result.afterwards:
-            result.afterwards()
         _exit_statuses.append(result.exit_status)
 
 

@@ -1,11 +1,13 @@
-"""A folder in which files are written before they move into place."""
+"""Files are written in a folder of their own before they move into place, and writers take turns."""
 
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock
 
 STAGING = ".writing-"
 
@@ -26,6 +28,18 @@ def staging_in(folder: Path) -> Iterator[Path]:
         yield staging
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+@contextmanager
+def locked(file: Path) -> Iterator[None]:
+    """Wait for any other run that holds this lock. The system frees that of one that is killed."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(file):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # whoever waits on a file that has gone makes a new one
+                file.unlink()
 
 
 def write_whole(file: Path, content: bytes) -> None:

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -34,6 +35,7 @@ class Workspace:
     device: torch.device
     ranks: Ranks
     out: Path  # which may not exist yet
+    until_told: ExitStack = field(default_factory=ExitStack)  # which closes once the report is written and printed
 
     def long_csv(self) -> LongCsv:
         """On the output's disk, since the system's temporary folder may be small or in memory."""

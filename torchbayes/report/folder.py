@@ -6,14 +6,12 @@ import shutil
 import signal
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from filelock import FileLock
-
 from torchbayes.core.errors import InputError
-from torchbayes.core.staging import STAGING, move_over, staging_in
+from torchbayes.core.staging import STAGING, locked, move_over, staging_in
 from torchbayes.report.tables import LongCsv
 
 # Lists what a run wrote, each with its checksum, so that the next one replaces or removes those files and no others.
@@ -35,7 +33,7 @@ def require_writable(folder: Path, names: Iterable[str]) -> None:
 
 def write_folder(folder: Path, files: Mapping[str, bytes | LongCsv], inputs: Iterable[Path] = ()) -> None:
     """Replace the earlier run's files by these: all of them or, if one cannot be, none."""
-    with _plain_errors(folder), _locked(folder):
+    with _plain_errors(folder), locked(folder / LOCK):
         listed = _listed(folder)
         stale = {name for name, _ in listed if name not in files and _is_ours(folder, name, listed)}
         for source in inputs:
@@ -95,18 +93,6 @@ def _write(file: Path, content: bytes | LongCsv) -> None:
     with content.rows, file.open("wb") as stream:
         stream.write(content.header)
         shutil.copyfileobj(content.rows, stream)
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Wait for any other run that is writing here. The system frees the lock of one that is killed."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / LOCK):
-        try:
-            yield
-        finally:
-            with suppress(OSError):  # whoever waits on a file that has gone makes a new one
-                (folder / LOCK).unlink()
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """What a problem hands back."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -78,7 +78,6 @@ class Result:
     warnings: list[str] = field(default_factory=list)
     model: Any = None  # to save beside the report
     parts: dict[str, "Result"] = field(default_factory=dict)
-    afterwards: Callable[[], None] | None = None  # what must wait until the user has been told
     exit_status: int = 0
 
     @property

@@ -1,6 +1,8 @@
 """The rows of each series, put in the order of their times: without those that have none, and with absent zeros."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -20,6 +22,7 @@ MOST_TIMES = 5_000_000  # of a calendar that is filled with zeros
 class Dating:
     """`table` has the time. With `may_fall`, a series whose newest row comes first stays so."""
 
+    undated: Mapping[Any, Tensor] = MappingProxyType({})  # the rows that were left out of each series
     calendar: Tensor | None = None  # all the times that the table could have had, if absent ones may be zeros
 
     def __init__(
@@ -44,6 +47,7 @@ class Dating:
         is_credible = self._are_credible(times)
         self.time, fault = self.time._replace(times=times), fault_of(times[is_credible])
         self.rows = {name: each[is_credible[each]] for name, each in rows.items()}
+        self.undated = {name: each[~is_credible[each]] for name, each in rows.items()}
         if not may_fall or "order" in fault or absent == "zero":
             if None in rows and (times[is_credible].diff() < 0).any():
                 where = f"{table.place(self.time.columns[0])} {fault or 'runs backwards'}"

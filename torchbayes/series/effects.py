@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
@@ -26,7 +26,7 @@ from torchbayes.series.forecasting.forecasts import forecasts
 from torchbayes.series.forecasting.horizons import LONGEST_HORIZON
 from torchbayes.series.forecasting.paths import quantiles_of
 from torchbayes.series.inputs import FEWEST_ROWS, SeriesTable, oldest_first
-from torchbayes.series.many import Outcomes, asked, asked_together
+from torchbayes.series.many import Outcomes, asked, asked_together, text_of
 from torchbayes.series.structure.model import changes_in
 
 if TYPE_CHECKING:
@@ -102,14 +102,11 @@ def estimate_effect(
 
 
 def _among_others(question: Any, treated: Any, each: dict[Any, Series], _: Ranks) -> Outcomes:
-    def text(name: Hashable) -> str:
-        return ", ".join(map(str, several(name)))
-
-    wanted = set(map(text, treated if isinstance(treated, list) else [treated]))
-    if unknown := wanted - set(map(text, each)):
-        raise InputError(f"treated has {listing(sorted(unknown))}, but the series are {listing(map(text, each))}.")
-    others = {text(name): series for name, series in each.items() if text(name) not in wanted}
-    return {name: question(series, others) for name, series in each.items() if text(name) in wanted}, {}
+    wanted = set(map(text_of, treated if isinstance(treated, list) else [treated]))
+    if unknown := wanted - set(map(text_of, each)):
+        raise InputError(f"treated has {listing(sorted(unknown))}, but the series are {listing(map(text_of, each))}.")
+    others = {text_of(name): series for name, series in each.items() if text_of(name) not in wanted}
+    return {name: question(series, others) for name, series in each.items() if text_of(name) in wanted}, {}
 
 
 class Trial(NamedTuple):

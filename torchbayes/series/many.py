@@ -10,7 +10,7 @@ from torchbayes.core.jobs import shared_out
 from torchbayes.core.notes import collected_notes, tell, told_notes
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.series import Series
-from torchbayes.core.settings import listing
+from torchbayes.core.settings import listing, several
 from torchbayes.series.holidays import tell_of_unknown_years
 from torchbayes.series.inputs import SeriesTable
 
@@ -48,6 +48,10 @@ class Answers(Answer, dict[Any, Any]):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_view"}
+
+
+def text_of(name: Hashable) -> str:
+    return ", ".join(map(str, several(name))) or "(total)"
 
 
 def asked(question: Callable[[Series], Any], read: Callable[[], SeriesTable], view: str, group: Any = None) -> Any:

@@ -75,7 +75,7 @@ class ForecastView(View):
 
     def body(self) -> Iterator[Item]:
         curves = [self.values[key] for key in ("mean", "low", "high")]
-        figure = _beside_the_past(self.ahead.history, self.axis, [(places_of(self.times), curves)])
+        figure = beside_the_past(self.ahead.history, self.axis, [(places_of(self.times), curves)])
         yield Picture("forecast", f"The latest rows, and the forecast.{_level_in_words(self.ahead.level)}", figure)
         yield listed("The forecast", self.frame())
         yield from BacktestView(self.ahead.backtest).body() if self.ahead.backtest else ()
@@ -123,7 +123,7 @@ class BacktestView(View):
         yield Picture(
             "backtest",
             f"Backtest: {self.what}, each from the rows before it.",
-            _beside_the_past(tried.history, self.axis, bands),
+            beside_the_past(tried.history, self.axis, bands),
         )
         yield scores_grid(tried.scores)
 
@@ -207,9 +207,10 @@ def scores_grid(scores: dict[str, float]) -> Grid:
     )
 
 
-def _beside_the_past(history: History, axis: TimeAxis, bands: list[tuple[Any, list[Any]]]) -> Figure:
-    """Each band is its places (h,), and the mean, the low and the high there (h, d)."""
-    names, shown = history["names"][:MOST_PANELS], slice(-max(FEWEST_PAST, (4 + len(bands)) * len(bands[0][0])), None)
+def beside_the_past(history: History, axis: TimeAxis, bands: list[tuple[Any, list[Any]]], least: int = 0) -> Figure:
+    """At `least` so many rows. Each band is its places (h,), and the mean, the low and the high there (h, d)."""
+    rows = max(FEWEST_PAST, least, *((4 + len(bands)) * len(places) for places, _ in bands))
+    names, shown = history["names"][:MOST_PANELS], slice(-rows, None)
     figure, grid = panels(1, len(names), 3.0 if len(names) == 1 else 2.0, sharex=True)
     for channel, (axes, name) in enumerate(zip(grid, names, strict=True)):
         trace(axes, history["values"][shown, channel], at=axis.places[shown])

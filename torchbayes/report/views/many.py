@@ -29,11 +29,7 @@ from torchbayes.report.views.forecasts import (
 from torchbayes.series import Answers
 from torchbayes.series.forecasting.backtests import scores_of
 from torchbayes.series.forecasting.forecasts import backtests_of
-from torchbayes.series.many import Outcomes
-
-
-def text_of(name: Hashable) -> str:
-    return ", ".join(map(str, several(name))) or "(total)"
+from torchbayes.series.many import Outcomes, text_of
 
 
 def _without_tables(view_of: Any, answer: Any) -> Result:
@@ -118,12 +114,9 @@ class ManyView(View):
     def _named(self, table: pd.DataFrame, sizes: dict[Hashable, int]) -> pd.DataFrame:
         """A row begins with its series' name, and ends with the columns that make up that name."""
         by = self.many.by
-        keys = pd.DataFrame([[text_of(name), *[*several(name), *[None] * len(by)][: len(by)]] for name in sizes])
-        keys = (
-            keys.set_axis([self.label, *by], axis=1)
-            .take(np.repeat(range(len(keys)), [*sizes.values()]))
-            .reset_index(drop=True)
-        )
+        rows = [[text_of(name), *[*several(name), *[None] * len(by)][: len(by)]] for name in sizes]
+        keys = pd.DataFrame(rows, columns=[self.label, *by])
+        keys = keys.take(keys.index.repeat([*sizes.values()])).reset_index(drop=True)
         joined = pd.concat([keys.iloc[:, :1], table, keys.iloc[:, 1:]], axis=1)
         return joined.loc[:, ~joined.columns.duplicated()]
 

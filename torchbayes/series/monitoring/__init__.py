@@ -1,0 +1,1 @@
+"""What is new in a series that grows."""
