@@ -2,11 +2,12 @@
 
 import json
 import multiprocessing
+import tempfile
 import time
-from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,8 +18,6 @@ from scipy.signal import lfilter
 import torchbayes as tb
 from benchmarks.harness import SHARED, main, report, report_speed
 from torchbayes.core.notes import collected_notes
-from torchbayes.problems.monitor import news_in
-from torchbayes.report.views.changes import ChangesView
 
 Array = NDArray[np.float64]
 AFTER = {12: 12, 4: 8, 7: 28}  # rows from an action to the end, by the series' period
@@ -96,32 +95,71 @@ def effects(device: torch.device) -> None:
         report(name, f"{shown:.0%} show an effect", "10%", shown <= 0.1)
 
 
-def night(device: torch.device, rows: int, drop: int | None) -> tb.Segmentation:
-    table = pd.read_csv(SHARED.parent / "cases/births.csv", parse_dates=["date"])[:rows]
-    values = table[["births"]] * np.where(np.arange(rows) >= (drop or rows), 0.85, 1)[:, None]
-    return tb.SeriesModel().to(device).fit(values, table.date).cpu().changes
+def controls(device: torch.device) -> None:
+    """Series that follow one market, each in its own measure, with AR noise and a slow walk of their own."""
+    for count, rows in product((1, 10, 40), (20, 100)):
+        ends = []
+        for draw in (np.random.default_rng([seed, count, rows]) for seed in range(1_000, 1_100)):
+            shape = (rows + rows // 4, count + 1)
+            X = 100 + draw.normal(0, 1.5, (shape[0], 1)).cumsum(0) * draw.uniform(0.5, 1.5, count + 1)
+            X += lfilter([2], [1, -0.6], draw.normal(size=shape), axis=0) + draw.normal(0, 0.4, shape).cumsum(0)
+            with collected_notes():
+                ends.append(tb.estimate_effect(torch.tensor(X[:, 0], device=device), rows, X[:, 1:]).total_interval)
+        shown = float((np.prod(ends, axis=1) > 0).mean())
+        report(f"{count} controls, {rows} earlier rows", f"{shown:.0%} show an effect", "10%", shown <= 0.1)
+    table = pd.read_csv(SHARED.parent / "cases/forecasts/texas_plan.csv", parse_dates=["month"])
+    with collected_notes():
+        cities = [city for city, own in table.groupby("city") if own.sales.count() > 50]
+        ends = [tb.estimate_effect(table, "2013-08", by="city", treated=city).total_interval for city in cities]
+    shown = float((np.prod(ends, axis=1) > 0).mean())
+    report(f"each of {len(cities)} cities against the rest", f"{shown:.0%} show an effect", "10%", shown <= 0.1)
 
 
-def replayed(nights: Iterable[tb.Segmentation]) -> list[tuple[int, str, int]]:
+def mishaps(_: torch.device) -> None:
+    def case(name: str) -> pd.DataFrame:
+        return pd.read_csv(SHARED.parent / f"cases/changes/{name}.csv")
+
+    for name, start, given, percent in [
+        ("low_day_effect", "2015-04-21", {}, 0),
+        ("no_effect_40_controls", 20, {"covariates": "c*"}, 0),
+        ("control_outage", "2023-05-02", {"covariates": "control"}, 0),
+        ("control_outage_before", "2023-05-02", {"covariates": "control"}, 10),
+        ("campaign_14_days", "1988-03-07", dict[str, Any](stop="1988-03-20"), 10),
+    ]:
+        with collected_notes():
+            effect = tb.estimate_effect(case(name), start, **given)
+        low, high = effect.percent_interval
+        is_right = low <= percent <= high and (low > 0) == (percent > 0)
+        report(f"{name}.csv", f"{effect.percent:+.1f}% ({low:.1f} to {high:.1f})", f"{percent}%", is_right)
+    with tempfile.TemporaryDirectory() as folder:
+        news = [tb.monitor(case(f"lockdown_night_{night}"), Path(folder) / "nights") for night in (1, 2)][1].to_frame()
+        report("the second night of a lockdown", f"news of {[*news['at']]}", "no 2017", "2017" not in news.to_csv())
+        silent = [*tb.monitor(case("feed_stops"), Path(folder) / "feeds", by="host").silent]
+        report("feed_stops.csv", f"silent: {silent}", "b", silent == ["b"])
+
+
+def replayed(nights: range, drop: int | None = None) -> list[tuple[int, str, int]]:
     """The rows that had come, and the kind and the row of each piece of news. The first night's is old."""
-    memory, told = None, []
-    for changes in nights:
-        news, later = news_in(ChangesView(changes), memory, Path(), odds=100)
-        told += [(len(changes.fitted), kind, row) for kind, row in zip(news.kind, news.row, strict=True) if memory]
-        memory = later
+    table, told = pd.read_csv(SHARED.parent / "cases/births.csv", parse_dates=["date"]), []
+    table["births"] *= np.where(table.index >= (drop or len(table)), 0.85, 1)
+    with tempfile.TemporaryDirectory() as folder:
+        for rows in nights:
+            news = tb.monitor(table[:rows], Path(folder) / "seen.json").to_frame()
+            told += [(rows, kind, row) for kind, row in zip(news.kind, news.row, strict=True) if rows > nights[0]]
     return told
 
 
-def nightly(device: torch.device) -> None:
+def nightly(_: torch.device) -> None:
     dates = pd.DatetimeIndex(pd.read_csv(SHARED.parent / "cases/births.csv").date)
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(torch.get_num_threads(), context, torch.set_num_threads, (1,)) as pool:
-        nights = range(len(dates) - 3 * 365, len(dates) + 1)
-        told = replayed(pool.map(partial(night, device, drop=None), nights))
+    drops, context = [int(dates.searchsorted(date)) for date in DROPS], multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(2, context, torch.set_num_threads, (1,)) as pool:
+        halves = [range(len(dates) - 1_095, len(dates) - 547), range(len(dates) - 548, len(dates) + 1)]
+        told = [each for half in pool.map(replayed, halves) for each in half]
         named = ", ".join(f"{kind} on {dates[row]:%F}" for _, kind, row in told)
         report("births.csv, the last three years by night", f"{len(told)} alerts: {named}", "3", len(told) <= 3)
-        for drop in (int(dates.searchsorted(date)) for date in DROPS):
-            told = replayed(pool.map(partial(night, device, drop=drop), range(drop, drop + FOLLOWED)))
+        for drop, told in zip(
+            drops, pool.map(replayed, [range(at, at + FOLLOWED) for at in drops], drops), strict=True
+        ):
             days = [rows - drop for rows, kind, _ in told if kind == "change"]
             measured = (
                 f"told with {', '.join(map(str, days)) or 'none'} of its days; {len(told) - len(days)} odd values"
@@ -129,8 +167,31 @@ def nightly(device: torch.device) -> None:
             report(f"a drop of 15% on {dates[drop]:%F}", measured, "4 days, once", len(days) == 1 and days[0] <= 4)
 
 
+def a_thousand_shops(_: torch.device) -> None:
+    """Counts with a week, a year and a trend. From the sixth night on, every hundredth shop sells half as much."""
+    draw, days, shops = np.random.default_rng(0), np.arange(740), np.arange(1_000)[:, None]
+    week, year = (np.sin(2 * np.pi * (days / period + draw.random(shops.shape))) for period in (7, 365.25))
+    means = draw.uniform(50, 500, shops.shape) * (1 + 0.2 * week) * (1 + 0.15 * year)
+    means *= np.exp(draw.normal(0, 1e-4, shops.shape) * days) * np.where((shops % 100 == 0) & (days >= 734), 0.5, 1)
+    dates = pd.date_range("2023-01-01", periods=len(days))
+    table = pd.DataFrame({"shop": shops.repeat(len(days)), "day": np.tile(dates, len(shops))})
+    table, seconds, told = table.assign(sales=draw.poisson(means).ravel()), [], []
+    with tempfile.TemporaryDirectory() as folder:
+        for last in dates[729:]:
+            start, news = time.perf_counter(), tb.monitor(table[table.day <= last], Path(folder) / "s.json", by="shop")
+            told.append(news.to_frame())
+            seconds.append(time.perf_counter() - start)
+    measured = f"{np.mean(seconds[1:]):.0f} s, at most {max(seconds[1:]):.0f} s; the first night {seconds[0]:.0f} s"
+    report("a night's check of 1,000 series of two years", measured, "60 s", max(seconds) <= 60)
+    later = pd.concat(told[1:])
+    is_real = later.shop.astype(int) % 100 == 0
+    found = int((later.kind[is_real] == "change").sum())
+    measured = f"{found} changes told of the 10, and {(~is_real).sum()} other alerts; {len(told[0])} on the first"
+    report("the same, on ten more nights", measured, "10", found == 10)
+
+
 if __name__ == "__main__":
     if SHARED.is_dir():
-        main([competitions, effects, nightly], ["statsforecast"])
+        main([competitions, effects, controls, mishaps, nightly, a_thousand_shops], ["statsforecast"])
     else:
         report("forecasts", "skipped: needs ../shared")

@@ -8,12 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 import torchbayes as tb
 from tests.checks import assert_close
 from tests.problems.test_segment import printed
-from torchbayes.series.monitoring import probable_changes
 
 DAYS = pd.date_range("2023-01-01", periods=200)
 
@@ -102,9 +100,13 @@ def test_each_question_takes_many_series(command, shops):
     results = command.results("problem=effect", *given, "problem.start=2023-06-30")
     assert_close([own["percent"] for own in results["series"].values()], [20, 0], atol=1.5)
     assert "Of 2 series, 1 rose clearly and 0 fell" in printed(command)
+    results = command.results(
+        "problem=effect", *given, "problem.start=2023-06-30", "problem.stop=2023-07-09", "problem.treated=east"
+    )
+    assert results["percent"] == pytest.approx(20, abs=2.5) and len(pd.read_csv("out/effect.csv")) == 10
     for news in (1, 0):
         assert command.results("problem=monitor", *given, "problem.state=seen.json")["news"] == news
-    assert "is of a run with data.by" in command.error(
+    assert "The state is of many series" in command.error(
         "problem=monitor", "data.bundled=nile", "problem.state=seen.json"
     )
 
@@ -120,24 +122,6 @@ def night(command):
         return [each["at"] for each in results["changes"]], [each["at"] for each in results["odd_values"]]
 
     return night
-
-
-def test_a_change_is_told_once_and_an_odd_value_apart(night):
-    y = sales() * np.where(DAYS >= "2023-06-20", 0.85, 1) * np.where(DAYS == "2023-05-31", 1.5, 1)
-    assert night(y, slice(145)) == ([], [])
-    assert night(y, slice(153)) == ([], ["2023-05-31"])
-    assert night(y, slice(171)) == ([], ["2023-06-20"])
-    assert night(y, slice(173)) == (["2023-06-20"], [])
-    state = Path("seen.json").read_bytes()
-    assert night(y, slice(173)) == ([], []) and Path("seen.json").read_bytes() == state
-    y[170] = y[163]  # a revision moves the date, and the oldest rows are dropped
-    assert night(y, slice(30, 200)) == ([], [])
-
-
-def test_a_dip_like_earlier_ones_must_outlast_them(night):
-    y = sales() - 15 * np.isin(np.arange(200), np.r_[40:45, 100:105, 180:200])
-    assert night(y, slice(184))[0] == []
-    assert night(y, slice(187))[0] == ["2023-06-30"]
 
 
 def test_news_has_its_exit_status_and_a_failed_run_forgets_nothing(command, night, monkeypatch):
@@ -156,30 +140,15 @@ def test_news_has_its_exit_status_and_a_failed_run_forgets_nothing(command, nigh
     assert night(y, slice(200), "problem.news_status=3") == ([], [])
 
 
-@pytest.mark.parametrize(
-    ("spoil", "cause"),
-    [
-        (lambda text: text[:40], "is damaged"),
-        (lambda text: json.dumps({"name": "a package"}), "is no state of problem=monitor"),
-        (lambda text: text.replace('"version": 1', '"version": 9'), "version 9"),
-        (lambda text: text.replace("sales", "flow"), 'a series with the columns "day", "flow"'),
-        (lambda text: text.replace('"latest": 1', '"latest": 2'), "has seen later rows"),
-    ],
-)
-def test_a_damaged_or_foreign_state_is_named_and_kept(command, night, spoil, cause):
-    night(sales(), slice(30))
-    Path("seen.json").write_text(spoilt := spoil(Path("seen.json").read_text()))
-    assert re.search(f"seen.json .*{cause}", command.error(*MONITOR))
-    assert Path("seen.json").read_text() == spoilt
-
-
-def test_a_rough_stretch_like_an_earlier_one_is_not_yet_a_lasting_change():
-    errors = torch.tensor(np.random.default_rng(0).normal(size=(400, 1)))
-    errors[365:] *= 6
-    found = tb.find_changepoints(errors)
-    assert (found.kinds, probable_changes(found, errors, 14, 100)) == (["spread"], [0])
-    errors[30:70] *= 6
-    assert probable_changes(found, errors, 14, 100) == []
+def test_a_series_that_goes_silent_is_in_the_headline_and_the_status(command, shops):
+    given = "problem=monitor", "data.path=s.csv", "data.by=shop", "problem.state=seen.json"
+    shops = shops[shops.shop != "new"]
+    shops[shops.day < DAYS[100]].to_csv("s.csv", index=False)
+    command.results(*given)
+    shops[shops.day < np.where(shops.shop == "east", DAYS[100], DAYS[105])].to_csv("s.csv", index=False)
+    with pytest.raises(SystemExit) as stopped:
+        command.run(*given, "problem.news_status=3")
+    assert stopped.value.code == 3 and 'News in 1 of 2 series. Gone silent: "east".' in printed(command)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ QUIET = {
     "ramp": lambda draw: 3 + draw.random() * np.arange(500),
     "ar1": lambda draw: lfilter([1], [1, -0.9], draw.normal(size=700))[200:],
     "long_ar1": lambda draw: lfilter([1], [1, -0.8], draw.normal(size=20_000)),
+    "ar1_of_2000": lambda draw: lfilter([1], [1, -0.8], draw.normal(size=2_000)),
     "heavy_tails": lambda draw: draw.standard_t(3, 500),
     "rare_counts": lambda draw: draw.poisson(0.3, 500),
     "overdispersed": lambda draw: draw.negative_binomial(0.3, 0.25, 400),

@@ -65,6 +65,21 @@ def test_noise_that_is_larger_at_weekends_is_neither_pulses_nor_a_change(find):
     assert (found.changepoints, found.pulses) == ([pytest.approx(250, abs=2)], [])
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_large_rise_is_a_gradual_change_though_the_series_wanders(find, seed):
+    walk = np.random.default_rng(seed).normal(0, 0.03, 40).cumsum()
+    y = np.exp(np.interp(np.arange(40), [15, 23], np.log([50, 200])) + walk)
+    found = find(y)
+    assert found.kinds == ["gradual"] and abs(found.changepoints[0] - 16) <= 2 and abs(found.ends[0] - 23) <= 2
+    assert float(found.sizes[0, 0]) == pytest.approx(y[23] - y[15], rel=0.25)
+
+
+def test_a_wiggle_that_is_certain_but_trifling_is_not_listed(find):
+    y = np.random.default_rng(0).normal(np.repeat([100, 101, 100.5], 100), 0.05)
+    assert find(y).changepoints == [100, 200]
+    assert find(y + np.interp(np.arange(300), [230, 260], [0, 80])).kinds == ["gradual"]
+
+
 def test_a_gentle_curve_is_no_change(find):
     assert sum(bool(find((ROWS / 150) ** 2 + noise(seed)).changepoints) for seed in range(6)) <= 1
 
