@@ -27,11 +27,15 @@ ROOT, RELEASE = Path(__file__).resolve().parents[1], "2662359"
 RUNS = 40  # of each kind of simulation, with a step and without
 
 
+def turing_marks() -> dict[str, dict[str, list[int]]]:
+    return json.loads((SHARED / "tcpd/annotations.json").read_text())
+
+
 def turing_series(device: torch.device) -> None:
     if not SHARED.is_dir():
         return report("Turing series", "skipped: needs ../shared")
     scores = {}
-    for name, people in json.loads((SHARED / "tcpd/annotations.json").read_text()).items():
+    for name, people in turing_marks().items():
         X, marked = pd.read_csv(SHARED / f"tcpd/{name}.csv").to_numpy(float), list(people.values())
         found = tb.find_changepoints(torch.tensor(X, device=device)).changepoints
         scores[name] = f1_score(found, marked), covering(found, marked, len(X))
@@ -110,7 +114,7 @@ def what_a_person_would_name(device: torch.device) -> None:
     rises = [found_in(np.exp(rise + draw.normal(0, 0.03, 40).cumsum())) for draw in draws]
     told = np.mean([len(each.kinds) == 1 and each.percents[0, 0] > 200 for each in rises])
     report("a rise from 50 to 200 in 40 rows that wander", f"told, with its size, in {told:.0%}", "90%", told >= 0.9)
-    false = np.mean([bool(found_in(lfilter([1], [1, -0.8], draw.normal(size=2_000)))) for draw in draws])
+    false = np.mean([bool(found_in(lfilter([1], [1, -0.8], draw.normal(size=2_000))).kinds) for draw in draws])
     report("2,000 rows of AR(1) noise at 0.8", f"a change in {false:.0%}", "5%", false <= 0.05)
     if not SHARED.is_dir():
         return report("real series", "skipped: needs ../shared")
@@ -121,14 +125,11 @@ def what_a_person_would_name(device: torch.device) -> None:
         report(name, listed, "1 to 6 changes" + ", clear" * (name == "nile"), is_right)
     kinds = tb.find_changepoints(pd.read_csv(SHARED.parent / "cases/changes/closed_shop.csv")).kinds
     report("closed_shop.csv", ", ".join(kinds), "the closing alone", kinds == ["level"])
-    files = [file for folder in ("tcpd", "seasonal") for file in (SHARED / folder).glob("*.csv")]
-    periods = {each for file in files if file.stem != "planted" for each in found_in(read_values(file)).periods}
+    seasonal = pd.read_csv(SHARED / "seasonal/planted.csv").iloc[:, 0].unique()
+    every = [pd.read_csv(SHARED / f"seasonal/{name}.csv").value for name in seasonal]
+    every += [pd.read_csv(SHARED / f"tcpd/{name}.csv") for name in turing_marks()]
+    periods = {period for values in every for period in found_in(values).periods}
     report("periods in the Turing and the seasonal series", ", ".join(f"{each:g}" for each in sorted(periods)))
-
-
-def read_values(file: Path) -> pd.DataFrame:
-    table = pd.read_csv(file)
-    return table[["value"]] if "value" in table else table
 
 
 def hard_shapes(device: torch.device) -> None:
