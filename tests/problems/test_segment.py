@@ -44,7 +44,7 @@ def test_the_headline_says_how_much_and_when(command):
         (lambda noise: noise * np.repeat([1, 9], 150), r"the spread of x went from (0.9|1.0)\d* to [89].\d+ at row 15"),
         (
             lambda noise: noise + np.abs(np.arange(300) - 150),
-            r"the slope of x went from -(1|0.99\d) to (1|0.99\d) a row",
+            r"x turned at row 150, and then rose by 1(4[6-9]|5[01]) ",
         ),
     ],
 )
@@ -220,14 +220,13 @@ def test_a_missing_stretch_is_told_and_weekends_are_not(command, blank):
     assert command.results("problem=segment", "data.path=s.csv")["missing"] == []
 
 
-def test_the_clearest_changes_come_first_and_a_weak_one_is_called_doubtful(command):
+def test_the_largest_changes_come_first_and_a_weak_one_is_called_doubtful(command):
     y = np.repeat([0, 3, 23, 15, 15.1], 40) + np.random.default_rng(0).normal(size=200)
     pd.DataFrame({"x": y}).to_csv("s.csv", index=False)
     results = command.results("problem=segment", "data.path=s.csv", "problem.n_changepoints=4")
     factors, told = results["log_bayes_factors"], printed(command)
     assert min(factors) < 3 < sorted(factors)[1]
-    clearest = ".*".join(f"row {results['changepoints'][change]}" for change in np.argsort(factors)[:0:-1])
-    assert re.search(f"4 changes, 1 of them doubtful. The clearest: .*{clearest}", told)
+    assert re.search("4 changes, 1 of them doubtful. The largest: .*row 80.*row 120.*row 4[01]", told)
     pd.DataFrame({"x": y[120:]}).to_csv("s.csv", index=False)
     command.results("problem=segment", "data.path=s.csv", "problem.n_changepoints=1")
     assert "(doubtful: the odds are 1 to" in printed(command)

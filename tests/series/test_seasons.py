@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import lfilter
@@ -68,6 +69,15 @@ def test_a_season_that_scales_with_the_level_is_taken_in_logs(find):
     assert (found.models, found.changepoints) == (["Gaussian in logs"], [90])
     assert found.percent_intervals[0, 0, 0] < -21 < found.percent_intervals[0, 0, 1] < -17
     assert find(50 + months + 20 * wave(months, 12) + noise(144)).models == ["Gaussian"]
+
+
+def test_a_gentle_trend_under_two_years_of_days_is_no_sure_step():
+    """The year's season can turn a step into a line."""
+    days, draws = np.arange(730), map(np.random.default_rng, range(12))
+    means = 200 * (1 + 0.15 * np.sin(2 * np.pi * days / 365.25)) * np.exp(1.2e-4 * days)
+    dates = pd.date_range("2023", periods=730)
+    found = [tb.find_changepoints(draw.poisson(means), time=dates).log_bayes_factors for draw in draws]
+    assert not (torch.cat(found) > np.log(100)).any()
 
 
 def test_a_season_may_drift(find):

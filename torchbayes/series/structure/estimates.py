@@ -8,9 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchbayes.series.structure.additions import best_step
+from torchbayes.series.structure.additions import best_step, new_trend
 from torchbayes.series.structure.events import Event, Spread, Step
 from torchbayes.series.structure.fit import Fit
+from torchbayes.series.structure.moves import moved
 from torchbayes.series.structure.posterior import LEAST_INFORMATION, Score
 from torchbayes.series.structure.removal import SHARED_SOLVES, Removal
 from torchbayes.series.structure.revisions import step_in_place_of
@@ -39,15 +40,19 @@ def estimates(fit: Fit, exact: Fit) -> Estimates:
     jumps = _size(exact, posterior.steps, posterior.chances, (0,))[:, :-1]
     found = [*_steps(exact, jumps), *_spreads(fit)]
     if len(found) <= SHARED_SOLVES:  # the noise and the likelihood may then follow the loss of each
-        found = [(event, own._replace(log_odds=_log_odds(fit, event))) for event, own in found]
+        sure = 100 if fit.shortlist else math.inf  # in a long series, such odds are not worth another fit
+        found = [(at, own._replace(log_odds=_log_odds(fit, at)) if own.log_odds < sure else own) for at, own in found]
     return Estimates(sorted((own for _, own in found), key=lambda change: change.row), jumps)
 
 
 def _log_odds(fit: Fit, event: Event) -> float:
-    """A level that wanders only to stand in for the event tells of the same change, so it is no rival."""
+    """A trend is a rival. A level that wanders only to stand in for the event tells of the same change, and is none."""
     without = (replace(fit, shortlist=None) if fit.shortlist else fit).changed([event])
     wandering, in_its_place = (each.screening.chance_of_wandering for each in (fit, without))
-    return fit.log_posterior - without.log_posterior - math.log(max(1 - in_its_place * (1 - wandering), 1e-3))
+    log_odds = fit.log_posterior - without.log_posterior - math.log(max(1 - in_its_place * (1 - wandering), 1e-3))
+    if log_odds < 15 and (trend := new_trend(without)):  # beyond that, the search would have taken the trend
+        return min(log_odds, fit.log_posterior - moved(without, trend).log_posterior)
+    return log_odds
 
 
 def _size(fit: Fit, score: Score, chances: Tensor, over: tuple[int, ...]) -> Tensor:

@@ -88,7 +88,8 @@ class Ramp(Event):
         return ticks.clamp(ticks[self.row], ticks[self.end]) - ticks[self.row]
 
     def log_prior(self, places: int, earlier: int) -> float:
-        return super().log_prior(places, earlier) if self.row else -self.log_odds_against
+        """The longer a series is, the likelier a trend."""
+        return super().log_prior(places, earlier) if self.row else -math.log1p(4_500 / places)
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ def _on_best_scale(fit: Fit, rivals: Sequence[Fit]) -> Fit:
 
 def with_events(fit: Fit) -> Fit:
     """The fit after every move that raises its posterior."""
-    refused, fit = dict[object, float](), fit.narrowed() if fit.rows > FEW_ROWS else fit
+    refused, fit = dict[object, float](), fit.narrowed() if fit.rows > FEW_ROWS and not fit.shortlist else fit
     for _ in range(MOST_ROUNDS):
         if better := _improved(fit, _batches(fit, refused), refused):
             fit = better

@@ -45,12 +45,11 @@ def decomposed(clock: Clock, rivals: Sequence[Rival], calendar: Calendar, places
     pilot = search(first_fits(clock, rivals, calendar, sample, places), calendar, spectrum)
     periodograms.clear()
     terms, longest = fitted_terms(pilot), calendar.longest_pulse(MOST_ROWS, pilot.periods)
-    offset, pieces = predictor(terms, clock), []
+    offset, pieces, fit = predictor(terms, clock), [], pilot
     for window in _windows(rows):
-        fit = Fit(
-            clock.take(window), whole(pilot).take(window), places, longest, offset=offset[window], turn=pilot.turn
-        )
-        pieces.append((window, Decomposition.of(with_events(fit.tuned()))))
+        start = Fit(clock.take(window), whole(pilot).take(window), places, longest, offset=offset[window])
+        fit = with_events(replace(start, turn=pilot.turn, shortlist=fit.shortlist).tuned())
+        pieces.append((window, Decomposition.of(fit)))
     return replace(_joined(pieces), terms=terms, likelihood=pilot.likelihood)
 
 
