@@ -31,7 +31,7 @@ def weighed(posterior: Posterior, score: Score, log_chances: Tensor | None = Non
     """Each column's log Bayes factor over all mixes, and its best prior variance under the likeliest: (k,) each."""
     factors, variances = posterior.log_bayes_factors(score)
     joint = factors + (posterior.log_chances if log_chances is None else log_chances)
-    return joint.logsumexp(0), variances.gather(0, joint.max(0, keepdim=True).indices)[0]
+    return joint.logsumexp(0), variances.where(joint == joint.amax(0), 0.0).amax(0)  # argmax is slow along this axis
 
 
 def log_positions(gains: Tensor, best: Tensor) -> float:

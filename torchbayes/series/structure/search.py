@@ -29,12 +29,12 @@ def search(rivals: Sequence[Fit], calendar: Calendar, spectrum: Spectrum = own_s
         within = [(each,) for each in calendar.short if 1 < each < longest and longest % each == 0]
         for given in dict.fromkeys([tuple(shorter), *within]):
             start = _on_best_scale(with_seasons(plain, replace(calendar, given=list(given)), spectrum), rivals)
-            if stepped := _improved(start, [hidden_steps(start)], {}):
+            if (stepped := with_plain_steps(start)) is not start:
                 fit = most_probable(fit, with_seasons(with_events(stepped), calendar, spectrum))
     turn = min((period for period in fit.periods if period in calendar.short), default=0.0)
     fit = replace(fit, longest=calendar.longest_pulse(fit.rows, fit.periods), turn=turn)
     seasonal = _on_best_scale(fit, rivals)
-    fit = _improved(seasonal, [hidden_steps(seasonal)], {}) or seasonal
+    fit = with_plain_steps(seasonal)
     fit = _improved(fit, [[move] for move in seasonal_spreads(fit) if move.gain > 0], {}) or fit
     if (fit := with_events(with_odd_days(fit))).log_posterior < seasonal.log_posterior + SLACK:
         return fit
@@ -54,6 +54,11 @@ def _on_best_scale(fit: Fit, rivals: Sequence[Fit]) -> Fit:
             .tuned()
         )
     return most_probable(*fits)
+
+
+def with_plain_steps(fit: Fit) -> Fit:
+    """All at once, which spares the search some rounds."""
+    return _improved(fit, [hidden_steps(fit)], {}) or fit
 
 
 def with_events(fit: Fit) -> Fit:

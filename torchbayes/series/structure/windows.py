@@ -15,7 +15,7 @@ from torchbayes.series.calendar import Calendar
 from torchbayes.series.structure.decomposition import Decomposition, FittedTerm, fitted_terms
 from torchbayes.series.structure.fit import Fit
 from torchbayes.series.structure.likelihoods import Likelihood
-from torchbayes.series.structure.search import search, with_events
+from torchbayes.series.structure.search import search, with_events, with_plain_steps
 from torchbayes.series.structure.terms import Basis, Term
 
 MOST_ROWS = 18_000  # of one fit
@@ -48,7 +48,7 @@ def decomposed(clock: Clock, rivals: Sequence[Rival], calendar: Calendar, places
     offset, pieces, fit = predictor(terms, clock), [], pilot
     for window in _windows(rows):
         start = Fit(clock.take(window), whole(pilot).take(window), places, longest, offset=offset[window])
-        fit = with_events(replace(start, turn=pilot.turn, shortlist=fit.shortlist).tuned())
+        fit = with_events(with_plain_steps(replace(start, turn=pilot.turn, shortlist=fit.shortlist).tuned()))
         pieces.append((window, Decomposition.of(fit)))
     return replace(_joined(pieces), terms=terms, likelihood=pilot.likelihood)
 
