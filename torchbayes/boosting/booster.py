@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbayes.boosting.formats import upgrade
-from torchbayes.boosting.held_out import HeldOut, OutOfFoldPredictions, calibrated
+from torchbayes.boosting.held_out import NONE_HELD_OUT, HeldOut, OutOfFoldPredictions, calibrated
 from torchbayes.boosting.inputs import DateParts, Inputs, column_means, date_parts_of
 from torchbayes.boosting.learners import Learner, StumpLearner, TreeLearner
 from torchbayes.boosting.learners.base import Traits
@@ -29,7 +29,7 @@ from torchbayes.core.columns import InputColumn
 from torchbayes.core.conversion import as_table
 from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
 from torchbayes.core.errors import InputError
-from torchbayes.core.intervals import ErrorModel, HeldOutErrors
+from torchbayes.core.intervals import ErrorModel, HeldOutErrors, with_stored_errors
 from torchbayes.core.labels import as_labels, known_labels, require_few_classes, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array, ordered
 from torchbayes.core.ranks import ALONE, Ranks
@@ -150,7 +150,7 @@ class Booster(TableModel):
 
     @property
     def out_of_fold(self) -> OutOfFoldPredictions:
-        """The rows that the last fit held out, and what was predicted for each by a model that had not seen it."""
+        """The rows that the last fit held out, each predicted by a model that had not seen it. They are not saved."""
         self._require_fit(self._start.numel())
         return self._held_out.public()
 
@@ -273,9 +273,10 @@ class Booster(TableModel):
         table = self._table(X)
         if self._classes:
             raise InputError("interval is for a number, and this booster predicts classes. Use predict_proba.")
-        held = self._held_out.public().predictions, self._held_out.targets
-        low, high = ErrorModel(**self._errors or {}).interval(
-            self._number, table, self._columns, self._number(table), held, levels, self._never_negative
+        if not self._errors:
+            raise InputError(NONE_HELD_OUT)
+        low, high = ErrorModel(**self._errors).interval(
+            self._number, table, self._columns, self._number(table), levels, self._never_negative
         )
         return low.reshape(*shape, table.rows), high.reshape(*shape, table.rows)
 
@@ -390,8 +391,7 @@ class Booster(TableModel):
             held.predictions, held.targets = (part * exposures[held.rows] for part in (held.predictions, held.targets))
         validation = structure.validation(table) if held_out is None else IndependentRows()
         errors = HeldOutErrors(held.rows.cpu(), held.predictions, held.targets, validation)
-        model, scaled = ErrorModel.learnt(self._number, table, self._columns, structure.time, errors)
-        self._errors, held.targets = model.state(), held.predictions + scaled
+        self._errors = ErrorModel.learnt(self._number, table, self._columns, structure.time, errors).state()
 
     def _number(self, table: Table) -> Tensor:
         return torch.as_tensor(self.predict(table))
@@ -475,6 +475,10 @@ class Booster(TableModel):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
         upgrade(state_dict, prefix, Booster().state_dict())
         super()._load_from_state_dict(state_dict, prefix, *args, **kw)
+        if not self._classes:
+            self._errors = with_stored_errors(
+                self._errors, state_dict, prefix, "_held_out.predictions", "_held_out.targets"
+            )
 
 
 def _checked_rounds(rounds: int | str) -> int | str:

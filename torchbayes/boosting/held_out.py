@@ -4,7 +4,7 @@ Boosting knows nothing of wrong labels, so where rows agree it grows surer than 
 probabilities are raised to a power and mixed with a share of pure chance, and both are averaged over their posterior.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,6 +20,7 @@ from torchbayes.core.table_model import beside_baseline
 POWERS = tuple(2 ** (step / 4) for step in range(-4, 7))
 CHANCES = (0.0, 0.002, 0.005, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6)
 LOG_POWER_DEVIATION = 0.5
+NONE_HELD_OUT = 'This booster held no rows out. Fit it with rounds="auto", or with a patience.'
 
 
 class OutOfFoldPredictions(NamedTuple):
@@ -30,7 +31,7 @@ class OutOfFoldPredictions(NamedTuple):
 class HeldOut(Stateful):
     rows: Tensor
     predictions: Tensor
-    targets: Tensor  # of a number, moved so that each error is in units of its row's size
+    targets: Tensor
     mixture: Tensor  # as `calibrated` takes it
 
     def __init__(self) -> None:
@@ -56,8 +57,12 @@ class HeldOut(Stateful):
 
     def public(self) -> OutOfFoldPredictions:
         if not len(self.rows):
-            raise InputError('This booster held no rows out. Fit it with rounds="auto", or with a patience.')
+            raise InputError(f"{NONE_HELD_OUT} A saved or pickled one does not keep them.")
         return OutOfFoldPredictions(self.rows, self.predictions)
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        destination |= {prefix + name: getattr(self, name).new_empty(0) for name in ("rows", "predictions", "targets")}
 
 
 def learn_mixture(probabilities: Tensor, labels: Tensor, counts: Tensor) -> Tensor:

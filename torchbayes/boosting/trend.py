@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchbayes.boosting.objectives import Objective
 from torchbayes.boosting.rows import Labelled
-from torchbayes.core.drift import PROBED_ROWS, REACH, STEPS, Drift, beyond
+from torchbayes.core.drift import PROBED_ROWS, REACH, STEPS, beyond, drift_of
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.sampling import in_sample
 
@@ -30,7 +30,7 @@ class Trend(NamedTuple):
         stretches = [(times >= own[0]) & (times <= own[-1]) for own in distinct.tensor_split(STEPS)]
         curve = torch.cat([objective.scale(targets[own], counts[own])[0] for own in stretches])
         low, high = float(distinct[0]), float(distinct[-1])
-        slope = Drift.of(curve, (high - low) * (1 - 1 / STEPS)).slope if curve.isfinite().all() else 0.0
+        slope = drift_of(curve, (high - low) * (1 - 1 / STEPS)) if curve.isfinite().all() else 0.0
         return cls(column, low, high, slope, slope)
 
     def carried_on(self, total: Callable[[Tensor], Tensor], X: Tensor, ranks: Ranks) -> "Trend":
@@ -40,7 +40,7 @@ class Trend(NamedTuple):
         moved = torch.cat(ranks.gather(X[drawn.to(X.device)].cpu())).repeat(STEPS, 1, 1)
         moved[..., self.column] = torch.linspace(self.low, self.high, STEPS, dtype=X.dtype, device="cpu")[:, None]
         curve = total(moved.flatten(0, 1).to(X.device)).reshape(STEPS, -1).mean(1)
-        return self._replace(outer=Drift.of(curve, self.high - self.low).slope)
+        return self._replace(outer=drift_of(curve, self.high - self.low))
 
     def votes(self, X: Tensor) -> Tensor:
         """(n, d) -> (n, 1)."""

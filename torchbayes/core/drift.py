@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from torchbayes.core.bounds import TINY
@@ -11,16 +12,27 @@ STEPS, PROBED_ROWS = 12, 100  # the curve is read at so many times, as the mean 
 REACH = 2.0
 
 
-class Drift(NamedTuple):
-    slope: float  # for each unit of time; 0 unless it stands out from the wandering
-    variance: float  # that the walk adds in a unit of time
+def drift_of(curve: Tensor, span: float) -> float:
+    """The slope of values (k,) at even steps over this span, as far as it stands out from their wandering."""
+    steps = curve.diff()
+    return shrunk(float(steps.mean()), float(steps.var()) / len(steps)) * len(steps) / span
+
+
+class Wandering(NamedTuple):
+    walk: float  # the variance that a unit of time adds
+    turn: float = 0.0  # the variance of the slope from one third of the span to another, beyond the walk's
 
     @classmethod
-    def of(cls, curve: Tensor, span: float) -> "Drift":
+    def of(cls, curve: Tensor, span: float) -> "Wandering":
         """From values (k,) at even steps over this span."""
-        steps, length = curve.diff(), span / (len(curve) - 1)
-        mean, variance = float(steps.mean()), float(steps.var())
-        return cls(shrunk(mean, variance / len(steps)) / length, variance / length)
+        length = span / (len(curve) - 1)
+        slopes = curve.diff() / length
+        thirds = torch.stack([part.mean() for part in slopes.tensor_split(min(3, len(slopes)))])
+        return cls(float(slopes.var()) * length, max(float(thirds.var() - 3 * slopes.var() / len(slopes)), 0.0))
+
+    def variance(self, horizons: Tensor, span: float) -> Tensor:
+        """Of the walk, of the doubt about its drift, and of a turn."""
+        return self.walk * horizons * (1 + horizons / span) + 2 * self.turn * horizons.square()
 
 
 def shrunk(estimate: float, variance: float) -> float:

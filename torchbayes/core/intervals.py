@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from torchbayes.core.attribution import moves, new_level_spreads, typical_rows, 
 from torchbayes.core.bins import MOST_BINS, Bins, binned, bins_for
 from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR, TINY
 from torchbayes.core.columns import InputColumn, Kind
-from torchbayes.core.drift import PROBED_ROWS, STEPS, Drift, beyond
+from torchbayes.core.drift import PROBED_ROWS, STEPS, Wandering, beyond
 from torchbayes.core.levels import Level
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.sampling import sample_rows, sampled
+from torchbayes.core.scale import Scale
 from torchbayes.core.table import Table
 from torchbayes.core.validation import Validation
 
@@ -96,10 +97,13 @@ class ErrorModel:
     typical: list[list[Level | None]] = field(default_factory=list)  # a few values of each column
     complete: list[int] = field(default_factory=list)  # the columns that had hardly any gaps
     ranges: list[tuple[int, float, float]] = field(default_factory=list)  # of each number but the times
-    times: list[tuple[int, float, float, float]] = field(default_factory=list)  # the same, and the walk's variance
+    times: list[Sequence[Any]] = field(default_factory=list)  # the same, and the fields of its `Wandering`
     growth: float = GROWTHS[0]
     is_symmetric: bool = False  # a few later periods' errors lean one way by chance
     redundancy: float = 1.0  # how many held-out rows tell as much of the errors' size as one independent row
+    scale: Sequence[float] = (0.0, 0.0)  # a `Scale`'s fields
+    curve: Sequence[Sequence[float]] = ()  # some predictions, and the errors' size at each, beside the scale
+    quantiles: Sequence[Sequence[float]] = ()  # some ranks among the held-out errors, and the error at each
 
     def state(self) -> dict[str, Any]:
         return asdict(self)
@@ -107,21 +111,22 @@ class ErrorModel:
     @classmethod
     def learnt(
         cls, predict: Predict, table: Table, columns: Sequence[InputColumn], time: int | None, held: "HeldOutErrors"
-    ) -> tuple["ErrorModel", Tensor]:
-        """From the training rows. Also gives the held-out errors (m,), each over its row's size."""
+    ) -> "ErrorModel":
+        """From the training rows."""
         used = [index for index, column in enumerate(columns) if column.kind in (Kind.NUMBER, Kind.CATEGORY)]
         numeric = [index for index in used if isinstance(table.column(index), Tensor)]
         values = table.numbers(numeric).detach().cpu().double() if numeric else torch.empty(1, 0, device="cpu")
         lows, highs = values.nan_to_num(torch.inf).amin(0).tolist(), values.nan_to_num(-torch.inf).amax(0).tolist()
         ends = [each for each in zip(numeric, lows, highs, strict=True) if each[1] < each[2]]
-        clocks = {*table.dates, time}
-        times = [(*each, _walk_variance(predict, table, *each)) for each in ends if each[0] in clocks]
+        clocks, predictions = {*table.dates, time}, held.predictions.cpu()
+        scale = Scale.of(predictions, held.targets.cpu())
+        times = [(*each, *_wandering(predict, scale, table, *each)) for each in ends if each[0] in clocks]
 
-        errors, growth = (held.targets - held.predictions).cpu(), GROWTHS[0]
+        errors, growth = (held.targets.cpu() - predictions) / scale.at(predictions), GROWTHS[0]
         largest = WILD * float(np.quantile(errors.abs(), 0.9))
         errors = errors.clamp(-largest, largest) if largest else errors
         redundancy = held.validation.take(held.rows.numpy()).design_effect(errors.abs().numpy())
-        relative = errors.abs() / size_curve(held.predictions, errors.abs(), redundancy)(held.predictions).cpu()
+        relative = errors.abs() / _along(_size_curve(predictions, errors.abs(), redundancy), predictions)
         horizons = held.validation.horizons()
         if horizons is not None and (span := next((high - low for at, low, high in ends if at == time), 0.0)):
             distances = torch.from_numpy(horizons)[held.rows] / span
@@ -138,8 +143,20 @@ class ErrorModel:
             growth,
             horizons is not None,
             redundancy,
-        )
-        return model, (errors / sizes_of(rows, factors)).to(held.predictions.device)
+            scale,
+        ).with_errors(predictions, errors / sizes_of(rows, factors))
+        # A few quantiles, crowded towards both ends, stand for the rows' errors.
+        every, last = model.quantiles[1], len(model.quantiles[1]) - 1
+        ranks = np.geomspace(1, last / 2 + 1, 2 + int(2.5 * math.log(last + 1))).round().astype(int) - 1
+        ranks = np.unique([ranks, last - ranks]).tolist()
+        return replace(model, quantiles=(ranks, [float(f"{every[rank]:.3g}") for rank in ranks]))
+
+    def with_errors(self, predictions: Tensor, errors: Tensor) -> "ErrorModel":
+        """With every one of the held-out errors (m,) for a quantile. They are in units of their rows' sizes."""
+        curve = _size_curve(predictions, errors.abs(), self.redundancy)
+        errors = errors / _along(curve, predictions)
+        errors = torch.cat([errors, -errors]) if self.is_symmetric else errors
+        return replace(self, curve=curve, quantiles=(list(range(len(errors))), errors.sort().values.tolist()))
 
     def interval(
         self,
@@ -147,35 +164,29 @@ class ErrorModel:
         table: Table,
         columns: Sequence[InputColumn],
         predictions: Tensor,
-        held: tuple[Tensor, Tensor],
         levels: list[float],
         never_negative: bool,
-        narrowing: Tensor | None = None,
+        narrowing: Tensor | float = 1.0,
     ) -> tuple[Tensor, Tensor]:
-        """`held` is the held-out predictions, and those plus the errors that `learnt` gave. (levels, n) each.
-
-        `narrowing` (n,) multiplies the errors' sizes.
-        """
+        """The ends, (levels, n) each. `narrowing` (n,) multiplies the errors' sizes."""
         with torch.no_grad(), collected_notes():
             variances = new_level_spreads(predict, table, columns).square() + self._of_gaps(predict, table)
             far, of_distance = self._of_distance(predict, table)
-        variances += of_distance
-        for column, low, high, rate in self.times:
+        variances, scale = variances + of_distance, Scale(*self.scale).at(predictions.detach().cpu())
+        for column, low, high, *wandering in self.times:
             horizons = beyond(table.host_numbers(column), low, high).abs()
-            distances = horizons / (high - low)
-            variances += rate * horizons * (1 + distances)  # the walk, and the doubt about its drift
-            far += self.growth * distances
-        sizes = sizes_of(table, self.factors) * (1 + far).sqrt() * (1 if narrowing is None else narrowing)
-        (centres, targets), redundancy = held, self.redundancy
-        floor = 0.0 if never_negative and len(centres) >= ROWS_TO_TRUST_A_FLOOR else -math.inf
-        size_at = size_curve(centres, (targets - centres).abs(), redundancy)
-        scaled = (targets - centres) / size_at(centres)
-        if self.is_symmetric:
-            scaled, redundancy = torch.cat([scaled, -scaled]), 2 * redundancy
-        scaled = scaled.sort().values
-        ends = torch.stack([quantiles(scaled, level, redundancy) for level in levels], dim=1)
-        sizes = size_at(predictions) * sizes.to(predictions.device)
-        return conformal_interval(ends, predictions, sizes, variances.sqrt(), levels, floor)
+            variances += Wandering(*wandering).variance(horizons, high - low) * scale.square()
+            far += self.growth * horizons / (high - low)
+        sizes = sizes_of(table, self.factors) * (1 + far).sqrt() * narrowing * scale * _along(self.curve, predictions)
+        count, copies = int(self.quantiles[0][-1]) + 1, 1 + self.is_symmetric
+        errors = _along(self.quantiles, torch.arange(count, dtype=torch.float64, device="cpu"))
+        reaches = torch.stack([_central(errors, level, copies * self.redundancy) for level in levels], 1)[..., None]
+        # What no held-out row could show is added in quadrature.
+        more = torch.special.ndtri((1 + errors.new_tensor(levels)) / 2)[:, None] * variances.sqrt()
+        widened = torch.stack([-(reaches[0] * sizes).hypot(more), (reaches[1] * sizes).hypot(more)])
+        floor = 0.0 if never_negative and count >= copies * ROWS_TO_TRUST_A_FLOOR else -math.inf
+        low, high = (predictions + (reaches * sizes).where(more == 0, widened).to(predictions.device)).clamp_min(floor)
+        return low, high
 
     def _of_gaps(self, predict: Predict, table: Table) -> Tensor:
         """The variance of the prediction over the values that a missing cell might have had: (n,)."""
@@ -208,6 +219,15 @@ class ErrorModel:
         return [value for value in self.typical[column] if value is not None]
 
 
+def with_stored_errors(model: dict[str, Any] | None, state: dict[str, Any], prefix: str, *keys: str) -> Any:
+    """An ErrorModel's state. Up to model format 3, it was beside each held-out row's prediction and target."""
+    if not len(predictions := state.get(prefix + keys[0], ())):
+        return model
+    return (
+        ErrorModel(**model or {}).with_errors(predictions.cpu(), (state[prefix + keys[1]] - predictions).cpu()).state()
+    )
+
+
 @dataclass(frozen=True)
 class HeldOutErrors:
     rows: Tensor  # (m,) positions among the training rows, on the CPU
@@ -222,44 +242,35 @@ def _likeliest_growth(errors: Tensor, distances: Tensor) -> float:
     return GROWTHS[int(((errors / sizes).mean(1).clamp_min(TINY).log() + sizes.log().mean(1)).argmin())]
 
 
-def _walk_variance(predict: Predict, table: Table, column: int, low: float, high: float) -> float:
-    """The random-walk variance of the mean prediction, as the same rows are moved through the training times."""
+def _wandering(predict: Predict, scale: Scale, table: Table, column: int, low: float, high: float) -> Wandering:
+    """Of the mean prediction, in units of the scale, as the same rows are moved through the training times."""
     rows, times = sampled(table, PROBED_ROWS), table.host_numbers(column)
     times = times[~times.isnan()].unique()
     if len(times) < 3:
-        return 0.0
+        return Wandering(0.0)
     stretches = times.tensor_split(min(STEPS, len(times)))
     given = torch.cat([part[sample_rows(len(part), rows.rows)].repeat(rows.rows)[: rows.rows] for part in stretches])
     repeated = rows.take(torch.arange(rows.rows, device="cpu").repeat(len(stretches)))
     with torch.no_grad(), collected_notes():
-        curve = predict(with_cells(repeated, {column: given})).reshape(len(stretches), -1).mean(1)
-    return Drift.of(curve, (high - low) * (1 - 1 / len(stretches))).variance
+        curve = predict(with_cells(repeated, {column: given})).reshape(len(stretches), -1)
+    curve = curve.mean(1) / scale.at(curve).mean(1)[len(stretches) // 2 :].mean()
+    return Wandering.of(curve, (high - low) * (1 - 1 / len(stretches)))
 
 
-def size_curve(held: Tensor, errors: Tensor, redundancy: float) -> Callable[[Tensor], Tensor]:
-    """The mean of the absolute errors (m,) near any prediction, from those that were `held` out (m,)."""
-    order = held.argsort(stable=True).cpu()
+def _size_curve(held: Tensor, errors: Tensor, redundancy: float) -> tuple[list[float], list[float]]:
+    """Some predictions, and the mean of the absolute errors (m,) of those `held` out (m,) that are near each."""
+    order = held.argsort(stable=True)
     groups = order.tensor_split(min(max(int(len(order) / redundancy) // GROUP_ROWS, 1), MOST_GROUPS))
-    centres, sizes = ([float(part.cpu()[rows].mean()) for rows in groups] for part in (held, errors))
-    sizes = [max(size, LEAST_SIZE * float(errors.mean()), TINY) for size in sizes]
-    return lambda values: values.new_tensor(np.interp(values.detach().cpu().numpy(), centres, sizes))
+    centres, sizes = ([float(part[rows].mean()) for rows in groups] for part in (held, errors))
+    return centres, [max(size, LEAST_SIZE * float(errors.mean()), TINY) for size in sizes]
 
 
-def conformal_interval(
-    ends: Tensor, predictions: Tensor, sizes: Tensor, spreads: Tensor, levels: list[float], floor: float
-) -> tuple[Tensor, Tensor]:
-    """From held-out errors' `quantiles` (2, levels), in units of the new rows' `sizes` (n,): (levels, n) each.
-
-    `spreads` (n,) are standard deviations of what no held-out row could show, and are added in quadrature.
-    """
-    reaches = ends[..., None] * sizes
-    more = torch.special.ndtri((1 + ends.new_tensor(levels)) / 2)[:, None] * spreads.to(ends.device)
-    widened = torch.stack([-reaches[0].hypot(more), reaches[1].hypot(more)])
-    low, high = (predictions + reaches.where(more == 0, widened)).clamp_min(floor)
-    return low, high
+def _along(curve: Sequence[Sequence[float]], values: Tensor) -> Tensor:
+    """On the CPU."""
+    return torch.from_numpy(np.interp(values.numpy(force=True), *curve))
 
 
-def quantiles(errors: Tensor, level: float, redundancy: float) -> Tensor:
+def _central(errors: Tensor, level: float, redundancy: float) -> Tensor:
     """The ends (2,) of a central interval for a new error, from sorted ones (m,). `redundancy` rows count as one."""
     outside = math.floor((len(errors) + redundancy) * (1 - level) / 2 - redundancy + 1e-9)
     if outside >= 0:

@@ -18,7 +18,7 @@ from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.conforming import Zones, conformed
 from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import InputError
-from torchbayes.core.intervals import ErrorModel, HeldOutErrors
+from torchbayes.core.intervals import ErrorModel, HeldOutErrors, with_stored_errors
 from torchbayes.core.labels import log_odds
 from torchbayes.core.levels import Level, decode, level_array
 from torchbayes.core.notes import collected_notes
@@ -98,11 +98,9 @@ class Ensemble(TableModel):
     _depth = DEPTH
     _weights: Tensor  # (members,)
     _baseline: Tensor  # the targets' mean (), or the classes' log shares (classes,)
-    _held: Tensor  # (m,) held-out predictions of a number
-    _targets: Tensor  # (m,) those, plus each one's error in units of its row's size
 
     def __init__(self, task: str = "auto", *, seed: int = 0, progress: bool = True) -> None:
-        super().__init__(**dict.fromkeys(("_weights", "_baseline", "_held", "_targets"), torch.float64))
+        super().__init__(**dict.fromkeys(("_weights", "_baseline"), torch.float64))
         self.task = one_of("task", task, TASKS)
         self.seed = whole_number("seed", seed, 0)
         self.progress = progress
@@ -269,10 +267,9 @@ class Ensemble(TableModel):
             table,
             list(self.input_columns().values()),
             predictions,
-            (self._held, self._targets),
             levels,
             self._never_negative,
-            known[1].cpu() if known else None,
+            known[1].cpu() if known else 1.0,
         )
         return ends[0].reshape(*shape, -1), ends[1].reshape(*shape, -1)
 
@@ -338,14 +335,12 @@ class Ensemble(TableModel):
         return together
 
     def _learn_errors(self, training: Training, judged: Tensor, held: Tensor) -> None:
-        self._held = self._targets = self._baseline.new_empty(0)
         if self._classes:
             return
         table = training.rows.table
         errors = HeldOutErrors(judged, held, training.targets[judged], training.structure.validation(table))
         columns, own = list(self.input_columns().values()), table.only(range(self._width))
-        model, scaled = ErrorModel.learnt(self._for_new_subjects, own, columns, self._structure.time, errors)
-        self._errors, self._held, self._targets = model.state(), held, held + scaled
+        self._errors = ErrorModel.learnt(self._for_new_subjects, own, columns, self._structure.time, errors).state()
 
     def _learn_subjects(self, table: Table, targets: Tensor, wild: Tensor, judged: Tensor, held: Tensor) -> None:
         structure = self._structure
@@ -442,6 +437,11 @@ class Ensemble(TableModel):
         for name, model in self.members.items():
             state.update({f"{prefix}members.{name}.{key}": own for key, own in MEMBERS[name].lean_state(model).items()})
         return state
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
+        of_rows = {name: state_dict.pop(prefix + name, ()) for name in ("_held", "_targets")}  # model format 3
+        super()._load_from_state_dict(state_dict, prefix, *args, **kw)
+        self._errors = with_stored_errors(self._errors, of_rows, "", *of_rows)
 
     def set_extra_state(self, state: Tensor) -> None:
         """The members are made before their own states are loaded."""

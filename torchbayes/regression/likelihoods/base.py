@@ -46,7 +46,7 @@ class Likelihood(Stateful, ABC):
     def __init__(self, *buffers: str) -> None:
         super().__init__(**dict.fromkeys(("log_jacobian", *buffers), torch.float64))
         # As in `Outcomes`. A model of format 1 does not know them.
-        self.least: list[float] = []
+        self.least: list[float] = []  # only its sign, since it is one row's target
         self.squares: float | None = None
         self.rows = 0
 
@@ -75,7 +75,7 @@ class Likelihood(Stateful, ABC):
 
     def learn(self, outcomes: Outcomes) -> None:
         outcomes.require_ordinary_units()
-        self.least, self.squares, self.rows = outcomes.least, outcomes.squares, outcomes.rows
+        self.least, self.squares, self.rows = outcomes.signs, outcomes.squares, outcomes.rows
 
     def named(self, name: str) -> "Likelihood":
         """The candidate with this name, unfitted."""

@@ -63,7 +63,7 @@ class Gaussian(Likelihood):
         self._take(rows, solver)
         outcomes = self.survey(batch)
         outcomes.require_ordinary_units()
-        self._add(outcomes.least, outcomes.squares, outcomes.rows)
+        self._add(outcomes.signs, outcomes.squares, outcomes.rows)
 
     def merge(self, other: Likelihood, solver: Solver) -> None:
         if self.log_jacobian.numel():

@@ -37,6 +37,10 @@ class Outcomes:
             labels,
         )
 
+    @property
+    def signs(self) -> list[float]:
+        return [-1.0 if least < 0 else 0.0 for least in self.least]
+
     def require_ordinary_units(self) -> None:
         for least, greatest in zip(self.least, self.greatest, strict=True):
             if max(-least, greatest) > LARGEST or 0 < greatest - least < NARROWEST:

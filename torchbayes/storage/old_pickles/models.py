@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from torchbayes.core.pickling import PublicModel, State, public_class, saved_form
 from torchbayes.core.state import Stateful, as_extra_state
 
-# Attributes and children of format 1 that a new model lacks, and that are not the user's.
+# Attributes, children and buffers of formats 1 and 2 that a new model lacks, and that are not the user's.
 GONE = {"_ard", "_cached", "_factor", "_flat", "_given_alpha", "_given_noise", "_made", "_settings", "_varying"}
+GONE |= {"_held", "_targets"}
 
 
 class Remnant(nn.Module):
@@ -42,7 +43,8 @@ def upgraded(kind: type, state: State) -> State:
         found["basis"] = found["_design"].basis
     arguments = {name: found[name] for name in inspect.signature(public_class(kind)).parameters if name in found}
     attributes = {name: value for name, value in state.items() if name not in GONE}
-    attributes["_modules"] = {name: child for name, child in state["_modules"].items() if name not in GONE}
+    for parts in ("_modules", "_buffers"):
+        attributes[parts] = {name: part for name, part in state[parts].items() if name not in GONE}
     return saved_form(kind, arguments, model.state_dict(), attributes)
 
 
