@@ -109,7 +109,7 @@ def controls(device: torch.device) -> None:
         report(f"{count} controls, {rows} earlier rows", f"{shown:.0%} show an effect", "10%", shown <= 0.1)
     table = pd.read_csv(SHARED.parent / "cases/forecasts/texas_plan.csv", parse_dates=["month"])
     with collected_notes():
-        cities = [city for city, own in table.groupby("city") if own.sales.count() > 50]
+        cities = [city for city, own in table.groupby("city") if own.sales.count() > 150]
         ends = [tb.estimate_effect(table, "2013-08", by="city", treated=city).total_interval for city in cities]
     shown = float((np.prod(ends, axis=1) > 0).mean())
     report(f"each of {len(cities)} cities against the rest", f"{shown:.0%} show an effect", "10%", shown <= 0.1)

@@ -44,14 +44,11 @@ def test_the_packed_trees_are_the_members_that_it_shows_and_can_be_continued(dev
     assert 0 < float((model(X) - before).abs().mean()) < 0.05
 
 
-@pytest.mark.parametrize(
-    ("right", "rival", "stops"),
-    [(203, np.inf, True), (240, np.inf, False), (240, 0.0, True), (240, 0.49, False), (400, 0.0, False)],
-)
-def test_rounds_stop_when_their_gain_is_within_its_noise_or_will_not_catch_a_rival(right, rival, stops):
+@pytest.mark.parametrize(("right", "stops"), [(203, True), (240, False)])
+def test_rounds_stop_when_their_gain_is_within_its_noise(right, stops):
     """Each round moves so many of 400 rows towards their targets, and the others away. The loss starts at 0.5."""
     y = torch.ones(400, dtype=torch.float64)
     held = SimpleNamespace(rows=SimpleNamespace(X=y, targets=y, counts=None), scores=0 * y[None])
     held.advance = lambda *_: setattr(held, "scores", held.scores + y.where(torch.arange(400) < right, -y) / 500)
-    stopping = EarlyStopping(held, objective_for("squared", 0, 1.0, softmax=False), 10, LeastGain(0, 0.5, rival), ALONE)
+    stopping = EarlyStopping(held, objective_for("squared", 0, 1.0, softmax=False), 10, LeastGain(0, 0.5), ALONE)
     assert [stopping.stalled([], []) for _ in range(10)] == [False] * 9 + [stops]

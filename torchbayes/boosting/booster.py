@@ -1,6 +1,5 @@
 """The Booster module."""
 
-import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
@@ -112,7 +111,6 @@ class Booster(TableModel):
         self._unit, self._never_negative = 1.0, False
         self._encoder, self._held_out = Encoder("X"), HeldOut()
         self._forest = Forest()
-        self._rival_loss = math.inf
 
     def extra_repr(self) -> str:
         # A function's own repr holds its address, which would differ from rank to rank.
@@ -355,7 +353,7 @@ class Booster(TableModel):
         label = "Boosting" if self.progress else None
         context = self._inputs.context(rows.X, objective.outputs, ranks)
         most = None if isinstance(rounds, str) else rounds
-        settings = most, self.shrinkage, self.patience, self.seed, label, self._rival_loss
+        settings = most, self.shrinkage, self.patience, self.seed, label
         training = Training(members, objective, context, *settings)
         added = training.run(rows, held)
         self._alphas, thetas = members.followed_by(added.alphas, added.thetas)
@@ -483,8 +481,3 @@ class Booster(TableModel):
 
 def _checked_rounds(rounds: int | str) -> int | str:
     return one_of("rounds", rounds, ["auto"]) if isinstance(rounds, str) else whole_number("rounds", rounds, 1)
-
-
-def give_rival(model: Booster, loss: float) -> None:
-    """Its automatic fits then stop sooner while they trail this mean held-out loss."""
-    model._rival_loss = loss

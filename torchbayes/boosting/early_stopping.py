@@ -13,8 +13,6 @@ from torchbayes.boosting.objectives import Objective
 from torchbayes.boosting.rows import Labelled
 from torchbayes.core.ranks import Ranks
 
-CATCHING_UP = 0.03  # the share of the way to a rival's loss that `patience` rounds must go
-
 
 class ValidationRows(Protocol):
     """Rows, and their scores (outputs, rows) by a model that has not learnt from them."""
@@ -31,7 +29,6 @@ class LeastGain(NamedTuple):
 
     share: float = 0.0  # of the loss
     standard_errors: float = 0.0  # of the fall itself, among the rows
-    rival_loss: float = math.inf  # another model's mean loss, on which one that trails it must gain
 
 
 class EarlyStopping:
@@ -43,8 +40,6 @@ class EarlyStopping:
         self.validation, self.rows, self.objective = validation, validation.rows, objective
         self.targets = objective.encode(validation.rows.targets)
         self.patience, self.least_gain, self.ranks = patience, least_gain, ranks
-        counts = self.rows.counts
-        self.total = float(ranks.sum(self.targets.new_tensor(len(self.rows.X)) if counts is None else counts.sum()))
         self.best_scores, self.best_round = validation.scores, 0
         self.best_losses = self._losses(validation.scores)
         self.least_losses = [float(ranks.sum(self.best_losses.sum()))]  # after each round
@@ -71,7 +66,6 @@ class EarlyStopping:
             self.least_gain.share
             * (abs(least) + abs(first) / 100),  # one that falls towards 0 is measured against its first
             self.least_gain.standard_errors * math.sqrt(self.ranks.sum(falls @ falls)),
-            CATCHING_UP * (least - self.least_gain.rival_loss * self.total),
         )
 
     def _losses(self, scores: Tensor) -> Tensor:

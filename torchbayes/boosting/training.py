@@ -60,7 +60,6 @@ class Training:
     patience: int | None
     seed: int
     label: str | None  # of the progress bar
-    rival_loss: float  # as `EarlyStopping` takes it
 
     def run(self, rows: Labelled, held: Labelled | None) -> Added:
         ranks, objective, learner = self.context.ranks, self.objective, self.members.learner
@@ -88,7 +87,7 @@ class Training:
         elif held is not None:
             validation = OtherRows(learner, held, self.members.total(held.X).T)
         patience = self.patience or PATIENCE
-        least_gain = LeastGain(TOLERANCE, STANDARD_ERRORS, self.rival_loss) if automatic else LeastGain()
+        least_gain = LeastGain(TOLERANCE, STANDARD_ERRORS) if automatic else LeastGain()
         stopping = None if validation is None else EarlyStopping(validation, objective, patience, least_gain, ranks)
 
         seed = self.seed if automatic else None

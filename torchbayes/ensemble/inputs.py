@@ -5,6 +5,7 @@ from itertools import count, islice
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torchbayes.boosting import TreeLearner
@@ -12,18 +13,20 @@ from torchbayes.core.calendar import PARTS, telling_parts
 from torchbayes.core.encoder import MOST_LEVELS, levels_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded
-from torchbayes.core.notes import tell
+from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.roles import left_out_notes, roles_of
+from torchbayes.core.sampling import sample_rows
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.structure import missing_cells, with_columns
 from torchbayes.core.table import Table
 from torchbayes.core.zones import to_local
 from torchbayes.ensemble.scores import FOLDS, ColumnScore
 from torchbayes.ensemble.training import Training
+from torchbayes.evidence.tails import beyond_the_tail
+from torchbayes.regression import AdditiveBasis, BasisRegression
 
 DateParts = Sequence[Sequence[Any]]  # (column, zone, part)
 MOST_SCORES = 20  # classes, for each of which a column gets a score
-WILD_SHARE = 0.001
 # Fewer rows cannot choose a metric. Of more, the kernel would see too small a share to earn a weight.
 KERNEL_ROWS = (40, 150_000)
 # Without text, naive Bayes earns a weight only while the rows are too few for the other members.
@@ -79,9 +82,25 @@ def with_scores(table: Table, scores: Mapping[int, Tensor]) -> Table:
     return with_columns(table, names, [each for own in scores.values() for each in own.unbind(1)])
 
 
-def learn_scores(training: Training, plain: list[int], text: list[int]) -> dict[int, tuple[ColumnScore, Tensor]]:
+def wild_rows(training: Training) -> Tensor:
+    """Marks the targets that neither the others' tail explains, nor the columns: (n,), on the CPU."""
+    table, exposure = training.rows.table, training.structure.exposure
+    exposures = training.structure.exposures(table)
+    rates = training.targets.cpu() / (1 if exposures is None else exposures.cpu())
+    distances = (rates - rates.median()).abs() * (not training.job.classes)
+    is_wild = distances > beyond_the_tail(distances)
+    if is_wild.any() and training.plain:
+        rows = training.rows_of(training.plain + ([] if exposure is None else [exposure]))
+        rows = rows.take(asked := torch.cat([is_wild.nonzero()[:, 0], sample_rows(table.rows, 10_000)]).unique())
+        with collected_notes():
+            pilot = rows.fit_model(BasisRegression(AdditiveBasis(None), likelihood="auto"))
+            is_wild[asked] &= pilot.wild_probabilities(rows.batch.table, rows.batch.y) > 0.5
+    return is_wild
+
+
+def learn_scores(training: Training) -> dict[int, tuple[ColumnScore, Tensor]]:
     """A score for each column of free text or of many levels, with its held-out values (n, outputs)."""
-    table, job = training.rows.table, training.job
+    table, job, plain, text = training.rows.table, training.job, training.plain, training.text
     if isinstance(table.cells, SparseRows):
         return {}
     many = [at for at in plain if isinstance(cells := table.column(at), Coded) and len(cells.levels) > MOST_LEVELS]
@@ -95,8 +114,8 @@ def learn_scores(training: Training, plain: list[int], text: list[int]) -> dict[
     commonest = np.sort(np.argsort(-np.bincount(strata, minlength=2), kind="stable")[:MOST_SCORES])
     if job.classes:
         targets = (strata[:, None] == (commonest if job.classes > 2 else 1)).astype(np.float64)
-    else:  # a wild target is not yet known for one
-        targets = targets.clip(*np.quantile(targets, [WILD_SHARE, 1 - WILD_SHARE], method="nearest"))[:, None]
+    else:  # or the words of the largest few would take over
+        targets = targets.clip(*np.quantile(targets, [0.001, 0.999], method="nearest"))[:, None]
     folds, found = training.structure.validation(table).folds(strata, FOLDS, job.seed), {}
     for column in sorted(many + text):
         score = ColumnScore(commonest.tolist())
@@ -105,14 +124,12 @@ def learn_scores(training: Training, plain: list[int], text: list[int]) -> dict[
     return found
 
 
-def members_columns(
-    training: Training, plain: list[int], text: list[int], calendar: DateParts, scores: Mapping[int, ColumnScore]
-) -> dict[str, list[int]]:
+def members_columns(training: Training, calendar: DateParts, scores: Mapping[int, ColumnScore]) -> dict[str, list[int]]:
     """Positions in a table that ends in the `calendar`'s parts and the `scores`.
 
     The trees and the additive model find a date's parts themselves.
     """
-    table, structure = training.rows.table, training.structure
+    table, structure, plain, text = training.rows.table, training.structure, training.plain, training.text
     counter = count(table.width - len(calendar) - sum(score.weights.shape[1] for score in scores.values()))
     parts = {next(counter): part for _, _, part in calendar}
     scored = {column: list(islice(counter, score.weights.shape[1])) for column, score in scores.items()}

@@ -23,7 +23,6 @@ class LatestLevel(NamedTuple):
         """The latest rows' mean error, less what chance could give. `predict` takes `width` columns."""
         structure, table = training.structure, training.rows.table
         is_latest = structure.validation(table).test_rows(np.zeros(table.rows, np.int64), LATEST, seed=0)
-        is_latest[training.wild_rows] = False
         if structure.time is None or not len(rows := torch.from_numpy(is_latest).nonzero()[:, 0]):
             return None
         table = table.take(rows).only(range(width))

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from torchbayes.boosting import Booster, TreeLearner
-from torchbayes.boosting.booster import give_rival
 from torchbayes.boosting.training import PATIENCE
 from torchbayes.core.batches import Batch
 from torchbayes.core.sparse import SparseRows
@@ -63,18 +62,10 @@ class MemberRows:
         return model.fit(table.only(range(own)), self.batch.y, self.batch.weights, **given)
 
 
-class OtherMembers(NamedTuple):
-    """What a member is told of the others."""
-
-    judged: Tensor  # (m,) positions among its rows, on which all will be compared
-    loss: float  # the least held-out log loss so far, or half the mean squared error; inf if unknown
-
-
 class Fitted(NamedTuple):
     model: Any
     held_out: Callable[[Tensor], Tensor]  # for some of its rows, as if it had not learnt from them; NaN if it cannot
     judgeable: Tensor | None = None  # the only rows that it can hold out, unless it can any
-    wild: Tensor | None = None  # the rows whose targets it gave no weight
 
 
 class Member(ABC):
@@ -86,7 +77,8 @@ class Member(ABC):
         """An unfitted model, into which a fitted one's state can be loaded."""
 
     @abstractmethod
-    def fit(self, model: Any, job: Job, rows: MemberRows, others: OtherMembers) -> Fitted: ...
+    def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> Fitted:
+        """`judged` (m,) are the positions among its rows on which all members will be compared."""
 
     def most_rows(self, job: Job, rows: MemberRows) -> int:
         table = rows.batch.table
@@ -110,12 +102,11 @@ class Trees(Member):
         loss = "logistic" if job.classes else "poisson" if job.has_exposure else "squared"
         return Booster(TreeLearner(job.depth), loss, "auto", seed=job.seed, progress=job.progress)
 
-    def fit(self, model: Any, job: Job, rows: MemberRows, others: OtherMembers) -> Fitted:
+    def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> Fitted:
         count = len(rows.targets)
         longer = (max(count / self.FEW_ROWS, 1) * max(job.classes / self.FEW_CLASSES, 1)) ** 0.5
         longer = min(longer, self.LONGEST_STEP / model.shrinkage)
         model.shrinkage, model.patience = model.shrinkage * longer, round(PATIENCE / longer)
-        give_rival(model, others.loss)
         held, predictions = rows.fit_model(model).out_of_fold
         every = predictions.new_full((count, *predictions.shape[1:]), torch.nan)
         every[held] = predictions.log() if job.classes else predictions
@@ -139,11 +130,10 @@ class Additive(Member):
         most = super().most_rows(job, rows)
         return most if job.classes <= 2 or rows.structure else min(most, max(self.CLASS_ROWS // job.classes, 2_000))
 
-    def fit(self, model: Any, job: Job, rows: MemberRows, others: OtherMembers) -> Fitted:
+    def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> Fitted:
         has_kernel = len(rows.targets) < self.KERNEL_ROWS or (rows.structure and rows.structure.groups is None)
         model.basis.interactions = "auto" if has_kernel else "pairs"
-        wild = rows.fit_model(model).wild_probabilities(rows.batch.table, rows.batch.y) > 0.5
-        return Fitted(model, partial(_left_out, model, rows), wild=wild.nonzero()[:, 0].cpu())
+        return Fitted(rows.fit_model(model), partial(_left_out, model, rows))
 
     def lean_state(self, model: BasisRegression) -> dict[str, Tensor]:
         return lean_state(model)
@@ -160,9 +150,9 @@ class Kernel(Member):
     def most_rows(self, job: Job, rows: MemberRows) -> int:
         return min(max(self.cells // (rows.batch.table.width + job.classes), CELL_ROWS), self.MOST_ROWS)
 
-    def fit(self, model: Any, job: Job, rows: MemberRows, others: OtherMembers) -> Fitted:
-        outputs = model.learn(rows.batch, rows.targets, job.classes, others.judged)
-        return Fitted(model, lambda wanted: outputs[torch.searchsorted(others.judged, wanted)], others.judged)
+    def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> Fitted:
+        outputs = model.learn(rows.batch, rows.targets, job.classes, judged)
+        return Fitted(model, lambda wanted: outputs[torch.searchsorted(judged, wanted)], judged)
 
 
 class Bayes(Member):
@@ -174,7 +164,7 @@ class Bayes(Member):
     def build(self, job: Job) -> NaiveBayes:
         return NaiveBayes(prior="evidence", calibrate=True)
 
-    def fit(self, model: Any, job: Job, rows: MemberRows, others: OtherMembers) -> Fitted:
+    def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> Fitted:
         table = rows.batch.table
         if table.width > self.MOST_CHOSEN and not isinstance(table.cells, SparseRows):
             has_fractions = (
@@ -192,8 +182,7 @@ def _left_out(model: Any, rows: MemberRows, wanted: Tensor) -> Tensor:
     return model.predict_left_out(every.table, every.y, sample_weight=every.weights)[wanted]
 
 
-# In the order of fitting. The additive model spares the others the targets that it finds wild, and the trees stop
-# sooner if they trail an earlier member. Timeless trees see a date's parts, but not the date.
+# Timeless trees see a date's parts, but not the date.
 MEMBERS: dict[str, Member] = {
     "additive": Additive(),
     "kernel": Kernel(),

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from torchbayes.core.attribution import Typical, shapley_shares, share_names, typical_rows
-from torchbayes.core.batches import Batches
+from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR
 from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.conforming import Zones, conformed
@@ -34,6 +34,7 @@ from torchbayes.ensemble.inputs import (
     learn_scores,
     members_columns,
     usable_columns,
+    wild_rows,
     with_date_parts,
     with_scores,
 )
@@ -185,44 +186,12 @@ class Ensemble(TableModel):
         with self._all_or_nothing():
             X, structure = structured(X, y, ALONE, {"groups": groups, "time": time, "exposure": exposure})
             batches = Batches(X, y, sample_weight)
-            rows, positions = weighted_rows(batches.whole(), self.arguments["task"])
-            target = target_of(rows, self.arguments["task"], is_rate=exposure is not None)
-            self.task, self._classes, self.notes = target.task, target.classes, target.notes
-            targets = target.values.to(self.device)
-            if rows.table.width <= MOST_DENSE or not self._classes:
-                rows = replace(rows, table=rows.table.dense())
-            table, of_classes = rows.table, bool(self._classes)
-            self._names, self._width, self._zones = table.names, table.width, sorted(table.dates.items())
-            plain, text = usable_columns(table, structure.aside(table.width))
-            is_sparse = isinstance(table.cells, SparseRows)
-            looks = groups is None and time is None and not is_sparse
-            found = groups_found_in(table, sorted(plain + text), rows.y, of_classes) if looks else None
-            plain = [column for column in plain if not (found and column in found.names)]
-            self._places, self._fingerprint = structure.state(), found.fingerprint if found else ()
-            self._calendar, self._depth = date_parts_of(table, plain), depth_for(table)
-            self._typical = [] if is_sparse else typical_rows(table)
-            self._subjects, self._errors, self._level = None, None, ()
-
-            training = Training(
-                replace(rows, table=with_date_parts(table, self._calendar)), structure, targets, self._job
-            )
-            training, columns = self._with_scores(training, found, plain, text)
+            whole, found = self._prepared(batches.whole(), structure, looks=groups is None and time is None)
+            training, columns = self._with_scores(whole, found)
             judged = training.run(columns, self.device)
-            held = self._weigh(training, judged)
-            self._columns, self._known_columns = {name: columns[name] for name in self.members}, {}
-            wild = (found.firsts if found else torch.arange(table.rows, device="cpu"))[training.wild_rows]
-            self.wild_rows = positions[wild].tolist()
-            sampled = [note for name, note in training.notes.items() if name in self.members]
-            self.notes = [*self.notes, *([found.note] if found else []), *sampled]
-            if self.wild_rows:
-                self.notes.append(wild_note(self.wild_rows, training.targets[training.wild_rows].tolist()))
+            held = self._weigh(training, judged, columns)
             with collected_notes():
-                if structure.time is not None and not of_classes:
-                    self._level = LatestLevel.learnt(training, self._width, self._for_new_subjects) or ()
-                self._learn_errors(training, judged, held)
-                self._learn_subjects(
-                    table, targets, wild, *(found.with_copies(judged, held) if found else (judged, held))
-                )
+                self._calibrate(whole, training, found, judged, held)
             self.keep_training(batches, structure)
         return self
 
@@ -293,28 +262,51 @@ class Ensemble(TableModel):
         shares = torch.cat([start.expand(len(shares), 1, -1), shares[:, : len(names) - 1]], dim=1)
         return dict(zip(names, (shares if len(self._classes) > 2 else shares[..., -1]).unbind(1), strict=True))
 
-    def _with_scores(
-        self, training: Training, found: FoundGroups | None, plain: list[int], text: list[int]
-    ) -> tuple[Training, dict[str, list[int]]]:
+    def _prepared(self, rows: Batch, structure: Structure, looks: bool) -> tuple[Training, FoundGroups | None]:
+        """Learn what the target and the columns are, and leave out wild rows. It `looks` for undeclared groups."""
+        rows, positions = weighted_rows(rows, self.arguments["task"])
+        target = target_of(rows, self.arguments["task"], is_rate=structure.exposure is not None)
+        self.task, self._classes, self.notes = target.task, target.classes, target.notes
+        table = rows.table.dense() if rows.table.width <= MOST_DENSE or not self._classes else rows.table
+        self._names, self._width, self._zones = table.names, table.width, sorted(table.dates.items())
+        self._places, self._depth = structure.state(), depth_for(table)
+        plain, text = usable_columns(table, structure.aside(table.width))
+        training = Training(
+            replace(rows, table=table), structure, target.values.to(self.device), self._job, plain, text
+        )
+        is_wild = wild_rows(training)
+        self.wild_rows = positions[is_wild].tolist()
+        if self.wild_rows:
+            self.notes.append(wild_note(self.wild_rows, training.targets[is_wild].tolist()))
+            training = training.take((~is_wild).nonzero()[:, 0])
+        table, is_sparse = training.rows.table, isinstance(table.cells, SparseRows)
+        found = groups_found_in(training) if looks and not is_sparse else None
+        self.notes += [found.note] if found else []
+        plain = [column for column in plain if not (found and column in found.names)]
+        self._fingerprint, self._calendar = found.fingerprint if found else (), date_parts_of(table, plain)
+        self._typical = [] if is_sparse else typical_rows(table)
+        rows = replace(training.rows, table=with_date_parts(table, self._calendar))
+        return replace(training, rows=rows, plain=plain), found
+
+    def _with_scores(self, training: Training, found: FoundGroups | None) -> tuple[Training, dict[str, list[int]]]:
         """The rows as the members take them, and each member's columns."""
         width = training.rows.table.width
         training = found.applied_to(training) if found else training
-        learnt, table = learn_scores(training, plain, text), training.rows.table
+        learnt, table = learn_scores(training), training.rows.table
         scores = {column: score.to(self.device) for column, (score, _) in learnt.items()}
         self._scored, self._scores = list(scores), nn.ModuleList(scores.values())
         scored = with_scores(table.only(range(width)), {column: held for column, (_, held) in learnt.items()})
         training = replace(training, rows=replace(training.rows, table=scored))
-        columns = members_columns(training, plain, text, self._calendar, scores)
+        columns = members_columns(training, self._calendar, scores)
         if table.width > width:  # the groups that were found stay last, since new rows lack them
             rows = replace(training.rows, table=with_columns(scored, ["(groups)"], [table.column(width)]))
             training = replace(training, rows=rows, structure=replace(training.structure, groups=scored.width))
         return training, columns
 
-    def _weigh(self, training: Training, judged: Tensor) -> Tensor:
+    def _weigh(self, training: Training, judged: Tensor, columns: dict[str, list[int]]) -> Tensor:
         """Keep the members that earn a weight. Returns their pooled output for the rows that were judged."""
         targets, weights = training.targets, training.rows.weights
-        counts = self._baseline.new_ones(len(targets)) if weights is None else weights.to(self.device).clone()
-        counts[training.wild_rows] = 0
+        counts = self._baseline.new_ones(len(targets)) if weights is None else weights.to(self.device)
         totals = targets.bincount(counts) if self._classes else counts @ targets
         self._baseline = (totals / counts.sum()).log() if self._classes else totals / counts.sum()
         self._never_negative = not self._classes and len(targets) >= ROWS_TO_TRUST_A_FLOOR and bool(targets.min() >= 0)
@@ -327,6 +319,8 @@ class Ensemble(TableModel):
         weights = learn_weights(outputs, targets, counts, self._baseline, usual / usual.sum().clamp_min(1), rows)
         kept = (weights > 0).tolist()
         self.members = nn.ModuleDict(pair for pair, keep in zip(training.models.items(), kept, strict=True) if keep)  # type: ignore[arg-type]
+        self._columns, self._known_columns = {name: columns[name] for name in self.members}, {}
+        self.notes += [note for name, note in training.notes.items() if name in self.members]
         self._weights = weights[weights > 0]
         together = self._pooled(outputs[weights > 0])
         every = {"ensemble": together, **dict(zip(training.models, outputs, strict=True))}
@@ -334,25 +328,26 @@ class Ensemble(TableModel):
         self.held_out_losses = {name: held_out_loss(output, targets, counts) for name, output in every.items()}
         return together
 
-    def _learn_errors(self, training: Training, judged: Tensor, held: Tensor) -> None:
-        if self._classes:
-            return
-        table = training.rows.table
-        errors = HeldOutErrors(judged, held, training.targets[judged], training.structure.validation(table))
-        columns, own = list(self.input_columns().values()), table.only(range(self._width))
-        self._errors = ErrorModel.learnt(self._for_new_subjects, own, columns, self._structure.time, errors).state()
-
-    def _learn_subjects(self, table: Table, targets: Tensor, wild: Tensor, judged: Tensor, held: Tensor) -> None:
-        structure = self._structure
+    def _calibrate(
+        self, whole: Training, training: Training, found: FoundGroups | None, judged: Tensor, held: Tensor
+    ) -> None:
+        """Learn the latest level, the intervals and the subjects' effects. `whole` has the copies too."""
+        structure, table = self._structure, whole.rows.table.only(range(self._width))
+        self._subjects, self._errors, self._level = None, None, ()
+        if not self._classes:
+            if structure.time is not None:
+                self._level = LatestLevel.learnt(training, self._width, self._for_new_subjects) or ()
+            learnt = training.rows.table
+            errors = HeldOutErrors(judged, held, training.targets[judged], training.structure.validation(learnt))
+            columns, learnt = list(self.input_columns().values()), learnt.only(range(self._width))
+            self._errors = ErrorModel.learnt(self._for_new_subjects, learnt, columns, structure.time, errors).state()
         subjects = subjects_of(table, structure, list(self._fingerprint))
         if subjects is None or (structure.groups is not None and structure.groups >= table.width - structure.added):
             return  # new rows could not say whose they are
+        judged, held = found.with_copies(judged, held) if found else (judged, held)
         exposures = self._exposures(table)
-        outputs = self._for_new_subjects(table)
-        if len(wild):
-            outputs[wild] = targets[wild]  # so that it tells nothing of its subject
-        fitted = Predicted(outputs, targets, exposures)
-        held_out = Predicted(held, targets[judged], exposures[judged])
+        fitted = Predicted(self._for_new_subjects(table), whole.targets, exposures)
+        held_out = Predicted(held, whole.targets[judged], exposures[judged])
         self._subjects = SubjectEffects.learnt(subjects, fitted, judged, held_out).state()
 
     def _members_tables(self, table: Table) -> dict[str, Table]:

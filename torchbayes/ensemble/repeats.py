@@ -29,9 +29,7 @@ class FoundGroups:
         if len(self.firsts) > int(self.groups.max()) + 1:  # or each group is one row and its copies
             structure = replace(structure, groups=rows.table.width)
             rows = replace(rows, table=with_columns(rows.table, ["(groups)"], [self.groups]))
-        return replace(
-            training, rows=rows.take(self.firsts), structure=structure, targets=training.targets[self.firsts]
-        )
+        return replace(training, rows=rows, structure=structure).take(self.firsts)
 
     def with_copies(self, judged: Tensor, held: Tensor) -> tuple[Tensor, Tensor]:
         """Rows of that training (m,) and their held-out outputs -> the same among all rows, copies too."""
@@ -42,8 +40,9 @@ class FoundGroups:
         return rows, held[places[self.copy_of[rows]]]
 
 
-def groups_found_in(table: Table, columns: list[int], y: Table, of_classes: bool) -> FoundGroups | None:
-    if not (repeats := find_repeats(table, columns, y.coded(0) if of_classes else y.column(0))):
+def groups_found_in(training: Training) -> FoundGroups | None:
+    table, y, columns = training.rows.table, training.rows.y, sorted(training.plain + training.text)
+    if not (repeats := find_repeats(table, columns, y.coded(0) if training.job.classes else y.column(0))):
         return None
     count = int(repeats.groups.max()) + 1
     names = [column for column in columns if _names_groups(table.column(column), repeats.groups, count)]

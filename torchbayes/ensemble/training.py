@@ -1,6 +1,5 @@
 """From rows to fitted members, and what each gives for the same held-out rows."""
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,11 +14,10 @@ from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.progress import tracked
 from torchbayes.core.sampling import places_in_class, sample_rows, shuffled
 from torchbayes.core.structure import Structure, with_columns
-from torchbayes.core.table_model import held_out_loss
 from torchbayes.core.validation import IndependentRows
-from torchbayes.ensemble.members import LEAST_SAMPLE, MEMBERS, Fitted, Job, Member, MemberRows, OtherMembers, Trees
+from torchbayes.ensemble.members import LEAST_SAMPLE, MEMBERS, Fitted, Job, Member, MemberRows, Trees
 
-MOST_JUDGED, RIVAL_ROWS = 30_000, 3_000
+MOST_JUDGED = 30_000
 ROWS_OF_A_CLASS = 20  # that every sample has, if there are so many
 
 
@@ -34,29 +32,32 @@ class Training:
     structure: Structure
     targets: Tensor  # (n,) positions among the classes, or numbers
     job: Job
+    plain: list[int]  # the columns of numbers, dates and categories
+    text: list[int]
     models: dict[str, Any] = field(default_factory=dict)
     outputs: dict[str, Tensor] = field(default_factory=dict)  # for the rows that are judged
-    wild_rows: list[int] = field(default_factory=list)
     notes: dict[str, str] = field(default_factory=dict)  # of some members
 
     def run(self, columns: dict[str, list[int]], device: torch.device) -> Tensor:
         """Fit these members, each to its columns, and give the rows (m,) that are judged. Some members may refuse."""
         order, refusals, fits = self._order(), {}, dict[str, _Fit]()
-        names = [name for name in MEMBERS if name in columns]
-        for name in tracked(names, "Fitting the members" if self.job.progress else None):
+        judged = self._held_by_trees(columns, order) if "kernel" in columns else order
+        for name in tracked(list(columns), "Fitting the members" if self.job.progress else None):
             try:
                 with collected_notes():  # the weights tell how it did
-                    fits[name] = self._fit(name, columns, order, fits, device)
+                    fits[name] = self._fit(name, self.rows_of(columns[name]), order, judged, device)
             except InputError as error:
                 refusals[name] = error
         if not fits:
             raise refusals[next(iter(columns))]
         for name, refusal in refusals.items():
             tell(f'The member "{name}" was left out: {refusal}')
-        fits = {name: fits[name] for name in columns if name in fits}
         self.models = {name: fit.fitted.model for name, fit in fits.items()}
         with collected_notes():
             return self._judge(fits)
+
+    def take(self, rows: Tensor) -> "Training":
+        return replace(self, rows=self.rows.take(rows), targets=self.targets[rows])
 
     def _order(self) -> Tensor:
         """The rows in random order, with some of each class first. Each member's sample is the first so many."""
@@ -71,41 +72,22 @@ class Training:
         most = max(MEMBERS[name].most_rows(self.job, rows), ROWS_OF_A_CLASS * self.job.classes)
         if most < len(order):
             self.notes[name] = f'The member "{name}" learnt from a random {most:,} of the {len(order):,} rows.'
-        sample = order[:most].sort().values
-        return sample[~torch.isin(sample, sample.new_tensor(self.wild_rows))]
+        return order[:most].sort().values
 
-    def _fit(
-        self, name: str, columns: dict[str, list[int]], order: Tensor, fits: dict[str, "_Fit"], device: torch.device
-    ) -> "_Fit":
-        rows = self._rows_of(columns[name])
+    def _fit(self, name: str, rows: MemberRows, order: Tensor, judged: Tensor, device: torch.device) -> "_Fit":
         sample = self._sample(name, rows, order)
-        judged = torch.isin(sample, self._held_by_trees(columns, order) if name == "kernel" else sample).nonzero()[:, 0]
-        others = OtherMembers(judged, min((fit.loss for fit in fits.values()), default=math.inf))
         with device:
             model = MEMBERS[name].build(self.job)
-        fitted = MEMBERS[name].fit(model, self.job, rows if len(sample) == len(order) else rows.take(sample), others)
-        if fitted.wild is not None:
-            self.wild_rows = sample[fitted.wild].tolist()
-        is_rival = "trees" in columns and "trees" not in (name, *fits) and not self.structure
-        return _Fit(fitted, rows, sample, self._loss(fitted, sample) if is_rival else math.inf)
+        taken, places = rows if len(sample) == len(order) else rows.take(sample), torch.isin(sample, judged).nonzero()
+        return _Fit(MEMBERS[name].fit(model, self.job, taken, places[:, 0]), rows, sample)
 
     def _held_by_trees(self, columns: dict[str, list[int]], order: Tensor) -> Tensor:
         """The independent rows that they are going to hold out. The kernel's metric can learn from the others."""
-        sample = self._sample("trees", self._rows_of(columns["trees"]), order)
+        sample = self._sample("trees", self.rows_of(columns["trees"]), order)
         strata = self.targets[sample].cpu().numpy() if self.job.classes else np.zeros(len(sample), np.int64)
         return sample[automatic_folds(IndependentRows(), strata, len(sample), self.job.seed, of_trees=True).held >= 0]
 
-    def _loss(self, fitted: Fitted, sample: Tensor) -> float:
-        """A member's held-out log loss, or half its mean squared error; inf if it is unknown."""
-        own = torch.arange(len(sample), device="cpu") if fitted.judgeable is None else fitted.judgeable
-        own = own[sample_rows(len(own), RIVAL_ROWS, self.job.seed)]
-        own = own[~torch.isin(sample[own], sample.new_tensor(self.wild_rows))]
-        outputs, weights = as_asked(fitted.held_out(own), self.job.classes), self.rows.weights
-        counts = outputs.new_ones(len(own)) if weights is None else weights[sample[own]].to(outputs)
-        loss = held_out_loss(outputs, self.targets[sample[own]], counts)
-        return math.inf if math.isnan(loss) else loss if self.job.classes else loss**2 / 2
-
-    def _rows_of(self, columns: list[int]) -> MemberRows:
+    def rows_of(self, columns: list[int]) -> MemberRows:
         """A member takes groups, and a time that is none of its columns, as added ones."""
         places, added = {}, []
         for name in ("groups", "time", "exposure"):
@@ -119,7 +101,6 @@ class Training:
     def _judged(self, fits: dict[str, "_Fit"]) -> Tensor:
         """The rows that all these members can hold out, or did not learn from."""
         is_judged = torch.ones(len(self.targets), dtype=torch.bool, device="cpu")
-        is_judged[self.wild_rows] = False
         for fit in fits.values():
             # Unless the rows are independent, one outside a sample may have kin inside it.
             can = torch.full_like(is_judged, self._is_exchangeable).index_fill_(0, fit.sample, False)
@@ -152,7 +133,6 @@ class _Fit:
     fitted: Fitted
     rows: MemberRows  # all
     sample: Tensor  # the positions of those that it learnt from
-    loss: float  # as `Training._loss` gives it
 
     def outputs(self, member: Member, judged: Tensor) -> Tensor:
         is_learnt, parts = torch.isin(judged, self.sample), []

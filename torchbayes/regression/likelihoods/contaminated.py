@@ -7,6 +7,7 @@ from torch import Tensor
 
 from torchbayes.core.bounds import TINY
 from torchbayes.core.notes import Topic, TopicalNote
+from torchbayes.evidence.tails import beyond_the_tail
 from torchbayes.regression.equations import Equations
 from torchbayes.regression.likelihoods.gaussian import Gaussian
 from torchbayes.regression.posterior import Posterior
@@ -23,7 +24,7 @@ MOST_ROUNDS, LEAST_ROWS = 8, 20
 
 
 class Contaminated(Gaussian):
-    """A priori one row of them all is wild, and lies anywhere in the targets' range.
+    """A priori one row of them all is wild, and lies anywhere in the targets' range beyond the errors' own tail.
 
     Each row is weighted by its chance of not being wild. While no row is likely to be, the fit is the Gaussian one.
     """
@@ -40,8 +41,11 @@ class Contaminated(Gaussian):
         predictor = self._forecasts(sample, solver.posterior())[0]
         squares = (responses - predictor).square()
         kept = (squares <= squares.quantile(1 - TRIMMED)).double()
+        is_spread = responses != responses.median()  # a heap of zeros says nothing of the others' tail
         for _ in range(MOST_ROUNDS):
-            self.mixture = max(math.sqrt(float((kept * squares).sum() / kept.sum()) + TINY), least), log_wild
+            deviation = max(math.sqrt(float((kept * squares).sum() / kept.sum()) + TINY), least)
+            border = squares.new_tensor(min(beyond_the_tail(squares[is_spread].sqrt()), 1e100 * deviation))
+            self.mixture = deviation, min(log_wild, float(_log_noise(border, deviation)))
             before, kept = kept, 1 - self.wild_chances(sample, predictor)
             if kept.min() > 0.5 or (was_refitted and (kept - before).abs().max() < 0.01):
                 break
@@ -63,9 +67,7 @@ class Contaminated(Gaussian):
         if not self.mixture:
             return super().wild_chances(chunk, predictor)
         deviation, log_wild = self.mixture
-        squares = ((self.link(chunk.targets) - predictor) / deviation).square()
-        log_noise = LOG_PEAK - math.log(deviation) - (DEGREES + 1) / 2 * (squares / DEGREES).log1p()
-        return (log_wild - log_noise).sigmoid()
+        return (log_wild - _log_noise(self.link(chunk.targets) - predictor, deviation)).sigmoid()
 
     def fit(self, rows: Rows, solver: Equations) -> None:  # type: ignore[override]
         origin = solver.origin
@@ -91,6 +93,10 @@ class Contaminated(Gaussian):
         if not self.mixture:
             return sample
         return sample.take((self.wild_chances(sample, sample.features @ posterior.weights) < 0.5).nonzero()[:, 0])
+
+
+def _log_noise(errors: Tensor, deviation: float) -> Tensor:
+    return LOG_PEAK - math.log(deviation) - (DEGREES + 1) / 2 * ((errors / deviation).square() / DEGREES).log1p()
 
 
 def wild_note(rows: Sequence[object], values: Sequence[float], where: str = "y, row") -> str:

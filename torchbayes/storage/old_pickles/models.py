@@ -12,7 +12,7 @@ from torchbayes.core.state import Stateful, as_extra_state
 
 # Attributes, children and buffers of formats 1 and 2 that a new model lacks, and that are not the user's.
 GONE = {"_ard", "_cached", "_factor", "_flat", "_given_alpha", "_given_noise", "_made", "_settings", "_varying"}
-GONE |= {"_held", "_targets"}
+GONE |= {"_held", "_rival_loss", "_targets"}
 
 
 class Remnant(nn.Module):
