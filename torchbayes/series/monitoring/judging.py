@@ -55,6 +55,8 @@ def untold(found: Segmentation, lasting: list[int], clock: Clock, told: list[Tol
         earliest, latest = times[max(first - 5, 0)], times[min(last + 5, len(times) - 1)]
         was_told = any(start <= latest and earliest <= stop and way * direction >= 0 for start, stop, way in told)
         if at in lasting and is_in_force and not was_told:
+            # A move that is not over must not hide the changes that come during it.
+            last = found.intervals[at][1] if end >= len(times) - 2 else last
             new[at], was_told = (times[first], times[last], direction), True
     return new
 

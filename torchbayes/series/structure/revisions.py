@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchbayes.series.structure.additions import best_step
 from torchbayes.series.structure.events import Event, Lull, Pulse, Ramp, Spread, Step
 from torchbayes.series.structure.fit import Fit
 from torchbayes.series.structure.moves import SHORTEST, Move, free_rows, log_positions, pulses_before, weighed
@@ -76,6 +77,8 @@ def regroupings(fit: Fit) -> list[Move]:
             reached, run = min(reached, pulse.row), [*run, pulse]
             step = Step(reached, max(each.variance for each in run))
             moves += [Move(0.0, tuple(run), (step,))] if free_rows(fit)[reached] else []
+    if any(isinstance(each, Lull) for each in run):  # whose rows are those of its turn, and not of the step
+        moves.append(Move(0.0, tuple(run), best_step(fit.changed(run)).new))
     return moves[::-1]
 
 
