@@ -11,3 +11,4 @@ problem:
   reasons: false   # whether to add each row's three strongest reasons
   threshold: null  # null takes the model's own
   positive: null
+  costs: null      # of a false alarm and of a miss, such as [1,20], from which the threshold follows

@@ -9,9 +9,9 @@ from sklearn.gaussian_process.kernels import Matern
 import torchbayes as tb
 from tests.checks import assert_close, host
 from torchbayes.core.batches import Batches
+from torchbayes.core.centres import clusters_of
 from torchbayes.ensemble.kernel import KernelModel, cells
-from torchbayes.ensemble.kernel.metric import Metric, fit_slopes
-from torchbayes.kernels.matern import SOFTENING
+from torchbayes.ensemble.kernel.metric import SOFTENING, Metric, fit_slopes
 
 
 def covariance(first, second, smoothness):
@@ -30,7 +30,6 @@ def plain_metric(device):
     return Metric(*(torch.tensor(each, dtype=torch.float64, device=device) for each in ([[1]], [], [[0.1]], [[0.6]])))
 
 
-@pytest.mark.usefixtures("either_path")
 @pytest.mark.parametrize("most", [100, 25])
 def test_each_cell_is_a_gaussian_process_and_leaves_rows_out_exactly(most, monkeypatch, device):
     monkeypatch.setattr(cells, "WHOLE_ROWS", most)
@@ -39,7 +38,8 @@ def test_each_cell_is_a_gaussian_process_and_leaves_rows_out_exactly(most, monke
     points, new = draw.normal(size=(2, 60, 3)).astype(np.float32).astype(float)
     targets, counts, judged = draw.normal(size=(60, 2)), draw.uniform(0.5, 2, 60), np.arange(0, 60, 3)
     model, metric = cells.Cells().to(device), plain_metric(device)
-    left_out = model.learn(metric, *(torch.tensor(each, device=device) for each in (points, targets, counts, judged)))
+    given = (torch.tensor(each, device=device) for each in (points, targets, counts, judged))
+    left_out = model.learn(metric, *given, keep_rows=True)
     assert len(model.centres) == (1 if most == 100 else 5)
 
     def mean(point, without=-1):
@@ -49,6 +49,40 @@ def test_each_cell_is_a_gaussian_process_and_leaves_rows_out_exactly(most, monke
 
     assert_close(left_out, [mean(points[row], row) for row in judged], atol=1e-6)
     assert_close(model(metric, torch.tensor(new, device=device)), [mean(point) for point in new], atol=1e-5)
+
+
+def test_on_means_it_is_a_ridge_regression_on_their_rbfs_and_slopes(device):
+    draw = np.random.default_rng(0)
+    (points, new), targets, counts = draw.normal(size=(2, 60, 3)), draw.normal(size=(60, 2)), draw.uniform(0.5, 2, 60)
+    model, metric = cells.Cells().to(device), plain_metric(device)
+    given = (torch.tensor(each, device=device) for each in (points, targets, counts, np.arange(60)))
+    left_out = model.learn(metric, *given, keep_rows=False)
+    means, widths = host(model.points).astype(float), host(model.widths).astype(float)[:, None]
+    whitening = np.linalg.inv(np.linalg.cholesky(covariance(means, means, 0.6) + 1e-6 * np.eye(12))).T
+
+    def functions(rows):
+        offsets = rows[:, None] - means
+        slopes = offsets * np.exp(-np.sqrt(np.square(offsets).sum(2, keepdims=True) + SOFTENING) / widths) / widths
+        return covariance(rows, means, 0.6) @ whitening, slopes.reshape(len(rows), -1)
+
+    variance = (
+        cells.SLOPE_VARIANCE * (60 - np.square(functions(points)[0]).sum()) / np.square(functions(points)[1]).sum()
+    )
+    design, of_new = (np.c_[rbfs, variance**0.5 * slopes] for rbfs, slopes in map(functions, (points, new)))
+
+    def weights(rows):
+        weighted = design[rows].T * counts[rows]
+        return np.linalg.solve(weighted @ design[rows] + 0.1 * np.eye(48), weighted @ targets[rows])
+
+    assert_close(model(metric, torch.tensor(new, device=device)), of_new @ weights(slice(None)), atol=1e-4)
+    assert_close(left_out, [design[row] @ weights(np.arange(60) != row) for row in range(60)], atol=1e-4)
+
+
+@settings(max_examples=20)
+@given(rows=st.integers(5, 200), most=st.integers(1, 60), seed=st.integers(0, 99))
+def test_every_cluster_has_five_rows(rows, most, seed):
+    sizes = clusters_of(torch.tensor(np.random.default_rng(seed).integers(3, size=(rows, 2))).double(), most).bincount()
+    assert sizes.min() >= 5 and len(sizes) == min(most, rows // 5)
 
 
 @settings(max_examples=10)

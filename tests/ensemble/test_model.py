@@ -58,7 +58,8 @@ def test_an_unseen_level_has_the_spread_of_the_levels(build, device):
     effects, old, new = draw.normal(0, 10, 400), np.arange(600) % 60, np.arange(60, 400)
     X, later = (pd.DataFrame({"store": [f"s{n}" for n in stores]}) for stores in (old, new))
     model = build().to(device).fit(X, effects[old] + draw.normal(size=600))
-    low, high = map(host, model.interval(later))
+    with pytest.warns(tb.ModelWarning, match="never saw"):
+        low, high = map(host, model.interval(later))
     assert 0.88 < ((low < effects[new]) & (effects[new] < high)).mean() < 0.995
     assert np.diff([host(end) for end in model.interval(X)], axis=0).mean() < 6
 

@@ -284,7 +284,7 @@ def test_gaps_and_new_labels_are_told_in_the_notes_and_not_as_warnings(fitted):
         ({"y": RENT[1:]}, "X has 300 rows but y has 299"),
         ({"y": BAND}, 'y, row 0.*"(cheap|dear)" is not a number'),
         ({"y": RENT * np.nan}, "nothing to score"),
-        ({"threshold": 0.5}, "threshold and positive are for classes"),
+        ({"threshold": 0.5}, "threshold, costs and positive are for classes"),
         ({"groups": "owner"}, 'no column "owner"'),
         ({"model": tb.ChangepointScorer()}, "not a ChangepointScorer"),
     ],
@@ -303,7 +303,7 @@ def test_a_model_that_is_not_fitted_is_refused_and_prints_only_its_settings(kind
 
 @pytest.mark.parametrize("name", [name for name in OF_NUMBERS | OF_CLASSES if name != "stumps"])
 def test_a_fitted_model_prints_a_held_out_score_that_fresh_rows_bear_out(fitted, name):
-    _, choice, score = repr(fitted(name)).splitlines()
+    _, choice, score, _ = repr(fitted(name)).splitlines()
     ours, baseline = map(float, re.search(r"is ([\d.]+), against ([\d.]+)", score).groups())
     rows, rent, band = flats(2_000, 2)
     scores = tb.evaluate(fitted(name), rows, rent if name in OF_NUMBERS else band).scores

@@ -95,6 +95,7 @@ def test_counts_stay_exact_past_two_to_the_24(device):
     assert model.posterior(0).concentration[0, 0].item() == 2**24 + 4
 
 
+@pytest.mark.filterwarnings("ignore:.*never saw")
 def test_an_unseen_level_leaves_the_prediction_to_the_other_columns(device):
     table = pd.DataFrame({"colour": ["red", "red", "blue", "blue"], "size": ["S", "S", "S", "L"]})
     y = ["yes", "yes", "no", "no"]

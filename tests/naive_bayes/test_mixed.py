@@ -107,6 +107,7 @@ def test_explanations_sum_to_the_log_odds(device, structure):
     assert not shares[:, :-1][X.isna() | (np.array(model.kinds) == "ignored")].any()
 
 
+@pytest.mark.filterwarnings("ignore:.*no value at all")
 def test_the_tree_sums_out_missing_parents_exactly(device):
     draw = np.random.default_rng(0)
     y = draw.integers(2, size=3000)

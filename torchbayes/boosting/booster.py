@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -54,7 +55,7 @@ class Booster(TableModel):
     Args:
         learner: the family of weak learners; None is `StumpLearner()`.
         loss: for classes, "logistic", "exponential", or any convex, decreasing torch function of the margin. For a
-            number, "squared", "huber", "poisson", or any torch function of the prediction and the target.
+            number, "squared", "huber", "poisson", "gamma", or any torch function of the prediction and the target.
         rounds: the most learners to add, or "auto" to stop by the out-of-fold loss. `stop_reason` tells of any stop.
         shrinkage: the share of the best alpha to take, up to 1. None is 1, or a small share if rounds is "auto".
         class_weight: "balanced", or a weight for each label.
@@ -242,15 +243,17 @@ class Booster(TableModel):
         return self
 
     def forward(self, X: Any) -> Tensor:
-        """The ensemble's vote: (n, d) -> (n,). For a number it is the prediction, or under "poisson" its log.
+        """The ensemble's vote: (n, d) -> (n,). For a number it is the prediction, or its log.
 
-        With an exposure, it is of the rate.
+        That is under "poisson" and "gamma". With an exposure, it is of the rate.
         """
         return self._shaped(self._members.total(self._matrix(X)))
 
     def predict(self, X: Any) -> Tensor | NDArray[np.str_]:
         """The label that the vote favours, or the number: (n, d) -> (n,)."""
-        table = self._table(X)
+        if (labels := self._flagged(X)) is not None:
+            return labels
+        table = self._to_predict(self._table(X))
         votes = self._members.total(self._inputs.matrix(table))
         if not self._classes:
             exposures = self._encoder.exposures(table)
@@ -268,7 +271,7 @@ class Booster(TableModel):
     def interval(self, X: Any, level: float | Sequence[float] = 0.95) -> tuple[Tensor, Tensor]:
         """The ends of a central interval for a new numeric y, from the held-out errors: (n,), or (levels, n)."""
         levels, shape = fractions("level", level)
-        table = self._table(X)
+        table = self._to_predict(self._table(X))
         if self._classes:
             raise InputError("interval is for a number, and this booster predicts classes. Use predict_proba.")
         if not self._errors:
@@ -392,7 +395,11 @@ class Booster(TableModel):
         self._errors = ErrorModel.learnt(self._number, table, self._columns, structure.time, errors).state()
 
     def _number(self, table: Table) -> Tensor:
-        return torch.as_tensor(self.predict(table))
+        return torch.as_tensor(self.predict(replace(table, is_checked=True)))
+
+    @property
+    def _keeps_rows(self) -> bool:
+        return getattr(self.learner, "keeps_rows", False)
 
     @property
     def _columns(self) -> list[InputColumn]:
@@ -452,7 +459,7 @@ class Booster(TableModel):
         return self._inputs.checked(as_table(X))
 
     def _matrix(self, X: Any) -> Tensor:
-        return self._inputs.matrix(self._table(X))
+        return self._inputs.matrix(self._to_predict(self._table(X)))
 
     def _targets(self, y: Any, table: Table) -> Tensor:
         """Positions among the classes, or numbers for each unit of any exposure: (n,)."""

@@ -203,6 +203,24 @@ class Poisson(NumberLoss):
         return self.targets - means, means
 
 
+class Gamma(Poisson):
+    """Half the deviance, for amounts whose errors are in proportion to them. The score is the log of the mean."""
+
+    @staticmethod
+    def require_support(targets: Tensor) -> None:
+        if (targets <= 0).any():
+            row = int((targets <= 0).nonzero()[0])
+            raise InputError(f'y, row {row}: {targets[row]:g} is not above 0, as loss="gamma" needs. Use "poisson".')
+
+    def __call__(self, scores: Tensor) -> Tensor:
+        return self.targets * self.mean(-scores) + scores - self.targets.log() - 1
+
+    def derivatives(self, scores: Tensor, ranks: Ranks = ALONE) -> tuple[Tensor, Tensor]:
+        """Halfway to the expected curvature, or a step down from a start far too high would overshoot."""
+        ratios = self.targets * self.mean(-scores)
+        return ratios - 1, (ratios + 1) / 2
+
+
 def own_loss(function: NumberFunction) -> type[NumberLoss]:
     class Own(NumberLoss):
         """Its score is the prediction, whose scale only the function knows."""
@@ -230,7 +248,7 @@ def own_loss(function: NumberFunction) -> type[NumberLoss]:
     return Own
 
 
-NUMBER_LOSSES: dict[str, type[NumberLoss]] = {"squared": Squared, "huber": Huber, "poisson": Poisson}
+NUMBER_LOSSES: dict[str, type[NumberLoss]] = {"squared": Squared, "huber": Huber, "poisson": Poisson, "gamma": Gamma}
 
 
 def takes_a_target(function: Callable[..., Tensor]) -> bool:

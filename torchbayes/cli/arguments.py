@@ -31,7 +31,7 @@ LISTS = (
     "data.covariates",
     "problem.keep",
 )
-MAPPINGS = ("model.likelihood", "model.class_weight", "model.learner.monotone")
+MAPPINGS = ("model.likelihood", "model.class_weight", "model.monotone", "model.learner.monotone", "problem.costs")
 # Hydra picks from a nested config group with a slash; a dot is what people try first.
 GROUPS = ("model.learner", "model.basis", "model.model")
 _NAME = r""",\s*(?:('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\s*(?=,|$)|([^,]*))"""  # of a list: in quotes, or bare

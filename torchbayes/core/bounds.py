@@ -8,3 +8,4 @@ TINY = 1e-300
 LARGEST_EXPONENT = 300.0
 # Half the width of a 95% interval, in standard errors.
 Z_95 = 1.96
+FEWEST_SHARING = 5  # rows, that must share a word or a centre for a saved model to hold it

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 
 from torchbayes.core.levels import Level
 
@@ -19,6 +20,10 @@ class Kind(Enum):
 class InputColumn:
     kind: Kind
     levels: Sequence[Level] = ()  # of a category, or the groups that have an effect of their own
+
+    @cached_property
+    def known(self) -> set[Level | None]:
+        return {*self.levels, None}
 
     @classmethod
     def with_levels(cls, levels: Sequence[Level] | None) -> "InputColumn":

@@ -1,6 +1,6 @@
 """New rows, with their cells written as those that a model learnt from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
-from torchbayes.core.levels import Coded, Level, levels_by_number, spelled_number
-from torchbayes.core.notes import tell
+from torchbayes.core.levels import Coded, Level, as_known, levels_by_number, ordered, spelled_number
+from torchbayes.core.notes import Topic, TopicalNote, tell
+from torchbayes.core.settings import counted, listing
+from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Column, Table, decoded_numbers
 from torchbayes.core.zones import as_days, to_local, to_utc, typed_times
 
@@ -37,6 +40,36 @@ def conformed(table: Table, levels: Mapping[int, Sequence[Level]], zones: Zones 
             dates[index] = zone
     is_same = all(ours is theirs for ours, theirs in zip(columns, given, strict=True))
     return table if is_same else replace(table, cells=columns, dates=dates)
+
+
+def as_in_training(table: Table, columns: Collection[InputColumn]) -> Table:
+    """Conformed rows to predict, with stray spaces and case mended. It tells of new levels and of empty rows."""
+    if is_tracing() or table.is_checked or isinstance(table.cells, SparseRows):
+        return table
+    for index, column in enumerate(columns if isinstance(table.cells, list) else ()):
+        cells = table.column(index)
+        if column.kind is Kind.CATEGORY and isinstance(cells, Coded) and not column.known.issuperset(cells.levels):
+            texts = ({each for each in levels if isinstance(each, str)} for levels in (cells.levels, column.levels))
+            meant: dict[Any, str] = as_known(*texts)
+            cells = Coded([meant.get(level, level) for level in cells.levels], cells.codes)
+            table = replace(table, cells=[cells if at == index else table.column(at) for at in range(table.width)])
+            # Among hundreds of levels, a new one is ordinary.
+            if len(column.levels) < 256 and (new := ordered(set(cells.levels) - column.known)):
+                note = f"{table.place(index)} has values that training never saw, and that count as unknown"
+                tell(TopicalNote.on(Topic.NEW_ROWS, f"{note}: {listing(new, 5)}."))
+    is_empty = None
+    for index in (at for at, column in enumerate(columns) if column.kind not in (Kind.UNUSED, Kind.GROUP)):
+        is_empty = table.is_missing(index).cpu() & (True if is_empty is None else is_empty)
+        if not is_empty.any():
+            return table
+    if is_empty is not None:
+        tell(empty_rows(int(is_empty.sum()), f"{table.title}, row {int(is_empty.byte().argmax())}"))
+    return table
+
+
+def empty_rows(count: int, first: str) -> str:
+    note = f"The prediction for {counted(count, 'row')} with no value at all is only a typical one. See {first}."
+    return TopicalNote.on(Topic.NEW_ROWS, note)
 
 
 def _with_dates_read(table: Table, dates: Sequence[int]) -> Table:

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -117,3 +118,24 @@ def level_array(levels: Sequence[Level], device: torch.device) -> Tensor | NDArr
 def decode(levels: Sequence[Level], codes: Tensor) -> Tensor | NDArray[np.str_]:
     array = level_array(levels, codes.device)
     return array[codes] if isinstance(array, Tensor) else array[codes.cpu().numpy()]
+
+
+def as_known(cells: Collection[str], known: Collection[str]) -> dict[str, str]:
+    """For each new label, the known one that it is a spelling of, if that is beyond doubt."""
+    by_lower = {lowered(label): label for label in known}
+    case_matters = len(by_lower) < len(known)
+    found = {}
+    for cell in cells:
+        if cell not in known and cell.strip() in known:
+            found[cell] = cell.strip()
+        elif cell not in known and not case_matters and lowered(cell) in by_lower:
+            found[cell] = by_lower[lowered(cell)]
+    return found
+
+
+def spaced(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", label).split())
+
+
+def lowered(label: str) -> str:
+    return spaced(label).lower()

@@ -20,6 +20,7 @@ class Topic(Enum):
     EXTRAPOLATION = auto()
     WILD_ROWS = auto()
     FOUND_GROUPS = auto()
+    NEW_ROWS = auto()
 
 
 class TopicalNote(str):

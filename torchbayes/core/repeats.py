@@ -43,8 +43,11 @@ class Repeats:
         return f"The {len(self.groups):,} rows fall into {self.groups.max() + 1:,} groups, whose rows {how}"
 
 
-def find_repeats(table: Table, columns: Sequence[int], y: Column) -> Repeats | None:
-    """Groups of rows that repeat in these columns, if there are any. A `y` of classes must be `Coded`."""
+def find_repeats(table: Table, columns: Sequence[int], y: Column, share: float = 1.0) -> Repeats | None:
+    """Groups of rows that repeat in these columns, if there are any. A `y` of classes must be `Coded`.
+
+    The table may be a random `share` of the rows, which has only that share of each row's copies.
+    """
     if table.rows < 2 * LEAST_GROUPS or not columns:
         return None
     hashes = cell_hashes(table, columns)
@@ -52,7 +55,9 @@ def find_repeats(table: Table, columns: Sequence[int], y: Column) -> Repeats | N
     values = np.empty((table.rows, 0))
     if numeric := numeric[:MOST_ANCHORS]:
         values = table.numbers([columns[at] for at in numeric]).detach().cpu().double().numpy()
-    own = _fingerprint(hashes, values, numeric, y) or (list(range(len(columns))) if _has_copies(hashes, y) else [])
+    own = _fingerprint(hashes, values, numeric, y) or (
+        list(range(len(columns))) if _has_copies(hashes, y, share) else []
+    )
     if own:
         return Repeats(np.unique(hashes[:, own].sum(1), return_inverse=True)[1], [columns[at] for at in own])
     groups = _near_copies(values)
@@ -80,14 +85,14 @@ def cell_hashes(table: Table, columns: Sequence[int]) -> Hashes:
     return mixed ^ mixed >> np.uint64(31)
 
 
-def _has_copies(hashes: Hashes, y: Column) -> bool:
+def _has_copies(hashes: Hashes, y: Column, share: float) -> bool:
     totals, firsts, sizes = np.unique(hashes.sum(1), return_index=True, return_counts=True)
     repeated = sizes > 1
-    if repeated.sum() < LEAST_GROUPS:
+    if repeated.sum() < max(LEAST_GROUPS * share, 2):
         return False
     with_target = np.unique(hashes.sum(1) ^ cell_hashes(Table([y]), [0])[:, 0], return_counts=True)[1]
     copied, measured_again = (own[own > 1].sum() / len(hashes) for own in (with_target, sizes))
-    if copied < LEAST_COPIED and measured_again < LEAST_REPEATED:
+    if copied < LEAST_COPIED * share and measured_again < LEAST_REPEATED * share:
         return False
     has_neighbour = np.zeros(len(totals), bool)
     for column in hashes[firsts].T:

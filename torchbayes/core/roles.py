@@ -1,5 +1,6 @@
 """What each column of a table is to a model: numbers, categories, free text, an identifier, or empty."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ from torchbayes.core.words import words
 
 # A column has words if its cells average MANY_WORDS. FEW_WORDS do if half its cells differ, or it is the only one.
 FEW_WORDS, MANY_WORDS, SAMPLED_LEVELS = 3, 8, 200
+IDENTIFYING = r"(?i:(^|[\W_])(id|uuid|subject|patient|participant|person|customer|client|user)$)|[a-z]I[dD]$"
+NUMBERING = r"(?i:(^|[\W_])(no|nr|number|key|ref|serial|row|record)\.?$|^(index|unnamed: 0|rownames)$)"
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Role:
     rows: int
     levels: float | None  # how many different labels there are; None for numbers and dates, unless all are missing
     has_words: bool = False
+    numbers_rows: bool = False  # whole numbers that never repeat, under a name such as loan_id
 
     @property
     def is_free_text(self) -> bool:
@@ -28,12 +32,12 @@ class Role:
 
     @property
     def is_identifier(self) -> bool:
-        return names_rows(self.levels or 0, self.rows)
+        return self.numbers_rows or names_rows(self.levels or 0, self.rows)
 
     def why_left_out(self, most_levels: int) -> str:
         """Why a model that takes numbers, and categories of so many levels, leaves it out. Empty if it is kept."""
         if self.is_identifier:
-            return "texts that hardly repeat"
+            return "it only numbers the rows" if self.numbers_rows else "texts that hardly repeat"
         if (self.levels or 0) > most_levels:
             return f"more than {most_levels:,} different texts, which is the most for this model"
         return "empty" if self.levels == 0 else ""
@@ -41,13 +45,26 @@ class Role:
 
 def roles_of(table: Table) -> list[Role]:
     if isinstance(table.cells, Tensor):
-        return [Role(table.rows, 0 if empty else None) for empty in table.cells.isnan().all(0).tolist()]
+        empty = enumerate(table.cells.isnan().all(0).tolist())
+        return [Role(table.rows, 0 if is_empty else None, False, _numbers_rows(table, at)) for at, is_empty in empty]
     return [
         Role(table.rows, len(set(cells.levels) - {None}), has_words(cells, table))
         if isinstance(cells := table.column(index), Coded)
-        else Role(table.rows, 0 if cells.isnan().all() else None)
+        else Role(table.rows, 0 if cells.isnan().all() else None, False, _numbers_rows(table, index))
         for index in range(table.width)
     ]
+
+
+def is_named_like_an_identifier(name: str) -> bool:
+    return bool(re.search(IDENTIFYING, name.strip()))
+
+
+def _numbers_rows(table: Table, column: int) -> bool:
+    """It takes a name too, since a day or a dose may also count up."""
+    if not table.names or column in table.dates or not re.search(f"{IDENTIFYING}|{NUMBERING}", table.names[column]):
+        return False
+    values = table.host_numbers(column)
+    return not values.frac().any() and names_rows(len(values.unique()), table.rows, 20)
 
 
 def has_words(column: Coded, table: Table) -> bool:

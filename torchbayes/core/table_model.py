@@ -11,24 +11,30 @@ from torchbayes.core.attribution import TYPICAL_FROM, typical_rows
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.bins import MOST_BINS, binned, bins_for
 from torchbayes.core.columns import InputColumn, Kind
+from torchbayes.core.conforming import as_in_training
+from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError, NotFittedError
+from torchbayes.core.levels import decode
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.pickling import PublicModel, State
 from torchbayes.core.roles import roles_of
-from torchbayes.core.sampling import sample_rows
+from torchbayes.core.sampling import sample_rows, sampled
 from torchbayes.core.settings import rounded
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.structure import Structure
 from torchbayes.core.table import Table
 
 SAMPLE_CELLS, MOST_PROFILED, BINS = 2_000_000, 2_000, 8  # the second is of columns
+PROBED_ROWS = 2_000  # whose mean prediction is kept, to tell drift by
 LEAST_LOG = -20.0  # of a probability, so that no row makes a loss infinite, and no ensemble's member has a veto
-OF_TRAINING = ("target_sums", "held_out", "profiles", "typical")  # what more rows would outdate
+OF_TRAINING = ("target_sums", "held_out", "profiles", "typical", "outputs")  # what more rows would outdate
 
 
 class TableModel(PublicModel):
     classes: Any
     predict: Any
+    predict_proba: Any
+    _of_numbers, _of_words = "the numbers' ranges and quantiles", "the words that five rows share"
 
     @property
     def classifies(self) -> bool:
@@ -77,7 +83,7 @@ class TableModel(PublicModel):
     def outdate_score(self) -> None:
         """After a change to how it predicts. A score that is still to be found will follow the change."""
         if "held_out" in vars(self).get("_reading", {}):
-            self.remember(held_out=None)
+            self.remember(held_out=None, outputs=None)
 
     def target_sums(self, y: Table, weights: Tensor | None) -> Tensor:
         """The weight of each class (classes,), or the sum of a number and its weight (2,)."""
@@ -105,9 +111,39 @@ class TableModel(PublicModel):
         return {"typical": typical, "profiles": profiles}
 
     def __repr__(self) -> str:
-        """The settings and, once it is fitted, what it chose and how well it did."""
+        """The settings and, once it is fitted, what it chose, how well it did, and what it holds."""
         settings = f"{type(self).__name__}({self.extra_repr()})"
-        return f"{settings}\n{self.choice()}\n{self.held_out_score()}" if self._is_fitted else settings
+        return (
+            f"{settings}\n{self.choice()}\n{self.held_out_score()}\n{self.holdings()}" if self._is_fitted else settings
+        )
+
+    def holdings(self) -> str:
+        """What a saved file tells of the training rows, in a sentence."""
+        columns = self.input_columns().values()
+        named = {
+            self._of_numbers: any(column.kind is Kind.NUMBER for column in columns),
+            "the levels' names": any(column.kind is Kind.CATEGORY for column in columns),
+            "each subject's name and effect": any(column.kind is Kind.GROUP for column in columns),
+            self._of_words: any(column.kind is Kind.TEXT for column in columns),
+        }
+        rows = "the training rows that its RBFs stand on" if self._keeps_rows else "no training row"
+        return f"The saved model holds {''.join(f'{what}, ' for what, is_held in named.items() if is_held)}and {rows}."
+
+    @property
+    def _keeps_rows(self) -> bool:
+        return False
+
+    def _to_predict(self, table: Table) -> Table:
+        return table if table.is_checked or is_tracing() else as_in_training(table, self.input_columns().values())
+
+    def _flagged(self, X: Any) -> Any:
+        """The labels by the threshold that a command saved with it, or None if there is none."""
+        decision = vars(self).get("_reading", {}).get("decision", {})
+        if decision.get("threshold") is None or decision["positive"] not in (classes := self.classes.tolist()):
+            return None
+        return decode(
+            classes, by_threshold(self.predict_proba(X), classes.index(decision["positive"]), decision["threshold"])
+        )
 
     def held_out_score(self) -> str:
         if not (losses := self._held_out_losses()):
@@ -128,6 +164,10 @@ class TableModel(PublicModel):
         return None
 
     @property
+    def _may_be_probed(self) -> bool:
+        return True
+
+    @property
     def _is_fitted(self) -> bool:
         with suppress(NotFittedError):
             return self.input_columns() is not None
@@ -141,7 +181,10 @@ class TableModel(PublicModel):
     def _profile(self, sample: Batch) -> dict[str, Any]:
         facts, is_wanted = self.profile_of(sample.table), "held_out" not in self._reading and sample.y.width == 1
         with collected_notes(), suppress(InputError):
-            if is_wanted and (outputs := self._left_out(sample)) is not None:
+            if self._may_be_probed and (rows := sampled(sample.table, PROBED_ROWS)).rows:
+                outputs = (self.predict_proba if self.classifies else self.predict)(rows).reshape(rows.rows, -1)
+                facts["outputs"] = rows.rows, outputs.mean(0).tolist(), outputs.std(0, correction=0).tolist()
+            if is_wanted and self._may_be_probed and (outputs := self._left_out(sample)) is not None:
                 facts["held_out"] = beside_baseline(outputs.cpu(), self._encoded(sample.y), sample.weights)
         return facts
 
@@ -153,6 +196,12 @@ class TableModel(PublicModel):
         if self._is_fitted:
             self.keep_training(None)
         super()._load_from_state_dict(*args, **kw)
+
+
+def by_threshold(chances: Tensor, positive: int, threshold: float) -> Tensor:
+    """The `positive` class where it has that chance, and else the likeliest other: (n, classes) -> (n,)."""
+    others = chances.index_fill(1, torch.tensor(positive, device=chances.device), -1).argmax(1)
+    return others.masked_fill(chances[:, positive] >= threshold, positive)
 
 
 def held_out_loss(output: Tensor, targets: Tensor, counts: Tensor) -> float:

@@ -1,7 +1,6 @@
 """Text -> labels, and which spellings are one label."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from torchbayes.core.levels import lowered, spaced
 from torchbayes.data.cells import Column
 
 MOST_LABELS = 10_000
@@ -33,43 +33,22 @@ def spellings(counts: Mapping[str, int]) -> dict[str, str]:
     """For each label, the commonest of those that differ from it only in spaces or, if they are words, in case."""
     alike = defaultdict(list)
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
-        alike[_lower(label)].append(label)
+        alike[lowered(label)].append(label)
     all_words = all(key in SHORT_WORDS or _is_word(key) for key in alike)
     spelled = {}
     for key, labels in alike.items():
-        unusual = {_spaced(label) for label in labels} - {key, key.upper(), key.title(), key.capitalize()}
+        unusual = {spaced(label) for label in labels} - {key, key.upper(), key.title(), key.capitalize()}
         ignores_case = len(unusual) < 2 and (all_words or _is_word(key))
         commonest: dict[str, str] = {}
         for label in labels:
-            spelled[label] = commonest.setdefault(key if ignores_case else _spaced(label), label.strip())
+            spelled[label] = commonest.setdefault(key if ignores_case else spaced(label), label.strip())
     return spelled
-
-
-def as_known(cells: Collection[str], known: Collection[str]) -> dict[str, str]:
-    """For each new label, the known one that it is a spelling of, if that is beyond doubt."""
-    by_lower = {_lower(label): label for label in known}
-    case_matters = len(by_lower) < len(known)
-    found = {}
-    for cell in cells:
-        if cell not in known and cell.strip() in known:
-            found[cell] = cell.strip()
-        elif cell not in known and not case_matters and _lower(cell) in by_lower:
-            found[cell] = by_lower[_lower(cell)]
-    return found
 
 
 def is_na_a_label(labels: Collection[str]) -> bool:
     """Whether "NA" is a label, as it is among codes like US and EU: Namibia, or North America."""
     others = [label for label in labels if label != "NA"]
     return bool(others) and all(label.isupper() and 2 <= len(label) <= 5 for label in others)
-
-
-def _spaced(label: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", label).split())
-
-
-def _lower(label: str) -> str:
-    return _spaced(label).lower()
 
 
 def _is_word(key: str) -> bool:

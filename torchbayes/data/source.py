@@ -68,8 +68,6 @@ class DataSource(Reading):
         sizes = [streamed_bytes(path) for path in paths]
         if self.stream and None in sizes:
             raise InputError(f"{paths[sizes.index(None)]} cannot be streamed: only delimited text and Parquet can.")
-        if self.stream and self.has_groups:
-            raise InputError("data.group needs all the rows in memory. Set data.stream=false.")
         if self.stream is not None or None in sizes or self.has_groups:
             return bool(self.stream)
         return self.file.is_dir() or sum(size or 0 for size in sizes) > STREAMED_FROM

@@ -125,10 +125,9 @@ class Split:
         """Fit a model to these rows, or to all the training rows, with all that is known of how they are related."""
         exposure = {"exposure": self.exposure} if self.exposure else {}
         if rows is None and (self.stream or not self.ranks.alone):
-            if exposure or (self.train.groups is not None and self.train.groups.name != FOUND_GROUPS):
+            if exposure:
                 raise InputError(
-                    f"data.{'exposure' if exposure else 'group'} needs all the rows in one process. Set "
-                    "data.stream=false, and run without torchrun."
+                    "data.exposure needs all the rows in one process. Set data.stream=false, and run without torchrun."
                 )
             if self.train.times is not None or self.train.groups is not None:
                 self.notes.append(

@@ -15,19 +15,32 @@ from numpy.typing import NDArray
 
 from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.errors import InputError
+from torchbayes.core.notes import tell
 from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.roles import is_named_like_an_identifier
 from torchbayes.core.sampling import held_out, held_out_counts, in_sample, places_in_class
 from torchbayes.data.bundled import SPLITS
 from torchbayes.data.cells import Cells
 from torchbayes.data.dates import Dates
-from torchbayes.data.grouping import identifier_notes, is_named_like_an_identifier, split_by_group, with_found_groups
+from torchbayes.data.grouping import group_keys, identifier_notes, split_by_group, with_found_groups
 from torchbayes.data.guesses import CLASSES, FEATURE, LABEL, MEASUREMENT, NUMBER
 from torchbayes.data.labels import MOST_LABELS, Labels
 from torchbayes.data.latest import Latest
 from torchbayes.data.model_inputs import memory_of, schema_like
 from torchbayes.data.reader import streamed_bytes
 from torchbayes.data.source import DataSource
-from torchbayes.data.split import TEST, TRAIN, UNSEEN_TIMES, Examples, Parts, RowCounts, Split, Stratify, no_classes
+from torchbayes.data.split import (
+    FOUND_GROUPS,
+    TEST,
+    TRAIN,
+    UNSEEN_TIMES,
+    Examples,
+    Parts,
+    RowCounts,
+    Split,
+    Stratify,
+    no_classes,
+)
 from torchbayes.data.survey import Survey
 
 SAMPLE_ROWS, SAMPLE_CELLS, SAMPLE_BYTES = 40_000, 4_000_000, 32_000_000
@@ -51,20 +64,29 @@ def open_split(data: DataSource, ranks: Ranks = ALONE, *, stratify: Stratify = F
     stream = _Stream(data, ranks if data.is_streamed else ALONE, stratify)
     train, test = stream.sample()
     counts, how, notes = stream.counts, stream.how, list(stream.notes)
+    shared = [stream.special["group"]] if data.has_groups else []  # the columns that are the same within a group
     if is_study:
         train, test = Examples(train.X, train.y), Examples(test.X, test.y)
-    elif data.group is None and train.times is None and not data.is_streamed and data.test_path is None:
-        every, found = with_found_groups(_in_file_order(train, test), stream.stratified)
-        if found:
+    elif data.group is None and train.times is None and data.test_path is None:
+        share = (len(train) + len(test)) / (counts.train + counts.test)
+        every, shared, found = with_found_groups(_in_file_order(train, test), stream.stratified, share)
+        if found and data.is_streamed and not shared:
+            tell("Many rows are near copies, which a stream cannot keep out of its test. Set data.stream=false.")
+        elif found:
             train, test = (every.take(every.y.index.isin(part.y.index)) for part in (train, test))
-        notes += found
+            notes += found
     if data.has_groups and train.groups is not None and train.groups.nunique() < 2:
         raise InputError(
             f'{data.file}: "{stream.special["group"]}" has only one group, and data.group needs two or more.'
         )
     if train.groups is not None and stream.is_drawn and counts.test:
-        train, test = split_by_group(_in_file_order(train, test), stream.stratified, data.test_share, data.seed)
-        counts, how = replace(counts, train=len(train), test=len(test)), f"as whole groups, {how}"
+        every, how = _in_file_order(train, test), f"as whole groups, {how}"
+        if data.is_streamed:
+            stream.split_by(every.inputs[shared])
+            (train, test), counts = stream.sample(), stream.counts
+        else:
+            train, test = split_by_group(every, stream.stratified, data.test_share, data.seed)
+            counts = replace(counts, train=len(train), test=len(test))
     notes = [counts.account(data, stream.target, how, stream.class_count), *notes]
     if data.group is None and train.times is None and not is_study:
         notes += stream.identifier_notes
@@ -132,7 +154,7 @@ class _Stream:
             Latest(data, self.schema, self.target, self.time) if data.tests_the_last(self.split_column) else None
         )
         self.is_drawn = not (data.test_path is not None or data.follows(self.split_column) or self.latest)
-        self.unit = self._unit_of_weights()
+        self.unit, self.hashed, self.least_key = self._unit_of_weights(), list[str](), np.uint64(0)
         self._count()
 
     @property
@@ -143,6 +165,15 @@ class _Stream:
         if self.data.follows(self.split_column):
             return f'by the column "{self.split_column}"'
         return str(self.latest or f"at random (seed {self.data.seed})")
+
+    def split_by(self, sample: pd.DataFrame) -> None:
+        """Count again, with the rows that agree in these columns on one side. The lowest hashes are tested."""
+        keys = np.unique(group_keys(sample, self.data.seed))
+        self.hashed, self.least_key = (
+            list(sample),
+            keys[np.clip(round(self.data.test_share * len(keys)), 1, len(keys) - 1)],
+        )
+        self._count()
 
     def parts(self, label: str) -> Parts:
         seen = self.before[self.ranks.index].copy()
@@ -227,6 +258,9 @@ class _Stream:
         if self.split_column and data.follows(self.split_column):
             parts = cells.columns[self.split_column].texts.to_pandas().str.strip().str.lower()
             return np.select([parts == TRAIN, parts == TEST], [IN_TRAIN, IN_TEST], NEITHER)
+        if self.hashed:
+            keys = group_keys(self.schema.table([cells], self.hashed)[self.hashed], data.seed)
+            return np.where(keys < self.least_key, IN_TEST, IN_TRAIN)
         if self.latest:
             return np.where(self.latest.are_tested(cells, start), IN_TEST, IN_TRAIN)
         if data.path is None and data.test_fraction is None and data.bundled in SPLITS:
@@ -260,6 +294,10 @@ class _Stream:
         for setting in self.special.keys() & {"group", "weight", "exposure"}:
             if (column := table.get(self.special[setting])) is not None:
                 source.require_usable(column[rows], setting)
+        if self.hashed and groups is None:
+            groups = pd.Series(
+                group_keys(table[self.hashed], self.data.seed).astype(np.int64), table.index, name=FOUND_GROUPS
+            )
         times = None
         if self.data.meets_later_rows:
             times = table[self.time] if self.time else pd.Series(order, table.index, float)

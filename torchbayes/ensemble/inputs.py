@@ -16,6 +16,7 @@ from torchbayes.core.levels import Coded
 from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.roles import left_out_notes, roles_of
 from torchbayes.core.sampling import sample_rows
+from torchbayes.core.settings import suggestion
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.structure import missing_cells, with_columns
 from torchbayes.core.table import Table
@@ -57,7 +58,22 @@ def usable_columns(table: Table, aside: Sequence[int]) -> tuple[list[int], list[
     return plain, text
 
 
-def date_parts_of(table: Table, columns: Sequence[int]) -> DateParts:
+def monotone_columns(given: Mapping[str | int, int], training: Training) -> dict[int, int]:
+    """The directions by position."""
+    table, found = training.rows.table, {}
+    places: dict[Any, int] = {key: at for at in range(table.width) for key in (at, table.names and table.names[at])}
+    for name, direction in given.items():
+        if name not in places:
+            raise InputError(
+                f'monotone names "{name}", and X has no such column.{suggestion(str(name), table.names or [])}'
+            )
+        if places[name] not in training.plain or isinstance(table.column(places[name]), Coded):
+            raise InputError(f'monotone names "{name}", which is no input that holds numbers, and so has no order.')
+        found |= {places[name]: direction} if direction else {}
+    return found
+
+
+def date_parts_of(table: Table, columns: Container[int]) -> DateParts:
     dates = ((column, zone) for column, zone in table.dates.items() if column in columns)
     return [(column, zone, part) for column, zone in dates for part in telling_parts(_local(table, column, zone))]
 
@@ -142,8 +158,13 @@ def members_columns(training: Training, calendar: DateParts, scores: Mapping[int
     columns = {"trees": inputs() + exposure} if inputs() else {}
     if structure.time in plain:
         timeless = [column for column in inputs() if column != structure.time and column not in table.dates]
-        if timeless := timeless + [column for column, part in parts.items() if part != "day of year"]:
+        # Within a few years, the day of the year nearly tells the date.
+        days = table.host_numbers(structure.time).numpy()
+        has_years = np.nanmax(days) - np.nanmin(days) > 3 * 365
+        if timeless := timeless + [column for column, part in parts.items() if has_years or part != "day of year"]:
             columns["timeless_trees"] = timeless + exposure
+    if training.monotone:  # which only trees can promise
+        return columns
     if inputs():
         # It has exact effects for one column of many levels, unless the subjects take that place.
         codes = [column for column, score in scores.items() if score.levels and not score.phrases]

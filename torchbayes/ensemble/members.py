@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,10 +13,15 @@ from torch import Tensor
 
 from torchbayes.boosting import Booster, TreeLearner
 from torchbayes.boosting.training import PATIENCE
+from torchbayes.core.attribution import with_cells
 from torchbayes.core.batches import Batch
+from torchbayes.core.bounds import FEWEST_SHARING
+from torchbayes.core.levels import Coded
+from torchbayes.core.roles import roles_of
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.structure import Structure
 from torchbayes.core.table import Table
+from torchbayes.core.words import words
 from torchbayes.ensemble.kernel import KernelModel
 from torchbayes.ensemble.kernel.cells import CELL_ROWS
 from torchbayes.naive_bayes import NaiveBayes
@@ -37,10 +43,15 @@ def depth_for(table: Table) -> int:
 @dataclass(frozen=True)
 class Job:
     classes: int  # 0 for a number
-    has_exposure: bool
+    loss: str  # of the trees
     seed: int
     progress: bool
     depth: int  # of the trees
+    keep_rows: bool
+
+    @property
+    def is_amount(self) -> bool:
+        return self.loss in ("poisson", "gamma")
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,7 @@ class MemberRows:
     batch: Batch
     structure: Structure
     targets: Tensor  # (n,) positions among the classes, or numbers
+    monotone: dict[str | int, int]  # by position
 
     def take(self, rows: Tensor) -> "MemberRows":
         return replace(self, batch=self.batch.take(rows), targets=self.targets[rows])
@@ -99,14 +111,14 @@ class Trees(Member):
     FEW_ROWS, FEW_CLASSES, LONGEST_STEP = 15_000, 4, 0.2
 
     def build(self, job: Job) -> Booster:
-        loss = "logistic" if job.classes else "poisson" if job.has_exposure else "squared"
-        return Booster(TreeLearner(job.depth), loss, "auto", seed=job.seed, progress=job.progress)
+        return Booster(TreeLearner(job.depth), job.loss, "auto", seed=job.seed, progress=job.progress)
 
     def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> Fitted:
         count = len(rows.targets)
         longer = (max(count / self.FEW_ROWS, 1) * max(job.classes / self.FEW_CLASSES, 1)) ** 0.5
         longer = min(longer, self.LONGEST_STEP / model.shrinkage)
         model.shrinkage, model.patience = model.shrinkage * longer, round(PATIENCE / longer)
+        model.learner = replace(model.learner, monotone=rows.monotone or None)
         held, predictions = rows.fit_model(model).out_of_fold
         every = predictions.new_full((count, *predictions.shape[1:]), torch.nan)
         every[held] = predictions.log() if job.classes else predictions
@@ -118,7 +130,7 @@ class Trees(Member):
 
 class Additive(Member):
     cells = 1_200_000
-    # On more rows its kernel term is slow, and adds nothing to the kernel member or to subjects' effects.
+    # On more rows its kernel term is slow, and adds nothing to subjects' effects.
     KERNEL_ROWS = 2_000
     CLASS_ROWS = 60_000  # rows times classes
 
@@ -131,7 +143,10 @@ class Additive(Member):
         return most if job.classes <= 2 or rows.structure else min(most, max(self.CLASS_ROWS // job.classes, 2_000))
 
     def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> Fitted:
-        has_kernel = len(rows.targets) < self.KERNEL_ROWS or (rows.structure and rows.structure.groups is None)
+        # Independent rows have the kernel member instead.
+        has_kernel = rows.structure and (len(rows.targets) < self.KERNEL_ROWS or rows.structure.groups is None)
+        if job.is_amount and rows.targets.min() == 0 and rows.targets.frac().any():
+            model.arguments["likelihood"] = "tweedie"  # the evidence cannot compare a heap of zeros with a density
         model.basis.interactions = "auto" if has_kernel else "pairs"
         return Fitted(rows.fit_model(model), partial(_left_out, model, rows))
 
@@ -145,7 +160,7 @@ class Kernel(Member):
     MOST_ROWS = 50_000
 
     def build(self, job: Job) -> KernelModel:
-        return KernelModel(job.seed)
+        return KernelModel(job.seed, job.keep_rows)
 
     def most_rows(self, job: Job, rows: MemberRows) -> int:
         return min(max(self.cells // (rows.batch.table.width + job.classes), CELL_ROWS), self.MOST_ROWS)
@@ -158,20 +173,27 @@ class Kernel(Member):
 class Bayes(Member):
     cells = 2_000_000
     usual_share = 0.0
-    # Of more columns than this, those with fractions are taken as Gaussian, since a choice for each is slow.
-    MOST_CHOSEN = 200
 
     def build(self, job: Job) -> NaiveBayes:
         return NaiveBayes(prior="evidence", calibrate=True)
 
     def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> Fitted:
-        table = rows.batch.table
-        if table.width > self.MOST_CHOSEN and not isinstance(table.cells, SparseRows):
-            has_fractions = (
-                (table.text_as_missing().numbers().double().frac().abs() > 0).any(0).nonzero()[:, 0].tolist()
-            )
-            model.likelihood = {table.names[i] if table.names else i: "gaussian" for i in has_fractions}
+        if not isinstance((table := rows.batch.table).cells, SparseRows):
+            texts = [at for at, role in enumerate(roles_of(table)) if role.is_free_text]
+            # A choice of likelihood counts each value's classes, which for a rare value gives a row's class away.
+            ordered = table.text_as_missing().numbers().sort(0).values
+            varied = ((ordered.diff(dim=0) > 0).sum(0) > max(table.rows / FEWEST_SHARING, 2)).nonzero()[:, 0].tolist()
+            kinds = dict.fromkeys(varied, "gaussian") | dict.fromkeys(texts, "text")
+            model.likelihood = {table.names[at] if table.names else at: kind for at, kind in kinds.items()} or "auto"
+            table = with_cells(table, {at: _in_common_words(table.coded(at)) for at in texts}) if texts else table
+            rows = replace(rows, batch=replace(rows.batch, table=table))
         return Fitted(rows.fit_model(model), partial(_left_out, model, rows))
+
+
+def _in_common_words(texts: Coded) -> Coded:
+    each = [dict.fromkeys(words(str(text or ""))) for text in texts.levels]
+    rows = Counter(word for code in texts.codes.tolist() for word in each[code])
+    return Coded([" ".join(word for word in own if rows[word] >= FEWEST_SHARING) for own in each], texts.codes)
 
 
 def _left_out(model: Any, rows: MemberRows, wanted: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -11,20 +11,23 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from torchbayes.boosting import TreeLearner
 from torchbayes.core.attribution import Typical, shapley_shares, share_names, typical_rows
 from torchbayes.core.batches import Batch, Batches
-from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR
+from torchbayes.core.bounds import FEWEST_SHARING, ROWS_TO_TRUST_A_FLOOR
 from torchbayes.core.columns import InputColumn, Kind
-from torchbayes.core.conforming import Zones, conformed
+from torchbayes.core.conforming import Zones, as_in_training, conformed
 from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import InputError
 from torchbayes.core.intervals import ErrorModel, HeldOutErrors, with_stored_errors
 from torchbayes.core.labels import log_odds
-from torchbayes.core.levels import Level, decode, level_array
-from torchbayes.core.notes import collected_notes
+from torchbayes.core.levels import Coded, decode, level_array
+from torchbayes.core.notes import Topic, collected_notes, topic_of
 from torchbayes.core.ranks import ALONE
+from torchbayes.core.scale import Scale
 from torchbayes.core.settings import fractions, one_of, whole_number
 from torchbayes.core.sparse import SparseRows
+from torchbayes.core.state import as_extra_state
 from torchbayes.core.structure import Structure, missing_cells, structured, with_columns
 from torchbayes.core.table import Table
 from torchbayes.core.table_model import TableModel, held_out_loss
@@ -33,17 +36,18 @@ from torchbayes.ensemble.inputs import (
     date_parts_of,
     learn_scores,
     members_columns,
+    monotone_columns,
     usable_columns,
     wild_rows,
     with_date_parts,
     with_scores,
 )
-from torchbayes.ensemble.level import LatestLevel
+from torchbayes.ensemble.level import Level
 from torchbayes.ensemble.members import DEPTH, MEMBERS, Job, depth_for
 from torchbayes.ensemble.repeats import FoundGroups, groups_found_in, subjects_of
 from torchbayes.ensemble.scores import ColumnScore, WordEffects
-from torchbayes.ensemble.subjects import Predicted, SubjectEffects, moved
-from torchbayes.ensemble.task import target_of, weighted_rows
+from torchbayes.ensemble.subjects import Predicted, SubjectEffects
+from torchbayes.ensemble.task import loss_for, target_of, weighted_rows
 from torchbayes.ensemble.training import Training, as_asked
 from torchbayes.ensemble.weights import learn_weights, pooled
 from torchbayes.kernels.dispatch import expect
@@ -64,11 +68,15 @@ class Ensemble(TableModel):
         task: "classify", "regress", or "auto" to tell from the target.
         seed: for the folds and the samples.
         progress: show a bar on a terminal when a fit takes more than two seconds.
+        monotone: 1 or -1 for each numeric column, by name or position, with which the prediction may only rise or only
+            fall. The members are then trees alone.
+        keep_rows: let the kernel stand on the training rows themselves, which a saved model then holds.
     """
 
     _described_by = (
         "task",
         "notes",
+        "wild_rows",
         "held_out_losses",
         "_classes",
         "_names",
@@ -76,7 +84,6 @@ class Ensemble(TableModel):
         "_columns",
         "_typical",
         "_never_negative",
-        "wild_rows",
         "_places",
         "_calendar",
         "_zones",
@@ -86,6 +93,7 @@ class Ensemble(TableModel):
         "_level",
         "_scored",
         "_depth",
+        "_loss",
     )
     wild_rows: Sequence[int] = ()
     _places: dict[str, int] | None = None  # a `Structure`'s fields
@@ -94,22 +102,34 @@ class Ensemble(TableModel):
     _fingerprint: Sequence[int] = ()  # the columns that tell a subject, where the groups were found and not given
     _subjects: dict[str, Any] | None = None  # the fields of `SubjectEffects`
     _errors: dict[str, Any] | None = None  # an `ErrorModel`'s
-    _level: Sequence[float] = ()  # a `LatestLevel`'s
+    _level: Sequence[Any] = ()  # a `Level`'s
+    _loss = ""  # of the trees. Model format 3 does not say
     _scored: Sequence[int] = ()  # the columns that the `_scores` read
     _depth = DEPTH
     _weights: Tensor  # (members,)
     _baseline: Tensor  # the targets' mean (), or the classes' log shares (classes,)
 
-    def __init__(self, task: str = "auto", *, seed: int = 0, progress: bool = True) -> None:
+    def __init__(
+        self,
+        task: str = "auto",
+        *,
+        seed: int = 0,
+        progress: bool = True,
+        monotone: Mapping[str | int, int] | None = None,
+        keep_rows: bool = False,
+    ) -> None:
         super().__init__(**dict.fromkeys(("_weights", "_baseline"), torch.float64))
         self.task = one_of("task", task, TASKS)
         self.seed = whole_number("seed", seed, 0)
-        self.progress = progress
+        if not isinstance(keep_rows, bool):
+            raise InputError(f"keep_rows must be True or False, not {keep_rows!r}.")
+        self.progress, self.keep_rows = progress, keep_rows
+        self.monotone = TreeLearner(monotone=monotone).monotone  # which checks it
         self.arguments = {"task": self.task}
         self.members, self._scores = nn.ModuleDict(), nn.ModuleList()
         self.notes: list[str] = []
         self.held_out_losses: dict[str, float] = {}  # RMSE or log loss: of all members, "ensemble" and "baseline"
-        self._classes: list[Level] = []
+        self._classes: list[Any] = []
         self._names: list[str] | None = None
         self._columns: dict[str, list[int]] = {}  # of each member
         self._typical: Typical = []
@@ -117,7 +137,9 @@ class Ensemble(TableModel):
         self._width, self._never_negative = 0, False
 
     def extra_repr(self) -> str:
-        return f"task={self.task!r}"
+        return f"task={self.task!r}" + "".join(
+            f", {key}={vars(self)[key]}" for key in ("monotone", "keep_rows") if vars(self)[key]
+        )
 
     def choice(self) -> str:
         return f"It weighs {', '.join(f'{name} {weight:.2f}' for name, weight in self.weights.items())}."
@@ -205,13 +227,15 @@ class Ensemble(TableModel):
         expect(SECONDS_PER_CALL, self._weights)
         outputs = self._members_outputs(table)
         together = self._together(outputs, table)
-        if known := self._known_subjects(table):
-            together = moved(together, known[0], self._exposures(table))
+        if subjects := self._subjects_of(table):
+            together = SubjectEffects(**self._subjects or {}).applied(together, subjects, self._exposures(table))
             together = together.clamp_min(0) if self._never_negative else together
         return {"ensemble": together} | outputs
 
     def predict(self, X: Any) -> Tensor | NDArray[np.str_]:
         """The number, or the likeliest label: (n,)."""
+        if (labels := self._flagged(X)) is not None:
+            return labels
         return decode(self._classes, self(X).argmax(1)) if self._classes else self(X)
 
     def predict_proba(self, X: Any) -> Tensor:
@@ -229,8 +253,8 @@ class Ensemble(TableModel):
         self._require_task("regress", "interval")
         levels, shape = fractions("level", level)
         table = self._table(X)
-        predictions = self(table) if around is None else around
-        known = self._known_subjects(table)
+        predictions = self(replace(table, is_checked=True)) if around is None else around
+        subjects = self._subjects_of(table)
         ends = ErrorModel(**self._errors or {}).interval(
             self._for_new_subjects,
             table,
@@ -238,7 +262,7 @@ class Ensemble(TableModel):
             predictions,
             levels,
             self._never_negative,
-            known[1].cpu() if known else 1.0,
+            SubjectEffects(**self._subjects or {}).of(subjects, predictions)[1].cpu() if subjects else 1.0,
         )
         return ends[0].reshape(*shape, -1), ends[1].reshape(*shape, -1)
 
@@ -279,14 +303,19 @@ class Ensemble(TableModel):
         if self.wild_rows:
             self.notes.append(wild_note(self.wild_rows, training.targets[is_wild].tolist()))
             training = training.take((~is_wild).nonzero()[:, 0])
+        self._loss = "logistic" if self._classes else loss_for(training.targets, structure.exposure is not None)
+        training.monotone = monotone_columns(self.monotone or {}, training)
         table, is_sparse = training.rows.table, isinstance(table.cells, SparseRows)
         found = groups_found_in(training) if looks and not is_sparse else None
         self.notes += [found.note] if found else []
         plain = [column for column in plain if not (found and column in found.names)]
-        self._fingerprint, self._calendar = found.fingerprint if found else (), date_parts_of(table, plain)
+        self._fingerprint, self._calendar = (
+            found.fingerprint if found else (),
+            date_parts_of(table, set(plain) - set(training.monotone)),
+        )
         self._typical = [] if is_sparse else typical_rows(table)
         rows = replace(training.rows, table=with_date_parts(table, self._calendar))
-        return replace(training, rows=rows, plain=plain), found
+        return replace(training, rows=rows, plain=plain, job=self._job), found
 
     def _with_scores(self, training: Training, found: FoundGroups | None) -> tuple[Training, dict[str, list[int]]]:
         """The rows as the members take them, and each member's columns."""
@@ -331,24 +360,42 @@ class Ensemble(TableModel):
     def _calibrate(
         self, whole: Training, training: Training, found: FoundGroups | None, judged: Tensor, held: Tensor
     ) -> None:
-        """Learn the latest level, the intervals and the subjects' effects. `whole` has the copies too."""
-        structure, table = self._structure, whole.rows.table.only(range(self._width))
+        """Learn an amount's mean, the subjects' effects, the latest level and the intervals. `whole` has the copies."""
+        structure, table, targets = self._structure, whole.rows.table.only(range(self._width)), whole.targets
         self._subjects, self._errors, self._level = None, None, ()
+        subjects = subjects_of(table, structure, list(self._fingerprint))
+        # New rows could not say whose they are, or would change hands along a monotone column.
+        if (structure.groups or 0) >= table.width - structure.added or whole.monotone.keys() & self._fingerprint:
+            subjects = None
+        has_level = structure.time is not None and not self._classes and structure.time not in whole.monotone
+        fitted = self._for_new_subjects(table) if subjects or has_level or whole.job.is_amount else held
+        if whole.job.is_amount:  # the members' likelihoods may be wrong about the tail, which holds much of the mean
+            counts = torch.ones_like(fitted) if whole.rows.weights is None else whole.rows.weights.to(fitted)
+            factor = counts @ targets / (counts @ fitted)
+            self._weights, fitted, held = self._weights * factor, fitted * factor, held * factor
+        scale = Scale() if self._classes else Scale.of(held, training.targets[judged])
+        scale = scale._replace(power=max(scale.power, 0.5 * (structure.exposure is not None)))
+        if subjects:
+            rows, of_rows = found.with_copies(judged, held) if found else (judged, held)
+            parts = (
+                Predicted(fitted, targets, scale.power > 0),
+                rows,
+                Predicted(of_rows, targets[rows], scale.power > 0),
+            )
+            # The effect of one row, or of its copies, would be that row's error.
+            fewest = 1 if self.keep_rows else FEWEST_SHARING if found and found.are_copies else 2
+            effects = SubjectEffects.learnt(subjects, *parts, fewest)
+            self._subjects = effects.state() if effects.levels else None
+            fitted = effects.applied(fitted, subjects, self._exposures(table)) if effects.levels else fitted
+        if has_level:
+            named = [at for at in (*whole.plain, *[structure.groups] * bool(subjects)) if at not in table.dates]
+            named = [at for at in named if at not in (structure.time, structure.exposure, *whole.monotone)]
+            self._level = Level.learnt(table, structure.time, named, fitted, targets, scale)
         if not self._classes:
-            if structure.time is not None:
-                self._level = LatestLevel.learnt(training, self._width, self._for_new_subjects) or ()
             learnt = training.rows.table
             errors = HeldOutErrors(judged, held, training.targets[judged], training.structure.validation(learnt))
             columns, learnt = list(self.input_columns().values()), learnt.only(range(self._width))
             self._errors = ErrorModel.learnt(self._for_new_subjects, learnt, columns, structure.time, errors).state()
-        subjects = subjects_of(table, structure, list(self._fingerprint))
-        if subjects is None or (structure.groups is not None and structure.groups >= table.width - structure.added):
-            return  # new rows could not say whose they are
-        judged, held = found.with_copies(judged, held) if found else (judged, held)
-        exposures = self._exposures(table)
-        fitted = Predicted(self._for_new_subjects(table), whole.targets, exposures)
-        held_out = Predicted(held, whole.targets[judged], exposures[judged])
-        self._subjects = SubjectEffects.learnt(subjects, fitted, judged, held_out).state()
 
     def _members_tables(self, table: Table) -> dict[str, Table]:
         scores = {column: score(table.coded(column)) for column, score in self._column_scores.items()}
@@ -369,17 +416,19 @@ class Ensemble(TableModel):
         together = self._pooled(torch.stack(list(outputs.values())))
         if not self._level or (time := self._structure.time) is None:
             return together
-        shifts = LatestLevel(*self._level).at(table.numbers([time])[:, 0]).to(together)
-        together = together + shifts * self._exposures(table)
+        together = Level(*self._level).applied(together, table, time, self._exposures(table))
         return together.clamp_min(0) if self._never_negative else together
 
-    def _known_subjects(self, table: Table) -> tuple[Tensor, Tensor] | None:
-        subjects = subjects_of(table, self._structure, list(self._fingerprint)) if self._subjects else None
-        return SubjectEffects(**self._subjects).of(subjects, self._weights) if subjects and self._subjects else None
+    def _subjects_of(self, table: Table) -> Coded | None:
+        return subjects_of(table, self._structure, list(self._fingerprint)) if self._subjects else None
 
     def _exposures(self, table: Table) -> Tensor:
         exposures = self._structure.exposures(table)
         return self._weights.new_ones(table.rows) if exposures is None else exposures.to(self.device)
+
+    @property
+    def _keeps_rows(self) -> bool:
+        return "kernel" in self.members and not len(self.members["kernel"].get_buffer("cells.axes"))
 
     @property
     def _structure(self) -> Structure:
@@ -387,7 +436,8 @@ class Ensemble(TableModel):
 
     @property
     def _job(self) -> Job:
-        return Job(len(self._classes), self._structure.exposure is not None, self.seed, self.progress, self._depth)
+        plain = "logistic" if self._classes else "squared" if self._structure.exposure is None else "poisson"
+        return Job(len(self._classes), self._loss or plain, self.seed, self.progress, self._depth, self.keep_rows)
 
     @property
     def _column_scores(self) -> dict[int, ColumnScore]:
@@ -418,7 +468,7 @@ class Ensemble(TableModel):
             table = replace(table, cells=cells)
         if numeric and not math.isfinite(table.numbers(numeric).detach().nansum()):
             table.only(numeric).require_no_infinity()
-        return table
+        return as_in_training(table, columns.values())
 
     def _require_task(self, task: str, what: str) -> None:
         self._require_fit(self.members)
@@ -432,6 +482,12 @@ class Ensemble(TableModel):
         for name, model in self.members.items():
             state.update({f"{prefix}members.{name}.{key}": own for key, own in MEMBERS[name].lean_state(model).items()})
         return state
+
+    def get_extra_state(self) -> Tensor:
+        """Without the wild rows' numbers and targets."""
+        described = {name: getattr(self, name) for name in self._described_by}
+        notes = [note for note in self.notes if topic_of(note) is not Topic.WILD_ROWS]
+        return as_extra_state(described | {"wild_rows": [], "notes": notes})
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
         of_rows = {name: state_dict.pop(prefix + name, ()) for name in ("_held", "_targets")}  # model format 3

@@ -23,10 +23,15 @@ class FoundGroups:
     copy_of: Tensor  # (n,) positions among those
     note: str
 
+    @property
+    def are_copies(self) -> bool:
+        """Whether each group is one row and its copies."""
+        return len(self.firsts) == int(self.groups.max()) + 1
+
     def applied_to(self, training: Training) -> Training:
         """The training without the copies, and with the groups as one more column."""
         rows, structure = training.rows, training.structure
-        if len(self.firsts) > int(self.groups.max()) + 1:  # or each group is one row and its copies
+        if not self.are_copies:
             structure = replace(structure, groups=rows.table.width)
             rows = replace(rows, table=with_columns(rows.table, ["(groups)"], [self.groups]))
         return replace(training, rows=rows, structure=structure).take(self.firsts)

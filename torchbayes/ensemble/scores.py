@@ -5,7 +5,7 @@ A training row gets the score of a regression that has not seen it, so the membe
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbayes.core.bounds import TINY
+from torchbayes.core.bounds import FEWEST_SHARING, TINY
 from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.levels import Coded, Level, ordered
 from torchbayes.core.sampling import folds_of
@@ -60,11 +60,16 @@ class ColumnScore(Stateful):
         """From targets (n, outputs) and weights (n,). Returns each row's score by the folds without it, on the CPU."""
         from scipy import sparse
 
-        self.levels = [] if is_text else ordered(cells.levels)
-        phrases = [_phrases(label) for label in cells.levels]
-        frequencies = Counter(phrase for own in phrases for phrase in own)
+        phrases, sizes = [_phrases(label) for label in cells.levels], cells.codes.bincount(minlength=len(cells.levels))
+        frequencies, in_rows = Counter(phrase for own in phrases for phrase in own), Counter[str]()
+        for own, rows in zip(phrases, sizes.tolist(), strict=True):
+            in_rows.update(dict.fromkeys(own, rows))
+        # The weight of a level that one row has would give that row's target away.
+        self.levels = [] if is_text else ordered(compress(cells.levels, (sizes > 1).tolist()))
         labels = sum(label is not None for label in cells.levels)
-        shared = [phrase for phrase, count in frequencies.items() if 1 < count < labels]
+        shared = [
+            phrase for phrase, count in frequencies.items() if 1 < count < labels and in_rows[phrase] >= FEWEST_SHARING
+        ]
         self.phrases = sorted(sorted(shared, key=lambda phrase: (-frequencies[phrase], phrase))[:MOST_PHRASES])
         self.rarities = self.rarities.new_tensor([1 + np.log(labels / frequencies[each]) for each in self.phrases])
         self._index()

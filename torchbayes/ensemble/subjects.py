@@ -1,6 +1,7 @@
 """What is known of a subject moves an ensemble's prediction, which is otherwise that for a new one."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import torch
@@ -16,28 +17,33 @@ PRECISIONS = (*(2.0**power for power in range(-6, 9)), 1e12)
 
 @dataclass(frozen=True)
 class Predicted:
-    """Of n rows. An effect adds to a number in proportion to the row's exposure, or else to the log odds."""
+    """Of n rows. An effect adds to a number, or to the log odds; or it is a share of an amount."""
 
     outputs: Tensor  # (n,), or (n, classes) of log probabilities
     targets: Tensor  # (n,)
-    exposures: Tensor  # (n,) 1 without any
+    is_share: bool
+
+    @property
+    def bases(self) -> Tensor:
+        """(n,) what an effect of 1 adds."""
+        return self.outputs.clamp_min(TINY) if self.is_share else torch.ones_like(self.targets)
 
     def derivatives(self) -> tuple[Tensor, Tensor]:
         """The log-likelihood's gradient and curvature in an effect: (n, outputs) each."""
         if self.outputs.ndim == 1:
-            return (self.targets - self.outputs)[:, None], self.exposures[:, None]
+            return (self.targets - self.outputs)[:, None], self.bases[:, None]
         chances = self.outputs.exp()
         return one_hot(self.targets, chances.shape[1]) - chances, 2 * chances * (1 - chances)
 
     def loss(self, effects: Tensor) -> Tensor:
-        outputs = moved(self.outputs, effects, self.exposures)
+        outputs = moved(self.outputs, effects, self.bases)
         if outputs.ndim == 1:
-            return ((outputs - self.targets).square() / self.exposures).mean()
+            return ((outputs - self.targets).square() / (self.bases + self.bases.mean() / 100)).mean()
         return -outputs.gather(1, self.targets[:, None]).mean()
 
 
-def moved(outputs: Tensor, effects: Tensor, exposures: Tensor) -> Tensor:
-    return outputs + effects[:, 0] * exposures if outputs.ndim == 1 else (outputs + effects).log_softmax(1)
+def moved(outputs: Tensor, effects: Tensor, bases: Tensor) -> Tensor:
+    return outputs + effects[:, 0] * bases if outputs.ndim == 1 else (outputs + effects).log_softmax(1)
 
 
 @dataclass(frozen=True)
@@ -47,12 +53,16 @@ class SubjectEffects:
     levels: list[Level]
     effects: list[list[float]]  # (subjects, outputs)
     narrowing: list[float]  # (subjects,) of each one's intervals, against a new subject's
+    is_share: bool = False  # of the prediction. Otherwise an effect on a number is for each unit of any exposure
 
     @classmethod
-    def learnt(cls, subjects: Coded, fitted: Predicted, held_rows: Tensor, held: Predicted) -> "SubjectEffects":
+    def learnt(
+        cls, subjects: Coded, fitted: Predicted, held_rows: Tensor, held: Predicted, fewest: int
+    ) -> "SubjectEffects":
         """From all rows' errors under the fit, and some rows' (m,) when their subjects were held out.
 
-        The precision is that under which each of those is best predicted from its subject's others.
+        The precision is that under which each of those is best predicted from its subject's others. A subject of
+        under the `fewest` rows is not kept.
         """
         levels = ordered(subjects.levels)
         codes = subjects.positions_in(levels).to(fitted.outputs.device)
@@ -73,10 +83,16 @@ class SubjectEffects:
 
         # Scaled to what the held-out rows bore out, when each knew its subject's others.
         scale = losses.min() / losses[-1].clamp_min(TINY) / variance(of_others[:, 0]).mean()
-        return cls(levels, effects.tolist(), (scale * variance(curvatures[:, 0])).clamp(TINY, 1).sqrt().tolist())
+        narrowing = (scale * variance(curvatures[:, 0])).clamp(TINY, 1).sqrt()
+        is_kept = codes.bincount(minlength=len(levels)) >= fewest
+        kept = list(compress(levels, is_kept.tolist()))
+        return cls(kept, effects[is_kept].tolist(), narrowing[is_kept].tolist(), fitted.is_share)
 
     def state(self) -> dict[str, Any]:
         return dict(vars(self))
+
+    def applied(self, outputs: Tensor, subjects: Coded, exposures: Tensor) -> Tensor:
+        return moved(outputs, self.of(subjects, outputs)[0], outputs if self.is_share else exposures)
 
     def of(self, subjects: Coded, like: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's effect (n, outputs) and narrowing (n,); 0 and 1 for a new subject's."""

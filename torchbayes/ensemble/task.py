@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbayes.core.batches import Batch
+from torchbayes.core.bounds import TINY
 from torchbayes.core.errors import InputError
 from torchbayes.core.labels import as_labels, known_labels, require_two_classes
 from torchbayes.core.levels import Level, ordered
@@ -73,3 +74,12 @@ def are_classes(values: NDArray[Any], counts: NDArray[Any]) -> bool:
     dips = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1]) - counts
     has_one_peak = (dips <= 3 * np.sqrt(counts + dips)).all()
     return not (len(values) >= LEAST_FOR_A_SCALE and has_one_peak and min(counts[0], counts[-1]) < counts.max() / 5)
+
+
+def loss_for(targets: Tensor, is_rate: bool) -> str:
+    """The trees' loss for numbers (n,). Amounts, which are skewed and never negative, are modelled by their logs."""
+    skewness = ((targets - targets.mean()) / targets.std().clamp_min(TINY)).pow(3).mean()
+    if is_rate or not (targets.min() >= 0 and skewness > 1.5 and len(targets.unique()) > 2):
+        return "poisson" if is_rate else "squared"
+    # Across orders of magnitude, Poisson's loss would not heed the small ones.
+    return "gamma" if targets.min() > 0 and targets.log().std() > 1.2 else "poisson"

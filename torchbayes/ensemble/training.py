@@ -34,6 +34,7 @@ class Training:
     job: Job
     plain: list[int]  # the columns of numbers, dates and categories
     text: list[int]
+    monotone: dict[int, int] = field(default_factory=dict)  # by position
     models: dict[str, Any] = field(default_factory=dict)
     outputs: dict[str, Tensor] = field(default_factory=dict)  # for the rows that are judged
     notes: dict[str, str] = field(default_factory=dict)  # of some members
@@ -96,7 +97,8 @@ class Training:
                 places[name] = columns.index(column) if column in columns else len(columns) + len(added) - 1
         table = self.rows.table
         own = with_columns(table.only(columns), [name for _, name in added], [table.column(at) for at, _ in added])
-        return MemberRows(replace(self.rows, table=own), Structure(**places, added=len(added)), self.targets)
+        monotone: Any = {columns.index(at): direction for at, direction in self.monotone.items() if at in columns}
+        return MemberRows(replace(self.rows, table=own), Structure(**places, added=len(added)), self.targets, monotone)
 
     def _judged(self, fits: dict[str, "_Fit"]) -> Tensor:
         """The rows that all these members can hold out, or did not learn from."""

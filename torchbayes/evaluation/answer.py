@@ -56,6 +56,7 @@ def evaluate(
     time: Any = None,
     positive: Any = None,
     threshold: float | None = None,
+    costs: Any = None,
 ) -> Evaluation:
     """A fitted model of a table on rows X (n, d) that it has not learnt from. Without y (n,), only drift is judged.
 
@@ -64,7 +65,8 @@ def evaluate(
         groups, time: a column of X, or (n,) values, by which rows err together. None takes that of the fit.
         positive: the class that you look for. None is the model's own, or else "yes" or the rarest.
         threshold: answer that class from this probability on.
+        costs: of a false alarm and of a miss, from which the threshold follows.
     """
     from torchbayes.evaluation.evaluator import evaluated
 
-    return evaluated(model, X, y, sample_weight, {"groups": groups, "time": time}, positive, threshold)
+    return evaluated(model, X, y, sample_weight, {"groups": groups, "time": time}, (positive, threshold, costs))

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from torchbayes.core.bins import MOST_BINS, binned
 from torchbayes.core.columns import Kind
+from torchbayes.core.conforming import empty_rows
 from torchbayes.core.conversion import as_regressors
 from torchbayes.core.notes import tell
 from torchbayes.core.ranks import Ranks
-from torchbayes.core.settings import counted, listing
+from torchbayes.core.settings import counted, listing, rounded
 from torchbayes.data.files import place
 from torchbayes.evaluation.predictors import TablePredictor
 from torchbayes.regression.bases.design import extrapolating
@@ -28,6 +29,7 @@ class Checks:
     def __init__(self, predictor: TablePredictor, source: Path) -> None:
         self.predictor, self.source, memory = predictor, source, predictor.memory
         time = memory.get("related", {}).get("time")  # which moves on by nature
+        self.has_time = time is not None
         self.profiles = {name: profile for name, profile in memory.get("profiles", {}).items() if name != time}
         self.counts = Counter[Any]()  # of rows, and by (what, column) of cells
         self.firsts = dict[Any, Any]()  # the place of each kind of fault; and a few new levels, by (column, level)
@@ -41,12 +43,17 @@ class Checks:
         for name in used.columns.intersection(self.predictor.named(Kind.CATEGORY)):
             unseen = X[name][~X[name].isin(self.predictor.columns[name].levels)].dropna().unique()
             self.firsts |= {(name, str(level)): None for level in unseen[: NAMED_LEVELS + 1]}
+        if used.shape[1] and self.predictor.model.takes_gaps and (is_empty := used.isna().all(axis=1).to_numpy()).any():
+            self.counts["empty"] += int(is_empty.sum())
+            self.firsts.setdefault("empty", place(self.source, X.index, int(is_empty.argmax())))
         if gaps.any():
             self.firsts.setdefault("gap", place(self.source, X.index, int(gaps.argmax())))
         return np.ones_like(gaps) if self.predictor.model.takes_gaps else ~gaps
 
-    def add(self, X: pd.DataFrame, inputs: Any) -> None:
+    def add(self, X: pd.DataFrame, inputs: Any, outputs: NDArray[np.float64]) -> None:
         """Of rows that the model has predicted, and so found no fault in. It takes them as `inputs`."""
+        self.counts["predicted"] += len(X)
+        self.counts["outputs"] += outputs.reshape(len(X), -1).sum(0)
         names = X.columns.intersection(list(self.profiles))
         table = as_regressors(X[names])
         for column, name in enumerate(names):
@@ -78,6 +85,10 @@ class Checks:
         if drifted := table.index[table.moved > table.limit].tolist():
             names = listing(drifted, 5)
             tell(f"The values of {names} have drifted far from those of training. Check their units and their source.")
+        if counts["empty"]:
+            tell(str(empty_rows(counts["empty"], firsts["empty"])))
+        if counts["predicted"] and self.predictor.memory.get("outputs") and not self.has_time:
+            self._tell_of_predictions(counts["predicted"], counts["outputs"] / counts["predicted"])
         remarks = []
         for name in self.predictor.named(Kind.CATEGORY):
             if unseen := [key[1] for key in firsts if key[0] == name and isinstance(key, tuple)]:
@@ -92,6 +103,18 @@ class Checks:
         if counts["beyond"]:  # scores count those rows already
             (remarks.append if is_scored else tell)(str(extrapolating(counts["beyond"], rows, firsts["beyond"])))
         return rows, table, remarks
+
+    def _tell_of_predictions(self, rows: int, means: NDArray[np.float64]) -> None:
+        """A move that is slight in every column may still double the rows that are flagged."""
+        (then, usual, spreads), classes = map(np.array, self.predictor.memory["outputs"]), self.predictor.classes
+        large = np.minimum(LARGE * spreads, 0.4 * usual if classes else np.inf)
+        excess = np.abs(means - usual) - large - 3 * spreads * np.sqrt(1 / rows + 1 / then) - 1e-9 * np.abs(usual)
+        if excess[at := int(usual.argmin() if len(classes) == 2 else excess.argmax())] > 0 and rows >= 20:
+            what = f'chance of "{classes[at]}"' if classes else "prediction"
+            tell(
+                f"The predictions have drifted: the mean {what} is {rounded(means[at])}, and was {rounded(usual[at])} "
+                "in training."
+            )
 
 
 def _drift(new: NDArray[np.int64], old: NDArray[np.int64]) -> tuple[float, float]:

@@ -19,7 +19,7 @@ from torchbayes.core.table import Table
 from torchbayes.evaluation.predictors import TablePredictor, Words
 
 QUANTILES = np.r_[0.01, np.linspace(0.05, 0.95, 13), 0.99]
-MOST_LEVELS, LEAST_LEVEL_ROWS, LEVEL_ROWS = 12, 5, 250
+MOST_LEVELS, MOST_TRIED, LEAST_LEVEL_ROWS, LEVEL_ROWS = 12, 60, 5, 250
 MOST_PROBED, GROUPS, KEPT_GROUPS = 100, 31, 10  # of more columns, the strongest are first found in groups
 ALIKE = 0.975  # a rank correlation
 MOST_DESCRIBED, MOST_PAIRED, LEAST_SHARE = 6, 40, 0.02
@@ -97,12 +97,15 @@ class Probe:
         if (edges := self._edges(name)) is not None:
             means = self._local(name, edges).numpy() + sum(self._beside(name, edges, twin) for twin in twins)
             return pd.DataFrame(means.clip(0, 1) if self.predictor.classes else means, edges)
-        counts = self.X[name].value_counts(dropna=False)[:MOST_LEVELS]
+        counts = self.X[name].value_counts(dropna=False)[:MOST_TRIED]
         at = pd.Series(counts.index[(counts >= LEAST_LEVEL_ROWS) | (np.arange(len(counts)) < 2)], name=name)
         cells = as_table(at.to_frame()).coded(0)
         levels = [cells.levels[code] for code in cells.codes.tolist()]
         found = level_effects(self.output, sampled(self.table, LEVEL_ROWS), list(self.X.columns).index(name), levels)
-        return pd.DataFrame(found.cpu().numpy(), pd.Index(at, dtype=object))
+        means, rows = found.cpu().numpy(), counts.to_numpy()[: len(at)]
+        matter = rows * np.square(means - rows @ means / rows.sum()).sum(1)  # each one's share of the effect's variance
+        kept = np.sort(np.argsort(-matter, kind="stable")[:MOST_LEVELS])
+        return pd.DataFrame(means[kept], pd.Index(at, dtype=object)[kept])
 
     def _beside(self, name: str, edges: "pd.Series[Any]", twin: str) -> NDArray[np.float64]:
         """What a twin adds, at the values that it has where the column is at these edges: (k, outputs)."""

@@ -26,7 +26,7 @@ from torchbayes.evaluation.decision import Decision
 from torchbayes.evaluation.effects import effects_in
 from torchbayes.evaluation.inputs import examples_of, index_of, model_inputs
 from torchbayes.evaluation.numbers import RegressionTask
-from torchbayes.evaluation.predictors import TablePredictor, predictor_of
+from torchbayes.evaluation.predictors import MODEL, TablePredictor, predictor_of
 from torchbayes.evaluation.reasons import reasons, typical_cells
 from torchbayes.evaluation.scoring import Arrays, Scored, Task
 from torchbayes.evaluation.subgroups import weak_spots
@@ -83,11 +83,11 @@ class Evaluator:
         with collected_notes() as notes:
             outputs = self.task.outputs(inputs, usable.y)
             if len(usable):
-                self._checks.add(usable.X, inputs)
+                self._checks.add(usable.X, inputs, outputs[MODEL])
             if has_target.any():
                 self._score(usable.take(has_target), {name: values[has_target] for name, values in outputs.items()})
         # The model counts from each chunk's start, and the checks tell of all.
-        self._warnings += [str(note) for note in notes if topic_of(note) is not Topic.EXTRAPOLATION]
+        self._warnings += [str(note) for note in notes if topic_of(note) not in (Topic.EXTRAPOLATION, Topic.NEW_ROWS)]
         return pd.DataFrame(self.task.columns(outputs), np.flatnonzero(is_usable)).reindex(range(len(rows)))
 
     def finish(self, target: str, studied: Examples | None = None) -> Evaluation:
@@ -148,13 +148,13 @@ class Evaluator:
 
 
 def evaluated(
-    model: Any, X: Any, y: Any, weights: Any, related: Mapping[str, Any], positive: Any, threshold: Any
+    model: Any, X: Any, y: Any, weights: Any, related: Mapping[str, Any], decided: tuple[Any, Any, Any]
 ) -> Evaluation:
     with collected_notes() as told:
         table = as_table(X)
         predictor = predictor_of(model, table.names or [name_of(X) or "0"])
         rows, inputs = examples_of(predictor, table, y, weights, related)
-    decision = Decision.of(predictor).changed(predictor.classes, positive, threshold)
+    decision = Decision.of(predictor).changed(predictor.classes, *decided)
     evaluator, index = Evaluator(predictor, decision, Path("X")), index_of(X, len(rows))
     predictions = evaluator.add(rows, inputs).set_axis(index)
     found = evaluator.finish(name_of(y) or model.memory.get("target") or "y")

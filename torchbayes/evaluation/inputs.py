@@ -9,10 +9,11 @@ import pandas as pd
 
 from torchbayes.core.arrays import as_row_weights, require_same_rows
 from torchbayes.core.columns import Kind
-from torchbayes.core.conforming import conformed
+from torchbayes.core.conforming import as_in_training, conformed
 from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded
+from torchbayes.core.notes import collected_notes
 from torchbayes.core.ranks import ALONE
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.structure import structured
@@ -60,6 +61,8 @@ def model_inputs(predictor: TablePredictor, table: Table) -> pd.DataFrame:
     table = conformed(
         table, {at: known[name].levels for at, name in enumerate(sources) if known[name].kind is not Kind.NUMBER}
     )
+    with collected_notes():  # the checks tell of these
+        table = as_in_training(table, [known[name] for name in sources])
     return pd.DataFrame({name: _cells(table, at) for at, name in enumerate(sources)}, index).reindex(
         columns=list(known)
     )

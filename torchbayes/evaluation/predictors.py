@@ -21,6 +21,7 @@ from torchbayes.data.model_inputs import go_by_position
 from torchbayes.ensemble import Ensemble
 from torchbayes.ensemble.model import members_rows, word_effects
 from torchbayes.naive_bayes import NaiveBayes
+from torchbayes.naive_bayes.likelihoods.text import is_digest
 from torchbayes.regression import BasisRegression
 from torchbayes.regression.bases.design import Beyond
 
@@ -108,7 +109,8 @@ class _NaiveBayes(TablePredictor):
             if column.kind is Kind.TEXT and (phrases := self.model.levels(position)):
                 chances = self.model.posterior(position).mean.cpu().numpy()
                 weights = np.log(chances / ((chances.sum(0) - chances) / (len(chances) - 1)))
-                found[name] = Words(pd.Index(phrases), self.classes, weights, chances * weights)
+                is_word = np.array([not is_digest(each) for each in phrases])
+                found[name] = Words(pd.Index(phrases), self.classes, weights, chances * weights * is_word)
         return found
 
     def shares(self, X: pd.DataFrame, typical: Mapping[str, Any], answers: NDArray[np.intp]) -> Tensor:

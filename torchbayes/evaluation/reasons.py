@@ -37,7 +37,9 @@ def reasons(predictor: TablePredictor, decision: Decision, X: pd.DataFrame, typi
     is_usable = X[predictor.named(Kind.NUMBER)].notna().all(axis=1).to_numpy() | predictor.model.takes_gaps
     answers, shares = np.zeros(len(X), np.intp), np.zeros(X.shape)
     with collected_notes():
-        if is_usable.any() and predictor.classes:
+        if len(predictor.classes) == 2 and decision.positive is not None:  # which way a risk goes, whatever the answer
+            answers[:] = predictor.classes.index(decision.positive)
+        elif is_usable.any() and predictor.classes:
             answers[is_usable] = decision.answers(predictor.classes, predictor.output(X[is_usable]).cpu().numpy())
         if is_usable.any():
             shares[is_usable] = predictor.shares(X[is_usable], typical, answers[is_usable]).numpy()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-BY_CHANCE = 0.004  # how seldom the tail must leave such a gap
+BY_CHANCE = 0.002  # how seldom the tail must leave such a gap
 
 
 def beyond_the_tail(distances: Tensor) -> float:

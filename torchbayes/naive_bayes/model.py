@@ -80,6 +80,9 @@ class NaiveBayes(TableModel):
         self._cached_predictor: Predictor | None = None
         self.register_load_state_dict_post_hook(NaiveBayes._renew)  # type: ignore[no-untyped-call]
 
+    _of_numbers = "how often each of a column's values comes in each class"
+    _of_words = "the words that five rows share, a digest of each rarer one"
+
     def extra_repr(self) -> str:
         settings = ["likelihood", "prior", "class_prior", "estimate", "structure"]
         if self.calibrate:
@@ -186,7 +189,9 @@ class NaiveBayes(TableModel):
 
     def predict(self, X: Any) -> Tensor | NDArray[np.str_]:
         """The most probable label: (n, features) -> (n,)."""
-        return decode(self._statistics.classes, self._logits(self._table(X)).argmax(1))
+        if (labels := self._flagged(X)) is not None:
+            return labels
+        return decode(self._statistics.classes, self._logits(self._to_predict(self._table(X))).argmax(1))
 
     @torch.no_grad()
     def predict_left_out(self, X: Any, y: Any, *, sample_weight: Any = None) -> Tensor:
@@ -386,7 +391,7 @@ class NaiveBayes(TableModel):
         return list(self._predictor().groups.values())
 
     def _normalised(self, X: Any, softmax: Callable[[Tensor, int], Tensor]) -> Tensor:
-        joint = self._logits(self._table(X))
+        joint = self._logits(self._to_predict(self._table(X)))
         if joint.requires_grad or is_tracing():
             return softmax(joint, 1)
         # In place, since fresh memory costs as much as the softmax.

@@ -27,8 +27,9 @@ def run(
     workspace: Workspace,
     threshold: float | None = None,
     positive: object = None,
+    costs: object = None,
 ) -> Result:
-    return _Boost(data, model, workspace, threshold, positive).run()
+    return _Boost(data, model, workspace, threshold, positive, costs).run()
 
 
 @dataclass

@@ -23,8 +23,9 @@ def run(
     select_features: bool,
     threshold: float | None = None,
     positive: object = None,
+    costs: object = None,
 ) -> Result:
-    return _Classify(data, model, workspace, threshold, positive, select_features).run()
+    return _Classify(data, model, workspace, threshold, positive, costs, select_features).run()
 
 
 @dataclass

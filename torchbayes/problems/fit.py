@@ -26,10 +26,11 @@ def run(
     workspace: Workspace,
     threshold: float | None = None,
     positive: object = None,
+    costs: object = None,
 ) -> Result:
     if workspace.ranks.index:  # an ensemble is not shared
         return Result("", "")
-    return _Fit(data, model, replace(workspace, ranks=ALONE), threshold, positive).run()
+    return _Fit(data, model, replace(workspace, ranks=ALONE), threshold, positive, costs).run()
 
 
 class _Fit(TableProblem[Ensemble]):

@@ -44,6 +44,7 @@ class TableProblem(ABC, Generic[Model]):
     workspace: Workspace
     threshold: float | None = None
     positive: object = None
+    costs: object = None
 
     title = ""  # which the file's name follows
     needs_columns = True
@@ -77,7 +78,9 @@ class TableProblem(ABC, Generic[Model]):
         split = self.prepared(open_split(self.data, self.workspace.ranks, stratify=self.stratify()))
         split = split if split.stratified else with_numeric_target(self.data, split)
         counts = {as_level(label): count for label, count in split.train.y.value_counts().items() if split.stratified}
-        self.decision = Decision(usual_positive(counts)).changed(list(counts), self.positive, self.threshold)
+        self.decision = Decision(usual_positive(counts)).changed(
+            list(counts), self.positive, self.threshold, self.costs
+        )
         if split.exposure and split.stratified:
             raise InputError("data.exposure is for a count or an amount, and not for classes. Use problem=fit.")
         with told_notes(Topic.WILD_ROWS):
@@ -86,6 +89,7 @@ class TableProblem(ABC, Generic[Model]):
         self.describe(result, fitted, split)
         # The model goes with all that `predict` will need to know.
         result.model.remember(**split.memory, decision=vars(self.decision))
+        result.notes.append(result.model.holdings())
         return result
 
     def _evaluated(self, fitted: Model, split: Split) -> Result:

@@ -41,12 +41,13 @@ def run(
     reasons: bool = False,
     threshold: float | None = None,
     positive: object = None,
+    costs: object = None,
 ) -> Result:
     predictor, ranks = _opened(model_path, workspace), workspace.ranks
-    memory, decision = predictor.memory, Decision.of(predictor).changed(predictor.classes, positive, threshold)
+    memory, decision = predictor.memory, Decision.of(predictor).changed(predictor.classes, positive, threshold, costs)
     schema = schema_like(data, ranks, predictor.columns, memory)
     targets = _targets_in(schema.survey, memory, predictor.classes)
-    typical, told = _typical(predictor, schema) if reasons else (None, [])
+    typical, told = _typical(predictor, schema, decision.positive) if reasons else (None, [])
     evaluator, predictions = Evaluator(predictor, decision, data.file, ranks), workspace.long_csv()
     answers, shown = Counter[Any](), list[pd.DataFrame]()
     for chunk in schema.survey.reader.chunks("Predicting"):
@@ -112,9 +113,10 @@ def _read(targets: Schema | None, cells: Cells, classes: list[Any]) -> "pd.Serie
     return pd.Series(np.full(len(cells), np.nan))
 
 
-def _typical(predictor: TablePredictor, schema: Schema) -> tuple[Mapping[str, Any], list[str]]:
+def _typical(predictor: TablePredictor, schema: Schema, positive: object) -> tuple[Mapping[str, Any], list[str]]:
     """The cells that reasons are measured from, and notes that say how to read those."""
-    effect = "does to the odds of the answer" if predictor.classes else "adds to the prediction"
+    of = f'"{positive}"' if len(predictor.classes) == 2 and positive is not None else "the answer"
+    effect = f"does to the odds of {of}" if predictor.classes else "adds to the prediction"
     notes = [f"A reason says what a cell {effect}, beside a typical cell."]
     if "typical" in predictor.memory or predictor.has_term_for_each_column:
         return predictor.memory.get("typical", {}), notes

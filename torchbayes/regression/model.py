@@ -101,9 +101,11 @@ class BasisRegression(TableModel):
         return f"Its likelihood is {likelihood}, and it uses {counted(kept, 'function')} of {self.basis}{alpha}."
 
     def _left_out(self, rows: Batch) -> Tensor | None:
-        if self.basis.state_dict():  # a network may have been trained since, and running it may change it
-            return None
         return self.predict_left_out(rows.table, rows.y, sample_weight=rows.weights)
+
+    @property
+    def _may_be_probed(self) -> bool:
+        return not self.basis.state_dict()  # a network may have been trained since, and running it may change it
 
     @property
     def classifies(self) -> bool:
@@ -205,7 +207,7 @@ class BasisRegression(TableModel):
 
     def predict(self, x: Any) -> Any:
         """The mean of y, or the likeliest label: (n,)."""
-        return self._likelihood.prediction(self(x))
+        return self._likelihood.prediction(self(x)) if (labels := self._flagged(x)) is None else labels
 
     def predict_proba(self, x: Any) -> Tensor:
         """(n, classes)."""
@@ -413,7 +415,7 @@ class BasisRegression(TableModel):
 
     def _new_rows(self, x: Any) -> Table:
         self._require_fit(self.weights.numel())
-        table = self._design.table(x)
+        table = self._to_predict(self._design.table(x))
         if not is_tracing():
             self._design.warn_of_extrapolation(table)
         return table

@@ -9,8 +9,14 @@ from torchbayes.sklearn.base import Classifier, Estimator, Regressor, seed_of
 
 
 class _Ensembling(Estimator):
-    def __init__(self, *, random_state: Any = 0, device: str = "cpu") -> None:
-        self.random_state, self.device = random_state, device
+    # For pickles from before these.
+    monotone: Any = None
+    keep_rows = False
+
+    def __init__(
+        self, *, random_state: Any = 0, device: str = "cpu", monotone: Any = None, keep_rows: bool = False
+    ) -> None:
+        self.random_state, self.device, self.monotone, self.keep_rows = random_state, device, monotone, keep_rows
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -19,7 +25,11 @@ class _Ensembling(Estimator):
 
     def _build(self) -> Ensemble:
         return Ensemble(
-            "regress" if is_regressor(self) else "classify", seed=seed_of(self.random_state), progress=False
+            "regress" if is_regressor(self) else "classify",
+            seed=seed_of(self.random_state),
+            progress=False,
+            monotone=self.monotone,
+            keep_rows=self.keep_rows,
         )
 
 

@@ -37,7 +37,7 @@ class RBFLearner:
 
     beta: float | str = "auto"
     seed: int = 0
-    takes_means = True
+    takes_means = keeps_rows = True
     auto_shrinkage = 0.5
 
     def __post_init__(self) -> None:

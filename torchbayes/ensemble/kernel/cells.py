@@ -1,4 +1,8 @@
-"""Exact Gaussian processes, each on the rows in and around one cell of the space. Their cost is linear in the rows."""
+"""Gaussian processes, each on the rows in and around one cell of the space. Their cost is linear in the rows.
+
+They stand on the means of a few rows each. A mean has the kernel's RBF, by Nystrom's method, and a slope that fades
+with the distance, for what that misses. If each row is its own mean, they are exact.
+"""
 
 import math
 from typing import Any
@@ -6,77 +10,150 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchbayes.core.centres import clusters_of, means_of
 from torchbayes.core.devices import row_chunks
-from torchbayes.core.errors import InputError
 from torchbayes.core.sampling import sample_rows
 from torchbayes.core.state import Stateful
-from torchbayes.ensemble.kernel.metric import Metric
+from torchbayes.ensemble.kernel.metric import FARTHEST, Metric, distances, matern
 from torchbayes.evidence.quadratic import invert_lower
-from torchbayes.kernels.dispatch import expect
-from torchbayes.kernels.matern import distances, matern, sum_rbfs
 
 # Up to so many rows are one cell. Otherwise each cell learns from so many, and a row serves so many cells.
-WHOLE_ROWS, CELL_ROWS, OVERLAP = 1_800, 1_300, 1.7
-MEANS_STEPS = 8
-SECONDS_PER_PAIR = 1e-8  # of torch
+WHOLE_ROWS, CELL_ROWS, OVERLAP = 1_800, 900, 1.7
+MOST_SLOPES = 600  # of one mean, for all outputs
+# A slope fades over this share of the way to the next means. All have so many times the variance that is missed.
+WIDTH, SLOPE_VARIANCE = 0.55, 2.5
 
 
 class Cells(Stateful):
-    points: Tensor  # (n, q) the training rows
+    points: Tensor  # (p, q) the means
     centres: Tensor  # (cells, q); a row is predicted by the nearest
-    rows: Tensor  # (cells, m) that each learns from
+    rows: Tensor  # (cells, m) the points on which each stands
     weights: Tensor  # (cells, m, T) of the RBFs at those
+    axes: Tensor  # (k,) the coordinates that have slopes
+    widths: Tensor  # (p,) over which a slope fades
+    slopes: Tensor  # (cells, m, k T)
 
     def __init__(self) -> None:
-        super().__init__(points=torch.float32, centres=torch.float64, rows=torch.int32, weights=torch.float32)
+        narrow = dict.fromkeys(("points", "weights", "widths", "slopes"), torch.float32)
+        super().__init__(centres=torch.float64, rows=torch.int32, axes=torch.int64, **narrow)
 
-    def learn(self, metric: Metric, points: Tensor, targets: Tensor, counts: Tensor, judged: Tensor) -> Tensor:
+    def learn(
+        self, metric: Metric, points: Tensor, targets: Tensor, counts: Tensor, judged: Tensor, keep_rows: bool
+    ) -> Tensor:
         """From points (n, q), targets (n, T) and weights (n,). Returns the `judged` rows' values, each left out."""
-        self.points = points.float()
-        points = self.points.double()
-        self.centres = _centres(
-            points, 1 if len(points) <= WHOLE_ROWS else math.ceil(OVERLAP * len(points) / CELL_ROWS)
-        )
-        apart = distances(points, self.centres)
-        nearest, homes = apart.min(1)
-        size = len(points) if len(self.centres) == 1 else CELL_ROWS
-        # A cell's own rows, and then those that are nearest to its border.
-        rows = (apart - 0.99 * nearest[:, None]).T.topk(size, largest=False).indices
+        clusters = torch.arange(len(points), device=self.device) if keep_rows else clusters_of(points, len(points))
+        self.points = means_of(points, clusters).float()
+        means, count = self.points.double(), len(points) > WHOLE_ROWS and math.ceil(OVERLAP * len(points) / CELL_ROWS)
+        self.centres = _centres(means, count or 1)
+        apart, homes = distances(means, self.centres), distances(points, self.centres).argmin(1)
+        # A cell's own points, and then those that are nearest to its border.
+        size = CELL_ROWS * len(means) // len(points) if count else len(means)
+        self.rows = (apart - 0.99 * apart.amin(1, keepdim=True)).T.topk(size, largest=False).indices.int()
+        most = 0 if keep_rows else min(max(MOST_SLOPES // targets.shape[1], 1), points.shape[1])
+        self.axes = points.var(0).topk(most).indices
+        self.widths = _widths(points, means, clusters).float() if most else self.widths.new_ones(len(means))
         is_judged = torch.zeros_like(homes, dtype=torch.bool).index_fill_(0, judged, True)
-        left_out, weights = torch.full_like(targets, torch.nan), targets.new_empty(*rows.shape, targets.shape[1])
-        for cell, own in enumerate(rows):
+        left_out, weights, slopes = torch.full_like(targets, torch.nan), [], []
+        for cell, stands_on in enumerate(self.rows):
+            own = torch.isin(clusters, stands_on).nonzero()[:, 0]
             is_last = is_judged[own] & (homes[own] == cell)
-            own.copy_(own[is_last.argsort(stable=True)])
-            last = size - int(is_last.sum())
-            weights[cell], precisions = _solved(metric, points[own], targets[own], counts[own], last)
-            left_out[own[last:]] = targets[own[last:]] - weights[cell, last:] / precisions[:, None]
-        self.rows, self.weights = rows.int(), weights.float()
+            own, last = own[is_last.argsort(stable=True)], len(own) - int(is_last.sum())
+            process = _Exact(metric, points[own]) if keep_rows else _OnMeans(metric, points[own], self, stands_on)
+            solved, precisions = _solved(process.covariance(), metric.noise[0] / counts[own], targets[own], last)
+            left_out[own[last:]] = targets[own[last:]] - solved[last:] / precisions[:, None]
+            self.rows[cell] = own if keep_rows else stands_on
+            for parts, part in zip((weights, slopes), process.weights(solved), strict=True):
+                parts.append(part.float())
+        self.weights, self.slopes = torch.stack(weights), torch.stack(slopes)
         crowded_out = judged[left_out[judged, 0].isnan()]
         left_out[crowded_out] = self(metric, points[crowded_out])
         return left_out[judged]
 
     def forward(self, metric: Metric, points: Tensor) -> Tensor:
         """The posterior mean: (n, q) -> (n, T)."""
-        means = points.new_empty(points.shape[0], self.weights.shape[2])
-        expect(points.shape[0] * self.rows.shape[1] * SECONDS_PER_PAIR, points)
-        sum_rbfs(points, self.points, self.centres, self.rows, self.weights, metric.smoothness, means)
-        return means
+        values, homes = (
+            points.new_empty(points.shape[0], self.weights.shape[2]),
+            distances(points, self.centres).argmin(1),
+        )
+        for cell in set(homes.tolist()):
+            own, stands_on = (homes == cell).nonzero()[:, 0], self.rows[cell]
+            means, slopes = self.points[stands_on].double(), self.slopes[cell].double()
+            offsets = (means[:, self.axes, None] * slopes.view(len(means), -1, values.shape[1])).sum(1)
+            for rows in (own[chunk] for chunk in row_chunks(len(own), 2 * len(means), points.device)):
+                apart = distances(near := points[rows], means)
+                fading = _fading(apart, self.widths[stands_on]) if len(self.axes) else apart * 0
+                local = ((fading @ slopes).view(len(rows), -1, values.shape[1]) * near[:, self.axes, None]).sum(1)
+                values[rows] = matern(apart, metric.smoothness) @ self.weights[cell].double() + local - fading @ offsets
+        return values
 
-    def _load_from_state_dict(self, *args: Any, **kw: Any) -> None:
-        super()._load_from_state_dict(*args, **kw)
-        cells, coordinates = self.centres.shape
-        if not (
-            self.rows.shape == self.weights.shape[:2] and (len(self.rows), self.points.shape[1]) == (cells, coordinates)
-        ):
-            raise InputError("its kernel's parts do not fit together")  # the compiled sums check no index
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
+        if prefix + "slopes" not in state and (weights := state.get(prefix + "weights")) is not None:  # model format 3
+            state |= {prefix + "slopes": weights[..., :0], prefix + "axes": self.axes, prefix + "widths": self.widths}
+        super()._load_from_state_dict(state, prefix, *args, **kw)
 
 
-def _solved(metric: Metric, points: Tensor, targets: Tensor, counts: Tensor, last: int) -> tuple[Tensor, Tensor]:
-    """The weights (m, T), and the diagonal of the covariance's inverse from row `last` on."""
-    covariance = points.new_empty(len(points), len(points))
-    for chunk in row_chunks(len(points), 2 * len(points), points.device):  # the factor reads only one triangle
-        covariance[chunk, chunk.start :] = matern(distances(points[chunk], points[chunk.start :]), metric.smoothness)
-    covariance.diagonal().add_(metric.noise[0] / counts)
+class _Exact:
+    def __init__(self, metric: Metric, points: Tensor) -> None:
+        self.smoothness, self.points = metric.smoothness, points
+
+    def covariance(self) -> Tensor:
+        """Its upper triangle: (n, n)."""
+        covariance = self.points.new_empty(len(self.points), len(self.points))
+        for chunk in row_chunks(len(self.points), 2 * len(self.points), self.points.device):
+            covariance[chunk, chunk.start :] = self.block(chunk, slice(chunk.start, None))
+        return covariance
+
+    def block(self, rows: slice, columns: slice) -> Tensor:
+        return matern(distances(self.points[rows], self.points[columns]), self.smoothness)
+
+    def weights(self, solved: Tensor) -> tuple[Tensor, Tensor]:
+        """Of the RBFs and of the slopes, from the covariance's inverse times the targets (n, T)."""
+        return solved, solved[:, :0]
+
+
+class _OnMeans(_Exact):
+    def __init__(self, metric: Metric, points: Tensor, cells: Cells, stands_on: Tensor) -> None:
+        means = cells.points[stands_on].double()
+        apart, among = distances(points, means), matern(distances(means, means), metric.smoothness)
+        among.diagonal().add_(1e-6)
+        self.lower = torch.linalg.cholesky(among)
+        self.whitened = torch.linalg.solve_triangular(self.lower, matern(apart, metric.smoothness).T, upper=False).T
+        self.points, self.means = points[:, cells.axes], means[:, cells.axes]
+        self.fading = fading = _fading(apart, cells.widths[stands_on])
+        # The slopes' covariance is the sum over the means c of g(x) g(y) (x - c)'(y - c), here multiplied out.
+        crossed = fading * (self.points @ self.means.T - self.means.square().sum(1) / 2)
+        reached = (fading * (fading * self.points.square().sum(1, keepdim=True) - 2 * crossed)).sum(1).mean()
+        missed = (1 - self.whitened.square().sum(1).mean()).clamp_min(0)
+        self.variance = float(SLOPE_VARIANCE * missed / (reached + 1e-6))
+        self.left = torch.cat([self.whitened, fading, crossed], dim=1)
+        self.right = torch.cat([self.whitened, -self.variance * crossed, -self.variance * fading], dim=1)
+
+    def block(self, rows: slice, columns: slice) -> Tensor:
+        local = (self.fading[rows] @ self.fading[columns].T).mul_(self.points[rows] @ self.points[columns].T)
+        return local.addmm_(self.left[rows], self.right[columns].T, beta=self.variance)
+
+    def weights(self, solved: Tensor) -> tuple[Tensor, Tensor]:
+        moments = self.fading.T @ (self.points[..., None] * solved[:, None]).flatten(1)
+        slopes = moments - (self.means[..., None] * (self.fading.T @ solved)[:, None]).flatten(1)
+        return torch.linalg.solve_triangular(self.lower.T, self.whitened.T @ solved, upper=True), self.variance * slopes
+
+
+def _fading(apart: Tensor, widths: Tensor) -> Tensor:
+    return (apart / -widths).clamp_min_(-FARTHEST).exp_() / widths
+
+
+def _widths(points: Tensor, means: Tensor, clusters: Tensor) -> Tensor:
+    """(p,)."""
+    radii = means_of((points - means[clusters]).square().sum(1, keepdim=True), clusters)[:, 0].sqrt()
+    nearest = [
+        distances(part, means).topk(min(3, len(means)), largest=False).values[:, -2:] for part in means.split(500)
+    ]
+    return WIDTH * torch.cat(nearest).mean(1).maximum(radii).clamp_min(0.01)
+
+
+def _solved(covariance: Tensor, noise: Tensor, targets: Tensor, last: int) -> tuple[Tensor, Tensor]:
+    """With the noise (n,): the inverse times the targets (n, T), and the inverse's diagonal from row `last` on."""
+    covariance.diagonal().add_(noise)
     lower = torch.linalg.cholesky(covariance.T)
     # The last block of a triangle's inverse is the inverse of its last block.
     inverse = torch.zeros_like(lower[last:, last:])
@@ -88,7 +165,7 @@ def _solved(metric: Metric, points: Tensor, targets: Tensor, counts: Tensor, las
 def _centres(points: Tensor, count: int) -> Tensor:
     """By k-means: (count, q). Each centre counts as one of its own points, so that none is left empty."""
     centres = points[sample_rows(len(points), count)]
-    for _ in range(MEANS_STEPS if count > 1 else 0):
+    for _ in range(8):
         homes = distances(points, centres).argmin(1)
         centres = centres.index_add(0, homes, points) / (1 + homes.bincount(minlength=count)[:, None])
     return centres

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from torchbayes.kernels.matern import FARTHEST, distances, matern
 from torchbayes.regression.bases.additive.kernel import ADAM
 
 LEAST_NOISE = 2e-4  # of the kernel's variance
@@ -19,6 +18,24 @@ FIRST_DISTANCE, FIRST_NOISE = 0.5, 0.1
 RATE, MIXING_RATE = 0.25, 0.2
 REMEASURED = 4  # steps, after which neighbours are found by the latest metric
 MEMORY = 0.7  # of the errors' variance, which differs from one neighbourhood to the next
+# Added to each squared distance. The root would otherwise magnify the rounding of one that is 0.
+SOFTENING = 1e-6
+FARTHEST = 50.0  # the kernel's products with itself then stay clear of subnormal numbers, which are slow
+
+
+def distances(first: Tensor, second: Tensor) -> Tensor:
+    """(..., n, q), (..., m, q) -> (..., n, m)."""
+    squares = (first @ (-2 * second.mT)).add_(first.square().sum(-1, keepdim=True) + SOFTENING)
+    return squares.add_(second.square().sum(-1)[..., None, :]).clamp_min_(SOFTENING).sqrt_()
+
+
+def matern(apart: Tensor, smoothness: Tensor) -> Tensor:
+    """Matern's kernels of order 1/2, 3/2 and 5/2, with the shares 1 - s, s - s^3 and s^3. Elementwise.
+
+    k(r) = (1 + s r + s^3 r^2 / 3) exp(-r)
+    """
+    apart = apart.clamp_max(FARTHEST)
+    return torch.addcmul(smoothness, apart, smoothness**3 / 3).mul_(apart).add_(1).mul_(apart.neg_().exp_())
 
 
 class Metric(NamedTuple):

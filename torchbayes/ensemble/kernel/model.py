@@ -1,6 +1,7 @@
-"""RBFs at the training rows, with closed-form weights, under a metric that the rows have chosen."""
+"""RBFs at means of the training rows, with closed-form weights, under a metric that the rows have chosen."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,9 +42,9 @@ class KernelModel(Stateful):
     unit: Tensor  # () the targets' deviation
     link: Tensor  # (4,) the weights of the `_terms` in the log odds
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, keep_rows: bool = False) -> None:
         super().__init__(**dict.fromkeys(("mean", "unit", "link", *Metric._fields), torch.float64))
-        self.seed = seed
+        self.seed, self.keep_rows = seed, keep_rows
         self.trend: Sequence[Any] = ()  # a `Trend`'s fields
         self.encoder, self.coordinates, self.cells = Encoder("X"), Coordinates(), Cells()
 
@@ -71,12 +72,13 @@ class KernelModel(Stateful):
         steps = min(max(pools.shape[1] // ROWS_PER_STEP, LEAST_STEPS), MOST_STEPS)
         metrics = learn_metrics(coordinates, owners, centred, counts, pools, steps, self.seed)
         values = centred.new_empty(len(judged), centred.shape[1])
+        learn = partial(self.cells.learn, targets=centred, counts=counts, keep_rows=self.keep_rows)
         for metric, pool in zip(metrics.each(), pools, strict=True):
             unseen = ~torch.isin(judged, pool)
-            values[unseen] = self.cells.learn(metric, metric.points(coordinates), centred, counts, judged[unseen])
+            values[unseen] = learn(metric, metric.points(coordinates), judged=judged[unseen])
         if table.rows < SPARE_ROWS:  # half of these few would be a waste
             metric = metrics.mean()
-            self.cells.learn(metric, metric.points(coordinates), centred, counts, judged[:0])
+            learn(metric, metric.points(coordinates), judged=judged[:0])
         for name, part in metric._asdict().items():
             setattr(self, name, part.clone())
         if classes:

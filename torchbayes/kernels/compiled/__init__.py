@@ -4,7 +4,6 @@ from torchbayes.kernels.compiled.additive import additive_functions, place_numbe
 from torchbayes.kernels.compiled.histograms import coarsen_cells, code_cells, count_rows, look_up
 from torchbayes.kernels.compiled.jit import use_threads
 from torchbayes.kernels.compiled.losses import add_leaves, count_classes, logistic_slopes, logistic_sums
-from torchbayes.kernels.compiled.matern import sum_rbfs
 from torchbayes.kernels.compiled.noise import dot_among_steps, dot_steps, factor_noise, whiten
 from torchbayes.kernels.compiled.partitions import best_partition
 from torchbayes.kernels.compiled.smoothing import follow_mixes, smooth
@@ -29,7 +28,6 @@ __all__ = [
     "look_up",
     "place_numbers",
     "smooth",
-    "sum_rbfs",
     "sum_trees",
     "use_threads",
     "walk_trees",

@@ -1,18 +1,24 @@
 """Columns of free text."""
 
+import copy
+import hashlib
+from typing import Any, Self
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchbayes.core.bounds import FEWEST_SHARING
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Level
 from torchbayes.core.sparse import SparseRows
+from torchbayes.core.state import as_extra_state
 from torchbayes.core.table import Table
 from torchbayes.core.words import words
 from torchbayes.naive_bayes.likelihoods.base import Rows
 from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
-from torchbayes.naive_bayes.likelihoods.slots import Levels
+from torchbayes.naive_bayes.likelihoods.slots import Levels, slots_among
 from torchbayes.naive_bayes.likelihoods.sums import sparse_counts, sparse_product
 from torchbayes.naive_bayes.prior import Prior
 
@@ -20,8 +26,36 @@ from torchbayes.naive_bayes.prior import Prior
 class TextFeatures(CategoricalFeatures):
     """A categorical column whose levels are its vocabulary, and of which a row has several.
 
-    A word counts once in a document. Words come in bursts, so a repeat is little fresh evidence.
+    A word counts once in a document. Words come in bursts, so a repeat is little fresh evidence. In the saved
+    state, a digest stands for each word that under five rows have.
     """
+
+    has_digests = False
+
+    def get_extra_state(self) -> Tensor:
+        is_rare = iter(
+            (self.counts.reshape(len(self.counts), -1).sum(1) < FEWEST_SHARING).tolist() if self.levels else ()
+        )
+        levels = [[_digest(word) if next(is_rare) else word for word in own] for own in self.levels]
+        return as_extra_state({"columns": self.columns, "levels": levels})
+
+    def set_extra_state(self, state: Tensor) -> None:
+        super().set_extra_state(state)
+        self.has_digests = any(is_digest(word) for own in self.levels for word in own)
+
+    def add(self, other: Self) -> None:
+        self.levels, other = self._named_as(other.levels), copy.copy(other)
+        other.levels, self.has_digests = other._named_as(self.levels), self.has_digests or other.has_digests
+        super().add(other)
+
+    def subtract(self, part: Self) -> None:
+        self.levels = self._named_as(part.levels)
+        super().subtract(part)
+
+    def _named_as(self, theirs: Levels) -> list[list[Level]]:
+        """Our levels, with their words in place of those words' digests."""
+        named: list[dict[Any, Any]] = [{_digest(word): word for word in own if self.has_digests} for own in theirs]
+        return [[words.get(word, word) for word in own] for own, words in zip(self.levels, named, strict=True)]
 
     def count(self, rows: Rows) -> None:
         levels, documents = self._documents(rows.table)
@@ -31,7 +65,8 @@ class TextFeatures(CategoricalFeatures):
 
     def shares(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
         levels, documents = self._documents(table)
-        by_word = self._by_slot(levels, prior, used).split([len(vocabulary) for vocabulary in levels])
+        slots = slots_among(self._named_as(levels) if self.has_digests else self.levels, levels, self.device)
+        by_word = self._by_our_slot(prior, used)[slots].split([len(vocabulary) for vocabulary in levels])
         return torch.stack([sparse_product(*pair) for pair in zip(documents, by_word, strict=True)], dim=1)
 
     def log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
@@ -54,6 +89,18 @@ class TextFeatures(CategoricalFeatures):
                 SparseRows(offsets, entries, torch.ones_like(entries, dtype=torch.int8), len(vocabulary) + 1)
             )
         return levels, documents
+
+
+def is_digest(word: object) -> bool:
+    return str(word).startswith("#")  # as no word does
+
+
+def _digest(word: object) -> str:
+    return (
+        str(word)
+        if is_digest(word)
+        else "#" + hashlib.blake2b(str(word).encode(errors="replace"), digest_size=6).hexdigest()
+    )
 
 
 def _positions(text: Level | None, vocabulary: dict[str, int]) -> NDArray[np.int64]:

@@ -188,10 +188,13 @@ class EvaluationView(View):
             "Each figure shows how the average prediction follows one column while the others stay as they are. It "
             "shows what the model uses, and not what causes what. Columns that say the same thing move together.",
         )
+        columns = self.found.model.input_columns()
         for number, (name, (what, means)) in enumerate(self._effects.items(), 1):
             label = what.removeprefix("the ") if means.shape[1] == 1 else "chance"
             figure = plots.effect_figure(means, label, of_classes=self.found.model.classifies)
-            yield Picture(f"effect_{number}", f"{name}: {self._sentence(name)}", figure)
+            left_out = len(columns[name].levels) - means.index.notna().sum() if name in columns else 0
+            more = f" These levels matter most; {left_out:,} more are left out." * bool(left_out > 0)
+            yield Picture(f"effect_{number}", f"{name}: {self._sentence(name)}{more}", figure)
         for name, by_outcome in self.found.words.items():
             rows = [[str(outcome), ", ".join(words)] for outcome, words in by_outcome.items()]
             yield Grid(f'The words in "{name}" that favour each outcome', ["outcome", "words"], rows)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from torchbayes.core.bounds import TINY
+from torchbayes.core.centres import clusters_of, means_of
 from torchbayes.core.devices import row_chunks
 from torchbayes.core.state import Stateful
 from torchbayes.evidence.quadratic import invert_lower
@@ -17,7 +18,6 @@ from torchbayes.regression.bases.design import Residuals
 
 JITTER = 1e-6
 CHUNK_ROWS = 1_024
-MEANS_STEPS = 4
 # The scales take so many steps of Adam, each on a neighbourhood of so many rows, found in a random pool.
 STEPS, NEIGHBOURS, POOL = 20, 300, 6_000
 RATE = 0.3
@@ -111,19 +111,13 @@ def _shuffled(rows: int, generator: torch.Generator, device: torch.device) -> Te
 
 
 def _centres(points: Tensor, size: int) -> Tensor:
-    """The different points (n, q) if there are few enough, and otherwise the means of so many clusters."""
-    generator = torch.Generator().manual_seed(0)
-    # Along a random direction, different points stay different.
-    keys, order = (points @ torch.rand(points.shape[1], generator=generator, device="cpu").to(points)).sort()
-    distinct = points[order[torch.cat([keys.new_ones(1), keys.diff()]) > 1e-9]]
-    if len(distinct) <= size:
-        return distinct
-    centres = distinct[_shuffled(len(distinct), generator, points.device)[:size]]
-    for _ in range(MEANS_STEPS):
-        nearest = torch.addmm(centres.square().sum(1), distinct, centres.T, alpha=-2).min(1).indices
-        # Each centre counts as one of its own points, so that none is left empty.
-        centres = centres.index_add(0, nearest, distinct) / (1 + nearest.bincount(minlength=size)[:, None])
-    return centres
+    """So many means of clusters of the points (n, q). If those are too few, more are drawn at random around them."""
+    clusters, generator = clusters_of(points, size), torch.Generator().manual_seed(0)
+    means = means_of(points, clusters)
+    radii = means_of((points - means[clusters]).square().mean(1, keepdim=True), clusters).sqrt()
+    around = torch.arange(len(means), min(size, len(points)), device=points.device) % len(means)
+    moves = torch.randn(len(around), points.shape[1], generator=generator, device="cpu").to(points)
+    return torch.cat([means, means[around] + radii[around] * moves]).unique(dim=0)
 
 
 def learn_scales(points: Tensor, owners: Tensor, sizes: Tensor, fit: Residuals) -> Tensor:
