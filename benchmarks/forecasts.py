@@ -99,7 +99,9 @@ def controls(device: torch.device) -> None:
     """Series that follow one market, each in its own measure, with AR noise and a slow walk of their own."""
     for count, rows in product((1, 10, 40), (20, 100)):
         ends = []
-        for draw in (np.random.default_rng([seed, count, rows]) for seed in range(1_000, 1_100)):
+        for draw in (
+            np.random.default_rng([seed, count, rows]) for seed in range(1_000, 1_100 if count > 1 else 1_400)
+        ):
             shape = (rows + rows // 4, count + 1)
             X = 100 + draw.normal(0, 1.5, (shape[0], 1)).cumsum(0) * draw.uniform(0.5, 1.5, count + 1)
             X += lfilter([2], [1, -0.6], draw.normal(size=shape), axis=0) + draw.normal(0, 0.4, shape).cumsum(0)

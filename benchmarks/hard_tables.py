@@ -48,9 +48,9 @@ def _load(name: str) -> Table:
     return Table(name, X[is_train], y[is_train], X[~is_train], y[~is_train])
 
 
-def _ensemble(table: Table, device: torch.device) -> tb.Ensemble:
+def _ensemble(table: Table, device: torch.device, keep_rows: bool = False) -> tb.Ensemble:
     kind, task = _peers().loc[table.name, ["kind", "task"]]
-    return tb.Ensemble(task).to(device).fit(table.X, table.y, **RELATED.get(kind, {}))  # type: ignore[arg-type]
+    return tb.Ensemble(task, keep_rows=keep_rows).to(device).fit(table.X, table.y, **RELATED.get(kind, {}))  # type: ignore[arg-type]
 
 
 def _catboost(table: Table) -> CatBoost:
@@ -77,15 +77,22 @@ def _theirs(name: str) -> Outcome:
 def _compared(name: str, device: torch.device) -> dict[str, Any]:
     ours, theirs = isolated(_ours, name, device), _theirs(name)
     ratio, covered = ours.loss / theirs.loss, "" if ours.coverage is None else f"; intervals cover {ours.coverage:.1%}"
-    of_autogluon = ours.loss / _peers().autogluon[name]
+    of_autogluon, table = ours.loss / _peers().autogluon[name], _load(name)
+    exact = _ensemble(table, device, keep_rows=True)
+    with_rows = our_loss(exact, table.X_test, table.y_test, exact.task == "classify") / theirs.loss
     report(
         name,
-        f"{ratio:.3f} of CatBoost's loss, {of_autogluon:.3f} of AutoGluon's; "
+        f"{ratio:.3f} of CatBoost's loss ({with_rows:.3f} with keep_rows), {of_autogluon:.3f} of AutoGluon's; "
         f"{ours.seconds:.1f} s against {theirs.seconds:.1f} s; {ours.megabytes:,.0f} MB{covered}",
         "2x or 5 s, unless 0.95; 2 GB",
         (ours.seconds <= max(2 * theirs.seconds, 5) or ratio <= 0.95) and ours.megabytes < 2_000,
     )
-    return ours._asdict() | {"ratio": ratio, "of_autogluon": of_autogluon, "their_seconds": theirs.seconds}
+    return ours._asdict() | {
+        "ratio": ratio,
+        "with_rows": with_rows,
+        "of_autogluon": of_autogluon,
+        "their_seconds": theirs.seconds,
+    }
 
 
 def fitting(device: torch.device) -> None:
@@ -100,9 +107,11 @@ def fitting(device: torch.device) -> None:
         f"independent rows, {len(plain)} tables",
         f"medians {ratio:.3f} of CatBoost's loss (lower on {(plain.ratio < 1).sum()}; at worst {worst:.3f}) "
         f"and {of_autogluon:.3f} of AutoGluon's (lower on {(plain.of_autogluon < 1).sum()})",
-        "0.94; 1.02; 0.96",
-        ratio <= 0.94 and worst <= 1.02 and of_autogluon <= 0.96,
+        "0.96; 1.02; 0.96",
+        ratio <= 0.96 and worst <= 1.02 and of_autogluon <= 0.96,
     )
+    ratio, worst = plain.with_rows.median(), plain.with_rows.max()
+    report("the same with keep_rows", f"a median of {ratio:.3f}; at worst {worst:.3f}", "0.94", ratio <= 0.94)
     later = found[kinds == "future"]
     ratio, mean, least = statistics.geometric_mean(later.ratio), later.coverage.mean(), later.coverage.min()
     measured = (

@@ -1,6 +1,6 @@
 """python -m benchmarks.real_rows: tables with subjects, time and exposure, and whether stated scores come true.
 
-`cases` reads ../shared.
+Most parts read ../shared.
 """
 
 import tempfile
@@ -15,6 +15,7 @@ import pandas as pd
 import torch
 
 import torchbayes as tb
+from benchmarks import public_tables
 from benchmarks.harness import SHARED, main, report
 from benchmarks.losses import coverage, our_loss
 from torchbayes.core.ranks import ALONE
@@ -86,6 +87,87 @@ def cases(device: torch.device) -> None:
             for own in (mean, X.exposure * y.sum() / X.exposure.sum())
         )
         report(name, "the mean is {:.0%} from the true one on average; one rate for all, {:.0%}".format(*misses))
+
+
+def panels(device: torch.device) -> None:
+    if not CASES.is_dir():
+        return report("panels", "skipped: needs ../shared")
+    for name, unit, time, target, last_year in (
+        ("texas", "city", "d", "volume", 12),
+        ("gdp", "country", "year", "gdp", 1),
+    ):
+        past, later = (tb.data.read_table(CASES / f"tables/{name}{part}.csv").dropna() for part in ("", "_next"))
+        X, came, by_unit = later[[unit, time]], later[target].to_numpy(), past.groupby(unit)[target]
+        dated, plain = (tb.Ensemble().to(device).fit(past[[unit, time]], past[target], time=at) for at in (time, None))
+        naive = X[unit].map(past.groupby(unit).tail(last_year).groupby(unit)[target].mean()).to_numpy()
+        ours, *others = (
+            np.median(np.abs(each / came - 1))
+            for each in (dated(X).numpy(force=True), plain(X).numpy(force=True), naive)
+        )
+        measured = "a median error of {:.1%}; without the time {:.1%}; each unit's last year {:.1%}".format(
+            ours, *others
+        )
+        report(f"{name}.csv, then the next rows", measured, "no higher", bool(ours <= min(others)))
+        is_small = (X[unit].map(by_unit.mean()) <= by_unit.mean().median()).to_numpy()
+        covered = coverage(dated, X[is_small], later[target][is_small])
+        factors = np.exp(np.abs(np.log(dated(X).numpy(force=True) / came)))[is_small]
+        measured = f"coverage {covered:.0%}; {(factors < 1.5).mean():.0%} within 1.5 times, all {factors.max():.1f}"
+        report("the same, the smaller half of the units", measured, "85%", covered >= 0.85)
+    days, draws = np.arange(365).repeat(3), map(np.random.default_rng, range(12))
+    X, is_past, shares = pd.DataFrame({"day": pd.Timestamp("2023") + pd.to_timedelta(days, "D")}), days < 273, []
+    for month, draw in enumerate(draws):
+        y = pd.Series(draw.normal(50 + 10 * np.sin(2 * np.pi * (days / 365 + month / 12)), 2))
+        shares.append(
+            coverage(tb.Ensemble().to(device).fit(X[is_past], y[is_past], time="day"), X[~is_past], y[~is_past])
+        )
+    measured = f"coverage {np.mean(shares):.0%}, and at least {min(shares):.0%}"
+    report("nine months of a yearly cycle, then three, from 12 phases", measured, "85%", bool(np.mean(shares) >= 0.85))
+
+
+def amounts(device: torch.device) -> None:
+    tails: dict[str, Callable[[Draw], Any]] = {
+        "gamma": lambda draw: draw.gamma(4, size=2_000),
+        "log-normal of 1": lambda draw: draw.lognormal(0, 1, 2_000),
+        "log-normal of 2.5": lambda draw: draw.lognormal(0, 2.5, 2_000),
+        "Pareto of 1.2": lambda draw: 1 + draw.pareto(1.2, 2_000),
+        "mostly zeros": lambda draw: draw.lognormal(0, 2, 2_000) * (draw.random(2_000) < 0.2),
+    }
+    for name, tail in tails.items():
+        ratios = []
+        for draw in map(np.random.default_rng, range(10)):
+            X = _plain(draw, 2_000)
+            y = np.exp(X.pop("y") / 4) * tail(draw)
+            ratios.append(float(tb.Ensemble().to(device).fit(X, y)(X).mean()) / y.mean())
+        measured = f"the mean prediction is {min(ratios):.3f} to {max(ratios):.3f} of the rows' mean"
+        report(f"amounts, {name}, 10 runs", measured, "within 3%", max(abs(np.array(ratios) - 1)) <= 0.03)
+    if CASES.is_dir():
+        X = tb.data.read_table(CASES / "tables/spending.csv")
+        y = X.pop("med")
+        mean = float(tb.Ensemble().to(device).fit(X, y)(X).mean())
+        report("spending.csv", f"predictions average {mean:.0f}", f"{y.mean():.0f}", abs(mean / y.mean() - 1) <= 0.03)
+
+
+def deployment(device: torch.device) -> None:
+    if not CASES.is_dir():
+        return report("deployment", "skipped: needs ../shared")
+    table = pd.read_csv(SHARED / "tables/classify/german.csv").drop(columns="split")
+    thrice = pd.concat([table] * 3).sample(frac=1, random_state=0)
+    with tempfile.TemporaryDirectory() as folder:
+        (parts := Path(folder, "parts")).mkdir()
+        for name, rows in (("a", thrice[:1_500]), ("b", thrice[1_500:])):
+            rows.to_csv(parts / f"{name}.csv", index=False)
+        workspace = Workspace(device, ALONE, Path(folder))
+        streamed = fit.run(DataSource(path=str(parts)), Builder(tb.Ensemble, {}, device), workspace).numbers
+    right = [each["test_accuracy"] for each in (streamed, _fit(thrice, device).numbers)]
+    report(
+        "german.csv thrice, as a stream", "{:.0%} right; in memory {:.0%}".format(*right), "below 82%", right[0] < 0.82
+    )
+    houses = public_tables.load("ames")
+    losses = [
+        our_loss(tb.Ensemble(monotone=given).to(device).fit(houses.X, houses.y), houses.X_test, houses.y_test, False)
+        for given in ({"Gr_Liv_Area": 1}, None)
+    ]
+    report("house prices that may only rise with the area", f"{losses[0] / losses[1]:.3f} of the free model's loss")
 
 
 def _plain(draw: Draw, rows: int) -> pd.DataFrame:
@@ -162,4 +244,4 @@ def margins(device: torch.device) -> None:
 warnings.simplefilter("ignore", tb.ModelWarning)
 
 if __name__ == "__main__":
-    main([cases, margins], [])
+    main([cases, panels, amounts, deployment, margins], [])

@@ -60,6 +60,7 @@ def test_early_stopping_keeps_the_round_of_least_held_out_loss(device):
 
 
 @pytest.mark.parametrize("discrete", [False, True])
+@pytest.mark.filterwarnings("ignore:.*never saw")
 def test_a_stump_finds_the_best_set_of_levels(device, discrete):
     draw = np.random.default_rng(0)
     level = draw.integers(6, size=300)

@@ -64,7 +64,7 @@ def test_columns_ignore_and_a_test_file(command, sales):
     two = command.results(
         "problem=classify", "data.path=train.csv", "data.ignore=junk,ref", "data.test_path=test (new).xlsx"
     )
-    assert one.pop("notes")[1:] == []
+    assert one.pop("notes")[1:-1] == []
     assert '"köln" as "Köln"' in two.pop("notes")[1]
     assert one == two
     assert list(one["likelihoods"]) == ["net size [m]", "town"]

@@ -119,6 +119,7 @@ def test_a_gap_can_tell_and_one_that_training_never_had_widens_the_interval(fit)
 
 
 @pytest.mark.parametrize(("basis", "levels"), [(tb.LinearBasis, 60), (tb.AdditiveBasis, 60), (tb.AdditiveBasis, 3_000)])
+@pytest.mark.filterwarnings("ignore:.*never saw")
 def test_an_unseen_level_has_the_spread_of_the_levels(device, basis, levels):
     draw = np.random.default_rng(0)
     effects, store = 5 * draw.normal(size=levels), np.arange(4 * levels) % levels

@@ -94,7 +94,9 @@ def test_a_command_on_a_table_gives_the_librarys_evaluation(command, device, pro
         pd.concat(parts, axis=1).to_csv(f"{name}.csv", index=False)
     results = command.results(f"problem={problem}", "data.path=train.csv", "data.test_path=test.csv", *settings)
     found = tb.evaluate(model().to(device).fit(*train), *test)
-    assert all(line.startswith(("Read ", "After the test")) for line in printed_beside(found, command))
+    assert all(
+        line.startswith(("Read ", "After the test", "The saved model")) for line in printed_beside(found, command)
+    )
     assert_same_table("out/predictions.csv", found.to_frame().set_axis(range(2, 122)).reset_index(names="line"))
     for key in ("rmse", "r2", "bias") if target == 1 else ("accuracy", "log_loss", "auc"):
         assert results[f"test_{key}"] == pytest.approx(found.scores[key])

@@ -70,7 +70,7 @@ def test_no_row_target_or_rare_word_is_stored(name, device, tmp_path):
     arrays, text = contents(model, tmp_path / "model")
     assert not has_rows(arrays)
     assert found_in(arrays, NUMBERS.a.to_numpy()) < ROWS / 3  # the quantiles
-    assert name == "additive" or not any(len(each) == ROWS for each in arrays)  # which has as many functions
+    assert name == "additive" or not any(each.shape[:1] == (ROWS,) for each in arrays)  # which has as many functions
     assert found_in(arrays, np.r_[AMOUNT, WILD]) == 0
     assert "987654" not in text and "row 377" not in text and "[377]" not in text
     assert "secret" not in text and b"secret" not in pickle.dumps(model)

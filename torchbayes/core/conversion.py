@@ -127,19 +127,17 @@ def _from_dicts(rows: Sequence[Any], title: str) -> Table:
 def _of_cells(columns: Mapping[Any, list[Any]], title: str) -> Table:
     _require_cells((len(next(iter(columns.values()), [0])), len(columns)), title)
     names = _distinct_names(columns, title)
-    typed = [
-        _column(_as_cells(cells), title, f'{title}, column "{name}"')
-        for name, cells in zip(names, columns.values(), strict=True)
-    ]
-    return _of_columns(typed, names, title)
+    return _of_columns([_of_list(*each, title) for each in zip(columns.values(), names, strict=True)], names, title)
 
 
-def _as_cells(cells: list[Any]) -> NDArray[Any]:
-    """A numeric array if all cells are floats or all are ints, which is quick; otherwise one of objects."""
+def _of_list(cells: list[Any], name: str, title: str) -> tuple[Column, str | None]:
+    """As `_column`. It is quick if all cells are floats, ints or text, as those of a row in service are."""
     types = set(map(type, cells))
     if types == {float} or (types == {int} and max(map(abs, cells)) < 2**63):
-        return np.array(cells)
-    return np.fromiter(cells, object, len(cells))
+        return torch.from_numpy(np.array(cells)), None
+    if types == {str}:
+        return code_objects(cells), None
+    return _column(np.fromiter(cells, object, len(cells)), title, f'{title}, column "{name}"')
 
 
 def _distinct_names(columns: Iterable[Any], title: str) -> list[str]:

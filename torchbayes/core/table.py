@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.core.arrays import from_array, require_finite
+from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded, Level, code_numbers
 from torchbayes.core.settings import listing
@@ -114,8 +115,12 @@ class Table:
             matrix = self.cells if isinstance(self.cells, Tensor) else self.cells.dense()
             return matrix if columns is None or list(columns) == list(range(self.width)) else matrix[:, list(columns)]
         columns = range(self.width) if columns is None else columns
-        numeric = map(self._numeric, columns)
-        return torch.stack([each if each.dtype is torch.float64 else each.double() for each in numeric], dim=1)
+        # An ensemble's members ask one table for the same numbers.
+        stacked = vars(self).setdefault("_stacked", {}) if self.is_checked and not is_tracing() else {}
+        if (key := tuple(columns)) not in stacked:
+            numeric = (each if isinstance(each := self.cells[at], Tensor) else self._numeric(at) for at in columns)
+            stacked[key] = torch.stack([each if each.dtype is torch.float64 else each.double() for each in numeric], 1)
+        return stacked[key]
 
     def host_numbers(self, column: int) -> Tensor:
         """One column as float64 on the CPU: (rows,)."""

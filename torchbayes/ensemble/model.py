@@ -223,14 +223,15 @@ class Ensemble(TableModel):
 
     def by_member(self, X: Any) -> dict[str, Tensor]:
         """What calling the model gives, as "ensemble", and the same of each member, which knows no subject."""
-        table = self._table(X)
-        expect(SECONDS_PER_CALL, self._weights)
-        outputs = self._members_outputs(table)
-        together = self._together(outputs, table)
-        if subjects := self._subjects_of(table):
-            together = SubjectEffects(**self._subjects or {}).applied(together, subjects, self._exposures(table))
-            together = together.clamp_min(0) if self._never_negative else together
-        return {"ensemble": together} | outputs
+        with torch.inference_mode():  # a quarter off the cost of each small operation
+            table = self._table(X)
+            expect(SECONDS_PER_CALL, self._weights)
+            outputs = self._members_outputs(table)
+            together = self._together(outputs, table)
+            if subjects := self._subjects_of(table):
+                together = SubjectEffects(**self._subjects or {}).applied(together, subjects, self._exposures(table))
+                together = together.clamp_min(0) if self._never_negative else together
+        return {name: output.clone() for name, output in ({"ensemble": together} | outputs).items()}
 
     def predict(self, X: Any) -> Tensor | NDArray[np.str_]:
         """The number, or the likeliest label: (n,)."""
@@ -401,7 +402,8 @@ class Ensemble(TableModel):
         scores = {column: score(table.coded(column)) for column, score in self._column_scores.items()}
         table = with_date_parts(table, self._calendar, set().union(*self._columns.values()) if self._calendar else ())
         table = replace(with_scores(table, scores), is_checked=bool(self._typical))
-        return {name: table.only(columns) for name, columns in self._columns.items()}
+        tables = {columns: table.only(columns) for columns in set(map(tuple, self._columns.values()))}
+        return {name: tables[tuple(columns)] for name, columns in self._columns.items()}
 
     def _members_outputs(self, table: Table) -> dict[str, Tensor]:
         return {

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchbayes.core.centres import clusters_of, means_of
 from torchbayes.core.devices import row_chunks
@@ -36,6 +37,7 @@ class Cells(Stateful):
     def __init__(self) -> None:
         narrow = dict.fromkeys(("points", "weights", "widths", "slopes"), torch.float32)
         super().__init__(centres=torch.float64, rows=torch.int32, axes=torch.int64, **narrow)
+        self._known: tuple[Tensor | None, dict[int, tuple[Tensor, ...]]] = None, {}
 
     def learn(
         self, metric: Metric, points: Tensor, targets: Tensor, counts: Tensor, judged: Tensor, keep_rows: bool
@@ -71,20 +73,34 @@ class Cells(Stateful):
 
     def forward(self, metric: Metric, points: Tensor) -> Tensor:
         """The posterior mean: (n, q) -> (n, T)."""
-        values, homes = (
-            points.new_empty(points.shape[0], self.weights.shape[2]),
-            distances(points, self.centres).argmin(1),
-        )
-        for cell in set(homes.tolist()):
-            own, stands_on = (homes == cell).nonzero()[:, 0], self.rows[cell]
-            means, slopes = self.points[stands_on].double(), self.slopes[cell].double()
-            offsets = (means[:, self.axes, None] * slopes.view(len(means), -1, values.shape[1])).sum(1)
-            for rows in (own[chunk] for chunk in row_chunks(len(own), 2 * len(means), points.device)):
+        values = points.new_empty(points.shape[0], self.weights.shape[2])
+        homes = distances(points, self.centres).argmin(1)
+        for cell in (cells := set(homes.tolist())):
+            means, weights, widths, slopes = self._of_cell(cell)
+            for chunk in row_chunks(len(own := (homes == cell).nonzero()[:, 0]), 2 * len(means), points.device):
+                rows = own[chunk] if len(cells) > 1 else chunk
                 apart = distances(near := points[rows], means)
-                fading = _fading(apart, self.widths[stands_on]) if len(self.axes) else apart * 0
-                local = ((fading @ slopes).view(len(rows), -1, values.shape[1]) * near[:, self.axes, None]).sum(1)
-                values[rows] = matern(apart, metric.smoothness) @ self.weights[cell].double() + local - fading @ offsets
+                found = matern(apart, metric.smoothness) @ weights
+                if slopes.numel():
+                    lines = (_fading(apart, widths) @ slopes).view(near.shape[0], -1, values.shape[1])
+                    found += (pad(near[:, self.axes], (0, 1), value=1.0)[:, None] @ lines)[:, 0]
+                values[rows] = found
         return values
+
+    def _of_cell(self, cell: int) -> tuple[Tensor, ...]:
+        """Its means, their weights and widths, and their slopes followed by their lines' values at 0."""
+        if self._known[0] is not self.weights:
+            self._known = self.weights, {}
+        if cell not in self._known[1]:
+            means, weights, slopes = (
+                each.double() for each in (self.points[self.rows[cell]], self.weights[cell], self.slopes[cell])
+            )
+            widths = weights
+            if len(self.axes):
+                at_zero = -(means[:, None, self.axes] @ slopes.view(len(means), len(self.axes), -1))[:, 0]
+                widths, slopes = self.widths[self.rows[cell]].double(), torch.cat([slopes, at_zero], dim=1)
+            self._known[1][cell] = means, weights, widths, slopes
+        return self._known[1][cell]
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
         if prefix + "slopes" not in state and (weights := state.get(prefix + "weights")) is not None:  # model format 3

@@ -71,7 +71,7 @@ def odd_values(departures: Tensor, scores: Tensor) -> Iterator[dict[str, Any]]:
         row = start + int(scores[start:stop].abs().argmax())
         shares = (departures / departures[row]).nan_to_num(0)
         is_rare = len(_runs(shares[:start] > 1)) <= 2 + len(shares) // 1_000
-        if scores[row].abs() > 1.8 and scores[row] * departures[row] > 0 and is_rare and shares[start - 1] < 0.6:
+        if scores[row].abs() > 2 and scores[row] * departures[row] > 0 and is_rare and shares[start - 1] < 0.6:
             yield {"row": row, "start": start, "stop": stop}
 
 

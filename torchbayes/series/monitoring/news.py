@@ -209,6 +209,9 @@ class Watch:
     def judge(self, found: Segmentation, odds: float) -> None:
         news, clock, names = self.news, self.series.clock, self.news.history["names"]
         lasting, departures = lasting_changes(found, clock, odds)
+        # A turn of long ago, which only now passes the price of being listed, is not about now.
+        is_now = [news.is_first or 3 * row > 2 * len(clock.ticks) for row in found.changepoints]
+        lasting = [at for at in lasting if is_now[at] or found.kinds[at] in ("level", "spread")]
         new, times = untold(found, lasting, clock, self.memory.told), clock.shown(clock.instants)
         for at in new:
             row, channel = found.changepoints[at], clearest_channel(found, at)
