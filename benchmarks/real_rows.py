@@ -165,7 +165,7 @@ def deployment(device: torch.device) -> None:
     houses = public_tables.load("ames")
     losses = [
         our_loss(tb.Ensemble(monotone=given).to(device).fit(houses.X, houses.y), houses.X_test, houses.y_test, False)
-        for given in ({"Gr_Liv_Area": 1}, None)
+        for given in list[Any]([{"Gr_Liv_Area": 1}, None])
     ]
     report("house prices that may only rise with the area", f"{losses[0] / losses[1]:.3f} of the free model's loss")
 

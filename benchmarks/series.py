@@ -113,8 +113,10 @@ def what_a_person_would_name(device: torch.device) -> None:
     draws, rise = [*map(np.random.default_rng, range(RUNS))], np.interp(np.arange(40), [15, 23], np.log([50, 200]))
     rises = [found_in(np.exp(rise + draw.normal(0, 0.03, 40).cumsum())) for draw in draws]
     told = np.mean([len(each.kinds) == 1 and each.percents[0, 0] > 200 for each in rises])
-    report("a rise from 50 to 200 in 40 rows that wander", f"told, with its size, in {told:.0%}", "90%", told >= 0.9)
-    false = np.mean([bool(found_in(lfilter([1], [1, -0.8], draw.normal(size=2_000))).kinds) for draw in draws])
+    report(
+        "a rise from 50 to 200 in 40 rows that wander", f"told, with its size, in {told:.0%}", "90%", bool(told >= 0.9)
+    )
+    false = sum(bool(found_in(lfilter([1], [1, -0.8], draw.normal(size=2_000))).kinds) for draw in draws) / RUNS
     report("2,000 rows of AR(1) noise at 0.8", f"a change in {false:.0%}", "5%", false <= 0.05)
     if not SHARED.is_dir():
         return report("real series", "skipped: needs ../shared")
@@ -126,7 +128,7 @@ def what_a_person_would_name(device: torch.device) -> None:
     kinds = tb.find_changepoints(pd.read_csv(SHARED.parent / "cases/changes/closed_shop.csv")).kinds
     report("closed_shop.csv", ", ".join(kinds), "the closing alone", kinds == ["level"])
     seasonal = pd.read_csv(SHARED / "seasonal/planted.csv").iloc[:, 0].unique()
-    every = [pd.read_csv(SHARED / f"seasonal/{name}.csv").value for name in seasonal]
+    every: list[Any] = [pd.read_csv(SHARED / f"seasonal/{name}.csv").value for name in seasonal]
     every += [pd.read_csv(SHARED / f"tcpd/{name}.csv") for name in turing_marks()]
     periods = {period for values in every for period in found_in(values).periods}
     report("periods in the Turing and the seasonal series", ", ".join(f"{each:g}" for each in sorted(periods)))

@@ -33,7 +33,7 @@ def plain_metric(device):
 @pytest.mark.parametrize("most", [100, 25])
 def test_each_cell_is_a_gaussian_process_and_leaves_rows_out_exactly(most, monkeypatch, device):
     monkeypatch.setattr(cells, "WHOLE_ROWS", most)
-    monkeypatch.setattr(cells, "CELL_ROWS", most)
+    monkeypatch.setattr(cells, "EXACT_CELL_ROWS", most)
     draw = np.random.default_rng(0)
     points, new = draw.normal(size=(2, 60, 3)).astype(np.float32).astype(float)
     targets, counts, judged = draw.normal(size=(60, 2)), draw.uniform(0.5, 2, 60), np.arange(0, 60, 3)

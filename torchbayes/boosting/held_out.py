@@ -61,7 +61,7 @@ class HeldOut(Stateful):
         return OutOfFoldPredictions(self.rows, self.predictions)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         destination |= {prefix + name: getattr(self, name).new_empty(0) for name in ("rows", "predictions", "targets")}
 
 

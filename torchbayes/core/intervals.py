@@ -97,7 +97,7 @@ class ErrorModel:
     typical: list[list[Level | None]] = field(default_factory=list)  # a few values of each column
     complete: list[int] = field(default_factory=list)  # the columns that had hardly any gaps
     ranges: list[tuple[int, float, float]] = field(default_factory=list)  # of each number but the times
-    times: list[Sequence[Any]] = field(default_factory=list)  # the same, and the fields of its `Wandering`
+    times: Sequence[Sequence[Any]] = field(default_factory=list)  # the same, and the fields of its `Wandering`
     growth: float = GROWTHS[0]
     is_symmetric: bool = False  # a few later periods' errors lean one way by chance
     redundancy: float = 1.0  # how many held-out rows tell as much of the errors' size as one independent row
@@ -267,7 +267,7 @@ def _size_curve(held: Tensor, errors: Tensor, redundancy: float) -> tuple[list[f
 
 def _along(curve: Sequence[Sequence[float]], values: Tensor) -> Tensor:
     """On the CPU."""
-    return torch.from_numpy(np.interp(values.numpy(force=True), *curve))
+    return torch.from_numpy(np.interp(values.numpy(force=True), curve[0], curve[1]))
 
 
 def _central(errors: Tensor, level: float, redundancy: float) -> Tensor:

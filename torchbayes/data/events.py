@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from torchbayes.core.errors import InputError
+from torchbayes.core.roles import is_named_like_an_identifier
 from torchbayes.core.settings import listing, one_of
 from torchbayes.core.times import DAYS
-from torchbayes.data.grouping import is_named_like_an_identifier
 from torchbayes.data.source import DataSource
 
 FREQUENCIES = {"hour": "h", "day": "D", "week": "W-SUN", "month": "M"}

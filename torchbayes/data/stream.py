@@ -170,7 +170,7 @@ class _Stream:
         """Count again, with the rows that agree in these columns on one side. The lowest hashes are tested."""
         keys = np.unique(group_keys(sample, self.data.seed))
         self.hashed, self.least_key = (
-            list(sample),
+            list(sample.columns),
             keys[np.clip(round(self.data.test_share * len(keys)), 1, len(keys) - 1)],
         )
         self._count()

@@ -60,7 +60,7 @@ def usable_columns(table: Table, aside: Sequence[int]) -> tuple[list[int], list[
 
 def monotone_columns(given: Mapping[str | int, int], training: Training) -> dict[int, int]:
     """The directions by position."""
-    table, found = training.rows.table, {}
+    table, found = training.rows.table, dict[int, int]()
     places: dict[Any, int] = {key: at for at in range(table.width) for key in (at, table.names and table.names[at])}
     for name, direction in given.items():
         if name not in places:

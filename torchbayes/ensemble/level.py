@@ -17,6 +17,8 @@ from torchbayes.core.scale import Scale
 from torchbayes.core.table import Table
 
 PERIODS = 24  # into which the training times are cut
+# Of a constant, a walk, a slope and each period's own noise, as shares of the curves' mean square.
+VARIANCES = ((0, 0.3), (0, 0.1, 0.5, 2), (0, 0.3, 2, 10), (0.01, 0.1, 0.7))
 LEAST_LOG_FACTOR = 10.0  # for a column to name units
 
 
@@ -51,9 +53,8 @@ class Level(NamedTuple):
         units = {column: _common(cells) for column, cells in coded.items()}
         for _ in range(2):  # such as a shop and an item
             tried = {at: left.by(coded[at].positions_in(names), len(names)) for at, names in units.items() if names[1:]}
-            if (column := max(tried, key=lambda at: tried[at][0], default=None)) is None or tried[column][
-                0
-            ] < LEAST_LOG_FACTOR:
+            column = max(tried, key=lambda at: tried[at][0], default=None)
+            if column is None or tried[column][0] < LEAST_LOG_FACTOR:
                 break
             _, shifts, slopes, left = tried[column]
             level = level._replace(units=[*level.units, (column, units.pop(column), shifts.tolist(), slopes.tolist())])
@@ -88,7 +89,7 @@ class Leftover(NamedTuple):
         variance = self.weights @ within.square() / max(len(cells) - int((totals > 0).sum()), 1)
         noise = (variance / totals).where(totals > 0, torch.inf)
         curves = means.clamp_min(-0.9).log1p() + noise.clamp_max(1) / 2 if self.is_ratio else means
-        log_factor, smooth, ends = _walks(*(each.view(count + 1, -1)[:-1] for each in (curves, noise)), self.places)
+        log_factor, smooth, ends = _walks(curves.view(count + 1, -1)[:-1], noise.view(count + 1, -1)[:-1], self.places)
         smooth = torch.cat([smooth.flatten(), torch.zeros_like(self.places)])[cells]
         errors = (1 + self.errors) / smooth.exp() - 1 if self.is_ratio else self.errors - smooth
         return log_factor, ends[:, 0], ends[:, 1], self._replace(errors=errors)
@@ -104,20 +105,15 @@ def _common(cells: Coded) -> list[Any]:
 def _walks(curves: Tensor, noise: Tensor, places: Tensor) -> tuple[float, Tensor, Tensor]:
     """Of curves (u, k) with these variances: the log Bayes factor, the smooth curves, and the last shift and slope.
 
-    The curves share the variances of a constant, a walk, a slope and each period's own noise, and so are shrunk.
+    The curves share their VARIANCES, and so are shrunk.
     """
     is_seen = noise.isfinite()
     unit = curves[is_seen].square().mean() + TINY**0.5
     curves, noise = curves.where(is_seen, 0.0) / unit.sqrt(), (noise / unit).clamp_max(1e6)
-    at, options = (
-        torch.cat([places, places.new_zeros(1)]),
-        ([0, 0.3], [0, 0.1, 0.5, 2], [0, 0.3, 2, 10], [0.01, 0.1, 0.7]),
-    )
-    parts = [torch.ones_like(at.outer(at)), (1 - (at - at[:, None]).abs()) / 2, (at + 0.5).outer(at + 0.5)]
-    kernels, grid = (
-        torch.stack([*parts, torch.ones_like(at).diag()]),
-        torch.cartesian_prod(*map(at.new_tensor, options)),
-    )
+    at = torch.cat([places, places.new_zeros(1)])
+    constant, walk = torch.ones_like(at.outer(at)), (1 - (at - at[:, None]).abs()) / 2
+    kernels = torch.stack([constant, walk, (at + 0.5).outer(at + 0.5), torch.ones_like(at).diag()])
+    grid = torch.cartesian_prod(*map(at.new_tensor, VARIANCES))
     some = sample_rows(len(curves), 50)
     lower = torch.linalg.cholesky(torch.tensordot(grid, kernels, 1)[:, None, :-1, :-1] + noise[some].diag_embed())
     squares = torch.linalg.solve_triangular(lower, curves[some, :, None], upper=False).square().sum((1, 2, 3))

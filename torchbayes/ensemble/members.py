@@ -23,7 +23,7 @@ from torchbayes.core.structure import Structure
 from torchbayes.core.table import Table
 from torchbayes.core.words import words
 from torchbayes.ensemble.kernel import KernelModel
-from torchbayes.ensemble.kernel.cells import CELL_ROWS
+from torchbayes.ensemble.kernel.cells import EXACT_CELL_ROWS
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.regression import AdditiveBasis, BasisRegression
 from torchbayes.regression.model import lean_state
@@ -163,7 +163,7 @@ class Kernel(Member):
         return KernelModel(job.seed, job.keep_rows)
 
     def most_rows(self, job: Job, rows: MemberRows) -> int:
-        return min(max(self.cells // (rows.batch.table.width + job.classes), CELL_ROWS), self.MOST_ROWS)
+        return min(max(self.cells // (rows.batch.table.width + job.classes), EXACT_CELL_ROWS), self.MOST_ROWS)
 
     def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> Fitted:
         outputs = model.learn(rows.batch, rows.targets, job.classes, judged)

@@ -137,9 +137,8 @@ class Ensemble(TableModel):
         self._width, self._never_negative = 0, False
 
     def extra_repr(self) -> str:
-        return f"task={self.task!r}" + "".join(
-            f", {key}={vars(self)[key]}" for key in ("monotone", "keep_rows") if vars(self)[key]
-        )
+        given = [f"{name}={value!r}" for name in ("task", "monotone", "keep_rows") if (value := getattr(self, name))]
+        return ", ".join(given)
 
     def choice(self) -> str:
         return f"It weighs {', '.join(f'{name} {weight:.2f}' for name, weight in self.weights.items())}."
@@ -310,10 +309,8 @@ class Ensemble(TableModel):
         found = groups_found_in(training) if looks and not is_sparse else None
         self.notes += [found.note] if found else []
         plain = [column for column in plain if not (found and column in found.names)]
-        self._fingerprint, self._calendar = (
-            found.fingerprint if found else (),
-            date_parts_of(table, set(plain) - set(training.monotone)),
-        )
+        self._fingerprint = found.fingerprint if found else ()
+        self._calendar = date_parts_of(table, set(plain) - set(training.monotone))
         self._typical = [] if is_sparse else typical_rows(table)
         rows = replace(training.rows, table=with_date_parts(table, self._calendar))
         return replace(training, rows=rows, plain=plain, job=self._job), found
@@ -368,7 +365,7 @@ class Ensemble(TableModel):
         # New rows could not say whose they are, or would change hands along a monotone column.
         if (structure.groups or 0) >= table.width - structure.added or whole.monotone.keys() & self._fingerprint:
             subjects = None
-        has_level = structure.time is not None and not self._classes and structure.time not in whole.monotone
+        has_level = not self._classes and structure.time not in (None, *whole.monotone)
         fitted = self._for_new_subjects(table) if subjects or has_level or whole.job.is_amount else held
         if whole.job.is_amount:  # the members' likelihoods may be wrong about the tail, which holds much of the mean
             counts = torch.ones_like(fitted) if whole.rows.weights is None else whole.rows.weights.to(fitted)
@@ -378,19 +375,22 @@ class Ensemble(TableModel):
         scale = scale._replace(power=max(scale.power, 0.5 * (structure.exposure is not None)))
         if subjects:
             rows, of_rows = found.with_copies(judged, held) if found else (judged, held)
-            parts = (
-                Predicted(fitted, targets, scale.power > 0),
-                rows,
-                Predicted(of_rows, targets[rows], scale.power > 0),
+            whole_fit, held_out = (
+                Predicted(fitted, targets, bool(scale.power)),
+                Predicted(of_rows, targets[rows], bool(scale.power)),
             )
             # The effect of one row, or of its copies, would be that row's error.
             fewest = 1 if self.keep_rows else FEWEST_SHARING if found and found.are_copies else 2
-            effects = SubjectEffects.learnt(subjects, *parts, fewest)
+            effects = SubjectEffects.learnt(subjects, whole_fit, rows, held_out, fewest)
             self._subjects = effects.state() if effects.levels else None
             fitted = effects.applied(fitted, subjects, self._exposures(table)) if effects.levels else fitted
-        if has_level:
-            named = [at for at in (*whole.plain, *[structure.groups] * bool(subjects)) if at not in table.dates]
-            named = [at for at in named if at not in (structure.time, structure.exposure, *whole.monotone)]
+        if has_level and structure.time is not None:
+            aside = {*table.dates, structure.time, structure.exposure, *whole.monotone}
+            named = [
+                at
+                for at in (*whole.plain, structure.groups if subjects else None)
+                if at is not None and at not in aside
+            ]
             self._level = Level.learnt(table, structure.time, named, fitted, targets, scale)
         if not self._classes:
             learnt = training.rows.table

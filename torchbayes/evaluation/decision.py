@@ -58,7 +58,7 @@ class Decision:
 
 def _cheapest_threshold(costs: Any) -> float:
     """From that probability on, a false alarm is expected to cost less than a miss."""
-    pair = [costs.get(name) for name in MISTAKES] if isinstance(costs, Mapping) and len(costs) == 2 else costs
+    pair: Any = [costs.get(name) for name in MISTAKES] if isinstance(costs, Mapping) and len(costs) == 2 else costs
     if isinstance(pair, str | Mapping) or np.shape(pair) != (2,) or None in pair:
         raise InputError(
             "costs must be those of a false alarm and of a miss, as in [1,20] or {false_positive:1,false_negative:20}, "

@@ -23,5 +23,8 @@ def beyond_the_tail(distances: Tensor) -> float:
     spacings = gaps * torch.arange(1, len(gaps) + 1, device=gaps.device)
     sums = pad(spacings.cumsum(0), (1, 0))
     chances = (1 + spacings[:most] / (sums[following + 1 :] - sums[1 : most + 1])) ** -following
-    ranks = ((chances < BY_CHANCE) & (gaps[:most] > math.log(2))).nonzero()[:, 0].tolist()
-    return float(ordered[ranks[-1] : ranks[-1] + 2].log().mean().exp()) if ranks else math.inf
+    chance, rank = chances.where(gaps[:most] > math.log(2), 1.0).min(0)
+    if chance >= BY_CHANCE:
+        return math.inf
+    # Below that gap the ranks start afresh, and there may be another.
+    return min(float(ordered[rank : rank + 2].log().mean().exp()), beyond_the_tail(ordered[rank + 1 :]))

@@ -19,7 +19,7 @@ from torchbayes.ensemble.kernel.metric import FARTHEST, Metric, distances, mater
 from torchbayes.evidence.quadratic import invert_lower
 
 # Up to so many rows are one cell. Otherwise each cell learns from so many, and a row serves so many cells.
-WHOLE_ROWS, CELL_ROWS, OVERLAP = 1_800, 900, 1.7
+WHOLE_ROWS, CELL_ROWS, EXACT_CELL_ROWS, OVERLAP = 1_800, 900, 1_300, 1.7
 MOST_SLOPES = 600  # of one mean, for all outputs
 # A slope fades over this share of the way to the next means. All have so many times the variance that is missed.
 WIDTH, SLOPE_VARIANCE = 0.55, 2.5
@@ -45,17 +45,17 @@ class Cells(Stateful):
         """From points (n, q), targets (n, T) and weights (n,). Returns the `judged` rows' values, each left out."""
         clusters = torch.arange(len(points), device=self.device) if keep_rows else clusters_of(points, len(points))
         self.points = means_of(points, clusters).float()
-        means, count = self.points.double(), len(points) > WHOLE_ROWS and math.ceil(OVERLAP * len(points) / CELL_ROWS)
-        self.centres = _centres(means, count or 1)
+        means, in_cell = self.points.double(), EXACT_CELL_ROWS if keep_rows else CELL_ROWS
+        self.centres = _centres(means, 1 if len(points) <= WHOLE_ROWS else math.ceil(OVERLAP * len(points) / in_cell))
         apart, homes = distances(means, self.centres), distances(points, self.centres).argmin(1)
         # A cell's own points, and then those that are nearest to its border.
-        size = CELL_ROWS * len(means) // len(points) if count else len(means)
+        size = in_cell * len(means) // len(points) if len(self.centres) > 1 else len(means)
         self.rows = (apart - 0.99 * apart.amin(1, keepdim=True)).T.topk(size, largest=False).indices.int()
         most = 0 if keep_rows else min(max(MOST_SLOPES // targets.shape[1], 1), points.shape[1])
         self.axes = points.var(0).topk(most).indices
         self.widths = _widths(points, means, clusters).float() if most else self.widths.new_ones(len(means))
         is_judged = torch.zeros_like(homes, dtype=torch.bool).index_fill_(0, judged, True)
-        left_out, weights, slopes = torch.full_like(targets, torch.nan), [], []
+        left_out, weights, slopes = torch.full_like(targets, torch.nan), list[Tensor](), list[Tensor]()
         for cell, stands_on in enumerate(self.rows):
             own = torch.isin(clusters, stands_on).nonzero()[:, 0]
             is_last = is_judged[own] & (homes[own] == cell)
@@ -102,10 +102,16 @@ class Cells(Stateful):
             self._known[1][cell] = means, weights, widths, slopes
         return self._known[1][cell]
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
-        if prefix + "slopes" not in state and (weights := state.get(prefix + "weights")) is not None:  # model format 3
-            state |= {prefix + "slopes": weights[..., :0], prefix + "axes": self.axes, prefix + "widths": self.widths}
-        super()._load_from_state_dict(state, prefix, *args, **kw)
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
+        if (
+            prefix + "slopes" not in state_dict and (weights := state_dict.get(prefix + "weights")) is not None
+        ):  # model format 3
+            state_dict |= {
+                prefix + "slopes": weights[..., :0],
+                prefix + "axes": self.axes,
+                prefix + "widths": self.widths,
+            }
+        super()._load_from_state_dict(state_dict, prefix, *args, **kw)
 
 
 class _Exact:

@@ -192,7 +192,7 @@ class EvaluationView(View):
         for number, (name, (what, means)) in enumerate(self._effects.items(), 1):
             label = what.removeprefix("the ") if means.shape[1] == 1 else "chance"
             figure = plots.effect_figure(means, label, of_classes=self.found.model.classifies)
-            left_out = len(columns[name].levels) - means.index.notna().sum() if name in columns else 0
+            left_out = len(columns[name].levels) - len(means.index.dropna()) if name in columns else 0
             more = f" These levels matter most; {left_out:,} more are left out." * bool(left_out > 0)
             yield Picture(f"effect_{number}", f"{name}: {self._sentence(name)}{more}", figure)
         for name, by_outcome in self.found.words.items():

@@ -116,7 +116,7 @@ class ManyView(View):
         by = self.many.by
         rows = [[text_of(name), *[*several(name), *[None] * len(by)][: len(by)]] for name in sizes]
         keys = pd.DataFrame(rows, columns=[self.label, *by])
-        keys = keys.take(keys.index.repeat([*sizes.values()])).reset_index(drop=True)
+        keys = keys.take(keys.index.repeat([*sizes.values()]).to_numpy()).reset_index(drop=True)
         joined = pd.concat([keys.iloc[:, :1], table, keys.iloc[:, 1:]], axis=1)
         return joined.loc[:, ~joined.columns.duplicated()]
 

@@ -30,7 +30,8 @@ class NewsView(View):
     @cached_property
     def items(self) -> list[dict[str, Any]]:
         news, labels, rows = self.news, self.axis.labels, list[tuple[str, int | None, str]]()
-        for change in news.changes if news.found else ():
+        for change in news.changes:
+            assert news.found
             sentence = ChangesView(news.found).sentence(news.found.changepoints.index(change["row"]))
             rows.append(("change", change["row"], f"A change that still holds: {sentence}."))
         rows += [("odd value", odd["row"], self._odd_in_words(odd)) for odd in news.odd_values]
