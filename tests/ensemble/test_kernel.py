@@ -70,8 +70,10 @@ def test_on_means_it_is_a_ridge_regression_on_their_rbfs_and_slopes(device):
     )
     design, of_new = (np.c_[rbfs, variance**0.5 * slopes] for rbfs, slopes in map(functions, (points, new)))
 
+    noise = 1 / counts + cells.NOISE_VARIANCE * (1 - np.square(design[:, :12]).sum(1).mean()) / 0.1
+
     def weights(rows):
-        weighted = design[rows].T * counts[rows]
+        weighted = design[rows].T / noise[rows]
         return np.linalg.solve(weighted @ design[rows] + 0.1 * np.eye(48), weighted @ targets[rows])
 
     assert_close(model(metric, torch.tensor(new, device=device)), of_new @ weights(slice(None)), atol=1e-4)

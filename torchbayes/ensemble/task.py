@@ -79,7 +79,7 @@ def are_classes(values: NDArray[Any], counts: NDArray[Any]) -> bool:
 def loss_for(targets: Tensor, is_rate: bool) -> str:
     """The trees' loss for numbers (n,). Amounts, which are skewed and never negative, are modelled by their logs."""
     skewness = ((targets - targets.mean()) / targets.std().clamp_min(TINY)).pow(3).mean()
-    if is_rate or not (targets.min() >= 0 and skewness > 1.5 and len(targets.unique()) > 2):
+    if is_rate or not (targets.min() >= 0 and skewness > 1.7 and len(targets.unique()) > 2):
         return "poisson" if is_rate else "squared"
     # Across orders of magnitude, Poisson's loss would not heed the small ones.
     return "gamma" if targets.min() > 0 and targets.log().std() > 1.2 else "poisson"

@@ -21,8 +21,9 @@ from torchbayes.evidence.quadratic import invert_lower
 # Up to so many rows are one cell. Otherwise each cell learns from so many, and a row serves so many cells.
 WHOLE_ROWS, CELL_ROWS, EXACT_CELL_ROWS, OVERLAP = 1_800, 900, 1_300, 1.7
 MOST_SLOPES = 600  # of one mean, for all outputs
-# A slope fades over this share of the way to the next means. All have so many times the variance that is missed.
-WIDTH, SLOPE_VARIANCE = 0.55, 2.5
+# A slope fades over this share of the way to the next means. What the RBFs miss of the kernel's variance goes to the
+# slopes so many times over, and a little of it to the noise.
+WIDTH, SLOPE_VARIANCE, NOISE_VARIANCE = 0.55, 3.0, 0.05
 
 
 class Cells(Stateful):
@@ -145,10 +146,15 @@ class _OnMeans(_Exact):
         # The slopes' covariance is the sum over the means c of g(x) g(y) (x - c)'(y - c), here multiplied out.
         crossed = fading * (self.points @ self.means.T - self.means.square().sum(1) / 2)
         reached = (fading * (fading * self.points.square().sum(1, keepdim=True) - 2 * crossed)).sum(1).mean()
-        missed = (1 - self.whitened.square().sum(1).mean()).clamp_min(0)
-        self.variance = float(SLOPE_VARIANCE * missed / (reached + 1e-6))
+        self.missed = (1 - self.whitened.square().sum(1).mean()).clamp_min(0)
+        self.variance = float(SLOPE_VARIANCE * self.missed / (reached + 1e-6))
         self.left = torch.cat([self.whitened, fading, crossed], dim=1)
         self.right = torch.cat([self.whitened, -self.variance * crossed, -self.variance * fading], dim=1)
+
+    def covariance(self) -> Tensor:
+        covariance = super().covariance()
+        covariance.diagonal().add_(NOISE_VARIANCE * self.missed)
+        return covariance
 
     def block(self, rows: slice, columns: slice) -> Tensor:
         local = (self.fading[rows] @ self.fading[columns].T).mul_(self.points[rows] @ self.points[columns].T)

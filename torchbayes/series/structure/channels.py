@@ -31,7 +31,6 @@ class MeanFactor:
     clock: Clock  # of those
     rivals: list[Rival]
     name: str = "{}"  # of the channel's model, around that of the likelihood
-    has_exposure: bool = True  # if the series has one
     multiple: float = 1.0  # of its mean. It stands for amounts that are too few for a factor of their own
 
 
@@ -72,11 +71,11 @@ def channel_factors(series: Series, column: int) -> Iterator[MeanFactor]:
         amounts = values[values > 0] / (1 if series.exposure is None else series.exposure[rows[values > 0]])
         if len(amounts) >= FEWEST_ROWS and amounts.max() > amounts.min():
             yield from (
-                replace(any_at_all, has_exposure=False),
+                any_at_all,
                 factor(rows[values > 0], measured(rows[values > 0]), "zero-heavy"),
             )
         else:
-            yield replace(any_at_all, has_exposure=False, multiple=float(amounts.mean()))
+            yield replace(any_at_all, multiple=float(amounts.mean()))
     elif (is_new := _new_values(values)) is not None:
         yield factor(rows[is_new], measured(rows[is_new]), "{}, filled forward")
     else:
