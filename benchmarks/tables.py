@@ -101,7 +101,7 @@ def ensemble(device: torch.device) -> None:
         fitted[table.name] = tb.Ensemble().to(device).fit(table.X, table.y)
         return _loss(fitted[table.name], table)
 
-    _against_the_peer("`Ensemble`", loss_on, (0.945, 0.93), speed=1)
+    _against_the_peer("`Ensemble`", loss_on, (0.947, 0.939), speed=1)
     for name in WITH_INTERVALS:
         overall, worst = _coverage(fitted[name], load(name))
         report(
@@ -262,7 +262,7 @@ def rows(device: torch.device) -> None:
         )
 
 
-warnings.filterwarnings("ignore", "Extrapolating", tb.ModelWarning)
+warnings.filterwarnings("ignore", "Extrapolating|.*never saw", tb.ModelWarning)
 
 if __name__ == "__main__":
     main(

@@ -35,6 +35,24 @@ def test_a_tail_seldom_sets_its_own_values_apart_and_does_a_code(tail):
     assert samples[1].max() < beyond_the_tail(coded) < 1e9
 
 
+def test_a_code_is_wild_though_a_first_fit_bends_towards_it(device):
+    draw = np.random.default_rng(0)
+    X = pd.DataFrame(draw.normal(size=(400, 4))).assign(kind=draw.choice(list("abc"), 400))
+    y = (2 * X[0] + draw.normal(size=400)).mask(X.index == X[1].argmax(), 999)
+    assert tb.Ensemble().to(device).fit(X, y).wild_rows == [X[1].argmax()]
+
+
+def test_a_unit_may_be_an_item_in_a_shop(device):
+    draw, (shops, items, months) = np.random.default_rng(0), np.indices((12, 6, 30)).reshape(3, -1)
+    y = np.exp(draw.normal(3, 1, (12, 6))[shops, items] + draw.normal(0, 0.03, (12, 6))[shops, items] * months)
+    X = pd.DataFrame(
+        {"shop": np.char.add("s", shops.astype(str)), "item": np.array(list("abcdef"))[items], "t": months}
+    )
+    y = y * draw.lognormal(0, 0.05, len(y))
+    model = tb.Ensemble().to(device).fit(X[months < 26], y[months < 26], time="t")
+    assert np.median(np.abs(host(model(X[months >= 26])) / y[months >= 26] - 1)) < 0.08
+
+
 def test_a_large_value_that_a_column_explains_is_not_wild(device):
     X = pd.DataFrame({"x": np.random.default_rng(0).normal(size=400), "kind": np.repeat(["huge", "usual"], [12, 388])})
     y = np.where(X.kind == "huge", 1e4, 10) * np.random.default_rng(1).lognormal(0, 0.1, 400)

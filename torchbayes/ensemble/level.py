@@ -4,8 +4,10 @@ What the members leave is taken for a random walk with a drift: one for all rows
 """
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -30,7 +32,7 @@ class Level(NamedTuple):
     slope: float = 0.0  # over one span
     span: float = 1.0  # of the training times
     is_ratio: bool = False  # then shifts and slopes are of the logarithm
-    units: Sequence[Sequence[Any]] = ()  # a column, its levels, and each one's own shift and slope
+    units: Sequence[Sequence[Any]] = ()  # some columns, their units, and each one's own shift and slope
 
     @classmethod
     def learnt(
@@ -49,15 +51,23 @@ class Level(NamedTuple):
         )
         _, shifts, slopes, left = left.by(torch.zeros_like(periods), 1)
         level = level._replace(shift=float(shifts), slope=float(slopes))
-        coded = {column: table.coded(column) for column in columns}
-        units = {column: _common(cells) for column, cells in coded.items()}
-        for _ in range(2):  # such as a shop and an item
-            tried = {at: left.by(coded[at].positions_in(names), len(names)) for at, names in units.items() if names[1:]}
-            column = max(tried, key=lambda at: tried[at][0], default=None)
-            if column is None or tried[column][0] < LEAST_LOG_FACTOR:
+        named = [column for column in columns if _common(table.coded(column))[1:]]
+        texts = sorted(
+            (at for at in named if isinstance(table.column(at), Coded)), key=lambda at: -len(table.coded(at).levels)
+        )
+        # A unit may be a town, or an item in a shop.
+        coded = {
+            key: _units(table, key)
+            for key in [*combinations(named, 1), *combinations(texts[:4], 2), *combinations(texts[:4], 3)]
+        }
+        units = {key: names for key, cells in coded.items() if (names := _common(cells))}
+        for _ in range(2):
+            tried = {key: left.by(coded[key].positions_in(names), len(names)) for key, names in units.items()}
+            best = max(tried, key=lambda key: tried[key][0], default=None)
+            if best is None or tried[best][0] < LEAST_LOG_FACTOR:
                 break
-            _, shifts, slopes, left = tried[column]
-            level = level._replace(units=[*level.units, (column, units.pop(column), shifts.tolist(), slopes.tolist())])
+            _, shifts, slopes, left = tried[best]
+            level = level._replace(units=[*level.units, (best, units.pop(best), shifts.tolist(), slopes.tolist())])
         return level
 
     def applied(self, predictions: Tensor, table: Table, time: int, exposures: Tensor) -> Tensor:
@@ -65,8 +75,8 @@ class Level(NamedTuple):
         times = table.host_numbers(time)
         ahead = ((times - self.last) / self.span).nan_to_num(0).clamp(0, REACH)
         shifts = self.shift + self.slope * ahead
-        for column, levels, *own in self.units:
-            codes = table.coded(column).positions_in(levels).tolist()
+        for columns, levels, *own in self.units:
+            codes = _units(table, columns).positions_in(levels).tolist()
             own_shifts, own_slopes = ahead.new_tensor([[each[at] if at >= 0 else 0 for at in codes] for each in own])
             shifts = shifts + own_shifts + own_slopes * ahead
         shifts = shifts.masked_fill(times <= self.last, 0).to(predictions)
@@ -93,6 +103,16 @@ class Leftover(NamedTuple):
         smooth = torch.cat([smooth.flatten(), torch.zeros_like(self.places)])[cells]
         errors = (1 + self.errors) / smooth.exp() - 1 if self.is_ratio else self.errors - smooth
         return log_factor, ends[:, 0], ends[:, 1], self._replace(errors=errors)
+
+
+def _units(table: Table, columns: Sequence[int]) -> Coded:
+    """The levels of one column; or of several, joined."""
+    cells = [table.coded(column) for column in columns]
+    if len(cells) == 1:
+        return cells[0]
+    seen, codes = np.unique(np.stack([each.codes.numpy() for each in cells], 1), axis=0, return_inverse=True)
+    names = ["\t".join(str(each.levels[code]) for each, code in zip(cells, row, strict=True)) for row in seen.tolist()]
+    return Coded(names, torch.from_numpy(codes.ravel()))
 
 
 def _common(cells: Coded) -> list[Any]:

@@ -43,7 +43,9 @@ def has_twins(like: Tensor) -> bool:
 def call_twin(name: str, *arguments: object) -> None:
     """Only if `has_twins`. Outputs must be contiguous. It uses threads if either of the first two tensors is large."""
     assert _compiled
-    arrays = [each.contiguous().numpy(force=True) if isinstance(each, Tensor) else each for each in arguments]
+    arrays = [
+        each.contiguous().numpy(force=each.requires_grad) if isinstance(each, Tensor) else each for each in arguments
+    ]
     is_large = any(isinstance(each, Tensor) and each.numel() >= THREADED_CELLS for each in arguments[:2])
     threads = torch.get_num_threads() if is_large and os.getpid() == _process else 1
     with _one_at_a_time if threads > 1 else nullcontext():

@@ -41,11 +41,8 @@ class Contaminated(Gaussian):
         predictor = self._forecasts(sample, solver.posterior())[0]
         squares = (responses - predictor).square()
         kept = (squares <= squares.quantile(1 - TRIMMED)).double()
-        is_spread = responses != responses.median()  # a heap of zeros says nothing of the others' tail
         for _ in range(MOST_ROUNDS):
-            deviation = max(math.sqrt(float((kept * squares).sum() / kept.sum()) + TINY), least)
-            border = squares.new_tensor(min(beyond_the_tail(squares[is_spread].sqrt()), 1e100 * deviation))
-            self.mixture = deviation, min(log_wild, float(_log_noise(border, deviation)))
+            self.mixture = max(math.sqrt(float((kept * squares).sum() / kept.sum()) + TINY), least), log_wild
             before, kept = kept, 1 - self.wild_chances(sample, predictor)
             if kept.min() > 0.5 or (was_refitted and (kept - before).abs().max() < 0.01):
                 break
@@ -54,7 +51,10 @@ class Contaminated(Gaussian):
             squares = (
                 (responses - predictor).square() * solver.rows / solver.posterior().degrees_of_freedom().clamp_min(1)
             )
-        if kept.min() > 0.5:
+        # Only now, since a fit that heeds a wild row gives the others a long tail. A heap of zeros says nothing of it.
+        border = beyond_the_tail((responses - predictor)[responses != responses.median()].abs())
+        self.mixture = self.mixture[0], min(log_wild, float(_log_noise(squares.new_tensor(border), self.mixture[0])))
+        if self.wild_chances(sample, predictor).max() < 0.5:
             self.mixture = ()
         if was_refitted:
             self.fit(HeldRows(sample), solver)
