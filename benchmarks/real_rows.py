@@ -137,9 +137,11 @@ def amounts(device: torch.device) -> None:
         for draw in map(np.random.default_rng, range(10)):
             X = _plain(draw, 2_000)
             y = np.exp(X.pop("y") / 4) * tail(draw)
-            ratios.append(float(tb.Ensemble().to(device).fit(X, y)(X).mean()) / y.mean())
-        measured = f"the mean prediction is {min(ratios):.3f} to {max(ratios):.3f} of the rows' mean"
-        report(f"amounts, {name}, 10 runs", measured, "within 3%", max(abs(np.array(ratios) - 1)) <= 0.03)
+            model = tb.Ensemble().to(device).fit(X, y)
+            ratios.append([float(model(rows).mean()) / y.mean() for rows in (X, _plain(draw, FRESH_ROWS))])
+        own, fresh = np.abs(np.array(ratios) - 1).max(0)
+        measured = f"the mean prediction is within {own:.1%} of the rows' mean, and on fresh rows {fresh:.1%}"
+        report(f"amounts, {name}, 10 runs", measured, "within 3%", own <= 0.03)
     if CASES.is_dir():
         X = tb.data.read_table(CASES / "tables/spending.csv")
         y = X.pop("med")

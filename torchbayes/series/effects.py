@@ -152,7 +152,7 @@ def _effect(start: Any, stop: Any, level: float, given: Series, others: dict[str
     came = torch.cat([series.values.T, table[1:] * exposure])
     tried = {each: _totals(came[each.unit, each.start : each.stop], drawn, level)[0] for each, drawn in paths.items()}
     in_time, in_controls = ([tried[each] for each in trials if each in tried] for trials in (earlier, across))
-    widening = _widening(in_time, in_controls, level)
+    widening = _widening(in_time, in_controls, level, 1 + 3 / known * bool(names))
     mean, is_signed = paths[trial].mean(0), bool((series.values[:first] < 0).any())
     drawn = mean + widening * (paths[trial] - mean)
     drawn, ends = drawn if is_signed else drawn.clamp_min(0), [(1 - level) / 2, (1 + level) / 2]
@@ -264,16 +264,16 @@ def _totals(actual: Tensor, paths: Tensor, level: float, mean: Tensor | None = N
     return (total - expected, total - high, total - low), (percents[0], percents[1], percents[2])
 
 
-def _widening(earlier: list[Estimate], across: list[Estimate], level: float) -> float:
+def _widening(earlier: list[Estimate], across: list[Estimate], level: float, usual: float) -> float:
     """The factor by which intervals must grow to hold the placebos' effects, which are all 0.
 
     Controls are many, and are believed. The few earlier stretches can only widen it, and not by a slight excess.
+    Without controls to try, the `usual` factor allows for weights that a few rows have set.
     """
     in_time, in_controls = (
         np.array([2 * abs(effect) / (high - low) for effect, low, high in each if high > low])
         for each in (earlier, across)
     )
-    usual = 1.0
     if len(in_controls):  # as many as are needed for the level, and a little more if they are few
         usual = float(np.quantile(in_controls, min(level * (1 + 1 / len(in_controls)), 1))) * (1 + 1 / len(in_controls))
     normal = float(torch.special.ndtri(torch.tensor((1 + level) / 2, device="cpu")))
