@@ -118,6 +118,17 @@ def test_among_many_series_only_the_surprising_are_searched_and_no_change_is_los
     assert 1 <= len(searched) < 4
 
 
+def test_a_great_surprise_is_searched_for_again_though_the_forecast_has_followed_it(state, monkeypatch):
+    monkeypatch.setattr(monitoring, "FEW_SERIES", 0)
+    table = sales(np.where(DAYS[100] <= DAYS, 0.5, 1))
+    tb.monitor(table[:100], state)
+    searched, search = [], monitoring.changes_in
+    monkeypatch.setattr(monitoring, "changes_in", lambda series: searched.append(len(series)) or search(series))
+    for rows in range(101, 106):
+        tb.monitor(table[:rows], state)
+    assert searched == [101, 102, 103, 104, 105]
+
+
 def test_runs_on_one_state_take_turns_and_a_link_stays(state):
     (link := state.with_name("link")).symlink_to(state)
     table = sales(np.where(DAYS[170] <= DAYS, 0.8, 1))

@@ -70,8 +70,9 @@ def odd_values(departures: Tensor, scores: Tensor) -> Iterator[dict[str, Any]]:
     for start, stop in _runs(scores.abs() > 1).tolist():
         row = start + int(scores[start:stop].abs().argmax())
         shares = (departures / departures[row]).nan_to_num(0)
-        is_rare = len(_runs(shares[:start] > 1)) <= 2 + len(shares) // 1_000
-        if scores[row].abs() > 2 and scores[row] * departures[row] > 0 and is_rare and shares[start - 1] < 0.6:
+        further = len(_runs(shares[:start] > 1))  # earlier runs
+        is_odd = further <= 2 + len(shares) // 1_000 and scores[row].abs() > (2 if further else 1.8)
+        if is_odd and scores[row] * departures[row] > 0 and shares[start - 1] < 0.6:
             yield {"row": row, "start": start, "stop": stop}
 
 

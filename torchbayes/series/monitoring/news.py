@@ -168,7 +168,9 @@ class Watch:
             known = listing(filter(None, memory.columns))
             raise InputError(f"The state is of a series with the columns {known}. Name another file.")
         memory = (
-            memory.upgraded(series) if memory else Memory(columns, [], seen_of(series.take(slice(-1))), 0, math.inf)
+            memory.upgraded(series)
+            if memory
+            else Memory(columns, [], seen_of(series.take(slice(-1))), 0, SEARCHED_FROM)
         )
         if any(sum(time > latest for time in seen) > 2 for seen in memory.seen):
             raise InputError(
@@ -203,8 +205,9 @@ class Watch:
 
     def is_due(self, is_among_few: bool) -> bool:
         is_long_enough = (~self.series.rates.isnan()).sum(0).max() >= FEWEST_ROWS
-        self.memory = self.memory._replace(surprise=min(self.memory.surprise, SEARCHED_FROM))
-        return bool(is_long_enough) and (is_among_few or self.memory.surprise == SEARCHED_FROM)
+        # A great surprise pays for several searches, since a change takes three rows, and the forecast soon follows it.
+        self.memory = self.memory._replace(surprise=min(self.memory.surprise, 5 * SEARCHED_FROM))
+        return bool(is_long_enough) and (is_among_few or self.memory.surprise >= SEARCHED_FROM)
 
     def judge(self, found: Segmentation, odds: float) -> None:
         news, clock, names = self.news, self.series.clock, self.news.history["names"]
@@ -228,7 +231,8 @@ class Watch:
             at not in lasting and row > len(self.series) - 30 for at, row in enumerate(found.changepoints)
         )
         news.found = found if new else None
-        self.memory = self.memory._replace(told=[*self.memory.told, *new.values()], surprise=SEARCHED_FROM * is_open)
+        surprise = max(self.memory.surprise - SEARCHED_FROM, SEARCHED_FROM * is_open)
+        self.memory = self.memory._replace(told=[*self.memory.told, *new.values()], surprise=surprise)
 
     def find_troubles(self, now: float, undated: dict[str, str]) -> None:
         """`now` is the latest time of any series. `undated` has a sentence for each row that was left out, by a key."""
