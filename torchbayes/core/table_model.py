@@ -127,7 +127,8 @@ class TableModel(PublicModel):
             self._of_words: any(column.kind is Kind.TEXT for column in columns),
         }
         rows = "the training rows that its RBFs stand on" if self._keeps_rows else "no training row"
-        return f"The saved model holds {''.join(f'{what}, ' for what, is_held in named.items() if is_held)}and {rows}."
+        held = ", ".join(what for what, is_held in named.items() if is_held)
+        return f"The saved model holds {held and f'{held}, and '}{rows}."
 
     @property
     def _keeps_rows(self) -> bool:
