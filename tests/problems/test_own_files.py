@@ -214,7 +214,7 @@ def test_help_names_every_problem(command):
         ("problem=boost data.path=line.csv model.loss=exponental", 'Did you mean "exponential"?'),
         ("problem=boost data.path=line.csv model.learner.beta=-1", "beta must be"),
         ("problem=boost model.learner=tree model.monotone={x:1}", 'Did you mean "model.learner.monotone"?'),
-        ("problem=fit model.qqq={x:1}", 'for this problem. Add "--cfg job"'),
+        ("problem=fit model.class_weight=balanced", 'for this problem. Add "--cfg job"'),
         ("problem=boost data.path=line.csv model.rounds=1,2", "add -m"),
         ("problem=classify data.path=line.csv", "no column of classes"),
         ("problem=segment data.path=gap.csv", "4 rows with a value"),
