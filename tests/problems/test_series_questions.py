@@ -106,7 +106,7 @@ def test_each_question_takes_many_series(command, shops):
     assert results["percent"] == pytest.approx(20, abs=2.5) and len(pd.read_csv("out/effect.csv")) == 10
     for news in (1, 0):
         assert command.results("problem=monitor", *given, "problem.state=seen.json")["news"] == news
-    assert "The state is of many series" in command.error(
+    assert "seen.json is of many series" in command.error(
         "problem=monitor", "data.bundled=nile", "problem.state=seen.json"
     )
 

@@ -32,13 +32,18 @@ def night(state):
     return lambda table, **given: tb.monitor(table, state, **given).to_frame()[["kind", "row"]].to_numpy().tolist()
 
 
-def test_a_change_is_told_once_and_an_odd_value_apart(night):
+def test_a_change_is_told_once_and_an_odd_value_apart(night, state):
     table = sales(np.where(DAYS[170] <= DAYS, 0.85, 1) * np.where(DAYS[150] == DAYS, 1.5, 1))
     assert night(table[:145]) == []
     assert night(table[:153]) == [["odd value", 150]]
     assert night(table[:171]) == [["odd value", 170]]
     assert night(table[:173]) == [["change", 170]]
+    before = json.loads(state.read_text())
     assert night(table[:173]) == []
+    after = json.loads(state.read_text())
+    # Each search spends some of the surprise.
+    assert after["series"][""].pop("surprise") < before["series"][""].pop("surprise")
+    assert after == before
     table.loc[170, "sales"] = table.sales[163]  # a revision moves the date, and the oldest rows are dropped
     assert night(table[30:]) == []
 
@@ -50,7 +55,7 @@ def test_old_spikes_and_a_change_that_is_over_are_no_news(night):
 
 def test_a_dip_like_earlier_ones_must_outlast_them(night):
     table = sales(np.where(np.isin(np.arange(200), np.r_[40:45, 100:105, 180:200]), 0.85, 1))
-    assert ["change", 180] not in night(table[:184])
+    assert "change" not in [kind for kind, _ in night(table[:184])]
     assert night(table[:187]) == [["change", 180]]
 
 
@@ -150,6 +155,6 @@ def test_runs_on_one_state_take_turns_and_a_link_stays(state):
 def test_a_damaged_or_foreign_state_is_named_and_kept(state, spoil, cause):
     tb.monitor(sales()[:30], state)
     state.write_text(spoilt := spoil(state.read_text()))
-    with pytest.raises(tb.InputError, match=cause):
+    with pytest.raises(tb.InputError, match=f"seen.json .*{cause}"):
         tb.monitor(sales()[:30], state)
     assert state.read_text() == spoilt

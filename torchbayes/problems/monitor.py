@@ -26,6 +26,7 @@ def run(
         raise InputError("problem.news_status cannot be 1 or 2, which mean errors. Try 3.")
     odds = positive_number("problem.odds", odds)
     memories = workspace.until_told.enter_context(remembered(str(state), workspace.ranks))
-    news, notes = answered(partial(news_in, memories=memories, odds=odds, period=period), data, workspace)
+    question = partial(news_in, memories=memories, state=str(state), odds=odds, period=period)
+    news, notes = answered(question, data, workspace)
     result = of_file((ManyNewsView if data.by else NewsView)(news).result(), f"News in {data.file.name}", notes)
     return replace(result, exit_status=news_status if result.numbers["news"] else 0)

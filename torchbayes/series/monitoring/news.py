@@ -80,16 +80,17 @@ def monitor(
     """
     with Ranks(group).in_step(), remembered(state, Ranks(group)) as memories:
         roles = {"time": time, "covariates": covariates, "exposure": exposure, "holidays": holidays, "by": by}
-        return news_in(X, memories, positive_number("odds", odds), group, period=period, absent=absent, **roles)
+        odds = positive_number("odds", odds)
+        return news_in(X, memories, str(state), odds, group, period=period, absent=absent, **roles)
 
 
-def news_in(X: Any, memories: dict[str, Memory], odds: float, group: Any = None, **roles: Any) -> Any:
-    """As `monitor`. It brings the `memories` up to date."""
+def news_in(X: Any, memories: dict[str, Memory], state: str, odds: float, group: Any = None, **roles: Any) -> Any:
+    """As `monitor`. It brings the `memories` up to date. `state` names their file in errors."""
     read = cache(partial(SeriesTable, X, **roles))
     if memories and ("" in memories) == bool(roles.get("by")):
-        raise InputError(f"The state is of {'one series' if '' in memories else 'many series'}. Name another file.")
+        raise InputError(f"{state} is of {'one series' if '' in memories else 'many series'}. Name another file.")
     news = asked_together(
-        lambda each, ranks: _checked(each, read(), memories, odds, ranks), read, "news:ManyNewsView", group
+        lambda each, ranks: _checked(each, read(), memories, state, odds, ranks), read, "news:ManyNewsView", group
     )
     if roles.get("by"):
         for kind in ("changes", "odd_values"):
@@ -109,14 +110,14 @@ def news_in(X: Any, memories: dict[str, Memory], odds: float, group: Any = None,
 
 
 def _checked(
-    each: dict[Any, Series], table: SeriesTable, memories: dict[str, Memory], odds: float, ranks: Ranks
+    each: dict[Any, Series], table: SeriesTable, memories: dict[str, Memory], state: str, odds: float, ranks: Ranks
 ) -> Outcomes:
     def key(name: Hashable) -> str:
         return "" if name is None else text_of(name)
 
     today, names = wall_clock.time() / 86_400, {name: name for name in each}
     watches, failed = shared_out(
-        lambda name: Watch(each[name], memories.get(key(name)), today), names, ALONE, on_cpu=False
+        lambda name: Watch(each[name], memories.get(key(name)), state, today), names, ALONE, on_cpu=False
     )
     asked = {(name, channel): part for name, watch in watches.items() for channel, part in watch.to_forecast().items()}
     ahead, causes = forecasts(asked, Settings(0.99), True, ranks)
@@ -147,7 +148,7 @@ def _undated(table: SeriesTable, name: Hashable) -> dict[str, str]:
 class Watch:
     """One run's look at one series. It fills in the `news`, and the `memory` to keep."""
 
-    def __init__(self, given: Series, memory: Memory | None, today: float) -> None:
+    def __init__(self, given: Series, memory: Memory | None, state: str, today: float) -> None:
         whole, self.today = oldest_first(given), today
         self.news, times = News(whole.history(), is_first=memory is None), whole.clock.instants
         if not len(rows := (~whole.values.isnan().all(1)).nonzero()[:, 0]):
@@ -166,7 +167,7 @@ class Watch:
         columns, times = [self.news.history["time_name"], *self.news.history["names"]], series.clock.instants
         if memory and memory.columns != columns:
             known = listing(filter(None, memory.columns))
-            raise InputError(f"The state is of a series with the columns {known}. Name another file.")
+            raise InputError(f"{state} is of a series with the columns {known}. Name another file.")
         memory = (
             memory.upgraded(series)
             if memory
@@ -174,7 +175,7 @@ class Watch:
         )
         if any(sum(time > latest for time in seen) > 2 for seen in memory.seen):
             raise InputError(
-                "The state has seen later rows than there are. It is of another series, or this was cut short."
+                f"{state} has seen later rows than there are. It is of another series, or this was cut short."
             )
         self.is_new = ~series.values.isnan()
         for is_new, seen in zip(self.is_new.T, map(times.new_tensor, memory.seen), strict=True):
