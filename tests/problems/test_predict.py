@@ -64,7 +64,8 @@ def test_columns_ignore_and_a_test_file(command, sales):
     two = command.results(
         "problem=classify", "data.path=train.csv", "data.ignore=junk,ref", "data.test_path=test (new).xlsx"
     )
-    assert one.pop("notes")[1:-1] == []
+    (holdings,) = one.pop("notes")[1:]
+    assert holdings.startswith("The saved model holds")
     assert '"köln" as "Köln"' in two.pop("notes")[1]
     assert one == two
     assert list(one["likelihoods"]) == ["net size [m]", "town"]
