@@ -27,11 +27,11 @@ from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.bounds import TINY
 from torchbayes.core.columns import InputColumn
 from torchbayes.core.conversion import as_table
-from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
+from torchbayes.core.encoder import Encoder, levels_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.intervals import ErrorModel, HeldOutErrors, with_stored_errors
 from torchbayes.core.labels import as_labels, known_labels, require_few_classes, require_two_classes
-from torchbayes.core.levels import Level, decode, level_array, ordered
+from torchbayes.core.levels import MOST_LEVELS, Level, decode, level_array, ordered
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.sampling import sampled
 from torchbayes.core.settings import counted, fractions, one_of, positive_number, whole_number

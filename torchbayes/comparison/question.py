@@ -15,10 +15,9 @@ from torchbayes.comparison.spaces import Candidates, Space, Subsets
 from torchbayes.comparison.targets import LIKELIHOODS, Target, regression_of, target_of
 from torchbayes.core.batches import Batch
 from torchbayes.core.conversion import as_regressors, name_of
-from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError
 from torchbayes.core.leaks import leaking_columns
-from torchbayes.core.levels import Coded
+from torchbayes.core.levels import MOST_LEVELS, Coded
 from torchbayes.core.notes import tell
 from torchbayes.core.ranks import ALONE
 from torchbayes.core.roles import left_out_notes, roles_of

@@ -11,7 +11,7 @@ from torch import Tensor
 from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
-from torchbayes.core.levels import Coded, Level, as_known, levels_by_number, ordered, spelled_number
+from torchbayes.core.levels import MOST_LEVELS, Coded, Level, as_known, levels_by_number, ordered, spelled_number
 from torchbayes.core.notes import Topic, TopicalNote, tell
 from torchbayes.core.settings import counted, listing
 from torchbayes.core.sparse import SparseRows
@@ -54,7 +54,7 @@ def as_in_training(table: Table, columns: Collection[InputColumn]) -> Table:
             cells = Coded([meant.get(level, level) for level in cells.levels], cells.codes)
             table = replace(table, cells=[cells if at == index else table.column(at) for at in range(table.width)])
             # Among hundreds of levels, a new one is ordinary.
-            if len(column.levels) < 256 and (new := ordered(set(cells.levels) - column.known)):
+            if len(column.levels) <= MOST_LEVELS and (new := ordered(set(cells.levels) - column.known)):
                 note = f"{table.place(index)} has values that training never saw, and that count as unknown"
                 tell(TopicalNote.on(Topic.NEW_ROWS, f"{note}: {listing(new, 5)}."))
     is_empty = None

@@ -13,13 +13,11 @@ from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.conforming import Zones, conformed
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
-from torchbayes.core.levels import Coded, Level, as_keys, ordered
+from torchbayes.core.levels import MOST_LEVELS, Coded, Level, as_keys, ordered
 from torchbayes.core.state import Stateful
 from torchbayes.core.structure import Structure
 from torchbayes.core.table import Table
 from torchbayes.core.zones import clock_changes, shifted
-
-MOST_LEVELS = 255
 
 Levels = dict[int, list[Level]]  # of each column of categories, by its position
 

@@ -15,6 +15,8 @@ from torch import Tensor
 
 Level = bool | int | float | str
 
+MOST_LEVELS = 255
+
 # Whole numbers that span no more than this, or than their count, are coded by subtraction, with no sort.
 DENSE_SPAN = 1 << 12
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from torchbayes.core.encoder import MOST_LEVELS
-from torchbayes.core.levels import Coded
+from torchbayes.core.levels import MOST_LEVELS, Coded
 from torchbayes.core.settings import listing
 from torchbayes.core.table import Table
 from torchbayes.core.words import words

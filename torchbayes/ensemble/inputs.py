@@ -10,9 +10,9 @@ from torch import Tensor
 
 from torchbayes.boosting import TreeLearner
 from torchbayes.core.calendar import PARTS, telling_parts
-from torchbayes.core.encoder import MOST_LEVELS, levels_of
+from torchbayes.core.encoder import levels_of
 from torchbayes.core.errors import InputError
-from torchbayes.core.levels import Coded
+from torchbayes.core.levels import MOST_LEVELS, Coded
 from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.roles import left_out_notes, roles_of
 from torchbayes.core.sampling import sample_rows
@@ -28,6 +28,7 @@ from torchbayes.regression import AdditiveBasis, BasisRegression
 
 DateParts = Sequence[Sequence[Any]]  # (column, zone, part)
 MOST_SCORES = 20  # classes, for each of which a column gets a score
+WILD_SHARE = 0.001
 # Fewer rows cannot choose a metric. Of more, the kernel would see too small a share to earn a weight.
 KERNEL_ROWS = (40, 150_000)
 # Without text, naive Bayes earns a weight only while the rows are too few for the other members.
@@ -131,7 +132,7 @@ def learn_scores(training: Training) -> dict[int, tuple[ColumnScore, Tensor]]:
     if job.classes:
         targets = (strata[:, None] == (commonest if job.classes > 2 else 1)).astype(np.float64)
     else:  # or the words of the largest few would take over
-        targets = targets.clip(*np.quantile(targets, [0.001, 0.999], method="nearest"))[:, None]
+        targets = targets.clip(*np.quantile(targets, [WILD_SHARE, 1 - WILD_SHARE], method="nearest"))[:, None]
     folds, found = training.structure.validation(table).folds(strata, FOLDS, job.seed), {}
     for column in sorted(many + text):
         score = ColumnScore(commonest.tolist())

@@ -9,8 +9,8 @@ import pandas as pd
 from torchbayes.boosting import Booster
 from torchbayes.boosting.booster import MOST_CLASSES
 from torchbayes.boosting.learners.base import Traits
-from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError
+from torchbayes.core.levels import MOST_LEVELS
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import TRAIN, Split, Stratify
 from torchbayes.problems.pipeline import TableProblem, complete, gap_notes, holds_classes, usable

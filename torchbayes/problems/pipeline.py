@@ -13,9 +13,8 @@ import torch
 
 from torchbayes.core.batches import Batches
 from torchbayes.core.conversion import as_regressors, as_table
-from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError
-from torchbayes.core.levels import as_level
+from torchbayes.core.levels import MOST_LEVELS, as_level
 from torchbayes.core.notes import Topic, tell, told_notes
 from torchbayes.core.roles import left_out_notes
 from torchbayes.core.settings import counted, listing

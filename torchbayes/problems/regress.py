@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from torchbayes.core.encoder import MOST_LEVELS
 from torchbayes.core.errors import InputError
+from torchbayes.core.levels import MOST_LEVELS
 from torchbayes.core.notes import collected_notes, tell
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Examples, Split

@@ -10,7 +10,7 @@ from torchbayes.boosting.learners.base import Context, Follower, Picker, Slopes
 from torchbayes.boosting.learners.bins import Bins
 from torchbayes.core.bounds import TINY
 from torchbayes.core.devices import can_peek, may_have_gaps, row_chunks
-from torchbayes.core.encoder import MOST_LEVELS
+from torchbayes.core.levels import MOST_LEVELS
 from torchbayes.core.settings import whole_number
 from torchbayes.kernels import histograms
 

@@ -20,6 +20,7 @@ from torchbayes.evidence.quadratic import invert_lower
 
 # Up to so many rows are one cell. Otherwise each cell learns from so many, and a row serves so many cells.
 WHOLE_ROWS, CELL_ROWS, EXACT_CELL_ROWS, OVERLAP = 1_800, 900, 1_300, 1.7
+MEANS_STEPS = 8
 MOST_SLOPES = 600  # of one mean, for all outputs
 # A slope fades over this share of the way to the next means. What the RBFs miss of the kernel's variance goes to the
 # slopes so many times over, and a little of it to the noise.
@@ -193,7 +194,7 @@ def _solved(covariance: Tensor, noise: Tensor, targets: Tensor, last: int) -> tu
 def _centres(points: Tensor, count: int) -> Tensor:
     """By k-means: (count, q). Each centre counts as one of its own points, so that none is left empty."""
     centres = points[sample_rows(len(points), count)]
-    for _ in range(8):
+    for _ in range(MEANS_STEPS):
         homes = distances(points, centres).argmin(1)
         centres = centres.index_add(0, homes, points) / (1 + homes.bincount(minlength=count)[:, None])
     return centres

@@ -18,8 +18,9 @@ from torchbayes.core.batches import Batch
 from torchbayes.core.conversion import as_regressors
 from torchbayes.core.devices import can_peek, chunk_rows, is_tracing, row_chunks
 from torchbayes.core.drift import beyond
-from torchbayes.core.encoder import MOST_LEVELS, Encoder, levels_of
+from torchbayes.core.encoder import Encoder, levels_of
 from torchbayes.core.errors import InputError
+from torchbayes.core.levels import MOST_LEVELS
 from torchbayes.core.notes import Topic, TopicalNote, tell
 from torchbayes.core.state import Stateful
 from torchbayes.core.table import Table
