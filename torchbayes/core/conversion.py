@@ -13,7 +13,7 @@ from torch import Tensor
 from torchbayes.core.arrays import as_array, as_numbers, exceeds_int64, from_array, is_scipy_sparse
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
-from torchbayes.core.levels import Coded, as_level, code_objects
+from torchbayes.core.levels import Coded, as_level, code_objects, ordered
 from torchbayes.core.notes import tell
 from torchbayes.core.settings import listing
 from torchbayes.core.sparse import SparseRows
@@ -203,7 +203,13 @@ def _from_series(series: Any, title: str, zone: str) -> tuple[Column, str | None
 
     if series.dtype in (narwhals.Categorical, narwhals.Enum):
         # Arrow's own conversion to NumPy gives a null the value of some level.
-        return code_objects(series.to_list() if series.null_count() else series.to_numpy()), None
+        coded = code_objects(series.to_list() if series.null_count() else series.to_numpy())
+        is_ordered = narwhals.is_ordered_categorical(series)
+        order = list(getattr(series.dtype, "categories", ()))
+        if series.dtype == narwhals.Categorical and (is_ordered or series.implementation.is_pandas()):
+            order = series.cat.get_categories().to_list()
+        # pandas sorts the levels of a categorical that was given no order.
+        return Coded(coded.levels, coded.codes, order if is_ordered or order != ordered(order) else ()), None
     if series.dtype == narwhals.Datetime and series.dtype.time_zone:
         zone = zone_name(series.to_native().dt.tz) if series.implementation.is_pandas() else series.dtype.time_zone
     array = (series.cast(narwhals.Datetime) if series.dtype == narwhals.Date else series).to_numpy()

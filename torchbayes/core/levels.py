@@ -27,6 +27,12 @@ class Coded:
 
     levels: Sequence[Level | None]
     codes: Tensor  # (n,) int64
+    order: Sequence[Level] = ()  # that a categorical type gave them
+
+    def in_order(self) -> list[Level]:
+        """The distinct levels: first as the `order` has them, and the rest sorted."""
+        places = {level: place for place, level in enumerate(self.order)}
+        return sorted(ordered(self.levels), key=lambda level: places.get(level, len(places)))
 
     def positions_in(self, known: Sequence[Level]) -> Tensor:
         """Each row's position in `known`, or -1: (n,)."""

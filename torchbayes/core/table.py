@@ -51,7 +51,7 @@ class Table:
             if not isinstance(column, Coded):
                 return values
             kept, codes = values.unique(return_inverse=True)
-            return Coded([column.levels[code] for code in kept.tolist()], codes)
+            return Coded([column.levels[code] for code in kept.tolist()], codes, column.order)
 
         if isinstance(self.cells, list):
             return replace(self, cells=[taken(column) for column in self.cells])
@@ -101,6 +101,10 @@ class Table:
     def setting(self, name: str, value: object) -> str:
         """As whoever gave this table would write it, for a message."""
         return f"{name}={value!r}"
+
+    def argument(self, name: str) -> str:
+        """Likewise, the name alone."""
+        return f"{name}="
 
     def column(self, index: int) -> Column:
         return self.cells[index] if isinstance(self.cells, list) else self.numbers()[:, index]
