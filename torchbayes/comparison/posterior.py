@@ -158,18 +158,27 @@ class Chains:
         return self.free[pairs.to(self.free.device)], self._uniform(steps, CHAINS).log().to(self.free.device)
 
     def run(self, steps: int) -> tuple[Tensor, Tensor]:
-        """Each chain's share of time with each term (chains, terms), and some of the states (m, terms)."""
+        """Each chain's estimate of the inclusion probabilities (chains, terms), and some of the states (m, terms).
+
+        A flip of one term shows its probability given the others, which varies far less than whether it is in.
+        """
         visits, snapshots = torch.zeros_like(self.states, dtype=torch.int32), []
-        for step, (pairs, threshold) in enumerate(zip(*self._proposals(steps), strict=True), 1):
-            proposed = self.states.scatter(1, pairs, ~self.states.gather(1, pairs))
+        pairs, thresholds = self._proposals(steps)
+        log_odds = torch.empty_like(thresholds)
+        for step, (pair, threshold) in enumerate(zip(pairs, thresholds, strict=True)):
+            had = self.states.gather(1, pair)
+            proposed = self.states.scatter(1, pair, ~had)
             heights = self.log_posterior(proposed)
-            accepted = heights - self.heights > threshold
+            gains = heights - self.heights
+            log_odds[step], accepted = gains.where(~had[:, 0], -gains), gains > threshold
             self.states = proposed.where(accepted[:, None], self.states)
             self.heights = heights.where(accepted, self.heights)
             visits += self.states
-            if step % (steps // SNAPSHOTS) == 0:
+            if (step + 1) % (steps // SNAPSHOTS) == 0:
                 snapshots.append(self.states)
-        return visits.double() / steps, torch.cat(snapshots)
+        shown = ((pairs[..., 0] == pairs[..., 1]) & ~log_odds.isnan()).double()
+        shares = (visits.double() / steps).scatter_add_(1, pairs[..., 0].T, (log_odds.sigmoid().nan_to_num() * shown).T)
+        return shares / torch.ones_like(shares).scatter_add_(1, pairs[..., 0].T, shown.T), torch.cat(snapshots)
 
     def settle(self, most_steps: StepLimit) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Runs of doubling length, until two agree or the next would pass the limit. Only the last one counts.
