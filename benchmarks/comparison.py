@@ -35,7 +35,7 @@ def speed(device: torch.device) -> None:
     X, y = _table(1_000, 20)
     ours, _ = timed(partial(tb.compare_models, X, y, device=device))
     report("all 2^20 models of 1,000 rows", f"{ours:.2f} s", "5 s", ours <= 5)
-    best = tb.compare_models(X, y, prior="unit", device=device).models
+    best = tb.compare_models(X, y, None, "gaussian", "unit", device=device).models
     expected = _by_least_squares(X, y, [list(map(int, model.columns)) for model in best])
     agreed = np.allclose([model.log_bayes_factor for model in best], expected)
     drawn = [np.flatnonzero(own).tolist() for own in np.random.default_rng(0).random((2_000, 20)) < 0.5]

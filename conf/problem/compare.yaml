@@ -7,7 +7,9 @@ problem:
   _target_: torchbayes.problems.compare.run
   candidates: null            # such as {small: [age], large: [s(age), smoke*race]}; null weighs every subset
   keep: []                    # columns that are in every model
-  likelihood: auto            # gaussian, bernoulli, poisson or negative_binomial
+  treatment: null             # the column of an experiment's arms
+  order: null                 # the levels that come first, such as {arm: [old], pain: [none, some, much]}
+  likelihood: auto            # or exactly gaussian, bernoulli, binomial, poisson, negative_binomial, ordinal or cox
   prior: zellner-siow         # on the coefficients; or unit
   model_prior: beta-binomial  # on the subsets; or uniform
   level: 0.95                 # that each interval holds

@@ -34,7 +34,7 @@ def correlated(rows, columns, seed=0):
 @pytest.mark.parametrize("model_prior", ["beta-binomial", "uniform"])
 def test_us_crime_agrees_with_the_reference(compare, shared, prior, model_prior):
     table, reference = pd.read_csv(shared.path("us_crime.csv")), shared.reference("us_crime")
-    found = compare(table.drop(columns="crime"), table.crime, prior=prior, model_prior=model_prior)
+    found = compare(table.drop(columns="crime"), table.crime, None, "gaussian", prior, model_prior)
     assert found.inclusion == pytest.approx(reference["inclusion"][f"{prior}, {model_prior}"], abs=1e-4)
     assert found.stand_ins == [("Po1", "Po2")]
 
@@ -44,7 +44,7 @@ def test_enumeration_equals_least_squares_on_each_subset(device, seed, rows, pri
     draw = np.random.default_rng(seed)
     X = pd.DataFrame({"a": draw.normal(1e6, 3, rows), "b": draw.normal(size=rows), "c": np.resize(list("pqr"), rows)})
     y = X.a + (X.c == "q") + noise * draw.normal(size=rows)
-    found = tb.compare_models(X, y, prior=prior, device=device)
+    found = tb.compare_models(X, y, None, "gaussian", prior, device=device)
     models = [own for size in range(4) for own in combinations("abc", size)]
     expanded = [pd.get_dummies(X[list(own)]).to_numpy(float) if own else np.empty((rows, 0)) for own in models]
     expected = np.array([by_hand.linear(columns, y.to_numpy(), prior) for columns in expanded])
@@ -71,7 +71,7 @@ def test_laplace_agrees_with_numerical_integration(compare, likelihood, prior):
     X, years = X[:, :2], draw.uniform(0.5, 2, 150)
     if likelihood == "bernoulli":
         y = draw.random(150) < special.expit(signal)
-        found = compare(X, y, prior=prior)
+        found = compare(X, y, likelihood="bernoulli", prior=prior)
         variance, log_likelihood = 4, lambda eta: stats.bernoulli.logpmf(y, special.expit(eta)).sum(-1)
     else:
         y = draw.poisson(years * np.exp(signal / 2))
@@ -97,8 +97,8 @@ def test_overdispersed_counts_agree_with_integration_over_their_dispersion(compa
         shares = np.arange(0.3, 0.95, 0.02)
         return special.logsumexp([by_hand.generalised(columns, given(share), 1, "unit", 9) for share in shares])
 
-    found = compare(X[:, :1], y, prior="unit")
-    assert (found.likelihood, found.scale) == ("negative_binomial", "rate ratio")
+    found = compare(X[:, :1], y, likelihood="negative_binomial", prior="unit")
+    assert (compare(X[:, :1], y).likelihood, found.scale) == ("negative_binomial", "rate ratio")
     assert factors(found)["0",] == pytest.approx(summed(X[:, :1]) - summed(X[:, :0]), abs=0.05)
 
 
@@ -108,7 +108,7 @@ def test_groups_agree_with_the_whole_covariance_matrix(compare):
     X = np.c_[draw.normal(size=10)[groups], draw.normal(size=60)]
     y = X @ [0.7, 0.3] + draw.normal(size=10)[groups] + draw.normal(size=60)
     expected = {tuple(map(str, own)): by_hand.with_groups(X[:, own], y, groups) for own in ([], [0], [1], [0, 1])}
-    found = compare(X, y, prior="unit", groups=groups)
+    found = compare(X, y, likelihood="gaussian", prior="unit", groups=groups)
     assert factors(found) == pytest.approx({own: value - expected[()] for own, value in expected.items()}, abs=0.01)
 
 
@@ -132,7 +132,7 @@ def test_a_subjects_one_outcome_counts_once(compare):
     assert factors(found) == pytest.approx(factors(compare(X, y)))
 
 
-@pytest.mark.parametrize("likelihood", ["gaussian", "bernoulli", "poisson", "negative_binomial"])
+@pytest.mark.parametrize("likelihood", ["auto", "gaussian", "bernoulli", "poisson", "negative_binomial", "ordinal"])
 def test_a_weight_of_two_is_the_row_twice(compare, likelihood):
     X, signal, draw = correlated(60, 3)
     y = draw.poisson(np.exp(signal / 2))
@@ -184,7 +184,7 @@ def test_coefficients_are_the_quantiles_of_a_mixture_of_students_distributions(c
     shrinkage = 12 / 13
     scale = np.sqrt(shrinkage * (1 - shrinkage * line.rvalue**2) * y.var() / x.var() / 11)
     posterior = stats.t(11, shrinkage * line.slope, scale)
-    found = compare(x, y, prior="unit", level=0.9)
+    found = compare(x, y, likelihood="gaussian", prior="unit", level=0.9)
     chance, own = found.inclusion["0"], found.coefficients["0"]
     assert 0.3 < chance < 0.9
     assert own[3:] == pytest.approx((posterior.mean(), *posterior.interval(0.9)), rel=1e-3)

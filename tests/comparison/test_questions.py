@@ -14,7 +14,7 @@ Y = (X.a + (X.b - 3) ** 2 + DRAW.normal(size=80)).rename("y")
 
 
 def test_candidates_hold_products_and_curves_and_stand_beside_the_intercept(compare):
-    found = compare(X, Y, {"curve": ["a", "s(b)"], "slopes": ["a*c"], "product": ["a:b"], "one": "b"})
+    found = compare(X, Y, {"curve": ["a", "s(b)"], "slopes": ["a*c"], "product": ["a:b"], "one": "b"}, "gaussian")
     levels = pd.get_dummies(X.c).to_numpy(float)
     knots = np.quantile(X.b, [0.05, 0.275, 0.5, 0.725, 0.95], method="nearest")
     spline, inside = CubicSpline(knots, np.eye(5), bc_type="natural"), X.b.clip(knots[0], knots[-1]).to_numpy()
@@ -33,7 +33,7 @@ def test_candidates_hold_products_and_curves_and_stand_beside_the_intercept(comp
 
 
 def test_kept_columns_are_in_every_candidate_and_are_the_baseline(compare):
-    found = compare(X, Y, {"curve": ["s(b)"]}, keep=["a"])
+    found = compare(X, Y, {"curve": ["s(b)"]}, "gaussian", keep=["a"])
     assert [model[::3] for model in found.models] == [(("a", "b", "s(b)"), "curve"), (("a",), "kept columns alone")]
     assert found.models[1].log_bayes_factor == pytest.approx(by_hand.linear(np.c_[X.a], Y.values, "zellner-siow"))
 
@@ -47,13 +47,13 @@ def test_no_columns_leave_the_intercept_alone(compare):
     assert [model[:3] for model in compare(X, Y > 1, {"none": []}).models] == [((), 0, 1)]
 
 
-def test_rows_with_gaps_are_counted_and_left_out_of_every_model(compare):
+def test_only_a_gap_in_the_target_costs_its_row(compare):
     gapped = X.assign(a=X.a.mask(X.index < 3), c=X.c.mask(X.index == 5))
-    with pytest.warns(tb.ModelWarning, match='Left out 5 of 80 rows for gaps .3 in "a", 1 in "y", 1 in "c"'):
-        found = compare(gapped, Y.mask(Y.index == 9))
-    complete = ~X.index.isin([0, 1, 2, 5, 9])
-    assert found == compare(X[complete], Y[complete]) and found.rows == 75
-    assert compare(gapped, Y, {"b": ["b"]}).rows == 80
+    with pytest.warns(tb.ModelWarning) as told:
+        assert compare(gapped, Y.mask(Y.index == 9)).rows == 79
+    left_out, imputed = (str(warning.message) for warning in told)
+    assert "Left out 1 of 80 rows" in left_out and '(3 in "a", 1 in "c")' in imputed
+    assert compare(gapped, Y, {"b": ["b"]}) == compare(X, Y, {"b": ["b"]})
 
 
 @pytest.mark.parametrize(
@@ -77,9 +77,11 @@ def test_a_useless_column_is_named_and_changes_nothing(compare, cells, why, y):
 
 @pytest.mark.parametrize("y", [Y + 2 * X.a, Y + 2 * X.a > 1], ids=["number", "yes or no"])
 def test_collinear_columns_are_named_and_share_their_effect(compare, y):
-    alone = compare(X[["a"]], y)
+    named = "bernoulli" if y.dtype == bool else "gaussian"
+    alone, robust = compare(X[["a"]], y, None, named), compare(X[["a"]], y)
     with pytest.warns(tb.ModelWarning, match='"a", "twin" are collinear'):
-        found = compare(X[["a"]].assign(twin=X.a + 7), y)
+        found, twins = (compare(X[["a"]].assign(twin=X.a + 7), y, None, each) for each in (named, "auto"))
+    assert twins.models[0].log_bayes_factor == pytest.approx(robust.models[0].log_bayes_factor, rel=0.05)
     assert [model.log_bayes_factor for model in found.models[:3]] == pytest.approx([alone.models[0][1]] * 3, abs=1e-6)
     shared = found.coefficients["a"].estimate, found.coefficients["twin"].estimate
     together = np.prod(shared) if y.dtype == bool else sum(shared)
@@ -117,7 +119,9 @@ def test_more_columns_than_rows(compare):
         (DRAW.poisson(6, 80), "poisson"),
         (DRAW.negative_binomial(1, 0.02, 80), "negative_binomial"),
         (DRAW.normal(3000, 500, 80).round(), "gaussian"),
-        (DRAW.binomial(4, 0.7, 80) + 1, "gaussian"),
+        (DRAW.binomial(4, 0.7, 80) + 1, "ordinal"),
+        (np.random.default_rng(0).binomial(4, 0.6, 80), "ordinal"),
+        (DRAW.integers(-2, 3, 80), "ordinal"),
         (DRAW.choice([1, 2], 80), "bernoulli"),
     ],
 )
@@ -138,7 +142,21 @@ def test_the_likelihood_suits_the_target(compare, y, likelihood):
         ({"likelihood": "poisson"}, "no count"),
         ({"likelihood": "bernoulli"}, "more than two values"),
         ({"exposure": "b"}, "no count, as an exposure needs"),
-        ({"y": X.c}, '"c" has 3 values'),
+        ({"y": X.c}, '"c" has 3 values.*list them from the lowest in order='),
+        ({"order": {"c": ["z"]}}, 'column "c" has no level "z"'),
+        ({"order": ["p"]}, "order= must give some columns' levels"),
+        ({"event": X.a > 0}, 'row 3, column "y": the time -[.0-9]+ is negative'),
+        ({"y": X.b, "event": X.a > 9}, "no event at all"),
+        ({"y": X.b, "event": "c"}, 'row 0, column "c": "." is neither 1'),
+        ({"y": X.b, "likelihood": "cox"}, "needs event="),
+        ({"y": X.b.round(), "likelihood": "binomial"}, "needs the column of trials"),
+        (
+            {"X": X.assign(n=4), "y": np.arange(80), "likelihood": "binomial", "exposure": "n"},
+            "row 5.*5 successes .* 4 trials",
+        ),
+        ({"X": X.assign(c="p"), "treatment": "c"}, '"c" has only one arm'),
+        ({"treatment": "a"}, "80 values, and a treatment may have 50 arms"),
+        ({"treatment": "c", "groups": "c"}, "cannot have another role"),
         ({"y": Y * 0}, "nothing to explain"),
         ({"y": Y[:-1]}, "80 rows but y has 79"),
         ({"y": Y * 1e200}, '"y" has numbers too large'),
@@ -161,7 +179,7 @@ def test_inclusion_probabilities_and_intervals_are_calibrated_under_the_prior(co
         has = draw.random(4) < draw.random()
         centred, slopes = (columns - columns.mean(0))[:, has], np.zeros(4)
         slopes[has] = np.linalg.solve(np.linalg.cholesky(centred.T @ centred / 12).T, draw.normal(size=has.sum()))
-        found = compare(columns, columns @ slopes + draw.normal(size=12), prior="unit")
+        found = compare(columns, columns @ slopes + draw.normal(size=12), None, "gaussian", "unit")
         said += found.inclusion.values()
         truths += list(has)
         held += [

@@ -51,6 +51,33 @@ def test_groups_weights_exposure_and_gaps_come_from_the_file(command):
     assert found["notes"][0] == 'Read 120 rows. Left out 1 with no value of "claims".'
 
 
+def test_a_trial_with_censored_times_opens_with_its_arms(command):
+    draw = np.random.default_rng(0)
+    table = pd.DataFrame({"arm": draw.choice(["<b>a", "=b"], 200), "age": draw.normal(60, 9, 200)})
+    table["days"], table["died"] = draw.exponential(100, 200).round(), draw.choice(["yes", "no"], 200)
+    table.to_csv("trial.csv", index=False)
+    settings = "problem=compare", "data.path=trial.csv", "data.event=died", "problem.treatment=arm"
+    found = command.results(*settings, "problem.order={arm: ['=b']}")
+    expected = tb.compare_models(
+        table.drop(columns="days"), table.days, event="died", treatment="arm", order={"arm": "=b"}
+    )
+    assert found["control"] == "=b" and found["arms"]["<b>a"]["difference"] == pytest.approx(
+        expected.arms["<b>a"].difference
+    )
+    page = Path("out/report.html").read_text("utf-8")
+    assert "Kaplan-Meier" in page and "<b>a" not in page and len(pd.read_csv("out/arms.csv")) == 1
+    table.assign(days=table.days.mask(table.index == 4, -3)).to_csv("trial.csv", index=False)
+    assert 'trial.csv, line 6, column "days": the time -3 is negative' in command.error(*settings)
+
+
+def test_two_lines_of_totals_are_an_experiment(command):
+    Path("ab.csv").write_text("page,visits,orders\nnew,14000,12922\noriginal,14000,12572\n")
+    found = command.results("problem=compare", "data.path=ab.csv", "data.exposure=visits", "problem.treatment=page")
+    assert (found["arms"]["new"]["mean"], found["arms"]["new"]["control_mean"]) == pytest.approx(
+        (0.923, 0.898), abs=1e-4
+    )
+
+
 @pytest.mark.parametrize(
     ("setting", "cause"),
     [

@@ -20,6 +20,8 @@ NAMES = (
     "data.group",
     "data.weight",
     "data.exposure",
+    "data.event",
+    "problem.treatment",
 )
 LISTS = (
     "data.columns",

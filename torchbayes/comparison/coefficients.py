@@ -9,8 +9,8 @@ HALVINGS = 24
 NEGLIGIBLE = 1e-7  # of a column's posterior
 
 
-def averaged(components: Components, inclusion: Tensor, degrees: float, level: float) -> Tensor:
-    """Each column's mean, and the ends of its interval: (d, 2, 3).
+def averaged(components: Components, inclusion: Tensor, degrees: float, level: float) -> tuple[Tensor, Tensor]:
+    """Each column's mean and the ends of its interval (d, 2, 3); and its chance of being above 0, if included (d,).
 
     First over all models, where it is 0 unless included, which has these probabilities (d,). Then given inclusion.
     """
@@ -32,7 +32,8 @@ def averaged(components: Components, inclusion: Tensor, degrees: float, level: f
 
     # Over all models, an end lies below 0, at it or above it. Either way it is a quantile given inclusion.
     tails, chances = mean.new_tensor([(1 - level) / 2, (1 + level) / 2]), inclusion[:, None]
-    negative = chances * share_below(mean.new_zeros(size, 1))
+    below_zero = share_below(mean.new_zeros(size, 1))
+    negative = chances * below_zero
     is_zero = (negative <= tails) & (tails <= negative + 1 - chances)
     shares = torch.where(tails < negative, tails, tails - 1 + chances) / chances
     wanted = torch.cat([shares, tails.expand(size, 2)], dim=1)
@@ -43,7 +44,7 @@ def averaged(components: Components, inclusion: Tensor, degrees: float, level: f
         step /= 2
     ends = mean[:, None] + spread[:, None] * places.sinh()
     over_all = torch.column_stack([inclusion * mean, ends[:, :2].masked_fill(is_zero, 0)])
-    return torch.stack([over_all, torch.column_stack([mean, ends[:, 2:]])], dim=1)
+    return torch.stack([over_all, torch.column_stack([mean, ends[:, 2:]])], dim=1), 1 - below_zero[:, 0]
 
 
 def _t_cdf(values: Tensor, degrees: float) -> Tensor:

@@ -9,7 +9,7 @@ from itertools import combinations, product
 import torch
 from torch import Tensor
 
-from torchbayes.core.encoder import Encoder, levels_of
+from torchbayes.core.encoder import levels_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.sampling import sample_rows
 from torchbayes.core.settings import listing, suggestion
@@ -74,26 +74,27 @@ def require_margins(terms: Sequence[Term], categories: set[int], names: Sequence
 class Design:
     """Every coefficient's column is a product of features: numbers, indicators of later levels, and splines."""
 
-    def __init__(self, table: Table, names: Sequence[str], terms: Sequence[Term], device: torch.device) -> None:
-        with device:
-            self.encoder = encoder = Encoder(table.title)
-        encoder.learn(table, [levels_of(table)])
-        self.codes = encoder.codes(table)
-        self.numbers = table.numbers(encoder.numeric).detach() if encoder.numeric else self.codes[:, :0]
-        self.first_levels = {
-            names[at]: levels[0] for at, levels in zip(encoder.categorical, encoder.levels, strict=True)
-        }
+    def __init__(self, table: Table, terms: Sequence[Term], device: torch.device) -> None:
+        names = table.names or []
+        self.levels = {column: table.coded(column).in_order() for column in levels_of(table)}
+        numeric = [column for column in range(table.width) if column not in self.levels]
+        codes = [table.coded(column).positions_in(levels).to(device) for column, levels in self.levels.items()]
+        self.codes = torch.stack(codes, 1) if codes else torch.empty(table.rows, 0, dtype=torch.int64, device=device)
+        self.numbers = table.numbers(numeric).detach() if numeric else self.codes[:, :0]
+        self.first_levels = {names[column]: levels[0] for column, levels in self.levels.items()}
+        later = [(at, code) for at, levels in enumerate(self.levels.values()) for code in range(1, len(levels))]
+        self._indicated = self.codes.new_tensor(later).reshape(-1, 2).T
         self.splines: dict[int, _Spline] = {}  # by position among the numbers
-        features = [(Term((column,)), names[column]) for column in encoder.numeric]
-        for column, levels in zip(encoder.categorical, encoder.levels, strict=True):
+        features = [(Term((column,)), names[column]) for column in numeric]
+        for column, levels in self.levels.items():
             features += [(Term((column,)), f"{names[column]}={level}") for level in levels[1:]]
         for term in (term for term in terms if term.is_curve):
             (column,) = term.columns
-            if column not in encoder.numeric:
+            if column not in numeric:
                 raise InputError(f'{term.name(names)} needs numbers, and "{names[column]}" is a category.')
-            at = encoder.numeric.index(column)
+            at = numeric.index(column)
             sample = self.numbers[sample_rows(table.rows, KNOT_ROWS), at].to(device, torch.float64)
-            spline = self.splines[at] = _Spline(sample, names[column])
+            spline = self.splines[at] = _Spline(sample[~sample.isnan()], names[column])
             features += [(term, "")] * spline.size
         of_term: dict[Term, list[int]] = {}
         for feature, (term, _) in enumerate(features):
@@ -111,14 +112,25 @@ class Design:
         self._index = self.owners.new_tensor(padded).reshape(-1, order)
         self._is_plain = self.factors == [(feature,) for feature in range(len(features))]
 
-    def __call__(self, rows: slice) -> Tensor:
-        """(rows, coefficients)."""
+    def __call__(self, rows: slice | Tensor) -> Tensor:
+        """(rows, coefficients), with NaN for a gap."""
         numbers = self.numbers[rows].to(self.codes.device, torch.float64)
-        features = [numbers, self.encoder.indicators_of(self.codes[rows], skip=1)]
+        codes = self.codes[rows][:, self._indicated[0]]
+        features = [numbers, (codes == self._indicated[1]).double().masked_fill_(codes < 0, math.nan)]
         features += [spline(numbers[:, at]) for at, spline in self.splines.items()]
         if self._is_plain:
             return torch.cat(features, dim=1)
         return torch.cat([*features, numbers.new_ones(len(numbers), 1)], dim=1)[:, self._index].prod(2)
+
+    def extents(self) -> tuple[Tensor, Tensor]:
+        """A usual change in each column (d,), and its range. The first is its deviation, or the gap of two values."""
+        sample = self(sample_rows(len(self.codes), MOST_COEFFICIENTS))
+        sample = sample.where(~sample.isnan(), sample.nanmedian(0).values)
+        low, high = sample.aminmax(dim=0)
+        ranges = (high - low).where(high > low, 1)  # a rare level may be missed
+        return ranges.where(
+            ((sample == low) | (sample == high)).all(0), (sample - sample.mean(0)).square().mean(0).sqrt()
+        ), ranges
 
 
 class _Spline:

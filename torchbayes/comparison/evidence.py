@@ -9,8 +9,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchbayes.comparison.expansion import Expansion
 from torchbayes.comparison.gram import Gram, subset_sums
 from torchbayes.comparison.priors import GPrior
+
+# Kass and Raftery's (1995) marks for a log Bayes factor.
+POSITIVE, STRONG = math.log(3), math.log(20)
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,8 @@ class Evidence(ABC):
     screen: Screen  # quick enough for millions of models
     is_screen_exact: bool
     affordable: int  # how many models may be looked at one by one
+    expansion: Expansion  # about a typical model
+    information = 1.0  # of a typical coefficient in one row, in units of what the prior takes it to be
 
     @abstractmethod
     def __call__(self, subsets: Tensor) -> Tensor:
@@ -86,6 +92,10 @@ class Evidence(ABC):
     @abstractmethod
     def cautions(self, subset: Tensor, names: list[str]) -> list[str]:
         """What makes this model's (terms,) answer doubtful."""
+
+    @abstractmethod
+    def under(self, prior: GPrior) -> "Evidence":
+        """The same likelihood and noise."""
 
     def shown(self, coefficients: Tensor) -> Tensor:
         return coefficients

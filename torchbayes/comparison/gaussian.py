@@ -1,14 +1,17 @@
 """Linear regression under a g-prior (Liang, Paulo, Molina, Clyde and Berger, 2008), with any groups' effects."""
 
 import math
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from torchbayes.comparison.evidence import Components, Evidence, Screen
+from torchbayes.comparison.expansion import Expansion
+from torchbayes.comparison.families import Normal
 from torchbayes.comparison.gram import Gram, centred, whitening
+from torchbayes.comparison.modes import Fitter, Noise
 from torchbayes.comparison.priors import GPrior, ratio_grid
-from torchbayes.comparison.rows import Rows
 from torchbayes.core.settings import listing
 
 EXACT_FIT = 1e-9  # a smaller 1 - R² is rounding
@@ -54,31 +57,20 @@ class _BayesFactors:
         return (logs + log_weights).logsumexp(1)
 
 
-class GaussianEvidence(Evidence):
+class LeastSquares(Evidence):
     likelihood, scale = "gaussian", "difference"
     is_screen_exact, affordable = True, 4_096
 
-    def __init__(self, rows: Rows, prior: GPrior, typical: Tensor) -> None:
-        self.rows, self.prior, self.degrees = rows, prior, rows.count - 1
-        self._log_factor = _BayesFactors(prior, rows.count, rows.y.device)
-        ratios, log_priors = [0.0], rows.y.new_zeros(1)
-        if rows.groups is not None:
-            ratios, log_priors = ratio_grid(lambda at: float(self._screen([at], 0)(typical[None])), rows.y.device)
-        self.screen = self._screen(ratios, log_priors)
-
-    def _screen(self, ratios: list[float], log_priors: Tensor | float) -> Screen:
-        """Generalised least squares, for these ratios of the groups' variance to the rows'."""
-        _, products, by_group = self.rows.sums
-        sizes = by_group[:, 0]
-        inflations = sizes.new_tensor(ratios)[:, None] * sizes
-        products = torch.stack([products - by_group.T * (own / (1 + own) / sizes) @ by_group for own in inflations])
-        gram = Gram(centred(products), self.rows.owners)
-        log_determinants = inflations.log1p().sum(1) + products[:, 0, 0].log()
-        of_intercept = -log_determinants / 2 - self.degrees * gram.norms[:, -1].log()
-        return Screen(gram, self._log_factor, of_intercept + log_priors)
+    def __init__(self, gram: Gram, log_weights: Tensor, rows: float, prior: GPrior) -> None:
+        """The Gram matrix of so many rows, under settings of the noise with these `log_weights`."""
+        self.count, self.prior, self.degrees = rows, prior, rows - 1
+        self.screen = Screen(gram, _BayesFactors(prior, rows, log_weights.device), log_weights)
 
     def __call__(self, subsets: Tensor) -> Tensor:
         return self.screen(subsets)
+
+    def under(self, prior: GPrior) -> Evidence:
+        return LeastSquares(self.screen.gram, self.screen.log_weights, self.count, prior)
 
     def components(self, subsets: Tensor, weights: Tensor) -> Components:
         """Each model and setting gives one, with the mean and variance that it has over g."""
@@ -90,8 +82,8 @@ class GaussianEvidence(Evidence):
             projections = with_target[..., None, :] @ basis
             least_squares = (basis * projections).sum(-1)
             shares, ranks = projections.square().sum((-2, -1)).clamp_max(1), basis.any(-2).sum(-1)
-            g, log_weights = self.prior(self.rows.count, columns.shape[1], columns.device)
-            logs = log_bayes_factors(shares, ranks, self.rows.count, g) + log_weights
+            g, log_weights = self.prior(self.count, columns.shape[1], columns.device)
+            logs = log_bayes_factors(shares, ranks, self.count, g) + log_weights
             of_g, shrinkages = logs.softmax(-1), g / (1 + g)
             shrinkage, square = (of_g @ shrinkages)[..., None], (of_g @ shrinkages.square())[..., None]
             noise = (shrinkage - square * shares[..., None]) / self.degrees
@@ -110,3 +102,35 @@ class GaussianEvidence(Evidence):
             return []
         terms = listing(name for name, has in zip(names, subset.tolist(), strict=True) if has)
         return [f"The target follows exactly from {terms}. If it was worked out from them, leave them out."]
+
+
+class GaussianEvidence(LeastSquares):
+    def __init__(self, fitter: Fitter, prior: GPrior, typical: Tensor) -> None:
+        self.fitter, self.rows, self.typical = fitter, fitter.rows, typical
+        super().__init__(*self._generalised([0.0], 0), self.rows.count, prior)
+        self.ratios, log_factor = [0.0], self.screen.log_factor
+
+        def screen(ratios: list[float], log_priors: Tensor | float) -> Screen:
+            gram, log_weights = self._generalised(ratios, log_priors)
+            return Screen(gram, log_factor, log_weights)
+
+        if self.rows.groups is not None:
+            self.ratios, log_priors = ratio_grid(lambda at: float(screen([at], 0)(typical[None])), typical.device)
+            self.screen = screen(self.ratios, log_priors)
+
+    def _generalised(self, ratios: list[float], log_priors: Tensor | float) -> tuple[Gram, Tensor]:
+        """Generalised least squares, for these ratios of the groups' variance to the rows'."""
+        _, products, by_group = self.rows.sums
+        sizes = by_group[:, 0]
+        inflations = sizes.new_tensor(ratios)[:, None] * sizes
+        products = torch.stack([products - by_group.T * (each / (1 + each) / sizes) @ by_group for each in inflations])
+        gram = Gram(centred(products), self.rows.owners)
+        log_determinants = inflations.log1p().sum(1) + products[:, 0, 0].log()
+        return gram, log_priors - log_determinants / 2 - (self.rows.count - 1) * gram.norms[:, -1].log()
+
+    @cached_property
+    def expansion(self) -> Expansion:  # type: ignore[override]
+        gram = self.screen.gram
+        share, rank = (float(each[0]) for each in gram.explained(self.typical[None]))
+        variance = float(gram.norms[0, -1]) ** 2 * max(1 - share, EXACT_FIT) / max(self.degrees - rank, 1)
+        return Expansion(self.fitter, Noise(Normal(variance), self.ratios[0] * variance), self.typical)

@@ -32,11 +32,7 @@ class Gram:
 
     def columns_of(self, subsets: Tensor) -> Tensor:
         """Sets of terms (m, terms) -> the positions of their columns (m, k), padded with d + 1."""
-        chosen = subsets[:, self.owners]
-        width = max(int(chosen.sum(1).max()), 1)
-        places = (chosen.cumsum(1) * chosen).clamp_max(width)
-        positions = torch.arange(len(self.owners), device=subsets.device).expand_as(places)
-        return places.new_full((len(subsets), width + 1), len(self.owners) + 1).scatter_(1, places, positions)[:, 1:]
+        return padded_positions(subsets[:, self.owners], len(self.owners) + 1)
 
     def blocks(self, columns: Tensor) -> tuple[Tensor, Tensor]:
         """(m, k) -> correlations among those (settings, m, k, k), and with the target (settings, m, k)."""
@@ -82,6 +78,22 @@ class Gram:
             return ((among - identity).square() > 1 - COLLINEAR).any(1) & (among.diagonal() > 0)
         inflations = torch.cholesky_inverse(torch.linalg.cholesky(among + RIDGE * identity)).diagonal()
         return (inflations > 1 / COLLINEAR) & (among.diagonal() > 0)
+
+
+def padded_positions(chosen: Tensor, padding: int) -> Tensor:
+    """(m, d) bool -> the positions that each row has: (m, k)."""
+    width = max(int(chosen.sum(1).max()), 1)
+    positions = torch.arange(chosen.shape[1], device=chosen.device).expand_as(chosen)
+    return positions.new_full((len(chosen), width + 1), padding).scatter_(1, chosen.cumsum(1) * chosen, positions)[
+        :, 1:
+    ]
+
+
+def inverse_root(products: Tensor) -> Tensor:
+    """B with B'GB = I on the span of G (k, k): the one that keeps each column most like itself, whatever its unit."""
+    scales = products.diagonal().rsqrt().nan_to_num(0, 0)
+    values, vectors = torch.linalg.eigh(products * scales * scales[:, None])
+    return scales[:, None] * (vectors * values.rsqrt().where(values > COLLINEAR, 0) @ vectors.T)
 
 
 def whitening(among: Tensor) -> Tensor:

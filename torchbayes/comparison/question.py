@@ -1,117 +1,125 @@
 """A user's table, candidates and settings -> the rows, the terms and the space of models."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchbayes.comparison.design import Design, Term, parsed, require_margins
-from torchbayes.comparison.evidence import Evidence, Regression
-from torchbayes.comparison.priors import GPrior, ModelPrior
-from torchbayes.comparison.rows import Rows, complete_rows, gaps_by_column
+from torchbayes.comparison.diagnostics import wild_rows
+from torchbayes.comparison.imputation import imputations
+from torchbayes.comparison.inputs import Study
+from torchbayes.comparison.rows import Rows
 from torchbayes.comparison.spaces import Candidates, Space, Subsets
-from torchbayes.comparison.targets import LIKELIHOODS, Target, regression_of, target_of
-from torchbayes.core.batches import Batch
-from torchbayes.core.conversion import as_regressors, name_of
+from torchbayes.comparison.targets import Target, target_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.leaks import leaking_columns
-from torchbayes.core.levels import MOST_LEVELS, Coded
+from torchbayes.core.levels import MOST_LEVELS, Coded, Level
 from torchbayes.core.notes import tell
-from torchbayes.core.ranks import ALONE
 from torchbayes.core.roles import left_out_notes, roles_of
-from torchbayes.core.settings import listing, one_of, several
-from torchbayes.core.structure import structured
+from torchbayes.core.settings import listing, several
 from torchbayes.core.table import Table
 
 LEAST_ROWS = 4
 SPARE_ROWS = 3  # a model leaves one for the intercept and two for the noise
-MOST_ROUNDS = 5
 INTERCEPT, KEPT = "intercept alone", "kept columns alone"
 
 
 @dataclass(frozen=True)
 class Question:
     names: list[str]  # of the terms
+    coefficients: list[str]  # the names of the columns
     varies: Tensor  # (terms,) bool
     design: Design
-    rows: Rows
+    imputed: list[Rows]  # only one, unless there are gaps
     target: Target
     space: Space
-    regression: Regression
     target_name: str
     leaks: list[str]
+    treatment: int | None  # its term
+    arms: Sequence[Level]  # the control first
+    sources: Sequence[int] = ()  # the columns whose groups' means are the last ones
 
-    def evidence(self, prior: GPrior, model_prior: ModelPrior) -> tuple[Evidence, Tensor]:
-        """With a good model (terms,). The noise is studied at that model, which in turn depends on the noise."""
-        typical = self.space.kept
-        for _ in range(MOST_ROUNDS):
-            evidence, before = self.regression(prior, typical), typical
-            typical = self.space.good_model(evidence, model_prior, before)
-            if torch.equal(typical, before):
-                break
-        return evidence, before
+    @property
+    def rows(self) -> Rows:
+        return self.imputed[0]
+
+    def with_group_means(self, terms: Tensor) -> "Question":
+        """Every model has the groups' means of these terms (terms,), whose own effects are then those within groups."""
+        owners, widths = self.rows.owners, self.rows.owners.bincount(minlength=len(terms))[terms]
+
+        def with_means(names: list[str], chosen: Tensor) -> list[str]:
+            return names + [name and f"mean({name})" for name in compress(names, chosen.tolist())]
+
+        return replace(
+            self,
+            names=with_means(self.names, terms),
+            coefficients=with_means(self.coefficients, terms[owners]),
+            varies=torch.cat([self.varies, terms[terms]]),
+            imputed=[rows.with_group_means(terms) for rows in self.imputed],
+            space=self.space.keeping(widths),
+            sources=terms[owners].nonzero()[:, 0].tolist(),
+        )
 
 
-def question_of(
-    X: Any,
-    y: Any,
-    candidates: Mapping[str, Any] | None,
-    likelihood: str,
-    keep: Any,
-    sample_weight: Any,
-    related: Mapping[str, Any],
-    device: torch.device | None,
-) -> Question:
-    """`related` has the "groups" and the "exposure"."""
-    one_of("likelihood", likelihood, LIKELIHOODS)
-    if y is None:
-        raise InputError("y is missing. Call compare_models(X, y).")
-    X, structure = structured(X, y, ALONE, related)
-    given = Batch.of(as_regressors(X).dense(), y, sample_weight)
-    if given.y.width != 1:
-        raise InputError("y must be one column of numbers or labels.")
-    given.y.require_no_infinity()
-    device = device or (given.table.cells.device if isinstance(given.table.cells, Tensor) else torch.device("cpu"))
-    groups = None if structure.groups is None else structure.subjects(given.table)
-    exposures = structure.exposures(given.table)
-
-    names = given.table.names or [str(column) for column in range(given.table.width)]
-    inputs = sorted(set(range(len(names))) - set(structure.aside(len(names))))
-    table = replace(given.table, names=names).only(inputs)
-    table, terms, kept, named = _terms(table, candidates, keep)
-    names = table.names or []
+def question_of(study: Study, candidates: Mapping[str, Any] | None, keep: Any, likelihood: str, seed: int) -> Question:
+    table, terms, kept, named = _terms(study.table, candidates, [*several(study.treatment), *several(keep)])
     table.require_no_infinity()
+    study = replace(study, table=table).usable()
+    target, design, rows = _rows(study, terms, likelihood)
+    if likelihood == "auto" and target.likelihood in ("gaussian", "auto") and (is_wild := wild_rows(rows)).any():
+        wild = [f"{study.place(row)}: {float(rows.y[row]):g}" for row in is_wild.nonzero()[:, 0].tolist()]
+        tell(f"Left out targets that lie far from all that the other rows suggest. Check {'; '.join(wild)}.")
+        study = study.only(~is_wild)
+        target, design, rows = _rows(study, terms, likelihood)
 
-    target_name = given.y.names[0] if given.y.names else name_of(y) or "y"
-    used = complete_rows(table, replace(given.y, names=[target_name]))
-    used &= True if given.weights is None else given.weights.cpu() > 0
-    everything, positions = bool(used.all()), used.nonzero()[:, 0]
-
-    def own(values: Tensor | None) -> Tensor | None:
-        return None if values is None else values.to(device)[positions.to(device)]
-
-    weights, groups = own(given.weights), own(groups)
-    _require_rows(len(positions) if weights is None else min(len(positions), float(weights.sum())), "rows")
-    table, targets = (table, given.y) if everything else (table.take(positions), given.y.take(positions))
-    target = target_of(targets, target_name, likelihood, weights, exposures is not None)
-    design = Design(table, names, terms, device)
-    groups = None if groups is None else groups.unique(return_inverse=True)[1]
-    leaks = leaking_columns(table, targets, groups, of_classes=target.event is not None)
-    rows = Rows(design, design.owners, target.values.to(device), weights, groups, own(exposures))
-    if groups is not None and not rows.varies_within_groups():
-        _require_rows(rows.group_count, f'groups, within which "{target_name}" never varies,')
+    arms, has_classes = study.arms(), target.likelihood in ("bernoulli", "ordinal")
+    leaks = leaking_columns(study.table, study.targets, rows.groups, of_classes=has_classes)
+    imputed = list(imputations(rows, seed)) if _tell_of_gaps(study.table) else [rows]
+    if rows.groups is not None and rows.trials is None and not rows.varies_within_groups():
+        _require_rows(rows.group_count, f'groups, within which "{study.name}" never varies,')
         if rows.group_count < len(rows.y):
-            tell(f'"{target_name}" never varies within a group, so each group counts as one row, with its means.')
-        rows = rows.one_for_each_group()
+            tell(f'"{study.name}" never varies within a group, so each group counts as one row, with its means.')
+        imputed = [each.one_for_each_group() for each in imputed]
 
-    term_names = [term.name(names) for term in terms]
-    varies = _varying_terms(rows, term_names, target_name)
-    is_kept = torch.tensor([term in kept for term in terms], dtype=torch.bool, device=device)
-    space = _subsets(rows, is_kept, varies) if named is None else _candidates(named, terms, kept, device)
-    regression = regression_of(rows, target.likelihood)
-    return Question(term_names, varies, design, rows, target, space, regression, target_name, leaks)
+    names = [term.name(table.names or []) for term in terms]
+    varies = _varying_terms(imputed[0], names, study.name)
+    is_kept = torch.tensor([term in kept for term in terms], dtype=torch.bool, device=study.device)
+    space = _subsets(imputed[0], is_kept, varies) if named is None else _candidates(named, terms, kept, study.device)
+    treatment = None if study.treatment is None else names.index(study.treatment)
+    return Question(names, design.names, varies, design, imputed, target, space, study.name, leaks, treatment, arms)
+
+
+def _rows(study: Study, terms: list[Term], likelihood: str) -> tuple[Target, Design, Rows]:
+    """Their columns may still have gaps."""
+    count = study.table.rows if study.weights is None else min(study.table.rows, float(study.weights.sum()))
+    # Two lines of totals are a whole experiment.
+    _require_rows(math.inf if study.exposures is not None and count > 1 else count, "rows")
+    target, design = target_of(study, likelihood), Design(study.table, terms, study.device)
+    y = target.values.detach().to(study.device)
+    groups = None if study.groups is None else study.groups.unique(return_inverse=True)[1]
+    trials = study.exposures if target.likelihood == "binomial" else None
+    offsets = study.exposures.log() if study.exposures is not None and trials is None else y.new_zeros(())
+    return target, design, Rows(design, design.owners, y, study.weights, groups, offsets, trials, study.events)
+
+
+def _tell_of_gaps(table: Table) -> bool:
+    counts = sorted(((count, (table.names or [])[at]) for at, count in _gap_counts(table).items()), reverse=True)
+    if counts:
+        where = ", ".join(f'{count:,} in "{name}"' for count, name in counts[:5]) + (", ..." if counts[5:] else "")
+        tell(f"Imputed the gaps ({where}) several times, assuming that the known cells explain why they are missing.")
+    return bool(counts)
+
+
+def _gap_counts(table: Table) -> dict[int, int]:
+    """Of the columns that have any, by position."""
+    if isinstance(table.cells, Tensor) and not table.cells.detach().sum().isnan():
+        return {}
+    return {column: count for column in range(table.width) if (count := int(table.is_missing(column).sum()))}
 
 
 def _require_rows(count: float, what: str) -> None:
@@ -143,7 +151,7 @@ def _terms(
     if unusable := sorted(named_columns & set(reasons)):
         raise InputError(f'"{names[unusable[0]]}" cannot be in a model: {reasons[unusable[0]]}.')
     if candidates is None:
-        gapped = (column for column, gaps in gaps_by_column(table).items() if 2 * gaps.sum() > table.rows)
+        gapped = (column for column, count in _gap_counts(table).items() if 2 * count > table.rows)
         reasons = dict.fromkeys(set(gapped) - named_columns, "missing in most rows") | reasons
         terms = [*(Term((column,)) for column in range(table.width) if column not in reasons), *terms]
         for note in left_out_notes(names, reasons):
@@ -164,7 +172,7 @@ def _varying_terms(rows: Rows, names: list[str], target: str) -> Tensor:
         culprit = [*(names[owner] for owner in owners.tolist()), target][int(finite.long().argmin())]
         raise InputError(f'"{culprit}" has numbers too large to square. Give it in a larger unit.')
     gram = rows.gram
-    if not gram.norms[0, -1] > 0:
+    if rows.trials is None and rows.offsets.ndim == 0 and not gram.norms[0, -1] > 0:
         raise InputError(f'"{target}" has numbers too small to square. Give it in a smaller unit.')
     varies = owners[gram.norms[0, :-1] > 0].bincount(minlength=len(names)) > 0
     if constant := [name for name, own in zip(names, varies.tolist(), strict=True) if not own]:
@@ -180,7 +188,8 @@ def _varying_terms(rows: Rows, names: list[str], target: str) -> Tensor:
 def _subsets(rows: Rows, kept: Tensor, varies: Tensor) -> Subsets:
     widths = rows.owners.bincount(minlength=len(kept))
     free = (varies & ~kept).nonzero()[:, 0]
-    most = int(rows.count) - SPARE_ROWS - int(widths[kept].sum())
+    # Counts among exposures need no rows to tell their noise.
+    most = int(rows.count) - (1 if rows.offsets.ndim else SPARE_ROWS) - int(widths[kept].sum())
     if most < min(len(free), 1):
         raise InputError(f"The kept columns have {int(widths[kept].sum())} coefficients: too many for these rows.")
     if most < len(free):

@@ -1,20 +1,19 @@
 """The rows that every model sees, and their sums of squares."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from torchbayes.comparison.gram import Gram, centred
 from torchbayes.core.devices import row_chunks
-from torchbayes.core.errors import InputError
-from torchbayes.core.notes import tell
-from torchbayes.core.table import Table
 
 FIRST_ROWS = 1_001  # whose medians are the origin
+_OF_ROWS = ("y", "weights", "groups", "offsets", "trials", "events")
 
 
 class Sums(NamedTuple):
@@ -32,15 +31,38 @@ class Rows:
     y: Tensor  # (n,)
     weights: Tensor | None  # (n,) how many rows each stands for
     groups: Tensor | None  # (n,) codes from 0
-    exposures: Tensor | None  # (n,)
+    offsets: Tensor  # (n,) or (): the logarithm of a count's exposure
+    trials: Tensor | None = None  # (n,) of which y is the share that succeeded
+    events: Tensor | None = None  # (n,) 0 where a time is censored, and else 1
 
     @cached_property
     def count(self) -> float:
-        return float(len(self.y) if self.weights is None else self.weights.sum())
+        return float(self.frequencies.sum())
 
     @cached_property
     def frequencies(self) -> Tensor:
-        return torch.ones_like(self.y) if self.weights is None else self.weights
+        """How many observations each row stands for: (n,)."""
+        return math.prod(
+            (each for each in (self.weights, self.trials) if each is not None), start=torch.ones_like(self.y)
+        )
+
+    @cached_property
+    def copies(self) -> Tensor:
+        """How often each independent unit was seen. Units are the groups, or else the rows."""
+        if self.groups is None and self.weights is not None:
+            return self.weights
+        return self.y.new_ones(self.group_count or len(self.y))
+
+    def by_group(self, values: Tensor) -> Tensor:
+        """(..., n) -> (..., groups)."""
+        assert self.groups is not None
+        return values.new_zeros(*values.shape[:-1], self.group_count).index_add_(-1, self.groups, values)
+
+    def by_unit(self, values: Tensor) -> Tensor:
+        """From one observation of each row to the sum over one copy of each unit: (..., n) -> (..., units)."""
+        if self.groups is not None:
+            return self.by_group(values * self.frequencies)
+        return values if self.trials is None else values * self.trials
 
     @cached_property
     def group_count(self) -> int:
@@ -59,7 +81,7 @@ class Rows:
         for rows in self.chunks():
             z = torch.column_stack([torch.ones_like(self.y[rows]), self.columns(rows), self.y[rows]])
             z[:, 1:] -= origin
-            weighted = z if self.weights is None else z * self.weights[rows, None]
+            weighted = z * self.frequencies[rows, None]
             products.addmm_(z.T, weighted)
             if self.groups is not None:
                 by_group.index_add_(0, self.groups[rows], weighted)
@@ -70,49 +92,46 @@ class Rows:
         """Of the centred columns and y, with the rows taken as independent."""
         return Gram(centred(self.sums.products)[None], self.owners)
 
-    def steps(self) -> Tensor:
-        """A usual change in each column (d,): a standard deviation, or the gap between its only two values."""
-        deviations = (centred(self.sums.products).diagonal()[:-1].clamp_min(0) / self.count).sqrt()
-        first = self.columns(slice(0, FIRST_ROWS))
-        low, high = first.aminmax(dim=0)
-        return (high - low).where(((first == low) | (first == high)).all(0) & (high > low), deviations)
+    def thinned(self, most: int) -> "Rows":
+        """About so many rows whose y is not the commonest, and that share of the rest. Small groups stay whole."""
+        if (stride := int((self.y != self.y.median()).sum()) // most) < 2:
+            return self
+        is_small = self.groups is not None and self.group_count > math.sqrt(len(self.y))
+        keys = self.groups if self.groups is not None and is_small else torch.arange(len(self.y), device=self.y.device)
+        kept = (keys * 0.6180339887).frac() * stride < 1  # by the golden ratio, to fall in with no cycle of the rows
+        fields = {
+            name: each[kept] for name, each in vars(self).items() if name in _OF_ROWS and each is not None and each.ndim
+        }
+        if self.groups is not None:
+            fields["groups"] = fields["groups"].unique(return_inverse=True)[1]
+        return replace(self, columns=self.columns(slice(None))[kept].__getitem__, **fields)
 
     def varies_within_groups(self) -> bool:
         assert self.groups is not None
         of_groups = self.y.new_zeros(self.group_count).index_put_((self.groups,), self.y)
         return bool((of_groups[self.groups] != self.y).any())
 
+    def group_means(self) -> Tensor:
+        """Of the columns: (groups, d)."""
+        origin, _, by_group = self.sums
+        return by_group[:, 1:-1] / by_group[:, :1] + origin[:-1]
+
     def one_for_each_group(self) -> "Rows":
         """With the mean of each column. For a target that is the same throughout a group."""
         assert self.groups is not None
-        origin, _, by_group = self.sums
-        means = by_group[:, 1:-1] / by_group[:, :1] + origin[:-1]
         sizes = self.groups.bincount()
         y = self.y.new_zeros(self.group_count).index_put_((self.groups,), self.y)
-        weights = None if self.weights is None else by_group[:, 0] / sizes
+        weights = None if self.weights is None else self.by_group(self.weights) / sizes
         weights = None if weights is None else weights / weights.mean()
-        exposures = None if self.exposures is None else self.groups.bincount(self.exposures) / sizes
-        return replace(self, columns=means.__getitem__, y=y, weights=weights, groups=None, exposures=exposures)
+        offsets = (self.by_group(self.offsets.exp()) / sizes).log() if self.offsets.ndim else self.offsets
+        events = None if self.events is None else (self.by_group(self.events) > 0).double()
+        return Rows(self.group_means().__getitem__, self.owners, y, weights, None, offsets, None, events)
 
-
-def complete_rows(table: Table, y: Table) -> Tensor:
-    """Which rows have no gap: (n,) bool, on the CPU. It tells of the others. Both tables must have names."""
-    gaps = [((own.names or [])[at], cells) for own in (table, y) for at, cells in gaps_by_column(own).items()]
-    if not gaps:
-        return torch.ones(table.rows, dtype=torch.bool, device="cpu")
-    complete = ~torch.stack([cells for _, cells in gaps]).any(0)
-    counts = sorted(((int(cells.sum()), name) for name, cells in gaps), reverse=True)
-    where = ", ".join(f'{count:,} in "{name}"' for count, name in counts[:5]) + (", ..." if counts[5:] else "")
-    if not complete.any():
-        raise InputError(f"Every row has a gap: {where}. Leave out the columns that have most.")
-    tell(
-        f"Left out {int((~complete).sum()):,} of {table.rows:,} rows for gaps ({where}): all models see the same rows."
-    )
-    return complete
-
-
-def gaps_by_column(table: Table) -> dict[int, Tensor]:
-    """Of the columns that have any, by position: (n,) bool, on the CPU."""
-    if isinstance(table.cells, Tensor) and not table.cells.detach().sum().isnan():
-        return {}
-    return {column: gaps for column in range(table.width) if (gaps := table.is_missing(column).cpu()).any()}
+    def with_group_means(self, terms: Tensor) -> "Rows":
+        """Each of these terms (terms,) gets a further one, of its columns' means over the row's group."""
+        groups, has = cast(Tensor, self.groups), terms[self.owners]
+        owners = torch.cat([self.owners, (terms.cumsum(0) + len(terms) - 1)[self.owners[has]]])
+        means = self.group_means()[:, has]
+        return replace(
+            self, columns=lambda part: torch.cat([self.columns(part), means[groups[part]]], 1), owners=owners
+        )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchbayes.comparison.evidence import Evidence, Screen
 from torchbayes.comparison.gram import subset_sums
@@ -31,7 +32,7 @@ MOST_ENUMERATED, MOST_OPERATIONS = 22, 3e9
 MOST_CLIMBED_DOWN = 300  # columns
 EFFORT = 30_000  # of the sampler, in steps among small models
 TRIALS = (0.125, 0.25, 1.0)  # their shares of that, and of the models that may be fitted
-LEAST_FITTED = 32
+LEAST_FITTED, USUAL_WIDTH = 32, 16  # a wider model costs more to fit, as the square of its columns
 HOPELESS = 5 * SETTLED  # an error that the last trial would not mend
 PATIENCE = 16  # how many times more models are then fitted
 
@@ -55,6 +56,10 @@ class Space(ABC):
     @abstractmethod
     def holding(self, terms: Tensor, best: Tensor) -> Tensor:
         """Good models (m, terms), such that each of these terms (terms,) is in one."""
+
+    @abstractmethod
+    def keeping(self, widths: Tensor) -> "Space":
+        """With further terms of these widths in every model."""
 
     def names_of(self, subsets: Tensor) -> list[str]:
         return [""] * len(subsets)
@@ -83,6 +88,9 @@ class Candidates(Space):
     def holding(self, terms: Tensor, best: Tensor) -> Tensor:
         return self.subsets[self.subsets[:, terms].any(1)]
 
+    def keeping(self, widths: Tensor) -> Space:
+        return Candidates(self.names, pad(self.subsets, (0, len(widths)), value=True))
+
     def names_of(self, subsets: Tensor) -> list[str]:
         return [self.names[at] for at in (subsets[:, None] == self.subsets).all(2).long().argmax(1).tolist()]
 
@@ -104,6 +112,10 @@ class Subsets(Space):
 
     def holding(self, terms: Tensor, best: Tensor) -> Tensor:
         return neighbours(best, terms.nonzero()[:, 0]) | best
+
+    def keeping(self, widths: Tensor) -> Space:
+        kept = pad(self.kept, (0, len(widths)), value=True)
+        return Subsets(kept, self.free, torch.cat([self.widths, widths]), max(self.most - int(widths.sum()), 1))
 
     def _log_prior(self, prior: ModelPrior) -> LogPosterior:
         by_size, kept = size_prior(prior, len(self.free), self.most, self.free.device)[0], int(self.kept.sum())
@@ -147,14 +159,17 @@ class Subsets(Space):
 
         Where that fails, as it does near separation, the chains fit every model that they propose.
         """
-        screen, error = evidence.screen, 0.0
-        steps = effort / EFFORT * PATIENCE * evidence.affordable / CHAINS
+        screen, error, allowed = evidence.screen, 0.0, SETTLED / 2 * math.sqrt(EFFORT / effort)
+        steps = PATIENCE * evidence.affordable / CHAINS if effort == EFFORT else 0
         for trial, share in enumerate(TRIALS if self.count > evidence.affordable else [1.0]):
             if share == 1 and error > HOPELESS and steps >= LEAST_STEPS:
                 return self._sampled(evidence, screen, prior, seed, lambda _: steps)
             most = max(round(share * evidence.affordable), LEAST_FITTED)
-            found = self._searched(screen, prior, seed + trial, share * effort, most).refitted(evidence)
-            if (error := found.error) < SETTLED / 4:
+            screened = self._searched(screen, prior, seed + trial, share * effort, most)
+            cost = max(float((screened.subsets * self.widths).sum(1).double().mean()) / USUAL_WIDTH, 1) ** 2
+            screened = screened.thinned(max(round(most / cost * effort / EFFORT), LEAST_FITTED), seed)
+            found = screened.refitted(evidence)
+            if (error := found.error) < math.hypot(allowed / 2, min(screened.error, allowed)):
                 break
             screen = evidence.screen.calibrated(found.subsets, found.log_evidence, (found.log_weights / 3).softmax(0))
         return found

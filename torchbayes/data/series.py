@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torchbayes.core.conversion import as_table
+from torchbayes.core.conversion import as_regressors
 from torchbayes.core.errors import InputError
 from torchbayes.core.long_tables import require_one_series, rows_of_each
 from torchbayes.core.table import Table
@@ -28,9 +28,16 @@ class FileTable(Table):
 
     lines: Any = None  # pandas' index
 
+    @classmethod
+    def of(cls, frame: pd.DataFrame, file: Path) -> "FileTable":
+        return cls(**vars(as_regressors(frame, str(file))), lines=frame.index)
+
     def place(self, column: int, row: int | None = None) -> str:
         where = self.title if row is None else place(Path(self.title), self.lines, row)
         return f'{where}, column "{(self.names or [])[column]}"'
+
+    def argument(self, name: str) -> str:
+        return f"{'data' if name in DataSource.__dataclass_fields__ else 'problem'}.{name}"
 
     def setting(self, name: str, value: object) -> str:
         return f"data.{name}={','.join(value) if isinstance(value, list) else str(value).lower()}"
@@ -40,7 +47,7 @@ def read_series(data: DataSource, device: torch.device) -> tuple[dict[str, Any],
     """The arguments that every question about a series takes, and notes on the file."""
 
     def as_file_table(frame: pd.DataFrame) -> FileTable:
-        return replace(FileTable(**vars(as_table(frame, str(data.file)))), device=device, lines=frame.index)
+        return replace(FileTable.of(frame, data.file), device=device)
 
     survey = Survey(Reader(data.file, data))
     names, keys = survey.names, data.named(survey.names, "by")

@@ -39,6 +39,7 @@ class DataSource(Reading):
     group: str | int | None = None  # or False
     weight: str | int | None = None
     exposure: str | int | None = None
+    event: str | int | None = None
     every: str | None = None
     absent: str | None = None
     covariates: Sequence[str | int] = ()
@@ -81,8 +82,8 @@ class DataSource(Reading):
         return self.columns is not None and not as_names(self.columns)
 
     def special_columns(self, names: list[str]) -> dict[str, str]:
-        """The column that each of the settings "group", "weight", "exposure" and "time" names, if it is set."""
-        given = {setting: getattr(self, setting) for setting in ("group", "weight", "exposure")}
+        """The column that each of "group", "weight", "exposure", "event" and "time" names, if it is set."""
+        given = {setting: getattr(self, setting) for setting in ("group", "weight", "exposure", "event")}
         given["time"] = self.time if self.meets_later_rows else None
         return {key: self.column(names, key, own) for key, own in given.items() if own is not None and own is not False}
 
@@ -133,7 +134,7 @@ class DataSource(Reading):
         for setting, name in special.items():
             if (name == target and setting != "time") or list(special.values()).count(name) > 1:
                 raise InputError(f'{self.file}: "{name}" is data.{setting}, and cannot have another role too.')
-        kept = self.kept(names, [target, special.get("exposure", target)])
+        kept = self.kept(names, [target, *(special.get(setting, target) for setting in ("exposure", "event"))])
         aside = (split_column, special.get("group"), special.get("weight"))
         kept = [name for name in kept if name not in aside or name == target]
         if len(kept) < 2 and not self.asks_for_no_columns:

@@ -120,6 +120,7 @@ class Split:
     distinct: Mapping[str, float] | None = None  # in a stream, of each column that is text or empty; inf if very many
     stratified: bool = False
     exposure: str | None = None  # a column of X
+    event: str | None = None  # likewise
 
     def fit_model(self, model: Any, rows: Examples | None = None, **given: Any) -> Any:
         """Fit a model to these rows, or to all the training rows, with all that is known of how they are related."""

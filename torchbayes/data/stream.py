@@ -90,8 +90,8 @@ def open_split(data: DataSource, ranks: Ranks = ALONE, *, stratify: Stratify = F
     notes = [counts.account(data, stream.target, how, stream.class_count), *notes]
     if data.group is None and train.times is None and not is_study:
         notes += stream.identifier_notes
-    exposure = stream.special.get("exposure")
-    split = Split(train, test, counts, notes, stream.memory, ranks, stratified=stream.stratified, exposure=exposure)
+    columns: dict[str, Any] = {role: stream.special.get(role) for role in ("exposure", "event")}
+    split = Split(train, test, counts, notes, stream.memory, ranks, stratified=stream.stratified, **columns)
     if not data.is_streamed:
         return split
     if (sampled := len(train) + len(test)) < stream.counts.train + stream.counts.test:
@@ -127,7 +127,7 @@ class _Stream:
             stratify(survey.schema({self.target: MEASUREMENT}).counts(self.target)) if callable(stratify) else stratify
         )
         self.kept = [name for name in kept if name != self.target]
-        special = {name: LABEL if setting == "group" else NUMBER for setting, name in self.special.items()}
+        special = {name: {"group": LABEL, "event": FEATURE}.get(key, NUMBER) for key, name in self.special.items()}
         self.schema = survey.schema(
             dict.fromkeys(kept, FEATURE) | special | {self.target: CLASSES if self.stratified else MEASUREMENT}
         )

@@ -1,13 +1,13 @@
-"""Inclusion probabilities, the best models, and coefficients."""
+"""Inclusion probabilities, an experiment's arms, survival, the best models, and coefficients."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from torchbayes.core.bounds import TINY
-from torchbayes.report.plots.canvas import BLUE, GREY, SKY, host, name_axes, name_rows, panels, plain
+from torchbayes.report.plots.canvas import BLUE, GREY, PALETTE, SKY, host, name_axes, name_rows, panels, plain
 
 ROW_HEIGHT = 0.28  # inches
 
@@ -20,6 +20,27 @@ def inclusion_figure(names: Sequence[str], inclusion: Sequence[float], spans: Se
     axes.set_xlim(0, 1)
     name_rows(axes, names)
     name_axes(axes, "probability of inclusion")
+    return figure
+
+
+def arms_figure(names: Sequence[object], effects: Sequence[Sequence[float]], label: str) -> Figure:
+    """`effects` are a middle and two ends for each arm."""
+    figure, (axes,) = panels(height=1.1 + 1.5 * ROW_HEIGHT * len(names))
+    middle, low, high = host(effects).T
+    axes.hlines(range(len(names)), low, high, color=BLUE, linewidth=2)
+    axes.plot(middle, range(len(names)), "o", color=BLUE)
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    name_rows(axes, names)
+    axes.set_xlabel(plain(label, 80))
+    return figure
+
+
+def survival_figure(curves: Mapping[str, tuple[Sequence[float], Sequence[float]]], time: str) -> Figure:
+    figure, (axes,) = panels()
+    for name, (times, shares) in list(curves.items())[: len(PALETTE)]:
+        axes.step(times, shares, where="post", label=plain(name))
+    axes.set(xlim=0, ylim=(0, 1.02))
+    name_axes(axes, time, "share without the event")
     return figure
 
 
