@@ -61,7 +61,7 @@ def test_no_package_uses_anothers_private_members():
             elif isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "super()"):
                 used.append((source, node.attr))
         used += [(source, name[-1]) for name in imports(source)]
-    of_libraries = {"_asdict", "_fields", "_replace", "_assert_async", "_buffers", "_modules", "_lbllist"}
+    of_libraries = {"_asdict", "_fields", "_replace", "_assert_async", "_buffers", "_modules", "_lbllist", "_exit"}
     inherited = {"_require_fit"}  # from core's Stateful, and used on a model of the same class
     private = [(source, name) for source, name in used if re.match("_[^_]", name)]
     assert len(private) > 20

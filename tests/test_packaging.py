@@ -26,7 +26,7 @@ def test_the_wheel_runs_outside_the_checkout_and_does_not_break_run_py(tmp_path)
         archive.extractall(site)
     assert (site / "torchbayes/py.typed").exists()
     assert sum(file.stat().st_size for file in (site / "torchbayes/data/bundled").iterdir()) < 2e6
-    installed = f"from torchbayes import cli; assert cli.program.CONF.is_relative_to({str(site)!r}); cli.main()"
+    installed = f"from torchbayes.cli import main, arguments as a; assert a.CONF.is_relative_to({str(site)!r}); main()"
     assert run_a_study(["-c", installed], tmp_path, site) == [28]
     assert run_a_study([str(ROOT / "run.py")], tmp_path, site) == [28]
 

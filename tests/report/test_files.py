@@ -2,6 +2,8 @@ import csv
 import io
 import json
 import signal
+import subprocess
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -177,3 +179,23 @@ def test_runs_into_one_folder_take_turns(tmp_path):
         list(pool.map(run, range(12)))
     assert sorted(file.name for file in (tmp_path / "out").iterdir()) == [".torchbayes-files", "a", "b", "c"]
     assert len({(tmp_path / "out" / name).read_bytes() for name in "abc"}) == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a process cannot send itself Ctrl-C there")
+def test_ctrl_c_while_torch_loads_prints_one_line():
+    program = """
+import signal
+import subprocess
+import sys, sys
+class Keyboard:
+    def find_spec(self, name, *_):
+        if name == "torch":
+            signal.raise_signal(signal.SIGINT)
+sys.meta_path.insert(0, Keyboard())
+from torchbayes.cli import main
+main()
+"""
+    ended = subprocess.run(
+        [sys.executable, "-c", program], cwd=Path(__file__).parents[2], capture_output=True, text=True
+    )
+    assert (ended.returncode, ended.stderr) == (130, "Interrupted.\n")

@@ -14,7 +14,7 @@ from torchbayes.changepoint.scoring import Scoring
 from torchbayes.changepoint.search.hypotheses import Splitter, hypothesis_score, with_ends
 from torchbayes.changepoint.sizes import SegmentValues
 from torchbayes.core.answers import Answer, History
-from torchbayes.core.pickling import OldPickles, State
+from torchbayes.core.pickling import State, from_old_pickle
 from torchbayes.core.series import Series
 from torchbayes.core.settings import fraction
 
@@ -93,7 +93,7 @@ class Segmentation(Answer):
         )
 
     def __setstate__(self, state: State) -> None:
-        state = OldPickles.upgrade(type(self), state) if "_observed" in state else state
+        state = from_old_pickle(type(self), state) if "_observed" in state else state
         vars(self).update({"parts": {}, "history": Series(state["adjusted"]).history()} | state)  # format 3 had neither
         self.best_candidate = self.best_candidate and Candidate(*self.best_candidate)
 

@@ -13,6 +13,7 @@ from hydra.errors import HydraException, InstantiationException, MissingConfigEx
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from torchbayes.cli import INTERRUPTED
 from torchbayes.cli.arguments import CONF, GROUPS, for_hydra
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import LostRankError
@@ -36,7 +37,7 @@ def plain_errors() -> Iterator[None]:
         sys.exit(1)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
-        sys.exit(130)
+        sys.exit(INTERRUPTED)
 
 
 def require_known(group: str, call: Callable[..., Any], settings: Iterable[str]) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
 
 from torch import Tensor
 
-from torchbayes.core.pickling import OldPickles, State
+from torchbayes.core.pickling import State, from_old_pickle
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,7 +55,7 @@ class Answer:
 
 class RecordOfSeries(Answer):
     def __setstate__(self, state: State) -> None:
-        vars(self).update(state if "history" in state else OldPickles.upgrade(type(self), state))
+        vars(self).update(state if "history" in state else from_old_pickle(type(self), state))
 
 
 class History(TypedDict):

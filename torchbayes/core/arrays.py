@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbayes.core.devices import is_tracing
-from torchbayes.core.errors import InputError, require_in_graph
+from torchbayes.core.devices import is_tracing, require_in_graph
+from torchbayes.core.errors import InputError
 from torchbayes.core.notes import without_warning
 
 # Past this, float64 cannot count one row more.

@@ -80,3 +80,8 @@ def large_empty(rows: int, width: int, device: torch.device) -> Tensor:
     if not is_accelerator(device):
         return torch.from_numpy(np.empty((rows, width)))
     return torch.empty(rows, width, dtype=torch.float64, device=device)
+
+
+def require_in_graph(holds: Tensor, message: str) -> None:
+    """The check that a compiled or exported graph can make: it raises a RuntimeError when it runs, and names no row."""
+    torch._assert_async(holds.all(), message)

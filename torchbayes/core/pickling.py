@@ -2,8 +2,9 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from pkgutil import resolve_name
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -39,10 +40,10 @@ def arguments_of(item: object, kind: type) -> dict[str, Any]:
     return {name: asked.get(name, getattr(item, name, None)) for name in inspect.signature(kind).parameters}
 
 
-class OldPickles:
-    """A hook for pickles that hold an object's raw attributes. storage.old_pickles sets it."""
-
-    upgrade: ClassVar[Callable[[type, State], State]]
+def from_old_pickle(kind: type, state: State) -> State:
+    """Of a pickle that holds an object's raw attributes. The code for that is loaded only if one is met."""
+    reader = "models" if issubclass(kind, PublicModel) else "answers"
+    return resolve_name(f"torchbayes.storage.old_pickles.{reader}:upgraded")(kind, state)
 
 
 class PublicModel(Stateful):
@@ -54,7 +55,7 @@ class PublicModel(Stateful):
 
     def __setstate__(self, state: State) -> None:
         if "format_version" not in state:
-            state = OldPickles.upgrade(type(self), state)
+            state = from_old_pickle(type(self), state)
         try:
             require_known_version(state["format_version"])
         except InputError as error:

@@ -11,8 +11,8 @@ from torchbayes.core.answers import History
 from torchbayes.core.arrays import as_numbers, place, require_finite
 from torchbayes.core.clock import Clock
 from torchbayes.core.conversion import as_table, is_frame, name_of
-from torchbayes.core.devices import is_tracing
-from torchbayes.core.errors import InputError, require_in_graph
+from torchbayes.core.devices import is_tracing, require_in_graph
+from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded
 from torchbayes.core.settings import column_position, listing
 from torchbayes.core.table import Table

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from torchbayes.core.arrays import require_same_rows
 from torchbayes.core.conversion import as_table
-from torchbayes.core.devices import is_tracing
-from torchbayes.core.errors import InputError, require_in_graph
+from torchbayes.core.devices import is_tracing, require_in_graph
+from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded, ordered
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.settings import column_position

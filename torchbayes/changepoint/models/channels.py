@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchbayes.core.devices import can_peek, is_tracing, may_have_gaps
-from torchbayes.core.errors import InputError, require_in_graph
+from torchbayes.core.devices import can_peek, is_tracing, may_have_gaps, require_in_graph
+from torchbayes.core.errors import InputError
 
 # The least variance of a segment, in squares of the channel's typical step from row to row.
 LEAST_VARIANCE = 1e-12

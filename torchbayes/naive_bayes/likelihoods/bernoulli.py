@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from torchbayes.core.devices import can_peek, is_tracing, row_chunks
-from torchbayes.core.errors import InputError, require_in_graph
+from torchbayes.core.devices import can_peek, is_tracing, require_in_graph, row_chunks
+from torchbayes.core.errors import InputError
 from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import dirichlet_log_evidence

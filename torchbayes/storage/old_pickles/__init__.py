@@ -12,8 +12,6 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from torchbayes.core.pickling import OldPickles, PublicModel, State
-
 # What pickles name that has gone from these modules. Of a class that is not in MOVED, only the attributes are read.
 GONE = {
     "boosting.rbf": "RBFLearner",
@@ -54,13 +52,7 @@ MOVED = {
 
 
 def install() -> None:
-    OldPickles.upgrade = _upgraded
     sys.meta_path.insert(0, _Finder())
-
-
-def _upgraded(kind: type, state: State) -> State:
-    reader = "models" if issubclass(kind, PublicModel) else "answers"
-    return import_module(f"{__name__}.{reader}").upgraded(kind, state)
 
 
 def _old_class(module: str, name: str) -> type:
