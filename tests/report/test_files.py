@@ -1,4 +1,5 @@
 import csv
+import errno
 import io
 import json
 import signal
@@ -199,3 +200,13 @@ main()
         [sys.executable, "-c", program], cwd=Path(__file__).parents[2], capture_output=True, text=True
     )
     assert (ended.returncode, ended.stderr) == (130, "Interrupted.\n")
+
+
+@pytest.mark.parametrize("refusal", [errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_folder_is_written_on_a_mount_that_refuses_locks(tmp_path, monkeypatch, refusal):
+    def flock(*_):
+        raise OSError(refusal, "no locks here")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
+    write_folder(tmp_path, {"report.html": b"whole"})
+    assert sorted(file.name for file in tmp_path.iterdir()) == [".torchbayes-files", "report.html"]

@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -34,7 +34,9 @@ def staging_in(folder: Path) -> Iterator[Path]:
 def locked(file: Path) -> Iterator[None]:
     """Wait for any other run that holds this lock. The system frees that of one that is killed."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(file):
+    with ExitStack() as held:
+        with suppress(OSError):  # some mounts refuse all locks, and each file is still replaced whole
+            held.enter_context(FileLock(file))
         try:
             yield
         finally:
