@@ -108,3 +108,8 @@ def test_times_with_a_zone_are_read_off_their_clocks_if_training_had_none(make):
     model = make().fit(local, y)
     with pytest.warns(tb.ModelWarning, match="as the clocks of Europe/Berlin show them"):
         assert_same(model(zoned), model(local))
+
+
+def test_integers_of_128_bits_are_numbers():
+    table = as_table(pl.DataFrame({"a": [1, None, 3], "b": [4, 5, 6]}, schema={"a": pl.Int128, "b": pl.Int128}))
+    np.testing.assert_array_equal(table.numbers(), [[1, 4], [np.nan, 5], [3, 6]])

@@ -32,7 +32,7 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.nan, values.data)
     try:
-        array = np.asarray(values)
+        array = np.asarray(values.to_list() if str(getattr(values, "dtype", "")).endswith("Int128") else values)
     except ValueError as error:
         raise InputError(f"The rows of {name} differ in length.") from error
     if array.ndim == 0:

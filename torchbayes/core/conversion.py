@@ -212,6 +212,8 @@ def _from_series(series: Any, title: str, zone: str) -> tuple[Column, str | None
         return Coded(coded.levels, coded.codes, order if is_ordered or order != ordered(order) else ()), None
     if series.dtype == narwhals.Datetime and series.dtype.time_zone:
         zone = zone_name(series.to_native().dt.tz) if series.implementation.is_pandas() else series.dtype.time_zone
+    if series.dtype in (narwhals.Int128, narwhals.UInt128):  # which NumPy lacks
+        return _of_list(series.to_list(), series.name, title)
     array = (series.cast(narwhals.Datetime) if series.dtype == narwhals.Date else series).to_numpy()
     if series.dtype.is_integer() and array.dtype.kind == "f" and (np.abs(array) >= 2**53).any():
         array = np.array(series.to_list(), object)  # the gaps have made NumPy round them
