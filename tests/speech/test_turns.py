@@ -108,6 +108,20 @@ def test_one_voice_that_is_said_to_be_two_gets_a_warning(tmp_path, device):
         find_speaker_turns(tmp_path / "a.wav", device=device, speakers=2)
 
 
+@ALIKE
+def test_the_number_does_not_split_someone_who_does_nearly_all_the_talking(shared, device):
+    path = shared.path("meetings/trn03.flac")
+    truth = [tb.speech.Turn(*turn) for turn in read_rttm(path.with_suffix(".rttm"), "trn03")]
+    turns = find_speaker_turns(path, device=device, speakers=2)
+    assert wrong_speaker_share(turns, truth=truth) < 0.1 and {turn.speaker for turn in turns} == {0, 1}
+
+
+@pytest.mark.parametrize(("seconds", "times", "voices"), [(5, 8, 1), (18, 5, 3), (5, 80, 1)])
+def test_sound_that_is_repeated_gains_no_voice(tmp_path, device, seconds, times, voices):
+    soundfile.write(tmp_path / "a.wav", np.tile(VOICES[: seconds * RATE - 37], times), RATE)
+    assert len({turn.speaker for turn in find_speaker_turns(tmp_path / "a.wav", device=device)}) == voices
+
+
 def test_channels_in_opposite_phase_do_not_cancel(tmp_path, device):
     soundfile.write(tmp_path / "a.wav", np.c_[VOICES, -VOICES], RATE, "FLOAT")
     with pytest.warns(tb.ModelWarning, match="opposite phase"):

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool1d, one_hot, pad
 
 from torchbayes.core.notes import tell
-from torchbayes.speech.voices import DISTINCT, LABELLING, Blocks
+from torchbayes.speech.voices import COUNTING, DISTINCT, LABELLING, Blocks
 
 MOST_SPEAKERS = 20
 # A new voice is tried at so many places, on so many blocks. Switches reach their full cost in so many rounds.
@@ -17,6 +17,8 @@ STARTS, SEED_BLOCKS, WARMING_ROUNDS = 32, (10, 25), 4
 MOST_ROUNDS = 12
 PACES = (2 / 3, 1.0, 1.6)  # each divides the cost of a switch
 LEAST_OBSERVATIONS = 200  # a short recording counts as so many, or the prior would drown the voices that it must find
+# A prior: splitting one voice gains up to so many nats an observation.
+SPLIT_GAIN = 0.07
 SMOOTHED_BLOCKS, AXES = (3, 7, 15), 3
 # The voices of a long recording are learnt from so many stretches, of so many blocks.
 STRETCHES, STRETCH_BLOCKS = 48, 50
@@ -27,9 +29,11 @@ WINDOW, MARGIN = 400, 50
 def speakers_of(blocks: Blocks, speakers: int | None) -> Tensor:
     """A label for each block: (blocks,). Exactly so many `speakers`, or as many as are distinct."""
     positions = torch.arange(len(blocks), device=blocks.pauses.device)
-    if is_long := len(blocks) > STRETCHES * STRETCH_BLOCKS:
+    if len(blocks) > STRETCHES * STRETCH_BLOCKS:
         starts = torch.linspace(0, len(blocks) - STRETCH_BLOCKS, STRETCHES, device=positions.device).long()
         positions = (starts[:, None] + positions[:STRETCH_BLOCKS]).flatten().unique()
+    if (is_new := ~blocks.are_copies(positions)).sum() >= (speakers or 1):
+        positions = positions[is_new]
     sample = blocks.take(positions)
     if speakers is None:
         labels = next(labels for labels, distinctness in contenders(sample) if distinctness > DISTINCT)
@@ -37,8 +41,8 @@ def speakers_of(blocks: Blocks, speakers: int | None) -> Tensor:
         labels = shared_among(sample.under(LABELLING), speakers)
         if sample.distinctness(labels) <= DISTINCT:
             which = "The two voices" if speakers == 2 else f"Two of the {speakers} voices"
-            tell(f"{which} cannot be told apart: they differ no more than one voice can. Check their turns.")
-    if not is_long:
+            tell(f"{which} cannot be told apart: they are alike, or one hardly speaks. Check their turns.")
+    if len(sample) == len(blocks):
         return labels
     blocks, sample = blocks.under(LABELLING), sample.under(LABELLING)
     voices = int(labels.max()) + 1
@@ -57,16 +61,29 @@ def labellings(blocks: Blocks, most: int) -> Iterator[Tensor]:
 
 
 def shared_among(blocks: Blocks, speakers: int) -> Tensor:
-    """The labels (blocks,) at the pace of turns that the evidence prefers."""
-    found, prior = [], blocks.prior
+    """The labels (blocks,) at the pace of turns that the evidence prefers.
+
+    A voice that would only split another's speech is taken for someone who hardly speaks, and gets one moment.
+    """
+    found, prior, scaled = [], blocks.prior, blocks
     if (observations := float(blocks.moments[:, 0, 0].sum())) < LEAST_OBSERVATIONS:
         frames = max(prior.frames_per_observation * observations / LEAST_OBSERVATIONS, 1)
-        blocks = blocks.under(replace(prior, frames_per_observation=frames))
+        scaled = blocks.under(replace(prior, frames_per_observation=frames))
     for pace in PACES:
-        paced = replace(blocks, prior=replace(blocks.prior, switch_cost=blocks.prior.switch_cost / pace))
-        *_, labels = labellings(paced, speakers)
-        found.append((float(paced.log_posterior(labels[None], speakers)), labels))
-    return max(found, key=lambda scored: scored[0])[1]
+        paced = replace(scaled, prior=replace(scaled.prior, switch_cost=prior.switch_cost / pace))
+        path = list(labellings(paced, speakers))
+        found.append(([float(paced.log_posterior(each[None], count)) for count, each in enumerate(path, 1)], path))
+    heights, path = max(found, key=lambda scored: scored[0][-1])
+    least_gain, voices = SPLIT_GAIN * max(observations, LEAST_OBSERVATIONS), speakers
+    while voices > 1 and heights[voices - 1] - heights[voices - 2] < least_gain:
+        if blocks.under(COUNTING).distinctness(path[voices - 1]) > DISTINCT:
+            break
+        voices -= 1
+    labels = max(found, key=lambda scored: scored[0][voices - 1])[1][voices - 1]
+    for count in range(voices + 1, speakers + 1):
+        tried = _seeded(labels, count, (1, 1))
+        labels = tried[scaled.log_posterior(tried, count).argmax()]
+    return labels
 
 
 def contenders(blocks: Blocks) -> list[tuple[Tensor, float]]:
@@ -95,11 +112,11 @@ def _halved(blocks: Blocks, labels: Tensor, voices: int) -> Tensor:
     return tried
 
 
-def _seeded(labels: Tensor, voices: int) -> Tensor:
+def _seeded(labels: Tensor, voices: int, seed_blocks: tuple[int, int] = SEED_BLOCKS) -> Tensor:
     """(blocks,) -> (k, blocks), each with a stretch given to the last voice."""
     size = len(labels)
     index = torch.arange(size, device=labels.device)
-    lengths = labels.new_tensor(SEED_BLOCKS).clamp_max(max(size // (2 * voices), 1)).repeat(STARTS // 2)
+    lengths = labels.new_tensor(seed_blocks).clamp_max(max(size // (2 * voices), 1)).repeat(STARTS // 2)
     starts = (torch.linspace(0, 1, STARTS, device=labels.device) * (size - lengths)).long()[:, None]
     # Each earlier voice keeps its first block, so that a seed takes nobody's place.
     is_free = index != one_hot(labels).argmax(0)[labels]

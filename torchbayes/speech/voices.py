@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot, pad
+from torch.nn.functional import normalize, one_hot, pad
 
 from torchbayes.speech.features import pauses_before, voice_features, whitened
 
@@ -30,6 +30,7 @@ class Prior:
 
 # Counting voices takes more caution than sharing the speech among a known number.
 COUNTING, LABELLING = Prior(11.0, 90.0, 7.0, 8.0), Prior(9.0, 200.0, 4.0)
+SAME_SOUND = 0.8  # a prior: the correlation over half a second of cepstra, which no one reaches by speaking twice
 DISTINCT = 0.05  # the log Bayes factor for each observation, above which two voices are two people
 
 
@@ -68,6 +69,12 @@ class Blocks:
         """What is skipped counts as a pause."""
         pauses = self.pauses[positions] + BLOCK * pauses_before(positions)
         return Blocks(self.moments[positions], self.plain_moments[positions], pauses, self.prior)
+
+    def are_copies(self, positions: Tensor) -> Tensor:
+        """Which of some blocks (k,) repeat the sound of an earlier one, as in a loop, and so are no new evidence."""
+        runs = pad(self.plain_moments[:, 0, 1:], (0, 0, 2, 2)).unfold(0, 5, 1)  # of half a second
+        runs = normalize(runs[positions].flatten(1), dim=1)
+        return ((runs @ runs.T).tril(-5) > SAME_SOUND).any(1)
 
     def switch_costs(self, voices: int) -> Tensor:
         """(blocks,). A change is likelier the longer the pause, and may be to any other voice."""
