@@ -21,9 +21,8 @@ from torchbayes.changepoint import f1_score
 from torchbayes.data.formats.audio import read_rttm
 from torchbayes.speech import Turn
 from torchbayes.speech.features import speech_frames, spoken_frames
-from torchbayes.speech.scoring import wrong_speaker_share
 from torchbayes.speech.search import contenders, shared_among
-from torchbayes.speech.turns import changes_of, turns_of
+from torchbayes.speech.turns import changes_of, turns_of, wrong_speaker_share
 from torchbayes.speech.voices import COUNTING, DISTINCT, LABELLING, Blocks, Prior
 
 Sound = NDArray[np.float64]

@@ -10,8 +10,8 @@ from sklearn.metrics import log_loss
 
 import torchbayes as tb
 from tests.checks import assert_close, host
-from torchbayes.boosting.early_stopping import EarlyStopping, LeastGain
 from torchbayes.boosting.objectives import objective_for
+from torchbayes.boosting.rounds import EarlyStopping, LeastGain
 from torchbayes.core.ranks import ALONE
 
 

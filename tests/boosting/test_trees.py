@@ -14,7 +14,7 @@ from sklearn.datasets import load_wine
 import torchbayes as tb
 from tests.checks import assert_close, assert_same, host
 from tests.samples import mixed_rows
-from torchbayes.boosting.learners import growth
+from torchbayes.boosting.learners import tree as growth
 from torchbayes.boosting.learners.adapter import follower_for
 from torchbayes.boosting.learners.base import Context, Slopes
 

@@ -12,7 +12,7 @@ import torchbayes as tb
 from tests.changepoint.brute_force import hypotheses, steps
 from tests.checks import assert_close, assert_same
 from torchbayes.changepoint import Bernoulli, Gaussian, LevelOrLine, Linear, NegativeBinomial, Poisson, SegmentModel
-from torchbayes.changepoint.models.zero_heavy import ZeroHeavy
+from torchbayes.changepoint.models.counts import ZeroHeavy
 
 
 class Exponential(SegmentModel):

@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 import torchbayes as tb
 from tests.changepoint.brute_force import hypotheses, steps
 from tests.checks import assert_close, host
-from torchbayes.changepoint.search import exact, starts, sweep
+from torchbayes.changepoint.search import exact, starts
 from torchbayes.changepoint.search.hypotheses import prefix_scores
 from torchbayes.core import devices
 from torchbayes.core.series import as_series
@@ -34,7 +34,7 @@ def plain_recursion(scoring, min_size, reduce):
 def shrink(patch, block):
     """Small blocks, crowds and chunks, so that a short series takes every path."""
     patch.setattr(starts, "block_size", lambda scoring: block)
-    patch.setattr(sweep, "DEFER_THRESHOLD", 6)
+    patch.setattr(exact, "DEFER_THRESHOLD", 6)
     patch.setattr(devices, "CPU_CELLS", 512)
 
 
@@ -53,7 +53,7 @@ def test_pruning_and_setting_aside_change_no_score(device, seed, covariance, cri
     with pytest.MonkeyPatch.context() as patch:
         shrink(patch, block)
         assert_close(
-            sweep.Sweep(scoring, min_size, 1e-9 if summing else None).run(), expected, atol=1e-6 if summing else 1e-9
+            exact.Sweep(scoring, min_size, 1e-9 if summing else None).run(), expected, atol=1e-6 if summing else 1e-9
         )
         if not summing:
             assert_close(scorer.segment(X).score, expected[-1] + scoring.penalty + float(scoring.baseline))
@@ -66,7 +66,7 @@ def test_pruning_is_exact_for_levels_and_lines(device, seed):
     scoring.fraction *= 0.8
     with pytest.MonkeyPatch.context() as patch:
         shrink(patch, 8)
-        assert_close(sweep.Sweep(scoring, 5).run(), plain_recursion(scoring, 5, np.max), atol=1e-9)
+        assert_close(exact.Sweep(scoring, 5).run(), plain_recursion(scoring, 5, np.max), atol=1e-9)
 
 
 @given(**SETTINGS)
@@ -86,7 +86,7 @@ def test_the_posterior_and_the_best_hypotheses_equal_enumeration(device, seed, c
 
 def test_a_long_quiet_stretch_keeps_few_starts_awake(device):
     scorer = tb.ChangepointScorer().to(device)
-    search = sweep.Sweep(*scorer._scoring(as_series(steps(0, [0, 30_000, 30_600], jump=1), device).complete(), 2))
+    search = exact.Sweep(*scorer._scoring(as_series(steps(0, [0, 30_000, 30_600], jump=1), device).complete(), 2))
     awake = []
     reach = search._reach
     search._reach = lambda block: awake.append(search.active.shape[1]) or reach(block)

@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from torchbayes.core import progress
+from torchbayes.core import jobs
 
 
 @pytest.mark.parametrize(
@@ -13,6 +13,6 @@ def test_a_bar_appears_only_on_a_terminal_and_loses_no_step(monkeypatch, termina
     stream.isatty = lambda: terminal
     monkeypatch.setattr("sys.stderr", stream)
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(progress, "PATIENCE_SECONDS", 0)
-    assert list(progress.tracked(range(5), label)) == [0, 1, 2, 3, 4]
+    monkeypatch.setattr(jobs, "PATIENCE_SECONDS", 0)
+    assert list(jobs.tracked(range(5), label)) == [0, 1, 2, 3, 4]
     assert ("Searching" in stream.getvalue()) == shown

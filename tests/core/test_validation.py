@@ -8,11 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.checks import assert_close
-from torchbayes.core.calendar import PARTS
 from torchbayes.core.conversion import as_table
 from torchbayes.core.repeats import find_repeats
 from torchbayes.core.validation import LaterRows, WholeGroups
-from torchbayes.core.zones import clock_changes, shifted
+from torchbayes.core.zones import PARTS, clock_changes, shifted
 
 labels = st.lists(st.integers(0, 12), min_size=4, max_size=60).filter(lambda own: len(set(own)) > 1).map(np.array)
 

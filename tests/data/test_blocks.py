@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 from torchbayes import InputError
-from torchbayes.data import read_table
-from torchbayes.data.formats import delimited, text
+from torchbayes.data import files, read_table
+from torchbayes.data.formats import delimited
 from torchbayes.data.options import Reading
 from torchbayes.data.reader import Reader
 
@@ -20,7 +20,7 @@ ROWS = [f"{x:.4f},r{n % 3},{x * x:.5f}\n" for n, x in enumerate(np.random.defaul
 
 @pytest.mark.parametrize("size", [300, 301, 377, 1000])
 def test_a_block_may_end_inside_a_quoted_cell(size, tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_CHARACTERS", size)
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", size)
     draw = np.random.default_rng(size)
     cells = ["".join(draw.choice(list('ab",\n\n'), draw.integers(1, 500 if n % 9 else 9))) for n in range(80)]
     rows = [["n", "one", "two"], *([str(n), "x", "y"] for n in range(60))]
@@ -63,7 +63,7 @@ def outcome(file, **settings):
 )
 @pytest.mark.parametrize("line", [400, 600])
 def test_numbers_parsed_at_once_give_the_same_table_and_messages(late, line, settings, tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 4000)
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", 4000)
     (file := tmp_path / "t.csv").write_text("".join(["x,kind,y\n", *ROWS[:line], late, *ROWS[line:]]))
     from_text = outcome(file, **settings)
     monkeypatch.setattr(delimited, "QUICK_BYTES", 0)

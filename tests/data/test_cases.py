@@ -21,8 +21,7 @@ import scipy.io
 import scipy.sparse
 
 from torchbayes import InputError
-from torchbayes.data import read_table
-from torchbayes.data.formats import text
+from torchbayes.data import files, read_table
 from torchbayes.data.formats.columnar import arrow_cells
 from torchbayes.data.guesses import AS_READ
 from torchbayes.data.options import Reading
@@ -51,7 +50,7 @@ def read(tmp_path, monkeypatch):
         assert (cells(streamed), schema.lines()) == (cells(table), table.attrs["notes"])
         return cells(table), " ".join(str(warning.message) for warning in told)
 
-    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 2000)
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", 2000)
     return read
 
 
@@ -245,18 +244,18 @@ def test_utf_8_is_read_wherever_the_bytes_that_choose_the_encoding_end(read, fir
     content = column([first] + ["Oslo"] * 20 + ["Köln"]).encode()
     accent = content.index("ö".encode())
     for size in range(accent - 3, accent + 6):  # so that it falls on either side of their end, and across it
-        monkeypatch.setattr(text, "HEAD_BYTES", size)
+        monkeypatch.setattr(files, "HEAD_BYTES", size)
         assert read(content)[0]["v"][::21] == [first, "Köln"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32", "utf-32-le"])
 def test_a_wide_encoding_is_read_past_the_bytes_that_choose_it(read, encoding, monkeypatch):
-    monkeypatch.setattr(text, "HEAD_BYTES", 1024)
+    monkeypatch.setattr(files, "HEAD_BYTES", 1024)
     assert read(column(["Köln"] * 100).encode(encoding))[0]["v"] == ["Köln"] * 100
 
 
 def test_past_the_bytes_that_choose_the_encoding_only_utf_8_is_read(read, monkeypatch):
-    monkeypatch.setattr(text, "HEAD_BYTES", 64)
+    monkeypatch.setattr(files, "HEAD_BYTES", 64)
     towns = column(["Oslo"] * 20 + ["Köln"])
     assert read(towns.encode())[0]["v"][-1] == read(towns.encode("cp1252"), encoding="cp1252")[0]["v"][-1] == "Köln"
     with pytest.raises(InputError, match="line 22: this is not utf-8"):

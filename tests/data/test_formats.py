@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchbayes import InputError
-from torchbayes.data import options, read_table
-from torchbayes.data.formats import text
+from torchbayes.data import files, options, read_table
 
 # What the reader says is tested in test_cases.py and test_round_trip.py.
 pytestmark = pytest.mark.filterwarnings("ignore::torchbayes.ModelWarning")
@@ -57,7 +56,7 @@ def test_any_dialect_reads_back_equal(
 def test_a_large_file_reads_as_a_small_one_does(tmp_path, monkeypatch, extra):
     (tmp_path / "t.csv").write_text("A title\n" + pd.concat([TABLE] * 99).to_csv(index=False) + extra, "utf-8")
     small = read_table(tmp_path / "t.csv")
-    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 2000)
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", 2000)
     same(read_table(tmp_path / "t.csv"), small)
     (tmp_path / "t.csv").write_text("A title\n" + pd.concat([TABLE] * 99).to_csv(index=False) + "1,x,y,\n", "utf-8")
     with pytest.raises(InputError, match='line 300, column "n"'):

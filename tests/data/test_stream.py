@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 from torchbayes import InputError
 from torchbayes.core.ranks import ALONE
-from torchbayes.data import read_table, stream
-from torchbayes.data.formats import text
+from torchbayes.data import files, read_table, stream
 from torchbayes.data.options import Reading
 from torchbayes.data.reader import Reader
 from torchbayes.data.source import DataSource
@@ -57,7 +56,7 @@ FILES = {
 
 @pytest.fixture(autouse=True)
 def _short_blocks(monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 500)
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", 500)
 
 
 def opened(path, stratify=True, **settings):

@@ -11,8 +11,8 @@ import torchbayes as tb
 from tests.checks import assert_close, host
 from torchbayes.core.attribution import importances, local_effects, shapley_shares
 from torchbayes.core.conversion import as_table
-from torchbayes.ensemble import members, weights
-from torchbayes.ensemble.task import are_classes
+from torchbayes.ensemble import members, training
+from torchbayes.ensemble.inputs import are_classes
 
 pytestmark = pytest.mark.filterwarnings("ignore:Extrapolating")
 
@@ -117,11 +117,11 @@ def test_the_weights_are_the_most_probable_and_a_useless_member_is_dropped():
     y = draw.normal(size=3000)
     outputs = y + draw.normal(size=(3, 3000)) * [[1], [2], [30]]
     given = (outputs, y, np.ones(3000), np.zeros(()), np.full(3, 1 / 3))
-    found = weights.learn_weights(*map(torch.tensor, given))
+    found = training.learn_weights(*map(torch.tensor, given))
 
     def cost(own):
         misfit = 1500 * np.log(np.square(own @ outputs[:2] / own.sum() - y).sum())
-        return misfit + np.square((own - 0.5) / weights.WEIGHT_DEVIATION).sum() / 2
+        return misfit + np.square((own - 0.5) / training.WEIGHT_DEVIATION).sum() / 2
 
     best = scipy.optimize.minimize(cost, [0.5, 0.5], method="Nelder-Mead", tol=1e-9).x
     assert_close(found, [*best / best.sum(), 0], atol=1e-4)

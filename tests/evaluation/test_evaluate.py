@@ -14,7 +14,7 @@ from sklearn import metrics
 
 import torchbayes as tb
 from tests.checks import assert_close, host
-from torchbayes.core import sparse
+from torchbayes.core import arrays
 from torchbayes.evaluation import classes, evaluator
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchbayes.ModelWarning")
@@ -237,7 +237,7 @@ def test_a_model_forgets_its_training_rows_when_it_is_given_anothers_state(fitte
 
 
 def test_counts_of_words_stay_sparse(device, monkeypatch):
-    monkeypatch.setattr(sparse, "MOST_DENSE_CELLS", 0)
+    monkeypatch.setattr(arrays, "MOST_DENSE_CELLS", 0)
     counts = scipy.sparse.random_array((300, 2_000), density=0.005, rng=0, format="csr").ceil()
     model = tb.NaiveBayes("multinomial").to(device).fit(counts, BAND)
     accuracy = metrics.accuracy_score(BAND, model.predict(counts))

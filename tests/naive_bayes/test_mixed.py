@@ -13,7 +13,7 @@ from sklearn.naive_bayes import BernoulliNB, GaussianNB, MultinomialNB
 
 import torchbayes as tb
 from tests.checks import assert_close, assert_same, host
-from torchbayes.core.words import words
+from torchbayes.core.roles import words
 
 KINDS = {
     "smoker": "bernoulli",

@@ -10,7 +10,7 @@ import torch
 import torchbayes as tb
 from tests.checks import assert_close, host
 from torchbayes.core.validation import WholeGroups
-from torchbayes.regression.likelihoods.tweedie import CompoundPoisson
+from torchbayes.regression.likelihoods.dispersed import CompoundPoisson
 
 
 def visits(subjects=80, seed=0):

@@ -12,9 +12,8 @@ from statsmodels.tsa.holtwinters import SimpleExpSmoothing
 from tests.checks import assert_close, host
 from torchbayes.kernels.smoothing import TEMPERATURE, follow_mixes
 from torchbayes.series.forecasting import members
-from torchbayes.series.forecasting.batches import Batch
-from torchbayes.series.forecasting.channels import Channel
-from torchbayes.series.forecasting.horizons import Horizon
+from torchbayes.series.forecasting.batches import Batch, Channel
+from torchbayes.series.forecasting.model import Horizon
 from torchbayes.series.inputs import SeriesTable
 
 

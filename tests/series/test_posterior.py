@@ -13,7 +13,7 @@ from torchbayes.core.series import Series
 from torchbayes.series.structure.events import Pulse, Ramp, Spread, Step
 from torchbayes.series.structure.fit import Fit
 from torchbayes.series.structure.likelihoods import IDENTITY, Likelihood
-from torchbayes.series.structure.removal import Removal
+from torchbayes.series.structure.revisions import Removal
 from torchbayes.series.structure.terms import Covariates, Term
 
 ROWS = 30

@@ -7,7 +7,7 @@ from pyannote.metrics.diarization import DiarizationErrorRate
 from torchbayes import InputError
 from torchbayes.data.formats.audio import read_rttm
 from torchbayes.speech import Turn, rttm
-from torchbayes.speech.scoring import diarisation_error, wrong_speaker_share
+from torchbayes.speech.turns import diarisation_error, wrong_speaker_share
 
 TURNS = st.builds(
     lambda start, length, speaker: Turn(start / 10, (start + length) / 10, speaker),

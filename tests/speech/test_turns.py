@@ -13,8 +13,8 @@ from torchbayes.changepoint import f1_score
 from torchbayes.data import bundled_path
 from torchbayes.data.formats.audio import read_rttm
 from torchbayes.speech import find_speaker_turns
-from torchbayes.speech.scoring import wrong_speaker_share
 from torchbayes.speech.search import viterbi
+from torchbayes.speech.turns import wrong_speaker_share
 from torchbayes.speech.voices import Prior, Voices
 
 VOICES, RATE = soundfile.read(bundled_path("sentences"))

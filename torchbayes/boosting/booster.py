@@ -12,33 +12,30 @@ from torch import Tensor
 
 from torchbayes.boosting.formats import upgrade
 from torchbayes.boosting.held_out import NONE_HELD_OUT, HeldOut, OutOfFoldPredictions, calibrated
-from torchbayes.boosting.inputs import DateParts, Inputs, column_means, date_parts_of
 from torchbayes.boosting.learners import Learner, StumpLearner, TreeLearner
 from torchbayes.boosting.learners.base import Traits
 from torchbayes.boosting.losses import Differentiated
 from torchbayes.boosting.members import Forest, Members
 from torchbayes.boosting.objectives import LossSetting, Objective, is_numeric, objective_for
-from torchbayes.boosting.rows import ClassWeight, Labelled
+from torchbayes.boosting.rows import ClassWeight, DateParts, Inputs, Labelled, column_means, date_parts_of
 from torchbayes.boosting.training import Training
 from torchbayes.boosting.trend import Trend
 from torchbayes.core.arrays import as_vector, require_same_rows
 from torchbayes.core.attribution import importances, share_names
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.bounds import TINY
-from torchbayes.core.columns import InputColumn
-from torchbayes.core.conversion import as_table
+from torchbayes.core.conversion import as_labels, as_table, known_labels, require_few_classes, require_two_classes
 from torchbayes.core.encoder import Encoder, levels_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.intervals import ErrorModel, HeldOutErrors, with_stored_errors
-from torchbayes.core.labels import as_labels, known_labels, require_few_classes, require_two_classes
 from torchbayes.core.levels import MOST_LEVELS, Level, decode, level_array, ordered
 from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.roles import InputColumn
 from torchbayes.core.sampling import sampled
 from torchbayes.core.settings import counted, fractions, one_of, positive_number, whole_number
-from torchbayes.core.structure import structured
 from torchbayes.core.table import Table, joined
 from torchbayes.core.table_model import TableModel
-from torchbayes.core.validation import IndependentRows
+from torchbayes.core.validation import IndependentRows, structured
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup

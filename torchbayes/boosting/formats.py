@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from torchbayes.core.state import with_defaults
+from torchbayes.core.pickling import with_defaults
 
 
 def upgrade(state: dict[str, Any], prefix: str, unfitted: dict[str, Tensor]) -> None:

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchbayes.boosting.early_stopping import EarlyStopping
+from torchbayes.boosting.rounds import EarlyStopping
 from torchbayes.core.bounds import TINY
 from torchbayes.core.devices import row_chunks
 from torchbayes.core.errors import InputError
+from torchbayes.core.pickling import Stateful
 from torchbayes.core.ranks import Ranks
-from torchbayes.core.state import Stateful
 from torchbayes.core.table_model import beside_baseline
 
 POWERS = tuple(2 ** (step / 4) for step in range(-4, 7))

@@ -13,7 +13,7 @@ from torchbayes.boosting.trend import Trend
 from torchbayes.core.bounds import TINY
 from torchbayes.core.devices import is_tracing, row_chunks
 from torchbayes.core.errors import InputError
-from torchbayes.core.state import Stateful
+from torchbayes.core.pickling import Stateful
 from torchbayes.kernels.dispatch import expect
 from torchbayes.kernels.walks import PackedTrees, sum_trees
 

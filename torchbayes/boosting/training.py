@@ -8,13 +8,23 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.boosting.early_stopping import EarlyStopping, LeastGain, OtherRows, OutOfFold, ValidationRows
 from torchbayes.boosting.learners.adapter import follower_for
 from torchbayes.boosting.learners.base import Context, Traits
 from torchbayes.boosting.learners.tree import TreeLearner
 from torchbayes.boosting.members import Members
 from torchbayes.boosting.objectives import Objective, Softmax
-from torchbayes.boosting.rounds import Chain, Chains, Loop, SharedTrees, Stepper
+from torchbayes.boosting.rounds import (
+    Chain,
+    Chains,
+    EarlyStopping,
+    LeastGain,
+    Loop,
+    OtherRows,
+    OutOfFold,
+    SharedTrees,
+    Stepper,
+    ValidationRows,
+)
 from torchbayes.boosting.rows import Labelled
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import tell

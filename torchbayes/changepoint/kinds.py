@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from torchbayes.changepoint.models.level_or_line import MIN_SIZE
-from torchbayes.changepoint.noise import is_noiseless
+from torchbayes.changepoint.sizes import is_noiseless
 
 # Counts that are typically larger than this are as good as measurements, which may also have slopes.
 LARGEST_COUNT = 15

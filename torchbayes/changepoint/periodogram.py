@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.changepoint.lines import detrended
+from torchbayes.changepoint.sizes import detrended
 from torchbayes.core.bounds import TINY
 from torchbayes.core.sampling import sample_rows
 

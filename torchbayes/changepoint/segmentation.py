@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.lines import Lines, fit_lines
 from torchbayes.changepoint.scoring import Scoring
 from torchbayes.changepoint.search.hypotheses import Splitter, hypothesis_score, with_ends
-from torchbayes.changepoint.sizes import SegmentValues
+from torchbayes.changepoint.sizes import Lines, SegmentValues, fit_lines
 from torchbayes.core.answers import Answer, History
 from torchbayes.core.pickling import State, from_old_pickle
 from torchbayes.core.series import Series

@@ -1,16 +1,93 @@
-"""How large each change is in each channel, in its own units and in per cent."""
+"""A channel's noise, each segment's line, and how large each change is, in its channel's units and in per cent."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint import noise
-from torchbayes.changepoint.lines import fit_lines
+from torchbayes.core.bounds import TINY
+
+MOST_CORRELATION = 0.99
 
 QUANTILES = (0.0, -1.959963984540054, 1.959963984540054)  # the middle, and the ends of 95%
 CLEARLY = 3.0  # standard errors above 0
+
+
+def is_noiseless(values: Tensor, run: int) -> Tensor:
+    """Whether every value is held for `run` rows or more, so that rounding cannot be what makes it jump."""
+    return ((values.diff(dim=0) != 0).unfold(0, run, 1).sum(-1) <= 1).all(0)
+
+
+def autocorrelation(residuals: Tensor) -> Tensor:
+    return (residuals[1:] * residuals[:-1]).sum(0) / residuals.square().sum(0).clamp_min(1.0)
+
+
+def effective_fraction(correlation: Tensor) -> Tensor:
+    """The mean of n AR(1) rows is as precise as that of n (1 - rho) / (1 + rho) independent ones."""
+    rho = correlation.clamp(0, MOST_CORRELATION)
+    return (1 - rho) / (1 + rho)
+
+
+def residual_correlation(residuals: Tensor, lines: float) -> Tensor:
+    """The lag-1 correlation of the residuals from so many fitted lines; 0 if chance explains it."""
+    rows, rho = len(residuals), autocorrelation(residuals)
+    # Each line that was taken out lowers the residuals' correlation by about 2 (1 + rho) / N.
+    rho = rho + 2 * lines * (1 + rho) / rows
+    return rho * (rho > min(2.5 / math.sqrt(rows), 0.25))
+
+
+@dataclass(frozen=True)
+class Lines:
+    counts: Tensor  # (segments, d) of values, or their weight
+    means: Tensor  # (segments, d)
+    spreads: Tensor  # (segments, d) about the means
+    slopes: Tensor  # (segments, d)
+    middles: Tensor  # (segments, d) the mean time
+    time_variances: Tensor  # (segments, d)
+    variances: Tensor  # (segments, d) about the lines
+    residuals: Tensor  # (N, d) from the lines
+    segment: Tensor  # (N,) of each row
+
+    @property
+    def scatter(self) -> Tensor:
+        """The standard deviation of the residuals in each row's segment: (N, d)."""
+        return self.variances.sqrt()[self.segment]
+
+    @property
+    def standardised(self) -> Tensor:
+        """The residuals over that, and 0 where a value is missing or a line is perfect: (N, d)."""
+        scatter = self.scatter
+        is_perfect = scatter <= 1e-9 * self.spreads[self.segment]
+        return (self.residuals / scatter).nan_to_num_(0, 0, 0).masked_fill_(is_perfect, 0)
+
+
+def fit_lines(series: Tensor, time: Tensor, bounds: Tensor, weights: Tensor | None = None) -> Lines:
+    """For (N, d) at times (N,), cut at bounds (segments + 1,). Missing values are passed over."""
+    segment = torch.repeat_interleave(bounds.diff())
+    present = ~series.isnan()
+    weighed = present.double() if weights is None else weights.where(present, 0.0)
+    empty = series.new_zeros(len(bounds) - 1, series.shape[1])
+    counts = empty.index_add(0, segment, weighed)
+
+    def mean(values: Tensor) -> Tensor:
+        return empty.index_add(0, segment, values.where(present, 0.0).mul_(weighed)) / counts
+
+    times, means = time[:, None].expand_as(series), mean(series)
+    middles = mean(times)
+    x, t = series - means[segment], times - middles[segment]
+    time_variances = mean(t * t)
+    slopes = mean(x * t) / time_variances.clamp_min(TINY)
+    residuals = x - slopes[segment] * t
+    spreads, variances = mean(x * x).sqrt(), mean(residuals.square())
+    return Lines(counts, means, spreads, slopes, middles, time_variances, variances, residuals, segment)
+
+
+def detrended(values: Tensor, time: Tensor) -> Tensor:
+    """Less their one least-squares line: (n,) -> (n,)."""
+    x, t = values - values.mean(), time - time.mean()
+    return x - t * (x @ t / (t @ t).clamp_min(TINY))
 
 
 class Sides(NamedTuple):
@@ -44,7 +121,7 @@ class SegmentValues(NamedTuple):
         """Each segment's level or line (n, d), and the sides (2, changes, d) where they meet, at the inner `bounds`."""
         lines = fit_lines(self.values, ticks, bounds, self.weights)
         counts = torch.zeros_like(lines.counts).index_add_(0, lines.segment, (~self.values.isnan()).double())
-        fraction = noise.effective_fraction(noise.residual_correlation(lines.standardised, len(counts)))
+        fraction = effective_fraction(residual_correlation(lines.standardised, len(counts)))
         gain = counts * fraction * (lines.spreads.square() / lines.variances).log() / 2
         is_line = (lines.time_variances > 0) & (gain > math.log(len(ticks)) / 2) & self.sloped
         slopes, variances = lines.slopes * is_line, lines.variances.where(is_line, lines.spreads.square())

@@ -11,12 +11,10 @@ import torch
 from torch import Tensor
 
 from torchbayes.comparison.arms import Arm, Curve, arm_effects, strata_of, survival_curves
-from torchbayes.comparison.coefficients import averaged
 from torchbayes.comparison.diagnostics import pairs_that_matter, swaps
-from torchbayes.comparison.evidence import Evidence
+from torchbayes.comparison.evidence import G_PRIORS, MODEL_PRIORS, Evidence
 from torchbayes.comparison.inputs import study_of
-from torchbayes.comparison.posterior import SETTLED, Posterior
-from torchbayes.comparison.priors import G_PRIORS, MODEL_PRIORS
+from torchbayes.comparison.posterior import SETTLED, Posterior, averaged
 from torchbayes.comparison.question import Question, question_of
 from torchbayes.comparison.spaces import EFFORT
 from torchbayes.comparison.targets import LIKELIHOODS

@@ -13,8 +13,12 @@ from torch.nn.functional import logsigmoid, pad
 from torchbayes.comparison.gram import centred
 from torchbayes.comparison.rows import Rows
 from torchbayes.core.bounds import LARGEST_EXPONENT, TINY
-from torchbayes.evidence.conjugate import log_rising_factorial
-from torchbayes.evidence.counts import binomial_log_density, negative_binomial_slopes, poisson_log_density
+from torchbayes.evidence.conjugate import (
+    binomial_log_density,
+    log_rising_factorial,
+    negative_binomial_slopes,
+    poisson_log_density,
+)
 
 MOST_STEPS, CONVERGED = 100, 1e-7  # limits of Newton's method; the gain is in nats
 

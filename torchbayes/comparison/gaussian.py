@@ -6,12 +6,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torchbayes.comparison.evidence import Components, Evidence, Screen
+from torchbayes.comparison.evidence import Components, Evidence, GPrior, Screen, ratio_grid
 from torchbayes.comparison.expansion import Expansion
 from torchbayes.comparison.families import Normal
 from torchbayes.comparison.gram import Gram, centred, whitening
 from torchbayes.comparison.modes import Fitter, Noise
-from torchbayes.comparison.priors import GPrior, ratio_grid
 from torchbayes.core.settings import listing
 
 EXACT_FIT = 1e-9  # a smaller 1 - R² is rounding

@@ -18,8 +18,8 @@ from torchbayes.core.levels import Coded, Level, lowered
 from torchbayes.core.notes import tell
 from torchbayes.core.ranks import ALONE
 from torchbayes.core.settings import column_position, listing, several
-from torchbayes.core.structure import structured
 from torchbayes.core.table import Column, Table
+from torchbayes.core.validation import structured
 
 MOST_ARMS = 50
 CONTROL = r"\b(control|ctrl|placebo|sham|baseline|holdout|untreated|usual care|standard|original|current|old)\b"

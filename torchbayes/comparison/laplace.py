@@ -13,12 +13,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchbayes.comparison.evidence import Components, Evidence, Screen
+from torchbayes.comparison.evidence import Components, Evidence, GPrior, Screen, ratio_grid
 from torchbayes.comparison.expansion import Expansion
 from torchbayes.comparison.families import Family, NegativeBinomial
 from torchbayes.comparison.gram import Gram
 from torchbayes.comparison.modes import Fitter, Mode, Noise, find_modes
-from torchbayes.comparison.priors import GPrior, ratio_grid
 from torchbayes.comparison.rows import Rows
 from torchbayes.core.devices import row_chunks
 from torchbayes.core.settings import listing

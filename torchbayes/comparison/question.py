@@ -11,9 +11,8 @@ from torch import Tensor
 
 from torchbayes.comparison.design import Design, Term, parsed, require_margins
 from torchbayes.comparison.diagnostics import wild_rows
-from torchbayes.comparison.imputation import imputations
 from torchbayes.comparison.inputs import Study
-from torchbayes.comparison.rows import Rows
+from torchbayes.comparison.rows import Rows, imputations
 from torchbayes.comparison.spaces import Candidates, Space, Subsets
 from torchbayes.comparison.targets import Target, target_of
 from torchbayes.core.errors import InputError

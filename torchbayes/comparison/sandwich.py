@@ -9,11 +9,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torchbayes.comparison.evidence import Components, Evidence
+from torchbayes.comparison.evidence import Components, Evidence, GPrior
 from torchbayes.comparison.expansion import Expansion, Quadratic
 from torchbayes.comparison.gaussian import LeastSquares
 from torchbayes.comparison.gram import inverse_root
-from torchbayes.comparison.priors import GPrior
 from torchbayes.core.bounds import TINY
 
 # Priors. A variance moves half way from the textbook's at this chi-square. On f degrees of freedom a rise counts

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.comparison.evidence import Evidence, Screen
+from torchbayes.comparison.evidence import Evidence, ModelPrior, Screen, size_prior
 from torchbayes.comparison.gram import subset_sums
 from torchbayes.comparison.posterior import (
     CHAINS,
@@ -25,7 +25,6 @@ from torchbayes.comparison.posterior import (
     neighbours,
     thinning,
 )
-from torchbayes.comparison.priors import ModelPrior, size_prior
 
 # Limits of enumeration: the terms, and the operations, which wide categories and groups multiply.
 MOST_ENUMERATED, MOST_OPERATIONS = 22, 3e9

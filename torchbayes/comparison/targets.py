@@ -9,19 +9,18 @@ from itertools import takewhile
 import torch
 from torch import Tensor
 
-from torchbayes.comparison.evidence import Evidence, Regression
+from torchbayes.comparison.evidence import Evidence, GPrior, Regression
 from torchbayes.comparison.expansion import Expansion
 from torchbayes.comparison.families import Bernoulli, Cox, Family, Ordinal, Poisson
 from torchbayes.comparison.gaussian import GaussianEvidence
 from torchbayes.comparison.inputs import Study
 from torchbayes.comparison.laplace import LaplaceEvidence, noise_grid
 from torchbayes.comparison.modes import Fitter
-from torchbayes.comparison.priors import GPrior
 from torchbayes.comparison.rows import Rows
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded, Level, lowered, ordered
 from torchbayes.core.settings import listing
-from torchbayes.evidence.counts import negative_binomial_log_density
+from torchbayes.evidence.conjugate import negative_binomial_log_density
 
 LIKELIHOODS = ("auto", "gaussian", "bernoulli", "binomial", "poisson", "negative_binomial", "ordinal", "cox")
 # Priors. Whole numbers that never come this near to 0 are measurements, such as ages or grams.

@@ -5,12 +5,19 @@ from itertools import chain, compress
 import torch
 from torch import Tensor
 
-from torchbayes.comparison.evidence import POSITIVE, Evidence, Regression
+from torchbayes.comparison.evidence import (
+    MODEL_PRIORS,
+    POSITIVE,
+    Evidence,
+    GPrior,
+    ModelPrior,
+    Regression,
+    zellner_siow,
+)
 from torchbayes.comparison.expansion import Expansion
 from torchbayes.comparison.gram import COLLINEAR
 from torchbayes.comparison.modes import Fitter
 from torchbayes.comparison.posterior import neighbours
-from torchbayes.comparison.priors import MODEL_PRIORS, GPrior, ModelPrior, zellner_siow
 from torchbayes.comparison.question import Question
 from torchbayes.comparison.sandwich import Sandwich, pooled, spread_of_scores
 

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.levels import Coded, Level
-from torchbayes.core.roles import roles_of
+from torchbayes.core.roles import InputColumn, Kind, roles_of
 from torchbayes.core.sampling import sample_rows, sampled, shuffled
 from torchbayes.core.table import Column, Table, decoded_numbers
 

@@ -12,11 +12,10 @@ from typing import IO, Any, TypeVar
 import torch
 from torch import Tensor
 
-from torchbayes.core.arrays import as_row_weights, require_same_rows
+from torchbayes.core.arrays import SparseRows, as_row_weights, require_same_rows
 from torchbayes.core.conversion import as_table, is_frame, name_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
-from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table, joined
 
 Value = TypeVar("Value")

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from torchbayes.core.columns import InputColumn, Kind
+from torchbayes.core.arrays import SparseRows
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import MOST_LEVELS, Coded, Level, as_known, levels_by_number, ordered, spelled_number
 from torchbayes.core.notes import Topic, TopicalNote, tell
+from torchbayes.core.roles import InputColumn, Kind
 from torchbayes.core.settings import counted, listing
-from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Column, Table, decoded_numbers
 from torchbayes.core.zones import as_days, to_local, to_utc, typed_times
 

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.arrays import require_finite
-from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.conforming import Zones, conformed
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import MOST_LEVELS, Coded, Level, as_keys, ordered
-from torchbayes.core.state import Stateful
-from torchbayes.core.structure import Structure
+from torchbayes.core.pickling import Stateful
+from torchbayes.core.roles import InputColumn, Kind
 from torchbayes.core.table import Table
+from torchbayes.core.validation import Structure
 from torchbayes.core.zones import clock_changes, shifted
 
 Levels = dict[int, list[Level]]  # of each column of categories, by its position

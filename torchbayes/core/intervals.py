@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,12 +12,11 @@ from torch import Tensor
 from torchbayes.core.attribution import moves, new_level_spreads, typical_rows, with_cells
 from torchbayes.core.bins import MOST_BINS, Bins, binned, bins_for
 from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR, TINY
-from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.drift import PROBED_ROWS, STEPS, Wandering, beyond
 from torchbayes.core.levels import Level
 from torchbayes.core.notes import collected_notes
+from torchbayes.core.roles import InputColumn, Kind
 from torchbayes.core.sampling import sample_rows, sampled
-from torchbayes.core.scale import Scale
 from torchbayes.core.table import Table
 from torchbayes.core.validation import Validation
 
@@ -43,6 +42,27 @@ GROWTHS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 MOST_GROUPS, GROUP_ROWS = 10, 100
 # No group's size is below this share of the mean.
 LEAST_SIZE = 0.02
+
+
+class Scale(NamedTuple):
+    """An error's size goes as the prediction to a power: 0, a half as for counts, or 1 as for money."""
+
+    power: float = 0.0
+    least: float = 0.0  # a smaller prediction counts as this
+
+    @classmethod
+    def of(cls, predictions: Tensor, targets: Tensor) -> "Scale":
+        """The likeliest for Laplace errors, from (n,) each."""
+        if targets.min() < 0 or predictions.median() <= 0:
+            return cls()
+        least = float(predictions[predictions > 0].kthvalue(1 + int((predictions > 0).sum()) // 50).values)
+        scales = [cls(power, float(f"{least:.2g}")) for power in (0.0, 0.5, 1.0)]
+        sizes = torch.stack([each.at(predictions) for each in scales])
+        losses = len(targets) * (((targets - predictions).abs() / sizes).mean(1) + TINY).log() + sizes.log().sum(1)
+        return scales[int((losses + losses.new_tensor([0, 3, 3])).argmin())]  # to grow, they must gain three nats
+
+    def at(self, predictions: Tensor) -> Tensor:
+        return predictions.clamp_min(self.least) ** self.power
 
 
 class SizeFactor(Bins):

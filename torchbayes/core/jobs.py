@@ -1,24 +1,42 @@
-"""One job for each of many items, shared over the ranks and the cores."""
+"""One job for each of many items, shared over the ranks and the cores, and a progress bar for long work."""
 
 import atexit
 import gc
 import os
+import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import collected_notes
-from torchbayes.core.progress import tracked
 from torchbayes.core.ranks import Ranks
+
+Step = TypeVar("Step")
+PATIENCE_SECONDS = 2.0
 
 START_SECONDS = 4.0  # that another process takes to import torch
 USUAL_SECONDS = 0.02  # for an item, until the pace is known
 BATCH_SECONDS = 0.2  # of work that it is sent at once
+
+
+def tracked(steps: Sequence[Step], label: str | None) -> Generator[Step, None, None]:
+    """The steps. After two seconds a bar appears, if there is a label and stderr is a terminal."""
+    watched = label and sys.stderr and sys.stderr.isatty() and os.environ.get("RANK", "0") == "0"
+    shown_from = time.monotonic() + PATIENCE_SECONDS if watched else None
+    for done, step in enumerate(steps):
+        if shown_from is not None and time.monotonic() >= shown_from:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            with Progress(console=Console(stderr=True), transient=True) as bar:
+                yield from bar.track(steps[done:], len(steps), completed=done, description=label or "")
+            return
+        yield step
 
 
 def shared_out(

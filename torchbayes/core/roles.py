@@ -1,20 +1,64 @@
-"""What each column of a table is to a model: numbers, categories, free text, an identifier, or empty."""
+"""What each column of a table is to a model: numbers, categories, free text and its words, an identifier, or empty."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum
+from functools import cache, cached_property
+from typing import Any
 
 from torch import Tensor
 
-from torchbayes.core.levels import MOST_LEVELS, Coded
+from torchbayes.core.levels import MOST_LEVELS, Coded, Level
 from torchbayes.core.settings import listing
 from torchbayes.core.table import Table
-from torchbayes.core.words import words
+
+# Longer runs of letters are encoded data, not words.
+LONGEST_WORD = 40
 
 # A column has words if its cells average MANY_WORDS. FEW_WORDS do if half its cells differ, or it is the only one.
 FEW_WORDS, MANY_WORDS, SAMPLED_LEVELS = 3, 8, 200
 IDENTIFYING = r"(?i:(^|[\W_])(id|uuid|subject|patient|participant|person|customer|client|user)$)|[a-z]I[dD]$"
 NUMBERING = r"(?i:(^|[\W_])(no|nr|number|key|ref|serial|row|record)\.?$|^(index|unnamed: 0|rownames)$)"
+
+
+@cache
+def _pattern() -> Any:
+    import regex  # `re` takes vowel signs for punctuation, and so cuts Hindi or Thai words to pieces
+
+    # Scripts that leave no space between words are read character by character.
+    unspaced = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+    return regex.compile(rf"[\w--[{unspaced}]]+|[{unspaced}]\p{{M}}*", regex.VERSION1)
+
+
+def words(text: str) -> list[str]:
+    """In one case and one Unicode form, so that a word is the same however it was typed."""
+    found = _pattern().findall(unicodedata.normalize("NFKC", text).casefold())
+    return [word for word in found if len(word) <= LONGEST_WORD]
+
+
+class Kind(Enum):
+    NUMBER = "number"
+    CATEGORY = "category"
+    TEXT = "text"
+    UNUSED = "unused"
+    GROUP = "group"  # which new rows need not have
+
+
+@dataclass(frozen=True)
+class InputColumn:
+    kind: Kind
+    levels: Sequence[Level] = ()  # of a category, or the groups that have an effect of their own
+
+    @cached_property
+    def known(self) -> set[Level | None]:
+        return {*self.levels, None}
+
+    @classmethod
+    def with_levels(cls, levels: Sequence[Level] | None) -> "InputColumn":
+        """A column of categories, or of numbers if `levels` is None."""
+        return cls(Kind.NUMBER) if levels is None else cls(Kind.CATEGORY, levels)
 
 
 @dataclass(frozen=True)

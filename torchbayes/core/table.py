@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.core.arrays import from_array, require_finite
+from torchbayes.core.arrays import SparseRows, from_array, require_finite
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded, Level, code_numbers
 from torchbayes.core.settings import listing
-from torchbayes.core.sparse import SparseRows
 
 # Numbers, with NaN for a missing cell, or anything else as codes.
 Column = Tensor | Coded

@@ -7,22 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchbayes.core.arrays import SparseRows
 from torchbayes.core.attribution import TYPICAL_FROM, typical_rows
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.bins import MOST_BINS, binned, bins_for
-from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.conforming import as_in_training
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError, NotFittedError
 from torchbayes.core.levels import decode
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.pickling import PublicModel, State
-from torchbayes.core.roles import roles_of
+from torchbayes.core.roles import InputColumn, Kind, roles_of
 from torchbayes.core.sampling import sample_rows, sampled
 from torchbayes.core.settings import rounded
-from torchbayes.core.sparse import SparseRows
-from torchbayes.core.structure import Structure
 from torchbayes.core.table import Table
+from torchbayes.core.validation import Structure
 
 SAMPLE_CELLS, MOST_PROFILED, BINS = 2_000_000, 2_000, 8  # the second is of columns
 PROBED_ROWS = 2_000  # whose mean prediction is kept, to tell drift by

@@ -1,8 +1,8 @@
-"""Which columns of a table are its time, and what time they tell."""
+"""Which column of a table is its time, and which rows belong to each of its series."""
 
 import re
-from collections.abc import Callable, Sequence
-from itertools import takewhile
+from collections.abc import Callable, Hashable, Sequence
+from itertools import combinations, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,11 @@ PART_RANGES = {"quarter": (1, 4), "month": (1, 12), "week": (1, 53), "day": (1, 
 SHORT_NAMES = {"yr": "year", "qtr": "quarter", "mon": "month", "mo": "month", "wk": "week", "hr": "hour"}
 DATE_NAMES = {"date", "datetime", "day", "ds", "month", "timestamp", "week"}
 TIME_NAMES = DATE_NAMES | {"epoch", "index", "t", "time", "times", "ts", "unix", "year"}
+
+# A column names the series of a long table only if each has about this many rows.
+FEWEST_ROWS_OF_A_SERIES = 5
+
+
 MONTHS = {name: n for n, name in enumerate("jan feb mar apr may jun jul aug sep oct nov dec".split(), 1)}  # noqa: SIM905
 # Seconds since 1970 from 1990 to 2040. Other counts of this size seldom rise in every row.
 EPOCH_SECONDS = (6.3e8, 2.2e9)
@@ -205,3 +210,40 @@ def _from_parts(table: Table, columns: Sequence[int]) -> Time | None:
     days += (parts.get("hour", 0) * 60 + parts.get("minute", 0) + torch.zeros_like(days)) / (24 * 60)
     used = tuple(named[part] for part in parts)
     return Time(used, days, "", f"Took {listing((table.names or [])[at] for at in used)} for the time.")
+
+
+def rows_of_each(table: Table, keys: Sequence[int]) -> dict[Hashable, Tensor]:
+    """By the value of one key, or a tuple of several, in the order of their first rows. A missing value is None."""
+    groups, coded = _codes(table, keys), [table.coded(key) for key in keys]
+    each = sorted(groups.argsort(stable=True).split(groups.bincount().tolist()), key=lambda rows: int(rows[0]))
+    names = [tuple(column.levels[int(column.codes[rows[0]])] for column in coded) for rows in each]
+    return {name[0] if len(keys) == 1 else name: rows for name, rows in zip(names, each, strict=True)}
+
+
+def require_one_series(table: Table, columns: Sequence[int], time: Time | None) -> None:
+    """If the times repeat, and one or two of these columns tell why, say so."""
+    time = time or time_in(table, columns, sample=torch.arange(table.rows, device="cpu"))
+    if time is None or _codes(table, time.columns).max() >= table.rows * 2 / 3:
+        return
+    names, most = table.names or [], table.rows / FEWEST_ROWS_OF_A_SERIES
+    others = [at for at in columns if at not in time.columns and not is_named_like_a_time(names[at])]
+    sizes = {at: (isinstance(table.column(at), Tensor), len(table.coded(at).levels)) for at in others}
+    keys = sorted((at for at in others if 1 < sizes[at][1] <= most), key=sizes.__getitem__)[:4]
+    for chosen in [*combinations(keys, 1), *combinations(keys, 2)]:
+        if (
+            _codes(table, chosen).max() < most
+            and _codes(table, [*chosen, *time.columns]).max() >= 0.99 * table.rows - 1
+        ):
+            by = [names[at] for at in chosen]
+            raise InputError(
+                f"{table.place(time.columns[0])}: the times repeat, once for each {' and '.join(by)}. Ask of each "
+                f"series with {table.setting('by', by)}, or leave out {' and '.join(by)} to take all rows as one."
+            )
+
+
+def _codes(table: Table, columns: Sequence[int]) -> Tensor:
+    """From 0, and the same for rows that agree in these columns: (rows,)."""
+    codes = torch.zeros(table.rows, dtype=torch.int64, device="cpu")
+    for column in map(table.coded, columns):
+        codes = (codes * len(column.levels) + column.codes.cpu()).unique(return_inverse=True)[1]
+    return codes

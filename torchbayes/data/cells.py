@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchbayes.data.notes import Note, notes_on, quoted
+from torchbayes.data.options import Note, notes_on, quoted
 
 ALWAYS_MISSING = ["", "?", "#N/A", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>"]
 EXACT_BELOW = 2**53  # float64 holds every whole number below this

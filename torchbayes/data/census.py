@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 
 from torchbayes.core.sampling import sample_rows
 from torchbayes.data.cells import Column, Declared
-from torchbayes.data.notes import Note, notes_on, quoted
 from torchbayes.data.numbers import bare, looks_numeric
-from torchbayes.data.options import Reading, as_names
+from torchbayes.data.options import Note, Reading, as_names, notes_on, quoted
 
 # Texts are counted until there are more different ones than this, or they are longer in all.
 MOST_COUNTED, MOST_CHARACTERS = 100_000, 10_000_000

@@ -10,10 +10,10 @@ from torchbayes.core.levels import as_known
 from torchbayes.core.spellings import SPELLINGS, matches
 from torchbayes.data.cells import ALWAYS_MISSING, EXACT_BELOW, Column, Declared
 from torchbayes.data.census import AS_NUMBERS, AS_WRITTEN, Format, Guess, Surveyed
-from torchbayes.data.date_guesses import as_clear_dates, as_dates, as_durations, as_times
+from torchbayes.data.dates import as_clear_dates, as_dates, as_durations, as_times
 from torchbayes.data.labels import MOST_LABELS, Labels, is_na_a_label, spellings
-from torchbayes.data.notes import notes_on, quoted
 from torchbayes.data.numbers import ACCOUNTING, UNITS, Numbers, bare, certain_marks, either_way, looks_numeric
+from torchbayes.data.options import notes_on, quoted
 
 # A column is numeric, and its other cells are mistakes, if it has more different numbers than this.
 FEW_LEVELS = 5

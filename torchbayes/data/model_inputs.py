@@ -4,13 +4,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
+from torchbayes.core.roles import InputColumn, Kind
 from torchbayes.core.settings import listing, suggestion
 from torchbayes.data.guesses import FEATURE, LABEL, NUMBER, Guesses, as_labels_among
-from torchbayes.data.notes import notes_on, quoted
-from torchbayes.data.options import UNICODE, as_names, folded
+from torchbayes.data.options import UNICODE, as_names, folded, notes_on, quoted
 from torchbayes.data.source import DataSource
 from torchbayes.data.survey import Schema, Survey
 

@@ -1,13 +1,15 @@
-"""How to read a file, and how much of one will be read."""
+"""How to read a file, how much of one will be read, and notes on what was left out, merged or assumed."""
 
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing, matching, one_of, suggestion
+
+MOST_NAMED = 5
 
 MOST_BYTES = 4_000_000_000  # once decompressed
 MOST_CELLS = 500_000_000
@@ -15,6 +17,40 @@ MOST_COLUMNS = 20_000
 # Left free to choose any encoding, detectors misread most small tables. So they get these, and one more.
 UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 DECIMAL_MARKS = {".": ".", ",": ",", "point": ".", "comma": ","}
+
+
+@dataclass(frozen=True)
+class Note:
+    what: str
+    advice: str = ""
+    places: tuple[str, ...] = ()  # the first few lines, columns or cells
+    count: int = 1  # of all the places
+    warns: bool = True  # whether the table's rows or values are not those of the file
+
+    def __str__(self) -> str:
+        more = f" and {self.count - len(self.places):,} more" if self.count > len(self.places) else ""
+        places = f": {', '.join(self.places)}{more}" if self.places else ""
+        return f"{self.what}{places}. {self.advice}".strip()
+
+
+def notes_on(places: Iterable[str], what: str, advice: str = "", *, warns: bool = True) -> list[Note]:
+    """One note, or none if there is no such place."""
+    every = list(places)
+    return [Note(what, advice, tuple(every[:MOST_NAMED]), len(every), warns)] if every else []
+
+
+def merged(notes: Iterable[Note]) -> list[Note]:
+    """Those that differ only in their places become one."""
+    alike: dict[tuple[str, str], Note] = {}
+    for note in notes:
+        first = alike.get((note.what, note.advice), replace(note, places=(), count=0))
+        places = (first.places + note.places)[:MOST_NAMED]
+        alike[note.what, note.advice] = replace(first, places=places, count=first.count + note.count)
+    return list(alike.values())
+
+
+def quoted(cell: object) -> str:
+    return f'"{str(cell)[:60]}"'
 
 
 @dataclass(frozen=True)

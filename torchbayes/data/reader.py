@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from torchbayes.core.errors import InputError
-from torchbayes.core.progress import tracked
+from torchbayes.core.jobs import tracked
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.settings import listing
 from torchbayes.data.cells import ROW_LABELS, Cells, Column
@@ -34,8 +34,7 @@ from torchbayes.data.formats.delimited import DelimitedFile
 from torchbayes.data.formats.json_files import read_json
 from torchbayes.data.formats.matrices import read_matlab, read_numpy
 from torchbayes.data.formats.workbooks import read_workbook
-from torchbayes.data.notes import notes_on
-from torchbayes.data.options import Reading, require_bytes, require_shape
+from torchbayes.data.options import Reading, notes_on, require_bytes, require_shape
 
 READ_WHOLE: dict[str, Callable[[Path, Reading], Cells]] = {
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], read_workbook),

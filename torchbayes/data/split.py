@@ -1,6 +1,7 @@
-"""Training and test rows."""
+"""Training and test rows, of which groups stay together and the latest may be the test."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,11 +12,15 @@ from numpy.typing import NDArray
 from torchbayes.core.conversion import as_regressors, as_table
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import ALONE, Ranks
-from torchbayes.core.roles import Role, roles_of
+from torchbayes.core.repeats import LEAST_GROUPS, cell_hashes, find_repeats
+from torchbayes.core.roles import Role, is_named_like_an_identifier, roles_of
 from torchbayes.core.sampling import sample_rows
 from torchbayes.core.validation import IndependentRows, LaterRows, Validation, WholeGroups
-from torchbayes.data.cells import EXACT_BELOW
+from torchbayes.data.cells import EXACT_BELOW, Cells
+from torchbayes.data.census import Census
+from torchbayes.data.guesses import NUMBER
 from torchbayes.data.source import DataSource
+from torchbayes.data.survey import Schema
 
 TRAIN, TEST = "train", "test"
 # The names that a model gives to groups and times that come as values.
@@ -23,6 +28,45 @@ FOUND_GROUPS, UNSEEN_TIMES = "(groups)", "(time)"
 
 # Whether the target holds classes, or a function that tells from the count of each value.
 Stratify = bool | Callable[["pd.Series[int]"], bool]
+
+SERIAL = r"([^\W\d]{1,10})[-_ #]?(\d+)"  # as in C0042
+LEAST_REPEATS = 1.5  # rows for each identifier
+
+
+class Latest:
+    """By a column of times, or else the file's order. Rows of one time stay together."""
+
+    def __init__(self, data: DataSource, schema: Schema, target: str, time: str | None) -> None:
+        survey = schema.survey
+        self.time = time
+        self._schema = survey.schema({self.time: NUMBER} if self.time else {})
+        ranks = survey.reader.ranks
+        own, start = [np.zeros(0)], sum(survey.rows[: ranks.index])
+        for cells in survey.chunks("Ordering"):
+            targets = schema.table([cells], [target])[target]
+            own.append(self._times(cells, start)[(targets.notna() & (targets != "")).to_numpy()])
+            start += len(cells)
+        times = np.concatenate(ranks.gather(np.concatenate(own)))
+        self._undated = int(np.isnan(times).sum())
+        self._first = LaterRows(times).first_of_the_last(data.test_share)
+        if np.isinf(self._first):
+            what = f'different values of "{self.time}"' if self.time else "rows"
+            raise InputError(f"{data.file} has too few {what} to test on the latest (data.split=last).")
+
+    def __str__(self) -> str:
+        if not self.time:
+            return "the last in the file (data.time names a column to order them by)"
+        undated = f"; {self._undated:,} without one are trained on" if self._undated else ""
+        return f'the latest by "{self.time}" (data.time names another){undated}'
+
+    def are_tested(self, cells: Cells, start: int) -> NDArray[np.bool_]:
+        """`start` counts the file's rows before these."""
+        return self._times(cells, start) >= self._first
+
+    def _times(self, cells: Cells, start: int) -> NDArray[Any]:
+        if not self.time:
+            return np.arange(start, start + len(cells), dtype=float)
+        return as_table(self._schema.table([cells])).host_numbers(0).numpy() if len(cells) else np.zeros(0)
 
 
 @dataclass(frozen=True)
@@ -190,3 +234,50 @@ def no_classes(data: DataSource, target: str, what: str) -> InputError:
     return InputError(
         f'{data.file}: "{target}" has {what}, so it is no column of classes. Set data.target, or use problem=regress.'
     )
+
+
+def identifier_notes(censuses: dict[str, Census]) -> list[str]:
+    """For the first column that looks like an identifier and repeats."""
+    for name, census in censuses.items():
+        labels, rows = len(census.counts), census.counts.total()
+        if census.uncounted or census.is_cut or labels < LEAST_GROUPS or rows < LEAST_REPEATS * labels:
+            continue
+        if is_named_like_an_identifier(name) or _are_serial(census.counts):
+            return [
+                f'"{name}" looks like an identifier, and its {labels:,} values repeat. If the model will meet new '
+                f"ones, set data.group={name if name.isidentifier() else repr(name)}."
+            ]
+    return []
+
+
+def _are_serial(labels: Collection[str]) -> bool:
+    """Grades such as A1 to G5 are not: most of what tells them apart is their letters."""
+    parts = [found.groups() for label in labels if (found := re.fullmatch(SERIAL, label))]
+    return len(parts) == len(labels) and len({number for _, number in parts}) > len(parts) / 2
+
+
+def with_found_groups(rows: Examples, of_classes: bool, share: float) -> tuple[Examples, list[str], list[str]]:
+    """Of that `share` of a table: the rows, the columns that are the same within a group, and notes."""
+    table, y = as_regressors(rows.X), as_table(rows.y.to_frame(), "y")
+    columns = [at for at, role in enumerate(roles_of(table)) if role.is_free_text or not role.is_identifier]
+    if not (repeats := find_repeats(table, columns, y.coded(0) if of_classes else y.column(0), share)):
+        return rows, [], []
+    found = repeats.describe(table, len(columns)).replace("The", "A sample's" if share < 1 else "The", 1)
+    note = (
+        f"{found}. Wherever we hold rows out, a group stays together. data.group=false takes the rows as independent."
+    )
+    groups = pd.Series(repeats.groups, rows.y.index, name=FOUND_GROUPS)
+    return replace(rows, groups=groups), list(rows.X.columns[repeats.fingerprint]), [note]
+
+
+def group_keys(cells: pd.DataFrame, seed: int) -> NDArray[np.uint64]:
+    """A hash of each row, which is the same in any chunk and on any rank: (n,)."""
+    hashes = cell_hashes(as_regressors(cells), range(cells.shape[1])).sum(1)
+    return pd.util.hash_array(hashes + np.uint64(seed)) >> np.uint64(11)
+
+
+def split_by_group(rows: Examples, of_classes: bool, share: float, seed: int) -> tuple[Examples, Examples]:
+    assert rows.groups is not None
+    strata = rows.y.factorize(sort=True)[0] if of_classes else np.zeros(len(rows), np.int64)
+    is_test = WholeGroups(rows.groups.factorize(sort=True)[0]).test_rows(strata, share, seed)
+    return rows.take(~is_test), rows.take(is_test)

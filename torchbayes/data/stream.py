@@ -13,19 +13,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import tell
 from torchbayes.core.ranks import ALONE, Ranks
-from torchbayes.core.roles import is_named_like_an_identifier
+from torchbayes.core.roles import InputColumn, Kind, is_named_like_an_identifier
 from torchbayes.core.sampling import held_out, held_out_counts, in_sample, places_in_class
 from torchbayes.data.bundled import SPLITS
 from torchbayes.data.cells import Cells
 from torchbayes.data.dates import Dates
-from torchbayes.data.grouping import group_keys, identifier_notes, split_by_group, with_found_groups
 from torchbayes.data.guesses import CLASSES, FEATURE, LABEL, MEASUREMENT, NUMBER
 from torchbayes.data.labels import MOST_LABELS, Labels
-from torchbayes.data.latest import Latest
 from torchbayes.data.model_inputs import memory_of, schema_like
 from torchbayes.data.reader import streamed_bytes
 from torchbayes.data.source import DataSource
@@ -35,11 +32,16 @@ from torchbayes.data.split import (
     TRAIN,
     UNSEEN_TIMES,
     Examples,
+    Latest,
     Parts,
     RowCounts,
     Split,
     Stratify,
+    group_keys,
+    identifier_notes,
     no_classes,
+    split_by_group,
+    with_found_groups,
 )
 from torchbayes.data.survey import Survey
 

@@ -13,9 +13,8 @@ from torchbayes.data.cells import ROW_LABELS, CellError, Cells, Column, Declared
 from torchbayes.data.census import Census, Format, Surveyed
 from torchbayes.data.files import NoRowsError, place
 from torchbayes.data.guesses import NUMBER, VERBATIM, Guesses
-from torchbayes.data.notes import Note, merged, quoted
 from torchbayes.data.numbers import Numbers, bare, certain_marks
-from torchbayes.data.options import find_columns
+from torchbayes.data.options import Note, find_columns, merged, quoted
 from torchbayes.data.reader import Reader
 
 ParseOptions = Mapping[str, Mapping[str, str]]  # of each column

@@ -11,8 +11,7 @@ from torchbayes.data.census import AS_WRITTEN
 from torchbayes.data.dates import Dates
 from torchbayes.data.files import PathLike, existing_file
 from torchbayes.data.guesses import AS_READ
-from torchbayes.data.notes import merged, notes_on, quoted
-from torchbayes.data.options import Reading
+from torchbayes.data.options import Reading, merged, notes_on, quoted
 from torchbayes.data.reader import Reader
 from torchbayes.data.survey import Schema, Survey
 

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from torchbayes.core.bounds import FEWEST_SHARING, TINY
 from torchbayes.core.drift import REACH
+from torchbayes.core.intervals import Scale
 from torchbayes.core.levels import Coded, ordered
 from torchbayes.core.sampling import sample_rows
-from torchbayes.core.scale import Scale
 from torchbayes.core.table import Table
 
 PERIODS = 24  # into which the training times are cut

@@ -13,15 +13,14 @@ from torch import Tensor
 
 from torchbayes.boosting import Booster, TreeLearner
 from torchbayes.boosting.training import PATIENCE
+from torchbayes.core.arrays import SparseRows
 from torchbayes.core.attribution import with_cells
 from torchbayes.core.batches import Batch
 from torchbayes.core.bounds import FEWEST_SHARING
 from torchbayes.core.levels import Coded
-from torchbayes.core.roles import roles_of
-from torchbayes.core.sparse import SparseRows
-from torchbayes.core.structure import Structure
+from torchbayes.core.roles import roles_of, words
 from torchbayes.core.table import Table
-from torchbayes.core.words import words
+from torchbayes.core.validation import Structure
 from torchbayes.ensemble.kernel import KernelModel
 from torchbayes.ensemble.kernel.cells import EXACT_CELL_ROWS
 from torchbayes.naive_bayes import NaiveBayes

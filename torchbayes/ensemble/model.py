@@ -12,44 +12,42 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from torchbayes.boosting import TreeLearner
+from torchbayes.core.arrays import SparseRows
 from torchbayes.core.attribution import Typical, shapley_shares, share_names, typical_rows
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.bounds import FEWEST_SHARING, ROWS_TO_TRUST_A_FLOOR
-from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.conforming import Zones, as_in_training, conformed
-from torchbayes.core.conversion import as_table
+from torchbayes.core.conversion import as_table, log_odds
 from torchbayes.core.errors import InputError
-from torchbayes.core.intervals import ErrorModel, HeldOutErrors, with_stored_errors
-from torchbayes.core.labels import log_odds
+from torchbayes.core.intervals import ErrorModel, HeldOutErrors, Scale, with_stored_errors
 from torchbayes.core.levels import Coded, decode, level_array
 from torchbayes.core.notes import Topic, collected_notes, topic_of
+from torchbayes.core.pickling import as_extra_state
 from torchbayes.core.ranks import ALONE
-from torchbayes.core.scale import Scale
+from torchbayes.core.roles import InputColumn, Kind
 from torchbayes.core.settings import fractions, one_of, whole_number
-from torchbayes.core.sparse import SparseRows
-from torchbayes.core.state import as_extra_state
-from torchbayes.core.structure import Structure, missing_cells, structured, with_columns
 from torchbayes.core.table import Table
 from torchbayes.core.table_model import TableModel, held_out_loss
+from torchbayes.core.validation import Structure, missing_cells, structured, with_columns
 from torchbayes.ensemble.inputs import (
     DateParts,
     date_parts_of,
     learn_scores,
+    loss_for,
     members_columns,
     monotone_columns,
+    target_of,
     usable_columns,
+    weighted_rows,
     wild_rows,
     with_date_parts,
     with_scores,
 )
 from torchbayes.ensemble.level import Level
 from torchbayes.ensemble.members import DEPTH, MEMBERS, Job, depth_for
-from torchbayes.ensemble.repeats import FoundGroups, groups_found_in, subjects_of
 from torchbayes.ensemble.scores import ColumnScore, WordEffects
-from torchbayes.ensemble.subjects import Predicted, SubjectEffects
-from torchbayes.ensemble.task import loss_for, target_of, weighted_rows
-from torchbayes.ensemble.training import Training, as_asked
-from torchbayes.ensemble.weights import learn_weights, pooled
+from torchbayes.ensemble.subjects import FoundGroups, Predicted, SubjectEffects, groups_found_in, subjects_of
+from torchbayes.ensemble.training import Training, as_asked, learn_weights, pooled
 from torchbayes.kernels.dispatch import expect
 from torchbayes.regression.likelihoods.contaminated import wild_note
 

@@ -14,12 +14,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchbayes.core.bounds import FEWEST_SHARING, TINY
-from torchbayes.core.columns import InputColumn, Kind
 from torchbayes.core.levels import Coded, Level, ordered
+from torchbayes.core.pickling import Stateful
+from torchbayes.core.roles import InputColumn, Kind, words
 from torchbayes.core.sampling import folds_of
-from torchbayes.core.state import Stateful
 from torchbayes.core.validation import Folds
-from torchbayes.core.words import words
 
 Floats = NDArray[np.float64]
 

@@ -1,4 +1,4 @@
-"""Whether new rows are like those of training: drift, gaps, new levels, and numbers beyond the range."""
+"""Whether new rows are like those of training, and which columns say nearly the same thing."""
 
 from collections import Counter
 from pathlib import Path
@@ -6,21 +6,56 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from numpy.typing import NDArray
 
 from torchbayes.core.bins import MOST_BINS, binned
-from torchbayes.core.columns import Kind
 from torchbayes.core.conforming import empty_rows
 from torchbayes.core.conversion import as_regressors
 from torchbayes.core.notes import tell
 from torchbayes.core.ranks import Ranks
+from torchbayes.core.roles import Kind
+from torchbayes.core.sampling import sample_rows
 from torchbayes.core.settings import counted, listing, rounded
 from torchbayes.data.files import place
 from torchbayes.evaluation.predictors import TablePredictor
 from torchbayes.regression.bases.design import extrapolating
 
+ROWS, MOST_COLUMNS, LEAST_SHARED_ROWS = 3_000, 300, 20
+ALIKE = 0.95
+
 NAMED_LEVELS = 5
 LARGE = 0.25  # the share of the rows that must have moved to another bin, beyond what chance gives
+
+
+def near_duplicates(X: pd.DataFrame, kinds: list[str]) -> list[tuple[str, str]]:
+    """Each column that repeats an earlier one, with the first such."""
+    sample = X.take(sample_rows(len(X), ROWS).numpy())
+    pairs = []
+    for family, likeness in ((("gaussian", "binned"), _rank_correlation), (("categorical", "bernoulli"), _agreement)):
+        names = [name for name, kind in zip(X.columns, kinds, strict=True) if kind in family][:MOST_COLUMNS]
+        if len(names) > 1 and len(sample) >= LEAST_SHARED_ROWS:
+            alike = np.tril(likeness(sample[names]) >= ALIKE, -1)
+            pairs += [(names[later], names[alike[later].argmax()]) for later in np.flatnonzero(alike.any(1))]
+    return pairs
+
+
+def _rank_correlation(numbers: pd.DataFrame) -> np.ndarray:
+    return numbers.rank().corr(min_periods=LEAST_SHARED_ROWS).to_numpy() ** 2
+
+
+def _agreement(categories: pd.DataFrame) -> np.ndarray:
+    """Cramér's V against the larger number of levels: 1 only if each column determines the other."""
+    codes = np.column_stack([pd.factorize(column, use_na_sentinel=False)[0] for _, column in categories.items()])
+    sizes = codes.max(0) + 1
+    slots = (codes + np.r_[0, sizes.cumsum()[:-1]]).ravel()
+    scaled = np.bincount(slots)[slots] ** -0.5
+    indicators = scipy.sparse.csr_array((scaled, slots, np.arange(0, len(slots) + 1, len(sizes))))
+    owners = scipy.sparse.csr_array(
+        (np.ones(sizes.sum()), (np.arange(sizes.sum()), np.repeat(np.arange(len(sizes)), sizes)))
+    )
+    shared = (owners.T @ (indicators.T @ indicators).power(2) @ owners).toarray() - 1
+    return np.sqrt(shared.clip(0) / (np.maximum.outer(sizes, sizes) - 1).clip(1))
 
 
 class Checks:

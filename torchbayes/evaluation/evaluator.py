@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torchbayes.core.columns import Kind
 from torchbayes.core.conversion import as_regressors, as_table, name_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.leaks import leak_warnings, leaking_columns
 from torchbayes.core.notes import Topic, collected_notes, topic_of
 from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.roles import Kind
 from torchbayes.core.sampling import KEYS, shuffled
 from torchbayes.core.settings import counted
 from torchbayes.data.split import Examples
@@ -23,13 +23,11 @@ from torchbayes.evaluation.answer import Evaluation
 from torchbayes.evaluation.checks import Checks
 from torchbayes.evaluation.classes import ClassificationTask
 from torchbayes.evaluation.decision import Decision
-from torchbayes.evaluation.effects import effects_in
+from torchbayes.evaluation.effects import effects_in, reasons, typical_cells
 from torchbayes.evaluation.inputs import examples_of, index_of, model_inputs
 from torchbayes.evaluation.numbers import RegressionTask
 from torchbayes.evaluation.predictors import MODEL, TablePredictor, predictor_of
-from torchbayes.evaluation.reasons import reasons, typical_cells
-from torchbayes.evaluation.scoring import Arrays, Scored, Task
-from torchbayes.evaluation.subgroups import weak_spots
+from torchbayes.evaluation.scoring import Arrays, Scored, Task, weak_spots
 
 STEP_CELLS = 1_000_000  # of the output, in memory at once
 KEPT_CELLS = 4_000_000  # of the outputs, and of the inputs; of more, a random share is kept

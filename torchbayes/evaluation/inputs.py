@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchbayes.core.arrays import as_row_weights, require_same_rows
-from torchbayes.core.columns import Kind
+from torchbayes.core.arrays import SparseRows, as_row_weights, require_same_rows
 from torchbayes.core.conforming import as_in_training, conformed
 from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.ranks import ALONE
-from torchbayes.core.sparse import SparseRows
-from torchbayes.core.structure import structured
+from torchbayes.core.roles import Kind
 from torchbayes.core.table import Table
+from torchbayes.core.validation import structured
 from torchbayes.core.zones import as_datetimes
 from torchbayes.data.model_inputs import sources_of
 from torchbayes.data.split import Examples

@@ -12,16 +12,15 @@ from torch import Tensor
 
 from torchbayes.boosting import Booster
 from torchbayes.core.attribution import TYPICAL_ROWS, shapley_shares
-from torchbayes.core.columns import Kind
-from torchbayes.core.conversion import as_table
+from torchbayes.core.conversion import as_table, log_odds
 from torchbayes.core.errors import InputError
-from torchbayes.core.labels import log_odds
+from torchbayes.core.roles import Kind
 from torchbayes.core.table import Table
 from torchbayes.data.model_inputs import go_by_position
 from torchbayes.ensemble import Ensemble
 from torchbayes.ensemble.model import members_rows, word_effects
 from torchbayes.naive_bayes import NaiveBayes
-from torchbayes.naive_bayes.likelihoods.text import is_digest
+from torchbayes.naive_bayes.likelihoods.multinomial import is_digest
 from torchbayes.regression import BasisRegression
 from torchbayes.regression.bases.design import Beyond
 

@@ -1,9 +1,12 @@
-"""Exact marginal likelihoods under conjugate priors."""
+"""Exact marginal likelihoods under conjugate priors, and log densities of counts, up to a term in the counts."""
 
 import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from torchbayes.core.bounds import LARGEST_EXPONENT
 
 
 def log_rising_factorial(start: Tensor, steps: Tensor) -> Tensor:
@@ -55,3 +58,23 @@ def normal_inverse_gamma_log_evidence(count: Tensor, prior_scale: Tensor, poster
     """Under a prior that is worth one row, in its mean and in its variance. A scale is a sum of squares."""
     logs = prior_scale.log() - count.log1p() - (count + 1) * posterior_scale.log()
     return wishart_log_normaliser(count, 1.0, 1) + logs / 2
+
+
+def poisson_log_density(counts: Tensor, log_means: Tensor) -> Tensor:
+    return counts * log_means - log_means.clamp_max(LARGEST_EXPONENT).exp()
+
+
+def binomial_log_density(successes: Tensor, failures: Tensor, log_odds: Tensor) -> Tensor:
+    return successes * logsigmoid(log_odds) + failures * logsigmoid(-log_odds)
+
+
+def negative_binomial_log_density(counts: Tensor, log_means: Tensor, shape: Tensor) -> Tensor:
+    """The variance is mean + mean^2 / shape. It lacks log(counts!), as the Poisson's does."""
+    return log_rising_factorial(shape, counts) + binomial_log_density(counts, shape, log_means - shape.log())
+
+
+def negative_binomial_slopes(counts: Tensor, log_means: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]:
+    """The first derivative of that in the log means, and minus the second."""
+    log_odds = log_means - shape.log()
+    success, failure = log_odds.sigmoid(), (-log_odds).sigmoid()
+    return counts * failure - shape * success, (counts + shape) * success * failure

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from torchbayes.core.arrays import SparseRows
 from torchbayes.core.conversion import as_table
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded, Level, ordered
 from torchbayes.core.roles import has_words
 from torchbayes.core.settings import column_position, listing, one_of
-from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
 from torchbayes.naive_bayes.statistics import Statistics
 

@@ -12,28 +12,33 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.distributions import Dirichlet
 
+from torchbayes.core.arrays import SparseRows
 from torchbayes.core.batches import Batch, Batches
-from torchbayes.core.columns import InputColumn, Kind
-from torchbayes.core.conversion import as_table
+from torchbayes.core.conversion import as_labels, as_table, known_labels, require_two_classes
 from torchbayes.core.devices import is_tracing, row_chunks
 from torchbayes.core.errors import InputError
-from torchbayes.core.labels import as_labels, known_labels, require_two_classes
 from torchbayes.core.levels import Level, decode, level_array, positions
 from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.roles import InputColumn, Kind
 from torchbayes.core.settings import column_position, one_of
-from torchbayes.core.sparse import SparseRows
-from torchbayes.core.structure import Structure, structured
 from torchbayes.core.table import Table
 from torchbayes.core.table_model import TableModel
+from torchbayes.core.validation import Structure, structured
 from torchbayes.evidence import bic, dirichlet_log_evidence
-from torchbayes.naive_bayes.calibration import FOLDS, Calibration, held_out_likelihoods, reservoir_for, thinned
-from torchbayes.naive_bayes.explanation import log_odds_shares
+from torchbayes.naive_bayes.calibration import (
+    FOLDS,
+    Calibration,
+    held_out_likelihoods,
+    log_odds_shares,
+    reservoir_for,
+    thinned,
+)
 from torchbayes.naive_bayes.kinds import Known, Likelihood, checked_likelihood, declared_kinds
+from torchbayes.naive_bayes.likelihoods.base import Prior
 from torchbayes.naive_bayes.likelihoods.bernoulli import BernoulliFeatures
 from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.likelihoods.tree import TreeFeatures
 from torchbayes.naive_bayes.predictor import GroupInUse, Predictor
-from torchbayes.naive_bayes.prior import Prior
 from torchbayes.naive_bayes.statistics import Statistics, count_batches
 
 if TYPE_CHECKING:

@@ -15,14 +15,12 @@ from torchbayes.core.notes import tell
 from torchbayes.core.roles import names_rows
 from torchbayes.core.table import Table
 from torchbayes.evidence import bic, dirichlet_log_evidence
-from torchbayes.naive_bayes.likelihoods.base import Features
+from torchbayes.naive_bayes.likelihoods.base import Features, Prior
 from torchbayes.naive_bayes.likelihoods.bernoulli import BernoulliFeatures
-from torchbayes.naive_bayes.likelihoods.binned import BinnedFeatures, cut
-from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
+from torchbayes.naive_bayes.likelihoods.categorical import BinnedFeatures, CategoricalFeatures, cut
 from torchbayes.naive_bayes.likelihoods.gaussian import GaussianFeatures
 from torchbayes.naive_bayes.likelihoods.tally import are_numbers
 from torchbayes.naive_bayes.likelihoods.tree import TreeFeatures
-from torchbayes.naive_bayes.prior import Prior
 from torchbayes.naive_bayes.statistics import Statistics
 
 # Whole numbers are categories if they have at most FEW_LEVELS values, and span at most SMALL_CODES or repeat often.

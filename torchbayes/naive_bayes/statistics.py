@@ -9,24 +9,23 @@ from types import MappingProxyType
 import torch
 from torch import Tensor
 
+from torchbayes.core.arrays import SparseRows
 from torchbayes.core.batches import Batch, Batches
 from torchbayes.core.conforming import Zones, conformed
+from torchbayes.core.conversion import as_labels, require_few_classes
 from torchbayes.core.errors import InputError
-from torchbayes.core.labels import as_labels, require_few_classes
 from torchbayes.core.levels import Level, ordered, positions
+from torchbayes.core.pickling import Stateful
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.sampling import Reservoir
-from torchbayes.core.sparse import SparseRows
-from torchbayes.core.state import Stateful
-from torchbayes.core.structure import Structure
 from torchbayes.core.table import Table
+from torchbayes.core.validation import Structure
 from torchbayes.naive_bayes.likelihoods.base import Features, Rows
 from torchbayes.naive_bayes.likelihoods.bernoulli import BernoulliFeatures
 from torchbayes.naive_bayes.likelihoods.gaussian import GaussianFeatures
-from torchbayes.naive_bayes.likelihoods.multinomial import MultinomialFeatures
-from torchbayes.naive_bayes.likelihoods.pairs import PairCounts
+from torchbayes.naive_bayes.likelihoods.multinomial import MultinomialFeatures, TextFeatures
 from torchbayes.naive_bayes.likelihoods.tally import Tally, are_numbers
-from torchbayes.naive_bayes.likelihoods.text import TextFeatures
+from torchbayes.naive_bayes.likelihoods.tree import PairCounts
 
 MOST_CLASSES = 10_000
 # Squares of numbers beyond these leave the range of float64.

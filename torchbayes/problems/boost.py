@@ -15,7 +15,7 @@ from torchbayes.data.source import DataSource
 from torchbayes.data.split import TRAIN, Split, Stratify
 from torchbayes.problems.pipeline import TableProblem, complete, gap_notes, holds_classes, usable
 from torchbayes.problems.workspace import Builder, Workspace
-from torchbayes.report.plots.boosting import boundary, for_curves, learning_curves, margin_curves
+from torchbayes.report.plots.charts import boundary, for_curves, learning_curves, margin_curves
 from torchbayes.report.result import Result, listed
 
 WEIGHT, HEAVIEST = "weight over the mean", 10

@@ -8,7 +8,7 @@ from torchbayes.core.notes import tell
 from torchbayes.core.settings import listing
 from torchbayes.data.source import DataSource
 from torchbayes.data.split import Split
-from torchbayes.evaluation.duplicates import near_duplicates
+from torchbayes.evaluation.checks import near_duplicates
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.naive_bayes.kinds import Likelihood, declared_kinds
 from torchbayes.problems.pipeline import TableProblem

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 
 from torchbayes.comparison import compare_models
-from torchbayes.comparison.priors import G_PRIORS, MODEL_PRIORS
+from torchbayes.comparison.evidence import G_PRIORS, MODEL_PRIORS
 from torchbayes.comparison.targets import LIKELIHOODS
 from torchbayes.core.settings import counted, fraction, one_of
 from torchbayes.data.series import FileTable

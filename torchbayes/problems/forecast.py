@@ -11,7 +11,7 @@ from torchbayes.report.result import Result
 from torchbayes.report.views.forecasts import ForecastView
 from torchbayes.report.views.many import ManyForecastsView
 from torchbayes.series import forecast
-from torchbayes.series.forecasting.horizons import LONGEST_HORIZON
+from torchbayes.series.forecasting.model import LONGEST_HORIZON
 
 
 def run(

@@ -24,7 +24,7 @@ from torchbayes.data.source import DataSource
 from torchbayes.data.split import FOUND_GROUPS, TEST, Examples, Split, Stratify
 from torchbayes.data.stream import open_split
 from torchbayes.data.tables import text_columns
-from torchbayes.ensemble.task import are_classes
+from torchbayes.ensemble.inputs import are_classes
 from torchbayes.evaluation.decision import Decision, usual_positive
 from torchbayes.evaluation.evaluator import Evaluator
 from torchbayes.evaluation.predictors import TablePredictor, predictor_of

@@ -21,11 +21,11 @@ from torchbayes.data.source import DataSource
 from torchbayes.data.split import Examples
 from torchbayes.data.survey import Schema, Survey
 from torchbayes.evaluation.decision import Decision
+from torchbayes.evaluation.effects import reasons as reasons_of
+from torchbayes.evaluation.effects import typical_cells
 from torchbayes.evaluation.evaluator import Evaluator
 from torchbayes.evaluation.inputs import with_relations
 from torchbayes.evaluation.predictors import TablePredictor, predictor_of
-from torchbayes.evaluation.reasons import reasons as reasons_of
-from torchbayes.evaluation.reasons import typical_cells
 from torchbayes.problems.workspace import Workspace
 from torchbayes.report.result import Result, listed
 from torchbayes.report.views.evaluation import view_of

@@ -16,8 +16,7 @@ from torchbayes.report.plots.series import recording, speaker_bands
 from torchbayes.report.result import Grid, Picture, Result, listed
 from torchbayes.speech import Turn, cepstra
 from torchbayes.speech.features import speech_frames
-from torchbayes.speech.scoring import diarisation_error
-from torchbayes.speech.turns import audacity_labels, changes_of, rttm, speaker_turns
+from torchbayes.speech.turns import audacity_labels, changes_of, diarisation_error, rttm, speaker_turns
 
 MOST_NAMED = 6
 COLUMNS = ["start_seconds", "stop_seconds", "speaker"]

@@ -10,8 +10,7 @@ from torchbayes.core.arrays import as_numbers
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
 from torchbayes.evidence.quadratic import Curvature
-from torchbayes.evidence.spectrum import Spectrum
-from torchbayes.evidence.triangle import Triangulation, by_qr
+from torchbayes.evidence.spectrum import Spectrum, Triangulation, by_qr
 from torchbayes.regression.features import Features
 from torchbayes.regression.posterior import Posterior, Solver
 from torchbayes.regression.priors import Prior

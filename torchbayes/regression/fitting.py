@@ -24,7 +24,7 @@ from torchbayes.regression.bases.design import Residuals
 from torchbayes.regression.equations import Equations, shrinkage
 from torchbayes.regression.factor import Factor
 from torchbayes.regression.likelihoods import Likelihood
-from torchbayes.regression.likelihoods.outcomes import Outcomes
+from torchbayes.regression.likelihoods.base import Outcomes
 from torchbayes.regression.posterior import Solver
 from torchbayes.regression.priors import Prior
 from torchbayes.regression.rows import Chunk, HeldRows, StreamedRows

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchbayes.core.state import with_defaults
+from torchbayes.core.pickling import with_defaults
 
 RENAMED = {"_factor.": "_solver.", "_varying.": "_likelihood."}
 

@@ -7,23 +7,31 @@ import torch
 from torch import Tensor, nn
 
 from torchbayes.core.batches import Batch, Batches
-from torchbayes.core.columns import InputColumn
 from torchbayes.core.devices import is_tracing
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import level_array, ordered
 from torchbayes.core.notes import tell
+from torchbayes.core.pickling import as_extra_state
 from torchbayes.core.ranks import Ranks
+from torchbayes.core.roles import InputColumn
 from torchbayes.core.settings import counted, fractions, whole_number
-from torchbayes.core.state import as_extra_state
-from torchbayes.core.structure import structured
 from torchbayes.core.table import Table
 from torchbayes.core.table_model import TableModel
-from torchbayes.core.validation import Validation
+from torchbayes.core.validation import Validation, structured
 from torchbayes.regression import fitting
 from torchbayes.regression.bases import design_for
 from torchbayes.regression.bases.design import Beyond
-from torchbayes.regression.coefficients import Coefficients, to_own_units
-from torchbayes.regression.effects import Effect, Summary, effects_of, means_of, rounded, shares_of, summary_of
+from torchbayes.regression.effects import (
+    Coefficients,
+    Effect,
+    Summary,
+    effects_of,
+    means_of,
+    rounded,
+    shares_of,
+    summary_of,
+    to_own_units,
+)
 from torchbayes.regression.equations import Equations
 from torchbayes.regression.fitting import fold_predictors, folds_for
 from torchbayes.regression.formats import upgrade

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
+from torchbayes.core.pickling import Stateful
 from torchbayes.core.ranks import Ranks
-from torchbayes.core.state import Stateful
 from torchbayes.evidence.quadratic import Curvature
 from torchbayes.regression.features import Features
 from torchbayes.regression.priors import Prior

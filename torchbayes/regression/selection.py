@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from torchbayes.core.batches import Batch
-from torchbayes.core.progress import tracked
+from torchbayes.core.jobs import tracked
 from torchbayes.regression.bases import LinearBasis, PolynomialBasis, RBFBasis
 from torchbayes.regression.model import BasisRegression
 from torchbayes.regression.rows import Chunk

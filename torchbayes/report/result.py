@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from torchbayes.core.settings import counted, rounded
-from torchbayes.evaluation.subgroups import cell_text
+from torchbayes.evaluation.scoring import cell_text
 from torchbayes.report.plots.canvas import SMALL_WIDTH
 from torchbayes.report.tables import LongCsv
 

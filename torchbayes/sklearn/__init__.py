@@ -8,10 +8,15 @@ except ImportError as error:
     ) from error
 
 from torchbayes.core.pickling import export
-from torchbayes.sklearn.boosting import BoostingClassifier, BoostingRegressor
-from torchbayes.sklearn.ensemble import EnsembleClassifier, EnsembleRegressor
-from torchbayes.sklearn.naive_bayes import NaiveBayesClassifier
-from torchbayes.sklearn.regression import BasisClassifier, BasisRegressor
+from torchbayes.sklearn.estimators import (
+    BasisClassifier,
+    BasisRegressor,
+    BoostingClassifier,
+    BoostingRegressor,
+    EnsembleClassifier,
+    EnsembleRegressor,
+    NaiveBayesClassifier,
+)
 
 __all__ = [
     "BasisClassifier",

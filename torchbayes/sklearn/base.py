@@ -14,10 +14,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 from torch import Tensor
 
-from torchbayes.core.columns import Kind
 from torchbayes.core.conversion import is_frame
 from torchbayes.core.devices import choose_device
 from torchbayes.core.errors import InputError
+from torchbayes.core.roles import Kind
 from torchbayes.core.settings import listing
 from torchbayes.regression import AdditiveBasis, PolynomialBasis, RBFBasis
 

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from torchbayes.changepoint.models.base import Model
 from torchbayes.changepoint.models.channels import Channels, as_channels
-from torchbayes.changepoint.models.gaussian_bic import GaussianBIC, misfit
-from torchbayes.changepoint.models.gaussian_evidence import NOISE_VARIANCE, GaussianEvidence
+from torchbayes.changepoint.models.gaussian import NOISE_VARIANCE, GaussianBIC, GaussianEvidence, misfit
 from torchbayes.changepoint.scoring import ModelScoring, aligned, total
 from torchbayes.changepoint.sizes import SegmentValues
 from torchbayes.core.series import Series

@@ -9,9 +9,7 @@ from torch import Tensor
 
 from torchbayes.changepoint.models.base import Model, column_name
 from torchbayes.changepoint.models.channels import Channels, as_channels
-from torchbayes.changepoint.models.gaussian import MOST_FULL_CHANNELS
-from torchbayes.changepoint.models.gaussian_bic import FullBIC
-from torchbayes.changepoint.models.gaussian_evidence import FullEvidence
+from torchbayes.changepoint.models.gaussian import MOST_FULL_CHANNELS, FullBIC, FullEvidence
 from torchbayes.changepoint.scoring import ModelScoring
 from torchbayes.changepoint.sizes import SegmentValues
 from torchbayes.core.errors import InputError

@@ -7,20 +7,29 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchbayes.changepoint import kinds
 from torchbayes.changepoint.models.base import Model, given_model
+from torchbayes.changepoint.models.counts import NegativeBinomial, ZeroHeavy
 from torchbayes.changepoint.models.gaussian import Gaussian
-from torchbayes.changepoint.online.choice import suited_model
-from torchbayes.changepoint.online.runs import COUNT, START, Runs
+from torchbayes.changepoint.models.linear import Linear
 from torchbayes.changepoint.online.season import FEWEST_TURNS, fit_waves, season_at
-from torchbayes.changepoint.scoring import ModelScoring
+from torchbayes.changepoint.scoring import ModelScoring, Scoring
 from torchbayes.core.arrays import as_numbers, require_finite
 from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import tell
-from torchbayes.core.pickling import PublicModel
+from torchbayes.core.pickling import PublicModel, with_defaults
 from torchbayes.core.series import Series, as_series
 from torchbayes.core.settings import fraction, listing, one_of, positive_number, several, whole_number
-from torchbayes.core.state import with_defaults
+
+# Each channel is regressed on all the others' last values, so their number is bounded.
+MOST_LAGGED_CHANNELS = 8
+# The dispersion is taken this many standard errors above its estimate.
+CAUTION = 1.0
+FEW_AMOUNTS = 5
+
+# Rows of the table of runs; each one's anchor and sums follow.
+START, BEFORE, COUNT, ANCHOR = 0, 1, 2, 3
 
 # So many of the latest rows, or turns of the season, are remembered to learn from.
 REMEMBERED_ROWS, REMEMBERED_TURNS = 500, 10
@@ -28,6 +37,44 @@ REMEMBERED_ROWS, REMEMBERED_TURNS = 500, 10
 RELEARNING = 0.5
 # A run raises an alarm only from this length, so that the two ends of a spike do not raise one each.
 SHORTEST_ALARM = 3
+
+
+def suited_model(values: Tensor, season: Tensor) -> Model:
+    """The model that suits rows (n, d), of which this much (n, d) is their season."""
+    if all(kinds.is_small_counts(channel) for channel in values.T):
+        means = values.mean(0)
+        variances = (values - season).diff(dim=0).square().mean(0) / 2 * (1 + CAUTION * math.sqrt(3 / len(values)))
+        dispersion = float(((variances - means) / means.square()).maximum(0.01 / means).max())
+        return NegativeBinomial(2 ** (math.ceil(2 * math.log2(dispersion)) / 2))  # rounded, so that it seldom changes
+    # The first few amounts cannot show more than one run of zeros.
+    if all(kinds.is_zero_heavy(channel, 1 if channel.count_nonzero() < FEW_AMOUNTS else 2) for channel in values.T):
+        return ZeroHeavy()
+    return Linear(lags=1) if values.shape[1] <= MOST_LAGGED_CHANNELS else Gaussian("diagonal")
+
+
+class Runs(NamedTuple):
+    table: Tensor  # (3 + d + terms, runs), the oldest first; empty before the first row
+    log_posterior: Tensor  # (runs,)
+
+    def with_new(self, scoring: Scoring, values: Tensor, start: float, log_odds: float) -> "Runs":
+        """These runs and one that is about to start with this row (d, 1), at these prior odds."""
+        head = values.new_tensor([[start], [log_odds], [0]])
+        fresh = torch.cat([head, scoring.anchor(values), scoring.terms(values - values)])
+        return self._replace(table=torch.cat([self.table, fresh], dim=1) if self.table.numel() else fresh)
+
+    def extended(self, scoring: Scoring, values: Tensor, most: int) -> "Runs":
+        """Every run with one more row (d, 1). Only the `most` likeliest stay."""
+        table = self.table.clone()
+        anchors = table[ANCHOR : ANCHOR + len(values)]
+        sums = table[ANCHOR + len(values) :]
+        table[COUNT] += 1
+        sums += scoring.terms(values - anchors)
+        scores = table[BEFORE] + scoring.score(table[COUNT], sums.clone(), anchors)
+        if len(scores) > most:  # the newest run always stays: its evidence is yet to come
+            kept = torch.arange(len(scores), device=scores.device) != scores[:-1].argmin()
+            table, scores = table[:, kept], scores[kept]
+        table[BEFORE] -= scores.logsumexp(0)
+        return Runs(table, scores.log_softmax(0))
 
 
 class RunLengths(NamedTuple):

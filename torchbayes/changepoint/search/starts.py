@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from torchbayes.changepoint.scoring import Scoring
 from torchbayes.core.devices import chunk_rows, is_accelerator, row_chunks
-from torchbayes.core.progress import tracked
+from torchbayes.core.jobs import tracked
 
 # A set of starts is one matrix with a column for each, so that it is cut and joined in one operation.
 # Its rows: the position, the score up to it, when it may be dropped, then the sums from it to the present.

@@ -8,9 +8,8 @@ import pyarrow as pa
 
 from torchbayes.core.errors import InputError
 from torchbayes.data.cells import Cells, Column, Declared
-from torchbayes.data.formats.text import TextFile
-from torchbayes.data.notes import notes_on
-from torchbayes.data.options import Reading, require_shape
+from torchbayes.data.files import TextFile
+from torchbayes.data.options import Reading, notes_on, require_shape
 
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 WEIGHT = r"(?:,\s*|\s+)\{\s*[\d.eE+-]+\s*\}$"  # of a row, after its cells

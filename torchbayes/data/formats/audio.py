@@ -10,8 +10,7 @@ from torch import Tensor
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import tell
 from torchbayes.core.settings import listing
-from torchbayes.data.files import PathLike, existing_file, parsing
-from torchbayes.data.formats.text import encoding_of
+from torchbayes.data.files import PathLike, encoding_of, existing_file, parsing
 from torchbayes.data.options import Reading
 
 SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")

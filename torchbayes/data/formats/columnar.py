@@ -13,10 +13,8 @@ import pyarrow.parquet
 
 from torchbayes.data.cells import Cells, Column, Declared
 from torchbayes.data.files import COMPRESSED, contents
-from torchbayes.data.formats.rows import MOST_CHUNK_ROWS
-from torchbayes.data.formats.typed import as_text
-from torchbayes.data.notes import notes_on, quoted
-from torchbayes.data.options import Reading
+from torchbayes.data.formats.rows import MOST_CHUNK_ROWS, as_text
+from torchbayes.data.options import Reading, notes_on, quoted
 
 
 class ParquetFile:

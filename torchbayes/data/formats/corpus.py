@@ -15,10 +15,8 @@ import pyarrow as pa
 
 from torchbayes.core.errors import InputError
 from torchbayes.data.cells import Cells, Column, Declared
-from torchbayes.data.files import visible_files
-from torchbayes.data.formats.text import encoding_notes, encoding_of
-from torchbayes.data.notes import notes_on
-from torchbayes.data.options import Reading
+from torchbayes.data.files import encoding_notes, encoding_of, visible_files
+from torchbayes.data.options import Reading, notes_on
 
 SUFFIXES = (".txt", ".eml")
 MOST_BYTES = 100_000_000

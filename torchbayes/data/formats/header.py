@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from torchbayes.data.cells import ALWAYS_MISSING
 from torchbayes.data.files import NoRowsError
-from torchbayes.data.notes import Note, notes_on
 from torchbayes.data.numbers import looks_numeric
-from torchbayes.data.options import Reading
+from torchbayes.data.options import Note, Reading, notes_on
 
 Row = tuple[int, list[str]]  # a line's number, and its cells
 KEEP = "data.tidy=false keeps all rows."

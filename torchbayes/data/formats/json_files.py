@@ -9,11 +9,9 @@ import pandas as pd
 
 from torchbayes.core.errors import InputError
 from torchbayes.data.cells import Cells, Declared
-from torchbayes.data.files import inner_format
-from torchbayes.data.formats.text import TextFile
-from torchbayes.data.formats.typed import column_of
-from torchbayes.data.notes import Note
-from torchbayes.data.options import Reading, require_shape
+from torchbayes.data.files import TextFile, inner_format
+from torchbayes.data.formats.rows import column_of
+from torchbayes.data.options import Note, Reading, require_shape
 
 
 def read_json(file: Path, reading: Reading) -> Cells:

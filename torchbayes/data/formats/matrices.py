@@ -15,8 +15,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.settings import listing
 from torchbayes.data.cells import Cells, Column, Declared
 from torchbayes.data.files import contents
-from torchbayes.data.notes import notes_on, quoted
-from torchbayes.data.options import Reading, require_bytes, require_shape
+from torchbayes.data.options import Reading, notes_on, quoted, require_bytes, require_shape
 
 SPLIT_LAYOUT = ("xtrain", "ytrain", "xtest", "ytest")
 HDF5 = b"\x89HDF\r\n\x1a\n"

@@ -14,10 +14,8 @@ from torchbayes.core.settings import listing
 from torchbayes.data.cells import Cells, Declared
 from torchbayes.data.files import NoRowsError, contents
 from torchbayes.data.formats.header import find_header, top_rows
-from torchbayes.data.formats.rows import DataRows, grid_of
-from torchbayes.data.formats.typed import as_text, column_of
-from torchbayes.data.notes import notes_on, quoted
-from torchbayes.data.options import MOST_BYTES, Reading, folded, require_shape
+from torchbayes.data.formats.rows import DataRows, as_text, column_of, grid_of
+from torchbayes.data.options import MOST_BYTES, Reading, folded, notes_on, quoted, require_shape
 
 STYLED_ROWS = 50  # that are asked whether a column shows per cents or has formulas
 

@@ -13,8 +13,8 @@ from torch.nn.functional import pad
 
 from torchbayes.core.centres import clusters_of, means_of
 from torchbayes.core.devices import row_chunks
+from torchbayes.core.pickling import Stateful
 from torchbayes.core.sampling import sample_rows
-from torchbayes.core.state import Stateful
 from torchbayes.ensemble.kernel.metric import FARTHEST, Metric, distances, matern
 from torchbayes.evidence.quadratic import invert_lower
 

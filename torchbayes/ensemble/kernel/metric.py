@@ -1,4 +1,4 @@
-"""The metric under which a kernel best predicts each row from its neighbours."""
+"""Rows as points, and the metric under which a kernel best predicts each from its neighbours."""
 
 import math
 from typing import Any, NamedTuple
@@ -7,7 +7,14 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from torchbayes.core.pickling import Stateful
+from torchbayes.regression.bases.additive.functions import Standardised
+from torchbayes.regression.bases.additive.inputs import Axes
 from torchbayes.regression.bases.additive.kernel import ADAM
+
+MOST_LEVELS = 20  # of one column, that get an indicator
+# Two different levels are then about as far apart as two rows are along a number.
+INDICATOR_SIZE = 1.2
 
 LEAST_NOISE = 2e-4  # of the kernel's variance
 NEIGHBOURS, POOL = 256, 20_000  # each step sees so many rows, found among so many
@@ -21,6 +28,35 @@ MEMORY = 0.7  # of the errors' variance, which differs from one neighbourhood to
 # Added to each squared distance. The root would otherwise magnify the rounding of one that is 0.
 SOFTENING = 1e-6
 FARTHEST = 50.0  # the kernel's products with itself then stay clear of subnormal numbers, which are slow
+
+
+class Coordinates(Stateful):
+    sources: Tensor  # (k,) of each indicator: a number, whose gaps it marks, or after those a category
+    codes: Tensor  # (k,)
+
+    def __init__(self) -> None:
+        super().__init__(sources=torch.int64, codes=torch.int64)
+        self.axes, self.places = Axes(), Standardised()
+
+    def learn(self, numbers: Tensor, codes: Tensor, counts: Tensor) -> Tensor:
+        """From numbers (n, d), codes (n, c) and weights (n,). Returns which coordinates share a scale: (q,) codes."""
+        self.axes.learn(numbers.T, counts)
+        self.places.learn(self.axes(numbers.T)[1], counts)
+        pairs = [(source, 1) for source in numbers.isnan().any(0).nonzero()[:, 0].tolist()]
+        for source, column in enumerate(codes.T, numbers.shape[1]):
+            levels, rows = column.unique(return_counts=True)
+            pairs += [
+                (source, code) for code in levels[rows.argsort(descending=True, stable=True)][:MOST_LEVELS].tolist()
+            ]
+        self.sources, self.codes = codes.new_tensor(pairs).reshape(-1, 2).T.contiguous()
+        own = torch.arange(numbers.shape[1], device=self.device)
+        return torch.cat([own, len(own) + self.sources.unique(return_inverse=True)[1]])
+
+    def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
+        """(n, q). A missing number lies at its column's mean."""
+        places = self.places(self.axes(numbers.T)[1]).T
+        indicators = torch.cat([numbers.isnan(), codes], dim=1)[:, self.sources] == self.codes
+        return torch.cat([places, indicators.double() * INDICATOR_SIZE], dim=1)
 
 
 def distances(first: Tensor, second: Tensor) -> Tensor:

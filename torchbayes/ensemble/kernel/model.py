@@ -15,16 +15,15 @@ from torchbayes.boosting.rows import Labelled
 from torchbayes.boosting.trend import Trend
 from torchbayes.core.batches import Batch
 from torchbayes.core.bounds import TINY
-from torchbayes.core.columns import InputColumn
 from torchbayes.core.conversion import as_table
 from torchbayes.core.encoder import Encoder, levels_of
+from torchbayes.core.pickling import Stateful
 from torchbayes.core.ranks import ALONE
+from torchbayes.core.roles import InputColumn
 from torchbayes.core.sampling import shuffled
-from torchbayes.core.state import Stateful
 from torchbayes.core.validation import IndependentRows
 from torchbayes.ensemble.kernel.cells import Cells
-from torchbayes.ensemble.kernel.coordinates import Coordinates
-from torchbayes.ensemble.kernel.metric import Metric, learn_metrics
+from torchbayes.ensemble.kernel.metric import Coordinates, Metric, learn_metrics
 from torchbayes.evidence.optimisation import log_loss_and_slopes, log_softmax, minimise
 
 # If so many rows are not to be judged, one metric learns from those. Otherwise each half is judged by the other's.

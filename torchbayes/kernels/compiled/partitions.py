@@ -1,4 +1,4 @@
-"""The twin of changepoint/search/sweep.py, for the best hypothesis.
+"""The twin of changepoint/search/exact.py, for the best hypothesis.
 
 Stops go a block of LANES at a time. A block's anchor a is `min_size` rows before its first stop. For every start
 s <= a, F(s) + score(s, t) <= ceiling(s) + max log L(a, t), where ceiling(s) = F(s) + score(s, a). Only the few starts

@@ -3,14 +3,13 @@
 import torch
 from torch import Tensor
 
+from torchbayes.core.arrays import SparseRows
 from torchbayes.core.devices import can_peek, is_tracing, require_in_graph, row_chunks
 from torchbayes.core.errors import InputError
-from torchbayes.core.sparse import SparseRows
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import dirichlet_log_evidence
-from torchbayes.naive_bayes.likelihoods.base import Features, Rows, log_shares
-from torchbayes.naive_bayes.likelihoods.sums import sparse_counts, sparse_product
-from torchbayes.naive_bayes.prior import Prior
+from torchbayes.naive_bayes.likelihoods.base import Features, Prior, Rows, log_shares
+from torchbayes.naive_bayes.likelihoods.slots import sparse_counts, sparse_product
 
 
 class BernoulliFeatures(Features):

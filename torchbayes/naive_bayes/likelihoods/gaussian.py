@@ -11,9 +11,8 @@ from torchbayes.core.bounds import TINY
 from torchbayes.core.devices import can_peek, large_empty, may_have_gaps, row_chunks
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import normal_inverse_gamma_log_evidence
-from torchbayes.naive_bayes.likelihoods.base import Features, Rows, difference
+from torchbayes.naive_bayes.likelihoods.base import Features, Prior, Rows, difference
 from torchbayes.naive_bayes.likelihoods.tally import Tally
-from torchbayes.naive_bayes.prior import Prior
 
 # Under ML, a class's variance is at least this share of its own column's.
 LEAST_VARIANCE = 1e-9

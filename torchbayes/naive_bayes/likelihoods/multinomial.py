@@ -1,16 +1,112 @@
-"""Columns that count the words of a document."""
+"""Columns that count the words of a document, and columns of free text."""
 
+import copy
+import hashlib
+from typing import Any, Self
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from torchbayes.core.arrays import SparseRows
+from torchbayes.core.bounds import FEWEST_SHARING
 from torchbayes.core.devices import can_peek, require_in_graph
 from torchbayes.core.errors import InputError
-from torchbayes.core.sparse import SparseRows
+from torchbayes.core.levels import Level
+from torchbayes.core.pickling import as_extra_state
+from torchbayes.core.roles import words
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import dirichlet_log_evidence
-from torchbayes.naive_bayes.likelihoods.base import Features, Rows, log_shares
-from torchbayes.naive_bayes.likelihoods.sums import sparse_counts, sparse_product
-from torchbayes.naive_bayes.prior import Prior
+from torchbayes.naive_bayes.likelihoods.base import Features, Prior, Rows, log_shares
+from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
+from torchbayes.naive_bayes.likelihoods.slots import Levels, slots_among, sparse_counts, sparse_product
+
+
+class TextFeatures(CategoricalFeatures):
+    """A categorical column whose levels are its vocabulary, and of which a row has several.
+
+    A word counts once in a document. Words come in bursts, so a repeat is little fresh evidence. In the saved
+    state, a digest stands for each word that under five rows have.
+    """
+
+    has_digests = False
+
+    def get_extra_state(self) -> Tensor:
+        is_rare = iter(
+            (self.counts.reshape(len(self.counts), -1).sum(1) < FEWEST_SHARING).tolist() if self.levels else ()
+        )
+        levels = [[_digest(word) if next(is_rare) else word for word in own] for own in self.levels]
+        return as_extra_state({"columns": self.columns, "levels": levels})
+
+    def set_extra_state(self, state: Tensor) -> None:
+        super().set_extra_state(state)
+        self.has_digests = any(is_digest(word) for own in self.levels for word in own)
+
+    def add(self, other: Self) -> None:
+        self.levels, other = self._named_as(other.levels), copy.copy(other)
+        other.levels, self.has_digests = other._named_as(self.levels), self.has_digests or other.has_digests
+        super().add(other)
+
+    def subtract(self, part: Self) -> None:
+        self.levels = self._named_as(part.levels)
+        super().subtract(part)
+
+    def _named_as(self, theirs: Levels) -> list[list[Level]]:
+        """Our levels, with their words in place of those words' digests."""
+        named: list[dict[Any, Any]] = [{_digest(word): word for word in own if self.has_digests} for own in theirs]
+        return [[words.get(word, word) for word in own] for own, words in zip(self.levels, named, strict=True)]
+
+    def count(self, rows: Rows) -> None:
+        levels, documents = self._documents(rows.table)
+        self._keep(
+            torch.cat([sparse_counts(each, rows.labels, rows.weights, rows.classes) for each in documents]), levels
+        )
+
+    def shares(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+        levels, documents = self._documents(table)
+        slots = slots_among(self._named_as(levels) if self.has_digests else self.levels, levels, self.device)
+        by_word = self._by_our_slot(prior, used)[slots].split([len(vocabulary) for vocabulary in levels])
+        return torch.stack([sparse_product(*pair) for pair in zip(documents, by_word, strict=True)], dim=1)
+
+    def log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+        return self.shares(table, prior, used).sum(1)
+
+    def traceable_log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+        raise InputError("A model with a column of free text cannot be compiled or exported: a tensor holds no text.")
+
+    def _documents(self, table: Table) -> tuple[Levels, list[SparseRows]]:
+        """For each column, the words in this table, and which of them each row has."""
+        levels, documents = [], []
+        for column in self.columns:
+            cells, vocabulary = table.coded(column), dict[str, int]()
+            by_text = [_positions(text, vocabulary) for text in cells.levels]
+            by_row = [by_text[code] for code in cells.codes.tolist()]
+            offsets = torch.from_numpy(np.cumsum([0, *map(len, by_row)]))
+            entries = torch.from_numpy(np.concatenate(by_row))
+            levels.append([*vocabulary, None])  # the spare slot keeps a column without any word from being empty
+            documents.append(
+                SparseRows(offsets, entries, torch.ones_like(entries, dtype=torch.int8), len(vocabulary) + 1)
+            )
+        return levels, documents
+
+
+def is_digest(word: object) -> bool:
+    return str(word).startswith("#")  # as no word does
+
+
+def _digest(word: object) -> str:
+    return (
+        str(word)
+        if is_digest(word)
+        else "#" + hashlib.blake2b(str(word).encode(errors="replace"), digest_size=6).hexdigest()
+    )
+
+
+def _positions(text: Level | None, vocabulary: dict[str, int]) -> NDArray[np.int64]:
+    """Of a text's words in a vocabulary, which gains the new ones. They rise, as a CSR matrix's columns must."""
+    found = {vocabulary.setdefault(word, len(vocabulary)) for word in words("" if text is None else str(text))}
+    return np.array(sorted(found), dtype=np.int64)
 
 
 class MultinomialFeatures(Features):

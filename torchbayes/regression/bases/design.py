@@ -22,7 +22,7 @@ from torchbayes.core.encoder import Encoder, levels_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import MOST_LEVELS
 from torchbayes.core.notes import Topic, TopicalNote, tell
-from torchbayes.core.state import Stateful
+from torchbayes.core.pickling import Stateful
 from torchbayes.core.table import Table
 from torchbayes.regression.bases.fixed import MOST_FUNCTIONS
 from torchbayes.regression.bases.survey import Survey, ends_and_gaps

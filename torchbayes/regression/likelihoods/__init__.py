@@ -8,10 +8,9 @@ from torchbayes.regression.bases.design import Design
 from torchbayes.regression.likelihoods.automatic import Automatic
 from torchbayes.regression.likelihoods.base import Latent, Likelihood
 from torchbayes.regression.likelihoods.categorical import Categorical
+from torchbayes.regression.likelihoods.dispersed import NegativeBinomial, Tweedie
 from torchbayes.regression.likelihoods.gaussian import Gaussian
 from torchbayes.regression.likelihoods.links import Link, LogLink
-from torchbayes.regression.likelihoods.negative_binomial import NegativeBinomial
-from torchbayes.regression.likelihoods.tweedie import Tweedie
 from torchbayes.regression.likelihoods.varying import VaryingNoise
 
 __all__ = ["Latent", "Likelihood", "likelihood_for"]

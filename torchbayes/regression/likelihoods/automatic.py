@@ -5,13 +5,11 @@ from dataclasses import replace
 from torchbayes.core.batches import Batch
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded
-from torchbayes.regression.likelihoods.base import Likelihood
+from torchbayes.regression.likelihoods.base import Likelihood, Outcomes, of_labels, of_numbers
 from torchbayes.regression.likelihoods.categorical import Categorical
-from torchbayes.regression.likelihoods.growing import GrowingNoise
+from torchbayes.regression.likelihoods.dispersed import LARGEST_COUNT, NegativeBinomial, Tweedie
 from torchbayes.regression.likelihoods.links import Link, LogLink
-from torchbayes.regression.likelihoods.negative_binomial import LARGEST_COUNT, NegativeBinomial
-from torchbayes.regression.likelihoods.outcomes import Outcomes, of_labels, of_numbers
-from torchbayes.regression.likelihoods.tweedie import Tweedie
+from torchbayes.regression.likelihoods.varying import GrowingNoise
 
 
 class Automatic(GrowingNoise):

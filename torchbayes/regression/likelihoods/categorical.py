@@ -8,12 +8,11 @@ from torch import Tensor, distributions
 from torch.nn.functional import logsigmoid, pad
 
 from torchbayes.core.batches import Batch
-from torchbayes.core.labels import known_labels, require_two_classes
+from torchbayes.core.conversion import known_labels, require_two_classes
 from torchbayes.core.levels import Level, decode, ordered
 from torchbayes.core.table import Table
-from torchbayes.regression.likelihoods.base import Latent
+from torchbayes.regression.likelihoods.base import Latent, Outcomes, of_labels
 from torchbayes.regression.likelihoods.generalised import Generalised
-from torchbayes.regression.likelihoods.outcomes import Outcomes, of_labels
 from torchbayes.regression.posterior import Solver
 from torchbayes.regression.rows import Chunk
 

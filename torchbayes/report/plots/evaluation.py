@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from torchbayes.evaluation.subgroups import cell_text
+from torchbayes.evaluation.scoring import cell_text
 from torchbayes.report.plots.canvas import (
     BLUE,
     GREY,

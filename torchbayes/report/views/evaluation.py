@@ -13,8 +13,7 @@ from torchbayes.core.settings import counted, rounded
 from torchbayes.evaluation import Evaluation
 from torchbayes.evaluation.decision import RARE
 from torchbayes.evaluation.predictors import MODEL
-from torchbayes.evaluation.scoring import BASELINE
-from torchbayes.evaluation.subgroups import cell_text
+from torchbayes.evaluation.scoring import BASELINE, cell_text
 from torchbayes.report.plots import evaluation as plots
 from torchbayes.report.result import Grid, Heading, Item, Picture, Ranking, Result, listed, per_cent
 from torchbayes.report.views.base import View

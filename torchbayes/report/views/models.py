@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torchbayes.boosting import Booster
 from torchbayes.core.bounds import Z_95
 from torchbayes.core.settings import rounded
-from torchbayes.evaluation.subgroups import cell_text
+from torchbayes.evaluation.scoring import cell_text
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.regression import BasisRegression, LinearBasis, PolynomialBasis
 from torchbayes.regression.effects import Effect

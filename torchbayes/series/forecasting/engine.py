@@ -13,12 +13,10 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.jobs import shared_out
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.series import Series
-from torchbayes.series.forecasting.batches import Batch
-from torchbayes.series.forecasting.channels import Bounds, Channel
-from torchbayes.series.forecasting.errors import distribution
+from torchbayes.series.forecasting.batches import Batch, Bounds, Channel
+from torchbayes.series.forecasting.errors import distribution, pooled
 from torchbayes.series.forecasting.members import EVERY_MEMBER
 from torchbayes.series.forecasting.paths import ordered_draws, quantiles_of
-from torchbayes.series.forecasting.pooling import pooled
 from torchbayes.series.forecasting.pretrained import averaged_with, loaded
 
 BATCH_CELLS = 6_000  # channels times the forecasts that a candidate makes of each

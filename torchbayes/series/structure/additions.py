@@ -1,7 +1,10 @@
-"""Where a fit might gain a step, a pulse or a trend."""
+"""Moves that add events to a fit: a step, a pulse, a trend, or a change of spread."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,15 +12,62 @@ from torch.nn.functional import max_pool1d
 
 from torchbayes.core.bounds import TINY
 from torchbayes.core.sampling import sample_rows
-from torchbayes.series.structure.events import Lull, Pulse, Ramp, Step
+from torchbayes.series.structure.events import Event, Lull, Pulse, Ramp, SeasonalSpread, Spread, Step
 from torchbayes.series.structure.fit import Fit
-from torchbayes.series.structure.moves import SHORTEST, Move, adding, free_rows, log_positions, pulses_before, weighed
-from torchbayes.series.structure.posterior import LEAST_INFORMATION, Score
+from torchbayes.series.structure.posterior import LEAST_INFORMATION, Posterior, Score
+
+SHORTEST = 3  # rows between two steps, or a step and an end
 
 MEDIAN_CHI_SQUARE = 0.455
 LEAST_WALK = 0.1  # with this much random walk in a mix of noise, one step's score hardly depends on another's
 STEP_REACH = 10  # rows on either side, among which only the best step is proposed
 PULSE_LENGTHS, MOST_LONG_PULSES = 6, 12  # that are tried at once
+
+SHORTEST_SPREAD = 10  # rows
+MOST_PHASES = 12  # of a cycle, that each have a spread of their own
+LEAST_SIZE = 1e-4  # of an error, as a share of the mean one
+
+
+class Move(NamedTuple):
+    gain: float  # in log posterior
+    gone: tuple[Event, ...] = ()
+    new: tuple[Event, ...] = ()
+
+
+def adding(fit: Fit, log_bayes_factor: float, event: Event) -> Move:
+    return Move(log_bayes_factor + event.log_prior(fit.places, len(fit.of_kind(type(event)))), (), (event,))
+
+
+def moved(fit: Fit, batch: Sequence[Move]) -> Fit:
+    return fit.changed([each for move in batch for each in move.gone], [each for move in batch for each in move.new])
+
+
+def weighed(posterior: Posterior, score: Score, log_chances: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Each column's log Bayes factor over all mixes, and its best prior variance under the likeliest: (k,) each."""
+    factors, variances = posterior.log_bayes_factors(score)
+    joint = factors + (posterior.log_chances if log_chances is None else log_chances)
+    return joint.logsumexp(0), variances.where(joint == joint.amax(0), 0.0).amax(0)  # argmax is slow along this axis
+
+
+def log_positions(gains: Tensor, best: Tensor) -> float:
+    """The log of how many positions are as good as the best, from the gains (k,) around it."""
+    return float((gains.clamp_max(best) - best).logsumexp(0))
+
+
+def free_rows(fit: Fit, but: Event | None = None) -> Tensor:
+    """Where one more step may lie: (n + 1,) bool."""
+    rows = torch.tensor([0, fit.rows, *(each.row for each in fit.of_kind(Step) if each is not but)], device=fit.device)
+    near = (rows[:, None] + torch.arange(1 - SHORTEST, SHORTEST, device=fit.device)).clamp(0, fit.rows)
+    return torch.ones(fit.rows + 1, dtype=torch.bool, device=fit.device).index_fill_(0, near.flatten(), False)
+
+
+def pulses_before(fit: Fit, but: Event | None = None) -> Tensor:
+    """How many rows before each are within pulses of several rows: (n + 1,)."""
+    within = torch.zeros(fit.rows + 1, dtype=torch.int64, device=fit.device)
+    for pulse in fit.of_kind(Pulse):
+        if pulse.length > 1 and pulse is not but:
+            within[pulse.row + 1 : pulse.stop + 1] = 1
+    return within.cumsum(0)
 
 
 def new_steps(fit: Fit) -> list[Move]:
@@ -134,3 +184,73 @@ def _typical(squares: Tensor) -> Tensor:
 def _peaks(gains: Tensor, reach: int, least: float) -> list[int]:
     highest = max_pool1d(gains[None], 2 * reach + 1, 1, reach)[0]
     return ((gains == highest) & (gains > least)).nonzero()[:, 0].tolist()
+
+
+def new_spreads(fit: Fit) -> list[Move]:
+    """The best change of spread in each stretch between the present ones."""
+    if not fit.likelihood.has_own_spread:
+        return []
+    stretches = pairwise([1, *(each.row for each in fit.of_kind(Spread)), fit.rows])
+    return [
+        adding(fit, *_best(*_gains(fit.errors[first - 1 : stop - 1], fit.longest), first)) for first, stop in stretches
+    ]
+
+
+def seasonal_spreads(fit: Fit) -> list[Move]:
+    """A spread for each phase of the daily or weekly cycle, in place of any that the fit has."""
+    if not (fit.turn and fit.likelihood.has_own_spread):
+        return []
+    present = tuple(fit.of_kind(SeasonalSpread))
+    old = present[0] if present else SeasonalSpread(0, 1.0, fit.turn, (1.0,) * min(round(fit.turn), MOST_PHASES))
+    phases, sizes = old.phases(fit.clock.local[1:]), fit.errors.abs()
+    sizes = sizes.clamp_max(6 * sizes.median()) + TINY  # which spikes would set otherwise
+    counts = phases.bincount(minlength=len(old.factors))
+    ratios = (phases.bincount(sizes / sizes.mean(), len(old.factors)) + 1) / (counts + 1)
+    factors = ratios.square() * ratios.new_tensor(old.factors)
+    new = replace(old, factors=tuple((factors / factors.log().mean().exp()).tolist()))
+    gain = -float(counts.double() @ ratios.log()) / (math.pi / 2 - 1)
+    return [Move(gain + (0 if present else new.log_prior(fit.places, 0)), present, (new,))]
+
+
+def revised_spreads(fit: Fit) -> list[Move]:
+    """Each one dropped, or moved and given the factor that now suits it."""
+    moves = []
+    for spread, first, gains, factors in _without_each(fit):
+        (gain, other), present = _best(gains, factors, first), float(gains[spread.row - first])
+        fewest = min(spread.row - first, first + len(gains) - spread.row)
+        moves.append(Move(-present - spread.log_prior(fit.places, 0), (spread,)))
+        moves.append(
+            Move(gain - present + fewest * math.log(other.variance / spread.variance) ** 2 / 8, (spread,), (other,))
+        )
+    return moves
+
+
+def spread_places(fit: Fit) -> list[tuple[int, Tensor]]:
+    """For each one, the first row that it could take, and its log odds at each row from there."""
+    return [(first, gains + spread.log_prior(fit.places, 0)) for spread, first, gains, _ in _without_each(fit)]
+
+
+def _without_each(fit: Fit) -> Iterator[tuple[Spread, int, Tensor, Tensor]]:
+    spreads = fit.of_kind(Spread)
+    bounds = [1, *(each.row for each in spreads), fit.rows]
+    for spread, first, stop in zip(spreads, bounds, bounds[2:], strict=False):
+        errors = fit.errors[first - 1 : stop - 1].clone()
+        errors[spread.row - first :] *= spread.variance**0.5
+        yield spread, first, *_gains(errors, fit.longest, spread.row - first)
+
+
+def _gains(errors: Tensor, longest_pulse: int, own: int = -1) -> tuple[Tensor, Tensor]:
+    """Of a change at each of the errors (m,), and the factor of the variance there: (m,) each."""
+    sizes = errors.abs() + LEAST_SIZE * errors.abs().mean() + TINY
+    before = torch.arange(len(errors), device=errors.device)
+    sums, after = sizes.cumsum(0) - sizes, len(errors) - before
+    earlier, later = sums.clamp_min(TINY) / before.clamp_min(1), (sizes.sum() - sums) / after
+    gains = len(errors) * sizes.mean().log() - before * earlier.log() - after * later.log()
+    is_free = (before.minimum(after) >= max(SHORTEST_SPREAD, 2 * longest_pulse)) | (before == own)
+    # Those gains are for Laplace's distribution. A Gaussian's sizes vary less, and so tell more.
+    return (gains / (math.pi / 2 - 1)).where(is_free, -math.inf), (later / earlier).square()
+
+
+def _best(gains: Tensor, factors: Tensor, first: int) -> tuple[float, Spread]:
+    best = int(gains.argmax())
+    return float(gains[best]), Spread(first + best, float(factors[best]))

@@ -8,8 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.evidence.conjugate import beta_log_evidence
-from torchbayes.evidence.counts import binomial_log_density, negative_binomial_log_density, poisson_log_density
+from torchbayes.evidence.conjugate import (
+    beta_log_evidence,
+    binomial_log_density,
+    negative_binomial_log_density,
+    poisson_log_density,
+)
 from torchbayes.series.structure.likelihoods import LOG, LOGIT, Fitted, Likelihood, Link
 from torchbayes.series.structure.noise import Mixes, mixes_of_counts
 from torchbayes.series.structure.posterior import Posterior, ScalePrior

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchbayes.core.calendar import day_of_month, day_of_year
 from torchbayes.core.clock import Clock
+from torchbayes.core.zones import day_of_month, day_of_year
 from torchbayes.series.holidays import EPOCH
 from torchbayes.series.structure.events import Pulse
 from torchbayes.series.structure.fit import Fit

@@ -4,14 +4,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from torchbayes.series.calendar import PULSE_ROWS, Calendar
-from torchbayes.series.structure.additions import hidden_steps, new_lulls, new_pulses, new_steps, new_trend
+from torchbayes.series.structure.additions import (
+    Move,
+    hidden_steps,
+    moved,
+    new_lulls,
+    new_pulses,
+    new_spreads,
+    new_steps,
+    new_trend,
+    revised_spreads,
+    seasonal_spreads,
+)
 from torchbayes.series.structure.events import Event, Ramp, SeasonalSpread
 from torchbayes.series.structure.fit import Fit, most_probable
-from torchbayes.series.structure.moves import Move, moved
 from torchbayes.series.structure.odd_days import with_odd_days
 from torchbayes.series.structure.revisions import regroupings, revisions
 from torchbayes.series.structure.seasons import Spectrum, own_spectrum, with_seasons
-from torchbayes.series.structure.spreads import new_spreads, revised_spreads, seasonal_spreads
 
 MOST_ROUNDS = 60
 FEW_ROWS = 1_500  # a longer series is searched under a shortlist of the mixes of noise

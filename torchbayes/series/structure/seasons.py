@@ -9,12 +9,11 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.lines import detrended
 from torchbayes.changepoint.periodogram import Periodogram, harmonics
+from torchbayes.changepoint.sizes import detrended
 from torchbayes.core.clock import Clock
 from torchbayes.core.devices import row_chunks
-from torchbayes.series.calendar import Calendar
-from torchbayes.series.periods import best_period
+from torchbayes.series.calendar import Calendar, best_period
 from torchbayes.series.structure.fit import Fit, most_probable
 from torchbayes.series.structure.posterior import LEAST_INFORMATION, Posterior
 from torchbayes.series.structure.terms import Basis, Term

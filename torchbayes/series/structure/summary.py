@@ -14,14 +14,12 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool1d, pad
 
 from torchbayes.core.clock import Clock
-from torchbayes.series.structure.decomposition import Decomposition
-from torchbayes.series.structure.estimates import Change
+from torchbayes.series.structure.additions import SHORTEST
+from torchbayes.series.structure.decomposition import Change, Decomposition
 from torchbayes.series.structure.events import Ramp, Spread, Step
 from torchbayes.series.structure.fit import Fit
 from torchbayes.series.structure.likelihoods import IDENTITY, Likelihood
-from torchbayes.series.structure.moves import SHORTEST
-from torchbayes.series.structure.removal import Removal
-from torchbayes.series.structure.revisions import weighed_columns
+from torchbayes.series.structure.revisions import Removal, weighed_columns
 
 # The price of a place in the list, as a share of a variance: for a step, of what is gradual; else of the whole trend.
 STEP_PRICE, GRADUAL_PRICE = 0.3, 0.8

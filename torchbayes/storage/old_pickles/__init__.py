@@ -47,7 +47,7 @@ GONE = {
 MOVED = {
     **dict.fromkeys(["LinearSVMLearner", "RBFLearner", "StumpLearner"], "boosting"),
     **dict.fromkeys(["OnlineDetector", "RunLengths"], "changepoint.online.detector"),
-    **dict.fromkeys(["Joint", "TwoOutcomes", "WithGaps"], "storage.old_pickles.joint"),
+    **dict.fromkeys(["Joint", "TwoOutcomes", "WithGaps"], "storage.old_pickles.answers"),
 }
 
 

@@ -1,6 +1,7 @@
 """An old pickle's answer. A Segmentation held its scoring, and a Forecast or an Effect kept no series and no level."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.changepoint import Gaussian
+from torchbayes.changepoint import Gaussian, SegmentModel
 from torchbayes.changepoint.models.base import scoring_of
-from torchbayes.changepoint.models.gaussian_bic import misfit
+from torchbayes.changepoint.models.counts import binomial_log_likelihood
+from torchbayes.changepoint.models.gaussian import misfit
 from torchbayes.changepoint.scoring import MomentScoring, Scoring, aligned, total
 from torchbayes.changepoint.search.hypotheses import with_ends
 from torchbayes.changepoint.segmentation import Candidate, ScoredSegmentation, named_sizes
@@ -18,6 +20,69 @@ from torchbayes.changepoint.sizes import CLEARLY, QUANTILES, SegmentValues
 from torchbayes.core.clock import Clock
 from torchbayes.core.pickling import State
 from torchbayes.core.series import Series
+
+
+class WithGaps(Scoring):
+    """A scoring of some rows, laid out over all of them. The last value, and the last sum, count the rows present."""
+
+    inner: Scoring
+
+    def anchor(self, values: Tensor) -> Tensor:
+        return torch.cat([self.inner.anchor(values[:-1]), torch.zeros_like(values[-1:])])
+
+    def terms(self, deviations: Tensor) -> Tensor:
+        return torch.cat([self.inner.terms(deviations[:-1] * deviations[-1]), deviations[-1:]])
+
+    def moved(self, count: Tensor, sums: Tensor, by: Tensor) -> Tensor:
+        return torch.cat([self.inner.moved(sums[-1], sums[:-1], by[:-1]), sums[-1:]])
+
+    def score(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
+        return self.inner.score(sums[-1].clamp_min(1), sums[:-1], anchor[:-1]).where(sums[-1] > 0, 0.0)
+
+    def bound(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
+        return self.inner.bound(sums[-1].clamp_min(1), sums[:-1], anchor[:-1]).where(sums[-1] > 0, 0.0)
+
+
+class Joint(Scoring):
+    """The sum of several scorings."""
+
+    parts: Sequence[Scoring]
+
+    def anchor(self, values: Tensor) -> Tensor:
+        return torch.cat([part.anchor(own) for part, own in zip(self.parts, self._split(values), strict=True)])
+
+    def terms(self, deviations: Tensor) -> Tensor:
+        return torch.cat([part.terms(own) for part, own in zip(self.parts, self._split(deviations), strict=True)])
+
+    def moved(self, count: Tensor, sums: Tensor, by: Tensor) -> Tensor:
+        return torch.cat([part.moved(count, *own) for part, *own in self._each(sums, by)])
+
+    def score(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
+        return torch.stack([part.score(count, *own) for part, *own in self._each(sums, anchor)]).sum(0)
+
+    def bound(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
+        return torch.stack([part.bound(count, *own) for part, *own in self._each(sums, anchor)]).sum(0)
+
+    def _split(self, values: Tensor) -> tuple[Tensor, ...]:
+        return values.split([len(part.values) for part in self.parts])
+
+    def _each(self, sums: Tensor, values: Tensor) -> Iterator[tuple[Scoring, Tensor, Tensor]]:
+        return zip(self.parts, sums.split([part.term_count for part in self.parts]), self._split(values), strict=True)
+
+
+class TwoOutcomes(SegmentModel):
+    """Successes and failures, each of which counts for a `fraction`."""
+
+    fraction: Tensor
+
+    def parameters(self, channels: int) -> int:
+        return 1
+
+    def statistics(self, x: Tensor) -> Tensor:
+        return x
+
+    def log_likelihood(self, count: Tensor, sums: Tensor) -> Tensor:
+        return self.fraction * binomial_log_likelihood(sums[0], sums[1])
 
 
 def upgraded(kind: type, state: State) -> State:

@@ -7,8 +7,7 @@ from typing import Any, Self
 
 from torch import Tensor, nn
 
-from torchbayes.core.pickling import PublicModel, State, public_class, saved_form
-from torchbayes.core.state import Stateful, as_extra_state
+from torchbayes.core.pickling import PublicModel, State, Stateful, as_extra_state, public_class, saved_form
 
 # Attributes, children and buffers of formats 1 and 2 that a new model lacks, and that are not the user's.
 GONE = {"_ard", "_cached", "_factor", "_flat", "_given_alpha", "_given_noise", "_made", "_settings", "_varying"}

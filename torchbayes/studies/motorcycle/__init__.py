@@ -14,7 +14,7 @@ from torchbayes.problems.pipeline import complete, usable, with_numeric_target
 from torchbayes.regression import compare_bases
 from torchbayes.report.result import Heading, Item, Result
 from torchbayes.studies.motorcycle import likelihood, prior
-from torchbayes.studies.motorcycle.fits import FAMILIES, NAMES, Model, errors_of, fitted_curves
+from torchbayes.studies.motorcycle.likelihood import FAMILIES, NAMES, Model, errors_of, fitted_curves
 
 
 def run(

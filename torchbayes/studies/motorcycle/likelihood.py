@@ -1,6 +1,6 @@
 """The two bases under maximum likelihood."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +13,40 @@ from torchbayes.regression import BasisRegression, PolynomialBasis, RBFBasis
 from torchbayes.report.plots.canvas import host, name_axes, panels, small_panel
 from torchbayes.report.plots.charts import lines, regression_fit
 from torchbayes.report.result import Formula, Item, Picture, Question
-from torchbayes.studies.motorcycle.fits import FAMILIES, NAMES, Model, errors_of, fitted_curves
+from torchbayes.studies.scoring import rmse
+
+Model = Callable[..., BasisRegression]
+
+FAMILIES: dict[str, Callable[[int], nn.Module]] = {"polynomial": PolynomialBasis, "rbf": RBFBasis}
+NAMES = {"polynomial": "polynomial", "rbf": "RBF"}
 
 WORDS = {"polynomial": "order", "rbf": "size"}
 CLEARLY = 1.05  # a ratio of two RMSEs
 GRID = torch.linspace(-1, 1, 200, dtype=torch.float64)
+
+
+def errors_of(fit: BasisRegression, split: Split) -> dict[str, float]:
+    return {
+        f"{name}_rmse": float(rmse(fit(rows.X), rows)) for name, rows in (("train", split.train), ("test", split.test))
+    }
+
+
+def fitted_curves(name: str, caption: str, fits: Mapping[str, BasisRegression], split: Split, *, band: bool) -> Picture:
+    columns = 2 if len(fits) in (2, 4) else min(len(fits), 3)
+    figure, grid = panels(columns, -(-len(fits) // columns), 3.2 if columns < 3 else 2.6, sharey=True)
+    rows = {"training": (split.train.X, split.train.y), "test": (split.test.X, split.test.y)}
+    for index, (axes, (title, fit)) in enumerate(zip(grid, fits.items(), strict=False)):
+        regression_fit(axes, fit, rows, band=band)
+        name_axes(
+            axes,
+            split.train.X.columns[0],
+            "" if index % columns else split.train.y.name,
+            title,
+            legend=not index,
+        )
+    for axes in grid[len(fits) :]:
+        axes.remove()
+    return Picture(name, caption, figure)
 
 
 @dataclass(frozen=True)

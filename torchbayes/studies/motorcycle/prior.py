@@ -12,7 +12,7 @@ from torchbayes.regression import BasisRegression
 from torchbayes.report.plots.canvas import host, name_axes, panels
 from torchbayes.report.plots.charts import lines, vertical_lines
 from torchbayes.report.result import Formula, Grid, Item, Picture, Question
-from torchbayes.studies.motorcycle.fits import NAMES, Model, errors_of, fitted_curves
+from torchbayes.studies.motorcycle.likelihood import NAMES, Model, errors_of, fitted_curves
 from torchbayes.studies.scoring import rmse
 
 CHOOSERS = {"evidence": "evidence", "loo": "leave-one-out", "test": "test error", "train": "training error"}

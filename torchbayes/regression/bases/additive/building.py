@@ -14,11 +14,27 @@ from torchbayes.core.encoder import Encoder
 from torchbayes.core.notes import tell
 from torchbayes.core.roles import names_rows
 from torchbayes.core.settings import listing
-from torchbayes.regression.bases.additive import layout
-from torchbayes.regression.bases.additive.blocks import Waves, weighted_mean
-from torchbayes.regression.bases.additive.functions import Functions
+from torchbayes.regression.bases.additive.functions import (
+    DENSE_LEVELS,
+    FEW_INPUTS,
+    INDICATORS,
+    MOST_NUMBERS,
+    MOST_SCREENED_ROWS,
+    PAIR_CYCLE_WAVES,
+    PAIR_LEVELS,
+    PAIR_WAVES,
+    ROWS_PER_INPUT,
+    WAVES,
+    Functions,
+    GroupKind,
+    Wave,
+    Waves,
+    curve,
+    shared_out,
+    waves_per_curve,
+    weighted_mean,
+)
 from torchbayes.regression.bases.additive.inputs import CYCLES, Readings
-from torchbayes.regression.bases.additive.layout import GroupKind, Wave
 from torchbayes.regression.bases.design import MISSING
 
 LEAST_NAMING_LEVELS = 20
@@ -30,13 +46,13 @@ ROWS_PER_CHOICE = 4
 
 def chosen_numbers(numbers: Tensor, targets: Tensor, counts: Tensor) -> list[int]:
     """All numeric columns (n, d) or, if there are too many, a choice of them for the targets (n, T)."""
-    (rows, columns), most = numbers.shape, layout.MOST_NUMBERS
+    (rows, columns), most = numbers.shape, MOST_NUMBERS
     if columns <= most:
         return list(range(columns))
     centred = (numbers.T - weighted_mean(numbers.T, counts)).nan_to_num(0.0)
     lines = centred / weighted_mean(centred.square(), counts).sqrt().clamp_min(TINY)
     told = f"x has {columns:,} numeric columns. AdditiveBasis uses {most:,}:"
-    if rows > layout.MOST_SCREENED_ROWS:
+    if rows > MOST_SCREENED_ROWS:
         tell(f"{told} those most correlated with y. Its error bars do not allow for that choice.")
         covariances = lines @ ((targets - weighted_mean(targets.T, counts).T) * counts[:, None])
         return sorted(covariances.norm(dim=1).topk(most).indices.tolist())
@@ -48,14 +64,14 @@ def chosen_numbers(numbers: Tensor, targets: Tensor, counts: Tensor) -> list[int
 
 
 def is_wide(inputs: int, rows: int) -> bool:
-    return inputs > layout.FEW_INPUTS and rows <= min(layout.ROWS_PER_INPUT * inputs, layout.MOST_SCREENED_ROWS)
+    return inputs > FEW_INPUTS and rows <= min(ROWS_PER_INPUT * inputs, MOST_SCREENED_ROWS)
 
 
 def screened_out(functions: Functions, readings: Readings, targets: Tensor, counts: Tensor) -> list[int]:
     """The inputs of a wide table of which no line, early wave or level stands out."""
     numbers, early = functions.lines.size, list[Wave]()
     for source, distinct in enumerate(functions.distinct):
-        early += layout.curve(source, range(1, min(1 + layout.PAIR_WAVES, distinct)), cyclic=source >= numbers)
+        early += curve(source, range(1, min(1 + PAIR_WAVES, distinct)), cyclic=source >= numbers)
     with functions.device:
         waves = Waves()
     waves.learn(early, readings.places, counts)
@@ -89,22 +105,22 @@ def add_numbers(functions: Functions, readings: Readings, counts: Tensor, output
     functions.pair_functions += [[] for _ in range(len(readings.codes) - numbers)]
     curved = [source for source, distinct in enumerate(functions.distinct) if distinct > 2 or source >= numbers]
     faint, waves = set(functions.faint), list[Wave]()
-    of_any = layout.waves_per_curve(len(counts), len(curved), outputs)
-    of_clear = layout.waves_per_curve(len(counts), len(set(curved) - faint), outputs)
+    of_any = waves_per_curve(len(counts), len(curved), outputs)
+    of_clear = waves_per_curve(len(counts), len(set(curved) - faint), outputs)
     for source in curved:
-        most = min(of_any, layout.PAIR_WAVES) if source in faint else of_clear
+        most = min(of_any, PAIR_WAVES) if source in faint else of_clear
         cycle = cycles[source - numbers] if source >= numbers else None
         if cycle is None:
-            curve = layout.curve(source, range(1, 1 + min(most, functions.distinct[source] - 1)), cyclic=False)
+            waves = curve(source, range(1, 1 + min(most, functions.distinct[source] - 1)), cyclic=False)
         elif cycle.whole_days:  # each day is free of its neighbours
-            curve = layout.curve(source, range(1, cycle.points), cyclic=True, decay=0)
+            waves = curve(source, range(1, cycle.points), cyclic=True, decay=0)
         else:
-            curve = layout.curve(source, range(1, 1 + layout.WAVES), cyclic=True)
-        if curve:
-            paired = min(len(curve), layout.PAIR_CYCLE_WAVES if cycle else layout.PAIR_WAVES)
+            waves = curve(source, range(1, 1 + WAVES), cyclic=True)
+        if waves:
+            paired = min(len(waves), PAIR_CYCLE_WAVES if cycle else PAIR_WAVES)
             functions.pair_functions[source] = list(range(functions.size, functions.size + paired))
-            functions.dense_groups.append((int(GroupKind.CYCLE if cycle else GroupKind.CURVE), [source], len(curve)))
-            waves += curve
+            functions.dense_groups.append((int(GroupKind.CYCLE if cycle else GroupKind.CURVE), [source], len(waves)))
+            waves += waves
     functions.waves.learn(waves, readings.places, counts)
 
 
@@ -114,10 +130,10 @@ def add_levels(functions: Functions, readings: Readings, counts: Tensor, encoder
     pairs = [(source, 1) for source in readings.lines.isnan().any(1).nonzero()[:, 0].tolist() if source < numbers]
     functions.dense_groups += [(int(GroupKind.GAP), [source], 1) for source, _ in pairs]
     sizes = {first + index: len(levels) for index, levels in enumerate(encoder.levels) if index not in left_out}
-    if sizes and max(sizes.values()) > layout.DENSE_LEVELS and not encoder.subjects:  # only one column can be codes
+    if sizes and max(sizes.values()) > DENSE_LEVELS and not encoder.subjects:  # only one column can be codes
         functions.coded_input = max(sizes, key=sizes.__getitem__)
         functions.coded_levels = sizes.pop(functions.coded_input) + 1
-    most = layout.shared_out([size + 1 for size in sizes.values()], layout.INDICATORS)
+    most = shared_out([size + 1 for size in sizes.values()], INDICATORS)
     for source, size in sizes.items():
         totals = counts.new_zeros(size - MISSING).index_add_(0, readings.codes[source] - MISSING, counts)
         commonest = (totals.argsort(descending=True, stable=True) + MISSING).tolist()
@@ -126,7 +142,7 @@ def add_levels(functions: Functions, readings: Readings, counts: Tensor, encoder
             name = encoder.name(encoder.categorical[source - first])
             tell(f'Column "{name}" has {len(codes):,} levels. All but the {most:,} commonest count as unseen.')
             codes = codes[:most]
-        paired = min(len(codes), layout.PAIR_LEVELS) if len(codes) > 2 else len(codes) - 1
+        paired = min(len(codes), PAIR_LEVELS) if len(codes) > 2 else len(codes) - 1
         functions.pair_functions[source] = list(range(functions.size, functions.size + paired))
         functions.dense_groups.append((int(GroupKind.LEVELS), [source], len(codes)))
         pairs += [(source, code) for code in codes]

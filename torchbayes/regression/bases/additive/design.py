@@ -12,10 +12,8 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.settings import one_of
 from torchbayes.core.table import Table
 from torchbayes.regression.bases.additive import building, proposals, search
-from torchbayes.regression.bases.additive.axes import REACH
-from torchbayes.regression.bases.additive.functions import Functions
-from torchbayes.regression.bases.additive.inputs import Readings
-from torchbayes.regression.bases.additive.layout import GroupKind
+from torchbayes.regression.bases.additive.functions import Functions, GroupKind
+from torchbayes.regression.bases.additive.inputs import REACH, Readings
 from torchbayes.regression.bases.additive.terms import Terms, blank_rows
 from torchbayes.regression.bases.design import UNSEEN, AnyTrial, Design, digest, spread_of
 from torchbayes.regression.bases.survey import Survey

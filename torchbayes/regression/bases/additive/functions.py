@@ -1,22 +1,194 @@
-"""The functions of an additive basis, and which input and group each belongs to."""
+"""The functions of an additive basis: how many each input gets, their blocks, and which group each belongs to."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchbayes.core.state import Stateful
+from torchbayes.core.bounds import TINY
+from torchbayes.core.devices import may_have_gaps
+from torchbayes.core.pickling import Stateful
 from torchbayes.kernels.dispatch import call_twin, has_twins
-from torchbayes.regression.bases.additive.axes import FEW_ROWS
-from torchbayes.regression.bases.additive.blocks import Indicators, Products, Standardised, Waves
-from torchbayes.regression.bases.additive.inputs import Inputs, Readings
+from torchbayes.regression.bases.additive.inputs import FEW_ROWS, Inputs, Readings
 from torchbayes.regression.bases.additive.kernel import Kernel
-from torchbayes.regression.bases.additive.layout import GroupKind
 from torchbayes.regression.bases.design import MISSING
 from torchbayes.regression.features import Features, Groups
 
+# A curve is so many waves, the kth scaled by k^-DECAY. That is nearly a random walk, so it can turn sharply.
+WAVES, DECAY = 20, 1.15
+# Finer waves, up to this order, join a curve if the evidence wants them. Each needs so many rows.
+FINEST, ROWS_PER_FINE_WAVE = 128, 16
+# The curves together have twice as many functions as there are rows, but within these bounds.
+CURVE_FUNCTIONS = (400, 1_200)
+MOST_NUMBERS = 2_000
+# A table is wide if it has fewer rows than this for each input, and more than a few inputs. Its inputs are screened
+# before the first fit, at a cost that is cubic in the rows.
+ROWS_PER_INPUT, FEW_INPUTS, MOST_SCREENED_ROWS = 8, 5, 4_000
+# The column with the most levels is kept as codes if it has more than this. The others share so many indicators.
+DENSE_LEVELS, INDICATORS = 100, 1_500
+# A pair multiplies so many of a number's first waves, of a cycle's, or of a category's commonest levels.
+PAIR_WAVES, PAIR_CYCLE_WAVES, PAIR_LEVELS = 4, 8, 8
+
+Wave = tuple[int, int, bool, float]  # input, frequency, whether it is a sine, standard deviation
+
 Group = tuple[int, list[int], int]  # its kind, its inputs, and how many functions it has
+
+
+def weighted_mean(functions: Tensor, counts: Tensor) -> Tensor:
+    """Over the rows that are not NaN: (k, n), (n,) -> (k, 1)."""
+    if not may_have_gaps(functions):
+        return (functions @ counts / counts.sum())[:, None]
+    return (functions.nan_to_num(0.0) @ counts / ((~functions.isnan()).double() @ counts).clamp_min(TINY))[:, None]
+
+
+class FunctionSet(Stateful, ABC):
+    """Functions that are 0, their mean, where an input is missing."""
+
+    centres: Tensor  # (k, 1)
+
+    def __init__(self, **buffers: torch.dtype) -> None:
+        super().__init__(centres=torch.float64, **buffers)
+
+    @abstractmethod
+    def uncentred(self, source: Tensor) -> Tensor:
+        """In new memory."""
+
+    def centre(self, source: Tensor, counts: Tensor) -> Tensor:
+        """Returns the functions of these rows."""
+        functions = self.uncentred(source)
+        self.centres = weighted_mean(functions, counts)
+        return self._centred(functions, source)
+
+    def forward(self, source: Tensor) -> Tensor:
+        return self._centred(self.uncentred(source), source)
+
+    def _centred(self, functions: Tensor, source: Tensor) -> Tensor:
+        functions = functions.sub_(self.centres)
+        return functions.nan_to_num(0.0) if may_have_gaps(source) else functions
+
+    @property
+    def size(self) -> int:
+        return self.centres.shape[0]
+
+    def _indices(self, values: Sequence[int]) -> Tensor:
+        return torch.tensor(values, dtype=torch.int64, device=self.device)
+
+
+class Standardised(FunctionSet):
+    """Each row of the source, with a standard deviation of 1."""
+
+    scales: Tensor  # (k, 1)
+
+    def __init__(self) -> None:
+        super().__init__(scales=torch.float64)
+
+    def learn(self, source: Tensor, counts: Tensor) -> None:
+        variances = weighted_mean((source - weighted_mean(source, counts)).square(), counts)
+        self.scales = variances.rsqrt().where(variances > 1e-20, 0.0)
+        self.centre(source, counts)
+
+    def uncentred(self, source: Tensor) -> Tensor:
+        return source * self.scales
+
+
+class Waves(FunctionSet):
+    """scale * cos(pi frequency place + phase): cosines of a number's axis, and cosines and sines of a cycle."""
+
+    inputs: Tensor  # (k,)
+    shapes: Tensor  # (3, k, 1) angular frequency, phase and scale
+
+    def __init__(self) -> None:
+        super().__init__(inputs=torch.int64, shapes=torch.float64)
+
+    def learn(self, waves: Sequence[tuple[int, int, bool, float]], places: Tensor, counts: Tensor) -> Tensor:
+        """Each wave is its input, its frequency, whether it is a sine, and its deviation. Returns their values."""
+        self.inputs = self._indices([wave[0] for wave in waves])
+        shapes = [(math.pi * frequency, -math.pi / 2 * sine, 2**0.5 * size) for _, frequency, sine, size in waves]
+        self.shapes = places.new_tensor(shapes).reshape(-1, 3).T[..., None].contiguous()
+        return self.centre(places, counts)
+
+    def uncentred(self, source: Tensor) -> Tensor:
+        frequencies, phases, scales = self.shapes
+        return torch.addcmul(phases, source[self.inputs], frequencies).cos().mul_(scales)
+
+
+class Indicators(FunctionSet):
+    """Whether an input has one code."""
+
+    inputs: Tensor  # (k,)
+    codes: Tensor  # (k,)
+
+    def __init__(self) -> None:
+        super().__init__(inputs=torch.int64, codes=torch.int64)
+
+    def learn(self, pairs: Sequence[tuple[int, int]], codes: Tensor, counts: Tensor) -> None:
+        self.inputs, self.codes = self._indices([each for each, _ in pairs]), self._indices([code for _, code in pairs])
+        self.centre(codes, counts)
+
+    def uncentred(self, source: Tensor) -> Tensor:
+        return (source[self.inputs] == self.codes[:, None]).double()
+
+    def forward(self, source: Tensor) -> Tensor:
+        return self.uncentred(source) - self.centres
+
+
+class Products(FunctionSet):
+    """Of two earlier functions."""
+
+    factors: Tensor  # (k, 2)
+
+    def __init__(self) -> None:
+        super().__init__(factors=torch.int64)
+
+    def learn(self, factors: Tensor, functions: Tensor, counts: Tensor) -> None:
+        self.factors = factors
+        self.centre(functions, counts)
+
+    def uncentred(self, source: Tensor) -> Tensor:
+        return source[self.factors[:, 0]] * source[self.factors[:, 1]]
+
+    def forward(self, source: Tensor) -> Tensor:
+        return self.uncentred(source) - self.centres
+
+
+class GroupKind(IntEnum):
+    CONSTANT = 0
+    LINE = 1
+    CURVE = 2
+    CYCLE = 3
+    GAP = 4
+    LEVELS = 5
+    DETAIL = 6
+    PAIR = 7
+    KERNEL = 8
+
+
+def waves_per_curve(rows: int, curves: int, outputs: int) -> int:
+    least, most = CURVE_FUNCTIONS
+    return min(WAVES, int(min(max(2 * rows, least), most / outputs**0.5) // max(curves, 1)))
+
+
+def curve(source: int, orders: range, cyclic: bool, decay: float = DECAY) -> list[Wave]:
+    """A cycle's waves are a cosine and a sine of each frequency."""
+    frequencies = [(order + 1) // 2 if cyclic else order for order in orders]
+    return [
+        (source, frequency, cyclic and order % 2 == 0, (frequency / frequencies[0]) ** -decay)
+        for order, frequency in zip(orders, frequencies, strict=True)
+    ]
+
+
+def shared_out(wanted: list[int], total: int) -> int:
+    """The most that any one may have, if those who want less get what they want."""
+    left, ascending = total, sorted(wanted)
+    for index, each in enumerate(ascending):
+        if each * (len(ascending) - index) > left:
+            return max(left // (len(ascending) - index), 1)
+        left -= each
+    return total
 
 
 class Functions(Stateful):

@@ -12,7 +12,7 @@ from torch.optim.adam import adam
 from torchbayes.core.bounds import TINY
 from torchbayes.core.centres import clusters_of, means_of
 from torchbayes.core.devices import row_chunks
-from torchbayes.core.state import Stateful
+from torchbayes.core.pickling import Stateful
 from torchbayes.evidence.quadratic import invert_lower
 from torchbayes.regression.bases.design import Residuals
 

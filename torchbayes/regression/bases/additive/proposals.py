@@ -7,12 +7,17 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from torchbayes.regression.bases.additive import layout
-from torchbayes.regression.bases.additive.blocks import Products, Waves
-from torchbayes.regression.bases.additive.functions import Functions
+from torchbayes.regression.bases.additive.functions import (
+    FINEST,
+    ROWS_PER_FINE_WAVE,
+    Functions,
+    GroupKind,
+    Products,
+    Waves,
+    curve,
+)
 from torchbayes.regression.bases.additive.inputs import CYCLES
 from torchbayes.regression.bases.additive.kernel import Kernel, learn_scales
-from torchbayes.regression.bases.additive.layout import GroupKind
 from torchbayes.regression.bases.additive.search import Proposal, Search, exact_gains, pair_gains, strongest, threshold
 from torchbayes.regression.bases.design import AnyTrial, Residuals
 
@@ -48,8 +53,8 @@ def details(search: Search[AnyTrial]) -> Iterator[Proposal]:
         is_cycle = numbers <= source < len(readings.places)
         cycle = CYCLES[functions.inputs.cycles[source - numbers][1]] if is_cycle else None
         if source in coarse and not (cycle and cycle.whole_days):
-            finest = min(layout.FINEST, functions.distinct[source] - 1, len(fit.counts) // layout.ROWS_PER_FINE_WAVE)
-            candidates[source] = layout.curve(source, range(coarse[source] + 1, finest + 1), cycle is not None, 1)
+            finest = min(FINEST, functions.distinct[source] - 1, len(fit.counts) // ROWS_PER_FINE_WAVE)
+            candidates[source] = curve(source, range(coarse[source] + 1, finest + 1), cycle is not None, 1)
     candidates = {source: waves for source, waves in candidates.items() if waves}
 
     def waves_of(sources: list[int]) -> tuple[Waves, Tensor]:

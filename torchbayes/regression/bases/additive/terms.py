@@ -7,9 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbayes.regression.bases.additive.functions import Functions
+from torchbayes.regression.bases.additive.functions import Functions, GroupKind
 from torchbayes.regression.bases.additive.inputs import CYCLES
-from torchbayes.regression.bases.additive.layout import GroupKind
 from torchbayes.regression.bases.design import MISSING, UNSEEN, Design
 from torchbayes.regression.features import Term
 
