@@ -199,7 +199,7 @@ class Booster(TableModel):
                 *ranks.gather((levels_of(rows.table, most, self._encoder.aside), labels)), strict=True
             )
             self._encoder.learn(batches.head.table, levels, most)
-            self._classes = ordered(label for own in classes for label in own)
+            self._classes = ordered(label for of_rank in classes for label in of_rank)
             if not numeric:
                 require_two_classes(self._classes)
                 require_few_classes(self._classes, MOST_CLASSES)

@@ -80,12 +80,12 @@ class Line:
         self.weighted = self._counted(self.direction), self._counted(squares)
         signs = [(self.weighted[0] < 0).sum(1), (self.weighted[0] == 0).sum(1)]
         sums = [slopes.norm(1, dim=1), *signs, _dots(slopes, self.direction), _dots(curvatures, squares)]
-        return [Start.of(own) for own in self.ranks.sum(torch.stack(sums, dim=1)).tolist()]
+        return [Start.of(totals) for totals in self.ranks.sum(torch.stack(sums, dim=1)).tolist()]
 
     def at(self, alphas: list[float]) -> list[Point]:
         moved = self.position.addcmul(self.direction, self.position.new_tensor(alphas)[:, None])
         sums = map(_dots, self.loss.derivatives(moved, self.ranks), self.weighted)
-        return [Point(*own) for own in self.ranks.sum(torch.stack(list(sums), dim=1)).tolist()]
+        return [Point(*totals) for totals in self.ranks.sum(torch.stack(list(sums), dim=1)).tolist()]
 
     def best_alphas(self, starts: list[Start]) -> list[float]:
         """0 without an edge, and inf if the loss falls for ever. The folds' searches share each pass over the rows."""
@@ -119,8 +119,8 @@ class Line:
         log_sizes = (direction if self.counts is None else direction * self.counts[fold]).clamp_min(0).log()
 
         def log_residual(alpha: float) -> float:
-            own = float((log_sizes + self.loss.log_slope(position + alpha * direction)).logsumexp(0))
-            return float(position.new_tensor(self.ranks.gather(own)).logsumexp(0))
+            local = float((log_sizes + self.loss.log_slope(position + alpha * direction)).logsumexp(0))
+            return float(position.new_tensor(self.ranks.gather(local)).logsumexp(0))
 
         alpha, flat = 1.0, log_residual(0) + math.log(FLAT)
         while alpha < LARGEST_ALPHA and log_residual(alpha) > flat:
@@ -142,10 +142,10 @@ class LogisticLine(Line):
 
     def along(self, votes: Tensor) -> list[Start]:
         self.votes = votes
-        return [Start.of(own) for own in self._sums([0.0] * len(votes))]
+        return [Start.of(totals) for totals in self._sums([0.0] * len(votes))]
 
     def at(self, alphas: list[float]) -> list[Point]:
-        return [Start.of(own).point for own in self._sums(alphas)]
+        return [Start.of(totals).point for totals in self._sums(alphas)]
 
     def _sums(self, alphas: list[float]) -> list[list[float]]:
         sums = self.votes.new_empty(len(alphas), 6)

@@ -89,11 +89,11 @@ class AgainstTheRest(Objective):
         self.outputs = 1 if classes == 2 else classes
 
     def encode(self, targets: Tensor) -> Tensor:
-        own = torch.arange(self.classes - self.outputs, self.classes, device=targets.device)
-        return 2 * (targets == own[:, None]).double() - 1
+        scored_classes = torch.arange(self.classes - self.outputs, self.classes, device=targets.device)
+        return 2 * (targets == scored_classes[:, None]).double() - 1
 
     def views(self, scores: Tensor, targets: Tensor) -> Iterator[View]:
-        return (View(self.loss, own, signs) for own, signs in zip(scores, targets, strict=True))
+        return (View(self.loss, of_class, signs) for of_class, signs in zip(scores, targets, strict=True))
 
     def scale(self, targets: Tensor, counts: Tensor) -> tuple[Tensor, float]:
         """The scores whose probabilities are the classes' shares, as near as a grid has them."""

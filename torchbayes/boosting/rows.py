@@ -81,7 +81,7 @@ def date_parts_of(encoder: Encoder, table: Table, ranks: Ranks, monotone: Collec
         return []
     numbers = encoder.numbers(table).cpu()
     days = {at: torch.cat(ranks.gather(numbers[:, at].unique())) for at in map(encoder.numeric.index, dates)}
-    return [(position, name) for position, own in days.items() for name in telling_parts(own)]
+    return [(position, name) for position, dates in days.items() for name in telling_parts(dates)]
 
 
 def column_means(numbers: Tensor, counts: Tensor | None, ranks: Ranks) -> Tensor:
@@ -110,8 +110,8 @@ class Labelled:
 
     def of_all_ranks(self, ranks: Ranks) -> tuple[Tensor, Tensor]:
         """The targets and their weights."""
-        own = self.targets, self.X.new_ones(len(self.X)) if self.counts is None else self.counts
-        targets, counts = zip(*ranks.gather([part.cpu() for part in own]), strict=True)
+        local = self.targets, self.X.new_ones(len(self.X)) if self.counts is None else self.counts
+        targets, counts = zip(*ranks.gather([part.cpu() for part in local]), strict=True)
         return torch.cat(targets).to(self.X.device), torch.cat(counts).to(self.X.device)
 
     def require_contrast(self, objective: Objective, ranks: Ranks) -> None:

@@ -88,7 +88,7 @@ class Training:
 
         if folds is not None and counts is not None and not rows.validation.folds_suffice:
             # The common start has seen the later rows, and a fold must not.
-            starts = torch.stack([objective.scale(rows.targets, own)[0] for own in counts], dim=1)
+            starts = torch.stack([objective.scale(rows.targets, of_fold)[0] for of_fold in counts], dim=1)
             scores += (starts - starts[:, -1:]).nan_to_num(neginf=0.0)[..., None]
 
         validation: ValidationRows | None = None
@@ -126,7 +126,7 @@ class Training:
         scratch = scores.new_empty(2, *scores.shape[1:])
         followers = [follower_for(learner, context, y if objective.classes else None) for y in targets]
         chains = [
-            Chain(*own, counts, context.ranks, scratch, persistent) for own in zip(followers, scores, strict=True)
+            Chain(*pair, counts, context.ranks, scratch, persistent) for pair in zip(followers, scores, strict=True)
         ]
         return Chains(objective, targets, scores, chains)
 

@@ -27,8 +27,8 @@ class Trend(NamedTuple):
         targets, counts = rows.of_all_ranks(ranks)
         if len(distinct := times[times.isfinite()].unique()) < STEPS:
             return None
-        stretches = [(times >= own[0]) & (times <= own[-1]) for own in distinct.tensor_split(STEPS)]
-        curve = torch.cat([objective.scale(targets[own], counts[own])[0] for own in stretches])
+        stretches = [(times >= stretch[0]) & (times <= stretch[-1]) for stretch in distinct.tensor_split(STEPS)]
+        curve = torch.cat([objective.scale(targets[stretch], counts[stretch])[0] for stretch in stretches])
         low, high = float(distinct[0]), float(distinct[-1])
         slope = drift_of(curve, (high - low) * (1 - 1 / STEPS)) if curve.isfinite().all() else 0.0
         return cls(column, low, high, slope, slope)

@@ -58,8 +58,8 @@ def covering(found: Sequence[int], marked: Annotations, rows: int) -> float:
     ours, covers = bounds(found), []
     for theirs in map(bounds, _by_person(marked)):
         cuts = np.union1d(ours, theirs)  # each piece between cuts is the overlap of one pair of segments
-        mine, own = (np.searchsorted(side, cuts[:-1], "right") - 1 for side in (ours, theirs))
+        mine, their_segments = (np.searchsorted(side, cuts[:-1], "right") - 1 for side in (ours, theirs))
         overlap, best = np.diff(cuts), np.zeros(len(theirs) - 1)
-        np.maximum.at(best, own, overlap / (np.diff(ours)[mine] + np.diff(theirs)[own] - overlap))
+        np.maximum.at(best, their_segments, overlap / (np.diff(ours)[mine] + np.diff(theirs)[their_segments] - overlap))
         covers.append(best @ np.diff(theirs) / rows)
     return float(np.mean(covers))

@@ -88,8 +88,8 @@ class LeastSquares(Evidence):
             noise = (shrinkage - square * shares[..., None]) / self.degrees
             variances = noise * basis.square().sum(-1) + (square - shrinkage**2).clamp_min(0) * least_squares.square()
             of_settings = (logs.logsumexp(-1) + self.screen.log_weights[:, None]).softmax(0)
-            own = units[:, columns]
-            parts.append((columns, of_settings, shrinkage * least_squares * own, variances.sqrt() * own))
+            to_units = units[:, columns]
+            parts.append((columns, of_settings, shrinkage * least_squares * to_units, variances.sqrt() * to_units))
         columns = torch.cat([part[0] for part in parts])
         of_settings, means, scales = (torch.cat([part[at] for part in parts], dim=1) for at in (1, 2, 3))
         fields = torch.broadcast_tensors(columns, (of_settings * weights)[..., None], means, scales)

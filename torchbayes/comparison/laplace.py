@@ -163,10 +163,10 @@ class LaplaceEvidence(Evidence):
         parts, done = [], 0
         for batch in batches:
             columns = batch[0].columns
-            own, units = weights[order[done : done + len(columns)]], self.fitter.units[columns]
+            of_models, units = weights[order[done : done + len(columns)]], self.fitter.units[columns]
             done += len(columns)
             for fits, share in zip(batch, self._by_noise(batch).softmax(0), strict=True):
-                shares = (own * share)[:, None].expand_as(columns)
+                shares = (of_models * share)[:, None].expand_as(columns)
                 parts.append((columns, shares, fits.means * units, fits.variances.sqrt() * units))
         return Components(*(torch.cat([each.flatten() for each in field]) for field in zip(*parts, strict=True)))
 

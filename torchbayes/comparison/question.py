@@ -143,8 +143,10 @@ def _terms(
         raise InputError(
             f'candidates must give names to lists of columns, as in {{"small": ["a"]}}, not {candidates!r}.'
         )
-    named = {str(name): of(own, f'Candidate "{name}"', kept) for name, own in (candidates or {}).items()}
-    terms = [*kept, *(term for own in named.values() for term in own)]
+    named = {
+        str(name): of(written_terms, f'Candidate "{name}"', kept) for name, written_terms in (candidates or {}).items()
+    }
+    terms = [*kept, *(term for candidate in named.values() for term in candidate)]
     reasons = {at: why for at, role in enumerate(roles_of(table)) if (why := role.why_left_out(MOST_LEVELS))}
     named_columns = {column for term in terms for column in term.columns}
     if unusable := sorted(named_columns & set(reasons)):
@@ -160,7 +162,9 @@ def _terms(
     moved = {term: replace(term, columns=tuple(used[column] for column in term.columns)) for term in terms}
     if not used:
         table = replace(table, cells=torch.empty(table.rows, 0, device="cpu"), names=[], dates={})
-    sets = None if candidates is None else {name: {moved[term] for term in own} for name, own in named.items()}
+    sets = (
+        None if candidates is None else {name: {moved[term] for term in candidate} for name, candidate in named.items()}
+    )
     return table.only(list(used)), list(moved.values()), {moved[term] for term in kept}, sets
 
 
@@ -174,7 +178,7 @@ def _varying_terms(rows: Rows, names: list[str], target: str) -> Tensor:
     if rows.trials is None and rows.offsets.ndim == 0 and not gram.norms[0, -1] > 0:
         raise InputError(f'"{target}" has numbers too small to square. Give it in a smaller unit.')
     varies = owners[gram.norms[0, :-1] > 0].bincount(minlength=len(names)) > 0
-    if constant := [name for name, own in zip(names, varies.tolist(), strict=True) if not own]:
+    if constant := [name for name, does_vary in zip(names, varies.tolist(), strict=True) if not does_vary]:
         tell(f"Left out {listing(constant)}: the same in every row.")
     if collinear := owners[gram.collinear_columns(len(rows.y))].unique().tolist():
         tell(
@@ -201,8 +205,8 @@ def _candidates(named: dict[str, set[Term]], terms: list[Term], kept: set[Term],
         if (baseline := KEPT if kept else INTERCEPT) in named:
             raise InputError(f'The name "{baseline}" is that of the baseline. Give the candidate another.')
         named = named | {baseline: kept}
-    for name, own in named.items():
-        if len(same := [other for other in named if named[other] == own]) > 1:
+    for name, candidate in named.items():
+        if len(same := [other for other in named if named[other] == candidate]) > 1:
             raise InputError(f'The candidates "{name}" and "{same[1]}" are the same model. Leave one out.')
-    subsets = [[term in own for term in terms] for own in named.values()]
+    subsets = [[term in candidate for term in terms] for candidate in named.values()]
     return Candidates(list(named), torch.tensor(subsets, dtype=torch.bool, device=device))

@@ -125,7 +125,9 @@ class Subsets(Space):
         log_prior, starts = self._log_prior(prior), [start]
         if len(self.free) <= self.most and self.widths.sum() <= MOST_CLIMBED_DOWN:
             starts.append(self.kept.index_fill(0, self.free, True))
-        peaks = torch.stack([climbed(lambda own: screen(own) + log_prior(own), each, self.free) for each in starts])
+        peaks = torch.stack(
+            [climbed(lambda subsets: screen(subsets) + log_prior(subsets), each, self.free) for each in starts]
+        )
         return peaks[(screen(peaks) + log_prior(peaks)).argsort(descending=True, stable=True)]
 
     def good_model(self, evidence: Evidence, prior: ModelPrior, start: Tensor) -> Tensor:
@@ -204,7 +206,7 @@ class Subsets(Space):
     ) -> Posterior:
         log_prior, peaks = self._log_prior(prior), self._peaks(screen, prior, self.kept)
         likeness = self._likeness(screen)
-        chains = Chains(lambda own: log_evidence_of(own) + log_prior(own), peaks, self.free, likeness, seed)
+        chains = Chains(lambda subsets: log_evidence_of(subsets) + log_prior(subsets), peaks, self.free, likeness, seed)
         inclusion, errors, states, earlier = chains.settle(most_steps)
 
         subsets, which = torch.cat([states, earlier, peaks]).unique(dim=0, return_inverse=True)

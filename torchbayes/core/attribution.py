@@ -139,8 +139,8 @@ def with_cells(table: Table, changed: Mapping[int, Column]) -> Table:
 def _mixed(cells: Column, other: Level | None, is_own: Tensor) -> Column:
     """For each step, the cells (n,) or else the other value: (steps n,)."""
     if isinstance(cells, Tensor) and not isinstance(other, str):
-        own = cells.detach().to("cpu", torch.float64)
-        return own.where(is_own[:, None], torch.nan if other is None else float(other)).flatten()
+        numbers = cells.detach().to("cpu", torch.float64)
+        return numbers.where(is_own[:, None], torch.nan if other is None else float(other)).flatten()
     coded = cells if isinstance(cells, Coded) else Table(cells[:, None]).coded(0)
     levels = list(dict.fromkeys([*coded.levels, other]))
     return Coded(levels, coded.positions_in(levels).cpu().where(is_own[:, None], levels.index(other)).flatten())  # type: ignore[arg-type]

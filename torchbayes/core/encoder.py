@@ -164,13 +164,15 @@ class Encoder(Stateful):
         if not self.categorical:
             return torch.empty(table.rows, 0, dtype=torch.int64, device=self.device)
         if is_tracing():
-            return torch.stack([self._codes(table, *own) for own in zip(self.categorical, self.levels, strict=True)], 1)
+            return torch.stack(
+                [self._codes(table, *category) for category in zip(self.categorical, self.levels, strict=True)], 1
+            )
         columns = list(map(table.coded, self.categorical))
         found = [
-            [known.get(level, -1) for level in own.levels] for own, known in zip(columns, self._places, strict=True)
+            [known.get(level, -1) for level in coded.levels] for coded, known in zip(columns, self._places, strict=True)
         ]
         starts, places = ([0, *accumulate(map(len, found))][:-1], list(chain.from_iterable(found)))
-        codes = torch.stack([own.codes.to(self.device) for own in columns], dim=1)
+        codes = torch.stack([coded.codes.to(self.device) for coded in columns], dim=1)
         return codes.new_tensor(places)[codes.add_(codes.new_tensor(starts))]
 
     def level_names(self, skip: int = 0) -> list[str]:

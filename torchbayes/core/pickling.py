@@ -163,16 +163,16 @@ def saved_form(kind: type, arguments: Mapping[str, Any], tensors: Mapping[str, T
     """The state to pickle: the arguments, the tensors, and those `attributes` that a new model would lack."""
     new, of_torch = vars(public_class(kind)(**arguments)), vars(nn.Module())
     learnt = {*new, *getattr(kind, "_described_by", ())}
-    own = {name: value for name, value in attributes.items() if name not in learnt or name in of_torch}
-    for name in of_torch.keys() & own.keys():
+    unlearnt = {name: value for name, value in attributes.items() if name not in learnt or name in of_torch}
+    for name in of_torch.keys() & unlearnt.keys():
         if isinstance(ours := new[name], dict):  # children, buffers and hooks
-            theirs = {key: value for key, value in own.pop(name).items() if key not in ours}
+            theirs = {key: value for key, value in unlearnt.pop(name).items() if key not in ours}
             if theirs := {key: value for key, value in theirs.items() if not any(value is v for v in ours.values())}:
-                own[name] = theirs
+                unlearnt[name] = theirs
     return {
         "format_version": FORMAT_VERSION,
         "arguments": dict(arguments),
         "tensors": dict(tensors),
         "placement": attributes["_buffers"]["_placement"],  # a tensor, so that `map_location` moves it
-        "own": own,
+        "own": unlearnt,
     }

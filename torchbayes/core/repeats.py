@@ -55,11 +55,13 @@ def find_repeats(table: Table, columns: Sequence[int], y: Column, share: float =
     values = np.empty((table.rows, 0))
     if numeric := numeric[:MOST_ANCHORS]:
         values = table.numbers([columns[at] for at in numeric]).detach().cpu().double().numpy()
-    own = _fingerprint(hashes, values, numeric, y) or (
+    found_groups = _fingerprint(hashes, values, numeric, y) or (
         list(range(len(columns))) if _has_copies(hashes, y, share) else []
     )
-    if own:
-        return Repeats(np.unique(hashes[:, own].sum(1), return_inverse=True)[1], [columns[at] for at in own])
+    if found_groups:
+        return Repeats(
+            np.unique(hashes[:, found_groups].sum(1), return_inverse=True)[1], [columns[at] for at in found_groups]
+        )
     groups = _near_copies(values)
     return None if groups is None else Repeats(groups, [])
 
@@ -91,7 +93,7 @@ def _has_copies(hashes: Hashes, y: Column, share: float) -> bool:
     if repeated.sum() < max(LEAST_GROUPS * share, 2):
         return False
     with_target = np.unique(hashes.sum(1) ^ cell_hashes(Table([y]), [0])[:, 0], return_counts=True)[1]
-    copied, measured_again = (own[own > 1].sum() / len(hashes) for own in (with_target, sizes))
+    copied, measured_again = (group_sizes[group_sizes > 1].sum() / len(hashes) for group_sizes in (with_target, sizes))
     if copied < LEAST_COPIED * share and measured_again < LEAST_REPEATED * share:
         return False
     has_neighbour = np.zeros(len(totals), bool)

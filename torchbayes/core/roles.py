@@ -125,6 +125,6 @@ def names_rows(levels: float, rows: int, least: int = 10) -> bool:
 def left_out_notes(names: Sequence[object], reasons: Mapping[int, str]) -> list[str]:
     """One for each of the `reasons` that columns have, by their positions."""
     return [
-        f"Left out {listing(names[column] for column, own in reasons.items() if own == reason)}: {reason}."
+        f"Left out {listing(names[column] for column, why in reasons.items() if why == reason)}: {reason}."
         for reason in dict.fromkeys(reasons.values())
     ]

@@ -301,11 +301,11 @@ def _with_values(table: Table, setting: str, values: Any) -> Table:
         raise InputError(f"{setting}= is about the rows, and this is a process group. That goes to group=.")
     if setting == "exposure":
         raise InputError("exposure= must name a column of X, since new rows need theirs too.")
-    own = as_table(values.to_frame() if hasattr(values, "to_frame") else values, setting)
-    require_same_rows(table.rows, own.rows, (table.title, setting))
-    if own.width != 1:
-        raise InputError(f"{setting}= must be a column's name, or one value for each row, not {own.width}.")
-    return with_columns(table, [f"({setting})"], [own.column(0)])
+    added = as_table(values.to_frame() if hasattr(values, "to_frame") else values, setting)
+    require_same_rows(table.rows, added.rows, (table.title, setting))
+    if added.width != 1:
+        raise InputError(f"{setting}= must be a column's name, or one value for each row, not {added.width}.")
+    return with_columns(table, [f"({setting})"], [added.column(0)])
 
 
 def _check(table: Table, structure: Structure, places: Mapping[str, int]) -> None:

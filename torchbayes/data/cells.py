@@ -113,7 +113,9 @@ class Cells:
         return Cells(columns, places.remove_unused_levels() if isinstance(places, pd.MultiIndex) else places)
 
     def as_written(self) -> pd.DataFrame:
-        table = pa.table([own.values for own in self.columns.values()], [own.heading for own in self.columns.values()])
+        table = pa.table(
+            [column.values for column in self.columns.values()], [column.heading for column in self.columns.values()]
+        )
         nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}  # or a gap would round them
         return table.to_pandas(types_mapper=nullable.get).set_axis(self.places)
 

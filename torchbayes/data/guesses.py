@@ -116,10 +116,10 @@ def _decimal_mark(seen: Surveyed, digits: "pd.Series[str]") -> str:
         return "."
     if seen.reading.decimal_mark:
         return seen.reading.decimal_mark
-    own = certain_marks(digits) | ({"."} if seen.census.has_point else set())
+    in_column = certain_marks(digits) | ({"."} if seen.census.has_point else set())
     doubtful = digits[digits.str.contains("[.,]").to_numpy()]
-    if own or doubtful.empty:
-        return own.pop() if len(own) == 1 else ""
+    if in_column or doubtful.empty:
+        return in_column.pop() if len(in_column) == 1 else ""
     marks = seen.file_marks()
     learnt = seen.learnt.get("mark", "")
     mark, source = (min(marks), "the other columns show") if len(marks) == 1 else (learnt, "in training")

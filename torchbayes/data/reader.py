@@ -86,8 +86,8 @@ class Reader:
         self.is_sharded, files = bool(shards), shards or [path]
         if not self.is_streamed:
             require_bytes(path, streamed_bytes(path, 1) or 0)
-        own = [self._open(file) for file in tracked(files[ranks.share(len(files))], "Opening the files")]
-        self.shards = [shard for shard in chain.from_iterable(ranks.gather(own)) if shard]
+        opened = [self._open(file) for file in tracked(files[ranks.share(len(files))], "Opening the files")]
+        self.shards = [shard for shard in chain.from_iterable(ranks.gather(opened)) if shard]
         if not self.shards:
             raise NoRowsError(f"{path} has no rows.")
         self.names = self._names(self.shards[0])
@@ -103,10 +103,10 @@ class Reader:
 
     def chunks(self, label: str, numeric: Collection[str] = ()) -> Iterator[Cells]:
         """This rank's. While the caller works on one, a thread parses the next."""
-        own, done = self.ranks.share(self.rows), 0.0
+        portion, done = self.ranks.share(self.rows), 0.0
         with (
             closing(tracked(range(100), label)) as ticks,
-            closing(self._own_chunks(own, numeric)) as chunks,
+            closing(self._own_chunks(portion, numeric)) as chunks,
             ThreadPoolExecutor(1) as parser,
         ):
             following = parser.submit(next, chunks, None)
@@ -114,25 +114,25 @@ class Reader:
                 following = parser.submit(next, chunks, None)
                 yield cells
                 before = done
-                done = done + 100 * len(cells) / max(own.stop - own.start, 1)
+                done = done + 100 * len(cells) / max(portion.stop - portion.start, 1)
                 for _ in range(int(before), int(done)):
                     next(ticks, None)
 
-    def _own_chunks(self, own: slice, numeric: Collection[str]) -> Generator[Cells, None, None]:
+    def _own_chunks(self, portion: slice, numeric: Collection[str]) -> Generator[Cells, None, None]:
         """Rows past a file's estimate, and its notes, go to the rank that has the last row of that estimate."""
         stop = 0
         for shard in self.shards:
             row, stop = stop, stop + max(shard.rows, 1)
-            has_end = own.stop >= stop
+            has_end = portion.stop >= stop
             with parsing(shard.file):
-                for cells in shard.chunks(self.size, numeric) if row < own.stop and stop > own.start else ():
-                    rows = range(len(cells))[max(own.start - row, 0) : None if has_end else own.stop - row]
+                for cells in shard.chunks(self.size, numeric) if row < portion.stop and stop > portion.start else ():
+                    rows = range(len(cells))[max(portion.start - row, 0) : None if has_end else portion.stop - row]
                     part = cells if len(rows) == len(cells) else cells.take(slice(rows.start, rows.stop))
                     part = replace(part, notes=cells.notes if has_end else [])
                     if rows or part.notes or not len(cells):
                         yield self._as_shard(part, shard.file) if self.is_sharded else part
                     row += len(cells)
-                    if not has_end and row >= own.stop:
+                    if not has_end and row >= portion.stop:
                         return
 
     def _open(self, file: Path) -> Shard | None:

@@ -85,7 +85,11 @@ class DataSource(Reading):
         """The column that each of "group", "weight", "exposure", "event" and "time" names, if it is set."""
         given = {setting: getattr(self, setting) for setting in ("group", "weight", "exposure", "event")}
         given["time"] = self.time if self.meets_later_rows else None
-        return {key: self.column(names, key, own) for key, own in given.items() if own is not None and own is not False}
+        return {
+            key: self.column(names, key, wanted)
+            for key, wanted in given.items()
+            if wanted is not None and wanted is not False
+        }
 
     @property
     def chunk_bytes(self) -> int:

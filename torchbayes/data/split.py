@@ -41,12 +41,12 @@ class Latest:
         self.time = time
         self._schema = survey.schema({self.time: NUMBER} if self.time else {})
         ranks = survey.reader.ranks
-        own, start = [np.zeros(0)], sum(survey.rows[: ranks.index])
+        local_times, start = [np.zeros(0)], sum(survey.rows[: ranks.index])
         for cells in survey.chunks("Ordering"):
             targets = schema.table([cells], [target])[target]
-            own.append(self._times(cells, start)[(targets.notna() & (targets != "")).to_numpy()])
+            local_times.append(self._times(cells, start)[(targets.notna() & (targets != "")).to_numpy()])
             start += len(cells)
-        times = np.concatenate(ranks.gather(np.concatenate(own)))
+        times = np.concatenate(ranks.gather(np.concatenate(local_times)))
         self._undated = int(np.isnan(times).sum())
         self._first = LaterRows(times).first_of_the_last(data.test_share)
         if np.isinf(self._first):
@@ -81,13 +81,19 @@ class Examples:
 
     @classmethod
     def joined(cls, parts: Sequence["Examples"]) -> "Examples":
-        fields = {name: [vars(part)[name] for part in parts] for name, own in vars(parts[0]).items() if own is not None}
-        return cls(**{name: pd.concat(own) for name, own in fields.items()}).take(slice(None))
+        fields = {
+            name: [vars(part)[name] for part in parts] for name, field in vars(parts[0]).items() if field is not None
+        }
+        return cls(**{name: pd.concat(pieces) for name, pieces in fields.items()}).take(slice(None))
 
     @property
     def inputs(self) -> pd.DataFrame:
         """X, and the groups and times that it lacks."""
-        more = [own for own in (self.groups, self.times) if own is not None and own.name not in self.X.columns]
+        more = [
+            related
+            for related in (self.groups, self.times)
+            if related is not None and related.name not in self.X.columns
+        ]
         return pd.concat([self.X, *more], axis=1) if more else self.X
 
     @property
@@ -112,7 +118,9 @@ class Examples:
         y = self.y.iloc[rows]
         if y.dtype.kind == "f" and ((y.round() == y) & (y.abs() < EXACT_BELOW)).all():
             y = y.astype(np.int64)  # a gap elsewhere in the column must not turn the label 1 into 1.0
-        others = (None if own is None else own.iloc[rows] for own in (self.groups, self.times, self.weights))
+        others = (
+            None if related is None else related.iloc[rows] for related in (self.groups, self.times, self.weights)
+        )
         return Examples(self.X.iloc[rows], y, *others)
 
     def sample(self, most: int, seed: int = 0) -> "Examples":
@@ -180,12 +188,12 @@ class Split:
                 )
             return model.fit(self.batches(), group=self.ranks.group)
         rows = rows or self.train
-        related = {key: own for key, own in (("groups", rows.groups), ("time", rows.times)) if own is not None}
+        related = {key: column for key, column in (("groups", rows.groups), ("time", rows.times)) if column is not None}
         X = rows.X
-        for key, own in related.items():
-            is_column = own.name in X.columns or (key == "groups" and own.name != FOUND_GROUPS)
-            X = X.assign(**{str(own.name): own}) if is_column else X
-            given[key] = own.name if is_column else own
+        for key, column in related.items():
+            is_column = column.name in X.columns or (key == "groups" and column.name != FOUND_GROUPS)
+            X = X.assign(**{str(column.name): column}) if is_column else X
+            given[key] = column.name if is_column else column
         return model.fit(X, rows.y, rows.weights, **given, **exposure)
 
     def numbers(self) -> dict[str, int]:
@@ -194,8 +202,8 @@ class Split:
     def parts(self, label: str) -> Parts:
         """This rank's rows in their order, a chunk at a time, each as "train" or "test". `label` is for the bar."""
         whole = ((TRAIN, self.train), (TEST, self.test))
-        own = ((part, rows.take(self.ranks.share(len(rows)))) for part, rows in whole)
-        return ((part, rows) for part, rows in (self.stream(label) if self.stream else own) if len(rows))
+        in_memory = ((part, rows.take(self.ranks.share(len(rows)))) for part, rows in whole)
+        return ((part, rows) for part, rows in (self.stream(label) if self.stream else in_memory) if len(rows))
 
     def batches(self) -> "TrainingBatches":
         return TrainingBatches(self)
@@ -217,7 +225,7 @@ class Split:
         if self.distinct is None:
             return roles
         levels = map(self.distinct.get, self.train.X.columns)
-        return [replace(role, rows=self.counts.train, levels=own) for role, own in zip(roles, levels, strict=True)]
+        return [replace(role, rows=self.counts.train, levels=count) for role, count in zip(roles, levels, strict=True)]
 
 
 @dataclass(frozen=True)

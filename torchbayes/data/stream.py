@@ -133,7 +133,9 @@ class _Stream:
         self.schema = survey.schema(
             dict.fromkeys(kept, FEATURE) | special | {self.target: CLASSES if self.stratified else MEASUREMENT}
         )
-        self.identifier_notes = identifier_notes({k: own for k, own in survey.censuses.items() if k != self.target})
+        self.identifier_notes = identifier_notes(
+            {k: census for k, census in survey.censuses.items() if k != self.target}
+        )
         self.classes = self.schema.counts(self.target).index if self.stratified else pd.Index([])
         if self.stratified and (survey.censuses[self.target].is_cut or len(self.classes) > 4 * MOST_LABELS):
             raise no_classes(data, self.target, f"more than {MOST_LABELS:,} different values")
@@ -143,14 +145,14 @@ class _Stream:
         if data.test_path is not None:
             columns = {
                 name: InputColumn.with_levels(
-                    self.schema.counts(name).index.tolist() if isinstance(own, Labels) else None
+                    self.schema.counts(name).index.tolist() if isinstance(cell_format, Labels) else None
                 )
-                for name, own in self.schema.formats.items()
+                for name, cell_format in self.schema.formats.items()
             }
             columns |= {self.special["group"]: InputColumn(Kind.GROUP)} if "group" in self.special else {}
             self.inputs.append(schema_like(data.tested, ranks, columns, self.memory))
             self.notes += [f"{data.tested.file.name}: {note}" for note in self.inputs[1].lines()]
-        dated = (name for name, own in self.schema.formats.items() if isinstance(own, Dates))
+        dated = (name for name, cell_format in self.schema.formats.items() if isinstance(cell_format, Dates))
         self.time = self.special.get("time") or next(dated, None)
         self.latest = (
             Latest(data, self.schema, self.target, self.time) if data.tests_the_last(self.split_column) else None
@@ -195,7 +197,11 @@ class _Stream:
             del found[TEST]
         for part in found:
             if not found[part]:
-                first = [rows.take(np.arange(1)) for own, rows in self.parts("Sampling") if own == part and len(rows)]
+                first = [
+                    rows.take(np.arange(1))
+                    for found_part, rows in self.parts("Sampling")
+                    if found_part == part and len(rows)
+                ]
                 found[part] = list(chain.from_iterable(self.ranks.gather(first[:1])))
         train = found[TRAIN][0]
         return [train, found[TEST][0] if self.counts.test else train.take(slice(0))]
@@ -203,9 +209,9 @@ class _Stream:
     def distinct(self) -> dict[str, float]:
         """How many labels each column of text, or empty one, has; inf if they are too many to count."""
         counts = {}
-        for name, own in self.schema.formats.items():
+        for name, cell_format in self.schema.formats.items():
             census = self.schema.survey.censuses[name]
-            if isinstance(own, Labels) or not (census.uncounted or len(self.schema.counts(name))):
+            if isinstance(cell_format, Labels) or not (census.uncounted or len(self.schema.counts(name))):
                 counts[name] = np.inf if census.is_cut else len(self.schema.counts(name))
         return counts
 
@@ -226,11 +232,11 @@ class _Stream:
             sample.append(chunk)
         every = self.ranks.gather((seen, sample))
         # The rows before each rank's, and last those of all ranks.
-        self.before = np.cumsum([0 * seen, *(own for own, _ in every)], 0)
+        self.before = np.cumsum([0 * seen, *(of_rank for of_rank, _ in every)], 0)
         self._sample = [
             chunk._replace(places=chunk.places + before[chunk.strata])
-            for (_, own), before in zip(every, self.before, strict=False)
-            for chunk in own
+            for (_, local), before in zip(every, self.before, strict=False)
+            for chunk in local
         ]
         totals = self.before[-1]
         held = int(held_out_counts(totals[DRAWN:], self.data.test_share).sum())

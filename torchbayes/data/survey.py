@@ -32,7 +32,7 @@ class Survey:
         censuses = {name: Census(is_exact=name in exact or name in categories) for name in self.names}
         self._kept, notes, rows = list[Cells](), list[Note](), 0
         self._numeric = {
-            name for name, own in censuses.items() if not own.is_exact and reader.reading.decimal_mark != ","
+            name for name, census in censuses.items() if not census.is_exact and reader.reading.decimal_mark != ","
         }
         for cells in reader.chunks("Surveying", self._numeric):
             lighter = {name: census.add(cells.columns[name]) for name, census in censuses.items()}
@@ -40,9 +40,9 @@ class Survey:
             if not reader.is_streamed:
                 self._kept.append(Cells(lighter, cells.places))
         every = reader.ranks.gather((censuses, notes, rows))
-        self.censuses = {name: reduce(Census.merge, (own[name] for own, _, _ in every)) for name in self.names}
-        self.notes = reader.notes + [note for _, own, _ in every for note in own]
-        self.rows = [own for _, _, own in every]  # of each rank
+        self.censuses = {name: reduce(Census.merge, (of_rank[name] for of_rank, _, _ in every)) for name in self.names}
+        self.notes = reader.notes + [note for _, of_rank, _ in every for note in of_rank]
+        self.rows = [of_rank for _, _, of_rank in every]  # of each rank
         if not sum(self.rows):
             raise NoRowsError(f"{reader.path} has a header but no rows." if self.names else f"{reader.path} is empty.")
 
@@ -75,10 +75,12 @@ class Survey:
 
     def _decimal_marks(self) -> set[str]:
         untyped = [
-            own for own in self.censuses.values() if own.declared == Declared.NOTHING and pa.string() in own.types
+            census
+            for census in self.censuses.values()
+            if census.declared == Declared.NOTHING and pa.string() in census.types
         ]
-        cells = pd.Series([cell for own in untyped for cell in list(own.counts)[:1000]], dtype=str)
-        marks = certain_marks(bare(cells)) | {"." for own in untyped if own.has_point}
+        cells = pd.Series([cell for census in untyped for cell in list(census.counts)[:1000]], dtype=str)
+        marks = certain_marks(bare(cells)) | {"." for census in untyped if census.has_point}
         # Spreadsheets write semicolons where the comma is the decimal mark, so there "1.234" is in doubt too.
         return marks or ({".", ","} if self.reader.shards[0].delimiter == ";" else set())
 

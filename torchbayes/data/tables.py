@@ -68,7 +68,11 @@ def read_table(
 
 def in_utc(schema: Schema) -> dict[str, str]:
     """Make the schema give times that have offsets in UTC and without a zone. Returns each such column's own zone."""
-    zoned = {name: own for name, own in schema.formats.items() if isinstance(own, Dates) and own.zone}
+    zoned = {
+        name: cell_format
+        for name, cell_format in schema.formats.items()
+        if isinstance(cell_format, Dates) and cell_format.zone
+    }
     for name, dates in zoned.items():
         schema.formats[name] = replace(dates, zone="")
         schema.notes += notes_on([f"column {quoted(name)}"], "Put times in UTC", AS_WRITTEN)

@@ -166,11 +166,11 @@ def with_date_parts(table: Table, calendar: DateParts, wanted: Container[int] | 
 def with_scores(table: Table, scores: Mapping[int, Tensor]) -> Table:
     """Each scored column's (n, outputs) go last."""
     names = [
-        f"{table.names[column] if table.names else column} (score{f' {output + 1}' * (own.shape[1] > 1)})"
-        for column, own in scores.items()
-        for output in range(own.shape[1])
+        f"{table.names[column] if table.names else column} (score{f' {output + 1}' * (outputs.shape[1] > 1)})"
+        for column, outputs in scores.items()
+        for output in range(outputs.shape[1])
     ]
-    return with_columns(table, names, [each for own in scores.values() for each in own.unbind(1)])
+    return with_columns(table, names, [each for outputs in scores.values() for each in outputs.unbind(1)])
 
 
 def wild_rows(training: Training) -> Tensor:
@@ -226,8 +226,8 @@ def members_columns(training: Training, calendar: DateParts, scores: Mapping[int
     scored = {column: list(islice(counter, score.weights.shape[1])) for column, score in scores.items()}
 
     def inputs(*as_levels: int) -> list[int]:
-        own = [column for column in plain if column not in scored or column in as_levels]
-        return own + [at for column, places in scored.items() if column not in as_levels for at in places]
+        kept = [column for column in plain if column not in scored or column in as_levels]
+        return kept + [at for column, places in scored.items() if column not in as_levels for at in places]
 
     exposure = [] if structure.exposure is None else [structure.exposure]
     columns = {"trees": inputs() + exposure} if inputs() else {}

@@ -67,10 +67,10 @@ class MemberRows:
 
     def fit_model(self, model: Any) -> Any:
         table = self.batch.table
-        own = table.width - self.structure.added
+        given_width = table.width - self.structure.added
         places = {name: at for name, at in self.structure.state().items() if name != "added"}
-        given = {name: at if at < own else table.only([at]) for name, at in places.items()}
-        return model.fit(table.only(range(own)), self.batch.y, self.batch.weights, **given)
+        given = {name: at if at < given_width else table.only([at]) for name, at in places.items()}
+        return model.fit(table.only(range(given_width)), self.batch.y, self.batch.weights, **given)
 
 
 class Fitted(NamedTuple):
@@ -192,7 +192,9 @@ class Bayes(Member):
 def _in_common_words(texts: Coded) -> Coded:
     each = [dict.fromkeys(words(str(text or ""))) for text in texts.levels]
     rows = Counter(word for code in texts.codes.tolist() for word in each[code])
-    return Coded([" ".join(word for word in own if rows[word] >= FEWEST_SHARING) for own in each], texts.codes)
+    return Coded(
+        [" ".join(word for word in document if rows[word] >= FEWEST_SHARING) for document in each], texts.codes
+    )
 
 
 def _left_out(model: Any, rows: MemberRows, wanted: Tensor) -> Tensor:

@@ -405,8 +405,8 @@ class Ensemble(TableModel):
 
     def _members_outputs(self, table: Table) -> dict[str, Tensor]:
         return {
-            name: as_asked(MEMBERS[name].output(self.members[name], own), len(self._classes))
-            for name, own in self._members_tables(table).items()
+            name: as_asked(MEMBERS[name].output(self.members[name], inputs), len(self._classes))
+            for name, inputs in self._members_tables(table).items()
         }
 
     def _for_new_subjects(self, table: Table) -> Tensor:
@@ -462,8 +462,8 @@ class Ensemble(TableModel):
         numeric = [at for at in range(len(columns)) if at not in levels]
         if isinstance(table.cells, list):  # once, and not by each member
             cells = [
-                own.double() if at not in levels and isinstance(own, Tensor) else own
-                for at, own in enumerate(table.cells)
+                column.double() if at not in levels and isinstance(column, Tensor) else column
+                for at, column in enumerate(table.cells)
             ]
             table = replace(table, cells=cells)
         if numeric and not math.isfinite(table.numbers(numeric).detach().nansum()):
@@ -480,7 +480,9 @@ class Ensemble(TableModel):
         """Without what its members need only for error bars of their own."""
         state = super().state_dict(*args, destination=destination, prefix=prefix, keep_vars=keep_vars)
         for name, model in self.members.items():
-            state.update({f"{prefix}members.{name}.{key}": own for key, own in MEMBERS[name].lean_state(model).items()})
+            state.update(
+                {f"{prefix}members.{name}.{key}": value for key, value in MEMBERS[name].lean_state(model).items()}
+            )
         return state
 
     def get_extra_state(self) -> Tensor:

@@ -60,9 +60,9 @@ class ColumnScore(Stateful):
         from scipy import sparse
 
         phrases, sizes = [_phrases(label) for label in cells.levels], cells.codes.bincount(minlength=len(cells.levels))
-        frequencies, in_rows = Counter(phrase for own in phrases for phrase in own), Counter[str]()
-        for own, rows in zip(phrases, sizes.tolist(), strict=True):
-            in_rows.update(dict.fromkeys(own, rows))
+        frequencies, in_rows = Counter(phrase for of_level in phrases for phrase in of_level), Counter[str]()
+        for of_level, rows in zip(phrases, sizes.tolist(), strict=True):
+            in_rows.update(dict.fromkeys(of_level, rows))
         # The weight of a level that one row has would give that row's target away.
         self.levels = [] if is_text else ordered(compress(cells.levels, (sizes > 1).tolist()))
         labels = sum(label is not None for label in cells.levels)
@@ -123,7 +123,9 @@ class ColumnScore(Stateful):
         rows = np.flatnonzero(levels >= 0)
         yield rows, levels[rows], np.ones(len(rows))
         if known := self._phrases:
-            pairs = [(row, known[phrase]) for row, own in enumerate(phrases) for phrase in own if phrase in known]
+            pairs = [
+                (row, known[phrase]) for row, of_level in enumerate(phrases) for phrase in of_level if phrase in known
+            ]
             rows, functions = np.array(pairs, np.int64).reshape(-1, 2).T
             values = self.rarities.cpu().numpy()[functions].astype(np.float64)
             yield rows, len(self.levels) + functions, values / np.sqrt(np.bincount(rows, values**2))[rows]
@@ -159,8 +161,8 @@ def ridge_weights(design: Any, counts: Floats, sums: Floats, ridges: Floats) -> 
 
 
 def _phrases(label: Level | None) -> list[str]:
-    own = words(label) if isinstance(label, str) else []
-    return list(dict.fromkeys([*own, *map(" ".join, pairwise(own))]))
+    single = words(label) if isinstance(label, str) else []
+    return list(dict.fromkeys([*single, *map(" ".join, pairwise(single))]))
 
 
 def _holding_out_all(folds: Folds, seed: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:

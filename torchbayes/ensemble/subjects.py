@@ -148,8 +148,8 @@ class SubjectEffects:
         def sums(values: Tensor, codes: Tensor) -> Tensor:
             return values.new_zeros(len(levels), values.shape[1]).index_add_(0, codes, values)
 
-        own, unit = codes[held_rows], float(held.derivatives()[1].mean())
-        gradients, of_others = (sums(part, own)[own] - part for part in held.derivatives())
+        held_codes, unit = codes[held_rows], float(held.derivatives()[1].mean())
+        gradients, of_others = (sums(part, held_codes)[held_codes] - part for part in held.derivatives())
         losses = torch.stack([held.loss(gradients / (of_others + each * unit)) for each in PRECISIONS])
         precision = PRECISIONS[int(losses.argmin())]
         gradients, curvatures = (sums(part, codes) for part in fitted.derivatives())

@@ -152,9 +152,11 @@ class Training:
                 added += [] if column in columns else [(column, f"({name})")]
                 places[name] = columns.index(column) if column in columns else len(columns) + len(added) - 1
         table = self.rows.table
-        own = with_columns(table.only(columns), [name for _, name in added], [table.column(at) for at, _ in added])
+        widened = with_columns(table.only(columns), [name for _, name in added], [table.column(at) for at, _ in added])
         monotone: Any = {columns.index(at): direction for at, direction in self.monotone.items() if at in columns}
-        return MemberRows(replace(self.rows, table=own), Structure(**places, added=len(added)), self.targets, monotone)
+        return MemberRows(
+            replace(self.rows, table=widened), Structure(**places, added=len(added)), self.targets, monotone
+        )
 
     def _judged(self, fits: dict[str, "_Fit"]) -> Tensor:
         """The rows that all these members can hold out, or did not learn from."""

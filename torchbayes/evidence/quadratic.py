@@ -130,14 +130,14 @@ class Precision:
 
     def leverage(self, dense: Tensor, codes: Tensor | None) -> Tensor:
         """phi' inverse phi for rows with these dense functions (n, p) and indicators (n,), -1 for none: (n, T)."""
-        columns, own = dense.T, dense.new_zeros(())
+        columns, of_sparse = dense.T, dense.new_zeros(())
         if codes is not None:
             columns = columns - pad(self.coupling, (0, 0, 0, 1))[:, codes].mT
-            own = pad(self.sparse_variance, (0, 1))[:, codes]
+            of_sparse = pad(self.sparse_variance, (0, 1))[:, codes]
         half, lower = self.size // 2, self.root.mT  # whose upper right block is zero
         upper_rows = lower[:, :half, :half] @ columns[..., :half, :]
         lower_rows = lower[:, half:] @ columns
-        return (upper_rows.square_().sum(1) + lower_rows.square_().sum(1) + own).T
+        return (upper_rows.square_().sum(1) + lower_rows.square_().sum(1) + of_sparse).T
 
     def log_occam(self) -> Tensor:
         """The log determinant, less the log ridges of the weights that have one: (T,)."""

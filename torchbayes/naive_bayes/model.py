@@ -270,9 +270,9 @@ class NaiveBayes(TableModel):
         """What each column holds, by its name or else its position."""
         counted = self._counted()
         levels = {
-            column: own
-            for column, own in zip(counted.tally.columns, counted.tally.levels, strict=True)
-            if own and isinstance(own[-1], str)
+            column: values
+            for column, values in zip(counted.tally.columns, counted.tally.levels, strict=True)
+            if values and isinstance(values[-1], str)
         }
         special = {"text": InputColumn(Kind.TEXT), "ignored": InputColumn(Kind.UNUSED)}
         return {

@@ -86,15 +86,15 @@ def summary_of(terms: list[Term], posterior: Posterior) -> Summary:
     means = means_of(posterior)
     found = []
     for term in terms:
-        own, mean = posterior.weights[term.functions], means[term.functions]
+        term_weights, mean = posterior.weights[term.functions], means[term.functions]
         if term.functions[0] >= root.shape[1]:  # many levels, whose mean is known far better than any one
             errors = variances[term.functions].sqrt()
-            squares = (own.square() * mean).sum(0)
+            squares = (term_weights.square() * mean).sum(0)
         else:
             block = curvature.dense[:, term.functions[:, None], term.functions]
-            squares = torch.einsum("jt,tjk,kt->t", own, block, own) / curvature.dense[:, 0, 0]
+            squares = torch.einsum("jt,tjk,kt->t", term_weights, block, term_weights) / curvature.dense[:, 0, 0]
             errors = torch.einsum("t...k,tkj->...tj", _centred(term, mean), _thin(root[:, term.functions])).norm(dim=-1)
-        size = float((squares - (own * mean).sum(0).square()).clamp_min(0).mean().sqrt())
+        size = float((squares - (term_weights * mean).sum(0).square()).clamp_min(0).mean().sqrt())
         found.append((errors.flatten().tolist(), size, float(posterior.log_bayes_factor(term.functions))))
     return Summary(means=means.tolist(), terms=found, dense=root.shape[1])
 
@@ -109,11 +109,11 @@ def effects_of(terms: list[Term], weights: Tensor, summary: Summary) -> dict[str
     """The largest first."""
     means, effects = weights.new_tensor(summary["means"]), {}
     for name, term, (errors, *numbers) in zip(_names(terms), terms, summary["terms"], strict=True):
-        own, mean = weights[term.functions], means[term.functions]
+        term_weights, mean = weights[term.functions], means[term.functions]
         if term.functions[0] >= summary["dense"]:
-            values = (own - (own * mean).sum(0)).squeeze(-1)
+            values = (term_weights - (term_weights * mean).sum(0)).squeeze(-1)
         else:
-            values = torch.einsum("t...k,kt->...t", _centred(term, mean), own).squeeze(-1)
+            values = torch.einsum("t...k,kt->...t", _centred(term, mean), term_weights).squeeze(-1)
         effects[name] = Effect(term.inputs, term.at, values, values.new_tensor(errors).view(values.shape), *numbers)
     return dict(sorted(effects.items(), key=lambda item: -item[1].size))
 

@@ -272,28 +272,32 @@ class CholeskyPosterior(Posterior):
         return self.equations.curvature
 
     def degrees_of_freedom(self) -> Tensor:
-        own = self.equations
-        return (own.rows - own.determined(self.precision, own.ridge).sum()).expand_as(self.noise)
+        system = self.equations
+        return (system.rows - system.determined(self.precision, system.ridge).sum()).expand_as(self.noise)
 
     def deviations(self, normal: Callable[[int], Tensor]) -> Tensor:
         dense = super().deviations(normal)
         precision = self.precision
-        own = (precision.sparse_variance * self.noise[0]).sqrt()[..., None] * normal(precision.coupling.shape[1])
-        return torch.cat([dense, own - precision.coupling @ dense], dim=1)
+        of_sparse = (precision.sparse_variance * self.noise[0]).sqrt()[..., None] * normal(precision.coupling.shape[1])
+        return torch.cat([dense, of_sparse - precision.coupling @ dense], dim=1)
 
     def log_evidence(self) -> Tensor:
-        own = self.equations
-        evidence = own.log_evidence(self.precision, own.value, own.origin, own.precisions, self.noise[0])[None]
-        return evidence if own.prior.proper else evidence - math.inf
+        system = self.equations
+        evidence = system.log_evidence(self.precision, system.value, system.origin, system.precisions, self.noise[0])[
+            None
+        ]
+        return evidence if system.prior.proper else evidence - math.inf
 
     def log_bayes_factor(self, functions: Tensor) -> Tensor:
-        own = self.equations
+        system = self.equations
         if functions[0] < self.precision.size:
             return super().log_bayes_factor(functions)
         # The covariance of so many levels is too large to form, so solve again without them.
-        alpha = own.precisions.index_fill(0, functions, torch.inf)
-        start = own.origin.index_fill(0, functions, 0.0)
+        alpha = system.precisions.index_fill(0, functions, torch.inf)
+        start = system.origin.index_fill(0, functions, 0.0)
         ridge = alpha * self.noise[0]
-        precision = Precision(own.curvature, ridge)
-        weights = start + own.tied(precision.solve(own.at(start)[1] - shrinkage(ridge, start)))
-        return self.log_evidence()[0] - own.log_evidence(precision, own.at(weights)[0], weights, alpha, self.noise[0])
+        precision = Precision(system.curvature, ridge)
+        weights = start + system.tied(precision.solve(system.at(start)[1] - shrinkage(ridge, start)))
+        return self.log_evidence()[0] - system.log_evidence(
+            precision, system.at(weights)[0], weights, alpha, self.noise[0]
+        )

@@ -142,10 +142,10 @@ class SpectralPosterior(Posterior):
         root = self.spectrum.root(self.ridge.detach())
         weights = self.weights.detach().mT
         functions = weights.shape[-1]
-        own = gram[:functions, :functions]
+        kept_gram = gram[:functions, :functions]
         mixed = gram[functions:, :functions]
         squares = gram.diagonal()[functions:]
-        occam = (root * (own @ root)).sum((-1, -2))
-        misfit = squares + (weights * (weights @ own - 2 * mixed)).sum(-1)
+        occam = (root * (kept_gram @ root)).sum((-1, -2))
+        misfit = squares + (weights * (weights @ kept_gram - 2 * mixed)).sum(-1)
         carrier = -(occam + misfit / self.noise) / 2
         return carrier - carrier.detach()

@@ -211,12 +211,12 @@ class GroupPrior(Prior):
         def summed(values: Tensor, index: Tensor) -> Tensor:
             return values.new_zeros(len(groups.kinds)).index_add_(0, index, values)[index]
 
-        own = groups.of_function
+        owners = groups.of_function
         kind = groups.kinds[groups.of_function]
         counted = determined * (alpha > 0) + 1e-12
         squares, fitted, fitted_of_kind = (
-            summed(squares * (alpha > 0), own),
-            summed(counted, own),
+            summed(squares * (alpha > 0), owners),
+            summed(counted, owners),
             summed(counted, kind),
         )
         # A geometric mean over the other groups, in which those that have faded count for little.

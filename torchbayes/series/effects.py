@@ -297,13 +297,13 @@ def _counterfactuals(
     plain = replace(series, exposure=None, covariates=series.covariates if has_curves else {})
     asked_of, offsets, is_used = {}, {}, is_alike[1:]
     for trial in (each for each in trials[::-1] if table[each.unit, each.start : each.stop].isfinite().any()):
-        own, others = series, (units != trial.unit) & (units > 0)
+        treated, others = series, (units != trial.unit) & (units > 0)
         if has_controls:
             past = table[trial.unit, : trial.start]
             offset, is_used = Synthetic.of(past, table[others], is_alike[others])
             offsets[trial] = offset + (past - offset[: trial.start]).nanmean()
-            own = replace(plain, values=(table[trial.unit] - offsets[trial])[:, None])
-        asked_of[trial] = hidden_from(own, trial.start, trial.stop)
+            treated = replace(plain, values=(table[trial.unit] - offsets[trial])[:, None])
+        asked_of[trial] = hidden_from(treated, trial.start, trial.stop)
     found, failed = forecasts(asked_of, Settings(bounds=(-math.inf, math.inf)) if has_controls else Settings(), True)
     if trials[0] in failed:
         raise InputError(failed[trials[0]])

@@ -130,12 +130,12 @@ class Voices:
         counts, sums = totals[..., 0, 0], totals[..., 0, 1:]
         self.means = sums / (counts + prior.mean_strength)[..., None]
         scatters = totals[..., 1:, 1:] - self.means[..., None] * sums[..., None, :]
-        own, of_own = _inverse_wishart(counts, scatters, prior.covariance_strength)
+        separate, of_own = _inverse_wishart(counts, scatters, prior.covariance_strength)
         pooled = counts.sum(1, keepdim=True), scatters.sum(1, keepdim=True)
         shared, of_shared = _inverse_wishart(*pooled, prior.covariance_strength)
         of_means = -sums.shape[-1] / 2 * (counts / prior.mean_strength).log1p().sum(1)
         self.log_evidence = of_own.logaddexp(of_shared) - math.log(2) + of_means  # (k,)
-        self.covariances = own.where((of_own > of_shared)[:, None, None, None], shared)
+        self.covariances = separate.where((of_own > of_shared)[:, None, None, None], shared)
 
     def quadratic_forms(self) -> Tensor:
         """Q, such that z'Qz is -2 times the log density of z = [1, features], up to a constant."""

@@ -108,11 +108,11 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], features: int, small
 def _first_order(fit: NaiveBayes, rows: int) -> list[Item]:
     """Shown for one parameter: the log odds of the first class."""
     posterior = _posteriors(fit)[0][0].cpu()
-    own, total = posterior[0], posterior.sum()
-    mode = (own / (total - own)).log()
-    curvature = own * (1 - own / total)
+    first, total = posterior[0], posterior.sum()
+    mode = (first / (total - first)).log()
+    curvature = first * (1 - first / total)
     steps = torch.linspace(-4, 4, 201, dtype=torch.float64) / curvature.sqrt()
-    exact = (own * steps - total * (softplus(mode + steps) - softplus(mode))).exp()
+    exact = (first * steps - total * (softplus(mode + steps) - softplus(mode))).exp()
     curves = {"exact": exact, "first order": torch.ones_like(exact), "second order": (-curvature * steps**2 / 2).exp()}
     figure, axes = small_panel()
     lines(axes, mode + steps, curves)
@@ -145,7 +145,9 @@ def _posteriors(fit: NaiveBayes) -> list[Tensor]:
 
 def _constant(fit: NaiveBayes, rows: int) -> float:
     """det(H / n)^(-1/2). In log odds, a vector of counts has det H = their product over their total."""
-    log_determinant = sum((own / rows).log().sum() - (own.sum(1) / rows).log().sum() for own in _posteriors(fit))
+    log_determinant = sum(
+        (counts / rows).log().sum() - (counts.sum(1) / rows).log().sum() for counts in _posteriors(fit)
+    )
     return float(torch.as_tensor(-log_determinant / 2).exp())
 
 

@@ -208,9 +208,11 @@ def run(
         result.numbers[name] = numbers
         result.body += items
 
-    of_rbfs = {value: Curves.of(own, train, split.test, levels) for value, own in ((beta, narrow), (wide_beta, wide))}
+    of_rbfs = {
+        value: Curves.of(fitted, train, split.test, levels) for value, fitted in ((beta, narrow), (wide_beta, wide))
+    }
     of_stumps = _two_clouds(model, positive_number("problem.separation", separation), levels, data.seed)
-    result.numbers["margin_errors"] = {f"beta={value}": own.margin_errors for value, own in of_rbfs.items()}
+    result.numbers["margin_errors"] = {f"beta={value}": curves.margin_errors for value, curves in of_rbfs.items()}
     result.numbers["two_clouds"] = vars(of_stumps)
     result.body += [
         Question("MIT 3d", "Does boosting with RBFs overfit as the rounds go on?", verdict),
@@ -268,11 +270,11 @@ def _two_clouds(model: Callable[..., Booster], separation: float, rho: list[floa
 
 def _margin_errors(of_rbfs: dict[float, Curves], of_stumps: Curves) -> list[Item]:
     figure, grid = panels(len(of_rbfs) + 1)
-    titled = {f"RBFs, beta = {beta}": own for beta, own in of_rbfs.items()} | {"stumps, two clouds": of_stumps}
-    for axes, (title, own) in zip(grid, titled.items(), strict=True):
-        own.draw(axes, title, legend=own is of_stumps)
+    titled = {f"RBFs, beta = {beta}": curves for beta, curves in of_rbfs.items()} | {"stumps, two clouds": of_stumps}
+    for axes, (title, run) in zip(grid, titled.items(), strict=True):
+        run.draw(axes, title, legend=run is of_stumps)
     (beta, first), *_ = of_rbfs.items()
-    later = " ".join(f"With beta = {value}, {_after_levelling_off(own)}" for value, own in of_rbfs.items())
+    later = " ".join(f"With beta = {value}, {_after_levelling_off(curves)}" for value, curves in of_rbfs.items())
     answer = (
         "A margin error is a training row whose margin is at most rho. The test error is bounded by their share, plus "
         "a term that grows as rho shrinks but not with the rounds. So more rounds are safe while that share falls. "

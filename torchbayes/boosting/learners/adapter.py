@@ -56,8 +56,8 @@ class _Adapter(Follower):
             if whole and self.of_all_rows:
                 self.by_fold[fold] = self.of_all_rows
             else:
-                own = replace(self.context, X=self.context.X[rows], shared={})
-                self.by_fold[fold] = own.prepared(self.learner, self._labels(residuals)[rows])
+                of_fold = replace(self.context, X=self.context.X[rows], shared={})
+                self.by_fold[fold] = of_fold.prepared(self.learner, self._labels(residuals)[rows])
         sizes = residuals[rows].abs()
         total = self.context.ranks.sum(sizes.sum())
         weights = sizes / total

@@ -51,8 +51,8 @@ class Bins:
         wanted = max(QUANTILE_ROWS, 8 * (most or 0))
         ranks = self.ranks
 
-        def of_all_ranks(own: Tensor) -> Tensor:
-            return own if ranks.alone else torch.cat(ranks.gather(own.cpu().clone())).to(own.device)
+        def of_all_ranks(local: Tensor) -> Tensor:
+            return local if ranks.alone else torch.cat(ranks.gather(local.cpu().clone())).to(local.device)
 
         if most is None or self.rows <= wanted:
             return of_all_ranks(X).T

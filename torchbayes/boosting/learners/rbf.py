@@ -85,8 +85,10 @@ def _thetas(X: Tensor, rows: Tensor, signs: Tensor, betas: Tensor) -> Tensor:
 
 def _exponents(X: Tensor, centres: Tensor, betas: Tensor) -> Tensor:
     """-sum_j beta_j (x_j - c_j)^2 as one product: (centres, n)."""
-    own = -(betas * centres.square()).sum(1, keepdim=True)
-    return torch.cat([2 * betas * centres, -betas, own], 1) @ torch.cat([X.T, X.T.square(), torch.ones_like(X.T[:1])])
+    offsets = -(betas * centres.square()).sum(1, keepdim=True)
+    return torch.cat([2 * betas * centres, -betas, offsets], 1) @ torch.cat(
+        [X.T, X.T.square(), torch.ones_like(X.T[:1])]
+    )
 
 
 @dataclass

@@ -80,8 +80,8 @@ class LevelOrLineBIC(GaussianBIC):
         weight = count * aligned(self.fraction / -2, mean)
 
         def best(variance: Tensor) -> Tensor:
-            own = misfit(variance, floors).mul_(weight).sub_(self.parameter_penalty)
-            return own.maximum(usual.log().addcdiv(variance, usual).mul_(weight))
+            with_variance = misfit(variance, floors).mul_(weight).sub_(self.parameter_penalty)
+            return with_variance.maximum(usual.log().addcdiv(variance, usual).mul_(weight))
 
         as_level = best(variance[1:])
         as_line = best((variance[1:] - explained).clamp_min_(0))

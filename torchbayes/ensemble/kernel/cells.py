@@ -59,13 +59,22 @@ class Cells(Stateful):
         is_judged = torch.zeros_like(homes, dtype=torch.bool).index_fill_(0, judged, True)
         left_out, weights, slopes = torch.full_like(targets, torch.nan), list[Tensor](), list[Tensor]()
         for cell, stands_on in enumerate(self.rows):
-            own = torch.isin(clusters, stands_on).nonzero()[:, 0]
-            is_last = is_judged[own] & (homes[own] == cell)
-            own, last = own[is_last.argsort(stable=True)], len(own) - int(is_last.sum())
-            process = _Exact(metric, points[own]) if keep_rows else _OnMeans(metric, points[own], self, stands_on)
-            solved, precisions = _solved(process.covariance(), metric.noise[0] / counts[own], targets[own], last)
-            left_out[own[last:]] = targets[own[last:]] - solved[last:] / precisions[:, None]
-            self.rows[cell] = own if keep_rows else stands_on
+            members_of_cell = torch.isin(clusters, stands_on).nonzero()[:, 0]
+            is_last = is_judged[members_of_cell] & (homes[members_of_cell] == cell)
+            members_of_cell, last = (
+                members_of_cell[is_last.argsort(stable=True)],
+                len(members_of_cell) - int(is_last.sum()),
+            )
+            process = (
+                _Exact(metric, points[members_of_cell])
+                if keep_rows
+                else _OnMeans(metric, points[members_of_cell], self, stands_on)
+            )
+            solved, precisions = _solved(
+                process.covariance(), metric.noise[0] / counts[members_of_cell], targets[members_of_cell], last
+            )
+            left_out[members_of_cell[last:]] = targets[members_of_cell[last:]] - solved[last:] / precisions[:, None]
+            self.rows[cell] = members_of_cell if keep_rows else stands_on
             for parts, part in zip((weights, slopes), process.weights(solved), strict=True):
                 parts.append(part.float())
         self.weights, self.slopes = torch.stack(weights), torch.stack(slopes)
@@ -79,8 +88,8 @@ class Cells(Stateful):
         homes = distances(points, self.centres).argmin(1)
         for cell in (cells := set(homes.tolist())):
             means, weights, widths, slopes = self._of_cell(cell)
-            for chunk in row_chunks(len(own := (homes == cell).nonzero()[:, 0]), 2 * len(means), points.device):
-                rows = own[chunk] if len(cells) > 1 else chunk
+            for chunk in row_chunks(len(in_cell := (homes == cell).nonzero()[:, 0]), 2 * len(means), points.device):
+                rows = in_cell[chunk] if len(cells) > 1 else chunk
                 apart = distances(near := points[rows], means)
                 found = matern(apart, metric.smoothness) @ weights
                 if slopes.numel():

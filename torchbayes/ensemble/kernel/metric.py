@@ -49,8 +49,8 @@ class Coordinates(Stateful):
                 (source, code) for code in levels[rows.argsort(descending=True, stable=True)][:MOST_LEVELS].tolist()
             ]
         self.sources, self.codes = codes.new_tensor(pairs).reshape(-1, 2).T.contiguous()
-        own = torch.arange(numbers.shape[1], device=self.device)
-        return torch.cat([own, len(own) + self.sources.unique(return_inverse=True)[1]])
+        of_numbers = torch.arange(numbers.shape[1], device=self.device)
+        return torch.cat([of_numbers, len(of_numbers) + self.sources.unique(return_inverse=True)[1]])
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
         """(n, q). A missing number lies at its column's mean."""
@@ -136,9 +136,9 @@ def learn_metrics(
             (slopes.smoothness * now.smoothness * (1 - now.smoothness))[:, 0],
         ]
         gradients = torch.cat(by_log, dim=1), slopes.mixing - share * MIXING_PRECISION * mixed * mixing
-        for values, gradient, own, rate in zip((logs, mixing), gradients, moments, rates, strict=True):
+        for values, gradient, averages, rate in zip((logs, mixing), gradients, moments, rates, strict=True):
             settings: dict[str, Any] = ADAM | {"lr": rate * min(2 * (1 - step / steps), 1), "maximize": True}
-            adam([values], [gradient], *own, **settings)
+            adam([values], [gradient], *averages, **settings)
     return metric()
 
 

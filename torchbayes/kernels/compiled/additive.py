@@ -13,17 +13,17 @@ def place_numbers(
 ) -> None:
     """`found` (2, d, n) gets the lines and the places."""
     for column in range(len(columns)):
-        own = knots[column]
+        of_column = knots[column]
         for row in range(columns.shape[1]):
             value = columns[column, row]
             if math.isnan(value):
                 found[0, column, row] = found[1, column, row] = value
                 continue
-            within = min(max(value, own[0]), own[-1])
+            within = min(max(value, of_column[0]), of_column[-1])
             upper = 1
-            while upper < len(own) - 1 and own[upper] <= within:
+            while upper < len(of_column) - 1 and of_column[upper] <= within:
                 upper += 1
-            low, high = own[upper - 1], own[upper]
+            low, high = of_column[upper - 1], of_column[upper]
             share = (within - low) / (high - low if high > low else 1.0)
             beyond = min(max((value - within) / lengths[column], -reach), reach)
             found[0, column, row] = _between(lines[column, upper - 1], lines[column, upper], share) + beyond
@@ -49,19 +49,21 @@ def additive_functions(
     first_indicator = first_wave + first_detail
     first_pair = first_wave + len(waves) + indicators.shape[1]
     for row in range(functions.shape[1]):
-        own = functions[:, row]
-        own[0] = 1.0
+        of_row = functions[:, row]
+        of_row[0] = 1.0
         for line in range(len(lines)):
-            own[1 + line] = lines[line, row] * scales[line, 0]
+            of_row[1 + line] = lines[line, row] * scales[line, 0]
         for wave in range(len(waves)):
             angle = shapes[1, wave, 0] + places[waves[wave], row] * shapes[0, wave, 0]
-            own[first_wave + wave + indicators.shape[1] * (wave >= first_detail)] = math.cos(angle) * shapes[2, wave, 0]
+            of_row[first_wave + wave + indicators.shape[1] * (wave >= first_detail)] = (
+                math.cos(angle) * shapes[2, wave, 0]
+            )
         for index in range(indicators.shape[1]):
-            own[first_indicator + index] = codes[indicators[0, index], row] == indicators[1, index]
-        for function in range(1, len(own)):
+            of_row[first_indicator + index] = codes[indicators[0, index], row] == indicators[1, index]
+        for function in range(1, len(of_row)):
             if function >= first_pair:
-                own[function] = own[factors[function - first_pair, 0]] * own[factors[function - first_pair, 1]]
-            own[function] = 0.0 if np.isnan(own[function]) else own[function] - centres[function - 1]
+                of_row[function] = of_row[factors[function - first_pair, 0]] * of_row[factors[function - first_pair, 1]]
+            of_row[function] = 0.0 if np.isnan(of_row[function]) else of_row[function] - centres[function - 1]
 
 
 @helper

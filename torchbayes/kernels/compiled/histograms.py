@@ -17,13 +17,13 @@ def code_cells(X: Array, thresholds: Array, cells: Array) -> None:
         below = np.empty(len(rows), np.uintp)
         for column in range(X.shape[1]):
             if column < len(thresholds):
-                own, size = thresholds[column], thresholds.shape[1]
+                cuts, size = thresholds[column], thresholds.shape[1]
                 for row in range(len(rows)):
                     below[row] = 0
                 while size > 1:  # bisection without a branch, in all rows side by side
                     half = unsigned(size // 2)
                     for row in range(len(rows)):
-                        below[row] += half * unsigned(own[below[row] + half - unsigned(1)] < rows[row, column])
+                        below[row] += half * unsigned(cuts[below[row] + half - unsigned(1)] < rows[row, column])
                     size -= size // 2
             for row in range(len(rows)):
                 value = rows[row, column]
@@ -98,11 +98,11 @@ def count_children(
         _count_listed(cells, offsets, columns, residuals[fold], curvatures[fold], places[fold], states, sums[fold])
         for node in range(first):
             if states[first + node] == DERIVED:
-                own = by_node[node, low:high]
+                of_node = by_node[node, low:high]
                 whole = by_parent[node // 2, low:high]
                 part = by_node[node ^ 1, low:high]
-                for index in range(len(own)):
-                    own[index] = whole[index] - part[index]
+                for index in range(len(of_node)):
+                    of_node[index] = whole[index] - part[index]
 
 
 @parallel

@@ -42,7 +42,7 @@ def whiten(lower: Array, rho: Array, columns: Array, whitened: Array) -> None:
     rows = lower.shape[1]
     inverse, first, second = np.empty(rows), np.zeros(rows), np.zeros(rows)
     for mix in range(len(lower)):
-        own = rho[mix, 0]
+        decay = rho[mix, 0]
         for row in range(rows):
             inverse[row] = 1 / lower[mix, row, 0]
             first[row] = lower[mix, row - 1, 1] * inverse[row] if row > 0 else 0.0
@@ -53,7 +53,7 @@ def whiten(lower: Array, rho: Array, columns: Array, whitened: Array) -> None:
             for row in range(rows):
                 step = column[row + 1] - column[row]
                 # The tail of a pulse would decay into subnormal numbers, which are slow.
-                known = (step - own * last_step) * inverse[row] + 1e-100 - second[row] * older
+                known = (step - decay * last_step) * inverse[row] + 1e-100 - second[row] * older
                 last_step, last, older = step, known - first[row] * last, last
                 found[row] = last
 
@@ -63,7 +63,7 @@ def dot_steps(lower: Array, rho: Array, whitened: Array, products: Array) -> Non
     rows = lower.shape[1]
     inverse, first, second = np.empty(rows), np.empty(rows), np.empty(rows)
     for mix in range(len(lower)):
-        own = rho[mix, 0]
+        decay = rho[mix, 0]
         for row in range(rows):
             inverse[row] = 1 / lower[mix, row, 0]
             first[row], second[row] = lower[mix, row, 1] * inverse[row], lower[mix, row, 2] * inverse[row]
@@ -72,14 +72,14 @@ def dot_steps(lower: Array, rho: Array, whitened: Array, products: Array) -> Non
             found[0] = found[rows + 1] = last = older = 0.0
             for row in range(rows - 1, -1, -1):
                 last, older = column[row] * inverse[row] - second[row] * older - first[row] * last, last
-                found[row + 1] = last - own * older
+                found[row + 1] = last - decay * older
 
 
 @cached
 def dot_among_steps(lower: Array, rho: Array, products: Array) -> None:
     rows = lower.shape[1]
     for mix in range(len(lower)):
-        own, with_self, with_next = rho[mix, 0], products[0, mix], products[1, mix]
+        decay, with_self, with_next = rho[mix, 0], products[0, mix], products[1, mix]
         with_self[0] = with_self[rows + 1] = with_next[0] = with_next[rows + 1] = 0.0
         next_on = next_beside = further_on = 0.0
         for row in range(rows - 1, -1, -1):
@@ -87,6 +87,6 @@ def dot_among_steps(lower: Array, rho: Array, products: Array) -> None:
             a, b = lower[mix, row, 1] * inverse, lower[mix, row, 2] * inverse
             beside, apart = -a * next_on - b * next_beside, -a * next_beside - b * further_on
             on = inverse**2 - a * beside - b * apart
-            with_self[row + 1] = on - 2 * own * beside + own**2 * next_on
-            with_next[row + 1] = beside - own * (next_on + apart) + own**2 * next_beside
+            with_self[row + 1] = on - 2 * decay * beside + decay**2 * next_on
+            with_next[row + 1] = beside - decay * (next_on + apart) + decay**2 * next_beside
             next_on, next_beside, further_on = on, beside, next_on

@@ -70,9 +70,9 @@ def join(record: Array, first_lane: int, lanes: Array, joined: Array, work: Arra
     """`merge` one record into each of the lanes. A record of one row may pass over those before `first_lane`."""
     width, count = model.width, record[0]
     for lane in range(model.lanes):
-        own = count if lane >= first_lane else 0.0
-        joined[lane] = own + lanes[lane]
-        work[lane] = own / max(own + lanes[lane], 1.0)
+        lane_count = count if lane >= first_lane else 0.0
+        joined[lane] = lane_count + lanes[lane]
+        work[lane] = lane_count / max(lane_count + lanes[lane], 1.0)
     for i in range(1, 1 + width):
         mean = record[i]
         for lane in range(model.lanes):

@@ -46,41 +46,41 @@ def _split(
     place: int,
     right: Array,
 ) -> None:
-    own = nodes[place]
+    record = nodes[place]
     ridge = prior[0]
     dispersion = prior[1]
     leaf_penalty = prior[2]
     if place == 1:
-        own[RESIDUAL] = sums[: offsets[1], 0].sum()
-        own[CURVATURE] = sums[: offsets[1], 1].sum()
-        own[VALUE] = own[RESIDUAL] / (own[CURVATURE] + ridge)
-    node = own[RESIDUAL], own[CURVATURE], ridge, own[LOW], own[HIGH], layout.EMPTY * nodes[1, CURVATURE]
+        record[RESIDUAL] = sums[: offsets[1], 0].sum()
+        record[CURVATURE] = sums[: offsets[1], 1].sum()
+        record[VALUE] = record[RESIDUAL] / (record[CURVATURE] + ridge)
+    node = record[RESIDUAL], record[CURVATURE], ridge, record[LOW], record[HIGH], layout.EMPTY * nodes[1, CURVATURE]
     score = -np.inf
     chosen = 0
     best = 0.0, 0.0, 0.0, 0.0, 0.0, False
     keys = np.empty(len(right))
     codes = np.empty(len(right), np.intp)
-    for column in range(len(directions) if own[STATE] != layout.CLOSED else 0):
+    for column in range(len(directions) if record[STATE] != layout.CLOSED else 0):
         if not tried[column]:
             continue
         counts = sums[offsets[column] : offsets[column + 1]]
         if column < len(thresholds):
             cut = _number_cut(counts, node, directions[column])
         else:
-            cut = _level_cut(counts, node, own[VALUE], keys, codes)
+            cut = _level_cut(counts, node, record[VALUE], keys, codes)
         if cut[0] / dispersion > score:  # or it could not win even without its penalties
-            occam = math.log1p(cut[3] / ridge) + math.log1p((own[CURVATURE] - cut[3]) / ridge)
+            occam = math.log1p(cut[3] / ridge) + math.log1p((record[CURVATURE] - cut[3]) / ridge)
             candidate = cut[0] / dispersion - cut[1] - leaf_penalty * occam
             if _beats(candidate, score):
                 score, chosen, best = candidate, column, cut
     evidence = (
         score
-        + leaf_penalty * math.log1p(own[CURVATURE] / ridge)
-        - _fit(own[RESIDUAL], own[CURVATURE], node) / dispersion
+        + leaf_penalty * math.log1p(record[CURVATURE] / ridge)
+        - _fit(record[RESIDUAL], record[CURVATURE], node) / dispersion
     ) / 2
     splits = evidence > (0 if place > 1 else -np.inf)
-    column, residual, curvature = (chosen, best[2], best[3]) if splits else (0, own[RESIDUAL], own[CURVATURE])
-    heavier_right = own[CURVATURE] - curvature > curvature * (1 + TIED)
+    column, residual, curvature = (chosen, best[2], best[3]) if splits else (0, record[RESIDUAL], record[CURVATURE])
+    heavier_right = record[CURVATURE] - curvature > curvature * (1 + TIED)
 
     counts = sums[offsets[column] : offsets[column + 1]]
     is_number = column < len(thresholds)
@@ -93,28 +93,30 @@ def _split(
         elif counts[code, 1] <= node[5]:
             right[code] = heavier_right
         else:
-            right[code] = best[5] if is_number else _key(counts[code, 0], counts[code, 1], own[VALUE], ridge) > best[4]
+            right[code] = (
+                best[5] if is_number else _key(counts[code, 0], counts[code, 1], record[VALUE], ridge) > best[4]
+            )
         if not is_number and 0 < code <= layout.WORD_BITS:
             bits += float(np.intp(right[code]) << code - 1)
     rule = layout.BY_NUMBER if is_number else layout.BY_BITS if len(counts) <= 1 + layout.WORD_BITS else layout.BY_WORDS
-    own[layout.COLUMN], own[layout.THRESHOLD], own[layout.RULE], own[layout.EVIDENCE] = column, np.inf, 0, 0
+    record[layout.COLUMN], record[layout.THRESHOLD], record[layout.RULE], record[layout.EVIDENCE] = column, np.inf, 0, 0
     if splits:
-        own[layout.THRESHOLD] = thresholds[column, int(best[4]) - 1] if is_number else bits
-        own[layout.RULE] = rule + right[0]
-        own[layout.EVIDENCE] = evidence
+        record[layout.THRESHOLD] = thresholds[column, int(best[4]) - 1] if is_number else bits
+        record[layout.RULE] = rule + right[0]
+        record[layout.EVIDENCE] = evidence
 
     for side in range(2):
         child = nodes[2 * place + side]
         child[RESIDUAL], child[CURVATURE] = (
-            (own[RESIDUAL] - residual, own[CURVATURE] - curvature) if side else (residual, curvature)
+            (record[RESIDUAL] - residual, record[CURVATURE] - curvature) if side else (residual, curvature)
         )
-        child[VALUE] = _value(child[RESIDUAL], child[CURVATURE], node) if splits else own[VALUE]
+        child[VALUE] = _value(child[RESIDUAL], child[CURVATURE], node) if splits else record[VALUE]
         child[STATE] = (layout.DERIVED if side == heavier_right else layout.COUNTED) if splits else layout.CLOSED
     middle = (nodes[2 * place, VALUE] + nodes[2 * place + 1, VALUE]) / 2
     for side in range(2):
         upper = (2 * side - 1) * directions[column] * splits
-        nodes[2 * place + side, LOW] = middle if upper > 0 else own[LOW]
-        nodes[2 * place + side, HIGH] = middle if upper < 0 else own[HIGH]
+        nodes[2 * place + side, LOW] = middle if upper > 0 else record[LOW]
+        nodes[2 * place + side, HIGH] = middle if upper < 0 else record[HIGH]
 
 
 @borrowing

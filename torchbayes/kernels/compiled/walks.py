@@ -15,12 +15,12 @@ def route_rows(cells: Array, nodes: Array, right: Array, places: Array) -> None:
     for task in prange(len(places) * blocks):
         fold = np.intp(task) // blocks
         start = np.intp(task) % blocks * ROUTED_ROWS
-        own = places[fold]
+        of_fold = places[fold]
         columns = nodes[fold, :, COLUMN]
         sides = right[fold]
-        for row in range(unsigned(start), unsigned(min(start + ROUTED_ROWS, len(own)))):
-            node = unsigned(own[row])
-            own[row] = node + node + sides[node, unsigned(cells[unsigned(np.intp(columns[node])), row])]
+        for row in range(unsigned(start), unsigned(min(start + ROUTED_ROWS, len(of_fold)))):
+            node = unsigned(of_fold[row])
+            of_fold[row] = node + node + sides[node, unsigned(cells[unsigned(np.intp(columns[node])), row])]
 
 
 @parallel
@@ -58,10 +58,10 @@ def sum_trees(
         leaves = np.empty(len(rows), np.intp)
         sums = _zeros(outputs, len(rows))
         for member in range(len(which)):
-            own = which[member]
-            if not member or own != which[member - 1]:
-                own_words = words[starts[own] : starts[own + 1]]
-                _descend(rows, columns[own], thresholds[own], rules[own], own_words, leaves)
+            tree = which[member]
+            if not member or tree != which[member - 1]:
+                tree_words = words[starts[tree] : starts[tree + 1]]
+                _descend(rows, columns[tree], thresholds[tree], rules[tree], tree_words, leaves)
             output = member % outputs
             alpha = alphas[member // outputs, output]
             for row in range(len(rows)):

@@ -174,9 +174,9 @@ class GaussianFeatures(Features):
 
     def _densities(self, prior: Prior, used: Tensor) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
         """With q = precision (x - centre)^2, the log density is constant - power log(1 + q), or constant - q."""
-        own = (self.counts, self.means, self.scatter)
+        by_class = (self.counts, self.means, self.scatter)
         counts, means, scatter = (
-            part.where(used[:, None], whole) for part, whole in zip(own, self._pooled(), strict=True)
+            part.where(used[:, None], whole) for part, whole in zip(by_class, self._pooled(), strict=True)
         )
         _, centre, scale = self._posterior(counts, means, scatter)
         varies = self._varies()

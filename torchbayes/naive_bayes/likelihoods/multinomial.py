@@ -36,12 +36,12 @@ class TextFeatures(CategoricalFeatures):
         is_rare = iter(
             (self.counts.reshape(len(self.counts), -1).sum(1) < FEWEST_SHARING).tolist() if self.levels else ()
         )
-        levels = [[_digest(word) if next(is_rare) else word for word in own] for own in self.levels]
+        levels = [[_digest(word) if next(is_rare) else word for word in vocabulary] for vocabulary in self.levels]
         return as_extra_state({"columns": self.columns, "levels": levels})
 
     def set_extra_state(self, state: Tensor) -> None:
         super().set_extra_state(state)
-        self.has_digests = any(is_digest(word) for own in self.levels for word in own)
+        self.has_digests = any(is_digest(word) for vocabulary in self.levels for word in vocabulary)
 
     def add(self, other: Self) -> None:
         self.levels, other = self._named_as(other.levels), copy.copy(other)
@@ -54,8 +54,12 @@ class TextFeatures(CategoricalFeatures):
 
     def _named_as(self, theirs: Levels) -> list[list[Level]]:
         """Our levels, with their words in place of those words' digests."""
-        named: list[dict[Any, Any]] = [{_digest(word): word for word in own if self.has_digests} for own in theirs]
-        return [[words.get(word, word) for word in own] for own, words in zip(self.levels, named, strict=True)]
+        named: list[dict[Any, Any]] = [
+            {_digest(word): word for word in vocabulary if self.has_digests} for vocabulary in theirs
+        ]
+        return [
+            [words.get(word, word) for word in vocabulary] for vocabulary, words in zip(self.levels, named, strict=True)
+        ]
 
     def count(self, rows: Rows) -> None:
         levels, documents = self._documents(rows.table)
@@ -128,8 +132,8 @@ class MultinomialFeatures(Features):
         pooled = self._counts(pooled=True) + prior.pseudo_count()
         pooled = log_shares(pooled, pooled.sum(), len(used))
         left = pooled.masked_fill(~used[:, None], -torch.inf).logsumexp(0)
-        own = log_shares(smoothed, (smoothed * used[:, None]).sum(0), used.sum()) + left
-        return torch.zeros_like(smoothed[0]), own.where(used[:, None], pooled)
+        of_all_classes = log_shares(smoothed, (smoothed * used[:, None]).sum(0), used.sum()) + left
+        return torch.zeros_like(smoothed[0]), of_all_classes.where(used[:, None], pooled)
 
     def log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
         return sparse_product(self._sparse(table), self.linear_form(prior, used)[1])

@@ -138,8 +138,8 @@ def as_slots(
         if not codes.is_floating_point() or all(torch.equal(codes[chunk], codes[chunk].round()) for chunk in chunks):
             low, high = map(int, codes.aminmax())
             if high - low < OWN_CODES and max(-low, high) < 2**53:
-                own = [range(low, high + 1)] * len(columns)
-                return Slots(own, codes, torch.tensor(starts(own)[:-1], device=device) - low)
+                ranges = [range(low, high + 1)] * len(columns)
+                return Slots(ranges, codes, torch.tensor(starts(ranges)[:-1], device=device) - low)
     coded = [(code or table.coded)(column) for column in columns]
     levels = [column.levels for column in coded]
     codes = torch.stack([column.codes.to(device, torch.int32) for column in coded]).T

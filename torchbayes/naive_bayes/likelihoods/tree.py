@@ -45,8 +45,10 @@ class PairCounts(Stateful):
                 indicators = indicators.scatter_(1, ours[slots[chunk]], 1.0)[:, :-1]
                 for label in rows.labels[chunk].unique().tolist():
                     members = rows.labels[chunk] == label
-                    own = indicators[members]
-                    counts[label].addmm_(own.T if rows.weights is None else own.T * rows.weights[chunk][members], own)
+                    of_class = indicators[members]
+                    counts[label].addmm_(
+                        of_class.T if rows.weights is None else of_class.T * rows.weights[chunk][members], of_class
+                    )
         self.counts = counts.permute(1, 2, 0)
 
     def add(self, other: Self, tally: Tally, positions: tuple[Tensor, Tensor]) -> None:
@@ -65,8 +67,8 @@ class PairCounts(Stateful):
         for (columns, levels, theirs), classes in zip(sides, positions, strict=True):
             slots = [
                 known[column][0] + known[column][1].index(level) if column in known else size
-                for column, own in zip(columns, levels, strict=True)
-                for level in own
+                for column, of_column in zip(columns, levels, strict=True)
+                for level in of_column
             ]
             index = torch.tensor(slots, dtype=torch.int64, device=self.device)
             counts.index_put_((index[:, None, None], index[:, None], classes), theirs, accumulate=True)

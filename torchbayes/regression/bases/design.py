@@ -225,8 +225,11 @@ class Design(Stateful, ABC):
         terms = self.terms(functions - len(subjects))
         if not subjects:
             return terms
-        own = torch.arange(functions - len(subjects), functions, device=self.device)
-        return [*terms, Term((self.encoder.name(self.encoder.places["groups"]),), own, (np.array(subjects, object),))]
+        of_subjects = torch.arange(functions - len(subjects), functions, device=self.device)
+        return [
+            *terms,
+            Term((self.encoder.name(self.encoder.places["groups"]),), of_subjects, (np.array(subjects, object),)),
+        ]
 
     def later_variance(self, table: Table) -> Tensor | float:
         """Of the predictor, for rows past the training times: (n, 1)."""

@@ -65,9 +65,9 @@ class FixedDesign(Design):
         for function, inputs in enumerate(self.inputs_of(functions - 1 - sum(map(len, indicators))), 1):
             by_inputs.setdefault(inputs, []).append(function)
         categories = [
-            Term((encoder.name(column),), own, (np.array(levels[self.skipped_levels :], dtype=object),))
-            for column, levels, own in zip(encoder.categorical, encoder.levels, indicators, strict=True)
-            if len(own)
+            Term((encoder.name(column),), of_column, (np.array(levels[self.skipped_levels :], dtype=object),))
+            for column, levels, of_column in zip(encoder.categorical, encoder.levels, indicators, strict=True)
+            if len(of_column)
         ]
         return [self._term(*pair) for pair in by_inputs.items()] + categories
 
@@ -75,7 +75,9 @@ class FixedDesign(Design):
         unseen = (self.codes(table) == UNSEEN).double()
         if not (self.encoder.categorical and unseen.any()):
             return features.dense.new_zeros(())
-        return unseen @ torch.stack([spread_of(own, posterior) for own in self._indicators(features.dense.shape[1])])
+        return unseen @ torch.stack(
+            [spread_of(of_column, posterior) for of_column in self._indicators(features.dense.shape[1])]
+        )
 
     def _indicators(self, functions: int) -> tuple[Tensor, ...]:
         """The functions of each column of categories."""
@@ -84,16 +86,16 @@ class FixedDesign(Design):
 
     def _term(self, inputs: tuple[int, ...], functions: list[int]) -> Term:
         columns = [self.encoder.numeric[index] for index in inputs]
-        own = torch.tensor(functions, device=self.device)
+        positions = torch.tensor(functions, device=self.device)
         names = tuple(map(self.encoder.name, columns))
         if len(inputs) not in POINTS:
-            return Term(names, own)
+            return Term(names, positions)
         steps = torch.linspace(0, 1, POINTS[len(inputs)], dtype=torch.float64, device=self.device)
         sides = [self.seen[0, index].lerp(self.seen[1, index], steps) for index in inputs]
         numbers = self.seen.mean(0).repeat(len(steps) ** len(inputs), 1)
         numbers[:, list(inputs)] = torch.cartesian_prod(*sides).reshape(len(numbers), -1)
-        shown = self.of_numbers(numbers)[:, own].unflatten(0, [len(steps)] * len(inputs))
-        return Term(names, own, tuple(map(self.in_own_units, columns, sides)), shown)
+        shown = self.of_numbers(numbers)[:, positions].unflatten(0, [len(steps)] * len(inputs))
+        return Term(names, positions, tuple(map(self.in_own_units, columns, sides)), shown)
 
 
 class ScaledDesign(FixedDesign):

@@ -264,8 +264,8 @@ class Watch:
         for channel, name in enumerate(self.news.history["names"]):
             has_past = (~series.values[:, channel].isnan()).cumsum(0) > FEWEST_ROWS
             if len(rows := (self.is_new[:, channel] & has_past).nonzero()[-10 * REMEMBERED :, 0]):
-                own = replace(series, values=series.values[:, [channel]], names=[name])
-                asked[channel] = hidden_from(own, int(rows[0]), len(series))
+                one_channel = replace(series, values=series.values[:, [channel]], names=[name])
+                asked[channel] = hidden_from(one_channel, int(rows[0]), len(series))
         return asked
 
     def compare(self, channel: int, ahead: Forecast) -> None:

@@ -239,14 +239,14 @@ def _without_each(fit: Fit) -> Iterator[tuple[Spread, int, Tensor, Tensor]]:
         yield spread, first, *_gains(errors, fit.longest, spread.row - first)
 
 
-def _gains(errors: Tensor, longest_pulse: int, own: int = -1) -> tuple[Tensor, Tensor]:
+def _gains(errors: Tensor, longest_pulse: int, left_out: int = -1) -> tuple[Tensor, Tensor]:
     """Of a change at each of the errors (m,), and the factor of the variance there: (m,) each."""
     sizes = errors.abs() + LEAST_SIZE * errors.abs().mean() + TINY
     before = torch.arange(len(errors), device=errors.device)
     sums, after = sizes.cumsum(0) - sizes, len(errors) - before
     earlier, later = sums.clamp_min(TINY) / before.clamp_min(1), (sizes.sum() - sums) / after
     gains = len(errors) * sizes.mean().log() - before * earlier.log() - after * later.log()
-    is_free = (before.minimum(after) >= max(SHORTEST_SPREAD, 2 * longest_pulse)) | (before == own)
+    is_free = (before.minimum(after) >= max(SHORTEST_SPREAD, 2 * longest_pulse)) | (before == left_out)
     # Those gains are for Laplace's distribution. A Gaussian's sizes vary less, and so tell more.
     return (gains / (math.pi / 2 - 1)).where(is_free, -math.inf), (later / earlier).square()
 

@@ -56,7 +56,9 @@ def channel_factors(series: Series, column: int) -> Iterator[MeanFactor]:
 
     def factor(rows: Tensor, likelihoods: list[Likelihood], name: str = "{}") -> MeanFactor:
         clock = series.clock if len(rows) == len(every) else series.clock.take(rows)
-        return MeanFactor(column, rows, clock, [(own, _given(series, own)) for own in likelihoods], name)
+        return MeanFactor(
+            column, rows, clock, [(likelihood, _given(series, likelihood)) for likelihood in likelihoods], name
+        )
 
     def measured(rows: Tensor) -> list[Likelihood]:
         return _measurements(every[rows], None if series.exposure is None else series.exposure[rows])
@@ -98,7 +100,9 @@ def _counts(values: Tensor, exposure: Tensor | None) -> list[Likelihood]:
     rates = (values + 0.5) / (exposure + are_trials)
     relative = 1 / (values + 0.5) + are_trials / (exposure - values + 0.5).clamp_min(0.5)
     name, link = ("binomial", LOGIT) if are_trials else ("Poisson", LOG)
-    return [Likelihood.of(name, link, rates, own) for own in (relative, relative.clamp_min(4 * relative.median()))]
+    return [
+        Likelihood.of(name, link, rates, scales) for scales in (relative, relative.clamp_min(4 * relative.median()))
+    ]
 
 
 def _measurements(values: Tensor, exposure: Tensor | None) -> list[Likelihood]:

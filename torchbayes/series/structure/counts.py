@@ -98,8 +98,8 @@ class Counts(Likelihood):
         return cls.at(Outcomes(LOGIT if are_trials else LOG, counts, exposure))
 
     def take(self, rows: Tensor | slice) -> "Counts":
-        own = self.outcomes
-        return Counts.at(Outcomes(own.link, own.counts[rows], own.exposure[rows], own.dispersion))
+        seen = self.outcomes
+        return Counts.at(Outcomes(seen.link, seen.counts[rows], seen.exposure[rows], seen.dispersion))
 
     @cached_property
     def mixes(self) -> Mixes:
@@ -128,18 +128,18 @@ class Counts(Likelihood):
 
     def tuned(self, fit: Fitted, is_usual: Tensor) -> "Counts":
         """With the best dispersion, judged by leave-one-out predictions, since the fitted noise absorbs each count."""
-        own = self.outcomes
-        if own.link is LOGIT and own.exposure.max() == 1:
+        seen = self.outcomes
+        if seen.link is LOGIT and seen.exposure.max() == 1:
             return self
         spikes = fit.posterior.spikes
         foretold = self._predictor((fit.posterior.chances * spikes.gradient / spikes.information).sum(0))
-        dispersed = own.log_probabilities(foretold, foretold.new_tensor(DISPERSIONS)[:, None])[:, is_usual].sum(1)
-        gain = dispersed.max() + LOG_PRIOR_OF_DISPERSION - own.log_probabilities(foretold, 0.0)[is_usual].sum()
+        dispersed = seen.log_probabilities(foretold, foretold.new_tensor(DISPERSIONS)[:, None])[:, is_usual].sum(1)
+        gain = dispersed.max() + LOG_PRIOR_OF_DISPERSION - seen.log_probabilities(foretold, 0.0)[is_usual].sum()
         best = DISPERSIONS[int(dispersed.argmax())] if gain > 0 else 0.0
         return (
             self
-            if best == own.dispersion
-            else Counts.at(Outcomes(own.link, own.counts, own.exposure, best), self.around)
+            if best == seen.dispersion
+            else Counts.at(Outcomes(seen.link, seen.counts, seen.exposure, best), self.around)
         )
 
     def moved_step(self, posterior: Posterior, row: int, size: float, near: slice) -> Tensor:

@@ -43,8 +43,11 @@ def estimates(fit: Fit, exact: Fit) -> Estimates:
     found = [*_steps(exact, jumps), *_spreads(fit)]
     if len(found) <= SHARED_SOLVES:  # the noise and the likelihood may then follow the loss of each
         sure = 100 if fit.shortlist else math.inf  # in a long series, such odds are not worth another fit
-        found = [(at, own._replace(log_odds=_log_odds(fit, at)) if own.log_odds < sure else own) for at, own in found]
-    return Estimates(sorted((own for _, own in found), key=lambda change: change.row), jumps)
+        found = [
+            (at, estimate._replace(log_odds=_log_odds(fit, at)) if estimate.log_odds < sure else estimate)
+            for at, estimate in found
+        ]
+    return Estimates(sorted((estimate for _, estimate in found), key=lambda change: change.row), jumps)
 
 
 def _log_odds(fit: Fit, event: Event) -> float:
@@ -159,9 +162,9 @@ def fitted_terms(fit: Fit) -> list[FittedTerm]:
     for term, columns in zip(fit.terms, fit.by_term(torch.arange(len(covariance), device=fit.device)), strict=True):
         effects = {}
         for name, shares in term.basis.effects().items():
-            own, factors = columns[list(shares)], covariance.new_tensor(list(shares.values()))
-            variance = factors @ covariance[own][:, own] @ factors
-            effects[name] = unit * float(joint.weights[own] @ factors), unit * float(variance.sqrt())
+            at_columns, factors = columns[list(shares)], covariance.new_tensor(list(shares.values()))
+            variance = factors @ covariance[at_columns][:, at_columns] @ factors
+            effects[name] = unit * float(joint.weights[at_columns] @ factors), unit * float(variance.sqrt())
         terms.append(FittedTerm(term.basis, joint.weights[columns] * unit, effects))
     return terms
 

@@ -69,17 +69,19 @@ class Merged:
         return self.sharpest.row if self.chief.end == self.chief.row else max(self.sharpest.row, self.chief.end)
 
     def admits(self, other: Member) -> bool:
-        own = self.sharpest
-        is_near = abs(other.row - own.row) < SHORTEST or (other.span[0] <= own.span[1] and own.span[0] <= other.span[1])
+        anchor = self.sharpest
+        is_near = abs(other.row - anchor.row) < SHORTEST or (
+            other.span[0] <= anchor.span[1] and anchor.span[0] <= other.span[1]
+        )
         is_second = any(
             member.factor == other.factor and (member.kind == Spread.kind) == (other.kind == Spread.kind)
             for member in self.members
         )
-        return other.row == own.row or (is_near and not is_second)
+        return other.row == anchor.row or (is_near and not is_second)
 
 
 def merged(series: Series, factors: Sequence[MeanFactor], found: Sequence[Decomposition]) -> list[Merged]:
-    members = [each for at, own in enumerate(factors) for each in _members(at, own.rows, own.clock, found[at])]
+    members = [each for at, factor in enumerate(factors) for each in _members(at, factor.rows, factor.clock, found[at])]
     if (common := _common_part(series, factors, found)) is not None:
         every_row = torch.arange(len(common.trend), device=common.trend.device)
         members += [each for each in _members(len(factors), every_row, series.clock, common) if each.kind == Step.kind]
@@ -97,9 +99,9 @@ def _members(factor: int, rows: Tensor, clock: Clock, found: Decomposition) -> l
     members = []
     for kind, position, log_odds, first, chances, end in changes_that_matter(found, clock.ticks):
         low, high = (chances > NEGLIGIBLE).nonzero()[[0, -1], 0].tolist()
-        own = rows[first + low - 1 : first + high + 1]
-        spread = (chances[low : high + 1] / own.diff()).repeat_interleave(own.diff())
-        start, row = int(own[0]) + 1, int(rows[position])
+        edges = rows[first + low - 1 : first + high + 1]
+        spread = (chances[low : high + 1] / edges.diff()).repeat_interleave(edges.diff())
+        start, row = int(edges[0]) + 1, int(rows[position])
         ends = (start + torch.searchsorted(spread.cumsum(0), spread.new_tensor([TAIL, 1 - TAIL]))).tolist()
         members.append(
             Member(
@@ -122,14 +124,17 @@ def _common_part(series: Series, factors: Sequence[MeanFactor], found: Sequence[
     if len(factors) < 2:
         return None
     left = []
-    for factor, own in zip(factors, found, strict=True):
-        if len(factor.rows) == len(series.values) and own.likelihood.has_own_spread:
-            whole = next(rival for rival, _ in factor.rivals if rival.link is own.likelihood.link)
-            steps, rows = torch.zeros_like(own.trend), [each.row for each in own.changes if each.kind == Step.kind]
-            steps[rows] = own.jumps[0, rows]
-            values = whole.values - predictor(own.terms, factor.clock) / whole.unit
-            for start, stop in own.pulses:
-                values[start:stop] = (own.trend[start:stop] - whole.centre) / whole.unit
+    for factor, explained in zip(factors, found, strict=True):
+        if len(factor.rows) == len(series.values) and explained.likelihood.has_own_spread:
+            whole = next(rival for rival, _ in factor.rivals if rival.link is explained.likelihood.link)
+            steps, rows = (
+                torch.zeros_like(explained.trend),
+                [each.row for each in explained.changes if each.kind == Step.kind],
+            )
+            steps[rows] = explained.jumps[0, rows]
+            values = whole.values - predictor(explained.terms, factor.clock) / whole.unit
+            for start, stop in explained.pulses:
+                values[start:stop] = (explained.trend[start:stop] - whole.centre) / whole.unit
             values -= steps.cumsum(0) / whole.unit
             left.append((values - values.mean()) / values.std().clamp_min(NEGLIGIBLE))
     if len(left) < 2:
@@ -183,18 +188,22 @@ class Explanation:
 
     @cached_property
     def periods(self) -> list[float]:
-        every = sorted({term.basis.period for own in self.found for term in own.terms} - {0})
+        every = sorted({term.basis.period for explained in self.found for term in explained.terms} - {0})
         multiples = range(2, SEPARATE_FROM)
         return [one for one in every if all(abs(other / one - k) > 0.01 for other in every for k in multiples)]
 
     @cached_property
     def parts(self) -> dict[str, Tensor]:
         """What each adds to the mean of those before it, and then the pulses and the noise: (n, d) each."""
-        names = sorted({name for own in self._predictors for name in own}, key=lambda name: (name[0] != "season", name))
-        predictors = [own.trend[self._own_positions(at)] for at, own in enumerate(self.found)]
+        names = sorted(
+            {name for by_name in self._predictors for name in by_name}, key=lambda name: (name[0] != "season", name)
+        )
+        predictors = [explained.trend[self._own_positions(at)] for at, explained in enumerate(self.found)]
         parts = {"trend": (mean := self._mean(predictors))}
         for name in names:
-            predictors = [own + added.get(name, 0) for own, added in zip(predictors, self._predictors, strict=True)]
+            predictors = [
+                summed + added.get(name, 0) for summed, added in zip(predictors, self._predictors, strict=True)
+            ]
             label = f"season {name[1] * self.series.clock.step:.5g}" if name[1] else name[0]
             parts[label], mean = (grown := self._mean(predictors)) - mean, grown
         in_pulse = torch.zeros_like(mean, dtype=torch.bool)
@@ -230,11 +239,13 @@ class Explanation:
     def _adjusted(self) -> Tensor:
         trend, adjusted, models = self.parts["trend"], self.rates.clone(), self._models()
         terms = sum(part for name, part in self.parts.items() if name not in ("trend", "pulses", "noise"))
-        for column, found in {own.column: found for own, found in zip(self.factors, self.found, strict=True)}.items():
+        for column, found in {
+            factor.column: found for factor, found in zip(self.factors, self.found, strict=True)
+        }.items():
             if isinstance(terms, Tensor) and found.likelihood.name != "Bernoulli":
-                own, added = self.rates[:, column], terms[:, column]
+                rates_given, added = self.rates[:, column], terms[:, column]
                 is_added = found.likelihood.link is IDENTITY and models[column] != "zero-heavy"
-                adjusted[:, column] = own - added if is_added else own / (1 + added / trend[:, column])
+                adjusted[:, column] = rates_given - added if is_added else rates_given / (1 + added / trend[:, column])
         return adjusted
 
     @cached_property
@@ -314,14 +325,17 @@ class Explanation:
             usual = float(self.parts["trend"][:, factor.column].median())
             for basis, _, effects in found.terms:
                 for name, (effect, error) in effects.items():
-                    own, ends = {"name": name, "channel": factor.column}, [effect + error * each for each in QUANTILES]
+                    named, ends = (
+                        {"name": name, "channel": factor.column},
+                        [effect + error * each for each in QUANTILES],
+                    )
                     if basis.part == Covariates.part:
-                        coefficients.append(own | {"link": link.name, "coefficient": effect, "interval": ends[1:]})
+                        coefficients.append(named | {"link": link.name, "coefficient": effect, "interval": ends[1:]})
                     elif ends[1] > 0 or ends[2] < 0:
                         means = link.mean(level + level.new_tensor(ends))
                         sizes = (means - level if link is IDENTITY else usual * (means / link.mean(level) - 1)).tolist()
                         percent = self._percent(factor.column, sizes[0], usual)
-                        holidays.append(own | {"size": sizes[0], "interval": sizes[1:], "percent": percent})
+                        holidays.append(named | {"size": sizes[0], "interval": sizes[1:], "percent": percent})
         return {"coefficients": coefficients, "holidays": sorted(holidays, key=lambda each: -abs(each["size"]))}
 
     def _percent(self, column: int, size: float, usual: float) -> float | None:

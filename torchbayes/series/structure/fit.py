@@ -192,8 +192,10 @@ class Fit:
         squares = joint.standardised[..., 0].square() * (joint.degrees / joint.squares)
         moments = (torch.stack([squares, joint.determined]) * joint.chances).sum(1)
         held, count = torch.zeros_like(self.ticks), 0
-        for term, own, weights in zip(self.terms, self.by_term(moments), self.by_term(joint.weights), strict=True):
-            sums = own.new_zeros(2, len(term.variances)).index_add_(1, term.groups, own)
+        for term, term_moments, weights in zip(
+            self.terms, self.by_term(moments), self.by_term(joint.weights), strict=True
+        ):
+            sums = term_moments.new_zeros(2, len(term.variances)).index_add_(1, term.groups, term_moments)
             variances = term.variances * sums[0] / sums[1].clamp_min(1e-12)
             terms.append(replace(term, variances=variances.clamp(term.basis.least_variance, MOST_VARIANCE)))
             if term.basis.is_held:

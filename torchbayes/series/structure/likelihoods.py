@@ -57,14 +57,14 @@ class Likelihood:
     @classmethod
     def of(cls, name: str, link: Link, means: Tensor, relative: Tensor | None = None) -> "Likelihood":
         """For values (n,) in the units of the mean. They are brought to a range of 1."""
-        own = _without_wild_spikes(link.of(means))
-        centre, unit = float(own.median()), float(own.max() / 2 - own.min() / 2) * 2 or 1.0
-        relative = torch.ones_like(own) if relative is None else (relative / relative.median()).clamp(1e-6, 1e6)
+        linked = _without_wild_spikes(link.of(means))
+        centre, unit = float(linked.median()), float(linked.max() / 2 - linked.min() / 2) * 2 or 1.0
+        relative = torch.ones_like(linked) if relative is None else (relative / relative.median()).clamp(1e-6, 1e6)
         # A chirp has a flat spectrum, like noise, but no spike or step by chance.
         chirp = (
-            torch.arange(len(own), dtype=own.dtype, device=own.device).square() * math.sqrt(2) % 1 * math.tau
+            torch.arange(len(linked), dtype=linked.dtype, device=linked.device).square() * math.sqrt(2) % 1 * math.tau
         ).cos()
-        values = (own - centre) / unit + DITHER * chirp
+        values = (linked - centre) / unit + DITHER * chirp
         return cls(name, link, values, relative, centre, unit, LOG_PRIOR_OF_LOGS * (link is LOG))
 
     def take(self, rows: Tensor | slice) -> "Likelihood":

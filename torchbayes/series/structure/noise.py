@@ -50,7 +50,7 @@ def prior_mixes(device: torch.device) -> Mixes:
         "slight": [(0, 1, 0, walk, 0) for walk in SLIGHT_WALKS],
         "slope": [(rho, 1, 0, 0, slope) for rho, slope in SLOPES],
     }
-    rows = [(*mix, math.log(SHARES[name] / len(own))) for name, own in families.items() for mix in own]
+    rows = [(*mix, math.log(SHARES[name] / len(mixes))) for name, mixes in families.items() for mix in mixes]
     return _scaled(rows, device)
 
 
@@ -60,7 +60,7 @@ def mixes_of_counts(device: torch.device) -> Mixes:
     table, log_prior = prior_mixes(device)
     has_white = table[:, 1] > 0
     scaled = torch.cat([table[:, :1], table[:, 1:] / table[:, 1:2]], dim=1)[has_white]
-    others = table.new_tensor([(rho, 1, own, share * own, 0) for rho, own, share in product(*BESIDE_COUNTS)])
+    others = table.new_tensor([(rho, 1, walk, share * walk, 0) for rho, walk, share in product(*BESIDE_COUNTS)])
     of_others = (log_prior[~has_white].logsumexp(0) - math.log(len(others))).expand(len(others), 1)
     return Mixes(torch.cat([scaled, others]), torch.cat([log_prior[has_white], of_others]))
 

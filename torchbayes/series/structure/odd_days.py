@@ -39,13 +39,13 @@ def _last_weekday(days: Tensor) -> Tensor:
 
 def _yearly(keys: Callable[[Tensor], Tensor], name: Callable[[date], str], later: int) -> Rule:
     def within_the_year(days: Tensor) -> Tensor:
-        own = days - later
-        month = ((day_of_year(own) - day_of_month(own)) / 30.5).round()
-        return (keys(own) + 35 * month) * (keys(own) > 0)
+        dates = days - later
+        month = ((day_of_year(dates) - day_of_month(dates)) / 30.5).round()
+        return (keys(dates) + 35 * month) * (keys(dates) > 0)
 
     def named(day: date) -> str:
-        own = day - timedelta(later)
-        return f"{'the day after ' * later}{name(own)} of {own:%B}"
+        anchor = day - timedelta(later)
+        return f"{'the day after ' * later}{name(anchor)} of {anchor:%B}"
 
     return Rule(within_the_year, named)
 

@@ -114,13 +114,13 @@ class Posterior:
 
     @cached_property
     def steps(self) -> Score:
-        (own, _), basis = self._among_steps
-        return Score(self.step_gradients, own - basis.square().sum(1), self.squares)
+        (alone, _), basis = self._among_steps
+        return Score(self.step_gradients, alone - basis.square().sum(1), self.squares)
 
     @cached_property
     def spikes(self) -> Score:
-        (own, beside), basis = self._among_steps
-        information = own[:, :-1] + own[:, 1:] - 2 * beside[:, :-1] - basis.diff().square().sum(1)
+        (alone, beside), basis = self._among_steps
+        information = alone[:, :-1] + alone[:, 1:] - 2 * beside[:, :-1] - basis.diff().square().sum(1)
         return Score(self.spike_gradients, information.clamp_min(LEAST_INFORMATION), self.squares)
 
     def log_bayes_factors(self, score: Score, variance: float | None = None) -> tuple[Tensor, Tensor]:

@@ -32,7 +32,7 @@ Option = tuple[int, float, Event]  # the position of an event, and the gain in e
 class Removal:
     """Of k events with the columns c, where P is the precision with all of them. Shapes are (G, k) unless given."""
 
-    own: Score  # each one's, as a column that the model lacks
+    as_absent: Score  # each one's, as a column that the model lacks
     log_chances: Tensor  # of the mixes without it, relative to the evidence with it
     pull: Tensor  # without it, P gains this times P c c' P
     gradient: Tensor  # c' P y
@@ -43,7 +43,7 @@ class Removal:
         posterior, device = fit.posterior, fit.device
         edges = [event.edges(fit.ticks) for event in events]
         rows, heights = map(torch.cat, zip(*edges, strict=True))
-        owners = torch.repeat_interleave(torch.tensor([len(own) for own, _ in edges], device=device))
+        owners = torch.repeat_interleave(torch.tensor([len(rows_at) for rows_at, _ in edges], device=device))
         solves = fit.ticks.new_zeros(min(len(events), SHARED_SOLVES), fit.rows + 1)
         solves.index_put_((owners % SHARED_SOLVES, rows), heights, accumulate=True)
         with_every_step = posterior.with_steps(solves.cumsum(1)[:, :-1])
@@ -56,8 +56,8 @@ class Removal:
         pull = variances / left
         squares = posterior.squares + pull * gradient.square()
         lost = -left.log() / 2 - posterior.degrees / 2 * (squares / posterior.squares).log()
-        own = Score(gradient / left, information / left, squares)
-        return cls(own, posterior.log_chances + lost, pull, gradient, with_every_step)
+        as_absent = Score(gradient / left, information / left, squares)
+        return cls(as_absent, posterior.log_chances + lost, pull, gradient, with_every_step)
 
     @property
     def log_bayes_factors(self) -> Tensor:
@@ -72,7 +72,7 @@ class Removal:
         """Of j other columns, each without one of the `events`, with whose column it has the `products` (G, j)."""
         pulled = self.pull[:, events] * products
         gradient = score.gradient + pulled * self.gradient[:, events]
-        return Score(gradient, score.information + pulled * products, self.own.squares[:, events])
+        return Score(gradient, score.information + pulled * products, self.as_absent.squares[:, events])
 
 
 def revisions(fit: Fit) -> list[Move]:
@@ -156,12 +156,12 @@ def step_in_place_of(
     score = Score(steps.gradient[:, near], steps.information[:, near], steps.squares)
     score = removal.adjusted(score, removal.with_steps(at)[:, near], [at])
     factors, variances = fit.posterior.log_bayes_factors(score, variance)
-    joint, own = factors + removal.log_chances[:, at, None], events[at].row - near.start
+    joint, position = factors + removal.log_chances[:, at, None], events[at].row - near.start
     if isinstance(events[at], Step):
         mix = fit.posterior.likeliest
-        size = float(score.gradient[mix, own] / score.information[mix, own])
+        size = float(score.gradient[mix, position] / score.information[mix, position])
         if (gains := fit.likelihood.moved_step(fit.posterior, events[at].row, size, near)) is not None:
-            joint, variances = joint[:, own, None] + gains, variances[:, own, None].expand_as(joint)
+            joint, variances = joint[:, position, None] + gains, variances[:, position, None].expand_as(joint)
     return StepPlaces(near.start, score, joint.where(free_rows(fit, events[at])[near], -math.inf), variances)
 
 

@@ -93,8 +93,8 @@ def with_seasons(fit: Fit, calendar: Calendar, spectrum: Spectrum) -> Fit:
         proposals = _proposals(periodogram, calendar, known) if given is None else [given[len(known)]]
         grown = [_with_season(fit, period, periodogram, calendar, known) for period in proposals]
         if given is None:
-            grown = [own for own in grown if own is not fit]
-            grown = [_with_sharper_period(fit, own, periodogram, calendar, known) for own in grown]
+            grown = [candidate for candidate in grown if candidate is not fit]
+            grown = [_with_sharper_period(fit, candidate, periodogram, calendar, known) for candidate in grown]
             best = most_probable(
                 fit, *(each for each in grown if each.periods[-1] in calendar.periods or _matters(each))
             )
@@ -118,10 +118,10 @@ def _proposals(periodogram: Periodogram, calendar: Calendar, known: list[float])
     period = best_period(periodogram, calendar, known)
     if period is None:  # with few turns, or beside a step, a week or a year is lost among the slow noise
         usual = {*calendar.short, calendar.year} & {*calendar.expected_after(known)} if calendar.has_dates else set()
-        return sorted(own for own in usual - {*known} if own >= 2)
+        return sorted(usual_period for usual_period in usual - {*known} if usual_period >= 2)
     # The side lobes of one peak, as after a gap, may pass for the harmonics of a longer period.
     peaks = (1 / periodogram.peaks(1, 1 / period)).tolist() if period not in calendar.periods else []
-    return [period, *(own for own in peaks if 2 <= own < period / 1.5)]
+    return [period, *(peak for peak in peaks if 2 <= peak < period / 1.5)]
 
 
 def _with_sharper_period(fit: Fit, grown: Fit, periodogram: Periodogram, calendar: Calendar, known: list[float]) -> Fit:
@@ -179,7 +179,9 @@ def _missed_harmonics(fit: Fit, others: Season) -> list[int]:
     gradient, information, squares = posterior.score(others.waves(fit.clock.local))
     explained = gradient.square() / information.clamp_min(LEAST_INFORMATION) * (posterior.degrees / squares)
     chi_squares = explained[posterior.likeliest].view(-1, 2).sum(1).tolist()
-    return [order for order, own in zip(others.orders, chi_squares, strict=True) if own > LEAST_CHI_SQUARE]
+    return [
+        order for order, chi_square in zip(others.orders, chi_squares, strict=True) if chi_square > LEAST_CHI_SQUARE
+    ]
 
 
 def _sharpened(fit: Fit, grown: Fit, calendar: Calendar) -> float:

@@ -31,7 +31,7 @@ def decomposed(clock: Clock, rivals: Sequence[Rival], calendar: Calendar, places
     periodograms = dict[tuple[float, ...], Periodogram]()
 
     def whole(fit: Fit) -> Likelihood:
-        return next(own for own, _ in rivals if own.link is fit.likelihood.link)
+        return next(rival for rival, _ in rivals if rival.link is fit.likelihood.link)
 
     def spectrum(fit: Fit) -> Periodogram:
         """Of all the rows, since the sample's would be aliased."""
@@ -61,10 +61,16 @@ def predictor(terms: Sequence[FittedTerm], clock: Clock) -> Tensor:
 def first_fits(
     clock: Clock, rivals: Sequence[Rival], calendar: Calendar, rows: Tensor | slice, places: int
 ) -> list[Fit]:
-    own = clock.take(rows)
-    longest = calendar.longest_pulse(len(own.ticks), [])
+    sampled_clock = clock.take(rows)
+    longest = calendar.longest_pulse(len(sampled_clock.ticks), [])
     return [
-        Fit(own, likelihood.take(rows), places, longest, tuple(Term.of(basis, own) for basis in given))
+        Fit(
+            sampled_clock,
+            likelihood.take(rows),
+            places,
+            longest,
+            tuple(Term.of(basis, sampled_clock) for basis in given),
+        )
         for likelihood, given in rivals
     ]
 
@@ -80,21 +86,35 @@ def _joined(pieces: list[tuple[slice, Decomposition]]) -> Decomposition:
     cuts = [0]
     for pair in pairwise(pieces):
         low, high = pair[1][0].start + OVERLAP // 4, pair[0][0].stop - OVERLAP // 4
-        found = [window.start + change.row for window, own in pair for change in own.changes]
-        found += [window.start + row for window, own in pair for pulse in own.pulses for row in pulse]
+        found = [window.start + change.row for window, in_window in pair for change in in_window.changes]
+        found += [window.start + row for window, in_window in pair for pulse in in_window.pulses for row in pulse]
         rows = sorted([low, high, *(row for row in found if low < row < high)])
         cuts.append(sum(max(pairwise(rows), key=lambda gap: gap[1] - gap[0])) // 2)
     cuts.append(pieces[-1][0].stop)
     changes, pulses, candidates, kept, log_posterior = [], [], [], [], 0.0
-    for (window, own), (first, stop) in zip(pieces, pairwise(cuts), strict=True):
+    for (window, in_window), (first, stop) in zip(pieces, pairwise(cuts), strict=True):
         by, core = window.start, slice(first - window.start, stop - window.start)
-        shifted = (each._replace(row=each.row + by, first_row=each.first_row + by) for each in own.changes)
+        shifted = (each._replace(row=each.row + by, first_row=each.first_row + by) for each in in_window.changes)
         changes += [change for change in shifted if first <= change.row < stop]
-        pulses += [(start + by, end + by) for start, end in own.pulses if first <= start + by < stop]
-        candidates += [(own.candidate[0] + by, own.candidate[1])]
-        kept.append(torch.stack([own.trend, own.adjusted, own.deviations, *own.jumps, own.precisions])[:, core])
-        log_posterior += own.log_posterior * (stop - first) / (window.stop - by)
+        pulses += [(start + by, end + by) for start, end in in_window.pulses if first <= start + by < stop]
+        candidates += [(in_window.candidate[0] + by, in_window.candidate[1])]
+        kept.append(
+            torch.stack(
+                [in_window.trend, in_window.adjusted, in_window.deviations, *in_window.jumps, in_window.precisions]
+            )[:, core]
+        )
+        log_posterior += in_window.log_posterior * (stop - first) / (window.stop - by)
     table, best = torch.cat(kept, dim=1), max(candidates, key=lambda each: each[1])
     return Decomposition(
-        own.likelihood, [], table[0], table[1], table[2], table[3:5], table[5], changes, pulses, best, log_posterior
+        in_window.likelihood,
+        [],
+        table[0],
+        table[1],
+        table[2],
+        table[3:5],
+        table[5],
+        changes,
+        pulses,
+        best,
+        log_posterior,
     )

@@ -49,19 +49,19 @@ class Joint(Scoring):
     parts: Sequence[Scoring]
 
     def anchor(self, values: Tensor) -> Tensor:
-        return torch.cat([part.anchor(own) for part, own in zip(self.parts, self._split(values), strict=True)])
+        return torch.cat([part.anchor(piece) for part, piece in zip(self.parts, self._split(values), strict=True)])
 
     def terms(self, deviations: Tensor) -> Tensor:
-        return torch.cat([part.terms(own) for part, own in zip(self.parts, self._split(deviations), strict=True)])
+        return torch.cat([part.terms(piece) for part, piece in zip(self.parts, self._split(deviations), strict=True)])
 
     def moved(self, count: Tensor, sums: Tensor, by: Tensor) -> Tensor:
-        return torch.cat([part.moved(count, *own) for part, *own in self._each(sums, by)])
+        return torch.cat([part.moved(count, *pieces) for part, *pieces in self._each(sums, by)])
 
     def score(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
-        return torch.stack([part.score(count, *own) for part, *own in self._each(sums, anchor)]).sum(0)
+        return torch.stack([part.score(count, *pieces) for part, *pieces in self._each(sums, anchor)]).sum(0)
 
     def bound(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
-        return torch.stack([part.bound(count, *own) for part, *own in self._each(sums, anchor)]).sum(0)
+        return torch.stack([part.bound(count, *pieces) for part, *pieces in self._each(sums, anchor)]).sum(0)
 
     def _split(self, values: Tensor) -> tuple[Tensor, ...]:
         return values.split([len(part.values) for part in self.parts])

@@ -49,11 +49,11 @@ def run(
     numbers = {
         family: {
             "ml": by_ml[family].errors,
-            "map": errors_of(own.fit, split) | {"log_evidence": own.fit.log_evidence()},
-            "grid": own.curves,
-            "chosen_by": own.chosen,
+            "map": errors_of(sweep.fit, split) | {"log_evidence": sweep.fit.log_evidence()},
+            "grid": sweep.curves,
+            "chosen_by": sweep.chosen,
         }
-        for family, own in sweeps.items()
+        for family, sweep in sweeps.items()
     }
     densities, beyond = _varying_noise(model, split)
     winner = max(sweeps, key=lambda family: sweeps[family].chosen["evidence"]["log_evidence"])
@@ -85,7 +85,7 @@ def _varying_noise(model: Model, split: Split) -> tuple[dict[str, float], list[I
         fit = model(basis=basis, alpha="evidence", noise_variance=noise).fit(split.train.X, split.train.y)
         logs[name] = fit.predictive(split.test.X).log_prob(fit.weights.new_tensor(split.test.y.to_numpy(float)))
         fits[f"{name} noise"] = fit
-    densities = {name: float(own.mean()) for name, own in logs.items()}
+    densities = {name: float(of_rows.mean()) for name, of_rows in logs.items()}
     gains = logs["varying"] - logs["constant"]
     margin = 1.96 * float(gains.std(correction=0)) / len(gains) ** 0.5
     verdict = "better" if gains.mean() > 0 else "worse"

@@ -85,7 +85,7 @@ class Fits:
         )
         if by_train > by_test and trained["test_rmse"] > CLEARLY * self.least_test_error():
             words += ", so choosing by the training error overfits"
-        if unreliable := [str(size) for size, own in self.errors.items() if not own["unique"]]:
+        if unreliable := [str(size) for size, found in self.errors.items() if not found["unique"]]:
             words += (
                 f". At {word} {', '.join(unreliable)} the basis is too ill-conditioned for a unique answer in float64, "
                 "so those errors depend on rounding"

@@ -59,7 +59,7 @@ class Sweep:
 def at_one_alpha(sweeps: dict[str, Sweep], split: Split, size: int) -> list[Item]:
     fit = sweeps["rbf"].fit
     inputs = split.train.X.iloc[:, 0].nunique()
-    errors = {family: errors_of(own.fit, split)["test_rmse"] for family, own in sweeps.items()}
+    errors = {family: errors_of(sweep.fit, split)["test_rmse"] for family, sweep in sweeps.items()}
     possible = (
         f"ML is not possible: {inputs} different inputs cannot fix {size + 1} weights, so Phi'Phi is singular and "
         "endless weights fit equally well. The prior adds alpha to each eigenvalue, which makes the answer unique."
@@ -70,7 +70,7 @@ def at_one_alpha(sweeps: dict[str, Sweep], split: Split, size: int) -> list[Item
         f"With a noise variance of {fit.noise_variance:g} and alpha = {fit.alpha:g}, the test RMSE is "
         f"{errors['polynomial']:.4g} for the polynomial and {errors['rbf']:.4g} for the RBFs. {possible}"
     )
-    titled = {NAMES[family]: own.fit for family, own in sweeps.items()}
+    titled = {NAMES[family]: sweep.fit for family, sweep in sweeps.items()}
     return [
         Question("UBC 2.6", f"What are the MAP fits with M = {size}, and is ML possible there?", answer),
         Formula(r"w \sim N(0,\, I / \alpha), \qquad m = (\Phi^T \Phi + \alpha \sigma^2 I)^{-1} \Phi^T y"),
@@ -81,19 +81,19 @@ def at_one_alpha(sweeps: dict[str, Sweep], split: Split, size: int) -> list[Item
 def errors_by_alpha(sweeps: dict[str, Sweep], model: Model, split: Split) -> list[Item]:
     figure, grid = panels(2)
     sentences = ["A larger alpha pulls the weights towards 0, so the training RMSE can only rise with it."]
-    for axes, (family, own) in zip(grid, sweeps.items(), strict=True):
+    for axes, (family, sweep) in zip(grid, sweeps.items(), strict=True):
         parts = {"training": "train_rmse", "test": "test_rmse", "leave-one-out": "loo_rmse"}
-        lines(axes, own.curves["alpha"], {name: own.curves[key] for name, key in parts.items()}, log="xy")
+        lines(axes, sweep.curves["alpha"], {name: sweep.curves[key] for name, key in parts.items()}, log="xy")
         name_axes(axes, "alpha", "RMSE", NAMES[family])
-        first, last = own.curves["test_rmse"][[0, -1]].tolist()
+        first, last = sweep.curves["test_rmse"][[0, -1]].tolist()
         sentences.append(
-            f"For the {NAMES[family]} basis the test RMSE is lowest at {own.at('test')}: "
-            f"{own.chosen['test']['test_rmse']:.4g}, against {first:.4g} at the smallest and {last:.4g} at the largest."
+            f"For the {NAMES[family]} basis the test RMSE is lowest at {sweep.at('test')}: "
+            f"{sweep.chosen['test']['test_rmse']:.4g}, against {first:.4g} at the smallest and {last:.4g} at the largest."
         )
     best = {
-        f"{NAMES[family]}, best by {CHOOSERS[chooser]}": own.refitted(model, split, chooser)
+        f"{NAMES[family]}, best by {CHOOSERS[chooser]}": sweep.refitted(model, split, chooser)
         for chooser in ("train", "test")
-        for family, own in sweeps.items()
+        for family, sweep in sweeps.items()
     }
     return [
         Question("UBC 2.7", "How does the RMSE move with alpha?", " ".join(sentences)),
@@ -108,14 +108,14 @@ def evidence_by_alpha(sweeps: dict[str, Sweep]) -> list[Item]:
         "Integrating the weights out leaves a Gaussian in y, which needs no test row. Too small an alpha spreads it "
         "over curves that did not occur, and too large a one cannot reach the data."
     ]
-    for axes, (family, own) in zip(grid, sweeps.items(), strict=True):
-        lines(axes, own.curves["alpha"], {"": own.curves["log_evidence"]}, log="x")
+    for axes, (family, sweep) in zip(grid, sweeps.items(), strict=True):
+        lines(axes, sweep.curves["alpha"], {"": sweep.curves["log_evidence"]}, log="x")
         vertical_lines(
-            axes, {f"best by {CHOOSERS[name]}": own.chosen[name]["alpha"] for name in ("evidence", "loo", "test")}
+            axes, {f"best by {CHOOSERS[name]}": sweep.chosen[name]["alpha"] for name in ("evidence", "loo", "test")}
         )
         name_axes(axes, "alpha", "log evidence", NAMES[family])
-        peak = own.chosen["evidence"]["log_evidence"]
-        sentences.append(f"For the {NAMES[family]} basis its log is highest, {peak:.1f}, at {own.at('evidence')}.")
+        peak = sweep.chosen["evidence"]["log_evidence"]
+        sentences.append(f"For the {NAMES[family]} basis its log is highest, {peak:.1f}, at {sweep.at('evidence')}.")
     return [
         Question("UBC 2.8", "What is the evidence, and how does it move with alpha?", " ".join(sentences)),
         Formula(r"p(y \mid \alpha) = \int\, p(y \mid w)\, p(w)\, dw = N(y;\, 0,\, \sigma^2 I + \Phi \Phi^T / \alpha)"),
@@ -130,9 +130,9 @@ def evidence_by_alpha(sweeps: dict[str, Sweep]) -> list[Item]:
 
 def against_hindsight(sweeps: dict[str, Sweep], model: Model, split: Split) -> list[Item]:
     sentences = []
-    fits = {NAMES[family]: own.refitted(model, split, "evidence") for family, own in sweeps.items()}
-    for family, own in sweeps.items():
-        found, best = (own.chosen[name]["test_rmse"] for name in ("evidence", "test"))
+    fits = {NAMES[family]: sweep.refitted(model, split, "evidence") for family, sweep in sweeps.items()}
+    for family, sweep in sweeps.items():
+        found, best = (sweep.chosen[name]["test_rmse"] for name in ("evidence", "test"))
         verdict = "which is nearly as good" if found <= NEARLY * best else "which is clearly worse"
         sentences.append(
             f"For the {NAMES[family]} basis the best alpha in hindsight has a test RMSE of {best:.4g}, and the "
@@ -148,8 +148,8 @@ def against_hindsight(sweeps: dict[str, Sweep], model: Model, split: Split) -> l
             ["basis", "chosen by", "alpha", "training RMSE", "test RMSE", "leave-one-out RMSE", "log evidence"],
             [
                 [NAMES[family], CHOOSERS[name], *values.values()]
-                for family, own in sweeps.items()
-                for name, values in own.chosen.items()
+                for family, sweep in sweeps.items()
+                for name, values in sweep.chosen.items()
             ],
         ),
         fitted_curves("best_by_evidence", "The MAP fits that the evidence chooses.", fits, split, band=True),

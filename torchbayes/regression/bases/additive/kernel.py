@@ -70,8 +70,8 @@ class Kernel(Stateful):
 
     def missed(self, dense: Tensor) -> Tensor:
         """How much more of the kernel's variance these rows of Phi (n, p) miss than the training rows did: (n,)."""
-        earlier, own = dense.tensor_split([self.overlap.shape[1]], dim=1)
-        return (1 - (own + earlier @ self.overlap.T).square().sum(1) - self.shortfall).clamp_min(0)
+        earlier, added = dense.tensor_split([self.overlap.shape[1]], dim=1)
+        return (1 - (added + earlier @ self.overlap.T).square().sum(1) - self.shortfall).clamp_min(0)
 
     def lean_state(self) -> dict[str, Tensor]:
         """The whitening follows from the centres."""

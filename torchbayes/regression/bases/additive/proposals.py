@@ -60,8 +60,8 @@ def details(search: Search[AnyTrial]) -> Iterator[Proposal]:
     def waves_of(sources: list[int]) -> tuple[Waves, Tensor]:
         with functions.device:
             waves = Waves()
-        own = [wave for source in sources for wave in candidates[source]]
-        return waves, waves.learn(own, readings.places, fit.counts)
+        wanted = [wave for source in sources for wave in candidates[source]]
+        return waves, waves.learn(wanted, readings.places, fit.counts)
 
     gains = {source: float(exact_gains(waves_of([source])[1][None], fit)) for source in candidates}
     least = threshold(len(candidates))
@@ -80,11 +80,11 @@ def pairs(search: Search[AnyTrial]) -> Iterator[Proposal]:
         if not (chosen := _best_pairs(functions, fit)):
             return
         factors = [list(product(*(functions.pair_functions[source] for source in pair))) for pair in chosen]
-        groups = [(int(GroupKind.PAIR), pair, len(own)) for pair, own in zip(chosen, factors, strict=True)]
+        groups = [(int(GroupKind.PAIR), pair, len(of_pair)) for pair, of_pair in zip(chosen, factors, strict=True)]
         earlier = functions.pairs.factors
         with functions.device:
             products = Products()
-        added = earlier.new_tensor([factor for own in factors for factor in own])
+        added = earlier.new_tensor([factor for of_pair in factors for factor in of_pair])
         products.learn(torch.cat([earlier, added]), fit.features.dense.T, fit.counts)
         values = products(fit.features.dense.T)[len(earlier) :]
         yield Proposal("pairs", products, functions.dense_groups + groups, values)
@@ -94,9 +94,9 @@ def _best_pairs(functions: Functions, fit: Residuals) -> list[list[int]]:
     inputs = sorted(strongest(functions, fit, INTERACTING_INPUTS)[0])
     if len(inputs) < 2:
         return []
-    own = [functions.pair_functions[source] for source in inputs]
-    owners = torch.tensor([index for index, each in enumerate(own) for _ in each], device=functions.device)
-    rows = fit.features.dense.T[[function for each in own for function in each]]
+    of_inputs = [functions.pair_functions[source] for source in inputs]
+    owners = torch.tensor([index for index, each in enumerate(of_inputs) for _ in each], device=functions.device)
+    rows = fit.features.dense.T[[function for each in of_inputs for function in each]]
     gains = pair_gains(rows, owners, len(inputs), fit).triu(1).flatten().sort(descending=True, stable=True)
     least = threshold(math.comb(len(inputs), 2))
     present = [pair for kind, pair, _ in functions.dense_groups if kind == GroupKind.PAIR]
@@ -140,13 +140,15 @@ def kernels(search: Search[AnyTrial]) -> Iterator[Proposal]:
     if len(inputs) < 2 or len(fit.counts) < LEAST_KERNEL_ROWS:
         return
     # A number is one coordinate, a cycle is a point on a circle, and a category is its commonest indicators.
-    own = [
+    of_inputs = [
         [source] if source < numbers else [numbers + each for each in functions.pair_functions[source]]
         for source in inputs
     ]
-    own = [each[:2] if source < len(readings.places) else each for source, each in zip(inputs, own, strict=True)]
-    coordinates = torch.tensor([row for each in own for row in each], device=functions.device)
-    owners = coordinates.new_tensor([index for index, each in enumerate(own) for _ in each])
+    of_inputs = [
+        each[:2] if source < len(readings.places) else each for source, each in zip(inputs, of_inputs, strict=True)
+    ]
+    coordinates = torch.tensor([row for each in of_inputs for row in each], device=functions.device)
+    owners = coordinates.new_tensor([index for index, each in enumerate(of_inputs) for _ in each])
     source = functions.kernel_source(readings, fit.features.dense.T)
     scales = learn_scales(source[coordinates], owners, sizes, fit)
 

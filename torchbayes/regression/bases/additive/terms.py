@@ -35,17 +35,20 @@ class Terms:
         curves = self._along_numbers(CURVE_POINTS)
         sides = self._along_numbers(PAIR_POINTS)
         return [
-            self._term(kind, inputs, own, sides if kind == GroupKind.PAIR else curves)
-            for (kind, inputs), own in by_inputs.items()
+            self._term(kind, inputs, positions, sides if kind == GroupKind.PAIR else curves)
+            for (kind, inputs), positions in by_inputs.items()
         ]
 
-    def _term(self, kind: GroupKind, inputs: tuple[int, ...], own: list[int], numbers: list[Along]) -> Term:
+    def _term(self, kind: GroupKind, inputs: tuple[int, ...], positions: list[int], numbers: list[Along]) -> Term:
         names = tuple(map(self._name, inputs))
-        functions = torch.tensor(own, device=self.design.device)
+        functions = torch.tensor(positions, device=self.design.device)
         if kind == GroupKind.KERNEL:
             return Term(names, functions, name="kernel")
-        if own[0] >= self.functions.size:
-            codes = [*range(len(own) - 1), *([MISSING] if self._source(inputs[0])[0] in self.design.gapped else [])]
+        if positions[0] >= self.functions.size:
+            codes = [
+                *range(len(positions) - 1),
+                *([MISSING] if self._source(inputs[0])[0] in self.design.gapped else []),
+            ]
             return Term(names, functions[: len(codes)], (self._labels(inputs[0], codes),))
         if kind != GroupKind.PAIR:
             at, effects = self._along(inputs[0], numbers, self._codes(inputs[0]))
