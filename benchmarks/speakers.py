@@ -23,14 +23,14 @@ from torchbayes.speech import Turn
 from torchbayes.speech.features import speech_frames, spoken_frames
 from torchbayes.speech.search import contenders, shared_among
 from torchbayes.speech.turns import changes_of, turns_of, wrong_speaker_share
-from torchbayes.speech.voices import COUNTING, DISTINCT, LABELLING, Blocks, Prior
+from torchbayes.speech.voices import COUNTING, DISTINCT, LABELLING, Blocks, VoicePrior
 
 Sound = NDArray[np.float64]
 CONVERSATIONS = ("call", "dev00", "dev01")
 ONE_MEETING = ("dev00", "dev01")  # so they are left out together
 SHORT_TURNS = ("turns of 0.8 s", "turns of 1.2 s", "turns of 1.6 s")
-COUNTINGS = [Prior(*own) for own in product((9.0, 11.0, 13.0), [90.0], (5.0, 7.0), (0.0, 4.0, 8.0, 12.0))]
-LABELLINGS = [Prior(*own) for own in product((4.0, 5.0, 7.0, 9.0), (200.0, 400.0, 800.0), [4.0])]
+COUNTINGS = [VoicePrior(*own) for own in product((9.0, 11.0, 13.0), [90.0], (5.0, 7.0), (0.0, 4.0, 8.0, 12.0))]
+LABELLINGS = [VoicePrior(*own) for own in product((4.0, 5.0, 7.0, 9.0), (200.0, 400.0, 800.0), [4.0])]
 THRESHOLDS = [hundredths / 100 for hundredths in range(26)]
 
 

@@ -12,7 +12,7 @@ from statsmodels.tsa.holtwinters import SimpleExpSmoothing
 from tests.checks import assert_close, host
 from torchbayes.kernels.smoothing import TEMPERATURE, follow_mixes
 from torchbayes.series.forecasting import members
-from torchbayes.series.forecasting.batches import Batch, Channel
+from torchbayes.series.forecasting.batches import Channel, ChannelBatch
 from torchbayes.series.forecasting.model import Horizon
 from torchbayes.series.inputs import SeriesTable
 
@@ -20,7 +20,7 @@ from torchbayes.series.inputs import SeriesTable
 def batch_of(values, horizon, **settings):
     table = SeriesTable(values, **settings)
     series, _ = Horizon([series := table.series(table.rows[None])], horizon).added_to(series)
-    return Batch.of([Channel.of(series, column, (None, None)) for column in range(series.values.shape[1])])
+    return ChannelBatch.of([Channel.of(series, column, (None, None)) for column in range(series.values.shape[1])])
 
 
 @settings(max_examples=12)

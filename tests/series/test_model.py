@@ -16,7 +16,7 @@ import torchbayes as tb
 from tests.checks import assert_close, host
 from torchbayes.core.clock import Clock
 from torchbayes.series.structure import counts, windows
-from torchbayes.series.structure.counts import Counts, Outcomes
+from torchbayes.series.structure.counts import CountLikelihood, ObservedCounts
 from torchbayes.series.structure.events import Step
 from torchbayes.series.structure.fit import Fit
 from torchbayes.series.structure.likelihoods import LOG, LOGIT
@@ -95,8 +95,8 @@ def test_laplaces_bayes_factor_for_a_step_in_counts_is_near_that_of_integration(
     monkeypatch.setattr(counts, "MOST_LATENT", 0.0)  # which leaves the white noise alone
     y = np.random.default_rng(0).binomial(9, np.repeat([0.15, 0.4], 40))
     ticks = torch.arange(80.0).double()
-    outcomes = Outcomes(link, torch.tensor(y).double(), 9 + 0 * ticks, dispersion)
-    none = Fit(Clock.of_rows(80, ticks.device), Counts.at(outcomes), 80, 5).settled()
+    outcomes = ObservedCounts(link, torch.tensor(y).double(), 9 + 0 * ticks, dispersion)
+    none = Fit(Clock.of_rows(80, ticks.device), CountLikelihood.at(outcomes), 80, 5).settled()
     one = none.changed(new=[Step(40, 4.0)])
     grid = np.linspace(-4, 1, 500)
     total = 1 / (0.5 * float(outcomes.rate * (1 - outcomes.rate)))

@@ -12,9 +12,9 @@ from torchbayes.core.clock import Clock
 from torchbayes.core.series import Series
 from torchbayes.series.structure.events import Pulse, Ramp, Spread, Step
 from torchbayes.series.structure.fit import Fit
-from torchbayes.series.structure.likelihoods import IDENTITY, Likelihood
+from torchbayes.series.structure.likelihoods import IDENTITY, ChannelLikelihood
 from torchbayes.series.structure.revisions import Removal
-from torchbayes.series.structure.terms import Covariates, Term
+from torchbayes.series.structure.terms import Covariates, DenseTerm
 
 ROWS = 30
 EVENTS = Ramp(0, 0.004), Pulse(3, 9.0), Step(8, 20.0), Spread(12, 3.0), Pulse(15, 5.0, 4), Ramp(21, 0.05), Step(25, 2.0)
@@ -30,8 +30,8 @@ def fit_of(seed, device, events=EVENTS):
     values, ticks, columns = (torch.tensor(each, dtype=torch.float64, device=device) for each in given)
     clock = Clock(ticks, torch.arange(ROWS, device=device))
     series = Series(ticks[:, None], times=clock, covariates=dict(zip("ab", columns, strict=True)))
-    likelihood = Likelihood.of("", IDENTITY, values, torch.tensor(draw.uniform(0.5, 2, ROWS), device=device))
-    return Fit(clock, likelihood, ROWS, 5, (Term.of(Covariates.of(series, False), clock),), events)
+    likelihood = ChannelLikelihood.of("", IDENTITY, values, torch.tensor(draw.uniform(0.5, 2, ROWS), device=device))
+    return Fit(clock, likelihood, ROWS, 5, (DenseTerm.of(Covariates.of(series, False), clock),), events)
 
 
 def covariance(fit, rho, white, ar, walk, slope):

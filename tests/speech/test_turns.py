@@ -15,7 +15,7 @@ from torchbayes.data.formats.audio import read_rttm
 from torchbayes.speech import find_speaker_turns
 from torchbayes.speech.search import viterbi
 from torchbayes.speech.turns import wrong_speaker_share
-from torchbayes.speech.voices import Prior, Voices
+from torchbayes.speech.voices import VoicePrior, Voices
 
 VOICES, RATE = soundfile.read(bundled_path("sentences"))
 ALIKE = pytest.mark.filterwarnings("ignore:.*cannot be told apart")
@@ -138,7 +138,7 @@ def test_a_long_recording_is_learnt_from_stretches(tmp_path, device, monkeypatch
 
 def test_the_evidence_for_voices_is_the_product_of_their_predictions(device):
     """Each observation is Student's given the earlier ones: those of its voice, or for a shared covariance all."""
-    draw, prior = np.random.default_rng(0), Prior(1.0, 5.0, 0.0, mean_strength=2.0)
+    draw, prior = np.random.default_rng(0), VoicePrior(1.0, 5.0, 0.0, mean_strength=2.0)
     x, voices = draw.normal(size=(12, 3)), np.arange(12) % 2
 
     def in_turn(sharing):

@@ -17,8 +17,8 @@ from torchbayes.boosting.learners.base import Traits
 from torchbayes.boosting.losses import Differentiated
 from torchbayes.boosting.members import Forest, Members
 from torchbayes.boosting.objectives import LossSetting, Objective, is_numeric, objective_for
-from torchbayes.boosting.rows import ClassWeight, DateParts, Inputs, Labelled, column_means, date_parts_of
-from torchbayes.boosting.training import Training
+from torchbayes.boosting.rows import ClassWeight, DateParts, Labelled, LearnerInputs, column_means, date_parts_of
+from torchbayes.boosting.training import BoosterTraining
 from torchbayes.boosting.trend import Trend
 from torchbayes.core.arrays import as_vector, require_same_rows
 from torchbayes.core.attribution import importances, share_names
@@ -68,7 +68,7 @@ class Booster(TableModel):
     _start: Tensor  # (outputs,)
     _alphas: Tensor  # (rounds, outputs); 0 where an output took no step
     _thetas: Tensor  # (rounds, outputs, k); empty if the `_forest` has them
-    _means: Tensor  # as `Inputs` has them
+    _means: Tensor  # as `LearnerInputs` has them
 
     def __init__(
         self,
@@ -354,7 +354,7 @@ class Booster(TableModel):
         context = self._inputs.context(rows.X, objective.outputs, ranks)
         most = None if isinstance(rounds, str) else rounds
         settings = most, self.shrinkage, self.patience, self.seed, label
-        training = Training(members, objective, context, *settings)
+        training = BoosterTraining(members, objective, context, *settings)
         added = training.run(rows, held)
         self._alphas, thetas = members.followed_by(added.alphas, added.thetas)
         self._keep(thetas, packed=most is None and type(self.learner) is TreeLearner and len(thetas) > 0)
@@ -434,8 +434,8 @@ class Booster(TableModel):
         return Traits.of(self.learner)
 
     @property
-    def _inputs(self) -> Inputs:
-        return Inputs(self._encoder, self._traits, self._means, self._calendar)
+    def _inputs(self) -> LearnerInputs:
+        return LearnerInputs(self._encoder, self._traits, self._means, self._calendar)
 
     @property
     def _objective(self) -> Objective:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchbayes.boosting.learners.base import Slopes
 from torchbayes.boosting.losses import ALIKE_FROM
-from torchbayes.boosting.objectives import View
+from torchbayes.boosting.objectives import OneOutput
 from torchbayes.core.devices import can_peek
 from torchbayes.core.ranks import Ranks
 from torchbayes.kernels.dispatch import expect
@@ -60,7 +60,7 @@ class Line:
     Rows have weights `counts` (folds, n), and `scratch` (2, folds, n) may be written over.
     """
 
-    def __init__(self, view: View, counts: Tensor | None, ranks: Ranks, scratch: Tensor) -> None:
+    def __init__(self, view: OneOutput, counts: Tensor | None, ranks: Ranks, scratch: Tensor) -> None:
         self.view, self.loss, self.counts, self.ranks, self.scratch = view, view.loss, counts, ranks, scratch
 
     def slopes(self) -> Slopes:
@@ -154,7 +154,7 @@ class LogisticLine(Line):
         return self.ranks.sum(sums).tolist()
 
 
-def line_for(view: View, counts: Tensor | None, ranks: Ranks, scratch: Tensor) -> Line:
+def line_for(view: OneOutput, counts: Tensor | None, ranks: Ranks, scratch: Tensor) -> Line:
     ordinary = (
         view.loss.of_log_odds and can_peek(view.scores) and bool(ranks.least(view.first_position()) <= ALIKE_FROM)
     )

@@ -176,7 +176,7 @@ class Huber(NumberLoss):
         return residuals, (residuals == errors).to(residuals)
 
 
-class Poisson(NumberLoss):
+class PoissonLoss(NumberLoss):
     """Half the deviance. The score is the log of the mean."""
 
     longest_step = 10.0  # among counts that are all 0, the loss falls for ever
@@ -203,7 +203,7 @@ class Poisson(NumberLoss):
         return self.targets - means, means
 
 
-class Gamma(Poisson):
+class Gamma(PoissonLoss):
     """Half the deviance, for amounts whose errors are in proportion to them. The score is the log of the mean."""
 
     @staticmethod
@@ -248,7 +248,12 @@ def own_loss(function: NumberFunction) -> type[NumberLoss]:
     return Own
 
 
-NUMBER_LOSSES: dict[str, type[NumberLoss]] = {"squared": Squared, "huber": Huber, "poisson": Poisson, "gamma": Gamma}
+NUMBER_LOSSES: dict[str, type[NumberLoss]] = {
+    "squared": Squared,
+    "huber": Huber,
+    "poisson": PoissonLoss,
+    "gamma": Gamma,
+}
 
 
 def takes_a_target(function: Callable[..., Tensor]) -> bool:

@@ -24,7 +24,7 @@ LossSetting = str | Callable[..., Tensor]
 
 
 @dataclass(frozen=True)
-class View:
+class OneOutput:
     """The objective as one output's scores move, and the others stay."""
 
     loss: Loss
@@ -55,7 +55,7 @@ class Objective(ABC):
         """From numbers, or positions among the classes: (n,)."""
 
     @abstractmethod
-    def views(self, scores: Tensor, targets: Tensor) -> Iterator[View]:
+    def views(self, scores: Tensor, targets: Tensor) -> Iterator[OneOutput]:
         """One for each output. An output's scores may change before the next view is asked for."""
 
     @abstractmethod
@@ -92,8 +92,8 @@ class AgainstTheRest(Objective):
         scored_classes = torch.arange(self.classes - self.outputs, self.classes, device=targets.device)
         return 2 * (targets == scored_classes[:, None]).double() - 1
 
-    def views(self, scores: Tensor, targets: Tensor) -> Iterator[View]:
-        return (View(self.loss, of_class, signs) for of_class, signs in zip(scores, targets, strict=True))
+    def views(self, scores: Tensor, targets: Tensor) -> Iterator[OneOutput]:
+        return (OneOutput(self.loss, of_class, signs) for of_class, signs in zip(scores, targets, strict=True))
 
     def scale(self, targets: Tensor, counts: Tensor) -> tuple[Tensor, float]:
         """The scores whose probabilities are the classes' shares, as near as a grid has them."""
@@ -114,12 +114,12 @@ class Softmax(AgainstTheRest):
     def __init__(self, classes: int) -> None:
         super().__init__(Logistic(), classes)
 
-    def views(self, scores: Tensor, targets: Tensor) -> Iterator[View]:
+    def views(self, scores: Tensor, targets: Tensor) -> Iterator[OneOutput]:
         later = scores[1:].flip(0).logcumsumexp(0).flip(0)
         earlier = torch.full_like(scores[0], -torch.inf)
         for output, signs in enumerate(targets):
             others = earlier.logaddexp(later[output]) if output < len(later) else earlier
-            yield View(self.loss, scores[output] - others, signs)
+            yield OneOutput(self.loss, scores[output] - others, signs)
             earlier = earlier.logaddexp(scores[output])
 
     def scale(self, targets: Tensor, counts: Tensor) -> tuple[Tensor, float]:
@@ -142,8 +142,8 @@ class Numeric(Objective):
     def encode(self, targets: Tensor) -> Tensor:
         return targets[None]
 
-    def views(self, scores: Tensor, targets: Tensor) -> Iterator[View]:
-        yield View(self.loss(targets[0], self.unit), scores[0], None)
+    def views(self, scores: Tensor, targets: Tensor) -> Iterator[OneOutput]:
+        yield OneOutput(self.loss(targets[0], self.unit), scores[0], None)
 
     def scale(self, targets: Tensor, counts: Tensor) -> tuple[Tensor, float]:
         start, unit = self.loss.scale(targets, counts)

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torchbayes.boosting.learners.base import Follower, Learner, Slopes
 from torchbayes.boosting.learners.tree import LOG_ODDS_RIDGE, Growth
 from torchbayes.boosting.line_search import line_for
-from torchbayes.boosting.objectives import Objective, View
+from torchbayes.boosting.objectives import Objective, OneOutput
 from torchbayes.boosting.rows import Labelled
 from torchbayes.core.bounds import TINY
 from torchbayes.core.errors import InputError
@@ -195,7 +195,7 @@ class Chain:
         self.scratch, self.persistent = scratch, persistent
         self.stop_reason: str | None = None  # of the last round
 
-    def step(self, view: View, shrinkage: float, longest: float) -> tuple[list[float], Tensor] | None:
+    def step(self, view: OneOutput, shrinkage: float, longest: float) -> tuple[list[float], Tensor] | None:
         """Each fold's next alpha and theta (folds, k), or None if there are none. No margin moves past `longest`."""
         if self.stop_reason and not self.persistent:
             return None

@@ -30,7 +30,7 @@ LARGEST, NARROWEST = 1e30, 1e-30
 
 
 @dataclass(frozen=True)
-class Inputs:
+class LearnerInputs:
     encoder: Encoder
     traits: Traits
     means: Tensor  # (numeric columns,) that stand in for missing numbers; empty if none do

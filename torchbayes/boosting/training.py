@@ -59,7 +59,7 @@ def automatic_folds(validation: Validation, strata: Whole, total: int, seed: int
 
 
 @dataclass(frozen=True)
-class Training:
+class BoosterTraining:
     """`rounds` is None to let the held-out loss decide."""
 
     members: Members

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.changepoint.models.base import Model, given_model, scoring_of
+from torchbayes.changepoint.models.base import BaseSegmentModel, given_model, scoring_of
 from torchbayes.changepoint.models.channels import UnevenBatchError
 from torchbayes.changepoint.models.gaussian import COVARIANCES, Gaussian
 from torchbayes.changepoint.scoring import Scoring
@@ -53,7 +53,7 @@ class ChangepointScorer(PublicModel):
         min_size: int | None = None,
         *,
         progress: bool = True,
-        model: Model | None = None,
+        model: BaseSegmentModel | None = None,
     ) -> None:
         super().__init__()
         self.covariance = one_of("covariance", covariance, COVARIANCES)
@@ -182,7 +182,7 @@ class ChangepointScorer(PublicModel):
         return self._one_by_one(probabilities, as_series(X, self.device))
 
     @property
-    def _model(self) -> Model:
+    def _model(self) -> BaseSegmentModel:
         return self.model or Gaussian(self.covariance)
 
     def _levels(self, series: Series) -> SegmentValues:

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from torchbayes.comparison.expansion import Expansion
 from torchbayes.comparison.question import Question
-from torchbayes.comparison.rows import Rows
+from torchbayes.comparison.rows import ComparedRows
 
 CURVE_POINTS = 200  # a limit
 Curve = tuple[list[float], list[float]]  # times, and the share that is free of the event from each on
@@ -95,7 +95,7 @@ def _span(name: str, values: Tensor) -> str:
     return f"{name}={low:g}" if low == high else f"{name} {low:.4g} to {high:.4g}"
 
 
-def survival_curves(rows: Rows, times: Sequence[Any], strata: Mapping[str, Tensor]) -> dict[str, Curve]:
+def survival_curves(rows: ComparedRows, times: Sequence[Any], strata: Mapping[str, Tensor]) -> dict[str, Curve]:
     """Kaplan and Meier's, for each of some sets of rows (n,) bool."""
     assert rows.events is not None
     of_events = rows.frequencies * rows.events

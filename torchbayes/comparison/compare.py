@@ -14,7 +14,7 @@ from torchbayes.comparison.arms import Arm, Curve, arm_effects, strata_of, survi
 from torchbayes.comparison.diagnostics import pairs_that_matter, swaps
 from torchbayes.comparison.evidence import G_PRIORS, MODEL_PRIORS, Evidence
 from torchbayes.comparison.inputs import study_of
-from torchbayes.comparison.posterior import SETTLED, Posterior, averaged
+from torchbayes.comparison.posterior import SETTLED, ModelPosterior, averaged
 from torchbayes.comparison.question import Question, question_of
 from torchbayes.comparison.spaces import EFFORT
 from torchbayes.comparison.targets import LIKELIHOODS
@@ -221,7 +221,7 @@ def _answered(question: Question, evidence: Evidence, model_prior: str, level: f
     )
 
 
-def _best_models(question: Question, evidence: Evidence, posterior: Posterior) -> list[Model]:
+def _best_models(question: Question, evidence: Evidence, posterior: ModelPosterior) -> list[Model]:
     best = posterior.log_probabilities.argsort(descending=True, stable=True)[:MOST_LISTED]
     log_evidence = evidence.screen if evidence.is_screen_exact and question.space.has_every_subset else evidence
     subsets = posterior.subsets[best]
@@ -235,7 +235,7 @@ def _best_models(question: Question, evidence: Evidence, posterior: Posterior) -
 
 
 def _averaged(
-    question: Question, evidence: Evidence, posterior: Posterior, level: float, seed: int
+    question: Question, evidence: Evidence, posterior: ModelPosterior, level: float, seed: int
 ) -> tuple[Tensor, Tensor]:
     sample = posterior.thinned(min(MOST_AVERAGED, evidence.affordable // 2), seed)
     weights = sample.log_weights.softmax(0)
@@ -284,7 +284,7 @@ def _experiment(question: Question, evidence: Evidence, values: Tensor, chances:
     }
 
 
-def _observed(question: Question, posterior: Posterior) -> dict[str, Any]:
+def _observed(question: Question, posterior: ModelPosterior) -> dict[str, Any]:
     """The fields of a `Comparison` that describe the rows as they are: by arm, or else along the likeliest term."""
     rows, term = question.rows, question.treatment
     if question.target.likelihood not in ("cox", "bernoulli", "binomial") or not question.varies.any():

@@ -22,7 +22,7 @@ KNOT_ROWS = 100_000
 
 
 @dataclass(frozen=True)
-class Term:
+class FormulaTerm:
     """A column, a product of columns, or a smooth curve in one."""
 
     columns: tuple[int, ...]  # rising; several are multiplied
@@ -33,7 +33,7 @@ class Term:
         return f"s({product})" if self.is_curve else product
 
 
-def parsed(written: object, names: Sequence[str], place: str) -> list[Term]:
+def parsed(written: object, names: Sequence[str], place: str) -> list[FormulaTerm]:
     """As in R: "a:b" is a product, "a*b" is a, b and a:b, and "s(a)" is a and a curve. A column's own name wins."""
 
     def position(name: str) -> int:
@@ -47,22 +47,22 @@ def parsed(written: object, names: Sequence[str], place: str) -> list[Term]:
 
     text = str(written)
     if text in names:
-        return [Term((position(text),))]
+        return [FormulaTerm((position(text),))]
     if smooth := re.fullmatch(r"\s*s\((.*)\)\s*", text):
         column = position(smooth[1])
-        return [Term((column,)), Term((column,), is_curve=True)]
+        return [FormulaTerm((column,)), FormulaTerm((column,), is_curve=True)]
     factors = sorted(map(position, text.split("*" if "*" in text else ":")))
     if len(factors) > MOST_FACTORS:
         raise InputError(f'{place}: "{text}" multiplies {len(factors)} columns, and the most is {MOST_FACTORS}.')
     orders = range(1, len(factors) + 1) if "*" in text else [len(factors)]
-    return [Term(columns) for order in orders for columns in combinations(factors, order)]
+    return [FormulaTerm(columns) for order in orders for columns in combinations(factors, order)]
 
 
-def require_margins(terms: Sequence[Term], categories: set[int], names: Sequence[str], place: str) -> None:
+def require_margins(terms: Sequence[FormulaTerm], categories: set[int], names: Sequence[str], place: str) -> None:
     """A product has no coefficient for a category's first level. The other factors' own term must supply it."""
     for term in terms:
         for category in categories.intersection(term.columns):
-            margin = Term(tuple(column for column in term.columns if column != category))
+            margin = FormulaTerm(tuple(column for column in term.columns if column != category))
             if margin.columns and margin not in terms:
                 product = term.name(names)
                 raise InputError(
@@ -71,10 +71,10 @@ def require_margins(terms: Sequence[Term], categories: set[int], names: Sequence
                 )
 
 
-class Design:
+class TermDesign:
     """Every coefficient's column is a product of features: numbers, indicators of later levels, and splines."""
 
-    def __init__(self, table: Table, terms: Sequence[Term], device: torch.device) -> None:
+    def __init__(self, table: Table, terms: Sequence[FormulaTerm], device: torch.device) -> None:
         names = table.names or []
         self.levels = {column: table.coded(column).in_order() for column in levels_of(table)}
         numeric = [column for column in range(table.width) if column not in self.levels]
@@ -85,9 +85,9 @@ class Design:
         later = [(at, code) for at, levels in enumerate(self.levels.values()) for code in range(1, len(levels))]
         self._indicated = self.codes.new_tensor(later).reshape(-1, 2).T
         self.splines: dict[int, _Spline] = {}  # by position among the numbers
-        features = [(Term((column,)), names[column]) for column in numeric]
+        features = [(FormulaTerm((column,)), names[column]) for column in numeric]
         for column, levels in self.levels.items():
-            features += [(Term((column,)), f"{names[column]}={level}") for level in levels[1:]]
+            features += [(FormulaTerm((column,)), f"{names[column]}={level}") for level in levels[1:]]
         for term in (term for term in terms if term.is_curve):
             (column,) = term.columns
             if column not in numeric:
@@ -96,11 +96,11 @@ class Design:
             sample = self.numbers[sample_rows(table.rows, KNOT_ROWS), at].to(device, torch.float64)
             spline = self.splines[at] = _Spline(sample[~sample.isnan()], names[column])
             features += [(term, "")] * spline.size
-        of_term: dict[Term, list[int]] = {}
+        of_term: dict[FormulaTerm, list[int]] = {}
         for feature, (term, _) in enumerate(features):
             of_term.setdefault(term, []).append(feature)
 
-        choices = [[of_term.get(Term((at,), term.is_curve), []) for at in term.columns] for term in terms]
+        choices = [[of_term.get(FormulaTerm((at,), term.is_curve), []) for at in term.columns] for term in terms]
         widths = [math.prod(map(len, options)) for options in choices]
         if sum(widths) > MOST_COEFFICIENTS:
             raise InputError(f"The terms have {sum(widths):,} coefficients, and the most is {MOST_COEFFICIENTS:,}.")

@@ -10,7 +10,7 @@ from torchbayes.comparison.evidence import STRONG, Evidence
 from torchbayes.comparison.expansion import Expansion
 from torchbayes.comparison.gram import COLLINEAR, inverse_root
 from torchbayes.comparison.posterior import neighbours
-from torchbayes.comparison.rows import Rows
+from torchbayes.comparison.rows import ComparedRows
 from torchbayes.comparison.sandwich import dispersion_and_kurtosis
 from torchbayes.core.sampling import sample_rows
 from torchbayes.evidence.tails import beyond_the_tail
@@ -20,7 +20,7 @@ MOST_WILD, WILD = 3, 10.0
 MOST_PAIRS, MOST_CELLS, LEAST_ROWS = 10, 10_000_000, 100  # limits of the search for pairs
 
 
-def wild_rows(rows: Rows) -> Tensor:
+def wild_rows(rows: ComparedRows) -> Tensor:
     """Whose targets neither the others' tail nor their own columns explain: (n,) bool."""
     y = rows.y / rows.offsets.exp()
     distances = (y - y.median()).abs()

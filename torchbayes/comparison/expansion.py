@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.comparison.gram import Gram, centred, inverse_root
-from torchbayes.comparison.modes import Curvature, Fitter, Noise
+from torchbayes.comparison.modes import Fitter, MixedCurvature, NoiseSetting
 
 # A limit. Up to this skewness, a log likelihood is within half a nat of its quadratic over three standard errors.
 NEARLY_QUADRATIC = 0.1
@@ -39,7 +39,7 @@ class Quadratic(NamedTuple):
 class Expansion:
     """Least squares on the working response: score tests to add terms, and Wald's to drop them."""
 
-    def __init__(self, fitter: Fitter, noise: Noise, typical: Tensor) -> None:
+    def __init__(self, fitter: Fitter, noise: NoiseSetting, typical: Tensor) -> None:
         rows = fitter.rows
         self.fitter, self.rows, self.noise, self.typical = fitter, rows, noise, typical
         self.mode = fitter.mode(typical[None], noise)
@@ -49,7 +49,9 @@ class Expansion:
         columns = torch.cat([fitter.columns, (self.predictor - self.predictor.mean())[None]])
         absorbed = self.point.absorbed(columns[None])
         columns[-1] += self.point.residuals[0] / self.weights
-        self.curvature = Curvature(columns[None], (self.weights * rows.frequencies)[None], rows, noise.group_variance)
+        self.curvature = MixedCurvature(
+            columns[None], (self.weights * rows.frequencies)[None], rows, noise.group_variance
+        )
         self.products = centred(self.curvature.matrix - absorbed)[0]  # (d + 1, d + 1) of standardised columns
         self.size = max(rows.count, AS_IF_KNOWN * noise.family.discreteness)  # of the least squares that stand in
 

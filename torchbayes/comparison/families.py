@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
 from torchbayes.comparison.gram import centred
-from torchbayes.comparison.rows import Rows
+from torchbayes.comparison.rows import ComparedRows
 from torchbayes.core.bounds import LARGEST_EXPONENT, TINY
 from torchbayes.evidence.conjugate import (
     binomial_log_density,
@@ -24,7 +24,7 @@ MOST_STEPS, CONVERGED = 100, 1e-7  # limits of Newton's method; the gain is in n
 
 
 @dataclass
-class Point:
+class LikelihoodAt:
     """A likelihood at m predictors (m, n), with any parameters of its own at their best."""
 
     log_likelihood: Tensor  # (m,) of all rows, less the family's `constant`
@@ -50,7 +50,7 @@ class Family(ABC):
     has_random_effects = True  # or else groups count only in the sandwich
 
     @abstractmethod
-    def at(self, rows: Rows, predictor: Tensor) -> Point: ...
+    def at(self, rows: ComparedRows, predictor: Tensor) -> LikelihoodAt: ...
 
     def intercept(self, mean: Tensor) -> Tensor:
         return torch.zeros_like(mean)
@@ -61,7 +61,7 @@ class Family(ABC):
 
 
 @dataclass(frozen=True)
-class Normal(Family):
+class NormalFamily(Family):
     """Of a known variance, and under a prior so wide that the mode is that of least squares."""
 
     variance: float
@@ -73,13 +73,13 @@ class Normal(Family):
     def intercept(self, mean: Tensor) -> Tensor:
         return mean
 
-    def at(self, rows: Rows, predictor: Tensor) -> Point:
+    def at(self, rows: ComparedRows, predictor: Tensor) -> LikelihoodAt:
         errors = rows.y - predictor
         residuals, weights = errors / self.variance, torch.full_like(errors, 1 / self.variance)
-        return Point(errors * residuals @ rows.frequencies / -2, residuals, weights, torch.clone)
+        return LikelihoodAt(errors * residuals @ rows.frequencies / -2, residuals, weights, torch.clone)
 
 
-class Bernoulli(Family):
+class BernoulliFamily(Family):
     """y may be a share, of as many trials as the row's frequency."""
 
     name, scale, unit_variance = "bernoulli", "odds ratio", 4.0
@@ -87,62 +87,62 @@ class Bernoulli(Family):
     def intercept(self, mean: Tensor) -> Tensor:
         return mean.logit()
 
-    def at(self, rows: Rows, predictor: Tensor) -> Point:
+    def at(self, rows: ComparedRows, predictor: Tensor) -> LikelihoodAt:
         chances, logs = predictor.sigmoid(), logsigmoid(predictor) - (1 - rows.y) * predictor
-        return Point(logs @ rows.frequencies, rows.y - chances, chances * (1 - chances), torch.sigmoid)
+        return LikelihoodAt(logs @ rows.frequencies, rows.y - chances, chances * (1 - chances), torch.sigmoid)
 
 
-class Poisson(Family):
+class PoissonFamily(Family):
     name, scale = "poisson", "rate ratio"
 
     def intercept(self, mean: Tensor) -> Tensor:
         return mean.log()
 
-    def at(self, rows: Rows, predictor: Tensor) -> Point:
+    def at(self, rows: ComparedRows, predictor: Tensor) -> LikelihoodAt:
         means = predictor.clamp_max(LARGEST_EXPONENT).exp()
-        return Point(poisson_log_density(rows.y, predictor) @ rows.frequencies, rows.y - means, means, torch.exp)
+        return LikelihoodAt(poisson_log_density(rows.y, predictor) @ rows.frequencies, rows.y - means, means, torch.exp)
 
 
 @dataclass(frozen=True)
-class NegativeBinomial(Poisson):
+class NegativeBinomialFamily(PoissonFamily):
     shape: float
     name = "negative_binomial"
 
     def constant(self, y: Tensor) -> Tensor:
         return log_rising_factorial(y.new_tensor(self.shape), y)
 
-    def at(self, rows: Rows, predictor: Tensor) -> Point:
+    def at(self, rows: ComparedRows, predictor: Tensor) -> LikelihoodAt:
         shape = predictor.new_tensor(self.shape)
         logs = binomial_log_density(rows.y, shape, predictor - math.log(self.shape))
-        return Point(logs @ rows.frequencies, *negative_binomial_slopes(rows.y, predictor, shape), torch.exp)
+        return LikelihoodAt(logs @ rows.frequencies, *negative_binomial_slopes(rows.y, predictor, shape), torch.exp)
 
 
 @dataclass(frozen=True)
-class Ordinal(Family):
+class OrdinalFamily(Family):
     """Proportional odds (McCullagh, 1980). y counts the grades from 0, and the thresholds have a flat prior."""
 
     cut: int  # the mean is the chance of this grade or a higher one
     name, scale, unit_variance, has_random_effects = "ordinal", "odds ratio", 4.0, False
 
-    def at(self, rows: Rows, predictor: Tensor) -> Point:
+    def at(self, rows: ComparedRows, predictor: Tensor) -> LikelihoodAt:
         return _Thresholds(rows, predictor, self.cut)
 
 
 @dataclass(frozen=True)
-class Cox(Family):
+class CoxFamily(Family):
     """Proportional hazards (Cox, 1972), by the partial likelihood. y counts the distinct times from 0."""
 
     cut: int  # the mean is the chance of the event by this time
     name, scale, has_random_effects = "cox", "hazard ratio", False
 
-    def at(self, rows: Rows, predictor: Tensor) -> Point:
+    def at(self, rows: ComparedRows, predictor: Tensor) -> LikelihoodAt:
         return _RiskSets(rows, predictor, self.cut)
 
 
-class _Thresholds(Point):
+class _Thresholds(LikelihoodAt):
     """A grade's probability is s(upper - x) s(x - lower) (1 - exp(lower - upper)), where s is the logistic curve."""
 
-    def __init__(self, rows: Rows, predictor: Tensor, cut: int) -> None:
+    def __init__(self, rows: ComparedRows, predictor: Tensor, cut: int) -> None:
         self.grades, self.frequencies = rows.y.long(), rows.frequencies
         counts = self.grades.bincount(self.frequencies)
         differences = torch.eye(len(counts) - 1, dtype=counts.dtype, device=counts.device).diff(dim=0)
@@ -188,10 +188,10 @@ class _Thresholds(Point):
         return super().scores(columns) + of_upper * (self.up[0] + pushes) - of_lower * (self.down[0] + pushes)
 
 
-class _RiskSets(Point):
+class _RiskSets(LikelihoodAt):
     """Of d events at one time, each leaves the risk set by (d - 1) / 2d: the mean of Efron's (1977) steps."""
 
-    def __init__(self, rows: Rows, predictor: Tensor, cut: int) -> None:
+    def __init__(self, rows: ComparedRows, predictor: Tensor, cut: int) -> None:
         assert rows.events is not None
         self.times, self.events, self.frequencies = rows.y.long(), rows.events, rows.frequencies
         self.counts = self.times.bincount(self.events * self.frequencies)

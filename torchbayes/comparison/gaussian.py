@@ -8,9 +8,9 @@ from torch import Tensor
 
 from torchbayes.comparison.evidence import Components, Evidence, GPrior, Screen, ratio_grid
 from torchbayes.comparison.expansion import Expansion
-from torchbayes.comparison.families import Normal
+from torchbayes.comparison.families import NormalFamily
 from torchbayes.comparison.gram import Gram, centred, whitening
-from torchbayes.comparison.modes import Fitter, Noise
+from torchbayes.comparison.modes import Fitter, NoiseSetting
 from torchbayes.core.settings import listing
 
 EXACT_FIT = 1e-9  # a smaller 1 - R² is rounding
@@ -132,4 +132,4 @@ class GaussianEvidence(LeastSquares):
         gram = self.screen.gram
         share, rank = (float(each[0]) for each in gram.explained(self.typical[None]))
         variance = float(gram.norms[0, -1]) ** 2 * max(1 - share, EXACT_FIT) / max(self.degrees - rank, 1)
-        return Expansion(self.fitter, Noise(Normal(variance), self.ratios[0] * variance), self.typical)
+        return Expansion(self.fitter, NoiseSetting(NormalFamily(variance), self.ratios[0] * variance), self.typical)

@@ -15,10 +15,10 @@ from torch import Tensor
 
 from torchbayes.comparison.evidence import Components, Evidence, GPrior, Screen, ratio_grid
 from torchbayes.comparison.expansion import Expansion
-from torchbayes.comparison.families import Family, NegativeBinomial
+from torchbayes.comparison.families import Family, NegativeBinomialFamily
 from torchbayes.comparison.gram import Gram
-from torchbayes.comparison.modes import Fitter, Mode, Noise, find_modes
-from torchbayes.comparison.rows import Rows
+from torchbayes.comparison.modes import Fitter, Mode, NoiseSetting, find_modes
+from torchbayes.comparison.rows import ComparedRows
 from torchbayes.core.devices import row_chunks
 from torchbayes.core.settings import listing
 
@@ -26,7 +26,7 @@ from torchbayes.core.settings import listing
 MOST_CELLS, LEAST_MODELS = 100_000_000, 32
 ROW_OVERHEAD, MODEL_OVERHEAD = 8, 2_000  # in cells
 MOST_REFITS, SMALL_MOVE = 8, 0.05  # a squared distance, in standard errors
-Noises = tuple[list[Noise], Tensor]  # the likeliest first, with their log weights
+Noises = tuple[list[NoiseSetting], Tensor]  # the likeliest first, with their log weights
 
 
 class Fits(NamedTuple):
@@ -37,7 +37,7 @@ class Fits(NamedTuple):
 
 
 def _batches(
-    fitter: Fitter, subsets: Tensor, noises: Sequence[Noise], prior: GPrior, start: Tensor
+    fitter: Fitter, subsets: Tensor, noises: Sequence[NoiseSetting], prior: GPrior, start: Tensor
 ) -> Iterator[list[Fits]]:
     """A batch of the models at a time, fitted under each noise."""
     rows = fitter.rows
@@ -48,7 +48,9 @@ def _batches(
         yield [Fits(columns, *_fitted(rows, basis, whitened, noise, prior, start)) for noise in noises]
 
 
-def _fitted(rows: Rows, basis: Tensor, whitened: Tensor, noise: Noise, prior: GPrior, start: Tensor) -> list[Tensor]:
+def _fitted(
+    rows: ComparedRows, basis: Tensor, whitened: Tensor, noise: NoiseSetting, prior: GPrior, start: Tensor
+) -> list[Tensor]:
     """The fields of `Fits` but the first."""
     g, log_weights = prior(rows.count, basis.shape[1], basis.device)
     variances = noise.family.unit_variance * g / rows.count
@@ -96,26 +98,26 @@ def noise_grid(fitter: Fitter, family: Family, may_disperse: bool | None, prior:
 
     Counts are negative binomial if `may_disperse`; None leaves that to the evidence.
     """
-    rows, start = fitter.rows, cache(lambda: fitter.mode(typical[None], Noise(family)).predictor[0])
+    rows, start = fitter.rows, cache(lambda: fitter.mode(typical[None], NoiseSetting(family)).predictor[0])
     mean = float(rows.frequencies @ rows.y) / rows.count
 
     @cache
-    def log_evidence(noise: Noise) -> float:
+    def log_evidence(noise: NoiseSetting) -> float:
         return float(next(_batches(fitter, typical[None], [noise], prior, start()))[0].log_evidence)
 
-    def grid(noise_at: Callable[[float], Noise]) -> Noises:
+    def grid(noise_at: Callable[[float], NoiseSetting]) -> Noises:
         ratios, log_weights = ratio_grid(lambda ratio: log_evidence(noise_at(ratio)), typical.device)
         return list(map(noise_at, ratios)), log_weights
 
     def over_groups(family: Family) -> Noises:
         if rows.groups is None or not family.has_random_effects:
-            return [Noise(family)], rows.y.new_zeros(1)
-        return grid(lambda ratio: Noise(family, ratio * family.unit_variance))
+            return [NoiseSetting(family)], rows.y.new_zeros(1)
+        return grid(lambda ratio: NoiseSetting(family, ratio * family.unit_variance))
 
     plain, log_weights = over_groups(family)
     if may_disperse is False:
         return plain, log_weights
-    dispersed, of_dispersed = grid(lambda ratio: replace(plain[0], family=NegativeBinomial(mean / ratio)))
+    dispersed, of_dispersed = grid(lambda ratio: replace(plain[0], family=NegativeBinomialFamily(mean / ratio)))
     total = (of_dispersed + of_dispersed.new_tensor(list(map(log_evidence, dispersed)))).logsumexp(0)
     if may_disperse is None and total < log_evidence(plain[0]):
         return plain, log_weights
@@ -180,7 +182,7 @@ class LaplaceEvidence(Evidence):
         """Of separation: the fit goes on moving as an already very wide prior widens."""
         if self.expansion.is_nearly_quadratic:
             return []
-        noise = Noise(self.noises[0].family)
+        noise = NoiseSetting(self.noises[0].family)
         wide, wider = (self.fitter.mode(subset[None], noise, widening) for widening in (1e4, 1e6))
         if (moved := wider.predictor - wide.predictor).max() - moved.min() < 1:
             return []

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.comparison.families import CONVERGED, MOST_STEPS, Family, Point
+from torchbayes.comparison.families import CONVERGED, MOST_STEPS, Family, LikelihoodAt
 from torchbayes.comparison.gram import centred, whitening
-from torchbayes.comparison.rows import Rows
+from torchbayes.comparison.rows import ComparedRows
 
 MOST_HALVINGS = 40
 
 
 @dataclass(frozen=True)
-class Noise:
+class NoiseSetting:
     family: Family
     group_variance: float = 0.0
 
@@ -29,13 +29,13 @@ class Mode(NamedTuple):
     curvature: Tensor  # (m, k, k) of the log likelihood
     log_likelihood: Tensor  # (m,)
     predictor: Tensor  # (m, n)
-    point: Point
+    point: LikelihoodAt
 
 
-class Curvature:
+class MixedCurvature:
     """Of the log posterior in the coefficients, once any random effects of the groups are eliminated."""
 
-    def __init__(self, columns: Tensor, weights: Tensor, rows: Rows, group_variance: float) -> None:
+    def __init__(self, columns: Tensor, weights: Tensor, rows: ComparedRows, group_variance: float) -> None:
         """Columns (m, k, n), and the rows' curvatures (m, n)."""
         self.rows, self.weights, self.group_variance = rows, weights, group_variance
         weighted = columns * weights[:, None]
@@ -59,7 +59,7 @@ class Curvature:
 class Fitter:
     """The rows, standardised."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: ComparedRows) -> None:
         self.rows, self.gram = rows, rows.gram
         self.deviations = self.gram.norms[0, :-1] / math.sqrt(rows.count)
         self.units = pad(1 / self.deviations, (0, 2)).nan_to_num(posinf=0)  # with the Gram's padding
@@ -86,7 +86,7 @@ class Fitter:
         # A basis is 0 on the padding, so any column may stand in for that.
         return basis, with_ones.mT @ self.columns[pad(columns + 1, (1, 0)).clamp_max(len(self.columns) - 1)]
 
-    def mode(self, subsets: Tensor, noise: Noise, widening: float = 1.0) -> Mode:
+    def mode(self, subsets: Tensor, noise: NoiseSetting, widening: float = 1.0) -> Mode:
         """Of a few models, at g = n times the `widening`."""
         rows, whitened = self.rows, self.whitened(self.gram.columns_of(subsets))[1]
         variances = whitened.new_full((len(subsets),), widening * noise.family.unit_variance)
@@ -94,7 +94,7 @@ class Fitter:
         return find_modes(whitened, rows, noise, variances, flat + rows.offsets)
 
 
-def find_modes(columns: Tensor, rows: Rows, noise: Noise, variances: Tensor, start: Tensor) -> Mode:
+def find_modes(columns: Tensor, rows: ComparedRows, noise: NoiseSetting, variances: Tensor, start: Tensor) -> Mode:
     """Columns (m, k + 1, n), the first of ones, under these prior `variances` (m,) of the others.
 
     They must be orthonormal over the rows' frequencies, or 0. The search starts nearest to predictors (n,) or (m, n).
@@ -104,7 +104,7 @@ def find_modes(columns: Tensor, rows: Rows, noise: Noise, variances: Tensor, sta
     precisions[:, 0] = 0
     group_precision = 1 / (noise.group_variance or 1)
 
-    def evaluated(coefficients: Tensor, effects: Tensor) -> tuple[Tensor, Point, Tensor]:
+    def evaluated(coefficients: Tensor, effects: Tensor) -> tuple[Tensor, LikelihoodAt, Tensor]:
         predictor = (coefficients[:, None] @ columns)[:, 0] + rows.offsets
         if noise.group_variance:
             predictor += effects[:, rows.groups]
@@ -117,7 +117,7 @@ def find_modes(columns: Tensor, rows: Rows, noise: Noise, variances: Tensor, sta
     predictor, point, height = evaluated(coefficients, effects)
     for _ in range(MOST_STEPS):
         residuals = frequencies * point.residuals
-        curvature = Curvature(columns, frequencies * point.weights, rows, noise.group_variance)
+        curvature = MixedCurvature(columns, frequencies * point.weights, rows, noise.group_variance)
         matrix = curvature.matrix - point.absorbed(columns)
         of_effects = curvature.by_group(residuals) - group_precision * effects
         alone = of_effects / curvature.of_groups

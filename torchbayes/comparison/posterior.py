@@ -74,7 +74,7 @@ def _t_cdf(values: Tensor, degrees: float) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Posterior:
+class ModelPosterior:
     subsets: Tensor  # (m, terms) bool, all different
     log_evidence: Tensor  # (m,)
     log_probabilities: Tensor  # (m,) each model's own
@@ -92,7 +92,7 @@ class Posterior:
     def error(self) -> float:
         return max(self.errors.tolist(), default=0.0)
 
-    def thinned(self, most: int, seed: int) -> "Posterior":
+    def thinned(self, most: int, seed: int) -> "ModelPosterior":
         kept, chances = thinning(self.log_weights, most, seed)
         return replace(
             self,
@@ -103,7 +103,7 @@ class Posterior:
             weight_variances=self.weight_variances[kept] + 1 - chances,
         )
 
-    def refitted(self, evidence: Evidence) -> "Posterior":
+    def refitted(self, evidence: Evidence) -> "ModelPosterior":
         """From the screen's posterior to the true one, by importance weights."""
         log_evidence = evidence(self.subsets)
         gains = log_evidence - self.log_evidence
@@ -175,7 +175,7 @@ def climbed(log_posterior: LogPosterior, subset: Tensor, free: Tensor) -> Tensor
     return subset
 
 
-class Chains:
+class MetropolisChains:
     """A step flips one term, or a term and one that resembles it: a swap, if just one of them is in.
 
     Neither choice depends on the state, so the proposal is symmetric. Likelier terms are chosen more often.

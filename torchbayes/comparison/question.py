@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchbayes.comparison.design import Design, Term, parsed, require_margins
+from torchbayes.comparison.design import FormulaTerm, TermDesign, parsed, require_margins
 from torchbayes.comparison.diagnostics import wild_rows
 from torchbayes.comparison.inputs import Study
-from torchbayes.comparison.rows import Rows, imputations
-from torchbayes.comparison.spaces import Candidates, Space, Subsets
-from torchbayes.comparison.targets import Target, target_of
+from torchbayes.comparison.rows import ComparedRows, imputations
+from torchbayes.comparison.spaces import NamedModels, Space, Subsets
+from torchbayes.comparison.targets import ComparedTarget, target_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.leaks import leaking_columns
 from torchbayes.core.levels import MOST_LEVELS, Coded, Level
@@ -33,9 +33,9 @@ class Question:
     names: list[str]  # of the terms
     coefficients: list[str]  # the names of the columns
     varies: Tensor  # (terms,) bool
-    design: Design
-    imputed: list[Rows]  # only one, unless there are gaps
-    target: Target
+    design: TermDesign
+    imputed: list[ComparedRows]  # only one, unless there are gaps
+    target: ComparedTarget
     space: Space
     target_name: str
     leaks: list[str]
@@ -44,7 +44,7 @@ class Question:
     sources: Sequence[int] = ()  # the columns whose groups' means are the last ones
 
     @property
-    def rows(self) -> Rows:
+    def rows(self) -> ComparedRows:
         return self.imputed[0]
 
     def with_group_means(self, terms: Tensor) -> "Question":
@@ -93,17 +93,17 @@ def question_of(study: Study, candidates: Mapping[str, Any] | None, keep: Any, l
     return Question(names, design.names, varies, design, imputed, target, space, study.name, leaks, treatment, arms)
 
 
-def _rows(study: Study, terms: list[Term], likelihood: str) -> tuple[Target, Design, Rows]:
+def _rows(study: Study, terms: list[FormulaTerm], likelihood: str) -> tuple[ComparedTarget, TermDesign, ComparedRows]:
     """Their columns may still have gaps."""
     count = study.table.rows if study.weights is None else min(study.table.rows, float(study.weights.sum()))
     # Two lines of totals are a whole experiment.
     _require_rows(math.inf if study.exposures is not None and count > 1 else count, "rows")
-    target, design = target_of(study, likelihood), Design(study.table, terms, study.device)
+    target, design = target_of(study, likelihood), TermDesign(study.table, terms, study.device)
     y = target.values.detach().to(study.device)
     groups = None if study.groups is None else study.groups.unique(return_inverse=True)[1]
     trials = study.exposures if target.likelihood == "binomial" else None
     offsets = study.exposures.log() if study.exposures is not None and trials is None else y.new_zeros(())
-    return target, design, Rows(design, design.owners, y, study.weights, groups, offsets, trials, study.events)
+    return target, design, ComparedRows(design, design.owners, y, study.weights, groups, offsets, trials, study.events)
 
 
 def _tell_of_gaps(table: Table) -> bool:
@@ -128,12 +128,12 @@ def _require_rows(count: float, what: str) -> None:
 
 def _terms(
     table: Table, candidates: Mapping[str, Any] | None, keep: Any
-) -> tuple[Table, list[Term], set[Term], dict[str, set[Term]] | None]:
+) -> tuple[Table, list[FormulaTerm], set[FormulaTerm], dict[str, set[FormulaTerm]] | None]:
     """The columns that are used, and on those: all terms, the kept ones, and each candidate's."""
     names = table.names or []
     categories = {column for column in range(table.width) if isinstance(table.column(column), Coded)}
 
-    def of(written: Any, place: str, beside: Sequence[Term] = ()) -> list[Term]:
+    def of(written: Any, place: str, beside: Sequence[FormulaTerm] = ()) -> list[FormulaTerm]:
         terms = [*beside, *(term for each in several(written) for term in parsed(each, names, place))]
         require_margins(terms, categories, names, place)
         return terms
@@ -154,7 +154,7 @@ def _terms(
     if candidates is None:
         gapped = (column for column, count in _gap_counts(table).items() if 2 * count > table.rows)
         reasons = dict.fromkeys(set(gapped) - named_columns, "missing in most rows") | reasons
-        terms = [*(Term((column,)) for column in range(table.width) if column not in reasons), *terms]
+        terms = [*(FormulaTerm((column,)) for column in range(table.width) if column not in reasons), *terms]
         for note in left_out_notes(names, reasons):
             tell(note)
 
@@ -168,7 +168,7 @@ def _terms(
     return table.only(list(used)), list(moved.values()), {moved[term] for term in kept}, sets
 
 
-def _varying_terms(rows: Rows, names: list[str], target: str) -> Tensor:
+def _varying_terms(rows: ComparedRows, names: list[str], target: str) -> Tensor:
     """(terms,) bool. It tells of the constant ones, and of those that are collinear."""
     owners, products = rows.owners, rows.sums.products
     if not (finite := products.diagonal()[1:].isfinite()).all():
@@ -188,7 +188,7 @@ def _varying_terms(rows: Rows, names: list[str], target: str) -> Tensor:
     return varies
 
 
-def _subsets(rows: Rows, kept: Tensor, varies: Tensor) -> Subsets:
+def _subsets(rows: ComparedRows, kept: Tensor, varies: Tensor) -> Subsets:
     widths = rows.owners.bincount(minlength=len(kept))
     free = (varies & ~kept).nonzero()[:, 0]
     # Counts among exposures need no rows to tell their noise.
@@ -200,7 +200,9 @@ def _subsets(rows: Rows, kept: Tensor, varies: Tensor) -> Subsets:
     return Subsets(kept & varies, free[widths[free].argsort(descending=True, stable=True)], widths, most)
 
 
-def _candidates(named: dict[str, set[Term]], terms: list[Term], kept: set[Term], device: torch.device) -> Candidates:
+def _candidates(
+    named: dict[str, set[FormulaTerm]], terms: list[FormulaTerm], kept: set[FormulaTerm], device: torch.device
+) -> NamedModels:
     if kept not in named.values():
         if (baseline := KEPT if kept else INTERCEPT) in named:
             raise InputError(f'The name "{baseline}" is that of the baseline. Give the candidate another.')
@@ -209,4 +211,4 @@ def _candidates(named: dict[str, set[Term]], terms: list[Term], kept: set[Term],
         if len(same := [other for other in named if named[other] == candidate]) > 1:
             raise InputError(f'The candidates "{name}" and "{same[1]}" are the same model. Leave one out.')
     subsets = [[term in candidate for term in terms] for candidate in named.values()]
-    return Candidates(list(named), torch.tensor(subsets, dtype=torch.bool, device=device))
+    return NamedModels(list(named), torch.tensor(subsets, dtype=torch.bool, device=device))

@@ -30,7 +30,7 @@ class Sums(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rows:
+class ComparedRows:
     columns: Callable[[slice], Tensor]  # of these rows: (rows, d)
     owners: Tensor  # (d,) the term of each column
     y: Tensor  # (n,)
@@ -97,7 +97,7 @@ class Rows:
         """Of the centred columns and y, with the rows taken as independent."""
         return Gram(centred(self.sums.products)[None], self.owners)
 
-    def thinned(self, most: int) -> "Rows":
+    def thinned(self, most: int) -> "ComparedRows":
         """About so many rows whose y is not the commonest, and that share of the rest. Small groups stay whole."""
         if (stride := int((self.y != self.y.median()).sum()) // most) < 2:
             return self
@@ -121,7 +121,7 @@ class Rows:
         origin, _, by_group = self.sums
         return by_group[:, 1:-1] / by_group[:, :1] + origin[:-1]
 
-    def one_for_each_group(self) -> "Rows":
+    def one_for_each_group(self) -> "ComparedRows":
         """With the mean of each column. For a target that is the same throughout a group."""
         assert self.groups is not None
         sizes = self.groups.bincount()
@@ -130,9 +130,9 @@ class Rows:
         weights = None if weights is None else weights / weights.mean()
         offsets = (self.by_group(self.offsets.exp()) / sizes).log() if self.offsets.ndim else self.offsets
         events = None if self.events is None else (self.by_group(self.events) > 0).double()
-        return Rows(self.group_means().__getitem__, self.owners, y, weights, None, offsets, None, events)
+        return ComparedRows(self.group_means().__getitem__, self.owners, y, weights, None, offsets, None, events)
 
-    def with_group_means(self, terms: Tensor) -> "Rows":
+    def with_group_means(self, terms: Tensor) -> "ComparedRows":
         """Each of these terms (terms,) gets a further one, of its columns' means over the row's group."""
         groups, has = cast(Tensor, self.groups), terms[self.owners]
         owners = torch.cat([self.owners, (terms.cumsum(0) + len(terms) - 1)[self.owners[has]]])
@@ -142,7 +142,7 @@ class Rows:
         )
 
 
-def imputations(rows: Rows, seed: int) -> Iterator[Rows]:
+def imputations(rows: ComparedRows, seed: int) -> Iterator[ComparedRows]:
     """By data augmentation under a joint normal law of the columns and the outcome (Schafer, 1997).
 
     Indicators and products are filled as variables of their own, and not rounded, which keeps their covariances.
@@ -171,7 +171,7 @@ def imputations(rows: Rows, seed: int) -> Iterator[Rows]:
             yield replace(rows, columns=partial(filled, (standard[:, :-1] * scales + origin)[:, :width][gaps]))
 
 
-def _predictors(rows: Rows, columns: Tensor) -> Iterator[Tensor]:
+def _predictors(rows: ComparedRows, columns: Tensor) -> Iterator[Tensor]:
     """What else tells of a gap. Without the outcome, a filled column would lose its effect."""
     yield rows.y
     if rows.y.min() >= 0 and not rows.y.frac().any():  # counts and times follow a column on a logarithmic scale
@@ -184,7 +184,7 @@ def _predictors(rows: Rows, columns: Tensor) -> Iterator[Tensor]:
         yield (sums / counts).where(counts > 0, values.nanmean(1, keepdim=True)).T  # the means of a group's other rows
 
 
-def _drawn_precision(standard: Tensor, rows: Rows, generator: torch.Generator) -> Tensor:
+def _drawn_precision(standard: Tensor, rows: ComparedRows, generator: torch.Generator) -> Tensor:
     """Of the columns (n, r), by a Bayesian bootstrap of the independent units, and one more row's worth of ridge."""
     weights = torch.empty(len(rows.copies), dtype=torch.float64, device="cpu").exponential_(generator=generator)
     weights = weights.to(standard.device)[slice(None) if rows.groups is None else rows.groups] * rows.frequencies

@@ -16,9 +16,9 @@ from torchbayes.comparison.posterior import (
     LEAST_STEPS,
     RESOLUTION,
     SETTLED,
-    Chains,
     LogPosterior,
-    Posterior,
+    MetropolisChains,
+    ModelPosterior,
     StepLimit,
     climbed,
     inclusion_log_odds,
@@ -46,7 +46,7 @@ class Space(ABC):
         """Found quickly, from a model (terms,): (terms,)."""
 
     @abstractmethod
-    def posterior(self, evidence: Evidence, prior: ModelPrior, seed: int, effort: float = EFFORT) -> Posterior: ...
+    def posterior(self, evidence: Evidence, prior: ModelPrior, seed: int, effort: float = EFFORT) -> ModelPosterior: ...
 
     @abstractmethod
     def prior_log_odds(self, prior: ModelPrior) -> Tensor:
@@ -64,7 +64,7 @@ class Space(ABC):
         return [""] * len(subsets)
 
 
-class Candidates(Space):
+class NamedModels(Space):
     """They are equally likely beforehand, whatever their sizes."""
 
     def __init__(self, names: Sequence[str], subsets: Tensor) -> None:
@@ -74,12 +74,14 @@ class Candidates(Space):
     def good_model(self, evidence: Evidence, prior: ModelPrior, start: Tensor) -> Tensor:
         return self.subsets[evidence(self.subsets).argmax()]
 
-    def posterior(self, evidence: Evidence, prior: ModelPrior, seed: int, effort: float = EFFORT) -> Posterior:
+    def posterior(self, evidence: Evidence, prior: ModelPrior, seed: int, effort: float = EFFORT) -> ModelPosterior:
         log_evidence = evidence(self.subsets)
         logs = log_evidence.log_softmax(0)
         log_odds = inclusion_log_odds(self.subsets, logs)
         zeros = torch.zeros_like
-        return Posterior(self.subsets, log_evidence, logs, logs, zeros(logs), log_odds, zeros(log_odds), "enumeration")
+        return ModelPosterior(
+            self.subsets, log_evidence, logs, logs, zeros(logs), log_odds, zeros(log_odds), "enumeration"
+        )
 
     def prior_log_odds(self, prior: ModelPrior) -> Tensor:
         return self.subsets.double().mean(0).logit()
@@ -88,7 +90,7 @@ class Candidates(Space):
         return self.subsets[self.subsets[:, terms].any(1)]
 
     def keeping(self, widths: Tensor) -> Space:
-        return Candidates(self.names, pad(self.subsets, (0, len(widths)), value=True))
+        return NamedModels(self.names, pad(self.subsets, (0, len(widths)), value=True))
 
     def names_of(self, subsets: Tensor) -> list[str]:
         return [self.names[at] for at in (subsets[:, None] == self.subsets).all(2).long().argmax(1).tolist()]
@@ -134,7 +136,7 @@ class Subsets(Space):
         tried = torch.cat([start[None], self._peaks(evidence.screen, prior, start)])
         return tried[(evidence(tried) + self._log_prior(prior)(tried)).argmax()]
 
-    def posterior(self, evidence: Evidence, prior: ModelPrior, seed: int, effort: float = EFFORT) -> Posterior:
+    def posterior(self, evidence: Evidence, prior: ModelPrior, seed: int, effort: float = EFFORT) -> ModelPosterior:
         if evidence.is_screen_exact:
             found = self._searched(evidence.screen, prior, seed, effort, evidence.affordable)
         else:
@@ -145,7 +147,7 @@ class Subsets(Space):
             found = replace(found, log_odds=log_odds)
         return found
 
-    def _searched(self, screen: Screen, prior: ModelPrior, seed: int, effort: float, most: int) -> Posterior:
+    def _searched(self, screen: Screen, prior: ModelPrior, seed: int, effort: float, most: int) -> ModelPosterior:
         if self._can_enumerate(screen):
             return self._enumerated(screen, prior, seed, most)
 
@@ -155,7 +157,7 @@ class Subsets(Space):
 
         return self._sampled(screen, screen, prior, seed, lambda states: effort / step_cost(states)).thinned(most, seed)
 
-    def _corrected(self, evidence: Evidence, prior: ModelPrior, seed: int, effort: float) -> Posterior:
+    def _corrected(self, evidence: Evidence, prior: ModelPrior, seed: int, effort: float) -> ModelPosterior:
         """The screen picks the models to fit. Unless a trial settles, its fits teach the screen for the next.
 
         Where that fails, as it does near separation, the chains fit every model that they propose.
@@ -183,7 +185,7 @@ class Subsets(Space):
         models = 2 ** torch.arange(len(widths), device=widths.device)
         return len(screen.log_weights) * float((models * widths * remaining**2).sum()) <= MOST_OPERATIONS
 
-    def _enumerated(self, screen: Screen, prior: ModelPrior, seed: int, most: int) -> Posterior:
+    def _enumerated(self, screen: Screen, prior: ModelPrior, seed: int, most: int) -> ModelPosterior:
         sizes, log_evidence = subset_sums(torch.ones_like(self.free)), screen.of_all(self.kept, self.free)
         logs = (log_evidence + size_prior(prior, len(self.free), self.most, sizes.device)[0][sizes]).log_softmax(0)
 
@@ -197,16 +199,18 @@ class Subsets(Space):
         subsets = self.kept.repeat(len(drawn), 1)
         subsets[:, self.free] = (drawn[:, None] >> torch.arange(len(self.free), device=drawn.device).flip(0)) & 1 > 0
         weights, errors = logs[drawn] - chances.log(), torch.zeros_like(log_odds)
-        return Posterior(
+        return ModelPosterior(
             subsets, log_evidence[drawn], logs[drawn], weights, 1 - chances, log_odds, errors, "enumeration"
         )
 
     def _sampled(
         self, log_evidence_of: LogPosterior, screen: Screen, prior: ModelPrior, seed: int, most_steps: StepLimit
-    ) -> Posterior:
+    ) -> ModelPosterior:
         log_prior, peaks = self._log_prior(prior), self._peaks(screen, prior, self.kept)
         likeness = self._likeness(screen)
-        chains = Chains(lambda subsets: log_evidence_of(subsets) + log_prior(subsets), peaks, self.free, likeness, seed)
+        chains = MetropolisChains(
+            lambda subsets: log_evidence_of(subsets) + log_prior(subsets), peaks, self.free, likeness, seed
+        )
         inclusion, errors, states, earlier = chains.settle(most_steps)
 
         subsets, which = torch.cat([states, earlier, peaks]).unique(dim=0, return_inverse=True)
@@ -220,7 +224,7 @@ class Subsets(Space):
         best = logs.argmax()
         visits[best] = visits[best].clamp_min(1)  # so that it is listed
         log_weights, variances = (visits / visits.sum()).log(), 1 / visits.clamp_min(1)
-        return Posterior(
+        return ModelPosterior(
             subsets, log_evidence, log_probabilities, log_weights, variances, inclusion.logit(), errors, "sampling"
         )
 

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from torchbayes.comparison.evidence import Evidence, GPrior, Regression
 from torchbayes.comparison.expansion import Expansion
-from torchbayes.comparison.families import Bernoulli, Cox, Family, Ordinal, Poisson
+from torchbayes.comparison.families import BernoulliFamily, CoxFamily, Family, OrdinalFamily, PoissonFamily
 from torchbayes.comparison.gaussian import GaussianEvidence
 from torchbayes.comparison.inputs import Study
 from torchbayes.comparison.laplace import LaplaceEvidence, noise_grid
 from torchbayes.comparison.modes import Fitter
-from torchbayes.comparison.rows import Rows
+from torchbayes.comparison.rows import ComparedRows
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded, Level, lowered, ordered
 from torchbayes.core.settings import listing
@@ -44,7 +44,7 @@ SCALES = (
 
 
 @dataclass(frozen=True)
-class Target:
+class ComparedTarget:
     likelihood: str  # "auto" is left only for counts
     values: Tensor  # (n,) float64: numbers, shares of trials, or positions among the levels
     levels: Sequence[Level] = ()  # of a yes or no, of grades, or the distinct times
@@ -53,14 +53,14 @@ class Target:
     @property
     def family(self) -> Family:
         families = {
-            "bernoulli": Bernoulli(),
-            "binomial": Bernoulli(),
-            "ordinal": Ordinal(self.cut),
-            "cox": Cox(self.cut),
+            "bernoulli": BernoulliFamily(),
+            "binomial": BernoulliFamily(),
+            "ordinal": OrdinalFamily(self.cut),
+            "cox": CoxFamily(self.cut),
         }
-        return families.get(self.likelihood, Poisson())
+        return families.get(self.likelihood, PoissonFamily())
 
-    def regression(self, rows: Rows, *, is_exact: bool) -> Regression:
+    def regression(self, rows: ComparedRows, *, is_exact: bool) -> Regression:
         """Unless it `is_exact`, the noise has only its likeliest setting."""
         fitter = Fitter(rows)
         if self.likelihood == "gaussian":
@@ -77,7 +77,7 @@ class Target:
         return evidence
 
 
-def target_of(study: Study, likelihood: str) -> Target:
+def target_of(study: Study, likelihood: str) -> ComparedTarget:
     if study.events is not None or likelihood == "cox":
         return _times(study, likelihood)
     if study.exposures is not None or likelihood == "binomial":
@@ -93,7 +93,9 @@ def target_of(study: Study, likelihood: str) -> Target:
         likelihood = "bernoulli" if ((y == low) | (y == high)).all() else _likelihood_of(y, _frequencies(study, y))
     if likelihood in ("bernoulli", "ordinal"):
         return _labels(study, study.targets.coded(0), likelihood)
-    return Target(likelihood, y if likelihood == "gaussian" else _counts(study, f'the likelihood "{likelihood}"'))
+    return ComparedTarget(
+        likelihood, y if likelihood == "gaussian" else _counts(study, f'the likelihood "{likelihood}"')
+    )
 
 
 def _frequencies(study: Study, values: Tensor) -> Tensor:
@@ -120,7 +122,7 @@ def _counts(study: Study, needed_by: str) -> Tensor:
     return y
 
 
-def _among_exposures(study: Study, likelihood: str) -> Target:
+def _among_exposures(study: Study, likelihood: str) -> ComparedTarget:
     if study.exposures is None:
         raise InputError(
             f'The likelihood "binomial" needs the column of trials, as {study.table.argument("exposure")}.'
@@ -130,22 +132,22 @@ def _among_exposures(study: Study, likelihood: str) -> Target:
     y = _counts(study, "an exposure")
     trials = study.exposures.to(y)
     if likelihood != "binomial" and not (likelihood == "auto" and (y <= trials).all() and not trials.frac().any()):
-        return Target(likelihood, y)
+        return ComparedTarget(likelihood, y)
     _require(
         study, y <= trials, lambda row: f"{float(y[row]):g} successes are more than the {float(trials[row]):g} trials"
     )
     if (y == trials).all():
         raise InputError(f'"{study.name}" equals the trials in every row, so there is nothing to explain.')
-    return Target("binomial", y / trials)
+    return ComparedTarget("binomial", y / trials)
 
 
-def _labels(study: Study, column: Coded, likelihood: str) -> Target:
+def _labels(study: Study, column: Coded, likelihood: str) -> ComparedTarget:
     levels = column.in_order()
     has = f'"{study.name}" has {len(levels):,} values: {listing(levels, 5)}.'
     if len(levels) == 1:
         raise InputError(f'"{study.name}" is {levels[0]} in every row, so there is nothing to explain.')
     if len(levels) == 2:
-        return Target("bernoulli", column.positions_in(levels).double(), levels)
+        return ComparedTarget("bernoulli", column.positions_in(levels).double(), levels)
     if likelihood == "bernoulli" or len(levels) > MOST_GRADES:
         raise InputError(f"{has} A yes or no has no more than two values, and grades no more than {MOST_GRADES}.")
     if isinstance(levels[-1], str) and not set(levels) <= set(column.order):
@@ -157,10 +159,10 @@ def _labels(study: Study, column: Coded, likelihood: str) -> Target:
         )
     grades = column.positions_in(levels)
     below = grades.bincount(_frequencies(study, grades.double())).cumsum(0)
-    return Target("ordinal", grades.double(), levels, 1 + int((below[:-1] - below[-1] / 2).abs().argmin()))
+    return ComparedTarget("ordinal", grades.double(), levels, 1 + int((below[:-1] - below[-1] / 2).abs().argmin()))
 
 
-def _times(study: Study, likelihood: str) -> Target:
+def _times(study: Study, likelihood: str) -> ComparedTarget:
     if study.events is None or study.exposures is not None or likelihood not in ("auto", "cox"):
         raise InputError(
             f'A time to an event needs {study.table.argument("event")}, no exposure, and the likelihood "auto" '
@@ -174,7 +176,7 @@ def _times(study: Study, likelihood: str) -> Target:
     if len(times) == 1:
         raise InputError(f'"{study.name}" is {float(y[0]):g} in every row. Take the event itself for the target.')
     cut = max(positions.median(), positions[study.events.to(y.device) > 0].median())
-    return Target("cox", positions.double(), times.tolist(), int(cut))
+    return ComparedTarget("cox", positions.double(), times.tolist(), int(cut))
 
 
 def _on_a_known_scale(labels: list[str]) -> list[Level]:

@@ -73,7 +73,7 @@ class MemberRows:
         return model.fit(table.only(range(given_width)), self.batch.y, self.batch.weights, **given)
 
 
-class Fitted(NamedTuple):
+class FittedMember(NamedTuple):
     model: Any
     held_out: Callable[[Tensor], Tensor]  # for some of its rows, as if it had not learnt from them; NaN if it cannot
     judgeable: Tensor | None = None  # the only rows that it can hold out, unless it can any
@@ -88,7 +88,7 @@ class Member(ABC):
         """An unfitted model, into which a fitted one's state can be loaded."""
 
     @abstractmethod
-    def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> Fitted:
+    def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> FittedMember:
         """`judged` (m,) are the positions among its rows on which all members will be compared."""
 
     def most_rows(self, job: Job, rows: MemberRows) -> int:
@@ -112,7 +112,7 @@ class Trees(Member):
     def build(self, job: Job) -> Booster:
         return Booster(TreeLearner(job.depth), job.loss, "auto", seed=job.seed, progress=job.progress)
 
-    def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> Fitted:
+    def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> FittedMember:
         count = len(rows.targets)
         longer = (max(count / self.FEW_ROWS, 1) * max(job.classes / self.FEW_CLASSES, 1)) ** 0.5
         longer = min(longer, self.LONGEST_STEP / model.shrinkage)
@@ -121,7 +121,7 @@ class Trees(Member):
         held, predictions = rows.fit_model(model).out_of_fold
         every = predictions.new_full((count, *predictions.shape[1:]), torch.nan)
         every[held] = predictions.log() if job.classes else predictions
-        return Fitted(model, every.__getitem__, held.cpu())
+        return FittedMember(model, every.__getitem__, held.cpu())
 
     def output(self, model: Booster, table: Table) -> Tensor:
         return model.predict_proba(table).log() if model.loss == "logistic" else torch.as_tensor(model.predict(table))
@@ -141,19 +141,19 @@ class Additive(Member):
         most = super().most_rows(job, rows)
         return most if job.classes <= 2 or rows.structure else min(most, max(self.CLASS_ROWS // job.classes, 2_000))
 
-    def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> Fitted:
+    def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> FittedMember:
         # Independent rows have the kernel member instead.
         has_kernel = rows.structure and (len(rows.targets) < self.KERNEL_ROWS or rows.structure.groups is None)
         if job.is_amount and rows.targets.min() == 0 and rows.targets.frac().any():
             model.arguments["likelihood"] = "tweedie"  # the evidence cannot compare a heap of zeros with a density
         model.basis.interactions = "auto" if has_kernel else "pairs"
-        return Fitted(rows.fit_model(model), partial(_left_out, model, rows))
+        return FittedMember(rows.fit_model(model), partial(_left_out, model, rows))
 
     def lean_state(self, model: BasisRegression) -> dict[str, Tensor]:
         return lean_state(model)
 
 
-class Kernel(Member):
+class KernelMember(Member):
     cells = 3_000_000
     usual_share = 0.5  # it is the one that can be far the worst
     MOST_ROWS = 50_000
@@ -164,9 +164,9 @@ class Kernel(Member):
     def most_rows(self, job: Job, rows: MemberRows) -> int:
         return min(max(self.cells // (rows.batch.table.width + job.classes), EXACT_CELL_ROWS), self.MOST_ROWS)
 
-    def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> Fitted:
+    def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> FittedMember:
         outputs = model.learn(rows.batch, rows.targets, job.classes, judged)
-        return Fitted(model, lambda wanted: outputs[torch.searchsorted(judged, wanted)], judged)
+        return FittedMember(model, lambda wanted: outputs[torch.searchsorted(judged, wanted)], judged)
 
 
 class Bayes(Member):
@@ -176,7 +176,7 @@ class Bayes(Member):
     def build(self, job: Job) -> NaiveBayes:
         return NaiveBayes(prior="evidence", calibrate=True)
 
-    def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> Fitted:
+    def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> FittedMember:
         if not isinstance((table := rows.batch.table).cells, SparseRows):
             texts = [at for at, role in enumerate(roles_of(table)) if role.is_free_text]
             # A choice of likelihood counts each value's classes, which for a rare value gives a row's class away.
@@ -186,7 +186,7 @@ class Bayes(Member):
             model.likelihood = {table.names[at] if table.names else at: kind for at, kind in kinds.items()} or "auto"
             table = with_cells(table, {at: _in_common_words(table.coded(at)) for at in texts}) if texts else table
             rows = replace(rows, batch=replace(rows.batch, table=table))
-        return Fitted(rows.fit_model(model), partial(_left_out, model, rows))
+        return FittedMember(rows.fit_model(model), partial(_left_out, model, rows))
 
 
 def _in_common_words(texts: Coded) -> Coded:
@@ -208,7 +208,7 @@ def _left_out(model: Any, rows: MemberRows, wanted: Tensor) -> Tensor:
 # Timeless trees see a date's parts, but not the date.
 MEMBERS: dict[str, Member] = {
     "additive": Additive(),
-    "kernel": Kernel(),
+    "kernel": KernelMember(),
     "trees": Trees(),
     "timeless_trees": Trees(),
     "naive_bayes": Bayes(),

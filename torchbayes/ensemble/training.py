@@ -19,7 +19,7 @@ from torchbayes.core.notes import collected_notes, tell
 from torchbayes.core.sampling import places_in_class, sample_rows, shuffled
 from torchbayes.core.table_model import LEAST_LOG
 from torchbayes.core.validation import IndependentRows, Structure, with_columns
-from torchbayes.ensemble.members import LEAST_SAMPLE, MEMBERS, Fitted, Job, Member, MemberRows, Trees
+from torchbayes.ensemble.members import LEAST_SAMPLE, MEMBERS, FittedMember, Job, Member, MemberRows, Trees
 from torchbayes.evidence.optimisation import log_loss_and_slopes, log_softmax, minimise
 
 # Held-out outputs flatter a member that chose its terms on all rows, so a prior keeps the weights near the usual ones.
@@ -190,7 +190,7 @@ def as_asked(output: Tensor, classes: int) -> Tensor:
 
 @dataclass(frozen=True)
 class _Fit:
-    fitted: Fitted
+    fitted: FittedMember
     rows: MemberRows  # all
     sample: Tensor  # the positions of those that it learnt from
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 
-class Family(IntEnum):
+class CompiledFamily(IntEnum):
     FULL = 0
     DIAGONAL = 1
     SHARED = 2
@@ -16,7 +16,7 @@ class Family(IntEnum):
 
 
 class Recipe(NamedTuple):
-    family: Family
+    family: CompiledFamily
     values: Tensor  # (d, N)
     floors: Tensor  # (d,) of a Gaussian's variances
     # Empty for BIC. A Gaussian's (3, d): the centre, the scatter's diagonal, and kappa. Counts' (1, d): pseudo-counts.
@@ -25,15 +25,17 @@ class Recipe(NamedTuple):
     covariates: int = 0
 
     @classmethod
-    def for_bic(cls, family: Family, values: Tensor, floors: Tensor, covariates: int = 0) -> "Recipe":
+    def for_bic(cls, family: CompiledFamily, values: Tensor, floors: Tensor, covariates: int = 0) -> "Recipe":
         return cls(family, values, floors, values.new_empty(0, 0), values.new_empty(0), covariates)
 
     @classmethod
-    def of_counts(cls, family: Family, first: Tensor, second: Tensor, prior: tuple[Tensor, Tensor] | None) -> "Recipe":
+    def of_counts(
+        cls, family: CompiledFamily, first: Tensor, second: Tensor, prior: tuple[Tensor, Tensor] | None
+    ) -> "Recipe":
         """From (channels, N) and what broadcasts to that, with the pseudo-counts (channels,) of each."""
         recipe = cls.for_bic(family, torch.cat([first, second.expand_as(first)]), first.new_empty(0))
         if prior is None:
             return recipe
         a, b = prior
-        normaliser = a.lgamma() + (-a * b.log() if family == Family.POISSON else b.lgamma() - (a + b).lgamma())
+        normaliser = a.lgamma() + (-a * b.log() if family == CompiledFamily.POISSON else b.lgamma() - (a + b).lgamma())
         return recipe._replace(prior=torch.cat(prior)[None], by_count=-normaliser.sum().expand(first.shape[1] + 1))

@@ -34,7 +34,7 @@ from torchbayes.naive_bayes.calibration import (
     thinned,
 )
 from torchbayes.naive_bayes.kinds import Known, Likelihood, checked_likelihood, declared_kinds
-from torchbayes.naive_bayes.likelihoods.base import Prior
+from torchbayes.naive_bayes.likelihoods.base import DirichletPrior
 from torchbayes.naive_bayes.likelihoods.bernoulli import BernoulliFeatures
 from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.likelihoods.tree import TreeFeatures
@@ -355,9 +355,9 @@ class NaiveBayes(TableModel):
     def _table(self, X: Any) -> Table:
         return self._counted().conformed(as_table(X))
 
-    def _class_prior(self) -> Prior:
-        shared = Prior.of(self.prior, self.estimate)
-        return shared if self.class_prior is None else Prior.of(self.class_prior, self.estimate, "class_prior")
+    def _class_prior(self) -> DirichletPrior:
+        shared = DirichletPrior.of(self.prior, self.estimate)
+        return shared if self.class_prior is None else DirichletPrior.of(self.class_prior, self.estimate, "class_prior")
 
     def _predictor(self) -> Predictor:
         if self._cached_predictor is None:
@@ -368,7 +368,7 @@ class NaiveBayes(TableModel):
         tree = self.structure == "tree"
         if tree and not counted.has_pairs:
             raise InputError('These counts were taken without structure="tree". Fit again with it.')
-        priors = Prior.of(self.prior, self.estimate), self._class_prior()
+        priors = DirichletPrior.of(self.prior, self.estimate), self._class_prior()
         return Predictor.of(counted, self.selected, *priors, tune=self.prior == "evidence", tree=tree)
 
     def _renew(self, *_: object) -> None:

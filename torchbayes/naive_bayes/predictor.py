@@ -15,7 +15,7 @@ from torchbayes.core.notes import tell
 from torchbayes.core.roles import names_rows
 from torchbayes.core.table import Table
 from torchbayes.evidence import bic, dirichlet_log_evidence
-from torchbayes.naive_bayes.likelihoods.base import Features, Prior
+from torchbayes.naive_bayes.likelihoods.base import DirichletPrior, Features
 from torchbayes.naive_bayes.likelihoods.bernoulli import BernoulliFeatures
 from torchbayes.naive_bayes.likelihoods.categorical import BinnedFeatures, CategoricalFeatures, cut
 from torchbayes.naive_bayes.likelihoods.gaussian import GaussianFeatures
@@ -34,7 +34,7 @@ class GroupInUse(NamedTuple):
     """A group of columns, as prediction uses it."""
 
     group: Features
-    prior: Prior
+    prior: DirichletPrior
     used: Tensor  # (columns,) bool
 
 
@@ -45,15 +45,22 @@ class Predictor:
     kinds: list[str]  # of each column
     groups: dict[str, GroupInUse]  # by kind
     class_counts: Tensor  # (classes,)
-    class_prior: Prior
+    class_prior: DirichletPrior
 
     @classmethod
     def of(
-        cls, statistics: Statistics, selected: Tensor, prior: Prior, class_prior: Prior, *, tune: bool, tree: bool
+        cls,
+        statistics: Statistics,
+        selected: Tensor,
+        prior: DirichletPrior,
+        class_prior: DirichletPrior,
+        *,
+        tune: bool,
+        tree: bool,
     ) -> "Predictor":
         """With `tune`, each kind of column gets the concentration of greatest evidence."""
 
-        def tuned(group: Features) -> Prior:
+        def tuned(group: Features) -> DirichletPrior:
             vectors = group.count_vectors() if tune else None
             return prior if vectors is None else prior.tuned(*vectors)
 

@@ -20,7 +20,7 @@ from torchbayes.core.ranks import Ranks
 from torchbayes.core.sampling import Reservoir
 from torchbayes.core.table import Table
 from torchbayes.core.validation import Structure
-from torchbayes.naive_bayes.likelihoods.base import Features, Rows
+from torchbayes.naive_bayes.likelihoods.base import Features, LabelledRows
 from torchbayes.naive_bayes.likelihoods.bernoulli import BernoulliFeatures
 from torchbayes.naive_bayes.likelihoods.gaussian import GaussianFeatures
 from torchbayes.naive_bayes.likelihoods.multinomial import MultinomialFeatures, TextFeatures
@@ -96,7 +96,7 @@ class Statistics(Stateful):
         require_few_classes(self.classes, MOST_CLASSES)
         table = self.prepared(table)
         weights = None if weights is None else weights.to(self.device)
-        rows = Rows(table, labels.positions_in(self.classes).to(self.device), weights, len(self.classes))
+        rows = LabelledRows(table, labels.positions_in(self.classes).to(self.device), weights, len(self.classes))
         self.class_counts = rows.labels.bincount(weights, minlength=rows.classes).double()
 
         def columns(*kinds: str) -> list[int]:

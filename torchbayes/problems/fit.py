@@ -30,10 +30,10 @@ def run(
 ) -> Result:
     if workspace.ranks.index:  # an ensemble is not shared
         return Result("", "")
-    return _Fit(data, model, replace(workspace, ranks=ALONE), threshold, positive, costs).run()
+    return _EnsembleRun(data, model, replace(workspace, ranks=ALONE), threshold, positive, costs).run()
 
 
-class _Fit(TableProblem[Ensemble]):
+class _EnsembleRun(TableProblem[Ensemble]):
     title = "The best model of"
 
     def stratify(self) -> Stratify:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torchbayes.core.errors import InputError
 from torchbayes.regression.bases import Design, PolynomialBasis
 from torchbayes.regression.bases.fixed_designs import ScaledDesign
-from torchbayes.regression.features import Features, Term
+from torchbayes.regression.features import DesignRows, Term
 from torchbayes.regression.posterior import Posterior
 
 INTERCEPT = "intercept"
@@ -118,7 +118,7 @@ def effects_of(terms: list[Term], weights: Tensor, summary: Summary) -> dict[str
     return dict(sorted(effects.items(), key=lambda item: -item[1].size))
 
 
-def shares_of(terms: list[Term], weights: Tensor, means: Tensor, rows: Iterable[Features]) -> dict[str, Tensor]:
+def shares_of(terms: list[Term], weights: Tensor, means: Tensor, rows: Iterable[DesignRows]) -> dict[str, Tensor]:
     """The intercept's and each term's share of the linear predictor: (n,) or (n, T) each. An offset is the former's."""
     masked = weights.new_zeros(1 + len(terms), *weights.shape)
     for index, term in enumerate(terms, 1):
@@ -127,7 +127,7 @@ def shares_of(terms: list[Term], weights: Tensor, means: Tensor, rows: Iterable[
     masked[:, 0] = -(masked * means).sum(1)
     masked[0, 0] = (weights * means).sum(0)
 
-    def of_rows(features: Features) -> Tensor:
+    def of_rows(features: DesignRows) -> Tensor:
         shares = replace(features, offsets=None) @ masked
         shares[0] += 0 if features.offsets is None else features.offsets[:, None]
         return shares

@@ -13,7 +13,7 @@ from torchbayes.core.devices import row_chunks
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
 from torchbayes.evidence.quadratic import Curvature, Precision, add_gram, mirrored
-from torchbayes.regression.features import Features, Groups
+from torchbayes.regression.features import DesignRows, Groups
 from torchbayes.regression.posterior import Posterior, Solver
 from torchbayes.regression.priors import Prior
 
@@ -95,14 +95,14 @@ class Equations(Solver):
         self.sparse = zeros(self.outputs, levels)
 
     @torch.no_grad()
-    def take(self, features: Features, responses: Tensor, precisions: Tensor | None, count: Tensor | float) -> None:
+    def take(self, features: DesignRows, responses: Tensor, precisions: Tensor | None, count: Tensor | float) -> None:
         residuals = responses - features @ self.origin
         curvatures = torch.ones_like(residuals) if precisions is None else precisions[:, None]
         gradients = curvatures * residuals
         self.take_derivatives(features, -(gradients * residuals).sum() / 2, gradients, curvatures, count)
 
     def take_derivatives(
-        self, features: Features, value: Tensor, gradients: Tensor, curvatures: Tensor, count: Tensor | float
+        self, features: DesignRows, value: Tensor, gradients: Tensor, curvatures: Tensor, count: Tensor | float
     ) -> None:
         """Add rows with this log-likelihood () at the origin, and these derivatives (n, T) in their predictors."""
         self.rows = self.rows + count
@@ -254,7 +254,7 @@ class CholeskyPosterior(Posterior):
     def weights(self) -> Tensor:
         return self.equations.origin
 
-    def leverage(self, features: Features) -> Tensor:
+    def leverage(self, features: DesignRows) -> Tensor:
         return self.precision.leverage(features.dense, features.codes)
 
     @cached_property

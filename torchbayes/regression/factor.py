@@ -11,7 +11,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
 from torchbayes.evidence.quadratic import Curvature
 from torchbayes.evidence.spectrum import Spectrum, Triangulation, by_qr
-from torchbayes.regression.features import Features
+from torchbayes.regression.features import DesignRows
 from torchbayes.regression.posterior import Posterior, Solver
 from torchbayes.regression.priors import Prior
 
@@ -37,7 +37,7 @@ class Factor(Solver):
     def clear(self) -> None:
         self.triangle, self.rows, self.gram = self.triangle.new_empty(0), self.triangle.new_zeros(()), None
 
-    def take(self, features: Features, responses: Tensor, precisions: Tensor | None, count: Tensor | float) -> None:
+    def take(self, features: DesignRows, responses: Tensor, precisions: Tensor | None, count: Tensor | float) -> None:
         columns = torch.cat([features.dense.T, responses.T])
         if precisions is not None:
             columns = columns * precisions.sqrt()
@@ -126,7 +126,7 @@ class SpectralPosterior(Posterior):
             return super().noise_correction()
         return self.spectrum.degrees_of_freedom / self.degrees_of_freedom().clamp_min(1e-12)
 
-    def leverage(self, features: Features) -> Tensor:
+    def leverage(self, features: DesignRows) -> Tensor:
         return self.spectrum.leverage(features.dense, self.ridge).mT
 
     @cached_property

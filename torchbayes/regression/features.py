@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 
 @dataclass(frozen=True)
-class Features:
+class DesignRows:
     """The indicators of a column with many levels come after the dense functions, and are kept as codes."""
 
     dense: Tensor  # (n, p)
@@ -26,8 +26,8 @@ class Features:
             return predictor
         return predictor + weights.index_select(-2, size + self.codes) * (self.codes >= 0)[:, None]
 
-    def take(self, rows: Tensor) -> "Features":
-        return Features(
+    def take(self, rows: Tensor) -> "DesignRows":
+        return DesignRows(
             self.dense[rows], *(None if part is None else part[rows] for part in (self.codes, self.offsets))
         )
 

@@ -27,7 +27,7 @@ from torchbayes.regression.likelihoods import Likelihood
 from torchbayes.regression.likelihoods.base import Outcomes
 from torchbayes.regression.posterior import Solver
 from torchbayes.regression.priors import Prior
-from torchbayes.regression.rows import Chunk, HeldRows, StreamedRows
+from torchbayes.regression.rows import DesignChunk, HeldRows, StreamedRows
 
 # The likelihood, the terms and the weights to start from are chosen on at most so many rows and cells.
 SAMPLE_ROWS, SAMPLE_CELLS = 20_000, 20_000_000
@@ -36,7 +36,7 @@ SAMPLE_ROWS, SAMPLE_CELLS = 20_000, 20_000_000
 LEAST_WITHIN = 1e-4
 FOLDS = 5
 
-Chunks = Callable[[Tensor], Iterable[Chunk]]  # of the rows at some positions
+Chunks = Callable[[Tensor], Iterable[DesignChunk]]  # of the rows at some positions
 
 
 def solver_for(design: Design, likelihood: Likelihood, prior: Prior, *, is_structured: bool = False) -> Solver:
@@ -86,7 +86,7 @@ def _fit_by_sample(
     targets = first.encode(sample.y).to(design.mapped)
     counts = None if sample.weights is None else sample.weights.to(design.mapped)
     design.build(table, targets, counts)
-    chunk = Chunk(table, design(table), targets, counts)
+    chunk = DesignChunk(table, design(table), targets, counts)
 
     validation = design.encoder.structure.validation(table)
     folds = None if validation.is_exchangeable else folds_for(validation, first.strata(sample))
@@ -109,7 +109,7 @@ def _fit_by_sample(
     return likelihood, trial.solver
 
 
-def _intercept(likelihood: Likelihood, chunk: Chunk) -> Tensor:
+def _intercept(likelihood: Likelihood, chunk: DesignChunk) -> Tensor:
     """The constant predictor to start from, allowing for any exposure: (T,)."""
     intercept, offsets = likelihood.intercept(chunk), chunk.features.offsets
     return intercept if offsets is None else intercept - offsets.exp().mean().log()
@@ -120,13 +120,13 @@ class Trial:
     """A fit to the sample, with the terms that the design has so far."""
 
     design: Design
-    chunk: Chunk
+    chunk: DesignChunk
     likelihood: Likelihood
     solver: Equations
     folds: Folds | None  # unless the rows are independent
 
     @classmethod
-    def of(cls, design: Design, chunk: Chunk, likelihood: Likelihood, prior: Prior, folds: Folds | None) -> Self:
+    def of(cls, design: Design, chunk: DesignChunk, likelihood: Likelihood, prior: Prior, folds: Folds | None) -> Self:
         with design.device:
             solver = Equations(prior)
         solver.start(
@@ -169,7 +169,7 @@ class Trial:
         return max(float(rate), 0.0), float(horizons[rows].mean())
 
     @cached_property
-    def _held_out(self) -> tuple[Chunk, Tensor, Tensor]:
+    def _held_out(self) -> tuple[DesignChunk, Tensor, Tensor]:
         """The rows that some fold holds out, their predictors, and their positions."""
         assert self.folds is not None
         subjects = bool(self.design.encoder.subjects)
@@ -235,7 +235,7 @@ def fold_predictors(chunks: Chunks, folds: Folds, likelihood: Likelihood, solver
     return predictors
 
 
-def _weights_without(chunks: Iterable[Chunk], likelihood: Likelihood, solver: Equations) -> Tensor:
+def _weights_without(chunks: Iterable[DesignChunk], likelihood: Likelihood, solver: Equations) -> Tensor:
     part = copy.deepcopy(solver, {id(buffer): buffer for buffer in solver.buffers()})
     part.clear()
     for chunk in chunks:

@@ -39,7 +39,7 @@ from torchbayes.regression.likelihoods import Latent, Likelihood, likelihood_for
 from torchbayes.regression.likelihoods.contaminated import wild_note
 from torchbayes.regression.posterior import Posterior
 from torchbayes.regression.priors import prior_for
-from torchbayes.regression.rows import Chunk, StreamedRows, chunks_of
+from torchbayes.regression.rows import DesignChunk, StreamedRows, chunks_of
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
@@ -361,7 +361,7 @@ class BasisRegression(TableModel):
         solver, likelihood, subjects = self._solver, self._likelihood, bool(self._design.encoder.subjects)
         assert isinstance(solver, Equations)
 
-        def chunks(rows: Tensor) -> Iterator[Chunk]:
+        def chunks(rows: Tensor) -> Iterator[DesignChunk]:
             return chunks_of(batch.take(rows), self._design, self._targets)
 
         found = fold_predictors(chunks, folds_for(validation, likelihood.strata(batch)), likelihood, solver, subjects)

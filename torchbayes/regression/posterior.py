@@ -10,7 +10,7 @@ from torch import Tensor
 from torchbayes.core.pickling import Stateful
 from torchbayes.core.ranks import Ranks
 from torchbayes.evidence.quadratic import Curvature
-from torchbayes.regression.features import Features
+from torchbayes.regression.features import DesignRows
 from torchbayes.regression.priors import Prior
 
 
@@ -27,7 +27,7 @@ class Posterior(ABC):
         """(functions, T)."""
 
     @abstractmethod
-    def leverage(self, features: Features) -> Tensor:
+    def leverage(self, features: DesignRows) -> Tensor:
         """The variance of the linear predictor over that of the noise: (n, T)."""
 
     @property
@@ -96,7 +96,7 @@ class Solver(Stateful, ABC):
         """Forget the rows."""
 
     @abstractmethod
-    def take(self, features: Features, responses: Tensor, precisions: Tensor | None, count: Tensor | float) -> None:
+    def take(self, features: DesignRows, responses: Tensor, precisions: Tensor | None, count: Tensor | float) -> None:
         """Add rows with Gaussian `responses` (n, T) of relative `precisions` (n,), which count as so many."""
 
     @abstractmethod

@@ -11,7 +11,7 @@ from torchbayes.core.batches import Batch
 from torchbayes.core.jobs import tracked
 from torchbayes.regression.bases import LinearBasis, PolynomialBasis, RBFBasis
 from torchbayes.regression.model import BasisRegression
-from torchbayes.regression.rows import Chunk
+from torchbayes.regression.rows import DesignChunk
 
 MOST_TERMS = 600
 # In nats: about what is lost by integrating over a prior variance that the rows determine, instead of tuning it.
@@ -48,7 +48,7 @@ def comparable_evidence(model: BasisRegression, x: Any, y: Any, sample_weight: A
     design = model._design
     batch = Batch.of(model._design.table(x), y, sample_weight)
     counts = None if batch.weights is None else batch.weights.to(model.weights)
-    sample = Chunk(batch.table, design(batch.table), model._targets(batch.y).to(model.weights), counts)
+    sample = DesignChunk(batch.table, design(batch.table), model._targets(batch.y).to(model.weights), counts)
     evidence = model._likelihood.comparable_evidence(sample, model._posterior())
     if design.fixed:
         return evidence

@@ -34,7 +34,7 @@ class Heading:
 
 
 @dataclass(frozen=True)
-class Question:
+class AnsweredHeading:
     """A heading with its answer, which the table of contents lists."""
 
     number: str
@@ -63,7 +63,7 @@ class Grid:
     rows: Sequence[Sequence[object]]
 
 
-Item = str | Picture | Grid | Heading | Question | Formula | Ranking  # text is a paragraph
+Item = str | Picture | Grid | Heading | AnsweredHeading | Formula | Ranking  # text is a paragraph
 
 
 @dataclass
@@ -96,8 +96,8 @@ class Result:
         return self.notes + self.warning_lines
 
     @property
-    def questions(self) -> list[Question]:
-        return [item for item in self.body if isinstance(item, Question)]
+    def questions(self) -> list[AnsweredHeading]:
+        return [item for item in self.body if isinstance(item, AnsweredHeading)]
 
     def sections(self) -> Iterator[tuple[str, "Result"]]:
         """This result and then its parts, each with the prefix of its file names."""

@@ -172,7 +172,7 @@ def _among_others(question: Any, treated: Any, each: dict[Any, Series], _: Ranks
     return {name: question(series, others) for name, series in each.items() if text_of(name) in wanted}, {}
 
 
-class Trial(NamedTuple):
+class EffectTrial(NamedTuple):
     """The question of the action, or of a placebo."""
 
     unit: int  # 0 is the treated series, and the controls follow
@@ -203,12 +203,14 @@ def _effect(start: Any, stop: Any, level: float, given: Series, others: dict[str
     if (actual := values[first:, 0]).isnan().all() or len(actual) > LONGEST_HORIZON:
         raise InputError(f"From the start to the stop, X must have a value and at most {LONGEST_HORIZON:,} rows.")
 
-    length, trial = min(len(actual), first // (2 * PLACEBO_DATES)), Trial(0, first, end)
-    earlier = [Trial(0, first - length * order, first - length * (order - 1)) for order in range(1, PLACEBO_DATES + 1)]
+    length, trial = min(len(actual), first // (2 * PLACEBO_DATES)), EffectTrial(0, first, end)
+    earlier = [
+        EffectTrial(0, first - length * order, first - length * (order - 1)) for order in range(1, PLACEBO_DATES + 1)
+    ]
     # A control that had mostly stood still, such as a shop before it opened, says nothing of chance.
     units = ((table[1:, :first].diff() != 0).double().mean(1) > 0.5).nonzero()[:, 0].tolist()
     step = math.ceil((len(units) + 1) / (MOST_PLACEBO_CONTROLS + 1))
-    across = [Trial(1 + unit, first, end) for unit in units[::step] if len(units) >= FEW_CONTROLS]
+    across = [EffectTrial(1 + unit, first, end) for unit in units[::step] if len(units) >= FEW_CONTROLS]
     earlier = [each for each in earlier if each.start >= least or not across]  # a shorter past is a last resort
     paths, is_used = _counterfactuals(series, table, len(controls), [trial, *earlier, *across])
     exposure = torch.ones_like(table[0]) if series.exposure is None else series.exposure
@@ -281,8 +283,8 @@ def _aligned(others: dict[str, Series], series: Series, first: int, notes: list[
 
 
 def _counterfactuals(
-    series: Series, table: Tensor, peers: int, trials: list[Trial]
-) -> tuple[dict[Trial, Tensor], Tensor]:
+    series: Series, table: Tensor, peers: int, trials: list[EffectTrial]
+) -> tuple[dict[EffectTrial, Tensor], Tensor]:
     """Paths (draws, h) of each trial that can be made, and which controls (k,) the first uses.
 
     The `table` (1 + k, n) has the treated series' rates and its controls, of which the last are its `peers`. What a

@@ -16,7 +16,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.notes import caught_warnings, tell
 from torchbayes.core.series import HolidaySetting, Series
 from torchbayes.core.settings import suggestion
-from torchbayes.series.structure.terms import Basis
+from torchbayes.series.structure.terms import TermBasis
 
 EPOCH = date(1970, 1, 1)
 OFFSETS = {"{}": 0, "before {}": -1, "after {}": 1}  # in days, or in steps if those are longer
@@ -57,7 +57,7 @@ def tell_of_unknown_years(series: Series) -> None:
 
 
 @dataclass(frozen=True)
-class Holidays(Basis):
+class Holidays(TermBasis):
     """Each one has an effect on its day and on those beside it, around the effect that all share.
 
     That shared effect may differ at weekends, on days in lieu, and by the hour.

@@ -20,7 +20,7 @@ PAUSE_ODDS, PAUSE_SCALE = 40, 3
 
 
 @dataclass(frozen=True)
-class Prior:
+class VoicePrior:
     frames_per_observation: float  # frames overlap, and a sound lasts for several
     covariance_strength: float  # in observations
     switch_cost: float  # in nats, within speech
@@ -29,7 +29,7 @@ class Prior:
 
 
 # Counting voices takes more caution than sharing the speech among a known number.
-COUNTING, LABELLING = Prior(11.0, 90.0, 7.0, 8.0), Prior(9.0, 200.0, 4.0)
+COUNTING, LABELLING = VoicePrior(11.0, 90.0, 7.0, 8.0), VoicePrior(9.0, 200.0, 4.0)
 SAME_SOUND = 0.8  # a prior: the correlation over half a second of cepstra, which no one reaches by speaking twice
 DISTINCT = 0.05  # the log Bayes factor for each observation, above which two voices are two people
 
@@ -39,10 +39,10 @@ class Blocks:
     moments: Tensor  # (blocks, 1 + d, 1 + d) sums of products of [1, features], in observations
     plain_moments: Tensor  # the same of the cepstra as they were, which the search does not see
     pauses: Tensor  # (blocks,) silent frames before each
-    prior: Prior
+    prior: VoicePrior
 
     @classmethod
-    def of(cls, frames: Tensor, spoken: Tensor, prior: Prior) -> tuple["Blocks", Tensor]:
+    def of(cls, frames: Tensor, spoken: Tensor, prior: VoicePrior) -> tuple["Blocks", Tensor]:
         """Of the frames (n, 1 + d) at these positions, with each one's block (spoken,). No block spans a pause."""
         features, weights = voice_features(frames, spoken)
         pauses = pauses_before(spoken)
@@ -61,7 +61,7 @@ class Blocks:
     def __len__(self) -> int:
         return len(self.pauses)
 
-    def under(self, prior: Prior) -> "Blocks":
+    def under(self, prior: VoicePrior) -> "Blocks":
         scale = self.prior.frames_per_observation / prior.frames_per_observation
         return Blocks(scale * self.moments, scale * self.plain_moments, self.pauses, prior)
 
@@ -126,7 +126,7 @@ class Blocks:
 class Voices:
     """Their posterior, from their moments (k, voices, 1 + d, 1 + d)."""
 
-    def __init__(self, totals: Tensor, prior: Prior) -> None:
+    def __init__(self, totals: Tensor, prior: VoicePrior) -> None:
         counts, sums = totals[..., 0, 0], totals[..., 0, 1:]
         self.means = sums / (counts + prior.mean_strength)[..., None]
         scatters = totals[..., 1:, 1:] - self.means[..., None] * sums[..., None, :]

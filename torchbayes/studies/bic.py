@@ -15,7 +15,7 @@ from torchbayes.evidence import laplace
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.report.plots.canvas import GREY, name_axes, panels, small_panel
 from torchbayes.report.plots.charts import lines
-from torchbayes.report.result import Formula, Grid, Item, Picture, Question, Result
+from torchbayes.report.result import AnsweredHeading, Formula, Grid, Item, Picture, Result
 
 
 def run(data: DataSource, model: Callable[..., NaiveBayes], features: int, smallest: int, sizes: int) -> Result:
@@ -57,7 +57,7 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], features: int, small
         [
             f"The model is naive Bayes on {listing(X.columns)}, whose exact evidence is known.",
             *_first_order(fits[0], counts[0]),
-            Question(
+            AnsweredHeading(
                 "MIT 1e",
                 "What does a second-order expansion give?",
                 "Laplace's approximation. The linear term is still 0, and the quadratic one makes the integrand a "
@@ -74,7 +74,7 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], features: int, small
                 r"P(D) \approx P(D, \hat{\theta}) \left(\dfrac{2\pi}{n}\right)^{r/2} C,"
                 r" \qquad C = \det(H / n)^{-1/2}"
             ),
-            Question(
+            AnsweredHeading(
                 "MIT 1f",
                 "How does BIC follow, as the rows grow?",
                 "Take the logarithm of that form. The mode tends to the ML estimate. "
@@ -119,7 +119,7 @@ def _first_order(fit: NaiveBayes, rows: int) -> list[Item]:
     name_axes(axes, "log odds of the first class", "P(D, theta) over its peak")
     ratio = (steps[-1] - steps[0]) / torch.trapezoid(exact, steps)
     return [
-        Question(
+        AnsweredHeading(
             "MIT 1d",
             "Why does a first-order expansion of the log joint fail?",
             "At the mode the gradient is 0, so the expansion is a constant. It never falls away from the peak, and its "

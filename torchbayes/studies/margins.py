@@ -22,7 +22,7 @@ from torchbayes.data.stream import read_split
 from torchbayes.problems.pipeline import complete, usable
 from torchbayes.report.plots.canvas import BLUE, GREY, ORANGE, name_axes, panels
 from torchbayes.report.plots.charts import boundary, decision_boundary, learning_curves, lines, points
-from torchbayes.report.result import Formula, Item, Picture, Question, Result
+from torchbayes.report.result import AnsweredHeading, Formula, Item, Picture, Result
 
 Finding = tuple[dict[str, Any], list[Item]]
 
@@ -64,7 +64,7 @@ def outlier_weights(model: Callable[..., Booster], clean: Booster, train: Exampl
         + ("." if is_milder else ", so in this run the bound has not yet helped.")
     )
     return numbers, [
-        Question("MIT 3a", "Why are logistic weights at most 1, and what does that do to outliers?", answer),
+        AnsweredHeading("MIT 3a", "Why are logistic weights at most 1, and what does that do to outliers?", answer),
         Formula(r"W = -\dfrac{d}{dz} \log(1 + e^{-z}) = \dfrac{1}{1 + e^{z}} < 1, \qquad z = y\,h(x)"),
         Picture("weights", "Each row's weight after the last round.", figure),
     ]
@@ -96,7 +96,7 @@ def separable(model: Callable[..., Booster], seed: int) -> Finding:
         f"{booster.stop_reason}."
     )
     return numbers, [
-        Question("MIT 3b", "What alpha does a hard-margin SVM get as the first learner?", answer),
+        AnsweredHeading("MIT 3b", "What alpha does a hard-margin SVM get as the first learner?", answer),
         Formula(r"J(\alpha) = \sum_t\, \log\left(1 + e^{-\alpha\, y_t h(x_t)}\right)"),
         Formula(r"y_t h(x_t) > 0 \;\;\Rightarrow\;\; J\,'(\alpha) < 0 \;\;\mathrm{for\ all}\; \alpha"),
         Picture("svm", "The SVM's boundary, and the loss against its alpha.", figure),
@@ -126,7 +126,7 @@ def all_labellings(train: Examples, count: int, device: torch.device) -> Finding
         "So a low training error alone says nothing of such an ensemble."
     )
     return {"points": len(X), "betas": betas, "share_reproduced": shares}, [
-        Question("MIT 3c", "Why can n RBFs give n distinct points every labelling?", answer),
+        AnsweredHeading("MIT 3c", "Why can n RBFs give n distinct points every labelling?", answer),
         Formula(
             r"y_s h(x_s) = 1 + \sum_{t \neq s}\, y_s y_t\, e^{-\beta \|x_s - x_t\|^2}"
             r" \geq 1 - (n - 1)\, e^{-\beta \delta^2}"
@@ -215,7 +215,7 @@ def run(
     result.numbers["margin_errors"] = {f"beta={value}": curves.margin_errors for value, curves in of_rbfs.items()}
     result.numbers["two_clouds"] = vars(of_stumps)
     result.body += [
-        Question("MIT 3d", "Does boosting with RBFs overfit as the rounds go on?", verdict),
+        AnsweredHeading("MIT 3d", "Does boosting with RBFs overfit as the rounds go on?", verdict),
         picture,
         *boundary(narrow, train),
         *_margin_errors(of_rbfs, of_stumps),
@@ -282,7 +282,7 @@ def _margin_errors(of_rbfs: dict[float, Curves], of_stumps: Curves) -> list[Item
         f"With RBFs of beta = {beta}, {first.in_words()} {_why_of_rbfs(first)} {later}"
     )
     return [
-        Question("MIT 3e", "How do the margin errors move, and how does that explain the test error?", answer),
+        AnsweredHeading("MIT 3e", "How do the margin errors move, and how does that explain the test error?", answer),
         Formula(r"\mathrm{margin}_t = y_t\, h_m(x_t) \;/\; \sum_j\, \alpha_j"),
         Formula(
             r"\mathrm{test\ error} \;\leq\; \dfrac{\#\{\mathrm{margin}_t \leq \rho\}}{n}"

@@ -16,7 +16,7 @@ from torchbayes.data.stream import read_split
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.report.plots.canvas import name_axes, small_panel
 from torchbayes.report.plots.charts import bars, lines
-from torchbayes.report.result import Formula, Grid, Picture, Question, Result, shown
+from torchbayes.report.result import AnsweredHeading, Formula, Grid, Picture, Result, shown
 from torchbayes.studies.scoring import accuracy
 
 ESTIMATES = {"ml": "ML", "map": "MAP", "predictive": "posterior predictive"}
@@ -76,7 +76,7 @@ def run(data: DataSource, model: Model, repeats: int, halves: int) -> Result:
             "log_bayes_factors": factors,
         },
         [
-            Question(
+            AnsweredHeading(
                 "UBC 1.1",
                 "How accurate is naive Bayes under maximum likelihood?",
                 f"Each probability is a share of the training counts. The model gets {by_copies[0]:.1%} of the "
@@ -84,7 +84,7 @@ def run(data: DataSource, model: Model, repeats: int, halves: int) -> Result:
                 f"rows. Always answering the commonest class gets {commonest:.1%}.",
             ),
             Formula(r"P(x, y) = P(y)\, \prod_i\, P(x_i \mid y), \qquad \hat{\theta}_k = \dfrac{n_k}{n}"),
-            Question(
+            AnsweredHeading(
                 "UBC 1.2",
                 f"What happens if the last attribute is repeated {repeats} more times?",
                 f"It {effect} the accuracy: from {by_copies[0]:.1%} it goes to {by_copies[-1]:.1%}. The model takes "
@@ -99,20 +99,20 @@ def run(data: DataSource, model: Model, repeats: int, halves: int) -> Result:
             ),
             Picture("repeats", "Accuracy against the number of copies.", curves),
             Picture("bayes_factors", "The evidence that each attribute depends on the class.", strengths),
-            Question(
+            AnsweredHeading(
                 "UBC 1.3",
                 "What is the joint log-likelihood of each half under ML?",
                 _under_ml(scores["ml"], _never_seen(split.train, split.test))
                 + f" In {impossible['ml']:.0%} of {counted(halves, 'other random split')}, the test half gets -inf.",
             ),
             Formula(r"\ell = \sum_t\, \left[ \log P(y_t) + \sum_i\, \log P(x_{t,i} \mid y_t) \right]"),
-            Question(
+            AnsweredHeading(
                 "UBC 1.4",
                 f"What changes under MAP, with a Dirichlet prior of a = {fits['map'].prior}?",
                 _under_map(scores, len(fits["map"].classes), impossible["map"], example),
             ),
             Formula(r"\hat{\theta}_k = \dfrac{n_k + a - 1}{n + K\,(a - 1)}"),
-            Question("UBC 1.5", "And under the posterior predictive?", _under_the_predictive(scores)),
+            AnsweredHeading("UBC 1.5", "And under the posterior predictive?", _under_the_predictive(scores)),
             Formula(r"P(k \mid D) = \int\, \theta_k\, P(\theta \mid D)\, d\theta = \dfrac{n_k + a}{n + K a}"),
             Grid(
                 "The three estimates",

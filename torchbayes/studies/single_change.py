@@ -10,7 +10,7 @@ from torchbayes.data.source import DataSource
 from torchbayes.problems.series import one_series
 from torchbayes.report.plots.canvas import BLUE, GREY, PALETTE, name_axes, panels
 from torchbayes.report.plots.series import TimeAxis, changes, trace
-from torchbayes.report.result import Formula, Grid, Item, Picture, Question, Result, shown
+from torchbayes.report.result import AnsweredHeading, Formula, Grid, Item, Picture, Result, shown
 
 MOST_CHANGES, MOST_ROWS = 4, 5_000  # for the best score with each number of changes, which costs rows^2
 
@@ -53,7 +53,7 @@ def run(data: DataSource, model: Callable[..., ChangepointScorer]) -> Result:
         },
         [
             *_for_many_changes(scorer, series.values, scores),
-            Question(
+            AnsweredHeading(
                 "MIT 2b",
                 "How can every position of one change be scored in linear time?",
                 "Keep running sums of x and of its products. A segment's covariance then comes from two rows of "
@@ -84,7 +84,7 @@ def _for_many_changes(scorer: ChangepointScorer, X: Tensor, scores: Tensor) -> l
         + f"Of up to {counted(len(by_count) - 1, 'change')}, the best score is with {by_count.index(max(by_count))}."
     )
     return [
-        Question("MIT 2a", "What is BIC for a series with m changes?", answer),
+        AnsweredHeading("MIT 2a", "What is BIC for a series with m changes?", answer),
         Formula(r"\log L = -\sum_{k=0}^{m}\, \dfrac{n_k}{2} \left( \log \det S_k + d\,\log 2\pi + d \right)"),
         Formula(r"\mathrm{BIC} = \log L - \dfrac{(m + 1)\,p + m}{2} \log N"),
         Formula(r"p = d + d\,(d + 1) / 2"),

@@ -11,7 +11,7 @@ from torchbayes.data.stream import read_split
 from torchbayes.naive_bayes import NaiveBayes
 from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.charts import bars, lines
-from torchbayes.report.result import Formula, Grid, Picture, Question, Result, shown
+from torchbayes.report.result import AnsweredHeading, Formula, Grid, Picture, Result, shown
 from torchbayes.studies.scoring import accuracy
 
 MOST_SHOWN = 60
@@ -80,7 +80,7 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], r_plus: float, r_min
             "test_accuracy_after_selection": with_kept,
         },
         [
-            Question(
+            AnsweredHeading(
                 "MIT 1a",
                 "What are the exponents of the Beta posterior?",
                 "Each row multiplies the prior by theta if it has the word, and by 1 - theta if not, so the counts "
@@ -97,7 +97,7 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], r_plus: float, r_min
                 ["word", "class", "m+", "m-"],
                 [[word, str(label), *m.values()] for word in ends for label, m in exponents[word].items()],
             ),
-            Question(
+            AnsweredHeading(
                 "MIT 1b",
                 "What is the evidence, with the parameters integrated out?",
                 "No two words or classes share a theta, so the integral is a product. Each factor is the posterior's "
@@ -109,7 +109,7 @@ def run(data: DataSource, model: Callable[..., NaiveBayes], r_plus: float, r_min
                 r" = \dfrac{\Gamma(a + 1)\,\Gamma(b + 1)}{\Gamma(a + b + 2)}"
             ),
             Formula(r"P(D) = P(y_1, \ldots, y_n)\, \prod_i\, \prod_y\, \dfrac{Z(m_{i|y}^+,\, m_{i|y}^-)}{Z(r^+, r^-)}"),
-            Question(
+            AnsweredHeading(
                 "MIT 1c",
                 "When should a feature be kept?",
                 "When its evidence with a theta for each class is above that with one theta for all, whose exponents "

@@ -22,7 +22,7 @@ from torchbayes.problems.recording import true_turns, turn_files
 from torchbayes.problems.series import one_series
 from torchbayes.report.plots.canvas import name_axes, panels
 from torchbayes.report.plots.series import recording
-from torchbayes.report.result import Grid, Picture, Question, Result
+from torchbayes.report.result import AnsweredHeading, Grid, Picture, Result
 from torchbayes.speech import Cepstra, Turn, cepstra
 from torchbayes.speech.features import speech_frames
 from torchbayes.speech.turns import changes_of, speaker_turns
@@ -35,7 +35,7 @@ SIGNIFICANT = 0.05
 
 
 @dataclass(frozen=True)
-class Voices:
+class VoiceChanges:
     frames: Cepstra
     samples: Tensor  # what to draw
     rate: float
@@ -102,7 +102,9 @@ def run(
             "second": second_tally | causes | {"by_penalty": by_penalty},
         },
         [
-            Question("MIT 2c", "Where do the speakers change, and what goes wrong in the second recording?", where),
+            AnsweredHeading(
+                "MIT 2c", "Where do the speakers change, and what goes wrong in the second recording?", where
+            ),
             first.picture(
                 "first",
                 f"{data.file.name}: changes found at {_times(found)}"
@@ -147,15 +149,15 @@ def _what_goes_wrong(tally: dict[str, Any], causes: dict[str, Any], tolerance: f
     return " ".join(sentences)
 
 
-def _listen(file: Path, coefficients: int, truth: list[float] | None) -> Voices:
+def _listen(file: Path, coefficients: int, truth: list[float] | None) -> VoiceChanges:
     samples, rate = read_audio(file)
-    return Voices(cepstra(samples, rate, coefficients), samples, rate, truth)
+    return VoiceChanges(cepstra(samples, rate, coefficients), samples, rate, truth)
 
 
-def _read_cepstra(data: DataSource, truth: list[float] | None) -> Voices:
+def _read_cepstra(data: DataSource, truth: list[float] | None) -> VoiceChanges:
     values = one_series(data).values
     values = values.T if values.shape[1] > len(values) else values  # MATLAB users keep frames in columns
-    return Voices(Cepstra(values, TABLE_HOP, TABLE_HOP), values[:, 0], 1 / TABLE_HOP, truth)
+    return VoiceChanges(Cepstra(values, TABLE_HOP, TABLE_HOP), values[:, 0], 1 / TABLE_HOP, truth)
 
 
 def _tally(found: list[float], truth: list[float] | None, tolerance: float) -> dict[str, Any]:
@@ -165,7 +167,7 @@ def _tally(found: list[float], truth: list[float] | None, tolerance: float) -> d
     return {"seconds": found, "true_seconds": truth, "hits": len(found) - len(unused), "false_alarms": unused}
 
 
-def _causes(voices: Voices, false_alarms: list[float], tolerance: float) -> dict[str, Any]:
+def _causes(voices: VoiceChanges, false_alarms: list[float], tolerance: float) -> dict[str, Any]:
     centred = voices.frames.values - voices.frames.values.mean(0)
     correlation = torch.cosine_similarity(centred[1:], centred[:-1], dim=0).mean()
     quiet = (centred[:, 0] <= centred[:, 0].quantile(QUIET)).double()

@@ -21,7 +21,7 @@ QUANTILE_ROWS = 20_000
 SECONDS_PER_CELL = 2e-6  # of torch, in a whole fit of stumps
 
 
-class Bins:
+class BinnedRows:
     """Code 0 is a missing cell. A number's code is 1 more than the thresholds below it, and a level's than its own."""
 
     def __init__(self, X: Tensor, levels: Sequence[int], most: int | None, ranks: Ranks) -> None:
@@ -68,7 +68,7 @@ class Bins:
 class Grids:
     """Bins with about so many `cuts` of each number. Each draw has other cuts, so that together they have them all."""
 
-    def __init__(self, fine: Bins, cuts: int) -> None:
+    def __init__(self, fine: BinnedRows, cuts: int) -> None:
         self.fine = fine
         all_cuts = np.array(fine.sizes[: fine.numeric], np.int64) - 2
         self.strides = -(-all_cuts.clip(1) // cuts)

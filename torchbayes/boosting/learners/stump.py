@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.boosting.learners.base import Context, Follower, Picker, Slopes
-from torchbayes.boosting.learners.bins import Bins
+from torchbayes.boosting.learners.bins import BinnedRows
 from torchbayes.core.bounds import TINY
 from torchbayes.core.devices import can_peek, may_have_gaps, row_chunks
 from torchbayes.core.levels import MOST_LEVELS
@@ -32,7 +32,7 @@ class StumpSearch(Follower):
     """Maps this rank's row weights to the best stump of all ranks' rows. Indices stay tensors, which the host need
     not read."""
 
-    def __init__(self, bins: Bins, y: Tensor, discrete: bool, may_skip: bool) -> None:
+    def __init__(self, bins: BinnedRows, y: Tensor, discrete: bool, may_skip: bool) -> None:
         self.bins, self.y, self.discrete = bins, y, discrete
         self.levels = max(bins.levels, default=0)
         self.width = max(bins.sizes)
@@ -130,7 +130,7 @@ class StumpLearner:
         return self._follower(Context.of(X), y)
 
     def _follower(self, context: Context, y: Tensor) -> Follower:
-        return StumpSearch(Bins.of(context, self.bins), y, self.discrete, self.bins is not None)
+        return StumpSearch(BinnedRows.of(context, self.bins), y, self.discrete, self.bins is not None)
 
     def shares(self, X: Tensor, thetas: Tensor, alphas: Tensor) -> Tensor:
         shares = torch.zeros_like(X)

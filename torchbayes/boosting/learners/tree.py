@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.boosting.learners.base import Context, Follower, Picker, Slopes
-from torchbayes.boosting.learners.bins import Bins, Grids
+from torchbayes.boosting.learners.bins import BinnedRows, Grids
 from torchbayes.core.bounds import TINY
 from torchbayes.core.devices import is_tracing, row_chunks
 from torchbayes.core.errors import InputError
@@ -41,7 +41,7 @@ SECONDS_PER_STEP = 3e-8  # of torch, for one row and one level of one tree
 class Growth:
     """With a seed, each tree is drawn at random. The draws do not depend on how ranks share the rows."""
 
-    def __init__(self, bins: Bins, depth: int, directions: Tensor, context: Context) -> None:
+    def __init__(self, bins: BinnedRows, depth: int, directions: Tensor, context: Context) -> None:
         self.grids = None if context.seed is None else Grids(bins, CUTS)
         self.bins = self.grids.coarse if self.grids else bins
         self.depth, self.directions = depth, directions
@@ -204,7 +204,7 @@ class TreeLearner:
 
     def _growth(self, context: Context) -> Growth:
         if repr(self) not in context.shared:
-            bins = Bins.of(context, min(self.bins, max(ALL_BINS // context.X.shape[1], LEAST_BINS)))
+            bins = BinnedRows.of(context, min(self.bins, max(ALL_BINS // context.X.shape[1], LEAST_BINS)))
             context.shared[repr(self)] = Growth(bins, self.depth, self._directions(context), context)
         return context.shared[repr(self)]
 

@@ -12,7 +12,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.series import Series
 
 
-class Model(ABC):
+class BaseSegmentModel(ABC):
     """A model holds settings only. Given a series, it makes the `Scoring` of each criterion."""
 
     def __repr__(self) -> str:
@@ -49,15 +49,15 @@ class Model(ABC):
         """The log evidence under a prior that is scaled from the series, less log N for each change."""
 
 
-def scoring_of(model: Model, series: Series, criterion: str, penalty_scale: float) -> ModelScoring:
+def scoring_of(model: BaseSegmentModel, series: Series, criterion: str, penalty_scale: float) -> ModelScoring:
     return (model._bic if criterion == "bic" else model._evidence)(series, penalty_scale)
 
 
-def given_model(model: object, covariance: str) -> Model | None:
+def given_model(model: object, covariance: str) -> BaseSegmentModel | None:
     """The `model` argument, checked against its shorthand."""
     if model is None:
         return None
-    if not isinstance(model, Model):
+    if not isinstance(model, BaseSegmentModel):
         raise InputError(f"model must be a segment model, such as tb.changepoint.Gaussian(), not {model!r}.")
     if covariance != "full":
         raise InputError(f'covariance="{covariance}" is short for model=Gaussian("{covariance}"). Give only one.')

@@ -19,7 +19,7 @@ from torchbayes.evidence.conjugate import (
     log_rising_factorial,
     wishart_log_normaliser,
 )
-from torchbayes.kernels.partitions import Family, Recipe
+from torchbayes.kernels.partitions import CompiledFamily, Recipe
 
 # The prior has the series' own rate, and is as strong as having seen this many events.
 PRIOR_EVENTS = 0.5
@@ -39,7 +39,7 @@ def binomial_log_likelihood(successes: Tensor, failures: Tensor) -> Tensor:
     return torch.xlogy(successes, successes / trials) + torch.xlogy(failures, failures / trials)
 
 
-class Counts(SegmentModel):
+class CountModel(SegmentModel):
     """The last channel is the exposure, which all the others share."""
 
     exposure: str | int | None
@@ -83,7 +83,7 @@ class Counts(SegmentModel):
 
 
 @dataclass(frozen=True)
-class Poisson(Counts):
+class Poisson(CountModel):
     """A count's mean is its segment's rate times its `exposure`: a column of X, by name or position, or else 1."""
 
     exposure: str | int | None = None
@@ -104,11 +104,11 @@ class Poisson(Counts):
         if type(self) is not Poisson:
             return None
         prior = None if typical is None else self._prior(typical)
-        return Recipe.of_counts(Family.POISSON, statistics[:-1], statistics[-1], prior)
+        return Recipe.of_counts(CompiledFamily.POISSON, statistics[:-1], statistics[-1], prior)
 
 
 @dataclass(frozen=True)
-class NegativeBinomial(Counts):
+class NegativeBinomial(CountModel):
     """As `Poisson`, but a count of mean m has the variance m + dispersion m^2 / exposure."""
 
     dispersion: float
@@ -137,7 +137,7 @@ class NegativeBinomial(Counts):
         if type(self) is not NegativeBinomial:
             return None
         prior = None if typical is None else self._prior(typical)
-        return Recipe.of_counts(Family.BINOMIAL, statistics[:-1], statistics[-1] / self.dispersion, prior)
+        return Recipe.of_counts(CompiledFamily.BINOMIAL, statistics[:-1], statistics[-1] / self.dispersion, prior)
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,9 @@ class Bernoulli(SegmentModel):
         if type(self) is not Bernoulli:
             return None
         half = torch.full_like(statistics[:, 0], 0.5)
-        return Recipe.of_counts(Family.BINOMIAL, statistics, 1 - statistics, None if typical is None else (half, half))
+        return Recipe.of_counts(
+            CompiledFamily.BINOMIAL, statistics, 1 - statistics, None if typical is None else (half, half)
+        )
 
     def _channels(self, series: Series) -> Tensor:
         series.require((series.values == 0) | (series.values == 1), "is neither 0 nor 1")

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbayes.changepoint.models.base import Model
+from torchbayes.changepoint.models.base import BaseSegmentModel
 from torchbayes.changepoint.models.channels import LEAST_VARIANCE, Channels, as_channels
 from torchbayes.changepoint.scoring import ModelScoring, MomentScoring, aligned, total
 from torchbayes.core.errors import InputError
 from torchbayes.core.series import Series
 from torchbayes.core.settings import one_of
 from torchbayes.evidence.conjugate import wishart_log_normaliser
-from torchbayes.kernels.partitions import Family, Recipe
+from torchbayes.kernels.partitions import CompiledFamily, Recipe
 
 # Elimination leaves about this share of a variance as rounding error.
 ROUNDING = 1e-14
@@ -45,7 +45,7 @@ class GaussianBIC(MomentScoring):
     """BIC: the greatest log-likelihood, with half a log N charged for each parameter."""
 
     covariates = 0  # how many of the first channels are given, and not scored
-    family: Family | None = None
+    family: CompiledFamily | None = None
 
     def __init__(self, channels: Channels, penalty_scale: float, parameters: int) -> None:
         self.values, self.floors, self.parameters = channels.values, channels.floors, parameters
@@ -68,7 +68,7 @@ class GaussianBIC(MomentScoring):
 class FullBIC(GaussianBIC):
     """Each segment has its own mean and covariance. The products are the upper triangle, row by row."""
 
-    family = Family.FULL
+    family = CompiledFamily.FULL
 
     def __init__(self, channels: Channels, penalty_scale: float, covariates: int = 0) -> None:
         width = len(channels.values) - covariates
@@ -119,7 +119,7 @@ def eliminate(rows: tuple[Tensor, ...], floors: Tensor) -> Iterator[tuple[Tensor
 class DiagonalBIC(GaussianBIC):
     """Each segment has its own mean and variance in each channel."""
 
-    family, fewest_rows, min_size = Family.DIAGONAL, 2, 5
+    family, fewest_rows, min_size = CompiledFamily.DIAGONAL, 2, 5
 
     def __init__(self, channels: Channels, penalty_scale: float) -> None:
         super().__init__(channels, penalty_scale, 2 * len(channels.values))
@@ -135,7 +135,7 @@ class DiagonalBIC(GaussianBIC):
 class SharedBIC(GaussianBIC):
     """Only the mean changes. The covariance is half that of the steps from row to row."""
 
-    family, min_size = Family.SHARED, 2
+    family, min_size = CompiledFamily.SHARED, 2
 
     def __init__(self, channels: Channels, penalty_scale: float) -> None:
         super().__init__(channels, penalty_scale, len(channels.values))
@@ -176,7 +176,7 @@ class SharedBIC(GaussianBIC):
         return squares.div_((2 * count).addcmul(count.square(), -2 / whole))
 
 
-class GaussianEvidence(MomentScoring):
+class SegmentEvidence(MomentScoring):
     """The mean is N(series' mean, Sigma / kappa). A change has prior odds of N^-penalty_scale at each row."""
 
     slack = math.inf  # a longer segment can win back its cost at any later time
@@ -244,7 +244,7 @@ class GaussianEvidence(MomentScoring):
         return wisharts + self.width / 2 * by_channel
 
 
-class FullEvidence(GaussianEvidence):
+class FullEvidence(SegmentEvidence):
     @property
     def joint(self) -> int:
         return self.width
@@ -260,14 +260,14 @@ class FullEvidence(GaussianEvidence):
         return misfit + self.width * total(logs[:given] - diagonal[:given].log()) if given else misfit
 
 
-class DiagonalEvidence(GaussianEvidence):
+class DiagonalEvidence(SegmentEvidence):
     joint = 1
 
     def _misfit(self, count: Tensor, scatter: Tensor) -> Tensor:
         return total(scatter.add_(NOISE_VARIANCE).log_()) * (count + self.joint + 2)
 
 
-class SharedEvidence(GaussianEvidence):
+class SharedEvidence(SegmentEvidence):
     """The covariance is known, so only the mean has a prior."""
 
     joint, noise_variance = 1, 0.0
@@ -289,7 +289,7 @@ MOST_FULL_CHANNELS = 64
 
 
 @dataclass(frozen=True)
-class Gaussian(Model):
+class Gaussian(BaseSegmentModel):
     """Each segment has its own mean and a "full" or "diagonal" covariance, or all have a "shared" one."""
 
     covariance: str = "full"

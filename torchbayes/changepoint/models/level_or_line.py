@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.models.base import Model
+from torchbayes.changepoint.models.base import BaseSegmentModel
 from torchbayes.changepoint.models.channels import Channels, as_channels
-from torchbayes.changepoint.models.gaussian import NOISE_VARIANCE, GaussianBIC, GaussianEvidence, misfit
+from torchbayes.changepoint.models.gaussian import NOISE_VARIANCE, GaussianBIC, SegmentEvidence, misfit
 from torchbayes.changepoint.scoring import ModelScoring, aligned, total
 from torchbayes.changepoint.sizes import SegmentValues
 from torchbayes.core.series import Series
@@ -20,7 +20,7 @@ SLOPE_PARAMETERS = 1.75
 
 
 @dataclass(frozen=True)
-class LevelOrLine(Model):
+class LevelOrLine(BaseSegmentModel):
     """In each segment, each channel is level or a line in time. Channels are independent."""
 
     def _levels(self, series: Series) -> SegmentValues:
@@ -88,7 +88,7 @@ class LevelOrLineBIC(GaussianBIC):
         return as_level, as_line.sub_(SLOPE_PARAMETERS * self.parameter_penalty)
 
 
-class LevelOrLineEvidence(GaussianEvidence):
+class LevelOrLineEvidence(SegmentEvidence):
     """A level and a line are as likely a priori, each with the prior that `Linear` would give it."""
 
     joint = 1

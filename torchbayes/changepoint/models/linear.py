@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.models.base import Model, column_name
+from torchbayes.changepoint.models.base import BaseSegmentModel, column_name
 from torchbayes.changepoint.models.channels import Channels, as_channels
 from torchbayes.changepoint.models.gaussian import MOST_FULL_CHANNELS, FullBIC, FullEvidence
 from torchbayes.changepoint.scoring import ModelScoring
@@ -18,7 +18,7 @@ from torchbayes.core.settings import whole_number
 
 
 @dataclass(frozen=True)
-class Linear(Model):
+class Linear(BaseSegmentModel):
     """Each segment has its own intercept, coefficients and noise covariance.
 
     Args:

@@ -6,7 +6,7 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
-from torchbayes.changepoint.models.base import Model
+from torchbayes.changepoint.models.base import BaseSegmentModel
 from torchbayes.changepoint.scoring import ModelScoring, aligned
 from torchbayes.core.errors import InputError
 from torchbayes.core.series import Series
@@ -16,7 +16,7 @@ from torchbayes.kernels.partitions import Recipe
 PRIOR_ROWS = 0.5
 
 
-class SegmentModel(Model):
+class SegmentModel(BaseSegmentModel):
     """Subclass this for a model of your own. In every method, "..." stands for any number of segments or rows."""
 
     min_size = 2  # the fewest rows whose likelihood is bounded

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.changepoint import kinds
-from torchbayes.changepoint.models.base import Model, given_model
+from torchbayes.changepoint.models.base import BaseSegmentModel, given_model
 from torchbayes.changepoint.models.counts import NegativeBinomial, ZeroHeavy
 from torchbayes.changepoint.models.gaussian import Gaussian
 from torchbayes.changepoint.models.linear import Linear
@@ -39,7 +39,7 @@ RELEARNING = 0.5
 SHORTEST_ALARM = 3
 
 
-def suited_model(values: Tensor, season: Tensor) -> Model:
+def suited_model(values: Tensor, season: Tensor) -> BaseSegmentModel:
     """The model that suits rows (n, d), of which this much (n, d) is their season."""
     if all(kinds.is_small_counts(channel) for channel in values.T):
         means = values.mean(0)
@@ -125,7 +125,7 @@ class OnlineDetector(PublicModel):
         reference: Any = None,
         warmup: int = 20,
         max_runs: int = 256,
-        model: Model | str | None = None,
+        model: BaseSegmentModel | str | None = None,
         period: float | Sequence[float] | None = None,
         alarm_probability: float | None = None,
     ) -> None:
@@ -140,7 +140,7 @@ class OnlineDetector(PublicModel):
         self.period = sorted(positive_number("period", one) for one in several(period)) or None
         if self.period and self.period[0] < 2:
             raise InputError(f"A period must be at least 2 rows, not {self.period[0]:g}.")
-        if self.period and isinstance(self.model, Model) and not self.model._takes_a_season:
+        if self.period and isinstance(self.model, BaseSegmentModel) and not self.model._takes_a_season:
             raise InputError(
                 f'{self.model!r} takes no period. Use Gaussian, Linear, a count model without exposure, or "auto".'
             )
@@ -149,7 +149,7 @@ class OnlineDetector(PublicModel):
         self._alarms: list[list[Any]] = []
         self._names: list[str] | None = None
         self._rows_to_learning: int | None = self._first_rows
-        self._prior: tuple[Tensor, Model, ModelScoring] | None = None
+        self._prior: tuple[Tensor, BaseSegmentModel, ModelScoring] | None = None
         if reference is not None:
             self._start_from(as_series(reference, self.device))
 
@@ -223,7 +223,7 @@ class OnlineDetector(PublicModel):
         absent = listing(self._names[channel] if self._names else channel for channel in missing)
         has = f"no value in channel {absent}" if missing else "all its channels"
         since = f"From row {self._unlike[0][0]} on, the stream has {has}"
-        if isinstance(self.model, Model) and self.model._names_columns:
+        if isinstance(self.model, BaseSegmentModel) and self.model._names_columns:
             tell(f"{since}. {self.model!r} needs them all, so no row is taken and no alarm can come.")
             return False
         tell(f"{since}. The detector goes on with {'the others' if missing else 'them'}.")
@@ -263,7 +263,9 @@ class OnlineDetector(PublicModel):
             self._learn()
         elif self._reference.numel():
             self._extend_by_the_latest()
-        elif isinstance(self.model, Model):  # a row that does not suit it must not be held until warm-up ends
+        elif isinstance(
+            self.model, BaseSegmentModel
+        ):  # a row that does not suit it must not be held until warm-up ends
             self.model._evidence(self._as_series(self._held[-1:]), 1)
 
     def _extend_by_the_latest(self) -> None:
@@ -310,19 +312,19 @@ class OnlineDetector(PublicModel):
         has_scale = (self._reference != self._reference[0]).sum(0).min() > 1
         return bool(has_scale) and self._model_for(self._held[:, 0], self._held[:, 1:]) == self._scoring()[0]
 
-    def _model_for(self, numbers: Tensor, values: Tensor) -> Model:
+    def _model_for(self, numbers: Tensor, values: Tensor) -> BaseSegmentModel:
         if isinstance(self.model, str):
             return suited_model(values, season_at(self._waves, numbers)[0] if self.period else torch.zeros_like(values))
         return self.model or Gaussian(self.covariance)
 
-    def _scoring(self) -> tuple[Model, ModelScoring]:
+    def _scoring(self) -> tuple[BaseSegmentModel, ModelScoring]:
         if self._prior is None or self._prior[0] is not self._reference:  # new, loaded or moved
             model = self._model_for(self._reference_rows, self._reference)
             reference = torch.cat([self._reference_rows[:, None], self._reference], dim=1)
             self._prior = self._reference, model, model._evidence(self._deseasoned(model, reference), 1)
         return self._prior[1:]
 
-    def _deseasoned(self, model: Model, held: Tensor) -> Series:
+    def _deseasoned(self, model: BaseSegmentModel, held: Tensor) -> Series:
         series = self._as_series(held)
         return model._without_season(series, *season_at(self._waves, held[:, 0])) if self.period else series
 

@@ -19,7 +19,7 @@ LARGEST_RESIDUAL = 2.0
 LEAST_FACTOR = 0.05
 
 
-class Cycle:
+class FittedCycle:
     """Of `period` steps, at these times (n,), keeping so much of each harmonic (harmonics,)."""
 
     def __init__(self, period: float, ticks: Tensor, shares: Tensor) -> None:
@@ -48,18 +48,18 @@ class Cycle:
         return (self.centred @ self.weights(values))[self.phase]
 
 
-class Season:
+class StreamSeason:
     """Of the values (n,) at `ticks`, with these periods in steps."""
 
     def __init__(self, values: Tensor, ticks: Tensor, periods: Sequence[float]) -> None:
-        self.ticks, self.cycles, self.parts = ticks.contiguous(), list[Cycle](), list[Tensor]()
+        self.ticks, self.cycles, self.parts = ticks.contiguous(), list[FittedCycle](), list[Tensor]()
         for period in sorted(periods):
             self._add(values - sum(self.parts), period)
             self._refit(values)
 
     def _add(self, left: Tensor, period: float) -> None:
         periodogram, known = Periodogram(left, self.ticks).for_period(period), [cycle.period for cycle in self.cycles]
-        cycle = Cycle(period, self.ticks, harmonics(periodogram, self.ticks.new_tensor([period]), known)[1][0])
+        cycle = FittedCycle(period, self.ticks, harmonics(periodogram, self.ticks.new_tensor([period]), known)[1][0])
         rough = cycle.steady(without_jumps(left, self.ticks))
         left = left - self._moving_average(left - rough, period)
         self.cycles.append(cycle)
@@ -86,7 +86,7 @@ def fit_waves(values: Tensor, ticks: Tensor, periods: Sequence[float]) -> Tensor
     width = values.shape[1]
     waves = [torch.cat([values.new_zeros(1), values.mean(0), values.new_zeros(width)])[None]]
     for channel, column in enumerate(values.T):
-        season = Season(column, ticks, periods)
+        season = StreamSeason(column, ticks, periods)
         for cycle, part in zip(season.cycles, season.parts, strict=True):
             rows = values.new_zeros(len(cycle.orders), 1 + 2 * width)
             rows[:, 0] = cycle.orders.double() / cycle.period

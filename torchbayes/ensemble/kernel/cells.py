@@ -27,7 +27,7 @@ MOST_SLOPES = 600  # of one mean, for all outputs
 WIDTH, SLOPE_VARIANCE, NOISE_VARIANCE = 0.55, 3.0, 0.05
 
 
-class Cells(Stateful):
+class KernelCells(Stateful):
     points: Tensor  # (p, q) the means
     centres: Tensor  # (cells, q); a row is predicted by the nearest
     rows: Tensor  # (cells, m) the points on which each stands
@@ -145,7 +145,7 @@ class _Exact:
 
 
 class _OnMeans(_Exact):
-    def __init__(self, metric: Metric, points: Tensor, cells: Cells, stands_on: Tensor) -> None:
+    def __init__(self, metric: Metric, points: Tensor, cells: KernelCells, stands_on: Tensor) -> None:
         means = cells.points[stands_on].double()
         apart, among = distances(points, means), matern(distances(means, means), metric.smoothness)
         among.diagonal().add_(1e-6)

@@ -22,7 +22,7 @@ from torchbayes.core.ranks import ALONE
 from torchbayes.core.roles import InputColumn
 from torchbayes.core.sampling import shuffled
 from torchbayes.core.validation import IndependentRows
-from torchbayes.ensemble.kernel.cells import Cells
+from torchbayes.ensemble.kernel.cells import KernelCells
 from torchbayes.ensemble.kernel.metric import Coordinates, Metric, learn_metrics
 from torchbayes.evidence.optimisation import log_loss_and_slopes, log_softmax, minimise
 
@@ -45,7 +45,7 @@ class KernelModel(Stateful):
         super().__init__(**dict.fromkeys(("mean", "unit", "link", *Metric._fields), torch.float64))
         self.seed, self.keep_rows = seed, keep_rows
         self.trend: Sequence[Any] = ()  # a `Trend`'s fields
-        self.encoder, self.coordinates, self.cells = Encoder("X"), Coordinates(), Cells()
+        self.encoder, self.coordinates, self.cells = Encoder("X"), Coordinates(), KernelCells()
 
     def input_columns(self) -> dict[str, InputColumn]:
         return self.encoder.columns()

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from torchbayes.kernels.compiled.jit import Array, borrowing, cached, contracted
-from torchbayes.kernels.compiled.segments import LANES, Model, at, join, merge, score
-from torchbayes.kernels.partitions import Family
+from torchbayes.kernels.compiled.segments import LANES, PackedModel, at, join, merge, score
+from torchbayes.kernels.partitions import CompiledFamily
 
 # A start is a row of these, and then its segment's record up to the anchor.
 POSITION, BEFORE, CEILING, RECORD = 0, 1, 2, 3
@@ -52,7 +52,7 @@ def best_partition(
 ) -> None:
     """Writes the last change before each stop, (N + 1,). A start is deferred if it trails by the `margin`."""
     width, rows = values.shape
-    model = Model(family, width, covariates, _pairs(family, width), floors, prior, by_count, LANES)
+    model = PackedModel(family, width, covariates, _pairs(family, width), floors, prior, by_count, LANES)
     entries = 1 + width + len(model.pairs)
     size = entries * LANES
     block = Scratch(
@@ -118,10 +118,10 @@ def best_partition(
 
 @contracted
 def _pairs(family: int, width: int) -> Array:
-    pairs = np.empty((width * (width + 1) // 2 if family == Family.FULL else width, 2), np.intp)
+    pairs = np.empty((width * (width + 1) // 2 if family == CompiledFamily.FULL else width, 2), np.intp)
     count = 0
-    for i in range(width if family < Family.POISSON else 0):
-        for j in range(i, width if family == Family.FULL else i + 1):
+    for i in range(width if family < CompiledFamily.POISSON else 0):
+        for j in range(i, width if family == CompiledFamily.FULL else i + 1):
             pairs[count, 0], pairs[count, 1] = i, j
             count += 1
     return pairs[:count]
@@ -150,7 +150,7 @@ def _read(values: Array, index: int, row: Array) -> None:
 
 
 @borrowing
-def _score_inner(values: Array, anchor: int, min_size: int, row: Array, block: Scratch, model: Model) -> None:
+def _score_inner(values: Array, anchor: int, min_size: int, row: Array, block: Scratch, model: PackedModel) -> None:
     """Add rows backwards from the last stop. Lanes past the series' end stay equal to the last that is not."""
     last = min(anchor + min_size + LANES - 1, values.shape[1])
     lanes, other = (block.joined, block.since_anchor) if (last - anchor) % 2 else (block.since_anchor, block.joined)
@@ -173,7 +173,7 @@ def _leader(active: Array, count: int) -> int:
 
 
 @borrowing
-def _offer(start: Array, block: Scratch, model: Model) -> bool:
+def _offer(start: Array, block: Scratch, model: PackedModel) -> bool:
     join(start[RECORD:], 0, block.since_anchor, block.joined, block.work, model)
     score(block.joined, block.scores, block.work, model, False)
     return _take_better(block.scores, 0, start[BEFORE], start[POSITION], block)
@@ -208,7 +208,7 @@ def _harmless(best: Array, bounds: Array) -> float:
 
 
 @borrowing
-def _recall(group: Array, deferred: Array, above: float, active: Array, count: int, model: Model) -> int:
+def _recall(group: Array, deferred: Array, above: float, active: Array, count: int, model: PackedModel) -> int:
     """Move the members whose ceilings are above this to the active starts, and return the number of those."""
     kept, group[CEILING] = int(group[FIRST]), -math.inf
     for member in deferred[int(group[FIRST]) : int(group[STOP])]:
@@ -234,7 +234,7 @@ def _advance(
     groups: Array,
     row: Array,
     chunk: Array,
-    model: Model,
+    model: PackedModel,
 ) -> int:
     """Move the anchor on to `now`, and add the starts that it passes."""
     chunk[:], added = 0.0, count
@@ -254,7 +254,7 @@ def _advance(
 
 
 @borrowing
-def _score_records(table: Array, block: Scratch, model: Model) -> None:
+def _score_records(table: Array, block: Scratch, model: PackedModel) -> None:
     """Score the segments of up to LANES starts or groups, into `block.scores`."""
     for lane in range(len(table)):
         for entry in range(table.shape[1] - RECORD):
@@ -263,9 +263,9 @@ def _score_records(table: Array, block: Scratch, model: Model) -> None:
 
 
 @borrowing
-def _set_ceilings(starts: Array, block: Scratch, model: Model) -> None:
+def _set_ceilings(starts: Array, block: Scratch, model: PackedModel) -> None:
     # A full covariance of too few rows has no greatest likelihood that rounding could be trusted with.
-    fewest = model.width + 2 if model.family == Family.FULL and model.width > 1 and not model.prior.size else 0
+    fewest = model.width + 2 if model.family == CompiledFamily.FULL and model.width > 1 and not model.prior.size else 0
     for first in range(0, len(starts), LANES):
         part = starts[first : first + LANES]
         _score_records(part, block, model)
@@ -285,7 +285,7 @@ def _without_beaten(active: Array, count: int, best: float) -> int:
 
 
 @borrowing
-def _without_beaten_groups(groups: Array, count: int, best: float, block: Scratch, model: Model) -> int:
+def _without_beaten_groups(groups: Array, count: int, best: float, block: Scratch, model: PackedModel) -> int:
     if count == 0 or count > LANES:
         return count
     _score_records(groups[:count], block, model)
@@ -306,7 +306,7 @@ def _defer(
     groups: Array,
     group_count: int,
     block: Scratch,
-    model: Model,
+    model: PackedModel,
 ) -> tuple[int, int]:
     """Make a group of the starts whose ceilings are below this. Groups of like size merge, which leaves log N."""
     first = stop = int(groups[group_count - 1, STOP]) if group_count else 0

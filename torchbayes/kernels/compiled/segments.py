@@ -11,7 +11,7 @@ import numpy as np
 
 from torchbayes.core.bounds import TINY
 from torchbayes.kernels.compiled.jit import Array, borrowing, unsigned
-from torchbayes.kernels.partitions import Family
+from torchbayes.kernels.partitions import CompiledFamily
 
 LANES = 32
 # As in changepoint/models.
@@ -21,7 +21,7 @@ FACTORS = 4
 ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
 
-class Model(NamedTuple):
+class PackedModel(NamedTuple):
     family: int
     width: int
     covariates: int
@@ -52,7 +52,7 @@ def at(entry: int, lane: int) -> int:
 
 
 @borrowing
-def merge(record: Array, other: Array, model: Model) -> None:
+def merge(record: Array, other: Array, model: PackedModel) -> None:
     """Add the other segment's rows to this one's (Chan, Golub and LeVeque, 1983)."""
     share = other[0] / max(record[0] + other[0], 1.0)
     for product in range(len(model.pairs)):
@@ -66,7 +66,7 @@ def merge(record: Array, other: Array, model: Model) -> None:
 
 
 @borrowing
-def join(record: Array, first_lane: int, lanes: Array, joined: Array, work: Array, model: Model) -> None:
+def join(record: Array, first_lane: int, lanes: Array, joined: Array, work: Array, model: PackedModel) -> None:
     """`merge` one record into each of the lanes. A record of one row may pass over those before `first_lane`."""
     width, count = model.width, record[0]
     for lane in range(model.lanes):
@@ -91,12 +91,12 @@ def join(record: Array, first_lane: int, lanes: Array, joined: Array, work: Arra
 
 
 @borrowing
-def score(lanes: Array, scores: Array, work: Array, model: Model, greatest: bool) -> None:
+def score(lanes: Array, scores: Array, work: Array, model: PackedModel, greatest: bool) -> None:
     """Each lane's evidence or, if there is no prior or the `greatest` is asked for, its greatest log-likelihood."""
     evidence = model.prior.size > 0 and not greatest
     for lane in range(model.lanes):
         scores[lane] = 0.0
-    if model.family >= Family.POISSON:
+    if model.family >= CompiledFamily.POISSON:
         if evidence:
             _count_evidence(lanes, scores, model)
         else:
@@ -111,10 +111,10 @@ def score(lanes: Array, scores: Array, work: Array, model: Model, greatest: bool
 
 
 @borrowing
-def _count_likelihood(lanes: Array, scores: Array, model: Model) -> None:
+def _count_likelihood(lanes: Array, scores: Array, model: PackedModel) -> None:
     channels = model.width // 2
     for channel in range(1, 1 + channels):
-        if model.family == Family.POISSON:
+        if model.family == CompiledFamily.POISSON:
             for lane in range(model.lanes):
                 events = lanes[at(channel, lane)]
                 exposure = lanes[at(channel + channels, lane)]
@@ -128,22 +128,22 @@ def _count_likelihood(lanes: Array, scores: Array, model: Model) -> None:
 
 
 @borrowing
-def _count_evidence(lanes: Array, scores: Array, model: Model) -> None:
+def _count_evidence(lanes: Array, scores: Array, model: PackedModel) -> None:
     channels = model.width // 2
     for channel in range(channels):
         for lane in range(model.lanes):
             first = model.prior[0, channel] + lanes[lane] * lanes[at(1 + channel, lane)]
             second = model.prior[0, channel + channels] + lanes[lane] * lanes[at(1 + channel + channels, lane)]
-            if model.family == Family.POISSON:
+            if model.family == CompiledFamily.POISSON:
                 scores[lane] += math.lgamma(first) - first * math.log(second)
             else:
                 scores[lane] += math.lgamma(first) + math.lgamma(second) - math.lgamma(first + second)
 
 
 @borrowing
-def _gaussian_likelihood(lanes: Array, scores: Array, work: Array, model: Model) -> None:
+def _gaussian_likelihood(lanes: Array, scores: Array, work: Array, model: PackedModel) -> None:
     width, entry = model.width, 1 + model.width
-    if model.family == Family.SHARED:
+    if model.family == CompiledFamily.SHARED:
         for product in range(entry, entry + width):
             for lane in range(model.lanes):
                 scores[lane] -= lanes[at(product, lane)] / 2
@@ -175,7 +175,7 @@ def _gaussian_likelihood(lanes: Array, scores: Array, work: Array, model: Model)
 
 
 @borrowing
-def _gaussian_evidence(lanes: Array, scores: Array, work: Array, model: Model) -> None:
+def _gaussian_evidence(lanes: Array, scores: Array, work: Array, model: PackedModel) -> None:
     width = model.width
     centre = model.prior[0]
     diagonal = model.prior[1]
@@ -192,14 +192,14 @@ def _gaussian_evidence(lanes: Array, scores: Array, work: Array, model: Model) -
         for lane in range(model.lanes):
             offsets = (lanes[at(1 + i, lane)] - left) * (lanes[at(1 + j, lane)] - right)
             work[at(entry, lane)] = lanes[at(entry, lane)] + prior + work[lane] * offsets
-    if model.family == Family.SHARED:
+    if model.family == CompiledFamily.SHARED:
         for product in range(1 + width, 1 + 2 * width):
             for lane in range(model.lanes):
                 scores[lane] -= work[at(product, lane)] / 2
         return
     _pivots(work, model, diagonal)
     targets = width - model.covariates
-    degrees_of_freedom = targets + 2 if model.family == Family.FULL else 3
+    degrees_of_freedom = targets + 2 if model.family == CompiledFamily.FULL else 3
     for channel in range(width):
         given = channel < model.covariates
         for lane in range(model.lanes):
@@ -209,11 +209,11 @@ def _gaussian_evidence(lanes: Array, scores: Array, work: Array, model: Model) -
 
 
 @borrowing
-def _pivots(work: Array, model: Model, floors: Array) -> None:
+def _pivots(work: Array, model: PackedModel, floors: Array) -> None:
     """From the products, each channel's variance given the earlier ones: raised to its floor in place of the
     means, and as it is in place of the first products. The same elimination as in changepoint/models."""
     width = model.width
-    full = model.family == Family.FULL and width > 1
+    full = model.family == CompiledFamily.FULL and width > 1
     row = 1 + width
     for channel in range(width if full else 0):  # the rounding error of each
         for lane in range(model.lanes):

@@ -22,14 +22,14 @@ CONCENTRATIONS = (1e-4, 1e4)
 
 
 @dataclass(frozen=True)
-class Prior:
+class DirichletPrior:
     level: float  # the concentration of any level
     pair: tuple[float, float] | None = None  # of a Bernoulli feature's (absent, present), if they differ from it
     estimate: str = "predictive"
     never_zero: bool = False
 
     @classmethod
-    def of(cls, prior: object, estimate: object, name: str = "prior") -> "Prior":
+    def of(cls, prior: object, estimate: object, name: str = "prior") -> "DirichletPrior":
         """From the settings. "evidence" starts at 1, until `tuned` is called."""
         estimate = one_of("estimate", estimate, ESTIMATES)
         if isinstance(prior, list | tuple) and len(prior) == 2 and name == "prior":
@@ -53,7 +53,7 @@ class Prior:
         count = {"ml": 0.0, "map": concentration - 1, "predictive": concentration}[self.estimate]
         return max(count, VANISHING if self.never_zero else 0.0)
 
-    def tuned(self, counts: Tensor, totals: Tensor, sizes: Tensor) -> "Prior":
+    def tuned(self, counts: Tensor, totals: Tensor, sizes: Tensor) -> "DirichletPrior":
         """With the concentration of greatest evidence, for count vectors of these totals and sizes (vectors,).
 
         `counts` holds all their cells, in any order. Equal cells are worked once, so a large table costs little.
@@ -74,7 +74,7 @@ class Prior:
 
 
 @dataclass(frozen=True)
-class Rows:
+class LabelledRows:
     """Training rows."""
 
     table: Table
@@ -106,7 +106,7 @@ class Features(Stateful, ABC):
         return group
 
     @abstractmethod
-    def count(self, rows: Rows) -> None:
+    def count(self, rows: LabelledRows) -> None:
         """Replace the statistics by those of `self.columns` in these rows."""
 
     def add(self, other: Self) -> None:
@@ -124,23 +124,23 @@ class Features(Stateful, ABC):
                 setattr(self, name, buffer.new_zeros(*buffer.shape[:-1], classes).index_copy(-1, positions, buffer))
 
     @abstractmethod
-    def shares(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+    def shares(self, table: Table, prior: DirichletPrior, used: Tensor) -> Tensor:
         """log P(x_i | y) of each column, and 0 for a missing cell: (n, columns, classes)."""
 
-    def log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+    def log_likelihood(self, table: Table, prior: DirichletPrior, used: Tensor) -> Tensor:
         """The sum of the shares: (n, classes)."""
         chunks = row_chunks(table.rows, len(self.columns) * self.counts.shape[-1] // 4, self.device, least=1024)
         return torch.cat([self.shares(table.take(chunk), prior, used).sum(1) for chunk in chunks])
 
-    def traceable_log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+    def traceable_log_likelihood(self, table: Table, prior: DirichletPrior, used: Tensor) -> Tensor:
         """The same for a numeric matrix, with no step that depends on its values or its number of rows."""
         return self.shares(table, prior, used).sum(1)
 
     @abstractmethod
-    def log_evidence(self, prior: Prior, *, pooled: bool = False) -> Tensor:
+    def log_evidence(self, prior: DirichletPrior, *, pooled: bool = False) -> Tensor:
         """Each column's evidence given the labels or, if pooled, regardless of them: (columns,)."""
 
-    def total_log_evidence(self, prior: Prior) -> Tensor:
+    def total_log_evidence(self, prior: DirichletPrior) -> Tensor:
         return self.log_evidence(prior).sum()
 
     @abstractmethod

@@ -8,7 +8,7 @@ from torchbayes.core.devices import can_peek, is_tracing, require_in_graph, row_
 from torchbayes.core.errors import InputError
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import dirichlet_log_evidence
-from torchbayes.naive_bayes.likelihoods.base import Features, Prior, Rows, log_shares
+from torchbayes.naive_bayes.likelihoods.base import DirichletPrior, Features, LabelledRows, log_shares
 from torchbayes.naive_bayes.likelihoods.slots import sparse_counts, sparse_product
 
 
@@ -18,7 +18,7 @@ class BernoulliFeatures(Features):
     # Where the data and not the user made a column Bernoulli, any other value is just a level never seen.
     strict = True
 
-    def count(self, rows: Rows) -> None:
+    def count(self, rows: LabelledRows) -> None:
         if isinstance(rows.table.cells, SparseRows):
             present = sparse_counts(rows.table.cells, rows.labels, rows.weights, rows.classes, presence=True)
             totals = rows.labels.bincount(rows.weights, minlength=rows.classes)
@@ -33,16 +33,16 @@ class BernoulliFeatures(Features):
             counts.index_add_(0, rows.labels[chunk], states)
         self.counts = counts.T.reshape(len(self.columns), 2, rows.classes)
 
-    def shares(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+    def shares(self, table: Table, prior: DirichletPrior, used: Tensor) -> Tensor:
         states = self._states(table, table.numbers(self.columns), slice(0, None))
         return self._by_state(prior, used).where(states[..., None], 0.0).sum(2)
 
-    def linear_form(self, prior: Prior, used: Tensor) -> tuple[Tensor, Tensor]:
+    def linear_form(self, prior: DirichletPrior, used: Tensor) -> tuple[Tensor, Tensor]:
         """The log-likelihood of a row of absences (classes,), and what each presence adds (columns, classes)."""
         absent, present = self._by_state(prior, used).unbind(1)
         return absent.sum(0), present - absent
 
-    def log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+    def log_likelihood(self, table: Table, prior: DirichletPrior, used: Tensor) -> Tensor:
         by_state = self._by_state(prior, used)
         impossible = by_state.isinf()
         # 0 times -inf is NaN, so impossible states are counted apart from the sum.
@@ -60,18 +60,18 @@ class BernoulliFeatures(Features):
         sums, misses = sums.chunk(2, 1)
         return sums.masked_fill(misses > 0, -torch.inf)
 
-    def log_evidence(self, prior: Prior, *, pooled: bool = False) -> Tensor:
+    def log_evidence(self, prior: DirichletPrior, *, pooled: bool = False) -> Tensor:
         return dirichlet_log_evidence(self._counts(pooled).mT, self.counts.new_tensor(_pair(prior))).sum(1)
 
     def count_vectors(self) -> tuple[Tensor, Tensor, Tensor]:
         totals = self.counts.sum(1).flatten()
         return self.counts.flatten(), totals, torch.full_like(totals, 2)
 
-    def posterior(self, index: int, prior: Prior) -> Tensor:
+    def posterior(self, index: int, prior: DirichletPrior) -> Tensor:
         """Beta concentrations of our column `index`: (classes, 2)."""
         return self.counts[index].T + self.counts.new_tensor(_pair(prior))
 
-    def _by_state(self, prior: Prior, used: Tensor) -> Tensor:
+    def _by_state(self, prior: DirichletPrior, used: Tensor) -> Tensor:
         """Log probabilities: (columns, 2, classes)."""
         counts = self.counts
         if not (can_peek(used) and used.all()):
@@ -95,5 +95,5 @@ class BernoulliFeatures(Features):
         return torch.stack([absent, present], dim=2)
 
 
-def _pair(prior: Prior) -> tuple[float, float]:
+def _pair(prior: DirichletPrior) -> tuple[float, float]:
     return prior.pair or (prior.level, prior.level)

@@ -11,7 +11,7 @@ from torchbayes.core.devices import can_peek, is_tracing, large_empty, row_chunk
 from torchbayes.core.levels import Level, ordered
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import ragged_dirichlet_log_evidence
-from torchbayes.naive_bayes.likelihoods.base import Features, Prior, Rows, difference, log_shares
+from torchbayes.naive_bayes.likelihoods.base import DirichletPrior, Features, LabelledRows, difference, log_shares
 from torchbayes.naive_bayes.likelihoods.slots import Levels, Lookup, Slots, as_slots, slot_sums, slots_among, starts
 
 MOST_BINS = 64
@@ -31,7 +31,7 @@ class CategoricalFeatures(Features):
     def of_levels(cls, counts: Tensor, columns: list[int], levels: list[list[Level]]) -> Self:
         return cls.holding(counts, columns=columns, levels=levels, _lookup=Lookup.of(levels, counts.device))
 
-    def count(self, rows: Rows) -> None:
+    def count(self, rows: LabelledRows) -> None:
         self._count_slots(self._slots(rows.table), rows)
 
     def add(self, other: Self) -> None:
@@ -55,10 +55,10 @@ class CategoricalFeatures(Features):
         first = sum(map(len, self.levels[:index]))
         return self.counts[first : first + len(self.levels[index])]
 
-    def shares(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+    def shares(self, table: Table, prior: DirichletPrior, used: Tensor) -> Tensor:
         return self._by_our_slot(prior, used)[self._our_slots(table)]
 
-    def log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+    def log_likelihood(self, table: Table, prior: DirichletPrior, used: Tensor) -> Tensor:
         slots = self._slots(table)
         sums = slot_sums(self._by_slot(slots.levels, prior, used), len(self.columns))
         result = large_empty(table.rows, self.counts.shape[1], self.device)
@@ -66,14 +66,14 @@ class CategoricalFeatures(Features):
             result[chunk] = sums(slots[chunk])
         return result
 
-    def log_evidence(self, prior: Prior, *, pooled: bool = False) -> Tensor:
+    def log_evidence(self, prior: DirichletPrior, *, pooled: bool = False) -> Tensor:
         return ragged_dirichlet_log_evidence(self._counts(pooled), self._sizes(), prior.level).sum(1)
 
     def count_vectors(self) -> tuple[Tensor, Tensor, Tensor]:
         totals = self._by_column(self.counts)
         return self.counts.flatten(), totals.flatten(), self._sizes()[:, None].expand_as(totals).flatten()
 
-    def posterior(self, index: int, prior: Prior) -> Tensor:
+    def posterior(self, index: int, prior: DirichletPrior) -> Tensor:
         """Dirichlet concentrations of our column `index`: (classes, levels)."""
         return self.of_column(index).T + prior.level
 
@@ -87,7 +87,7 @@ class CategoricalFeatures(Features):
         slots = self._slots(table)
         return slots_among(self.levels, slots.levels, self.device)[slots[:]]
 
-    def _count_slots(self, slots: Slots, rows: Rows) -> None:
+    def _count_slots(self, slots: Slots, rows: LabelledRows) -> None:
         width, cells = len(self.columns), slots.size * rows.classes
         counts = self.counts.new_zeros(cells)
         for chunk in row_chunks(rows.table.rows, width, self.device, least=cells // width + 1):
@@ -105,11 +105,11 @@ class CategoricalFeatures(Features):
         self.levels = [ordered([level for level in column if next(occurs)]) for column in levels]
         self.counts = self._in_our_slots(counts, levels)
 
-    def _by_slot(self, levels: Levels, prior: Prior, used: Tensor) -> Tensor:
+    def _by_slot(self, levels: Levels, prior: DirichletPrior, used: Tensor) -> Tensor:
         """Log probabilities of the slots of these levels: (their slots, classes)."""
         return self._by_our_slot(prior, used)[slots_among(self.levels, levels, self.device)]
 
-    def _by_our_slot(self, prior: Prior, used: Tensor) -> Tensor:
+    def _by_our_slot(self, prior: DirichletPrior, used: Tensor) -> Tensor:
         """(slots + 1, classes). The last row, of zeros, sums out a missing cell and a level that training never saw."""
         owners = self._owners()
 

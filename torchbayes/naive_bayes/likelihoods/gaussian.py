@@ -11,7 +11,7 @@ from torchbayes.core.bounds import TINY
 from torchbayes.core.devices import can_peek, large_empty, may_have_gaps, row_chunks
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import normal_inverse_gamma_log_evidence
-from torchbayes.naive_bayes.likelihoods.base import Features, Prior, Rows, difference
+from torchbayes.naive_bayes.likelihoods.base import DirichletPrior, Features, LabelledRows, difference
 from torchbayes.naive_bayes.likelihoods.tally import Tally
 
 # Under ML, a class's variance is at least this share of its own column's.
@@ -31,7 +31,7 @@ class GaussianFeatures(Features):
     def __init__(self) -> None:
         super().__init__(means=torch.float64, scatter=torch.float64)
 
-    def count(self, rows: Rows) -> None:
+    def count(self, rows: LabelledRows) -> None:
         values = rows.table.numbers(self.columns).detach()
         width = len(self.columns)
         self.counts = self.means = self.scatter = self.counts.new_zeros(width, rows.classes)
@@ -90,13 +90,13 @@ class GaussianFeatures(Features):
             self.counts[indices], means=self.means[indices], scatter=self.scatter[indices], columns=columns
         )
 
-    def shares(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+    def shares(self, table: Table, prior: DirichletPrior, used: Tensor) -> Tensor:
         cells = table.numbers(self.columns).to(self.device, torch.float64)[..., None]
         centre, precision, power, constant = self._densities(prior, used)
         squares = ((cells.nan_to_num(0) - centre).square() * precision).clamp_max(1e300)
         return (constant - (squares if power is None else power * squares.log1p())).where(~cells.isnan(), 0.0)
 
-    def log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+    def log_likelihood(self, table: Table, prior: DirichletPrior, used: Tensor) -> Tensor:
         """Rows without a gap take a shorter way, where one logarithm serves all columns."""
         centre, precision, power, constant = self._densities(prior, used)
         if power is not None and (power != power[0]).any():
@@ -119,7 +119,7 @@ class GaussianFeatures(Features):
                 result[rows] = self.shares(table.take(rows), prior, used).sum(1)
         return result
 
-    def log_evidence(self, prior: Prior, *, pooled: bool = False) -> Tensor:
+    def log_evidence(self, prior: DirichletPrior, *, pooled: bool = False) -> Tensor:
         counts, _, scale = self._posterior(*(self._pooled() if pooled else (self.counts, self.means, self.scatter)))
         evidence = normal_inverse_gamma_log_evidence(counts, self._variance(), scale)
         return evidence.sum(1) * self._varies()[:, 0]
@@ -172,7 +172,7 @@ class GaussianFeatures(Features):
         step, share = means - centre, counts / (counts + 1)
         return counts, centre + step * share, self._variance() + scatter + step.square() * share
 
-    def _densities(self, prior: Prior, used: Tensor) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
+    def _densities(self, prior: DirichletPrior, used: Tensor) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
         """With q = precision (x - centre)^2, the log density is constant - power log(1 + q), or constant - q."""
         by_class = (self.counts, self.means, self.scatter)
         counts, means, scatter = (

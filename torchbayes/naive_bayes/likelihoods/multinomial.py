@@ -18,7 +18,7 @@ from torchbayes.core.pickling import as_extra_state
 from torchbayes.core.roles import words
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import dirichlet_log_evidence
-from torchbayes.naive_bayes.likelihoods.base import Features, Prior, Rows, log_shares
+from torchbayes.naive_bayes.likelihoods.base import DirichletPrior, Features, LabelledRows, log_shares
 from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.likelihoods.slots import Levels, slots_among, sparse_counts, sparse_product
 
@@ -61,22 +61,22 @@ class TextFeatures(CategoricalFeatures):
             [words.get(word, word) for word in vocabulary] for vocabulary, words in zip(self.levels, named, strict=True)
         ]
 
-    def count(self, rows: Rows) -> None:
+    def count(self, rows: LabelledRows) -> None:
         levels, documents = self._documents(rows.table)
         self._keep(
             torch.cat([sparse_counts(each, rows.labels, rows.weights, rows.classes) for each in documents]), levels
         )
 
-    def shares(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+    def shares(self, table: Table, prior: DirichletPrior, used: Tensor) -> Tensor:
         levels, documents = self._documents(table)
         slots = slots_among(self._named_as(levels) if self.has_digests else self.levels, levels, self.device)
         by_word = self._by_our_slot(prior, used)[slots].split([len(vocabulary) for vocabulary in levels])
         return torch.stack([sparse_product(*pair) for pair in zip(documents, by_word, strict=True)], dim=1)
 
-    def log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+    def log_likelihood(self, table: Table, prior: DirichletPrior, used: Tensor) -> Tensor:
         return self.shares(table, prior, used).sum(1)
 
-    def traceable_log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+    def traceable_log_likelihood(self, table: Table, prior: DirichletPrior, used: Tensor) -> Tensor:
         raise InputError("A model with a column of free text cannot be compiled or exported: a tensor holds no text.")
 
     def _documents(self, table: Table) -> tuple[Levels, list[SparseRows]]:
@@ -116,14 +116,14 @@ def _positions(text: Level | None, vocabulary: dict[str, int]) -> NDArray[np.int
 class MultinomialFeatures(Features):
     """`counts` is (columns, classes). Together the columns are one distribution, of each word in a row's sequence."""
 
-    def count(self, rows: Rows) -> None:
+    def count(self, rows: LabelledRows) -> None:
         self.counts = sparse_counts(self._sparse(rows.table), rows.labels, rows.weights, rows.classes)
 
-    def shares(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+    def shares(self, table: Table, prior: DirichletPrior, used: Tensor) -> Tensor:
         counts = self._sparse(table).dense().to(self.counts)[..., None]
         return (counts * self.linear_form(prior, used)[1]).where(counts > 0, 0.0)
 
-    def linear_form(self, prior: Prior, used: Tensor) -> tuple[Tensor, Tensor]:
+    def linear_form(self, prior: DirichletPrior, used: Tensor) -> tuple[Tensor, Tensor]:
         """The log-likelihood of an empty row (classes,), and what each word adds (columns, classes)."""
         smoothed = self.counts + prior.pseudo_count()
         if can_peek(used) and used.all():
@@ -135,24 +135,24 @@ class MultinomialFeatures(Features):
         of_all_classes = log_shares(smoothed, (smoothed * used[:, None]).sum(0), used.sum()) + left
         return torch.zeros_like(smoothed[0]), of_all_classes.where(used[:, None], pooled)
 
-    def log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+    def log_likelihood(self, table: Table, prior: DirichletPrior, used: Tensor) -> Tensor:
         return sparse_product(self._sparse(table), self.linear_form(prior, used)[1])
 
-    def traceable_log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+    def traceable_log_likelihood(self, table: Table, prior: DirichletPrior, used: Tensor) -> Tensor:
         counts = table.numbers(self.columns).to(self.counts).nan_to_num(0)
         weights = self.linear_form(prior, used)[1]
         require_in_graph(counts >= 0, "A count cannot be negative.")
         impossible = weights.isinf()
         return (counts @ weights.masked_fill(impossible, 0)).masked_fill(counts @ impossible.double() > 0, -torch.inf)
 
-    def log_evidence(self, prior: Prior, *, pooled: bool = False) -> Tensor:
+    def log_evidence(self, prior: DirichletPrior, *, pooled: bool = False) -> Tensor:
         """Of each word against all the others together."""
         counts = self._counts(pooled)
         others = max(len(counts) - 1, 1) * prior.level
         both = torch.stack([counts, (counts.sum(0) - counts).clamp_min(0)], dim=-1)
         return dirichlet_log_evidence(both, counts.new_tensor([prior.level, others])).sum(1)
 
-    def total_log_evidence(self, prior: Prior) -> Tensor:
+    def total_log_evidence(self, prior: DirichletPrior) -> Tensor:
         return dirichlet_log_evidence(self.counts.T, prior.level).sum()
 
     def count_vectors(self) -> tuple[Tensor, Tensor, Tensor]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchbayes.core.levels import Coded, Level, code_numbers, ordered
 from torchbayes.core.sampling import sample_rows
-from torchbayes.naive_bayes.likelihoods.base import Rows
+from torchbayes.naive_bayes.likelihoods.base import LabelledRows
 from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.likelihoods.slots import as_slots
 
@@ -50,7 +50,7 @@ class Tally(CategoricalFeatures):
         self.dropped: list[int | None] = []  # bits, in each column; None where it may never be rounded
         self.fractions: list[bool] = []  # whether each column had any, before rounding
 
-    def count(self, rows: Rows) -> None:
+    def count(self, rows: LabelledRows) -> None:
         position = {column: index for index, column in enumerate(self.columns)}
         self.fractions = [False] * len(self.columns)
         sample = sample_rows(rows.table.rows, SAMPLE)

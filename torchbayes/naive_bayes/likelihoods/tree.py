@@ -15,7 +15,7 @@ from torchbayes.core.levels import Level
 from torchbayes.core.pickling import Stateful
 from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import dirichlet_log_evidence, ragged_dirichlet_log_evidence
-from torchbayes.naive_bayes.likelihoods.base import Features, Prior, Rows, log_shares
+from torchbayes.naive_bayes.likelihoods.base import DirichletPrior, Features, LabelledRows, log_shares
 from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.likelihoods.slots import as_slots, slots_among, starts
 from torchbayes.naive_bayes.likelihoods.tally import Tally
@@ -34,7 +34,7 @@ class PairCounts(Stateful):
         self.columns: list[int] = []
         self.levels: list[list[Level]] = []
 
-    def count(self, rows: Rows, tally: Tally) -> None:
+    def count(self, rows: LabelledRows, tally: Tally) -> None:
         size = self._follow(tally, rows.classes)
         counts = self.counts.new_zeros(rows.classes, size, size)
         if self.columns:
@@ -129,7 +129,7 @@ def best_forest(factors: Tensor) -> dict[int, int]:
 
 
 @dataclass(frozen=True)
-class Link:
+class ParentLink:
     parent: int  # among the group's columns
     counts: Tensor  # (the parent's levels, the child's levels, classes)
 
@@ -137,9 +137,9 @@ class Link:
 class TreeFeatures(CategoricalFeatures):
     """It is made from a `Tally` and its `PairCounts`, and never counts rows itself."""
 
-    links: dict[int, Link]  # by child; parents come first
+    links: dict[int, ParentLink]  # by child; parents come first
 
-    def grow(self, pairs: PairCounts, used: list[bool], prior: Prior) -> None:
+    def grow(self, pairs: PairCounts, used: list[bool], prior: DirichletPrior) -> None:
         first = dict(zip(pairs.columns, starts(pairs.levels), strict=False))
         members = [index for index, column in enumerate(self.columns) if used[index] and column in first]
         slots = [slice(first[self.columns[i]], first[self.columns[i]] + len(self.levels[i])) for i in members]
@@ -148,9 +148,9 @@ class TreeFeatures(CategoricalFeatures):
             index = torch.cat([torch.arange(part.start, part.stop, device=self.device) for part in slots])
             factors = dependence_factors(pairs.counts[index[:, None], index], self._sizes()[members], prior.level)
             for child, parent in best_forest(factors).items():
-                self.links[members[child]] = Link(members[parent], pairs.counts[slots[parent], slots[child]])
+                self.links[members[child]] = ParentLink(members[parent], pairs.counts[slots[parent], slots[child]])
 
-    def shares(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+    def shares(self, table: Table, prior: DirichletPrior, used: Tensor) -> Tensor:
         """Each column's probability given the class and the columns before it, the missing ones summed out."""
         ours = self._our_slots(table)
         by_slot = self._by_our_slot(prior, used)
@@ -171,10 +171,10 @@ class TreeFeatures(CategoricalFeatures):
                 shares[gaps, column] = share
         return shares
 
-    def log_likelihood(self, table: Table, prior: Prior, used: Tensor) -> Tensor:
+    def log_likelihood(self, table: Table, prior: DirichletPrior, used: Tensor) -> Tensor:
         return Features.log_likelihood(self, table, prior, used)
 
-    def total_log_evidence(self, prior: Prior) -> Tensor:
+    def total_log_evidence(self, prior: DirichletPrior) -> Tensor:
         total = self.log_evidence(prior).sum()
         for link in self.links.values():
             total = total + dirichlet_log_evidence(link.counts.mT, prior.level).sum()

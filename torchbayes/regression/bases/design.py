@@ -25,8 +25,8 @@ from torchbayes.core.notes import Topic, TopicalNote, tell
 from torchbayes.core.pickling import Stateful
 from torchbayes.core.table import Table
 from torchbayes.regression.bases.fixed import MOST_FUNCTIONS
-from torchbayes.regression.bases.survey import Survey, ends_and_gaps
-from torchbayes.regression.features import Features, Groups, Term
+from torchbayes.regression.bases.survey import ColumnSurvey, ends_and_gaps
+from torchbayes.regression.features import DesignRows, Groups, Term
 from torchbayes.regression.posterior import Posterior
 
 # A row extrapolates if it lies beyond the training range by more than this share of it.
@@ -50,7 +50,7 @@ class Residuals:
     """What a fit to n rows leaves to be explained."""
 
     table: Table
-    features: Features
+    features: DesignRows
     targets: Tensor  # (n, T)
     counts: Tensor  # (n,)
     weights: Tensor  # (functions, T)
@@ -61,7 +61,7 @@ class Residuals:
     noise_is_free: bool  # whether a better fit would raise the curvatures
 
 
-class Trial(Protocol):
+class SampleFit(Protocol):
     """A fit to a sample of the rows."""
 
     def residuals(self) -> Residuals: ...
@@ -76,7 +76,7 @@ class Trial(Protocol):
         """
 
 
-AnyTrial = TypeVar("AnyTrial", bound=Trial)
+AnyTrial = TypeVar("AnyTrial", bound=SampleFit)
 
 
 class Design(Stateful, ABC):
@@ -101,11 +101,11 @@ class Design(Stateful, ABC):
     # What each kind of design gives
 
     @abstractmethod
-    def features(self, numbers: Tensor, codes: Tensor) -> Features:
+    def features(self, numbers: Tensor, codes: Tensor) -> DesignRows:
         """Phi of the numeric columns (n, d) and the codes of the others (n, c). Its first function is 1."""
 
     @abstractmethod
-    def groups(self, features: Features) -> Groups:
+    def groups(self, features: DesignRows) -> Groups:
         """Of the functions that these features have."""
 
     @abstractmethod
@@ -113,7 +113,7 @@ class Design(Stateful, ABC):
         """All of so many functions but the constant."""
 
     @abstractmethod
-    def omitted_variance(self, table: Table, features: Features, posterior: Posterior) -> Tensor:
+    def omitted_variance(self, table: Table, features: DesignRows, posterior: Posterior) -> Tensor:
         """Of the predictor, from what the functions cannot say: an unseen level, or a missing number. (n, T)."""
 
     @abstractmethod
@@ -133,12 +133,12 @@ class Design(Stateful, ABC):
 
     # Learning the columns
 
-    def survey(self, batch: Batch) -> Survey:
+    def survey(self, batch: Batch) -> ColumnSurvey:
         table = batch.table.dense()
         table.require_no_infinity()
-        return Survey(table.rows, levels_of(table, self.most_levels, self.encoder.aside), *ends_and_gaps(batch))
+        return ColumnSurvey(table.rows, levels_of(table, self.most_levels, self.encoder.aside), *ends_and_gaps(batch))
 
-    def learn(self, head: Table, surveys: Sequence[Survey], input_range: Any) -> None:
+    def learn(self, head: Table, surveys: Sequence[ColumnSurvey], input_range: Any) -> None:
         """Fix the columns and the map to [-1, 1], and refuse what cannot be fitted, before any of it is built."""
         self.encoder.learn(head, [survey.levels for survey in surveys], self.most_levels)
         self.row_shape = list(head.row_shape)
@@ -203,7 +203,7 @@ class Design(Stateful, ABC):
                 codes[:, index] = codes[:, index].masked_fill(table.is_missing(column).to(self.device), MISSING)
         return codes
 
-    def forward(self, table: Table) -> Features:
+    def forward(self, table: Table) -> DesignRows:
         encoder = self.encoder
         features = self.features(encoder.numbers(table), self.codes(table))
         if encoder.subjects:
@@ -213,7 +213,7 @@ class Design(Stateful, ABC):
 
     # The subjects' random effects come after a design's own functions, as codes.
 
-    def all_groups(self, features: Features) -> Groups:
+    def all_groups(self, features: DesignRows) -> Groups:
         groups, subjects = self.groups(features), len(self.encoder.subjects)
         if not subjects:
             return groups
@@ -241,7 +241,7 @@ class Design(Stateful, ABC):
         position = self.encoder.numeric.index(time)
         return rate * beyond(self.encoder.numbers(table)[:, position, None], *self.seen[:, position].tolist()).abs()
 
-    def chunks(self, table: Table) -> Iterator[tuple[slice, Table, Features]]:
+    def chunks(self, table: Table) -> Iterator[tuple[slice, Table, DesignRows]]:
         """Runs of rows, each with its part of the table and of Phi. The first chunk tells how wide they are."""
         if is_tracing():
             yield slice(0, None), table, self(table)

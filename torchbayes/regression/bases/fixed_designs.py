@@ -19,8 +19,8 @@ from torchbayes.core.notes import tell
 from torchbayes.core.table import Table
 from torchbayes.regression.bases.design import UNSEEN, Design, spread_of
 from torchbayes.regression.bases.fixed import Basis
-from torchbayes.regression.bases.survey import Survey, moments_of, pooled
-from torchbayes.regression.features import Features, Groups, Term
+from torchbayes.regression.bases.survey import ColumnSurvey, moments_of, pooled
+from torchbayes.regression.features import DesignRows, Groups, Term
 from torchbayes.regression.posterior import Posterior
 
 # How many points show a term of one input, and each side of one of two.
@@ -45,16 +45,16 @@ class FixedDesign(Design):
         """The numeric columns that each of so many functions depends on, after the constant."""
         return [tuple(range(len(self.encoder.numeric)))] * functions
 
-    def features(self, numbers: Tensor, codes: Tensor) -> Features:
+    def features(self, numbers: Tensor, codes: Tensor) -> DesignRows:
         functions = self.of_numbers(numbers)
         if not self.encoder.categorical:
-            return Features(functions)
-        return Features(torch.cat([functions, self.encoder.indicators_of(codes, self.skipped_levels)], dim=1))
+            return DesignRows(functions)
+        return DesignRows(torch.cat([functions, self.encoder.indicators_of(codes, self.skipped_levels)], dim=1))
 
     def tolerance(self, rows: float) -> float:
         return 1e-9 + 1e-13 * rows
 
-    def groups(self, features: Features) -> Groups:
+    def groups(self, features: DesignRows) -> Groups:
         functions = torch.arange(features.dense.shape[1], device=self.device)
         return Groups(functions.clamp_max(1), torch.arange(2, device=self.device))
 
@@ -71,7 +71,7 @@ class FixedDesign(Design):
         ]
         return [self._term(*pair) for pair in by_inputs.items()] + categories
 
-    def omitted_variance(self, table: Table, features: Features, posterior: Posterior) -> Tensor:
+    def omitted_variance(self, table: Table, features: DesignRows, posterior: Posterior) -> Tensor:
         unseen = (self.codes(table) == UNSEEN).double()
         if not (self.encoder.categorical and unseen.any()):
             return features.dense.new_zeros(())
@@ -111,10 +111,10 @@ class ScaledDesign(FixedDesign):
         super()._load_from_state_dict(*args, **kw)
         self.basis.prepare(self.mapped.shape[-1])
 
-    def survey(self, batch: Batch) -> Survey:
+    def survey(self, batch: Batch) -> ColumnSurvey:
         return replace(super().survey(batch), moments=moments_of(batch))
 
-    def learn(self, head: Table, surveys: Sequence[Survey], input_range: Any) -> None:
+    def learn(self, head: Table, surveys: Sequence[ColumnSurvey], input_range: Any) -> None:
         super().learn(head, surveys, input_range)
         self._require_few_functions(self.basis.count(len(self.encoder.numeric)) + sum(map(len, self.encoder.levels)))
         parts = torch.stack([survey.moments for survey in surveys if survey.moments is not None])
@@ -149,7 +149,7 @@ class ScaledDesign(FixedDesign):
     def inputs_of(self, functions: int) -> list[tuple[int, ...]]:
         return self.basis.inputs_of(len(self.encoder.numeric))[1:]
 
-    def omitted_variance(self, table: Table, features: Features, posterior: Posterior) -> Tensor:
+    def omitted_variance(self, table: Table, features: DesignRows, posterior: Posterior) -> Tensor:
         """For a missing number, how far the curve moves as that goes one deviation either way from the means."""
         variance = super().omitted_variance(table, features, posterior)
         missing = self.encoder.numbers(table).isnan()

@@ -15,7 +15,7 @@ from torchbayes.core.table import Table
 
 
 @dataclass(frozen=True)
-class Survey:
+class ColumnSurvey:
     """Of some rows. Its tensors are on the CPU."""
 
     rows: int
@@ -31,7 +31,7 @@ def _runs(batch: Batch) -> Sequence[slice]:
 
 
 def ends_and_gaps(batch: Batch) -> tuple[Tensor, Tensor]:
-    """The `ends` and the `gaps` of a `Survey`, from the rows that have any weight."""
+    """The `ends` and the `gaps` of a `ColumnSurvey`, from the rows that have any weight."""
     table, parts = batch.table.dense(), []
     numeric = table.text_as_missing()
     for chunk in _runs(batch):
@@ -55,7 +55,7 @@ def ends_and_gaps(batch: Batch) -> tuple[Tensor, Tensor]:
 
 
 def moments_of(batch: Batch) -> Tensor:
-    """The `moments` of a `Survey`."""
+    """The `moments` of a `ColumnSurvey`."""
     numeric, parts = batch.table.dense().text_as_missing(), []
     for chunk in _runs(batch):
         numbers = numeric.take(chunk).numbers().detach().double()

@@ -8,8 +8,8 @@ from torchbayes.regression.bases.design import Design
 from torchbayes.regression.likelihoods.automatic import Automatic
 from torchbayes.regression.likelihoods.base import Latent, Likelihood
 from torchbayes.regression.likelihoods.categorical import Categorical
-from torchbayes.regression.likelihoods.dispersed import NegativeBinomial, Tweedie
-from torchbayes.regression.likelihoods.gaussian import Gaussian
+from torchbayes.regression.likelihoods.dispersed import NegativeBinomialLikelihood, Tweedie
+from torchbayes.regression.likelihoods.gaussian import GaussianLikelihood
 from torchbayes.regression.likelihoods.links import Link, LogLink
 from torchbayes.regression.likelihoods.varying import VaryingNoise
 
@@ -17,7 +17,7 @@ __all__ = ["Latent", "Likelihood", "likelihood_for"]
 
 LINKS = {"gaussian": Link, "lognormal": LogLink}
 OTHERS: dict[str, Callable[[], Likelihood]] = {
-    "negative_binomial": NegativeBinomial,
+    "negative_binomial": NegativeBinomialLikelihood,
     "tweedie": Tweedie,
     "categorical": Categorical,
     "auto": Automatic,
@@ -29,7 +29,7 @@ def likelihood_for(name: str, noise_variance: float | str, design: Design) -> Li
     given = number_or(("evidence", "varying"), "noise_variance", noise_variance)
     varies = given is None and noise_variance == "varying"
     if name in LINKS:
-        return VaryingNoise(LINKS[name](), design.covariates) if varies else Gaussian(LINKS[name](), given)
+        return VaryingNoise(LINKS[name](), design.covariates) if varies else GaussianLikelihood(LINKS[name](), given)
     if varies or given is not None:
         raise InputError(f'noise_variance={noise_variance!r} needs likelihood "gaussian" or "lognormal", not "{name}".')
     return OTHERS[name]()

@@ -7,7 +7,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Coded
 from torchbayes.regression.likelihoods.base import Likelihood, Outcomes, of_labels, of_numbers
 from torchbayes.regression.likelihoods.categorical import Categorical
-from torchbayes.regression.likelihoods.dispersed import LARGEST_COUNT, NegativeBinomial, Tweedie
+from torchbayes.regression.likelihoods.dispersed import LARGEST_COUNT, NegativeBinomialLikelihood, Tweedie
 from torchbayes.regression.likelihoods.links import Link, LogLink
 from torchbayes.regression.likelihoods.varying import GrowingNoise
 
@@ -62,7 +62,7 @@ class Automatic(GrowingNoise):
             candidates = [
                 GrowingNoise(Link()),
                 GrowingNoise(LogLink()),
-                NegativeBinomial(),
+                NegativeBinomialLikelihood(),
                 Tweedie(),
                 Categorical(),
                 self,

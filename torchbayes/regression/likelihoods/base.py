@@ -21,7 +21,7 @@ from torchbayes.core.table import Table
 from torchbayes.evidence.spectrum import EPSILON
 from torchbayes.regression.equations import Equations
 from torchbayes.regression.posterior import Posterior, Solver
-from torchbayes.regression.rows import Chunk, Rows
+from torchbayes.regression.rows import DesignChunk, Rows
 
 MOST_CLASSES = 100
 # Squares of numbers beyond these, summed over many rows, leave the range of float64.
@@ -160,32 +160,32 @@ class Likelihood(Stateful, ABC):
     # Fitting
 
     @abstractmethod
-    def intercept(self, chunk: Chunk) -> Tensor:
+    def intercept(self, chunk: DesignChunk) -> Tensor:
         """A constant predictor to start from: (T,)."""
 
     @abstractmethod
     def fit(self, rows: Rows, solver: Any) -> None:
         """Leave the solver at the posterior of these rows."""
 
-    def refit_for_wild_rows(self, sample: Chunk, solver: Equations) -> None:
+    def refit_for_wild_rows(self, sample: DesignChunk, solver: Equations) -> None:
         """After a first fit to these rows, refit if their errors call for it."""
 
     @abstractmethod
-    def held_out_score(self, chunk: Chunk, predictor: Tensor) -> float:
+    def held_out_score(self, chunk: DesignChunk, predictor: Tensor) -> float:
         """The log-likelihood of rows that the predictor (n, T) did not learn from, up to a constant."""
 
     @property
     def has_wild_rows(self) -> bool:
         return False
 
-    def wild_chances(self, chunk: Chunk, predictor: Tensor) -> Tensor:
+    def wild_chances(self, chunk: DesignChunk, predictor: Tensor) -> Tensor:
         """That each row's target is no draw from the noise at all: (..., n, T)."""
         return torch.zeros_like(predictor)
 
-    def learn_noise_curve(self, sample: Chunk, solver: Solver) -> None:
+    def learn_noise_curve(self, sample: DesignChunk, solver: Solver) -> None:
         """After a fit, learn from some of its rows how the noise follows the mean, if this likelihood lets it."""
 
-    def comparable_evidence(self, sample: Chunk, posterior: Posterior) -> float:
+    def comparable_evidence(self, sample: DesignChunk, posterior: Posterior) -> float:
         """The log evidence of a fit to these rows, on a scale that is common to all likelihoods of numbers.
 
         Whole targets have a probability and not a density, and a flat intercept has a density of 1 in y's units.
@@ -207,7 +207,7 @@ class Likelihood(Stateful, ABC):
         self.require_one_pass()
 
     @abstractmethod
-    def derivatives(self, chunk: Chunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
+    def derivatives(self, chunk: DesignChunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
         """The gradient and curvature of each row's log-likelihood in its predictor, for a noise variance of 1.
 
         They count the rows' weights. (..., n, T) -> two that broadcast to it.
@@ -217,7 +217,7 @@ class Likelihood(Stateful, ABC):
         """False if the targets' sum of squares differs from that of training."""
         return self.squares is None or math.isclose(self.survey(batch).squares, self.squares, rel_tol=1e-9)
 
-    def left_out(self, chunk: Chunk, posterior: Posterior) -> tuple[Tensor, Tensor]:
+    def left_out(self, chunk: DesignChunk, posterior: Posterior) -> tuple[Tensor, Tensor]:
         """Each training row's predictor and leverage under the fit without it, by one Newton step: (..., n, T).
 
         That is exact for Gaussian noise. A row that the fit must pass through has an infinite predictor.

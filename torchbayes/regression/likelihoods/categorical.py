@@ -14,7 +14,7 @@ from torchbayes.core.table import Table
 from torchbayes.regression.likelihoods.base import Latent, Outcomes, of_labels
 from torchbayes.regression.likelihoods.generalised import Generalised
 from torchbayes.regression.posterior import Solver
-from torchbayes.regression.rows import Chunk
+from torchbayes.regression.rows import DesignChunk
 
 
 class Categorical(Generalised):
@@ -46,7 +46,7 @@ class Categorical(Generalised):
         codes = known_labels(y, y.rows, self.classes)
         return codes[:, None] == torch.arange(int(len(self.classes) == 2), len(self.classes), device=codes.device)
 
-    def intercept(self, chunk: Chunk) -> Tensor:
+    def intercept(self, chunk: DesignChunk) -> Tensor:
         counts = chunk.weighted(chunk.targets).sum(0)
         logs = (counts + 0.5).log()
         return logs - (logs.mean() if len(logs) > 1 else (chunk.count - counts + 0.5).log())
@@ -56,7 +56,7 @@ class Categorical(Generalised):
             return logsigmoid((2 * targets - 1) * predictor)
         return (targets * predictor).sum(1, keepdim=True) - predictor.logsumexp(1, keepdim=True)
 
-    def derivatives(self, chunk: Chunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
+    def derivatives(self, chunk: DesignChunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
         probabilities = self.mean(predictor)
         return chunk.weighted(chunk.targets - probabilities), chunk.weighted(probabilities * (1 - probabilities))
 

@@ -9,9 +9,9 @@ from torchbayes.core.bounds import TINY
 from torchbayes.core.notes import Topic, TopicalNote
 from torchbayes.evidence.tails import beyond_the_tail
 from torchbayes.regression.equations import Equations
-from torchbayes.regression.likelihoods.gaussian import Gaussian
+from torchbayes.regression.likelihoods.gaussian import GaussianLikelihood
 from torchbayes.regression.posterior import Posterior
-from torchbayes.regression.rows import Chunk, HeldRows, ReweightedRows, Rows
+from torchbayes.regression.rows import DesignChunk, HeldRows, ReweightedRows, Rows
 
 # Real noise has long tails, so an error is set against Student's distribution, and not against a Gaussian.
 DEGREES = 4
@@ -23,16 +23,16 @@ LEAST_SCALE = 0.05
 MOST_ROUNDS, LEAST_ROWS = 8, 20
 
 
-class Contaminated(Gaussian):
+class Contaminated(GaussianLikelihood):
     """A priori one row of them all is wild, and lies anywhere in the targets' range beyond the errors' own tail.
 
     Each row is weighted by its chance of not being wild. While no row is likely to be, the fit is the Gaussian one.
     """
 
-    _described_by = (*Gaussian._described_by, "mixture")
+    _described_by = (*GaussianLikelihood._described_by, "mixture")
     mixture: Sequence[float] = ()  # the noise's deviation, and the log of the wild part's share times its density
 
-    def refit_for_wild_rows(self, sample: Chunk, solver: Equations) -> None:
+    def refit_for_wild_rows(self, sample: DesignChunk, solver: Equations) -> None:
         responses = self.link(sample.targets)
         if len(responses) < LEAST_ROWS or not (span := float(responses.max() - responses.min())):
             return
@@ -46,7 +46,7 @@ class Contaminated(Gaussian):
             before, kept = kept, 1 - self.wild_chances(sample, predictor)
             if kept.min() > 0.5 or (was_refitted and (kept - before).abs().max() < 0.01):
                 break
-            Gaussian.fit(self, ReweightedRows(HeldRows(sample), lambda _, kept=kept: kept[:, 0]), solver)  # type: ignore[misc]
+            GaussianLikelihood.fit(self, ReweightedRows(HeldRows(sample), lambda _, kept=kept: kept[:, 0]), solver)  # type: ignore[misc]
             predictor, was_refitted = sample.features @ solver.origin, True
             squares = (
                 (responses - predictor).square() * solver.rows / solver.posterior().degrees_of_freedom().clamp_min(1)
@@ -63,7 +63,7 @@ class Contaminated(Gaussian):
     def has_wild_rows(self) -> bool:
         return bool(self.mixture)
 
-    def wild_chances(self, chunk: Chunk, predictor: Tensor) -> Tensor:
+    def wild_chances(self, chunk: DesignChunk, predictor: Tensor) -> Tensor:
         if not self.mixture:
             return super().wild_chances(chunk, predictor)
         deviation, log_wild = self.mixture
@@ -74,21 +74,21 @@ class Contaminated(Gaussian):
         reweighted = ReweightedRows(rows, lambda chunk: 1 - self.wild_chances(chunk, chunk.features @ origin)[:, 0])
         super().fit(reweighted if self.mixture else rows, solver)
 
-    def derivatives(self, chunk: Chunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
+    def derivatives(self, chunk: DesignChunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
         gradients, curvatures = super().derivatives(chunk, predictor)
         if not self.mixture:
             return gradients, curvatures
         kept = 1 - self.wild_chances(chunk, predictor)
         return gradients * kept, curvatures * kept
 
-    def comparable_evidence(self, sample: Chunk, posterior: Posterior) -> float:
+    def comparable_evidence(self, sample: DesignChunk, posterior: Posterior) -> float:
         if not self.mixture:
             return super().comparable_evidence(sample, posterior)
         chances = self.wild_chances(sample, sample.features @ posterior.weights)
         of_wild = sample.weighted(chances * (self.mixture[1] + self.link.log_slope(sample.targets))).sum()
         return super().comparable_evidence(self.without_wild_rows(sample, posterior), posterior) + float(of_wild)
 
-    def without_wild_rows(self, sample: Chunk, posterior: Posterior) -> Chunk:
+    def without_wild_rows(self, sample: DesignChunk, posterior: Posterior) -> DesignChunk:
         """The sample's rows that are more likely ordinary than wild."""
         if not self.mixture:
             return sample

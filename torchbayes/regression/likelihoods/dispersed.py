@@ -18,7 +18,7 @@ from torchbayes.regression.likelihoods.base import Latent, Outcomes
 from torchbayes.regression.likelihoods.generalised import Generalised
 from torchbayes.regression.likelihoods.links import bounded_exp
 from torchbayes.regression.posterior import Posterior, Solver
-from torchbayes.regression.rows import Chunk, Rows
+from torchbayes.regression.rows import DesignChunk, Rows
 
 # Changes to try in the log shape. The middle three give the derivatives for Newton's step.
 SPAN = 0.01
@@ -74,13 +74,13 @@ class Dispersed(Generalised):
             ends = self.mean(latent.mean + latent.variance.sqrt() * torch.special.ndtri(tails))
         return ends[:, :1], ends[:, 1:]
 
-    def intercept(self, chunk: Chunk) -> Tensor:
+    def intercept(self, chunk: DesignChunk) -> Tensor:
         return (chunk.weighted(chunk.targets).sum(0).clamp_min(self.least_total) / chunk.count).log()
 
     def log_likelihood(self, targets: Tensor, predictor: Tensor) -> Tensor:
         return self.log_density(targets, predictor, targets.new_tensor(self.shape))
 
-    def derivatives(self, chunk: Chunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
+    def derivatives(self, chunk: DesignChunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
         gradients, curvatures = self.slopes(chunk.targets, predictor, predictor.new_tensor(self.shape))
         return chunk.weighted(gradients), chunk.weighted(curvatures)
 
@@ -89,7 +89,7 @@ class Dispersed(Generalised):
         posterior = solver.posterior()
         shapes = self.shape * solver.rows.new_tensor(TRIED).exp()
 
-        def scores(chunk: Chunk) -> Tensor:
+        def scores(chunk: DesignChunk) -> Tensor:
             predictor = chunk.features @ posterior.weights
             occam = posterior.leverage(chunk.features) * self.slopes(chunk.targets, predictor, shapes)[1]
             return chunk.weighted(self.log_density(chunk.targets, predictor, shapes) - occam / 2).sum(0)
@@ -104,7 +104,7 @@ class Dispersed(Generalised):
         self.shape = min(max(self.shape * math.exp(step), self.least_shape), self.largest_shape)
         return abs(slope * math.log(self.shape / before)) / 2
 
-    def comparable_evidence(self, sample: Chunk, posterior: Posterior) -> float:
+    def comparable_evidence(self, sample: DesignChunk, posterior: Posterior) -> float:
         return super().comparable_evidence(sample, posterior) + float(self.intercept(sample))
 
     def mean(self, predictor: Tensor) -> Tensor:
@@ -115,7 +115,7 @@ class Dispersed(Generalised):
         return solver.noise.new_tensor(1 / self.shape)
 
 
-class NegativeBinomial(Dispersed):
+class NegativeBinomialLikelihood(Dispersed):
     """The variance is mean + mean^2 / shape."""
 
     name = "negative_binomial"

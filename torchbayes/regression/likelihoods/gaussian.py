@@ -13,12 +13,12 @@ from torchbayes.core.table import Table
 from torchbayes.regression.likelihoods.base import Latent, Likelihood
 from torchbayes.regression.likelihoods.links import Link
 from torchbayes.regression.posterior import Posterior, Solver
-from torchbayes.regression.rows import Chunk, Rows
+from torchbayes.regression.rows import DesignChunk, Rows
 
 LEAST_DEGREES_PER_ROW = 0.25
 
 
-class Gaussian(Likelihood):
+class GaussianLikelihood(Likelihood):
     """`variance` is the noise's, or None for the evidence to choose."""
 
     closed_form = True
@@ -34,7 +34,7 @@ class Gaussian(Likelihood):
         self.link.require_support(targets)
         return targets
 
-    def intercept(self, chunk: Chunk) -> Tensor:
+    def intercept(self, chunk: DesignChunk) -> Tensor:
         return chunk.weighted(self.link(chunk.targets)).sum(0) / chunk.count
 
     def fit(self, rows: Rows, solver: Solver) -> None:
@@ -42,7 +42,7 @@ class Gaussian(Likelihood):
         self.log_jacobian = solver.rows.new_zeros(())
         self._take(rows, solver)
 
-    def comparable_evidence(self, sample: Chunk, posterior: Posterior) -> float:
+    def comparable_evidence(self, sample: DesignChunk, posterior: Posterior) -> float:
         mean = sample.weighted(sample.targets).sum(0) / sample.count
         evidence = super().comparable_evidence(sample, posterior) - float(self.link.log_slope(mean).sum())
         if not sample.targets.equal(sample.targets.round()):
@@ -51,7 +51,7 @@ class Gaussian(Likelihood):
         deviation = (variance * self._relative_variance(predictor)).sqrt()
         return evidence + float(sample.weighted(self._log_rounding(sample.targets, predictor, deviation)).sum())
 
-    def held_out_score(self, chunk: Chunk, predictor: Tensor) -> float:
+    def held_out_score(self, chunk: DesignChunk, predictor: Tensor) -> float:
         residuals = self.link(chunk.targets) - predictor
         squares = (self.derivatives(chunk, predictor)[0] * residuals).sum().clamp_min(TINY)
         return -float(chunk.count * squares.log()) / 2
@@ -73,11 +73,11 @@ class Gaussian(Likelihood):
             self.load_state_dict(other.state_dict())
         self._solve(solver)
 
-    def precisions(self, chunk: Chunk) -> Tensor | None:
+    def precisions(self, chunk: DesignChunk) -> Tensor | None:
         """Of the rows, relative to the noise's: (n,)."""
         return chunk.counts
 
-    def derivatives(self, chunk: Chunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
+    def derivatives(self, chunk: DesignChunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
         residuals = self.link(chunk.targets) - predictor
         precisions = self.precisions(chunk)
         if precisions is None:
@@ -125,7 +125,7 @@ class Gaussian(Likelihood):
     def _relative_variance(self, predictor: Tensor) -> Tensor:
         return torch.ones_like(predictor)
 
-    def _forecasts(self, sample: Chunk, posterior: Posterior) -> tuple[Tensor, Tensor]:
+    def _forecasts(self, sample: DesignChunk, posterior: Posterior) -> tuple[Tensor, Tensor]:
         """The mean and variance of each training row's response, given the other rows: (n, T) each."""
         predictor, leverage = self.left_out(sample, posterior)
         predictor = predictor.where(predictor.isfinite(), sample.features @ posterior.weights)
@@ -145,7 +145,7 @@ class Gaussian(Likelihood):
         self.squares = None if self.squares is None or squares is None else self.squares + squares
 
     def _take(self, rows: Rows, solver: Solver) -> None:
-        def take(chunk: Chunk) -> Tensor:
+        def take(chunk: DesignChunk) -> Tensor:
             solver.take(chunk.features, self.link(chunk.targets), self.precisions(chunk), chunk.count)
             return chunk.weighted(self.link.log_slope(chunk.targets.detach())).sum(0)
 

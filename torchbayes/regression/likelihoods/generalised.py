@@ -11,7 +11,7 @@ from torchbayes.core.notes import tell
 from torchbayes.evidence.optimisation import climb
 from torchbayes.regression.equations import Equations, shrinkage
 from torchbayes.regression.likelihoods.base import Likelihood
-from torchbayes.regression.rows import Chunk, Rows
+from torchbayes.regression.rows import DesignChunk, Rows
 
 MOST_ROUNDS = 60
 # Between two expansions: so many updates of the alphas, then so many steps towards the mode.
@@ -27,7 +27,7 @@ class Smooth(Protocol):
     def log_likelihood(self, targets: Tensor, predictor: Tensor) -> Tensor:
         """(n, T), (n, T) -> (n, 1)."""
 
-    def derivatives(self, chunk: Chunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
+    def derivatives(self, chunk: DesignChunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
         """Its gradient and curvature in the predictor, times the rows' weights: (n, T) each."""
 
     def adapt(self, rows: Rows, solver: Equations) -> float:
@@ -52,7 +52,7 @@ def find_mode(likelihood: Smooth, rows: Rows, solver: Equations) -> None:
 
 
 def _expand(likelihood: Smooth, rows: Rows, solver: Equations) -> None:
-    def take(chunk: Chunk) -> None:
+    def take(chunk: DesignChunk) -> None:
         predictor = chunk.features @ solver.origin
         value = chunk.weighted(likelihood.log_likelihood(chunk.targets, predictor)).sum()
         solver.take_derivatives(chunk.features, value, *likelihood.derivatives(chunk, predictor), chunk.count)
@@ -74,7 +74,7 @@ def _climb(likelihood: Smooth, rows: Rows, solver: Equations) -> Tensor:
         value = weights.new_zeros(())
         gradient = torch.zeros_like(weights)
 
-        def add(chunk: Chunk) -> None:
+        def add(chunk: DesignChunk) -> None:
             predictor = chunk.features @ weights
             value.add_(chunk.weighted(likelihood.log_likelihood(chunk.targets, predictor)).sum())
             gradient.add_(chunk.features.sums(likelihood.derivatives(chunk, predictor)[0], len(weights)))
@@ -100,7 +100,7 @@ class Generalised(Likelihood):
         """Improve the likelihood's own parameters. Returns the gain in log evidence."""
         return 0.0
 
-    def held_out_score(self, chunk: Chunk, predictor: Tensor) -> float:
+    def held_out_score(self, chunk: DesignChunk, predictor: Tensor) -> float:
         return float(chunk.weighted(self.log_likelihood(chunk.targets, predictor)).sum())
 
     def fit(self, rows: Rows, solver: Equations) -> None:

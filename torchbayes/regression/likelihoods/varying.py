@@ -14,15 +14,15 @@ from torchbayes.core.table import Table
 from torchbayes.regression.bases.fixed import Basis, LinearBasis, RBFBasis
 from torchbayes.regression.equations import Equations
 from torchbayes.regression.factor import Factor
-from torchbayes.regression.features import Features, Groups
+from torchbayes.regression.features import DesignRows, Groups
 from torchbayes.regression.likelihoods.base import Latent, Likelihood
 from torchbayes.regression.likelihoods.contaminated import Contaminated
-from torchbayes.regression.likelihoods.gaussian import Gaussian
+from torchbayes.regression.likelihoods.gaussian import GaussianLikelihood
 from torchbayes.regression.likelihoods.generalised import find_mode
 from torchbayes.regression.likelihoods.links import Link, bounded_exp
 from torchbayes.regression.posterior import Posterior, Solver
 from torchbayes.regression.priors import GroupPrior
-from torchbayes.regression.rows import Chunk, HeldRows, Rows
+from torchbayes.regression.rows import DesignChunk, HeldRows, Rows
 
 COSINES, DECAY = 6, 1.5
 # The curve spans the predictors but for this share at each end.
@@ -57,14 +57,14 @@ class GrowingNoise(Contaminated):
         super().__init__(link, None, "curve", "ends")
         self.gain = 0.0  # in log evidence, by the curve
 
-    def learn_noise_curve(self, sample: Chunk, solver: Solver) -> None:
+    def learn_noise_curve(self, sample: DesignChunk, solver: Solver) -> None:
         sample = self.without_wild_rows(sample, solver.posterior())
         predictor, variance = self._forecasts(sample, solver.posterior())
         errors = self.link(sample.targets) - predictor
         # Leaving a row out moves the intercept away from it. Where little else moves, that would give its error away.
         self.gain = self._fit_curve(sample, predictor + errors / sample.count, errors.square() / variance)
 
-    def comparable_evidence(self, sample: Chunk, posterior: Posterior) -> float:
+    def comparable_evidence(self, sample: DesignChunk, posterior: Posterior) -> float:
         return super().comparable_evidence(sample, posterior) + self.gain
 
     def mean(self, predictor: Tensor) -> Tensor:
@@ -83,10 +83,10 @@ class GrowingNoise(Contaminated):
     def _relative_variance(self, predictor: Tensor) -> Tensor:
         return (self._functions(predictor) @ self.curve).exp()[..., None]
 
-    def _fit_curve(self, sample: Chunk, predictor: Tensor, squares: Tensor) -> float:
+    def _fit_curve(self, sample: DesignChunk, predictor: Tensor, squares: Tensor) -> float:
         """To squared errors (n, 1) over their variance. Returns the gain in log evidence over no curve."""
         self.ends = predictor.quantile(predictor.new_tensor([TAIL, 1 - TAIL]))
-        chunk = Chunk(sample.table, Features(self._functions(predictor)), squares + LEAST_SQUARE, sample.counts)
+        chunk = DesignChunk(sample.table, DesignRows(self._functions(predictor)), squares + LEAST_SQUARE, sample.counts)
         with self.device:
             likelihood = _Squares()
             solver = Equations(GroupPrior(flat=True))
@@ -111,13 +111,13 @@ class _Squares:
     def log_likelihood(self, targets: Tensor, predictor: Tensor) -> Tensor:
         return -(predictor + targets / bounded_exp(predictor)) / 2
 
-    def derivatives(self, chunk: Chunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
+    def derivatives(self, chunk: DesignChunk, predictor: Tensor) -> tuple[Tensor, Tensor]:
         """With the expected curvature, which one wild error does not disturb."""
         gradients = (chunk.targets / bounded_exp(predictor) - 1) / 2
         return chunk.weighted(gradients), chunk.weighted(torch.full_like(gradients, 0.5))
 
 
-class VaryingNoise(Gaussian):
+class VaryingNoise(GaussianLikelihood):
     """The log of the relative variance is a regression of its own, with its prior chosen by the evidence.
 
     `covariates` gives what the noise may depend on: (n, k) in [-1, 1].
@@ -146,7 +146,7 @@ class VaryingNoise(Gaussian):
 
     def for_search(self) -> Likelihood:
         with self.device:
-            return Gaussian(self.link, None)
+            return GaussianLikelihood(self.link, None)
 
     def fit(self, rows: Rows, solver: Solver) -> None:
         """Fit the curve with each row weighted by its precision, then the noise to the residuals, in turn."""
@@ -162,7 +162,7 @@ class VaryingNoise(Gaussian):
                 break
         self.log_jacobian = self.log_jacobian - (counts[:, 0] @ self._log_variance(functions)) / 2
 
-    def precisions(self, chunk: Chunk) -> Tensor:
+    def precisions(self, chunk: DesignChunk) -> Tensor:
         return chunk.weighted((-self._log_variance(self._functions(chunk.table))).exp()[:, None])[:, 0]
 
     def response_variance(self, latent: Latent, noise: bool) -> Tensor:
@@ -192,7 +192,7 @@ class VaryingNoise(Gaussian):
         with self.device:
             solver = Factor(GroupPrior(flat=True))
         solver.clear()
-        solver.take(Features(functions), working[:, None], counts, counts.sum())
+        solver.take(DesignRows(functions), working[:, None], counts, counts.sum())
         solver.reduce(ALONE)
         solver.solve(variance)
         posterior = solver.posterior()
@@ -207,7 +207,7 @@ def _expected_squares(rows: Rows, solver: Solver, link: Link, first: bool) -> Te
     """Of the residuals, over the noise variance: (n,)."""
     posterior = solver.posterior()
 
-    def of_chunk(chunk: Chunk) -> Tensor:
+    def of_chunk(chunk: DesignChunk) -> Tensor:
         squares = (link(chunk.targets) - chunk.features @ posterior.weights).square() / posterior.noise
         # They hold the curve's own doubt; the start leaves it out, as it reflects constant noise.
         return squares if first else squares + posterior.leverage(chunk.features)

@@ -89,7 +89,7 @@ def coefficients_of(model: BasisRegression) -> dict[str, Any]:
 def _terms(model: BasisRegression, effects: dict[str, Effect], target: str) -> Iterator[Item]:
     """The strong ones of one input and of two, a table of all, and any few coefficients."""
     adds = model.likelihood == "gaussian"
-    scale = Scale(f"added to {target}", np.positive) if adds else Scale(f"factor on {target}", np.exp)
+    scale = ShownScale(f"added to {target}", np.positive) if adds else ShownScale(f"factor on {target}", np.exp)
     strong = [(name, effect) for name, effect in effects.items() if effect.log_bayes_factor > STRONG]
     if singles := dict([pair for pair in strong if len(pair[1].at) == 1][:MOST_CURVES]):
         caption = "What each strong column does, beside the others, with 95% bands; the largest first."
@@ -108,14 +108,14 @@ def _terms(model: BasisRegression, effects: dict[str, Effect], target: str) -> I
 
 
 @dataclass(frozen=True)
-class Scale:
+class ShownScale:
     """How a share of the linear predictor is shown."""
 
     label: str
     of: Callable[[Any], Any]
 
 
-def effects_figure(effects: Mapping[str, Effect], scale: Scale) -> Figure:
+def effects_figure(effects: Mapping[str, Effect], scale: ShownScale) -> Figure:
     """A panel for each effect of one input."""
     figure, grid = _panels(len(effects))
     for axes, (name, effect) in zip(grid, effects.items(), strict=True):
@@ -125,7 +125,7 @@ def effects_figure(effects: Mapping[str, Effect], scale: Scale) -> Figure:
     return figure
 
 
-def pairs_figure(effects: Mapping[str, Effect], scale: Scale) -> Figure:
+def pairs_figure(effects: Mapping[str, Effect], scale: ShownScale) -> Figure:
     """A panel for each effect of two inputs."""
     figure, grid = _panels(len(effects), across=2)
     for axes, effect in zip(grid, effects.values(), strict=True):
@@ -156,7 +156,7 @@ def _panels(count: int, across: int = ACROSS) -> tuple[Figure, list[Axes]]:
     return figure, grid[:count]
 
 
-def _curve(axes: Axes, name: str, at: Array, band: Array, scale: Scale) -> None:
+def _curve(axes: Axes, name: str, at: Array, band: Array, scale: ShownScale) -> None:
     low, values, high = band
     axes.axhline(scale.of(0), color=GREY, linewidth=0.6)
     axes.fill_between(at, low, high, color=BLUE, alpha=0.2, linewidth=0)
@@ -166,7 +166,7 @@ def _curve(axes: Axes, name: str, at: Array, band: Array, scale: Scale) -> None:
     name_axes(axes, name, scale.label)
 
 
-def _levels(axes: Axes, name: str, at: Array, band: Array, scale: Scale) -> None:
+def _levels(axes: Axes, name: str, at: Array, band: Array, scale: ShownScale) -> None:
     low, values, high = band
     shown, title = np.arange(len(at)), name
     if len(at) > MOST_LEVELS:

@@ -133,7 +133,7 @@ def _periods(series: Series, values: Tensor, ticks: Tensor) -> tuple[float, ...]
 
 
 @dataclass(frozen=True)
-class Batch:
+class ChannelBatch:
     """Members forecast Q rows: P in trials on the past, and then the H to come, once for each of `without`."""
 
     values: Tensor  # (B, n) for each unit of exposure, with NaN for a gap
@@ -149,7 +149,7 @@ class Batch:
     in_logs: bool = False
 
     @classmethod
-    def of(cls, channels: list[Channel]) -> "Batch":
+    def of(cls, channels: list[Channel]) -> "ChannelBatch":
         series, _, start, stop, periods, holidays, _, _ = channels[0]
         ones = torch.ones_like(series.values[start:, 0])
         rows = (
@@ -254,7 +254,7 @@ class Candidates(NamedTuple):
     cycles: Tensor  # (3, M) 1 for each of the batch's two cycles that it uses, and then 1 if it is a smoother
 
 
-class Member(Protocol):
+class ForecastMember(Protocol):
     """Gives any number of sets of candidates. None may learn a trial's rows from those rows themselves."""
 
-    def __call__(self, batch: Batch) -> list[Candidates]: ...
+    def __call__(self, batch: ChannelBatch) -> list[Candidates]: ...

@@ -13,7 +13,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.jobs import shared_out
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.series import Series
-from torchbayes.series.forecasting.batches import Batch, Bounds, Channel
+from torchbayes.series.forecasting.batches import Bounds, Channel, ChannelBatch
 from torchbayes.series.forecasting.errors import distribution, pooled
 from torchbayes.series.forecasting.members import EVERY_MEMBER
 from torchbayes.series.forecasting.paths import ordered_draws, quantiles_of
@@ -46,7 +46,9 @@ def predicted(
     found, device = dict[Any, Any](), next((series.values.device for series, _ in each.values()), torch.device("cpu"))
     on_cpu = not (settings.pretrained and loaded(settings.pretrained, device)) and device.type == "cpu"
     for _ in ("together", "alone, if their batch failed"):
-        batches = {part: (Batch.of([channels[name][at] for name, at in part]), each[part[0][0]][1]) for part in parts}
+        batches = {
+            part: (ChannelBatch.of([channels[name][at] for name, at in part]), each[part[0][0]][1]) for part in parts
+        }
         done, causes = shared_out(partial(_of_batch, settings), batches, ranks, on_cpu=on_cpu)
         found |= {
             unit: {key: done[part][key][at] for key in done[part]} for part in done for at, unit in enumerate(part)
@@ -66,7 +68,7 @@ def _channels(bounds: Bounds, asked: tuple[Series, int]) -> list[Channel]:
 
 
 @torch.no_grad()
-def _of_batch(settings: Settings, asked: tuple[Batch, int]) -> dict[str, Tensor]:
+def _of_batch(settings: Settings, asked: tuple[ChannelBatch, int]) -> dict[str, Tensor]:
     """A `Distribution` of amounts; their mean, low and high (B, h); and what is to be told of them."""
     batch, last = asked[0], slice(-asked[1], None)
     pool = pooled(batch, EVERY_MEMBER(batch))

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.core.bounds import TINY
-from torchbayes.series.forecasting.batches import ORIGINS, Batch, Candidates
+from torchbayes.series.forecasting.batches import ORIGINS, Candidates, ChannelBatch
 from torchbayes.series.forecasting.paths import KNOTS, Distribution, knot_levels, mean_of_knots
 
 SHARPNESS = 15  # a weight goes as the loss to minus this power,
@@ -26,7 +26,7 @@ class Pool(NamedTuple):
     cycles: Tensor  # (B, 2) among the smoothers, the weight of those that use each
 
 
-def pooled(batch: Batch, every: list[Candidates]) -> Pool:
+def pooled(batch: ChannelBatch, every: list[Candidates]) -> Pool:
     for candidates in every:
         candidates.forecasts.clamp_(batch.bounds[:, :1, None], batch.bounds[:, 1:, None])
     weights = _weights(batch, every).split([each.forecasts.shape[2] for each in every], 2)
@@ -45,7 +45,7 @@ def pooled(batch: Batch, every: list[Candidates]) -> Pool:
     return Pool(torch.cat([torch.stack(tried).sum(0), means.flatten(1)], 1), disagreement, using / (of_all + TINY))
 
 
-def _weights(batch: Batch, every: list[Candidates]) -> Tensor:
+def _weights(batch: ChannelBatch, every: list[Candidates]) -> Tensor:
     """For each lead, by the errors at it and at those of about its size: (B, J, M)."""
     actual, weights, steps = batch.actual, batch.trial_weights(TRIAL_FADING), batch.steps[:, None, None]
     power, known = 1 + batch.is_erratic[:, None, None], actual.nan_to_num(0)[..., None]
@@ -64,7 +64,7 @@ def _weights(batch: Batch, every: list[Candidates]) -> Tensor:
     return (log_priors[:, None] - SHARPNESS * batch.ages[0] / (batch.ages[0] + HALF_SHARP_AT) * losses.log()).softmax(2)
 
 
-def distribution(batch: Batch, pool: Pool) -> Distribution:
+def distribution(batch: ChannelBatch, pool: Pool) -> Distribution:
     """For each unit of exposure. The errors have one shape at every lead, and their size follows a power of it."""
     actual, trials, to_come = batch.actual, batch.trials, slice(batch.trials, batch.trials + batch.horizon)
     usual = batch.values[:, -int(batch.ages[0]) - 1 :].abs().nanmean(1, keepdim=True).clamp_min(1e-6)
@@ -105,7 +105,7 @@ def distribution(batch: Batch, pool: Pool) -> Distribution:
     return Distribution(knots, passing, walk, pad(together, (0, ORIGINS - len(batch.ages))))
 
 
-def _zeros_apart(batch: Batch, pool: Pool, usual: Tensor) -> tuple[Tensor, Tensor]:
+def _zeros_apart(batch: ChannelBatch, pool: Pool, usual: Tensor) -> tuple[Tensor, Tensor]:
     """An erratic channel's chance of a 0 where something is expected (B, 1), and the other rows' weights (B, O, J)."""
     weights, is_zero = batch.trial_weights(FADING), (batch.actual == 0) & batch.is_erratic[:, None, None]
     expected = weights * (pool.forecasts[:, : batch.trials] / usual + 0.01).view_as(weights)
@@ -138,7 +138,7 @@ def _reaching_both(knots: Tensor, misses: Tensor, latest: Tensor, noise: Tensor)
     return knots.maximum(middle + ends).where(levels > 0.5, knots.minimum(middle + ends))
 
 
-def _growth(batch: Batch, errors: Tensor, weights: Tensor) -> Tensor:
+def _growth(batch: ChannelBatch, errors: Tensor, weights: Tensor) -> Tensor:
     """The power of the lead with which errors (B, O, J) grow, from 0 to 1. A priori it is a walk's: (B, 1)."""
     logs = (batch.leads + 1).double().log()
     largest = 8 * _quantiles(errors.abs(), weights, errors.new_full((len(errors), 1), 0.9))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchbayes.kernels.dispatch import expect
 from torchbayes.kernels.smoothing import follow_mixes, smooth
-from torchbayes.series.forecasting.batches import Batch, Candidates, Member
+from torchbayes.series.forecasting.batches import Candidates, ChannelBatch, ForecastMember
 from torchbayes.series.forecasting.regression import Regression
 
 LEVEL_RATES, SEASON_RATES, DECAYS = (0.005, 0.03, 0.1, 0.3, 0.6, 0.95), (0.03, 0.15, 0.5, 0.95), (0.8, 0.97)
@@ -31,7 +31,7 @@ STRUCTURAL_ROWS = 200  # at most
 KNEE = 0.3  # in logs, above the highest value so far
 
 
-def _log_prior(batch: Batch, name: str) -> Tensor:
+def _log_prior(batch: ChannelBatch, name: str) -> Tensor:
     """(B, 1). A very few rows show a trend that is chance."""
     usual, if_erratic = LOG_PRIORS[name]
     return (
@@ -39,7 +39,7 @@ def _log_prior(batch: Batch, name: str) -> Tensor:
     )
 
 
-def smoothers(batch: Batch) -> list[Candidates]:
+def smoothers(batch: ChannelBatch) -> list[Candidates]:
     """Exponential smoothing on a grid: a level, with a slope or with a remainder that decays, and up to two seasons."""
     settings, (origins, targets), values = _grid(len(batch.periods), batch.values.device), batch.queries, batch.values
     rate, slope_rate, damping, first, second, decay, _, leeway, waits = settings
@@ -73,7 +73,7 @@ def _grid(cycles: int, device: torch.device) -> Tensor:
     return torch.tensor(rows, dtype=torch.float64, device=device).T.contiguous()
 
 
-def structural(batch: Batch) -> list[Candidates]:
+def structural(batch: ChannelBatch) -> list[Candidates]:
     """The posterior over mixes of noise, trend and season, without events. It learns the most from few rows."""
     (origins, targets), ticks, period = batch.queries, batch.clock.ticks, (*batch.periods, 0)[0]
     first = int(torch.searchsorted(ticks, ticks[batch.rows - 1] - STRUCTURAL_ROWS + 1))
@@ -122,9 +122,9 @@ def _mixes(period: float, size: int, device: torch.device) -> tuple[Tensor, Tens
 class Regressed:
     """A member of what the calendar, holidays and covariates leave, if there is any of those."""
 
-    member: Member
+    member: ForecastMember
 
-    def __call__(self, batch: Batch) -> list[Candidates]:
+    def __call__(self, batch: ChannelBatch) -> list[Candidates]:
         if (regression := Regression.of(batch)) is None:
             return []
         found = self.member(replace(batch, values=batch.values - regression.fitted[:, : batch.rows]))
@@ -135,9 +135,9 @@ class Regressed:
 
 @dataclass(frozen=True)
 class Several:
-    members: tuple[Member, ...]
+    members: tuple[ForecastMember, ...]
 
-    def __call__(self, batch: Batch) -> list[Candidates]:
+    def __call__(self, batch: ChannelBatch) -> list[Candidates]:
         return [each for member in self.members for each in member(batch)]
 
 
@@ -145,9 +145,9 @@ class Several:
 class InLogs:
     """For channels that are mostly above 0, and never below. Growth goes on in a straight line beyond what was seen."""
 
-    member: Member
+    member: ForecastMember
 
-    def __call__(self, batch: Batch) -> list[Candidates]:
+    def __call__(self, batch: ChannelBatch) -> list[Candidates]:
         is_usable = (
             ~(batch.values < 0).any(1)
             & (batch.bounds[:, 0] >= 0)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbayes.core.errors import InputError
-from torchbayes.series.forecasting.batches import Batch
+from torchbayes.series.forecasting.batches import ChannelBatch
 from torchbayes.series.forecasting.paths import interpolation, knot_levels
 from torchbayes.series.forecasting.regression import Regression
 
@@ -32,7 +32,7 @@ def loaded(name: str, device: torch.device) -> Any:
         ) from error
 
 
-def averaged_with(name: str, batch: Batch, knots: Tensor) -> Tensor:
+def averaged_with(name: str, batch: ChannelBatch, knots: Tensor) -> Tensor:
     """(B, H, KNOTS) -> the same. Beyond the deciles, the pool's tails move with the nearest.
 
     It would take the model too long to try it at every origin, so its weight is fixed. It is given what the holidays

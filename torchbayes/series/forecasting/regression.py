@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from torchbayes.core.bounds import TINY
 from torchbayes.core.times import DAYS
-from torchbayes.series.forecasting.batches import Batch
+from torchbayes.series.forecasting.batches import ChannelBatch
 from torchbayes.series.structure.odd_days import KEYS, day_keys
 
 HARMONICS = 20  # of the year, once it has been seen about twice
@@ -23,7 +23,7 @@ class Regression(NamedTuple):
     parts: dict[str, Tensor]  # (B, n + H) of the holidays and of the covariates
 
     @classmethod
-    def of(cls, batch: Batch) -> "Regression | None":
+    def of(cls, batch: ChannelBatch) -> "Regression | None":
         """None if there is nothing to regress on."""
         days, rows = batch.clock.days or math.inf, batch.rows
         span = float(batch.clock.ticks[rows - 1] - batch.clock.ticks[0]) * days
@@ -52,7 +52,7 @@ class Regression(NamedTuple):
         held = torch.cat([*held_out, fitted[..., rows:]], -1)
         return cls(fitted[:, 0] + odd, held[:, 0] + odd, parts)
 
-    def at_queries(self, batch: Batch) -> Tensor:
+    def at_queries(self, batch: ChannelBatch) -> Tensor:
         """(B, Q)."""
         to_come = [(self.fitted - self.parts.get(name, 0))[:, batch.rows :] for name in batch.without]
         return torch.cat([self.held_out[:, batch.queries[1][: batch.trials]], *to_come], 1)
@@ -99,7 +99,7 @@ class Ridge(NamedTuple):
 Block = tuple[Tensor, list[int]]  # columns (k, n + H) or (B, k, n + H), and the group of each
 
 
-def _trend(batch: Batch, span: float) -> Block:
+def _trend(batch: ChannelBatch, span: float) -> Block:
     """A line with a bend each year. It only keeps the trend out of the other columns, and the members learn it anew."""
     ticks, pieces = (
         batch.clock.ticks - batch.clock.ticks[0],
@@ -109,19 +109,19 @@ def _trend(batch: Batch, span: float) -> Block:
     return (1 - (places - places.new_tensor(range(pieces + 1))[:, None]).abs()).clamp_min(0), [0] * (pieces + 1)
 
 
-def _year(batch: Batch, is_wanted: bool) -> Block:
+def _year(batch: ChannelBatch, is_wanted: bool) -> Block:
     orders = [*range(1, 1 + HARMONICS * is_wanted)]
     ticks = batch.clock.ticks
     angles = ticks.new_tensor(orders)[:, None] * ticks * (math.tau * (batch.clock.days or 0) / DAYS["year"])
     return torch.cat([angles.cos(), angles.sin()]), [(order - 1).bit_length() for order in orders] * 2
 
 
-def _holidays(batch: Batch) -> Block:
+def _holidays(batch: ChannelBatch) -> Block:
     holidays = batch.holidays
     return (holidays.columns(batch.clock), holidays.groups) if holidays else (batch.exposure[:0], [])
 
 
-def _covariates(batch: Batch) -> Block:
+def _covariates(batch: ChannelBatch) -> Block:
     """Each as it is and, if there are rows enough, with bends at its quartiles. Gaps are in rows that nobody needs."""
     values, count = batch.covariates, batch.covariates.shape[1]
     values = values.log().where(~(values <= 0).any(2, keepdim=True) & batch.in_logs, values)
@@ -142,7 +142,7 @@ def _covariates(batch: Batch) -> Block:
     return torch.cat([values, *bends], 1), [*range(count), *[*range(count, 2 * count)] * 3]
 
 
-def _less_seasons(data: Tensor, batch: Batch, is_known: Tensor) -> Tensor:
+def _less_seasons(data: Tensor, batch: ChannelBatch, is_known: Tensor) -> Tensor:
     """Less the mean at each phase of the longer cycle that has often turned, and 0 in a gap: (B, k, n) -> the same."""
     turned = [
         at
@@ -155,7 +155,7 @@ def _less_seasons(data: Tensor, batch: Batch, is_known: Tensor) -> Tensor:
     return (data - (sums[:, :-1] / sums[:, -1:].clamp_min(1))[..., phases]) * is_known[:, None]
 
 
-def _odd_days(batch: Batch, left: Tensor) -> Tensor:
+def _odd_days(batch: ChannelBatch, left: Tensor) -> Tensor:
     """Of each day, what the other days of its date or its place in the month agree on: (B, n) -> (B, n + H)."""
     assert batch.clock.dates is not None
     left = left - pad(left, (7, 7), value=torch.nan).unfold(1, 15, 1).nanmedian(2).values

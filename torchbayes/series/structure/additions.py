@@ -14,7 +14,7 @@ from torchbayes.core.bounds import TINY
 from torchbayes.core.sampling import sample_rows
 from torchbayes.series.structure.events import Event, Lull, Pulse, Ramp, SeasonalSpread, Spread, Step
 from torchbayes.series.structure.fit import Fit
-from torchbayes.series.structure.posterior import LEAST_INFORMATION, Posterior, Score
+from torchbayes.series.structure.posterior import LEAST_INFORMATION, MixPosterior, Score
 
 SHORTEST = 3  # rows between two steps, or a step and an end
 
@@ -42,7 +42,7 @@ def moved(fit: Fit, batch: Sequence[Move]) -> Fit:
     return fit.changed([each for move in batch for each in move.gone], [each for move in batch for each in move.new])
 
 
-def weighed(posterior: Posterior, score: Score, log_chances: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def weighed(posterior: MixPosterior, score: Score, log_chances: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Each column's log Bayes factor over all mixes, and its best prior variance under the likeliest: (k,) each."""
     factors, variances = posterior.log_bayes_factors(score)
     joint = factors + (posterior.log_chances if log_chances is None else log_chances)

@@ -13,9 +13,9 @@ from torchbayes.core.clock import Clock
 from torchbayes.core.series import Series
 from torchbayes.series.holidays import Holidays
 from torchbayes.series.inputs import FEWEST_ROWS
-from torchbayes.series.structure.counts import Counts
-from torchbayes.series.structure.likelihoods import IDENTITY, LOG, LOGIT, Likelihood
-from torchbayes.series.structure.terms import Basis, Covariates
+from torchbayes.series.structure.counts import CountLikelihood
+from torchbayes.series.structure.likelihoods import IDENTITY, LOG, LOGIT, ChannelLikelihood
+from torchbayes.series.structure.terms import Covariates, TermBasis
 from torchbayes.series.structure.windows import Rival
 
 ZERO_RUNS = 3
@@ -54,13 +54,13 @@ def channel_factors(series: Series, column: int) -> Iterator[MeanFactor]:
     every = series.values[:, column]
     rows = (~every.isnan()).nonzero()[:, 0]
 
-    def factor(rows: Tensor, likelihoods: list[Likelihood], name: str = "{}") -> MeanFactor:
+    def factor(rows: Tensor, likelihoods: list[ChannelLikelihood], name: str = "{}") -> MeanFactor:
         clock = series.clock if len(rows) == len(every) else series.clock.take(rows)
         return MeanFactor(
             column, rows, clock, [(likelihood, _given(series, likelihood)) for likelihood in likelihoods], name
         )
 
-    def measured(rows: Tensor) -> list[Likelihood]:
+    def measured(rows: Tensor) -> list[ChannelLikelihood]:
         return _measurements(every[rows], None if series.exposure is None else series.exposure[rows])
 
     values = every[rows]
@@ -68,7 +68,7 @@ def channel_factors(series: Series, column: int) -> Iterator[MeanFactor]:
         yield factor(rows, counts)
     elif kinds.is_zero_heavy(values, ZERO_RUNS):
         any_at_all = factor(
-            rows, [Counts.of_events((values > 0).double(), torch.ones_like(values), True)], "zero-heavy"
+            rows, [CountLikelihood.of_events((values > 0).double(), torch.ones_like(values), True)], "zero-heavy"
         )
         amounts = values[values > 0] / (1 if series.exposure is None else series.exposure[rows[values > 0]])
         if len(amounts) >= FEWEST_ROWS and amounts.max() > amounts.min():
@@ -84,31 +84,32 @@ def channel_factors(series: Series, column: int) -> Iterator[MeanFactor]:
         yield factor(rows, measured(rows))
 
 
-def _counts(values: Tensor, exposure: Tensor | None) -> list[Likelihood]:
+def _counts(values: Tensor, exposure: Tensor | None) -> list[ChannelLikelihood]:
     """The likelihoods to try for counts. Empty if the values are no counts, or are as good as measurements."""
     if exposure is None:
         is_yes_or_no = kinds.is_yes_or_no(values)
         is_counts = is_yes_or_no or kinds.is_small_counts(values, SMALL_SHARE)
-        return [Counts.of_events(values, torch.ones_like(values), is_yes_or_no)] if is_counts else []
+        return [CountLikelihood.of_events(values, torch.ones_like(values), is_yes_or_no)] if is_counts else []
     if not ((values >= 0) & (values % 1 == 0)).all():
         return []
     are_trials = bool(((values <= exposure) & (exposure % 1 == 0)).all())
     rarer = values.minimum(exposure - values) if are_trials else values
     if rarer.kthvalue(math.ceil(SMALL_SHARE * len(rarer))).values <= kinds.LARGEST_COUNT:
-        return [Counts.of_events(values, exposure, are_trials)]
+        return [CountLikelihood.of_events(values, exposure, are_trials)]
     # Large counts are Gaussian on the scale of the link. Their own noise may be all of the white noise, or not.
     rates = (values + 0.5) / (exposure + are_trials)
     relative = 1 / (values + 0.5) + are_trials / (exposure - values + 0.5).clamp_min(0.5)
     name, link = ("binomial", LOGIT) if are_trials else ("Poisson", LOG)
     return [
-        Likelihood.of(name, link, rates, scales) for scales in (relative, relative.clamp_min(4 * relative.median()))
+        ChannelLikelihood.of(name, link, rates, scales)
+        for scales in (relative, relative.clamp_min(4 * relative.median()))
     ]
 
 
-def _measurements(values: Tensor, exposure: Tensor | None) -> list[Likelihood]:
+def _measurements(values: Tensor, exposure: Tensor | None) -> list[ChannelLikelihood]:
     rates, relative = (values, None) if exposure is None else (values / exposure, 1 / exposure)
-    plain = Likelihood.of("Gaussian", IDENTITY, rates, relative)
-    return [Likelihood.of("Gaussian in logs", LOG, rates, relative), plain] if rates.min() > 0 else [plain]
+    plain = ChannelLikelihood.of("Gaussian", IDENTITY, rates, relative)
+    return [ChannelLikelihood.of("Gaussian in logs", LOG, rates, relative), plain] if rates.min() > 0 else [plain]
 
 
 def _new_values(values: Tensor) -> Tensor | None:
@@ -121,6 +122,6 @@ def _new_values(values: Tensor) -> Tensor | None:
     return is_new if is_filled and len(values) <= LONGEST_HOLD * len(new) else None
 
 
-def _given(series: Series, likelihood: Likelihood) -> list[Basis]:
-    bases: list[Basis] = [Covariates.of(series, likelihood.link is not IDENTITY)] if series.covariates else []
+def _given(series: Series, likelihood: ChannelLikelihood) -> list[TermBasis]:
+    bases: list[TermBasis] = [Covariates.of(series, likelihood.link is not IDENTITY)] if series.covariates else []
     return bases if series.holidays is None else [*bases, Holidays.of(series.holidays, series)]

@@ -14,9 +14,9 @@ from torchbayes.evidence.conjugate import (
     negative_binomial_log_density,
     poisson_log_density,
 )
-from torchbayes.series.structure.likelihoods import LOG, LOGIT, Fitted, Likelihood, Link
+from torchbayes.series.structure.likelihoods import LOG, LOGIT, ChannelLikelihood, ChannelLink, Fitted
 from torchbayes.series.structure.noise import Mixes, mixes_of_counts
-from torchbayes.series.structure.posterior import Posterior, ScalePrior
+from torchbayes.series.structure.posterior import MixPosterior, ScalePrior
 
 # The prior over the dispersion: 0, or one of these squared coefficients of variation.
 DISPERSIONS, LOG_PRIOR_OF_DISPERSION = tuple(2 ** (power / 2) for power in range(-12, 11)), -4.0
@@ -28,10 +28,10 @@ REACH = 11.0  # of the linearisation from the mean rate. Further out, the rows' 
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class ObservedCounts:
     """Counts (n,) for so much exposure (n,) with the log link, or among so many trials with the logit."""
 
-    link: Link
+    link: ChannelLink
     counts: Tensor
     exposure: Tensor
     dispersion: float = 0.0
@@ -74,16 +74,16 @@ class Outcomes:
 
 
 @dataclass(frozen=True)
-class Counts(Likelihood):
+class CountLikelihood(ChannelLikelihood):
     """Its `unit` is a typical deviation of the working values, so the scale of their noise is known to be 1."""
 
-    outcomes: Outcomes
+    outcomes: ObservedCounts
     around: Tensor  # (n,) the predictor at which it is linearised
 
     has_own_spread = False
 
     @classmethod
-    def at(cls, outcomes: Outcomes, around: Tensor | None = None) -> "Counts":
+    def at(cls, outcomes: ObservedCounts, around: Tensor | None = None) -> "CountLikelihood":
         link = outcomes.link
         around = link.of(outcomes.rate).expand_as(outcomes.counts) if around is None else around
         rates = link.mean(around)
@@ -94,12 +94,12 @@ class Counts(Likelihood):
         return cls(outcomes.name, link, values, relative, centre, typical**-0.5, log_prior, outcomes, around)
 
     @classmethod
-    def of_events(cls, counts: Tensor, exposure: Tensor, are_trials: bool) -> "Counts":
-        return cls.at(Outcomes(LOGIT if are_trials else LOG, counts, exposure))
+    def of_events(cls, counts: Tensor, exposure: Tensor, are_trials: bool) -> "CountLikelihood":
+        return cls.at(ObservedCounts(LOGIT if are_trials else LOG, counts, exposure))
 
-    def take(self, rows: Tensor | slice) -> "Counts":
+    def take(self, rows: Tensor | slice) -> "CountLikelihood":
         seen = self.outcomes
-        return Counts.at(Outcomes(seen.link, seen.counts[rows], seen.exposure[rows], seen.dispersion))
+        return CountLikelihood.at(ObservedCounts(seen.link, seen.counts[rows], seen.exposure[rows], seen.dispersion))
 
     @cached_property
     def mixes(self) -> Mixes:
@@ -111,7 +111,7 @@ class Counts(Likelihood):
     def scale_prior(self) -> ScalePrior:
         return KNOWN_SCALE
 
-    def log_correction(self, posterior: Posterior) -> float:
+    def log_correction(self, posterior: MixPosterior) -> float:
         """The counts' probability at the posterior's predictor, in place of the working values'."""
         errors = self._errors(posterior)
         of_counts = self.outcomes.log_probabilities(self._predictor(errors), self.outcomes.dispersion).sum()
@@ -119,14 +119,16 @@ class Counts(Likelihood):
             self.unit
         )
 
-    def relinearised(self, fit: Fitted) -> "Counts":
+    def relinearised(self, fit: Fitted) -> "CountLikelihood":
         predictor = self._predictor(self._errors(fit.posterior))
         move = predictor.clamp(self.centre - REACH, self.centre + REACH) - self.around
         if (move.square() / self.relative).sum() < SETTLED * self.unit**2:
             return self
-        return Counts.at(self.outcomes, self.around + move.sign() * move.abs().log1p())  # Newton's would overshoot
+        return CountLikelihood.at(
+            self.outcomes, self.around + move.sign() * move.abs().log1p()
+        )  # Newton's would overshoot
 
-    def tuned(self, fit: Fitted, is_usual: Tensor) -> "Counts":
+    def tuned(self, fit: Fitted, is_usual: Tensor) -> "CountLikelihood":
         """With the best dispersion, judged by leave-one-out predictions, since the fitted noise absorbs each count."""
         seen = self.outcomes
         if seen.link is LOGIT and seen.exposure.max() == 1:
@@ -139,10 +141,10 @@ class Counts(Likelihood):
         return (
             self
             if best == seen.dispersion
-            else Counts.at(Outcomes(seen.link, seen.counts, seen.exposure, best), self.around)
+            else CountLikelihood.at(ObservedCounts(seen.link, seen.counts, seen.exposure, best), self.around)
         )
 
-    def moved_step(self, posterior: Posterior, row: int, size: float, near: slice) -> Tensor:
+    def moved_step(self, posterior: MixPosterior, row: int, size: float, near: slice) -> Tensor:
         predictor = self._predictor(self._errors(posterior))
         predictor[row:] -= size * self.unit
         both = torch.stack([predictor, predictor + size * self.unit])
@@ -150,7 +152,7 @@ class Counts(Likelihood):
         gains = pad((before - after).cumsum(0), (1, 0))
         return gains[near] - gains[row]
 
-    def _errors(self, posterior: Posterior) -> Tensor:
+    def _errors(self, posterior: MixPosterior) -> Tensor:
         """The posterior mean of the working values' white noise: (n,)."""
         return self.relative * (posterior.chances * posterior.spike_gradients).sum(0)
 

@@ -14,10 +14,10 @@ from torchbayes.kernels.noise import solve_banded
 from torchbayes.series.structure.additions import best_step, moved, new_trend, spread_places
 from torchbayes.series.structure.events import Event, Pulse, Spread, Step
 from torchbayes.series.structure.fit import MOST_WORK, Fit
-from torchbayes.series.structure.likelihoods import IDENTITY, Likelihood
+from torchbayes.series.structure.likelihoods import IDENTITY, ChannelLikelihood
 from torchbayes.series.structure.posterior import LEAST_INFORMATION, Score
 from torchbayes.series.structure.revisions import SHARED_SOLVES, Removal, step_in_place_of
-from torchbayes.series.structure.terms import Basis
+from torchbayes.series.structure.terms import TermBasis
 
 
 class Change(NamedTuple):
@@ -96,14 +96,14 @@ def best_candidate(fit: Fit) -> tuple[int, float]:
 
 
 class FittedTerm(NamedTuple):
-    basis: Basis
+    basis: TermBasis
     weights: Tensor  # (k,)
     effects: dict[str, tuple[float, float]]  # each with its standard error
 
 
 @dataclass(frozen=True)
 class Decomposition:
-    likelihood: Likelihood
+    likelihood: ChannelLikelihood
     terms: list[FittedTerm]
     trend: Tensor  # (n,) the line, the steps and the noise that lasts
     adjusted: Tensor  # (n,) the trend and the noise that passes

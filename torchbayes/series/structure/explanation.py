@@ -22,7 +22,7 @@ from torchbayes.series.structure.additions import SHORTEST
 from torchbayes.series.structure.channels import MeanFactor, factors_of
 from torchbayes.series.structure.decomposition import Decomposition
 from torchbayes.series.structure.events import Spread, Step
-from torchbayes.series.structure.likelihoods import IDENTITY, Likelihood
+from torchbayes.series.structure.likelihoods import IDENTITY, ChannelLikelihood
 from torchbayes.series.structure.summary import changes_that_matter
 from torchbayes.series.structure.terms import Covariates
 from torchbayes.series.structure.windows import decomposed, predictor
@@ -33,7 +33,7 @@ NEGLIGIBLE = 1e-9
 SEPARATE_FROM = 7  # a cycle that fits fewer times than this into another is only its harmonic
 
 
-class Member(NamedTuple):
+class FactorChange(NamedTuple):
     """One factor's change, among the rows of all."""
 
     factor: int
@@ -49,18 +49,18 @@ class Member(NamedTuple):
 
 @dataclass(frozen=True)
 class Merged:
-    members: list[Member]
+    members: list[FactorChange]
 
     @property
-    def sharpest(self) -> Member:
+    def sharpest(self) -> FactorChange:
         return min(self.members, key=lambda member: member.span[1] - member.span[0])
 
     @property
-    def surest(self) -> Member:
+    def surest(self) -> FactorChange:
         return max(self.members, key=lambda member: member.log_odds)
 
     @property
-    def chief(self) -> Member:
+    def chief(self) -> FactorChange:
         """The one that names the change: a step before a gradual move, and any of those before a spread."""
         return max(self.members, key=lambda each: (each.kind == Step.kind, each.kind != Spread.kind, each.log_odds))
 
@@ -68,7 +68,7 @@ class Merged:
     def end(self) -> int:
         return self.sharpest.row if self.chief.end == self.chief.row else max(self.sharpest.row, self.chief.end)
 
-    def admits(self, other: Member) -> bool:
+    def admits(self, other: FactorChange) -> bool:
         anchor = self.sharpest
         is_near = abs(other.row - anchor.row) < SHORTEST or (
             other.span[0] <= anchor.span[1] and anchor.span[0] <= other.span[1]
@@ -94,7 +94,7 @@ def merged(series: Series, factors: Sequence[MeanFactor], found: Sequence[Decomp
     return changes
 
 
-def _members(factor: int, rows: Tensor, clock: Clock, found: Decomposition) -> list[Member]:
+def _members(factor: int, rows: Tensor, clock: Clock, found: Decomposition) -> list[FactorChange]:
     """A change may have come in any of the rows that its channel lacks, before the first that shows it."""
     members = []
     for kind, position, log_odds, first, chances, end in changes_that_matter(found, clock.ticks):
@@ -104,7 +104,7 @@ def _members(factor: int, rows: Tensor, clock: Clock, found: Decomposition) -> l
         start, row = int(edges[0]) + 1, int(rows[position])
         ends = (start + torch.searchsorted(spread.cumsum(0), spread.new_tensor([TAIL, 1 - TAIL]))).tolist()
         members.append(
-            Member(
+            FactorChange(
                 factor,
                 position,
                 kind,
@@ -140,7 +140,7 @@ def _common_part(series: Series, factors: Sequence[MeanFactor], found: Sequence[
     if len(left) < 2:
         return None
     component = torch.linalg.svd(torch.stack(left), full_matrices=False).Vh[0]
-    likelihood, clock = Likelihood.of("", IDENTITY, component), replace(series.clock, dates=None)
+    likelihood, clock = ChannelLikelihood.of("", IDENTITY, component), replace(series.clock, dates=None)
     return decomposed(clock, [(likelihood, ())], Calendar.of(series.clock, None), 2 * len(component))
 
 

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from torchbayes.core.clock import Clock
 from torchbayes.series.structure.events import Event, Lull, Pulse, Spread, log_prior
-from torchbayes.series.structure.likelihoods import Likelihood
+from torchbayes.series.structure.likelihoods import ChannelLikelihood
 from torchbayes.series.structure.noise import Mixes, Shocks
-from torchbayes.series.structure.posterior import Posterior
-from torchbayes.series.structure.terms import Term
+from torchbayes.series.structure.posterior import MixPosterior
+from torchbayes.series.structure.terms import DenseTerm
 
 # All terms are fitted under so many of the likeliest mixes of noise, as far as they are within so many nats.
 MOST_MIXES, PLAUSIBLE = 4, 5.0
@@ -30,10 +30,10 @@ Kind = TypeVar("Kind", bound=Event)
 @dataclass(frozen=True)
 class Fit:
     clock: Clock
-    likelihood: Likelihood
+    likelihood: ChannelLikelihood
     places: int  # at which an event might be, in all rows and channels
     longest: int  # pulse, in rows
-    terms: tuple[Term, ...] = ()  # those that are held come last
+    terms: tuple[DenseTerm, ...] = ()  # those that are held come last
     events: tuple[Event, ...] = ()
     offset: Tensor | float = 0.0  # (n,) what is known of the predictor
     held: Tensor | float = 0.0  # (n,) what the held terms were last found to add to it
@@ -83,19 +83,19 @@ class Fit:
         return evidence + self.likelihood.log_correction(self.posterior) + self.likelihood.log_prior + priors
 
     @cached_property
-    def screening(self) -> Posterior:
+    def screening(self) -> MixPosterior:
         """The posterior under every mix of noise. It is cheap, since the held terms are taken as known."""
         free = [term for term in self.terms if not term.basis.is_held]
         mixes = self.shortlist or self.likelihood.mixes
         return self._posterior(self.remainder, free, mixes.about_a_level() if self.of_kind(Spread) else mixes)
 
     @cached_property
-    def posterior(self) -> Posterior:
+    def posterior(self) -> MixPosterior:
         """The posterior by which events are weighed: the joint one, unless that is too much work."""
         return self.joint if self._work <= self.most_work else self.screening
 
     @cached_property
-    def joint(self) -> Posterior:
+    def joint(self) -> MixPosterior:
         """The posterior of all terms, under the likeliest few mixes."""
         if not any(term.basis.is_held for term in self.terms):
             return self.screening
@@ -104,7 +104,7 @@ class Fit:
         mixes = self.screening.mixes.take(best.indices[best.values > best.values[0] - PLAUSIBLE])
         return self.under(mixes)
 
-    def under(self, mixes: Mixes) -> Posterior:
+    def under(self, mixes: Mixes) -> MixPosterior:
         """The posterior of all terms, under these mixes."""
         return self._posterior(self.likelihood.values - self.offset / self.likelihood.unit, self.terms, mixes)
 
@@ -202,13 +202,13 @@ class Fit:
                 held, count = held + self.likelihood.unit * (weights @ term.columns), count + len(weights)
         return replace(self, terms=tuple(terms), held=held, occam=joint.log_occam_factor(count))
 
-    def _posterior(self, values: Tensor, terms: Sequence[Term], mixes: Mixes) -> Posterior:
+    def _posterior(self, values: Tensor, terms: Sequence[DenseTerm], mixes: Mixes) -> MixPosterior:
         shocks, events = self.sparse
         columns = [event.column(self.ticks)[None] for event in events] + [term.columns for term in terms]
         variances = [values.new_tensor([event.variance for event in events])]
         variances += [term.variances[term.groups] for term in terms]
         columns, scale_prior = [values[None], *columns], self.likelihood.scale_prior
-        return Posterior(torch.cat(columns), torch.cat(variances), mixes, shocks, scale_prior)
+        return MixPosterior(torch.cat(columns), torch.cat(variances), mixes, shocks, scale_prior)
 
 
 def most_probable(*fits: Fit) -> Fit:

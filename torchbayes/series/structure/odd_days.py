@@ -15,7 +15,7 @@ from torchbayes.series.holidays import EPOCH
 from torchbayes.series.structure.events import Pulse
 from torchbayes.series.structure.fit import Fit
 from torchbayes.series.structure.posterior import Score
-from torchbayes.series.structure.terms import Basis, Term
+from torchbayes.series.structure.terms import DenseTerm, TermBasis
 
 LOG_PRIOR = -9.0  # of each: there are some 1,500 rules
 AGREEMENT = 0.6  # the share of a rule's days that lean its way, less the share that lean the other
@@ -65,7 +65,7 @@ RULES = (
 
 
 @dataclass(frozen=True)
-class OddDays(Basis):
+class OddDays(TermBasis):
     chosen: tuple[tuple[int, int], ...]  # a rule of RULES, and one of the days that it joins
 
     part = "holidays"
@@ -94,7 +94,7 @@ def with_odd_days(fit: Fit) -> Fit:
     for _ in range(MOST_ROUNDS if len(days) > 60 else 0):
         if not (chosen := _proposed(fit, days, places, keys)[: MOST_DAYS - count]):
             break
-        term = Term.of(OddDays(tuple(chosen)), fit.clock, LOG_PRIOR * len(chosen))
+        term = DenseTerm.of(OddDays(tuple(chosen)), fit.clock, LOG_PRIOR * len(chosen))
         grown = replace(fit, terms=(*fit.terms, term)).tuned().tuned()
         if grown.log_posterior <= fit.log_posterior:
             break

@@ -26,7 +26,7 @@ class Score(NamedTuple):
     squares: Tensor  # y' P y, or (G, 1) if it is the same for all
 
 
-class Posterior:
+class MixPosterior:
     """Of the values `columns[0]` (n,). The p others have weights with these prior `variances`, over the noise's."""
 
     def __init__(self, columns: Tensor, variances: Tensor, mixes: Mixes, shocks: Shocks, prior: ScalePrior) -> None:

@@ -15,8 +15,8 @@ from torchbayes.core.clock import Clock
 from torchbayes.core.devices import row_chunks
 from torchbayes.series.calendar import Calendar, best_period
 from torchbayes.series.structure.fit import Fit, most_probable
-from torchbayes.series.structure.posterior import LEAST_INFORMATION, Posterior
-from torchbayes.series.structure.terms import Basis, Term
+from torchbayes.series.structure.posterior import LEAST_INFORMATION, MixPosterior
+from torchbayes.series.structure.terms import DenseTerm, TermBasis
 
 MOST_SEASONS = 3
 LOG_PRIOR = -8.0  # of a season, beside the cost of the variances that it brings
@@ -32,7 +32,7 @@ Spectrum = Callable[[Fit], Periodogram]  # of what a fit has not explained
 
 
 @dataclass(frozen=True)
-class Season(Basis):
+class Season(TermBasis):
     """The harmonics of an octave share a variance, and so does all the drift."""
 
     period: float
@@ -149,7 +149,7 @@ def _with_season(fit: Fit, period: float, periodogram: Periodogram, calendar: Ca
 
 
 def _grown(fit: Fit, season: Season) -> Fit:
-    grown = replace(fit, terms=(*fit.terms, Term.of(season, fit.clock, LOG_PRIOR)))
+    grown = replace(fit, terms=(*fit.terms, DenseTerm.of(season, fit.clock, LOG_PRIOR)))
     for _ in range(TUNINGS):
         grown = grown.tuned()
     return grown
@@ -165,7 +165,7 @@ def _without_unused_drift(fit: Fit) -> Fit:
         or (fit.joint.determined * fit.joint.chances)[:, steady - len(term.columns) :].sum() > LEAST_DRIFT_WEIGHTS
     ):
         return fit
-    kept = Term(
+    kept = DenseTerm(
         replace(season, span=0.0), term.columns[:steady], term.groups[:steady] - 1, term.variances[1:], LOG_PRIOR
     )
     return replace(fit, terms=(*others, kept))
@@ -196,7 +196,7 @@ def _sharpened(fit: Fit, grown: Fit, calendar: Calendar) -> float:
         """Its log posterior, and a better period."""
         waves = replace(season, period=period).waves(ticks)
         columns = torch.cat([values[None], ticks[None], waves])
-        posterior = Posterior(columns, variances, mix, grown.sparse[0], grown.likelihood.scale_prior)
+        posterior = MixPosterior(columns, variances, mix, grown.sparse[0], grown.likelihood.scale_prior)
         cosines, sines = posterior.weights[1:].view(-1, 2).T * ticks.new_tensor(season.orders)
         slope = torch.stack([sines, -cosines], dim=1).flatten() @ waves * (2 * math.pi) * (ticks - ticks.mean())
         gradient, information, _ = posterior.score(slope[None])

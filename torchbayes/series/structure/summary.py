@@ -18,7 +18,7 @@ from torchbayes.series.structure.additions import SHORTEST
 from torchbayes.series.structure.decomposition import Change, Decomposition
 from torchbayes.series.structure.events import Ramp, Spread, Step
 from torchbayes.series.structure.fit import Fit
-from torchbayes.series.structure.likelihoods import IDENTITY, Likelihood
+from torchbayes.series.structure.likelihoods import IDENTITY, ChannelLikelihood
 from torchbayes.series.structure.revisions import Removal, weighed_columns
 
 # The price of a place in the list, as a share of a variance: for a step, of what is gradual; else of the whole trend.
@@ -98,7 +98,7 @@ def _gradual_changes(table: Tensor, steps: list[int], variance: float, unsteady:
     moves |= {at: min(move, float(sizes[at]) ** 2) for at, move in moves.items() if knots[at] in at_steps}
     turns, last_listed = [at for at, move in moves.items() if move > GRADUAL_PRICE * variance], -1
     clock = Clock(ticks, torch.arange(count, device=ticks.device))
-    fit = Fit(clock, Likelihood.of("", IDENTITY, adjusted, 1 / precisions), count, 2)
+    fit = Fit(clock, ChannelLikelihood.of("", IDENTITY, adjusted, 1 / precisions), count, 2)
     for at, (log_odds, first, chances) in zip(turns, _weighed(fit, knots, turns), strict=False):
         start, end = knots[at : at + 2]
         by_chance = NOISE_PRICE * float(noise[start:end].mean() + noise[start]) / 2

@@ -14,7 +14,7 @@ from torchbayes.core.series import Series
 FIRST_VARIANCE = 3.0  # in units of the noise's
 
 
-class Basis(ABC):
+class TermBasis(ABC):
     """Gives a term's columns, of about unit size, at any rows: past, missing or future."""
 
     part: ClassVar[str]  # of the series, to which it belongs
@@ -44,22 +44,22 @@ class Basis(ABC):
 
 
 @dataclass(frozen=True)
-class Term:
-    basis: Basis
+class DenseTerm:
+    basis: TermBasis
     columns: Tensor  # (k, n)
     groups: Tensor  # (k,) from 0
     variances: Tensor  # (groups,) in units of the noise's
     log_prior: float
 
     @classmethod
-    def of(cls, basis: Basis, clock: Clock, log_prior: float = 0.0) -> "Term":
+    def of(cls, basis: TermBasis, clock: Clock, log_prior: float = 0.0) -> "DenseTerm":
         columns = basis.columns(clock)
         distinct, groups = torch.tensor(basis.groups, device=columns.device).unique(return_inverse=True)
         return cls(basis, columns, groups, columns.new_full(distinct.shape, FIRST_VARIANCE), log_prior)
 
 
 @dataclass(frozen=True)
-class Covariates(Basis):
+class Covariates(TermBasis):
     names: tuple[str, ...]
     values: Tensor  # (k, N) in all the rows of the whole series, standardised
     scales: Tensor  # (k,)

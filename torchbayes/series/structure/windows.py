@@ -14,14 +14,14 @@ from torchbayes.core.sampling import sample_rows
 from torchbayes.series.calendar import Calendar
 from torchbayes.series.structure.decomposition import Decomposition, FittedTerm, fitted_terms
 from torchbayes.series.structure.fit import Fit
-from torchbayes.series.structure.likelihoods import Likelihood
+from torchbayes.series.structure.likelihoods import ChannelLikelihood
 from torchbayes.series.structure.search import search, with_events, with_plain_steps
-from torchbayes.series.structure.terms import Basis, Term
+from torchbayes.series.structure.terms import DenseTerm, TermBasis
 
 MOST_ROWS = 18_000  # of one fit
 SAMPLE_ROWS, OVERLAP = 4_000, 1_500
 
-Rival = tuple[Likelihood, Sequence[Basis]]  # with the terms that the user gave
+Rival = tuple[ChannelLikelihood, Sequence[TermBasis]]  # with the terms that the user gave
 
 
 def decomposed(clock: Clock, rivals: Sequence[Rival], calendar: Calendar, places: int) -> Decomposition:
@@ -30,7 +30,7 @@ def decomposed(clock: Clock, rivals: Sequence[Rival], calendar: Calendar, places
         return Decomposition.of(search(first_fits(clock, rivals, calendar, slice(None), places), calendar))
     periodograms = dict[tuple[float, ...], Periodogram]()
 
-    def whole(fit: Fit) -> Likelihood:
+    def whole(fit: Fit) -> ChannelLikelihood:
         return next(rival for rival, _ in rivals if rival.link is fit.likelihood.link)
 
     def spectrum(fit: Fit) -> Periodogram:
@@ -69,7 +69,7 @@ def first_fits(
             likelihood.take(rows),
             places,
             longest,
-            tuple(Term.of(basis, sampled_clock) for basis in given),
+            tuple(DenseTerm.of(basis, sampled_clock) for basis in given),
         )
         for likelihood, given in rivals
     ]

@@ -29,6 +29,7 @@ GONE = {
     "changepoint.series": "Observed Series",
     "changepoint.sizes": "Levels Sizes",
     "changepoint.trend_cost": "TrendCost",
+    "core.columns": "InputColumn Kind",
     "naive_bayes.bernoulli": "BernoulliFeatures",
     "naive_bayes.binned": "BinnedFeatures",
     "naive_bayes.categorical": "CategoricalFeatures",
@@ -40,11 +41,14 @@ GONE = {
     "naive_bayes.tally": "Tally",
     "naive_bayes.text": "TextFeatures",
     "naive_bayes.tree": "Link TreeFeatures",
+    "regression.coefficients": "Coefficients",
     "regression.design": "Design",
     "regression.spectrum": "Spectrum",
     "regression.varying": "VaryingNoise",
 }
 MOVED = {
+    "Coefficients": "regression.effects",
+    **dict.fromkeys(["InputColumn", "Kind"], "core.roles"),
     **dict.fromkeys(["LinearSVMLearner", "RBFLearner", "StumpLearner"], "boosting"),
     **dict.fromkeys(["OnlineDetector", "RunLengths"], "changepoint.online.detector"),
     **dict.fromkeys(["Joint", "TwoOutcomes", "WithGaps"], "storage.old_pickles.answers"),

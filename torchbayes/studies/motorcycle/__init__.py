@@ -39,11 +39,11 @@ def run(
     drawn_orders = _sizes("drawn_orders", drawn_orders)
     drawn_rbf_sizes = _sizes("drawn_rbf_sizes", drawn_rbf_sizes)
     by_ml = {
-        "polynomial": likelihood.Fits.of(model, split, "polynomial", range(max_order + 1), drawn_orders),
-        "rbf": likelihood.Fits.of(model, split, "rbf", _sizes("rbf_sizes", rbf_sizes), drawn_rbf_sizes),
+        "polynomial": likelihood.FitsBySize.of(model, split, "polynomial", range(max_order + 1), drawn_orders),
+        "rbf": likelihood.FitsBySize.of(model, split, "rbf", _sizes("rbf_sizes", rbf_sizes), drawn_rbf_sizes),
     }
     sweeps = {
-        family: prior.Sweep.of(model(basis=basis(size)).fit(split.train.X, split.train.y), split, grid)
+        family: prior.AlphaSweep.of(model(basis=basis(size)).fit(split.train.X, split.train.y), split, grid)
         for family, basis in FAMILIES.items()
     }
     numbers = {

@@ -12,7 +12,7 @@ from torchbayes.data.split import Split
 from torchbayes.regression import BasisRegression, PolynomialBasis, RBFBasis
 from torchbayes.report.plots.canvas import host, name_axes, panels, small_panel
 from torchbayes.report.plots.charts import lines, regression_fit
-from torchbayes.report.result import Formula, Item, Picture, Question
+from torchbayes.report.result import AnsweredHeading, Formula, Item, Picture
 from torchbayes.studies.scoring import rmse
 
 Model = Callable[..., BasisRegression]
@@ -50,7 +50,7 @@ def fitted_curves(name: str, caption: str, fits: Mapping[str, BasisRegression], 
 
 
 @dataclass(frozen=True)
-class Fits:
+class FitsBySize:
     """Of one family of bases, by size."""
 
     family: str
@@ -60,7 +60,7 @@ class Fits:
     errors: dict[int, dict[str, Any]]
 
     @classmethod
-    def of(cls, model: Model, split: Split, family: str, compared: Sequence[int], drawn: Sequence[int]) -> "Fits":
+    def of(cls, model: Model, split: Split, family: str, compared: Sequence[int], drawn: Sequence[int]) -> "FitsBySize":
         models, errors = {}, {}
         for size in sorted({*compared, *drawn}):
             with collected_notes() as caught:
@@ -113,7 +113,7 @@ class Fits:
         return Picture(f"{self.family}_ml_errors", f"RMSE against {word}, and the best fit by each error.", figure)
 
 
-def of_polynomials(fits: Fits, drawn: Sequence[int]) -> list[Item]:
+def of_polynomials(fits: FitsBySize, drawn: Sequence[int]) -> list[Item]:
     order = max(fits.compared)
     figure, axes = small_panel()
     axes.plot(host(GRID), host(PolynomialBasis(order)(GRID)), linewidth=1)
@@ -122,7 +122,7 @@ def of_polynomials(fits: Fits, drawn: Sequence[int]) -> list[Item]:
     errors = ", ".join(f"{fits.errors[size]['train_rmse']:.3g} at order {size}" for size in sorted(drawn))
     least = fits.errors[fits.best("train")]["train_rmse"]
     return [
-        Question(
+        AnsweredHeading(
             "UBC 2.1",
             "What do the polynomial basis functions look like?",
             "x is first mapped to [-1, 1] by the training rows' range, and test rows go through the same map. A high "
@@ -131,7 +131,7 @@ def of_polynomials(fits: Fits, drawn: Sequence[int]) -> list[Item]:
         ),
         Formula(r"\phi_j(x) = x^j, \qquad j = 0, \ldots, M"),
         Picture("polynomial_bases", f"The powers of x, to order {order}.", figure),
-        Question(
+        AnsweredHeading(
             "UBC 2.2",
             "What are the maximum-likelihood fits of each order?",
             "With Gaussian noise, ML is least squares. Each order contains the lower ones, so it can follow the "
@@ -139,7 +139,7 @@ def of_polynomials(fits: Fits, drawn: Sequence[int]) -> list[Item]:
         ),
         Formula(r"\hat{w} = (\Phi^T \Phi)^{-1} \Phi^T y"),
         fits.curves(drawn),
-        Question(
+        AnsweredHeading(
             "UBC 2.3",
             "How does the RMSE move with the order, and how is it related to the ML noise?",
             f"{fits.in_words()} The training RMSE squared is the ML estimate of the noise variance: {least**2:.4g} at "
@@ -150,12 +150,12 @@ def of_polynomials(fits: Fits, drawn: Sequence[int]) -> list[Item]:
     ]
 
 
-def of_rbfs(fits: Fits, drawn: Sequence[int], polynomials: Fits) -> list[Item]:
+def of_rbfs(fits: FitsBySize, drawn: Sequence[int], polynomials: FitsBySize) -> list[Item]:
     figure, grid = panels(len(drawn), height=2.4)
     for axes, size in zip(grid, drawn, strict=True):
         axes.plot(host(GRID), host(RBFBasis(size)(GRID)), linewidth=1)
         name_axes(axes, "scaled x", title=f"size {size}")
-    better, worse = sorted((fits, polynomials), key=Fits.least_test_error)
+    better, worse = sorted((fits, polynomials), key=FitsBySize.least_test_error)
     is_clear = worse.least_test_error() > CLEARLY * better.least_test_error()
     verdict = (
         f"Each at its best, the {NAMES[better.family]} basis is {'' if is_clear else 'only slightly '}better under ML: "
@@ -163,7 +163,7 @@ def of_rbfs(fits: Fits, drawn: Sequence[int], polynomials: Fits) -> list[Item]:
         f"{NAMES[worse.family]} basis at {WORDS[worse.family]} {worse.best('test')}."
     )
     return [
-        Question(
+        AnsweredHeading(
             "UBC 2.4",
             "What do the RBF bases look like?",
             "A constant, and M bumps spread evenly over [-1, 1]. Each is three spacings wide, so more bumps are "
@@ -171,7 +171,9 @@ def of_rbfs(fits: Fits, drawn: Sequence[int], polynomials: Fits) -> list[Item]:
         ),
         Formula(r"\phi_j(x) = \exp\left(-\dfrac{(x - \mu_j)^2}{2 s^2}\right), \qquad s = 3\,(\mu_2 - \mu_1)"),
         Picture("rbf_bases", "The RBF bases.", figure),
-        Question("UBC 2.5", "What are their ML fits, and which basis is better?", f"{fits.in_words()} {verdict}"),
+        AnsweredHeading(
+            "UBC 2.5", "What are their ML fits, and which basis is better?", f"{fits.in_words()} {verdict}"
+        ),
         fits.curves(list(fits.models)),
         fits.errors_by_size(),
     ]

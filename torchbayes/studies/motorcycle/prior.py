@@ -11,7 +11,7 @@ from torchbayes.data.split import Split
 from torchbayes.regression import BasisRegression
 from torchbayes.report.plots.canvas import host, name_axes, panels
 from torchbayes.report.plots.charts import lines, vertical_lines
-from torchbayes.report.result import Formula, Grid, Item, Picture, Question
+from torchbayes.report.result import AnsweredHeading, Formula, Grid, Item, Picture
 from torchbayes.studies.motorcycle.likelihood import NAMES, Model, errors_of, fitted_curves
 from torchbayes.studies.scoring import rmse
 
@@ -21,7 +21,7 @@ LOOSE = 3  # a ratio of two standard deviations
 
 
 @dataclass(frozen=True)
-class Sweep:
+class AlphaSweep:
     """Every alpha of a grid, from the one factorisation that `fit` already holds."""
 
     fit: BasisRegression
@@ -29,7 +29,7 @@ class Sweep:
     chosen: dict[str, dict[str, float]]  # the curves' values, by chooser
 
     @classmethod
-    def of(cls, fit: BasisRegression, split: Split, alphas: Tensor) -> "Sweep":
+    def of(cls, fit: BasisRegression, split: Split, alphas: Tensor) -> "AlphaSweep":
         train, test = split.train, split.test
         curves = {
             "alpha": alphas,
@@ -56,7 +56,7 @@ class Sweep:
         return unfitted.fit(split.train.X, split.train.y)
 
 
-def at_one_alpha(sweeps: dict[str, Sweep], split: Split, size: int) -> list[Item]:
+def at_one_alpha(sweeps: dict[str, AlphaSweep], split: Split, size: int) -> list[Item]:
     fit = sweeps["rbf"].fit
     inputs = split.train.X.iloc[:, 0].nunique()
     errors = {family: errors_of(sweep.fit, split)["test_rmse"] for family, sweep in sweeps.items()}
@@ -72,13 +72,13 @@ def at_one_alpha(sweeps: dict[str, Sweep], split: Split, size: int) -> list[Item
     )
     titled = {NAMES[family]: sweep.fit for family, sweep in sweeps.items()}
     return [
-        Question("UBC 2.6", f"What are the MAP fits with M = {size}, and is ML possible there?", answer),
+        AnsweredHeading("UBC 2.6", f"What are the MAP fits with M = {size}, and is ML possible there?", answer),
         Formula(r"w \sim N(0,\, I / \alpha), \qquad m = (\Phi^T \Phi + \alpha \sigma^2 I)^{-1} \Phi^T y"),
         fitted_curves("map", "The MAP fits.", titled, split, band=True),
     ]
 
 
-def errors_by_alpha(sweeps: dict[str, Sweep], model: Model, split: Split) -> list[Item]:
+def errors_by_alpha(sweeps: dict[str, AlphaSweep], model: Model, split: Split) -> list[Item]:
     figure, grid = panels(2)
     sentences = ["A larger alpha pulls the weights towards 0, so the training RMSE can only rise with it."]
     for axes, (family, sweep) in zip(grid, sweeps.items(), strict=True):
@@ -88,7 +88,8 @@ def errors_by_alpha(sweeps: dict[str, Sweep], model: Model, split: Split) -> lis
         first, last = sweep.curves["test_rmse"][[0, -1]].tolist()
         sentences.append(
             f"For the {NAMES[family]} basis the test RMSE is lowest at {sweep.at('test')}: "
-            f"{sweep.chosen['test']['test_rmse']:.4g}, against {first:.4g} at the smallest and {last:.4g} at the largest."
+            f"{sweep.chosen['test']['test_rmse']:.4g}, against {first:.4g} at the smallest and "
+            f"{last:.4g} at the largest."
         )
     best = {
         f"{NAMES[family]}, best by {CHOOSERS[chooser]}": sweep.refitted(model, split, chooser)
@@ -96,13 +97,13 @@ def errors_by_alpha(sweeps: dict[str, Sweep], model: Model, split: Split) -> lis
         for family, sweep in sweeps.items()
     }
     return [
-        Question("UBC 2.7", "How does the RMSE move with alpha?", " ".join(sentences)),
+        AnsweredHeading("UBC 2.7", "How does the RMSE move with alpha?", " ".join(sentences)),
         Picture("errors_by_alpha", "RMSE against alpha.", figure),
         fitted_curves("best_by_error", "The best MAP fits by each error.", best, split, band=True),
     ]
 
 
-def evidence_by_alpha(sweeps: dict[str, Sweep]) -> list[Item]:
+def evidence_by_alpha(sweeps: dict[str, AlphaSweep]) -> list[Item]:
     figure, grid = panels(2)
     sentences = [
         "Integrating the weights out leaves a Gaussian in y, which needs no test row. Too small an alpha spreads it "
@@ -117,7 +118,7 @@ def evidence_by_alpha(sweeps: dict[str, Sweep]) -> list[Item]:
         peak = sweep.chosen["evidence"]["log_evidence"]
         sentences.append(f"For the {NAMES[family]} basis its log is highest, {peak:.1f}, at {sweep.at('evidence')}.")
     return [
-        Question("UBC 2.8", "What is the evidence, and how does it move with alpha?", " ".join(sentences)),
+        AnsweredHeading("UBC 2.8", "What is the evidence, and how does it move with alpha?", " ".join(sentences)),
         Formula(r"p(y \mid \alpha) = \int\, p(y \mid w)\, p(w)\, dw = N(y;\, 0,\, \sigma^2 I + \Phi \Phi^T / \alpha)"),
         Formula(r"\log p = \frac{M + 1}{2} \log \alpha - \frac{N}{2} \log 2\pi\sigma^2 - \frac{1}{2} \log \det A - E"),
         Formula(
@@ -128,7 +129,7 @@ def evidence_by_alpha(sweeps: dict[str, Sweep]) -> list[Item]:
     ]
 
 
-def against_hindsight(sweeps: dict[str, Sweep], model: Model, split: Split) -> list[Item]:
+def against_hindsight(sweeps: dict[str, AlphaSweep], model: Model, split: Split) -> list[Item]:
     sentences = []
     fits = {NAMES[family]: sweep.refitted(model, split, "evidence") for family, sweep in sweeps.items()}
     for family, sweep in sweeps.items():
@@ -142,7 +143,9 @@ def against_hindsight(sweeps: dict[str, Sweep], model: Model, split: Split) -> l
             sentences.append(_where_it_fails(fits[NAMES[family]], split))
     sentences.append("Hindsight is no method, since it chooses on the rows that then judge it.")
     return [
-        Question("UBC 2.9", "How good is the evidence's choice, beside the best in hindsight?", " ".join(sentences)),
+        AnsweredHeading(
+            "UBC 2.9", "How good is the evidence's choice, beside the best in hindsight?", " ".join(sentences)
+        ),
         Grid(
             "Alpha, chosen four ways",
             ["basis", "chosen by", "alpha", "training RMSE", "test RMSE", "leave-one-out RMSE", "log evidence"],

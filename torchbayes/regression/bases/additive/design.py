@@ -16,8 +16,8 @@ from torchbayes.regression.bases.additive.functions import Functions, GroupKind
 from torchbayes.regression.bases.additive.inputs import REACH, Readings
 from torchbayes.regression.bases.additive.terms import Terms, blank_rows
 from torchbayes.regression.bases.design import UNSEEN, AnyTrial, Design, digest, spread_of
-from torchbayes.regression.bases.survey import Survey
-from torchbayes.regression.features import Features, Groups, Term
+from torchbayes.regression.bases.survey import ColumnSurvey
+from torchbayes.regression.features import DesignRows, Groups, Term
 from torchbayes.regression.posterior import Posterior
 
 CHUNK_ROWS = 2_048
@@ -55,7 +55,7 @@ class AdditiveDesign(Design):
         self.functions = Functions()
         self._naming: list[int] = []
 
-    def learn(self, head: Table, surveys: Sequence[Survey], input_range: Any) -> None:
+    def learn(self, head: Table, surveys: Sequence[ColumnSurvey], input_range: Any) -> None:
         if input_range is not None:
             raise InputError("AdditiveBasis takes no input_range: it places its curves where the rows are.")
         super().learn(head, surveys, None)
@@ -106,10 +106,10 @@ class AdditiveDesign(Design):
                 "all the batches."
             )
 
-    def features(self, numbers: Tensor, codes: Tensor) -> Features:
+    def features(self, numbers: Tensor, codes: Tensor) -> DesignRows:
         return self.functions(numbers, codes)
 
-    def groups(self, features: Features) -> Groups:
+    def groups(self, features: DesignRows) -> Groups:
         return self.functions.groups()
 
     def tolerance(self, rows: float) -> float:
@@ -121,7 +121,7 @@ class AdditiveDesign(Design):
     def _require_few_functions(self, functions: int) -> None:
         """The layout keeps its own bounds."""
 
-    def omitted_variance(self, table: Table, features: Features, posterior: Posterior) -> Tensor:
+    def omitted_variance(self, table: Table, features: DesignRows, posterior: Posterior) -> Tensor:
         """It also counts numbers beyond the training range, and what the kernel's centres miss."""
         functions = self.functions
         numbers = self.encoder.numbers(table)

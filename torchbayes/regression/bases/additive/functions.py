@@ -13,10 +13,10 @@ from torchbayes.core.bounds import TINY
 from torchbayes.core.devices import may_have_gaps
 from torchbayes.core.pickling import Stateful
 from torchbayes.kernels.dispatch import call_twin, has_twins
-from torchbayes.regression.bases.additive.inputs import FEW_ROWS, Inputs, Readings
+from torchbayes.regression.bases.additive.inputs import FEW_ROWS, AdditiveInputs, Readings
 from torchbayes.regression.bases.additive.kernel import Kernel
 from torchbayes.regression.bases.design import MISSING
-from torchbayes.regression.features import Features, Groups
+from torchbayes.regression.features import DesignRows, Groups
 
 # A curve is so many waves, the kth scaled by k^-DECAY. That is nearly a random walk, so it can turn sharply.
 WAVES, DECAY = 20, 1.15
@@ -198,7 +198,7 @@ class Functions(Stateful):
 
     def __init__(self) -> None:
         super().__init__()
-        self.inputs = Inputs()
+        self.inputs = AdditiveInputs()
         self.lines = Standardised()
         self.places = Standardised()
         self.waves = Waves()
@@ -257,7 +257,7 @@ class Functions(Stateful):
         """What the kernel takes its coordinates from: the numbers' places, then the functions."""
         return torch.cat([self.places(readings.places[: self.lines.size]), functions])
 
-    def forward(self, numbers: Tensor, codes: Tensor) -> Features:
+    def forward(self, numbers: Tensor, codes: Tensor) -> DesignRows:
         readings = self.inputs(numbers, codes)
         if has_twins(numbers) and numbers.shape[0] <= FEW_ROWS:
             functions = self._by_twin(readings)
@@ -267,9 +267,9 @@ class Functions(Stateful):
         if self.kernel.size:
             functions = torch.cat([functions, self.kernel(self.kernel_source(readings, functions), functions)])
         if not self.coded_levels:
-            return Features(functions.T)
+            return DesignRows(functions.T)
         coded = readings.codes[self.coded_input]
-        return Features(functions.T, coded.masked_fill(coded == MISSING, self.coded_levels - 1))
+        return DesignRows(functions.T, coded.masked_fill(coded == MISSING, self.coded_levels - 1))
 
     def _by_twin(self, readings: Readings) -> Tensor:
         """The main effects and the pairs: (k, n)."""

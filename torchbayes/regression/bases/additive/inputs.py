@@ -140,7 +140,7 @@ class Readings:
     codes: Tensor  # (d + cycles + c, n): for the first two kinds, whether the cell is missing
 
 
-class Inputs(Stateful):
+class AdditiveInputs(Stateful):
     _described_by = ("numbers", "cycles", "trends")
     trends: Sequence[int] = ()  # the times among the `numbers`, whose lines go on farther than others'
 
