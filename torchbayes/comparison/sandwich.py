@@ -36,12 +36,12 @@ def spread_of_scores(expansion: Expansion) -> Tensor:
     expected = root.T @ among @ root  # the identity, less any directions in which the columns are collinear
     ratios = ((products.diagonal() + (shares * ~shows) @ copies) / expected.diagonal()).nan_to_num(1, 1)
 
-    # Satterthwaite's degrees of freedom, of which rare outcomes have few.
-    rarity = expansion.noise.family.discreteness * columns.square().square_() @ (expansion.weights * rows.frequencies)
-    degrees = ((unfitted @ copies).square() / ((unfitted * shares) @ copies + rarity / 2)).nan_to_num()
+    # Satterthwaite's degrees of freedom. Rare outcomes have few, and so do heavy tails, which a sample may miss.
     dispersion, kurtosis = dispersion_and_kurtosis(expansion)
-    # Under heavy tails, scores that look small may only have missed the tail.
-    degrees = degrees.where(ratios > dispersion, degrees / (kurtosis / 2 - 0.5).clamp_min(1))
+    rarity = expansion.noise.family.discreteness * columns.square().square_() @ (expansion.weights * rows.frequencies)
+    if_normal = (unfitted * shares) @ copies
+    variances = (if_normal + rarity / 2).maximum(if_normal * (kurtosis - 1) / 2)
+    degrees = ((unfitted @ copies).square() / variances).nan_to_num()
     deviations = (dispersion * _moderated(ratios / dispersion, degrees)).sqrt()
 
     # The correlations shrink by the share of them that is noise (Schäfer and Strimmer, 2005).
@@ -69,7 +69,8 @@ def dispersion_and_kurtosis(expansion: Expansion) -> tuple[Tensor, Tensor]:
     second, fourth, expected, of_squares = moments
     degrees = expected.square() / (of_squares + expansion.noise.family.discreteness * expected / 2)
     kurtosis = (fourth / second / second * expected / of_squares * expected).nan_to_num(3, 3)
-    return _moderated((second / expected).clamp_min(1), degrees), kurtosis
+    unfitted = (1 - (1 + expansion.typical[rows.owners].sum()) / (rows.frequencies / trials).sum()).clamp_min(0)
+    return _moderated((second / expected / unfitted).nan_to_num(1, 1).clamp_min(1), degrees * unfitted), kurtosis
 
 
 def _shares_of_information(expansion: Expansion) -> tuple[Tensor, Tensor]:
