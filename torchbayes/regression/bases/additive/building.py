@@ -111,16 +111,16 @@ def add_numbers(functions: Functions, readings: Readings, counts: Tensor, output
         most = min(of_any, PAIR_WAVES) if source in faint else of_clear
         cycle = cycles[source - numbers] if source >= numbers else None
         if cycle is None:
-            waves = curve(source, range(1, 1 + min(most, functions.distinct[source] - 1)), cyclic=False)
+            of_curve = curve(source, range(1, 1 + min(most, functions.distinct[source] - 1)), cyclic=False)
         elif cycle.whole_days:  # each day is free of its neighbours
-            waves = curve(source, range(1, cycle.points), cyclic=True, decay=0)
+            of_curve = curve(source, range(1, cycle.points), cyclic=True, decay=0)
         else:
-            waves = curve(source, range(1, 1 + WAVES), cyclic=True)
-        if waves:
-            paired = min(len(waves), PAIR_CYCLE_WAVES if cycle else PAIR_WAVES)
+            of_curve = curve(source, range(1, 1 + WAVES), cyclic=True)
+        if of_curve:
+            paired = min(len(of_curve), PAIR_CYCLE_WAVES if cycle else PAIR_WAVES)
             functions.pair_functions[source] = list(range(functions.size, functions.size + paired))
-            functions.dense_groups.append((int(GroupKind.CYCLE if cycle else GroupKind.CURVE), [source], len(waves)))
-            waves += waves
+            functions.dense_groups.append((int(GroupKind.CYCLE if cycle else GroupKind.CURVE), [source], len(of_curve)))
+            waves += of_curve
     functions.waves.learn(waves, readings.places, counts)
 
 
