@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import joblib
@@ -16,6 +17,7 @@ import torchbayes as tb
 from tests.checks import assert_close, assert_same
 from tests.storage.pickled import AMOUNTS, NUMBERS, X, Y, answers, network, objects
 from torchbayes import sklearn
+from torchbayes.storage import old_pickles
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchbayes.ModelWarning")
 # Written by pickled.py on each release, with the answers that it gave. Never write these again.
@@ -28,6 +30,13 @@ RELEASED = {
 PUBLIC = {module.__name__: module.__all__ for module in (tb, tb.changepoint, tb.speech, sklearn)}
 # These are or hold named tuples, which have nothing but their fields.
 RECORDS = {"run_lengths", "coefficients", "comparison", "comparison_of_candidates"}
+
+
+def test_every_class_that_has_moved_is_found_under_its_old_name():
+    for module in old_pickles.MOVED.values():
+        import_module(f"torchbayes.{module}")
+    for module, names in old_pickles.RENAMED.items():
+        assert {old: getattr(import_module(f"torchbayes.{module}"), old).__name__ for old in names} == names
 
 
 @cache

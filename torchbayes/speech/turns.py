@@ -16,12 +16,15 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.settings import whole_number
 from torchbayes.data.files import PathLike
 from torchbayes.data.formats.audio import read_audio
-from torchbayes.speech.features import LONG_PAUSE, Cepstra, pauses_before, speech_frames, spoken_frames
+from torchbayes.speech.cepstra import Cepstra
+from torchbayes.speech.features import LONG_PAUSE, pauses_before, speech_frames, spoken_frames
 from torchbayes.speech.search import MOST_SPEAKERS, speakers_of
 from torchbayes.speech.voices import COUNTING, Blocks
 
 
 class Turn(NamedTuple):
+    """A stretch of one voice, in seconds."""
+
     start: float  # seconds
     stop: float
     speaker: int  # from 0, in order of first appearance
@@ -87,7 +90,7 @@ def rttm(turns: Sequence[Turn], recording: str) -> str:
 
 
 def audacity_labels(turns: Sequence[Turn]) -> str:
-    """For File > Import > Labels."""
+    """The turns as text for Audacity's File > Import > Labels."""
     return "".join(f"{start:.3f}\t{stop:.3f}\tspeaker {speaker}\n" for start, stop, speaker in turns)
 
 

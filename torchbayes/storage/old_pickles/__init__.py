@@ -12,24 +12,17 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-# What pickles name that has gone from these modules. Of a class that is not in MOVED, only the attributes are read.
+# The classes that pickles name, and that are no more. Only their attributes are read.
 GONE = {
-    "boosting.rbf": "RBFLearner",
-    "boosting.stump": "StumpLearner",
-    "boosting.svm": "LinearSVMLearner",
     "changepoint.automatic": "",
-    "changepoint.automatic.small_counts": "TwoOutcomes",
     "changepoint.channels": "Channels",
     "changepoint.clock": "Clock",
     "changepoint.costs": "DiagonalCost FullCost SharedCost",
     "changepoint.evidence_cost": "EvidenceCost",
-    "changepoint.models.joint": "Joint WithGaps",
-    "changepoint.online": "OnlineDetector RunLengths",
     "changepoint.segmentation": "Findings",
     "changepoint.series": "Observed Series",
     "changepoint.sizes": "Levels Sizes",
     "changepoint.trend_cost": "TrendCost",
-    "core.columns": "InputColumn Kind",
     "naive_bayes.bernoulli": "BernoulliFeatures",
     "naive_bayes.binned": "BinnedFeatures",
     "naive_bayes.categorical": "CategoricalFeatures",
@@ -41,17 +34,46 @@ GONE = {
     "naive_bayes.tally": "Tally",
     "naive_bayes.text": "TextFeatures",
     "naive_bayes.tree": "Link TreeFeatures",
-    "regression.coefficients": "Coefficients",
     "regression.design": "Design",
     "regression.spectrum": "Spectrum",
     "regression.varying": "VaryingNoise",
 }
+# Where the classes of these modules are now.
 MOVED = {
-    "Coefficients": "regression.effects",
-    **dict.fromkeys(["InputColumn", "Kind"], "core.roles"),
-    **dict.fromkeys(["LinearSVMLearner", "RBFLearner", "StumpLearner"], "boosting"),
-    **dict.fromkeys(["OnlineDetector", "RunLengths"], "changepoint.online.detector"),
-    **dict.fromkeys(["Joint", "TwoOutcomes", "WithGaps"], "storage.old_pickles.answers"),
+    **{f"boosting.{learner}": f"boosting.learners.{learner}" for learner in ("rbf", "stump", "svm")},
+    "boosting.early_stopping": "boosting.rounds",
+    "boosting.inputs": "boosting.rows",
+    "changepoint.automatic.small_counts": "storage.old_pickles.answers",
+    "changepoint.lines": "changepoint.sizes",
+    "changepoint.models.gaussian_bic": "changepoint.models.gaussian",
+    "changepoint.models.gaussian_evidence": "changepoint.models.gaussian",
+    "changepoint.models.joint": "storage.old_pickles.answers",
+    "changepoint.models.zero_heavy": "changepoint.models.counts",
+    **dict.fromkeys(["changepoint.online", "changepoint.online.runs"], "changepoint.online.detector"),
+    "core.columns": "core.roles",
+    "core.sparse": "core.arrays",
+    "naive_bayes.likelihoods.binned": "naive_bayes.likelihoods.categorical",
+    "naive_bayes.likelihoods.pairs": "naive_bayes.likelihoods.tree",
+    "naive_bayes.likelihoods.text": "naive_bayes.likelihoods.multinomial",
+    "naive_bayes.prior": "naive_bayes.likelihoods.base",
+    "regression.bases.additive.axes": "regression.bases.additive.inputs",
+    "regression.bases.additive.blocks": "regression.bases.additive.functions",
+    "regression.bases.additive.layout": "regression.bases.additive.functions",
+    "regression.coefficients": "regression.effects",
+    "regression.likelihoods.growing": "regression.likelihoods.varying",
+    "regression.likelihoods.negative_binomial": "regression.likelihoods.dispersed",
+    "regression.likelihoods.outcomes": "regression.likelihoods.base",
+    **dict.fromkeys(["sklearn.boosting", "sklearn.ensemble", "sklearn.naive_bayes", "sklearn.regression"], "sklearn"),
+}
+RENAMED = {
+    "boosting.inputs": {"Inputs": "LearnerInputs"},
+    "kernels.partitions": {"Family": "CompiledFamily"},
+    "naive_bayes.likelihoods.tree": {"Link": "ParentLink"},
+    "naive_bayes.prior": {"Prior": "DirichletPrior"},
+    "regression.bases.additive.inputs": {"Inputs": "AdditiveInputs"},
+    "regression.bases.survey": {"Survey": "ColumnSurvey"},
+    "regression.likelihoods.gaussian": {"Gaussian": "GaussianLikelihood"},
+    "regression.likelihoods.negative_binomial": {"NegativeBinomial": "NegativeBinomialLikelihood"},
 }
 
 
@@ -60,16 +82,17 @@ def install() -> None:
 
 
 def _old_class(module: str, name: str) -> type:
-    if name not in GONE[module.removeprefix("torchbayes.")].split():
+    old = module.removeprefix("torchbayes.")
+    if name in GONE.get(old, "").split():
+        return type(name, (import_module(f"{__name__}.models").Remnant,), {})
+    if not (name in RENAMED.get(old, ()) or (old in MOVED and name[0].isupper())):
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
-    if name in MOVED:
-        return getattr(import_module(f"torchbayes.{MOVED[name]}"), name)
-    return type(name, (import_module(f"{__name__}.models").Remnant,), {})
+    return getattr(import_module(f"torchbayes.{MOVED.get(old, old)}"), RENAMED.get(old, {}).get(name, name))
 
 
 class _Finder(MetaPathFinder):
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        if not name.startswith("torchbayes.") or name.removeprefix("torchbayes.") not in GONE:
+        if not name.startswith("torchbayes.") or name.removeprefix("torchbayes.") not in GONE | MOVED | RENAMED:
             return None
         spec = PathFinder.find_spec(name, path)
         if spec is None or spec.origin is None:  # gone, though its folder may remain
