@@ -76,7 +76,8 @@ def main() -> None:
     if task == "run":
         python(str(ROOT / "run.py"), *arguments, folder=Path.cwd())
     elif task == "test":
-        python("-m", "pytest", *arguments)
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # each core has a process of its own
+        python("-m", "pytest", "-n", "auto", "--dist", "loadgroup", *arguments)
     else:
         python("-m", "ruff", "check", ".")
         python("-m", "ruff", "format", "--check", ".")
