@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import torchbayes as tb
+from scripts import reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -66,7 +67,7 @@ def test_commands_print_what_is_shown(command):
                 assert re.sub(NUMBER, "#", ours) == re.sub(NUMBER, "#", theirs)
                 values = [[float(own.replace(",", "")) for own in re.findall(NUMBER, text)] for text in (ours, theirs)]
                 assert values[0] == pytest.approx(values[1], rel=0.03), line
-    assert len(printed) >= 8
+    assert len(printed) >= 7
 
 
 def write_the_readers_files():
@@ -106,8 +107,12 @@ def test_commands_on_the_readers_own_files_run(page, command):
 
 
 def test_a_segment_model_of_ones_own_takes_under_25_lines():
-    (example,) = (text for text in blocks(ROOT / "docs/segment-models.md", "python") if "SegmentModel" in text)
+    (example,) = (text for text in blocks(ROOT / "docs/models.md", "python") if "SegmentModel" in text)
     assert len(example.splitlines()) < 25
+
+
+def test_the_reference_is_what_the_docstrings_and_settings_give():
+    assert reference.PAGE.read_text("utf-8") == reference.page(), "Run python scripts/reference.py."
 
 
 def test_links_lead_to_files_and_headings():

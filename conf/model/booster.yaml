@@ -3,7 +3,7 @@ defaults:
   - _self_
 
 _target_: torchbayes.Booster
-loss: null          # logistic or exponential for classes; squared, huber or poisson for a number; null looks at the target
+loss: null          # logistic or exponential for classes; squared, huber, poisson or gamma for a number; null looks at the target
 rounds: auto        # or a number
 shrinkage: null     # 1, or a small share if rounds is auto
 class_weight: null  # balanced, or {label:weight}

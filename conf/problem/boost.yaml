@@ -7,5 +7,5 @@ defaults:
 problem:
   _target_: torchbayes.problems.boost.run
   threshold: null  # answer problem.positive from this probability on; null answers the likeliest class
-  positive: null   # the class that you look for; null is the rarest
+  positive: null   # the class that you look for; null is "yes", or the rarest
   costs: null      # of a false alarm and of a miss, such as [1,20], from which the threshold follows

@@ -53,6 +53,8 @@ class Coefficient(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Answer):
+    """What `compare_models` found: each term's evidence and effects, the best models, and any arms."""
+
     inclusion: dict[str, float]  # the probability that each column is in the model
     log_bayes_factors: dict[str, float]  # for each column that some models have and some lack
     models: list[Model]  # the best 1,024, best first

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Evaluation(Answer):
-    """What needs a target is empty, or None, without one."""
+    """How good a model of a table is, and why. What needs a target is empty, or None, without one."""
 
     model: Any
     target: str

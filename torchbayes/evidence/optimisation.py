@@ -79,6 +79,7 @@ def climb(
 ) -> Tensor:
     """L-BFGS on a concave function, from a point with its value and gradient, until a step would gain little.
 
+    It is our own since neither SciPy's nor torch's takes a preconditioner.
     `height` gives the value and gradient elsewhere. `precondition` applies the inverse of a curvature near the true
     one, so the first step is Newton's, and later ones make up for what that curvature leaves out.
     """

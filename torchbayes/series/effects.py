@@ -100,7 +100,7 @@ class Synthetic(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Effect(RecordOfSeries):
-    """Each tensor has a row for each of the h rows from the start to the stop, the oldest first.
+    """What an action did. Each tensor has a row for each of the h rows from start to stop, the oldest first.
 
     The per cent is of the counterfactual's total. It is NaN unless that is clearly above 0.
     """

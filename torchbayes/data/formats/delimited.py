@@ -1,4 +1,8 @@
-"""A file of delimited text -> chunks of cells, a block at a time by Arrow's parser."""
+"""A file of delimited text -> chunks of cells, a block at a time by Arrow's parser.
+
+We cut the blocks ourselves: Arrow's block reader gives no line numbers, and takes a quote that is never closed for one
+long cell. Python's slower parser takes ragged rows, and files in which spaces separate cells or stand before a quote.
+"""
 
 import csv
 import re

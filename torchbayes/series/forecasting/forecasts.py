@@ -25,7 +25,7 @@ USES_A_CYCLE = 0.9  # the share of the smoothers' weight from which a cycle is t
 
 @dataclass(frozen=True, repr=False)
 class Forecast(RecordOfSeries):
-    """`mean`, `low` and `high` are those of the `paths`: (horizon,) for a series (N,), and (horizon, d) for (N, d)."""
+    """The rows to come, as `paths`, with their `mean`, `low` and `high`: (horizon,), or (horizon, d) for (N, d)."""
 
     mean: Tensor
     low: Tensor

@@ -110,7 +110,9 @@ def _runs(is_in: Tensor) -> Tensor:
 
 @dataclass(repr=False)
 class News(Answer):
-    """Rows are counted from the oldest. The `Answers` of many series have the first four too, for all of them.
+    """What `monitor` has to tell.
+
+    Rows are counted from the oldest. The `Answers` of many series have the first four too, for all of them.
 
     Attributes:
         changes: each with its row, time, channel, kind and size.
