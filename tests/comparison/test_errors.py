@@ -126,6 +126,13 @@ def test_no_effect_is_not_said_of_a_column_whose_interval_leaves_out_none(compar
     assert verdicts(found)["0"] == "too little evidence"
 
 
+def test_no_effect_is_not_said_where_a_few_groups_leave_a_large_one_open(compare):
+    draw, groups = np.random.default_rng(0), np.arange(4).repeat(200)
+    x = draw.normal(size=800)
+    found = compare(x, draw.normal(x * np.array([3, -1, 2, -3])[groups]), groups=groups)
+    assert found.log_bayes_factors["0"] < -POSITIVE and verdicts(found)["0"] == "too little evidence"
+
+
 def test_no_effect_is_not_said_of_near_copies_of_a_column_that_matters(compare):
     draw = np.random.default_rng(0)
     cause = draw.normal(size=300)

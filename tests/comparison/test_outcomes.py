@@ -47,6 +47,10 @@ def test_copies_of_a_row_in_one_group_add_nothing(compare, outcome):
     rows[::4] = np.arange(600, 1_200)
     given, groups = {name: values[rows] for name, values in outcome.items()}, np.arange(2_400) // 4
     alone, grouped = (errors_of(compare(X[rows], **given, groups=each, keep=[0, 1, 2])) for each in (None, groups))
+    named = compare(
+        X[rows], **given, likelihood="cox" if "event" in given else "ordinal", groups=groups, keep=[0, 1, 2]
+    )
+    assert errors_of(named) == pytest.approx(grouped)
     assert grouped / alone == pytest.approx(np.sqrt((3**2 + 1) / 4), rel=0.12)
 
 

@@ -31,6 +31,7 @@ MOST_LISTED = 1_024
 MOST_AVERAGED = 2_048
 # Two terms stand in for each other if their being in the model has a correlation below this.
 STANDING_IN = -0.3
+LARGE = 0.8  # Cohen's (1988) mark for an effect, in standard deviations of the target or of the logistic law
 
 
 class Model(NamedTuple):
@@ -76,6 +77,7 @@ class Comparison(Answer):
     level: float | None = None
     steps: Mapping[str, tuple[str, float]] | None = None  # each coefficient's term, and a typical step of its column
     first_levels: Sequence[str] = ()  # as "race=black"
+    large_effect: float = math.inf  # of a typical step, as a difference or as the logarithm of a ratio
     grades: Sequence[Level] = ()  # from the lowest
     units: Mapping[str, float] | None = None  # of the ratios that are for less than one unit of their column
     pairs: Sequence[tuple[str, str]] = ()  # that matter together; a column that is paired with itself has a curve
@@ -134,7 +136,7 @@ def compare_models(
         event: makes y a time to an event, censored where this is 0. A column's name, or values (n,).
         order: for some columns, the levels that come first: a control, a reference, or grades from the lowest.
         sample_weight: how many rows each stands for.
-        groups: the subjects, as a column's name or as values (n,). Each gets a random effect.
+        groups: the subjects, as a column's name or as values (n,). Their rows may err together.
         exposure: the column to which a count's mean is proportional, or that holds its trials.
         level: that the intervals hold.
         seed: of the sampler, and of the imputation of gaps.
@@ -149,7 +151,8 @@ def compare_models(
     disputed: list[str] = []
     with told_notes() as warnings:
         question = question_of(study_of(X, y, sample_weight, roles, chosen), candidates, keep, likelihood, seed)
-        if likelihood == "auto":
+        # Grades and times have no random effects, so only a sandwich allows for their groups.
+        if likelihood == "auto" or not (question.rows.groups is None or question.target.family.has_random_effects):
             question, evidence = robust_evidence(question, G_PRIORS[prior])
         else:
             evidence, disputed = exact_evidence(question, G_PRIORS[prior], MODEL_PRIORS[model_prior])
@@ -215,6 +218,8 @@ def _answered(question: Question, evidence: Evidence, model_prior: str, level: f
         groups=question.rows.group_count,
         level=level,
         first_levels=[f"{name}={first}" for name, first in design.first_levels.items()],
+        large_effect=LARGE
+        * (float(question.rows.y.std()) if evidence.scale == "difference" else math.pi / math.sqrt(3)),
         grades=target.levels if target.likelihood == "ordinal" else (),
         pairs=[(names[a], names[b]) for a, b in (pairs_that_matter(evidence.expansion) if has_every else [])],
         **_observed(question, posterior),

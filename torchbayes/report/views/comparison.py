@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from torchbayes.comparison import Comparison
 from torchbayes.comparison.compare import Coefficient
 from torchbayes.comparison.evidence import POSITIVE, STRONG
 from torchbayes.comparison.question import INTERCEPT
+from torchbayes.core.bounds import TINY
 from torchbayes.core.settings import counted, listing, rounded
 from torchbayes.report.plots.canvas import PALETTE
 from torchbayes.report.plots.comparison import (
@@ -20,7 +22,7 @@ from torchbayes.report.plots.comparison import (
     models_figure,
     survival_figure,
 )
-from torchbayes.report.result import Grid, Heading, Item, Picture, Result
+from torchbayes.report.result import Grid, Heading, Item, Picture, Result, shown
 from torchbayes.report.views.base import View
 
 MOST_NAMED, MOST_DRAWN, MOST_MODELS, MOST_TABLED = 5, 25, 15, 60
@@ -69,12 +71,12 @@ class ComparisonView(View):
         found, notes = self.found, []
         if found.likelihood != "bernoulli":
             taken = REGRESSIONS[found.likelihood][1]
-            grades = f": {listing(found.grades)}, from the lowest" if found.grades else ""
+            grades = f": {listing(map(shown, found.grades))}, from the lowest" if found.grades else ""
             notes.append(f'Took "{found.target}" for {taken}{grades}.')
         if found.shares and not found.arms and self.ranked and self.verdict(self.ranked[0]).endswith(FOR):
             shares = [f"{share:.1%} with {name}" for name, share in found.shares.items()]
-            shown = ", ".join(shares[:MOST_NAMED]) + ", ..." * bool(shares[MOST_NAMED:])
-            notes.append(f"Allowing for no other column, the share is {shown}.")
+            listed = ", ".join(shares[:MOST_NAMED]) + ", ..." * bool(shares[MOST_NAMED:])
+            notes.append(f"Allowing for no other column, the share is {listed}.")
         if found.disputed:
             notes.append(
                 f'The errors are not as the likelihood "{found.likelihood}" says, and the default, "auto", disagrees '
@@ -138,12 +140,18 @@ class ComparisonView(View):
         pairs = [pair for pair in self.found.pairs if name in pair]
         if factor < POSITIVE and pairs:
             return CURVED if pairs[0] == (name, name) else PAIRED
-        nothing, effects = float(self.found.scale != "difference"), self.effects.get(name, {}).values()
-        may_be_nothing = all(each.low_if_included <= nothing <= each.high_if_included for each in effects)
         has_stand_in = any(name in pair for pair in self.found.stand_ins)
-        if abs(factor) < POSITIVE or (factor < 0 and (has_stand_in or not may_be_nothing)):
+        if abs(factor) < POSITIVE or (factor < 0 and (has_stand_in or not self._is_near_nothing(name))):
             return OPEN
         return ("strong " if abs(factor) > STRONG else "") + (FOR if factor > 0 else AGAINST)
+
+    def _is_near_nothing(self, name: str) -> bool:
+        """Whether each of a term's intervals holds no effect, and rules out a large one."""
+        found, effects = self.found, self.effects.get(name, {})
+        ends = np.array([each[4:] for each in effects.values()]).reshape(-1, 2)
+        ends = ends if found.scale == "difference" else np.log(ends.clip(TINY))
+        low, high = ends.T * [found.steps[each][1] if found.steps else 1 for each in effects]
+        return bool(((-found.large_effect < low) & (low <= 0) & (high >= 0) & (high < found.large_effect)).all())
 
     def _bounds(self, name: str) -> tuple[float, float]:
         """Of a term's effects, if it has any. A category's are those of all its levels."""
@@ -256,8 +264,8 @@ class ComparisonView(View):
         yield Grid("The columns" + _of(rows, ranked), ["column", "probability", "Bayes factor", "verdict"], rows)
         yield from (
             "The Bayes factor says by how much the data multiplied a column's odds. Above 3 it is evidence of an "
-            "effect. Below 1/3, unless the column's own interval leaves out no effect, it is evidence of none beyond "
-            "that interval, given the other columns. In between, the data do not say.",
+            "effect. Below 1/3 it is evidence of none beyond the column's own interval, given the other columns, if "
+            "that interval holds zero effect and no large one. Otherwise the data do not say.",
             *self._pairs(),
             *self._stand_ins()[:MOST_DRAWN],
         )
@@ -401,8 +409,8 @@ def view_of(found: Comparison) -> ComparisonView:
     return ExperimentView(found) if found.arms else ComparisonView(found)
 
 
-def _of(shown: list[Any], every: list[Any]) -> str:
-    return f" (the likeliest {len(shown)} of {len(every):,})" if len(shown) < len(every) else ""
+def _of(some: list[Any], every: list[Any]) -> str:
+    return f" (the likeliest {len(some)} of {len(every):,})" if len(some) < len(every) else ""
 
 
 def _probability(value: float) -> str:
