@@ -99,3 +99,14 @@ def test_a_streams_copies_and_groups_stay_on_one_side(command, settings):
     results = command.results("problem=classify", "data.path=parts", "data.target=bad", *settings)
     tested = pd.read_csv("out/predictions.csv").groupby("P(bad)").size()
     assert results["test_rows"] == 150 and len(tested) == 50 and (tested == 3).all()
+
+
+def test_a_folders_near_copies_stay_on_one_side(command):
+    draw = np.random.default_rng(0)
+    table = pd.DataFrame(draw.normal(size=(150, 6)).repeat(4, 0) + draw.normal(size=(600, 6)) / 1e3).add_prefix("x")
+    table = table.assign(y=draw.choice(["no", "yes"], 150).repeat(4)).sample(frac=1, random_state=0)
+    Path("parts").mkdir()
+    table[:250].to_csv("parts/a.csv", index=False)
+    table[250:].to_csv("parts/b.csv", index=False)
+    results = command.results("problem=boost", "data.path=parts", "model.learner=tree", "model.rounds=30")
+    assert "as whole groups" in results["notes"][0] and results["test_accuracy"] < 0.7

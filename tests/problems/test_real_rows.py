@@ -106,7 +106,7 @@ def test_predict_scores_a_file_that_has_the_target_and_names_what_drifted(comman
         ("problem=fit data.group=y data.target=y", '"y" is data.group'),
         ("problem=fit data.exposure=zero", 'line 4, column "zero": the exposure 0 is not positive'),
         ("problem=fit data.weight=a", 'column "a": the weight -'),
-        ("problem=boost data.exposure=one data.stream=true", "data.exposure needs all the rows in one process"),
+        ("problem=boost data.exposure=one data.stream=true", "data.exposure needs all the rows in memory"),
     ],
 )
 def test_a_mistake_is_named(command, arguments, cause):

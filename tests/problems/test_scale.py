@@ -116,8 +116,11 @@ def test_two_ranks_give_the_run_of_one(command, files):
         pd.DataFrame({"x": values}).to_csv(f"series/{step}.csv", index=False)
     long = (pd.read_csv(f"series/{step}.csv").assign(t=range(60), shop=f"s{step}") for step in (20, 30, 40))
     pd.concat(long).to_csv("long.csv", index=False)
+    wards = pd.read_csv("table.csv")
+    wards.assign(ward=wards.index % 30, grade=wards.grade + wards.index % 30).to_csv("wards.csv", index=False)
     runs = {name: [*settings, "data.path=shards"] for name, settings in PROBLEMS.items()} | {
         "small": ["problem=classify", "data.path=table.csv"],
+        "groups": ["problem=regress", "data.path=wards.csv", "data.group=ward", "model.basis=linear"],
         "cut": [
             "problem=regress",
             "data.path=table.csv",
@@ -135,7 +138,7 @@ def test_two_ranks_give_the_run_of_one(command, files):
     # One launch for all, since starting takes longer than running.
     Path("each.py").write_text(
         f"import sys, weakref\nsys.path.insert(0, {str(Path(RUN).parent)!r})\n"
-        "import torch\nfrom torchbayes import cli\n"
+        "import torch, torchbayes.cli.launch\nfrom torchbayes import cli\n"
         "leave, cli.launch.leave = cli.launch.leave, lambda: None\n"
         f"for name, arguments in {runs!r}.items():\n"
         "    sys.argv[1:] = [*arguments, f'out=two/{name}', 'device=cpu']\n    cli.main()\n"

@@ -177,15 +177,13 @@ class Split:
     def fit_model(self, model: Any, rows: Examples | None = None, **given: Any) -> Any:
         """Fit a model to these rows, or to all the training rows, with all that is known of how they are related."""
         exposure = {"exposure": self.exposure} if self.exposure else {}
-        if rows is None and (self.stream or not self.ranks.alone):
+        is_related = self.train.times is not None or self.train.groups is not None
+        # Related rows cannot be shared out, so each rank then fits all that it holds.
+        if rows is None and (self.stream or not (self.ranks.alone or is_related or exposure)):
             if exposure:
-                raise InputError(
-                    "data.exposure needs all the rows in one process. Set data.stream=false, and run without torchrun."
-                )
-            if self.train.times is not None or self.train.groups is not None:
-                self.notes.append(
-                    "With a stream or several processes, rows that the fit holds out are drawn at random."
-                )
+                raise InputError("data.exposure needs all the rows in memory. Set data.stream=false.")
+            if is_related:
+                self.notes.append("With a stream, rows that the fit holds out are drawn at random.")
             return model.fit(self.batches(), group=self.ranks.group)
         rows = rows or self.train
         related = {key: column for key, column in (("groups", rows.groups), ("time", rows.times)) if column is not None}
@@ -201,8 +199,9 @@ class Split:
 
     def parts(self, label: str) -> Parts:
         """This rank's rows in their order, a chunk at a time, each as "train" or "test". `label` is for the bar."""
-        whole = ((TRAIN, self.train), (TEST, self.test))
-        in_memory = ((part, rows.take(self.ranks.share(len(rows)))) for part, rows in whole)
+        # A group is left out as a whole, so one rank takes all of those.
+        share = self.ranks.share if self.train.groups is None else lambda rows: slice(0 if self.ranks.index else rows)
+        in_memory = ((part, rows.take(share(len(rows)))) for part, rows in ((TRAIN, self.train), (TEST, self.test)))
         return ((part, rows) for part, rows in (self.stream(label) if self.stream else in_memory) if len(rows))
 
     def batches(self) -> "TrainingBatches":

@@ -46,6 +46,7 @@ from torchbayes.data.split import (
 from torchbayes.data.survey import Survey
 
 SAMPLE_ROWS, SAMPLE_CELLS, SAMPLE_BYTES = 40_000, 4_000_000, 32_000_000
+MOST_HELD_BYTES = 1_000_000_000  # a limit: a smaller input is read whole if that keeps near copies out of its test
 # A row's stratum is one of these or, if its part is to be drawn, DRAWN plus the position of its class.
 UNLABELLED, NEITHER, IN_TRAIN, IN_TEST, DRAWN = range(5)
 
@@ -73,6 +74,8 @@ def open_split(data: DataSource, ranks: Ranks = ALONE, *, stratify: Stratify = F
         share = (len(train) + len(test)) / (counts.train + counts.test)
         every, shared, found = with_found_groups(_in_file_order(train, test), stream.stratified, share)
         if found and data.is_streamed and not shared:
+            if data.stream is None and (streamed_bytes(data.file) or 0) < MOST_HELD_BYTES:
+                return open_split(replace(data, stream=False), ranks, stratify=stratify)
             tell("Many rows are near copies, which a stream cannot keep out of its test. Set data.stream=false.")
         elif found:
             train, test = (every.take(every.y.index.isin(part.y.index)) for part in (train, test))
