@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchbayes.boosting.objectives import Objective
 from torchbayes.boosting.rows import Labelled
-from torchbayes.core.drift import PROBED_ROWS, REACH, STEPS, beyond, drift_of
+from torchbayes.core.drift import CURVE_ROWS, REACH, STEPS, beyond, drift_of
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.sampling import in_sample
 
@@ -36,7 +36,7 @@ class Trend(NamedTuple):
     def carried_on(self, total: Callable[[Tensor], Tensor], X: Tensor, ranks: Ranks) -> "Trend":
         """With the outer slope of the whole vote, since other columns may account for some of the targets' drift."""
         sizes = ranks.gather(len(X))
-        drawn = torch.from_numpy(in_sample(sum(sizes[: ranks.index]), len(X), sum(sizes), PROBED_ROWS))
+        drawn = torch.from_numpy(in_sample(sum(sizes[: ranks.index]), len(X), sum(sizes), CURVE_ROWS))
         moved = torch.cat(ranks.gather(X[drawn.to(X.device)].cpu())).repeat(STEPS, 1, 1)
         moved[..., self.column] = torch.linspace(self.low, self.high, STEPS, dtype=X.dtype, device="cpu")[:, None]
         curve = total(moved.flatten(0, 1).to(X.device)).reshape(STEPS, -1).mean(1)

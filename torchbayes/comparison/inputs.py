@@ -158,8 +158,8 @@ def _in_order(table: Table, at: int, first: list[Level]) -> Table:
     levels = {key: level for level in column.in_order() for key in (str(level).removesuffix(".0"), level)}
     if absent := [level for level in first if level not in levels and str(level) not in levels]:
         raise InputError(f"{table.place(at)} has no level {listing(absent)}. It has {listing(column.in_order())}.")
-    column = replace(column, order=[levels[level if level in levels else str(level)] for level in first])
-    return replace(table, cells=[column if each == at else table.column(each) for each in range(table.width)])
+    order = [levels[level if level in levels else str(level)] for level in first]
+    return table.with_column(at, replace(column, order=order))
 
 
 def _with_arms(table: Table, at: int) -> Table:

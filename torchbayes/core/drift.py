@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchbayes.core.bounds import TINY
 
-STEPS, PROBED_ROWS = 12, 100  # the curve is read at so many times, as the mean over so many rows
+STEPS, CURVE_ROWS = 12, 100  # the curve is read at so many times, as the mean over so many rows
 # Rows may lie so many training spans beyond the last before a trend is held level.
 REACH = 2.0
 

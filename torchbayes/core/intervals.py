@@ -12,7 +12,7 @@ from torch import Tensor
 from torchbayes.core.attribution import moves, new_level_spreads, typical_rows, with_cells
 from torchbayes.core.bins import MOST_BINS, Bins, binned, bins_for
 from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR, TINY
-from torchbayes.core.drift import PROBED_ROWS, STEPS, Wandering, beyond
+from torchbayes.core.drift import CURVE_ROWS, STEPS, Wandering, beyond
 from torchbayes.core.levels import Level
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.roles import InputColumn, Kind
@@ -264,7 +264,7 @@ def _likeliest_growth(errors: Tensor, distances: Tensor) -> float:
 
 def _wandering(predict: Predict, scale: Scale, table: Table, column: int, low: float, high: float) -> Wandering:
     """Of the mean prediction, in units of the scale, as the same rows are moved through the training times."""
-    rows, times = sampled(table, PROBED_ROWS), table.host_numbers(column)
+    rows, times = sampled(table, CURVE_ROWS), table.host_numbers(column)
     times = times[~times.isnan()].unique()
     if len(times) < 3:
         return Wandering(0.0)

@@ -27,7 +27,7 @@ MOST_LEFT = 0.5  # the share of the target's variance that may remain among rows
 CONSTANT, CLEAR = 0.98, 4.0  # the share of pairs in which a fingerprint's column agrees; in standard errors
 MOST_ANCHORS, PAIRED_ANCHORS = 50, 6
 # Near copies lie within some radius, with hardly a row out to twice that. Under a third of evenly spread rows do.
-ISOLATED, PROBED_ROWS, NEIGHBOURS, MOST_COORDINATES = 0.6, 200, 100, 30
+ISOLATED, PROBES, NEIGHBOURS, MOST_COORDINATES = 0.6, 200, 100, 30
 SEARCHED_ROWS = 10_000  # at a time
 
 
@@ -143,7 +143,7 @@ def _near_copies(values: NDArray[np.float64]) -> Whole | None:
     values = values / np.abs(values).max(0)
     points = torch.from_numpy((values - values.mean(0)) / values.std(0))
     nearest = min(NEIGHBOURS, len(points) // LEAST_GROUPS + 2)
-    probes = points[sample_rows(len(points), PROBED_ROWS)]
+    probes = points[sample_rows(len(points), PROBES)]
     distances = probes[:, :0]
     for others in points.split(SEARCHED_ROWS):
         distances = torch.cat([distances, torch.cdist(probes, others)], dim=1).topk(nearest, largest=False).values

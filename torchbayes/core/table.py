@@ -70,6 +70,9 @@ class Table:
             dates={position: self.dates[each] for position, each in enumerate(columns) if each in self.dates},
         )
 
+    def with_column(self, index: int, column: Column) -> "Table":
+        return replace(self, cells=[column if at == index else self.column(at) for at in range(self.width)])
+
     def head(self, rows: int) -> "Table":
         """A copy of the first rows, on the CPU."""
 

@@ -84,7 +84,7 @@ def install() -> None:
 def _old_class(module: str, name: str) -> type:
     old = module.removeprefix("torchbayes.")
     if name in GONE.get(old, "").split():
-        return type(name, (import_module(f"{__name__}.models").Remnant,), {})
+        return type(name, (import_module(f"{__name__}.models").BareAttributes,), {})
     if not (name in RENAMED.get(old, ()) or (old in MOVED and name[0].isupper())):
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
     return getattr(import_module(f"torchbayes.{MOVED.get(old, old)}"), RENAMED.get(old, {}).get(name, name))

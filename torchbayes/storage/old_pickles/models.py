@@ -14,7 +14,7 @@ GONE = {"_ard", "_cached", "_factor", "_flat", "_given_alpha", "_given_noise", "
 GONE |= {"_held", "_rival_loss", "_targets"}
 
 
-class Remnant(nn.Module):
+class BareAttributes(nn.Module):
     """The attributes of an internal object, without its class."""
 
     def __new__(cls, *fields: object) -> Self:
@@ -34,7 +34,7 @@ class Remnant(nn.Module):
 
 
 def upgraded(kind: type, state: State) -> State:
-    model = Remnant()
+    model = BareAttributes()
     model.__setstate__(state)  # type: ignore[no-untyped-call]
     _strip_classes(model)
     found: dict[str, Any] = state | state["_modules"] | state.get("_settings", {}) | state.get("arguments", {})
@@ -53,5 +53,5 @@ def _strip_classes(module: nn.Module) -> None:
         if isinstance(child, PublicModel):
             continue
         if isinstance(child, Stateful):
-            child.__class__ = Remnant  # type: ignore[assignment]
+            child.__class__ = BareAttributes  # type: ignore[assignment]
         _strip_classes(child)
