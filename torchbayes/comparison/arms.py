@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from torchbayes.comparison.expansion import Expansion
 from torchbayes.comparison.question import Question
 from torchbayes.comparison.rows import ComparedRows
+from torchbayes.core.bounds import TINY
 
 CURVE_POINTS = 200  # a limit
 Curve = tuple[list[float], list[float]]  # times, and the share that is free of the event from each on
@@ -37,15 +38,14 @@ def arm_effects(expansion: Expansion, columns: Tensor, slopes: Tensor, chances: 
     untreated = expansion.predictor - expansion.coefficients()[columns] @ members
     weights = rows.frequencies / rows.count
 
-    def against_control(values: Tensor) -> list[float]:
-        """Each arm's share of what it and the control have of these (n,)."""
-        of_arms = members @ values
-        return (of_arms / (of_arms + values.sum() - of_arms.sum())).tolist()
+    informations = weights * expansion.weights
+    of_arms = members @ informations
+    shares = of_arms / (of_arms + informations.sum() - of_arms.sum())  # of what each and the control have
 
     def mean_at(shift: float) -> float:
         return float(expansion.point.mean(untreated + shift) @ weights)
 
-    def effect(ends: list[float], chance: float, of_rows: float, share: float) -> Arm:
+    def effect(ends: list[float], chance: float, share: float) -> Arm:
         # The pair's mean, weighted by information, is independent of its difference, and has this margin of error.
         margin = (ends[2] - ends[1]) / 2 * math.sqrt(share * (1 - share))
         shifts = [(offset - share * (slope - ends[0]), slope) for slope in ends for offset in (0, -margin, margin)]
@@ -55,14 +55,14 @@ def arm_effects(expansion: Expansion, columns: Tensor, slopes: Tensor, chances: 
         if control.min() > 0:
             percent, ends_of_percent = _with_interval(100 * (treated / control - 1))
         if means.min() > 0:  # far from the estimate, the shifts alone would let the pair's mean drift
-            pair = control.lerp(treated, of_rows)
+            of_control, of_treated = means[2] - means[1] + TINY
+            pair = (1 - share) * of_treated * control + share * of_control * treated
             differences *= pair[0] / pair
         better = chance if rows.events is None else 1 - chance
         difference, interval = _with_interval(differences)
         return Arm(float(means[0, 1]), float(means[0, 0]), difference, interval, percent, ends_of_percent, better)
 
-    shares = map(against_control, (weights, weights * expansion.weights))
-    return list(map(effect, slopes.tolist(), chances.tolist(), *shares))
+    return list(map(effect, slopes.tolist(), chances.tolist(), shares.tolist()))
 
 
 def _with_interval(values: Tensor) -> tuple[float, tuple[float, float]]:
