@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import statsmodels.api as sm
 from scipy import special, stats
@@ -154,6 +155,11 @@ WORDS = np.array(["poor", "fair", "good", "excellent"])
 )
 def test_grades_follow_their_order(compare, y, order):
     assert estimates(compare(X, y, order=order)) == pytest.approx(estimates(compare(X, GRADES + 1)))
+
+
+def test_the_reference_follows_an_ordered_dictionary_of_arrow(compare):
+    sizes = pa.DictionaryArray.from_arrays((X[:, 0] > 0) * 1, ["small", "large"], ordered=True)
+    assert compare(pa.table({"size": sizes}), SIGNAL).first_levels == ["size=small"]
 
 
 def test_the_event_and_the_reference_follow_a_categoricals_order_and_are_named(compare):
