@@ -214,7 +214,8 @@ def _from_series(series: Any, title: str, zone: str) -> tuple[Column, str | None
         is_ordered = narwhals.is_ordered_categorical(series)
         order = list(getattr(series.dtype, "categories", ()))
         if series.dtype == narwhals.Categorical and (is_ordered or series.implementation.is_pandas()):
-            order = list(getattr(series.to_pandas().dtype, "categories", ()))
+            native = series.to_native() if series.implementation.is_pandas() else series.to_native().to_pandas()
+            order = list(getattr(native.dtype, "categories", ()))
         # pandas sorts the levels of a categorical that was given no order.
         return Coded(coded.levels, coded.codes, order if is_ordered or order != ordered(order) else ()), None
     if series.dtype == narwhals.Datetime and series.dtype.time_zone:
