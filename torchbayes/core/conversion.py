@@ -211,13 +211,13 @@ def _from_series(series: Any, title: str, zone: str) -> tuple[Column, str | None
     if series.dtype in (narwhals.Categorical, narwhals.Enum):
         # Arrow's own conversion to NumPy gives a null the value of some level.
         coded = code_objects(series.to_list() if series.null_count() else series.to_numpy())
-        is_ordered = narwhals.is_ordered_categorical(series)
-        order = list(getattr(series.dtype, "categories", ()))
-        if series.dtype == narwhals.Categorical and (is_ordered or series.implementation.is_pandas()):
-            native = series.to_native() if series.implementation.is_pandas() else series.to_native().to_pandas()
-            order = list(getattr(native.dtype, "categories", ()))
+        native = series.to_native()
+        native = native.to_pandas() if series.implementation.is_pyarrow() and native.type.ordered else native
+        kind = native.dtype if hasattr(native, "iloc") else series.dtype
+        order = list(getattr(kind, "categories", ()))
         # pandas sorts the levels of a categorical that was given no order.
-        return Coded(coded.levels, coded.codes, order if is_ordered or order != ordered(order) else ()), None
+        is_given = getattr(kind, "ordered", True) or order != ordered(order)
+        return Coded(coded.levels, coded.codes, order if is_given else ()), None
     if series.dtype == narwhals.Datetime and series.dtype.time_zone:
         zone = zone_name(series.to_native().dt.tz) if series.implementation.is_pandas() else series.dtype.time_zone
     if series.dtype in (narwhals.Int128, narwhals.UInt128):  # which NumPy lacks
