@@ -37,7 +37,7 @@ def test_each_cell_is_a_gaussian_process_and_leaves_rows_out_exactly(most, monke
     draw = np.random.default_rng(0)
     points, new = draw.normal(size=(2, 60, 3)).astype(np.float32).astype(float)
     targets, counts, judged = draw.normal(size=(60, 2)), draw.uniform(0.5, 2, 60), np.arange(0, 60, 3)
-    model, metric = cells.Cells().to(device), plain_metric(device)
+    model, metric = cells.KernelCells().to(device), plain_metric(device)
     given = (torch.tensor(each, device=device) for each in (points, targets, counts, judged))
     left_out = model.learn(metric, *given, keep_rows=True)
     assert len(model.centres) == (1 if most == 100 else 5)
@@ -54,7 +54,7 @@ def test_each_cell_is_a_gaussian_process_and_leaves_rows_out_exactly(most, monke
 def test_on_means_it_is_a_ridge_regression_on_their_rbfs_and_slopes(device):
     draw = np.random.default_rng(0)
     (points, new), targets, counts = draw.normal(size=(2, 60, 3)), draw.normal(size=(60, 2)), draw.uniform(0.5, 2, 60)
-    model, metric = cells.Cells().to(device), plain_metric(device)
+    model, metric = cells.KernelCells().to(device), plain_metric(device)
     given = (torch.tensor(each, device=device) for each in (points, targets, counts, np.arange(60)))
     left_out = model.learn(metric, *given, keep_rows=False)
     means, widths = host(model.points).astype(float), host(model.widths).astype(float)[:, None]

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from torchbayes.core.devices import choose_device
@@ -139,4 +138,6 @@ def _speaking(turns: Sequence[Turn], edges: NDArray[np.float64]) -> NDArray[np.f
 def _best_agreement(ours: NDArray[np.float64], theirs: NDArray[np.float64], seconds: NDArray[np.float64]) -> float:
     """The time in which they agree, under the best matching of speakers."""
     together = (ours * seconds) @ theirs.T
+    from scipy.optimize import linear_sum_assignment  # only those who score wait for it
+
     return float(together[linear_sum_assignment(together, maximize=True)].sum())
