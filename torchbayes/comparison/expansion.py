@@ -56,10 +56,15 @@ class Expansion:
         self.size = max(rows.count, AS_IF_KNOWN * noise.family.discreteness)  # of the least squares that stand in
 
     @cached_property
+    def root(self) -> Tensor:
+        """Of the columns' products: (d, d)."""
+        return inverse_root(self.products[:-1, :-1])
+
+    @cached_property
     def whitened(self) -> Tensor:
         """Columns (d, n) whose coefficients have unit variance and no correlation, each near to its original."""
         means = self.curvature.matrix[0, 0, 1:-1] / self.curvature.matrix[0, 0, 0]
-        return inverse_root(self.products[:-1, :-1]).T @ (self.fitter.columns[1:] - means[:, None])
+        return self.root.T @ (self.fitter.columns[1:] - means[:, None])
 
     @cached_property
     def is_nearly_quadratic(self) -> bool:
@@ -72,7 +77,7 @@ class Expansion:
     def quadratic(self) -> Quadratic:
         """A number's misfit tells its variance. That of any other outcome is taken to be as expected."""
         among, linear = self.products[:-1, :-1], self.products[-1, :-1]
-        root, deviations = inverse_root(among), self.fitter.deviations
+        root, deviations = self.root, self.fitter.deviations
         misfit = self.products[-1, -1] - (linear @ root).square().sum()
         if self.noise.family.discreteness:
             misfit = self.size - 1 - (among @ root * root).sum()

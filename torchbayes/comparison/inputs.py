@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -41,7 +42,7 @@ class Study:
     exposures: Tensor | None
     events: Tensor | None
 
-    @property
+    @cached_property
     def targets(self) -> Table:
         return self.y if len(self.positions) == self.y.rows else self.y.take(self.positions)
 

@@ -32,7 +32,7 @@ def spread_of_scores(expansion: Expansion) -> Tensor:
     shows = unfitted > 1e-6 * shares
     scores = rows.by_unit(expansion.point.scores(columns)) * (shares / unfitted).where(shows, 0).sqrt()
     products = scores * copies @ scores.T
-    root = inverse_root(among := expansion.products[:-1, :-1])
+    root, among = expansion.root, expansion.products[:-1, :-1]
     expected = root.T @ among @ root  # the identity, less any directions in which the columns are collinear
     ratios = ((products.diagonal() + (shares * ~shows) @ copies) / expected.diagonal()).nan_to_num(1, 1)
 

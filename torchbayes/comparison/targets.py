@@ -67,7 +67,8 @@ class ComparedTarget:
             return partial(GaussianEvidence, fitter)
         may_disperse = None if self.likelihood == "auto" else self.likelihood == "negative_binomial"
         has_settings = may_disperse is not False or (rows.groups is not None and self.family.has_random_effects)
-        studied = Fitter(rows.thinned(STUDIED_ROWS)) if has_settings and not is_exact else fitter
+        sample = rows.thinned(STUDIED_ROWS) if has_settings and not is_exact else rows
+        studied = fitter if sample is rows else Fitter(sample)
 
         def evidence(prior: GPrior, typical: Tensor) -> Evidence:
             noises, log_weights = noise_grid(studied, self.family, may_disperse, prior, typical)
