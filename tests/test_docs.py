@@ -67,7 +67,7 @@ def test_commands_print_what_is_shown(command):
                 assert re.sub(NUMBER, "#", ours) == re.sub(NUMBER, "#", theirs)
                 values = [[float(own.replace(",", "")) for own in re.findall(NUMBER, text)] for text in (ours, theirs)]
                 assert values[0] == pytest.approx(values[1], rel=0.03), line
-    assert len(printed) >= 7
+    assert len(printed) >= 8
 
 
 def write_the_readers_files():

@@ -98,7 +98,9 @@ def test_overdispersed_counts_agree_with_integration_over_their_dispersion(compa
         return special.logsumexp([by_hand.generalised(columns, given(share), 1, "unit", 9) for share in shares])
 
     found = compare(X[:, :1], y, likelihood="negative_binomial", prior="unit")
-    assert (compare(X[:, :1], y).likelihood, found.scale) == ("negative_binomial", "rate ratio")
+    assert (found.likelihood, found.scale) == ("negative_binomial", "rate ratio")
+    chosen = compare(X[:, :1], y)
+    assert (chosen.likelihood, chosen.scale) == ("negative_binomial", "rate ratio")
     assert factors(found)["0",] == pytest.approx(summed(X[:, :1]) - summed(X[:, :0]), abs=0.05)
 
 

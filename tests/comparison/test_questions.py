@@ -53,6 +53,7 @@ def test_only_a_gap_in_the_target_costs_its_row(compare):
         assert compare(gapped, Y.mask(Y.index == 9)).rows == 79
     left_out, imputed = (str(warning.message) for warning in told)
     assert "Left out 1 of 80 rows" in left_out and '(3 in "a", 1 in "c")' in imputed
+    assert compare(gapped, Y, {"b": ["b"]}).rows == 80
     assert compare(gapped, Y, {"b": ["b"]}) == compare(X, Y, {"b": ["b"]})
 
 
