@@ -9,11 +9,10 @@ from torch import Tensor
 from torchbayes.core.batches import Batches
 from torchbayes.core.bounds import TINY
 from torchbayes.core.errors import InputError
-from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.ranks import Ranks
 from torchbayes.core.table import Table
 from torchbayes.regression.bases.fixed import Basis, LinearBasis, RBFBasis
 from torchbayes.regression.equations import Equations
-from torchbayes.regression.factor import Factor
 from torchbayes.regression.features import DesignRows, Groups
 from torchbayes.regression.likelihoods.base import Latent, Likelihood
 from torchbayes.regression.likelihoods.contaminated import Contaminated
@@ -33,11 +32,6 @@ PENALTY = 1.0
 LEAST_SQUARE = 1e-4
 
 ROUNDS, FIRST_ROUNDS = 30, 3
-# A squared Gaussian residual over its variance is chi-square, with this variance.
-SCORE_VARIANCE = 2.0
-LOG_SQUARE_VARIANCE = math.pi**2 / 2  # and its logarithm has this one
-# Keeps one wild residual from throwing a step far out.
-LARGEST_STEP = 10.0
 # The variance stays within exp(this) of its typical value, so a noiseless stretch keeps a finite weight.
 LOG_RANGE = 12.0
 SETTLED = 0.02
@@ -87,14 +81,8 @@ class GrowingNoise(Contaminated):
         """To squared errors (n, 1) over their variance. Returns the gain in log evidence over no curve."""
         self.ends = predictor.quantile(predictor.new_tensor([TAIL, 1 - TAIL]))
         chunk = DesignChunk(sample.table, DesignRows(self._functions(predictor)), squares + LEAST_SQUARE, sample.counts)
-        with self.device:
-            likelihood = _Squares()
-            solver = Equations(GroupPrior(flat=True))
-            groups = Groups(torch.arange(COSINES).clamp_max(1), torch.arange(2))
-        level = (chunk.weighted(chunk.targets).sum(0) / chunk.count).log()
-        solver.start(level, groups, tolerance=0.01)
-        find_mode(likelihood, HeldRows(chunk), solver)
-        constant = chunk.weighted(likelihood.log_likelihood(chunk.targets, level)).sum()
+        solver = _log_variance_fit(chunk)
+        constant = chunk.weighted(_Squares().log_likelihood(chunk.targets, _log_mean(chunk))).sum()
         # With its one weight integrated out, and the normalising constants that the solver's evidence has.
         constant += ((4 * math.pi / solver.rows).log() - solver.rows * math.log(2 * math.pi)) / 2
         gain = float(solver.posterior().log_evidence() - constant) - PENALTY
@@ -115,6 +103,20 @@ class _Squares:
         """With the expected curvature, which one wild error does not disturb."""
         gradients = (chunk.targets / bounded_exp(predictor) - 1) / 2
         return chunk.weighted(gradients), chunk.weighted(torch.full_like(gradients, 0.5))
+
+
+def _log_mean(chunk: DesignChunk) -> Tensor:
+    return (chunk.weighted(chunk.targets).sum(0) / chunk.count).log()
+
+
+def _log_variance_fit(chunk: DesignChunk) -> Equations:
+    """A regression of squared errors on functions of which the first is 1. The evidence chooses its prior."""
+    with chunk.targets.device:
+        solver = Equations(GroupPrior(flat=True))
+        groups = Groups(torch.arange(chunk.features.dense.shape[1]).clamp_max(1), torch.arange(2))
+    solver.start(_log_mean(chunk), groups, tolerance=0.01)
+    find_mode(_Squares(), HeldRows(chunk), solver)
+    return solver
 
 
 class VaryingNoise(GaussianLikelihood):
@@ -152,15 +154,18 @@ class VaryingNoise(GaussianLikelihood):
         """Fit the curve with each row weighted by its precision, then the noise to the residuals, in turn."""
         parts = rows.each(lambda chunk: (self._functions(chunk.table), chunk.weighted(torch.ones_like(chunk.targets))))
         functions, counts = (torch.cat(part) for part in zip(*parts, strict=True))
-        self.weights = functions.new_zeros(functions.shape[1])
+        counts, self.weights = counts[:, 0], functions.new_zeros(functions.shape[1])
         super().fit(rows, solver)
         for done in range(ROUNDS):
-            first = done < FIRST_ROUNDS
-            settled = self._update(functions, _expected_squares(rows, solver, self.link, first), counts[:, 0], first)
+            before, first = self._log_variance(functions), done < FIRST_ROUNDS
+            squares = _expected_squares(rows, solver, self.link, first).clamp_min(math.exp(-LOG_RANGE))
+            noise = _log_variance_fit(DesignChunk(Table(functions), DesignRows(functions), squares, counts)).posterior()
+            self.weights, self.root = noise.weights[:, 0].clone(), noise.root[0]
+            self.weights[0] -= counts @ functions @ self.weights / counts.sum()  # the level is `noise_variance`
             super().fit(rows, solver)
-            if settled:
+            if not first and (self._log_variance(functions) - before).abs().max() < SETTLED:
                 break
-        self.log_jacobian = self.log_jacobian - (counts[:, 0] @ self._log_variance(functions)) / 2
+        self.log_jacobian = self.log_jacobian - (counts @ self._log_variance(functions)) / 2
 
     def precisions(self, chunk: DesignChunk) -> Tensor:
         return chunk.weighted((-self._log_variance(self._functions(chunk.table))).exp()[:, None])[:, 0]
@@ -181,30 +186,10 @@ class VaryingNoise(GaussianLikelihood):
     def _log_variance(self, functions: Tensor) -> Tensor:
         return (functions @ self.weights).clamp(-LOG_RANGE, LOG_RANGE)
 
-    def _update(self, functions: Tensor, squares: Tensor, counts: Tensor, first: bool) -> bool:
-        """One step of Fisher scoring towards these expected squared residuals (n,); whether it was small."""
-        before = self._log_variance(functions)
-        working = before + (squares / before.exp() - 1).clamp_max(LARGEST_STEP)
-        variance = SCORE_VARIANCE
-        if first:  # a scoring step can fall by at most 1, so from a constant it would hardly see a quiet stretch
-            working = squares.log().clamp_min(-LOG_RANGE)
-            variance = LOG_SQUARE_VARIANCE
-        with self.device:
-            solver = Factor(GroupPrior(flat=True))
-        solver.clear()
-        solver.take(DesignRows(functions), working[:, None], counts, counts.sum())
-        solver.reduce(ALONE)
-        solver.solve(variance)
-        posterior = solver.posterior()
-        weights = posterior.weights[:, 0].clone()
-        weights[0] -= counts @ functions @ weights / counts.sum()  # the overall level is the model's noise_variance
-        self.weights, self.root = weights, posterior.root[0]
-        return not first and bool((self._log_variance(functions) - before).abs().max() < SETTLED)
-
 
 @torch.no_grad()
 def _expected_squares(rows: Rows, solver: Solver, link: Link, first: bool) -> Tensor:
-    """Of the residuals, over the noise variance: (n,)."""
+    """Of the residuals, over the noise variance: (n, 1)."""
     posterior = solver.posterior()
 
     def of_chunk(chunk: DesignChunk) -> Tensor:
@@ -212,4 +197,4 @@ def _expected_squares(rows: Rows, solver: Solver, link: Link, first: bool) -> Te
         # They hold the curve's own doubt; the start leaves it out, as it reflects constant noise.
         return squares if first else squares + posterior.leverage(chunk.features)
 
-    return torch.cat(rows.each(of_chunk))[:, 0]
+    return torch.cat(rows.each(of_chunk))
