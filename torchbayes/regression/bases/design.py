@@ -25,7 +25,7 @@ from torchbayes.core.notes import Topic, TopicalNote, tell
 from torchbayes.core.pickling import Stateful
 from torchbayes.core.table import Table
 from torchbayes.regression.bases.fixed import MOST_FUNCTIONS
-from torchbayes.regression.bases.survey import ColumnSurvey, ends_and_gaps
+from torchbayes.regression.bases.survey import ColumnSurvey
 from torchbayes.regression.features import DesignRows, Groups, Term
 from torchbayes.regression.posterior import Posterior
 
@@ -136,7 +136,7 @@ class Design(Stateful, ABC):
     def survey(self, batch: Batch) -> ColumnSurvey:
         table = batch.table.dense()
         table.require_no_infinity()
-        return ColumnSurvey(table.rows, levels_of(table, self.most_levels, self.encoder.aside), *ends_and_gaps(batch))
+        return ColumnSurvey.of(batch, levels_of(table, self.most_levels, self.encoder.aside))
 
     def learn(self, head: Table, surveys: Sequence[ColumnSurvey], input_range: Any) -> None:
         """Fix the columns and the map to [-1, 1], and refuse what cannot be fitted, before any of it is built."""
@@ -157,7 +157,8 @@ class Design(Stateful, ABC):
 
     def follow(self, batch: Batch, *, fixed_range: bool) -> None:
         """Take in the range of further rows."""
-        self._extend(self.encoder.in_local_time(ends_and_gaps(batch)[0].to(self.device)[:, self.encoder.numeric]))
+        ends = ColumnSurvey.of(batch, {}).ends.to(self.device)
+        self._extend(self.encoder.in_local_time(ends[:, self.encoder.numeric]))
 
     def fingerprint(self) -> str:
         """The same for two bases only if they make the same functions."""

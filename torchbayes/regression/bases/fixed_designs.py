@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +18,7 @@ from torchbayes.core.notes import tell
 from torchbayes.core.table import Table
 from torchbayes.regression.bases.design import UNSEEN, Design, spread_of
 from torchbayes.regression.bases.fixed import Basis
-from torchbayes.regression.bases.survey import ColumnSurvey, moments_of, pooled
+from torchbayes.regression.bases.survey import ColumnSurvey, pooled
 from torchbayes.regression.features import DesignRows, Groups, Term
 from torchbayes.regression.posterior import Posterior
 
@@ -111,13 +110,10 @@ class ScaledDesign(FixedDesign):
         super()._load_from_state_dict(*args, **kw)
         self.basis.prepare(self.mapped.shape[-1])
 
-    def survey(self, batch: Batch) -> ColumnSurvey:
-        return replace(super().survey(batch), moments=moments_of(batch))
-
     def learn(self, head: Table, surveys: Sequence[ColumnSurvey], input_range: Any) -> None:
         super().learn(head, surveys, input_range)
         self._require_few_functions(self.basis.count(len(self.encoder.numeric)) + sum(map(len, self.encoder.levels)))
-        parts = torch.stack([survey.moments for survey in surveys if survey.moments is not None])
+        parts = torch.stack([survey.moments for survey in surveys])
         self.moments = pooled(*parts.unbind(1))[1:, self.encoder.numeric].to(self.device)
 
     def follow(self, batch: Batch, *, fixed_range: bool) -> None:
