@@ -11,7 +11,7 @@ from tests.checks import assert_close, host
 from torchbayes.core.batches import Batches
 from torchbayes.core.centres import clusters_of
 from torchbayes.ensemble.kernel import KernelModel, cells
-from torchbayes.ensemble.kernel.metric import SOFTENING, Metric, fit_slopes
+from torchbayes.evidence.metric import SOFTENING, Metric, fit_slopes
 
 
 def covariance(first, second, smoothness):

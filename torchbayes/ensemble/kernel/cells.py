@@ -14,13 +14,11 @@ from torch.nn.functional import pad
 from torchbayes.core.centres import clusters_of, means_of
 from torchbayes.core.devices import row_chunks
 from torchbayes.core.pickling import Stateful
-from torchbayes.core.sampling import sample_rows
-from torchbayes.ensemble.kernel.metric import FARTHEST, Metric, distances, matern
+from torchbayes.evidence.metric import FARTHEST, Metric, distances, matern
 from torchbayes.evidence.quadratic import invert_lower
 
 # Up to so many rows are one cell. Otherwise each cell learns from so many, and a row serves so many cells.
 WHOLE_ROWS, CELL_ROWS, EXACT_CELL_ROWS, OVERLAP = 1_800, 900, 1_300, 1.7
-MEANS_STEPS = 8
 MOST_SLOPES = 600  # of one mean, for all outputs
 # A slope fades over this share of the way to the next means. What the RBFs miss of the kernel's variance goes to the
 # slopes so many times over, and a little of it to the noise.
@@ -48,7 +46,8 @@ class KernelCells(Stateful):
         clusters = torch.arange(len(points), device=self.device) if keep_rows else clusters_of(points, len(points))
         self.points = means_of(points, clusters).float()
         means, in_cell = self.points.double(), EXACT_CELL_ROWS if keep_rows else CELL_ROWS
-        self.centres = _centres(means, 1 if len(points) <= WHOLE_ROWS else math.ceil(OVERLAP * len(points) / in_cell))
+        cells = 1 if len(points) <= WHOLE_ROWS else math.ceil(OVERLAP * len(points) / in_cell)
+        self.centres = means_of(means, clusters_of(means, cells))
         apart, homes = distances(means, self.centres), distances(points, self.centres).argmin(1)
         # A cell's own points, and then those that are nearest to its border.
         size = in_cell * len(means) // len(points) if len(self.centres) > 1 else len(means)
@@ -198,12 +197,3 @@ def _solved(covariance: Tensor, noise: Tensor, targets: Tensor, last: int) -> tu
     invert_lower(lower[last:, last:], inverse)
     halfway = torch.linalg.solve_triangular(lower, targets, upper=False)
     return torch.linalg.solve_triangular(lower.T, halfway, upper=True), inverse.square().sum(0)
-
-
-def _centres(points: Tensor, count: int) -> Tensor:
-    """By k-means: (count, q). Each centre counts as one of its own points, so that none is left empty."""
-    centres = points[sample_rows(len(points), count)]
-    for _ in range(MEANS_STEPS):
-        homes = distances(points, centres).argmin(1)
-        centres = centres.index_add(0, homes, points) / (1 + homes.bincount(minlength=count)[:, None])
-    return centres

@@ -23,14 +23,49 @@ from torchbayes.core.roles import InputColumn
 from torchbayes.core.sampling import shuffled
 from torchbayes.core.validation import IndependentRows
 from torchbayes.ensemble.kernel.cells import KernelCells
-from torchbayes.ensemble.kernel.metric import Coordinates, Metric, learn_metrics
+from torchbayes.evidence.metric import Metric, learn_metrics
 from torchbayes.evidence.optimisation import log_loss_and_slopes, log_softmax, minimise
+from torchbayes.regression.bases.additive.functions import Standardised
+from torchbayes.regression.bases.additive.inputs import Axes
 
 # If so many rows are not to be judged, one metric learns from those. Otherwise each half is judged by the other's.
 SPARE_ROWS = 2_000
 LEAST_STEPS, MOST_STEPS, ROWS_PER_STEP = 30, 100, 50
+MOST_LEVELS = 20  # of one column, that get an indicator
+# Two different levels are then about as far apart as two rows are along a number.
+INDICATOR_SIZE = 1.2
+MOST_MIXED = 64  # coordinates, of which the metric may also take combinations
 LEAST_CHANCE = 0.02  # below which a fitted indicator is noise
 LINK_START, LINK_PRECISION = (1.0, 0.0, 0.5, 0.0), 0.2
+
+
+class Coordinates(Stateful):
+    sources: Tensor  # (k,) of each indicator: a number, whose gaps it marks, or after those a category
+    codes: Tensor  # (k,)
+
+    def __init__(self) -> None:
+        super().__init__(sources=torch.int64, codes=torch.int64)
+        self.axes, self.places = Axes(), Standardised()
+
+    def learn(self, numbers: Tensor, codes: Tensor, counts: Tensor) -> Tensor:
+        """From numbers (n, d), codes (n, c) and weights (n,). Returns which coordinates share a scale: (q,) codes."""
+        self.axes.learn(numbers.T, counts)
+        self.places.learn(self.axes(numbers.T)[1], counts)
+        pairs = [(source, 1) for source in numbers.isnan().any(0).nonzero()[:, 0].tolist()]
+        for source, column in enumerate(codes.T, numbers.shape[1]):
+            levels, rows = column.unique(return_counts=True)
+            pairs += [
+                (source, code) for code in levels[rows.argsort(descending=True, stable=True)][:MOST_LEVELS].tolist()
+            ]
+        self.sources, self.codes = codes.new_tensor(pairs).reshape(-1, 2).T.contiguous()
+        of_numbers = torch.arange(numbers.shape[1], device=self.device)
+        return torch.cat([of_numbers, len(of_numbers) + self.sources.unique(return_inverse=True)[1]])
+
+    def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
+        """(n, q). A missing number lies at its column's mean."""
+        places = self.places(self.axes(numbers.T)[1]).T
+        indicators = torch.cat([numbers.isnan(), codes], dim=1)[:, self.sources] == self.codes
+        return torch.cat([places, indicators.double() * INDICATOR_SIZE], dim=1)
 
 
 class KernelModel(Stateful):
@@ -69,7 +104,8 @@ class KernelModel(Stateful):
         spare = order[~torch.isin(order, judged)]
         pools = spare[None] if len(spare) >= SPARE_ROWS else order[: table.rows // 2 * 2].view(2, -1)
         steps = min(max(pools.shape[1] // ROWS_PER_STEP, LEAST_STEPS), MOST_STEPS)
-        metrics = learn_metrics(coordinates, owners, centred, counts, pools, steps, self.seed)
+        mixed = len(owners) if len(owners) <= MOST_MIXED else 0
+        metrics = learn_metrics(coordinates, owners, centred, counts, pools, steps, self.seed, mixed)
         values = centred.new_empty(len(judged), centred.shape[1])
         learn = partial(self.cells.learn, targets=centred, counts=counts, keep_rows=self.keep_rows)
         for metric, pool in zip(metrics.each(), pools, strict=True):

@@ -132,9 +132,6 @@ class Indicators(FunctionSet):
     def uncentred(self, source: Tensor) -> Tensor:
         return (source[self.inputs] == self.codes[:, None]).double()
 
-    def forward(self, source: Tensor) -> Tensor:
-        return self.uncentred(source) - self.centres
-
 
 class Products(FunctionSet):
     """Of two earlier functions."""
@@ -150,9 +147,6 @@ class Products(FunctionSet):
 
     def uncentred(self, source: Tensor) -> Tensor:
         return source[self.factors[:, 0]] * source[self.factors[:, 1]]
-
-    def forward(self, source: Tensor) -> Tensor:
-        return self.uncentred(source) - self.centres
 
 
 class GroupKind(IntEnum):

@@ -7,25 +7,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from torchbayes.core.bounds import TINY
 from torchbayes.core.centres import clusters_of, means_of
 from torchbayes.core.devices import row_chunks
 from torchbayes.core.pickling import Stateful
+from torchbayes.evidence.metric import learn_metrics
 from torchbayes.evidence.quadratic import invert_lower
 from torchbayes.regression.bases.design import Residuals
 
 JITTER = 1e-6
 CHUNK_ROWS = 1_024
-# The scales take so many steps of Adam, each on a neighbourhood of so many rows, found in a random pool.
-STEPS, NEIGHBOURS, POOL = 20, 300, 6_000
-RATE = 0.3
-ADAM: dict[str, Any] = {"beta1": 0.7, "beta2": 0.95, "eps": 1e-8, "weight_decay": 0.0, "amsgrad": False}
-# The log scales keep this precision about where they started, but for a common shift.
-SCALE_PRECISION = 2.0
-FIRST_NORM, FIRST_VARIANCE = 0.75, 0.3
-OUTPUTS_PER_STEP = 2
+SCALES_NORM = 0.75  # the prior on how far the kernel reaches; the rows set only the scales' ratios
 
 
 class Kernel(Stateful):
@@ -106,10 +99,6 @@ def _kernel(first: Tensor, second: Tensor) -> Tensor:
     return torch.cdist(first, second, p=1).neg().exp_()
 
 
-def _shuffled(rows: int, generator: torch.Generator, device: torch.device) -> Tensor:
-    return torch.randperm(rows, generator=generator, device="cpu").to(device)
-
-
 def _centres(points: Tensor, size: int) -> Tensor:
     """So many means of clusters of the points (n, q). If those are too few, more are drawn at random around them."""
     clusters, generator = clusters_of(points, size), torch.Generator().manual_seed(0)
@@ -120,53 +109,13 @@ def _centres(points: Tensor, size: int) -> Tensor:
     return torch.cat([means, means[around] + radii[around] * moves]).unique(dim=0)
 
 
-def learn_scales(points: Tensor, owners: Tensor, sizes: Tensor, fit: Residuals) -> Tensor:
-    """A scale for each coordinate (q,) of the rows' `points` (q, n), shared by those of one input, `owners` (q,).
-
-    The scales start from the inputs' `sizes`. They climb the exact evidence of a few neighbouring rows at a time,
-    under the kernel together with the earlier functions.
-    """
-    dense = fit.features.dense[:, 1:]
-    size = fit.features.dense.shape[1]
-    curvatures = fit.curvatures.maximum(1e-4 * fit.curvatures.mean())
-    responses = dense @ fit.weights[1:size] + fit.gradients / curvatures
-    deviations = fit.alphas[1:size].rsqrt()
-    level = responses.var()
-    start = (sizes / sizes.norm().clamp_min(TINY)).clamp_min(0.02).sqrt()
-    start = (FIRST_NORM * start / start.norm()).log()
-    # The log scales, then the logs of the kernel's variance and of the factor on the noise.
-    logs = torch.cat([start, (FIRST_VARIANCE / curvatures.mean()).log()[None], start.new_zeros(1)])
-    momentum = torch.zeros_like(logs)
-    memory = torch.zeros_like(logs)
-    steps_taken = torch.zeros((), device="cpu")
-    generator = torch.Generator().manual_seed(0)
-    for step in range(STEPS):
-        scales = logs[:-2].exp()[owners]
-        variance = logs[-2].exp()
-        noise = logs[-1].exp()
-        rows = _shuffled(len(dense), generator, dense.device)[:POOL]
-        distances = scales @ (points[:, rows] - points[:, rows[:1]]).abs()
-        rows = rows[distances.topk(min(NEIGHBOURS, len(rows)), largest=False).indices]
-        outputs = _shuffled(responses.shape[1], generator, dense.device)[:OUTPUTS_PER_STEP]
-
-        near = points[:, rows].T * scales
-        earlier = dense[rows] * deviations
-        kernel = variance * _kernel(near, near)
-        roots = curvatures[rows][:, outputs].T.sqrt()
-        covariance = (kernel + level).addmm(earlier, earlier.T) * roots[:, None] * roots[..., None]
-        covariance.diagonal(0, 1, 2).add_(noise + 1e-10 * covariance.amax())
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(covariance))
-        solved = inverse @ (responses[rows][:, outputs].T * roots)[..., None]
-        slopes = (solved * solved.mT - inverse) / 2  # of the log evidence, in the covariance
-        by_kernel = (slopes * roots[:, None] * roots[..., None]).sum(0) * kernel
-        single = near.T.float()
-        by_scale = -(single[:, None] - single[..., None]).abs_().flatten(1) @ by_kernel.flatten().float()
-        moved = logs[:-2] - start
-        by_input = (SCALE_PRECISION * (moved.mean() - moved)).index_add(0, owners, by_scale.double())
-        by_noise = noise * slopes.diagonal(0, 1, 2).sum() * fit.noise_is_free
-        gradient = torch.cat([by_input, by_kernel.sum()[None], by_noise[None]])
-
-        rate = RATE if 3 * step < 2 * STEPS else RATE / 2
-        # The function, since torch.optim's classes take a second to import the compiler.
-        adam([logs], [gradient], [momentum], [memory], [], [steps_taken], lr=rate, maximize=True, **ADAM)
-    return logs[:-2].exp()[owners]
+def learn_scales(points: Tensor, owners: Tensor, fit: Residuals) -> Tensor:
+    """A scale for each coordinate (q,) of the rows' `points` (n, q), shared by those of one input, `owners` (q,)."""
+    curvatures = fit.curvatures.mean(1).maximum(fit.curvatures.mean() / 100)
+    dense = fit.features.dense
+    responses = dense @ fit.weights[: dense.shape[1]] + fit.gradients / curvatures[:, None]
+    centred = responses - responses.mean(0)
+    centred = centred / centred.square().mean().sqrt().clamp_min(TINY)
+    rows = torch.arange(len(points), device=points.device)
+    metric = learn_metrics(points, owners, centred, curvatures / curvatures.mean(), rows[None], steps=30, seed=0)
+    return SCALES_NORM * metric.scales[0, 0] / metric.scales.norm()

@@ -49,7 +49,7 @@ def details(search: Search[AnyTrial]) -> Iterator[Proposal]:
         inputs[0]: size for kind, inputs, size in functions.dense_groups if kind in (GroupKind.CURVE, GroupKind.CYCLE)
     }
     candidates = {}
-    for source in strongest(functions, fit, DETAILED_INPUTS)[0]:
+    for source in strongest(functions, fit, DETAILED_INPUTS):
         is_cycle = numbers <= source < len(readings.places)
         cycle = CYCLES[functions.inputs.cycles[source - numbers][1]] if is_cycle else None
         if source in coarse and not (cycle and cycle.whole_days):
@@ -91,7 +91,7 @@ def pairs(search: Search[AnyTrial]) -> Iterator[Proposal]:
 
 
 def _best_pairs(functions: Functions, fit: Residuals) -> list[list[int]]:
-    inputs = sorted(strongest(functions, fit, INTERACTING_INPUTS)[0])
+    inputs = sorted(strongest(functions, fit, INTERACTING_INPUTS))
     if len(inputs) < 2:
         return []
     of_inputs = [functions.pair_functions[source] for source in inputs]
@@ -131,12 +131,10 @@ def kernels(search: Search[AnyTrial]) -> Iterator[Proposal]:
     """A kernel of a few centres and, if that gains much, one of many in its place."""
     functions, readings, fit = search.functions, search.readings, search.trial.residuals()
     numbers = functions.lines.size
-    inputs, sizes = strongest(functions, fit, INTERACTING_INPUTS)
+    inputs = strongest(functions, fit, INTERACTING_INPUTS)
     paired = {source for kind, pair, _ in functions.dense_groups if kind == GroupKind.PAIR for source in pair}
-    useful = [index for index, source in enumerate(inputs) if source in paired or source not in functions.faint]
-    if len(inputs) - len(useful) > FEW_FAINT:
-        inputs = [inputs[index] for index in useful]
-        sizes = sizes[useful]
+    useful = [source for source in inputs if source in paired or source not in functions.faint]
+    inputs = useful if len(inputs) - len(useful) > FEW_FAINT else inputs
     if len(inputs) < 2 or len(fit.counts) < LEAST_KERNEL_ROWS:
         return
     # A number is one coordinate, a cycle is a point on a circle, and a category is its commonest indicators.
@@ -150,7 +148,7 @@ def kernels(search: Search[AnyTrial]) -> Iterator[Proposal]:
     coordinates = torch.tensor([row for each in of_inputs for row in each], device=functions.device)
     owners = coordinates.new_tensor([index for index, each in enumerate(of_inputs) for _ in each])
     source = functions.kernel_source(readings, fit.features.dense.T)
-    scales = learn_scales(source[coordinates], owners, sizes, fit)
+    scales = learn_scales(source[coordinates].T.contiguous(), owners, fit)
 
     groups = functions.dense_groups
     rows = len(fit.counts)

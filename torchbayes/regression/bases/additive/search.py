@@ -116,8 +116,8 @@ def threshold(candidates: int) -> float:
     return 1 + math.log(max(candidates, 1)) / 2
 
 
-def strongest(functions: Functions, fit: Residuals, most: int) -> tuple[list[int], Tensor]:
-    """The inputs that move the predictor most, by their own terms and their pairs, and how far: (most,)."""
+def strongest(functions: Functions, fit: Residuals, most: int) -> list[int]:
+    """The inputs that move the predictor most, by their own terms and their pairs."""
     size = functions.size
     members = fit.gram.new_zeros(len(functions.dense_groups), len(functions.pair_functions))
     for group, (_, inputs, _) in enumerate(functions.dense_groups):
@@ -125,9 +125,8 @@ def strongest(functions: Functions, fit: Residuals, most: int) -> tuple[list[int
     shares = members[functions.group_of_function()[:size]] * fit.weights[:size].T[..., None]
     means = fit.gram[0] / fit.gram[0, 0]
     variances = (shares * ((fit.gram / fit.gram[0, 0] - means.outer(means)) @ shares)).sum((0, 1))
-    sizes = variances.clamp_min(0).sqrt()
-    order = [each for each in sizes.argsort(descending=True, stable=True).tolist() if functions.pair_functions[each]]
-    return order[:most], sizes[order[:most]]
+    order = variances.clamp_min(0).argsort(descending=True, stable=True).tolist()
+    return [source for source in order if functions.pair_functions[source]][:most]
 
 
 def faint_inputs(functions: Functions, fit: Residuals) -> list[int]:

@@ -1,4 +1,4 @@
-"""Rows as points, and the metric under which a kernel best predicts each from its neighbours."""
+"""The metric under which a kernel best predicts each row from its neighbours."""
 
 import math
 from typing import Any, NamedTuple
@@ -7,56 +7,18 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from torchbayes.core.pickling import Stateful
-from torchbayes.regression.bases.additive.functions import Standardised
-from torchbayes.regression.bases.additive.inputs import Axes
-from torchbayes.regression.bases.additive.kernel import ADAM
-
-MOST_LEVELS = 20  # of one column, that get an indicator
-# Two different levels are then about as far apart as two rows are along a number.
-INDICATOR_SIZE = 1.2
-
 LEAST_NOISE = 2e-4  # of the kernel's variance
 NEIGHBOURS, POOL = 256, 20_000  # each step sees so many rows, found among so many
-MOST_MIXED = 64  # coordinates, of which the metric may also take combinations
 # Priors: the precision of the log scales about their mean, and of a mixing entry for each coordinate that there is.
 SCALE_PRECISION, MIXING_PRECISION = 2.0, 30.0
 FIRST_DISTANCE, FIRST_NOISE = 0.5, 0.1
 RATE, MIXING_RATE = 0.25, 0.2
+ADAM: dict[str, Any] = {"beta1": 0.7, "beta2": 0.95, "eps": 1e-8, "weight_decay": 0.0, "amsgrad": False}
 REMEASURED = 4  # steps, after which neighbours are found by the latest metric
 MEMORY = 0.7  # of the errors' variance, which differs from one neighbourhood to the next
 # Added to each squared distance. The root would otherwise magnify the rounding of one that is 0.
 SOFTENING = 1e-6
 FARTHEST = 50.0  # the kernel's products with itself then stay clear of subnormal numbers, which are slow
-
-
-class Coordinates(Stateful):
-    sources: Tensor  # (k,) of each indicator: a number, whose gaps it marks, or after those a category
-    codes: Tensor  # (k,)
-
-    def __init__(self) -> None:
-        super().__init__(sources=torch.int64, codes=torch.int64)
-        self.axes, self.places = Axes(), Standardised()
-
-    def learn(self, numbers: Tensor, codes: Tensor, counts: Tensor) -> Tensor:
-        """From numbers (n, d), codes (n, c) and weights (n,). Returns which coordinates share a scale: (q,) codes."""
-        self.axes.learn(numbers.T, counts)
-        self.places.learn(self.axes(numbers.T)[1], counts)
-        pairs = [(source, 1) for source in numbers.isnan().any(0).nonzero()[:, 0].tolist()]
-        for source, column in enumerate(codes.T, numbers.shape[1]):
-            levels, rows = column.unique(return_counts=True)
-            pairs += [
-                (source, code) for code in levels[rows.argsort(descending=True, stable=True)][:MOST_LEVELS].tolist()
-            ]
-        self.sources, self.codes = codes.new_tensor(pairs).reshape(-1, 2).T.contiguous()
-        of_numbers = torch.arange(numbers.shape[1], device=self.device)
-        return torch.cat([of_numbers, len(of_numbers) + self.sources.unique(return_inverse=True)[1]])
-
-    def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
-        """(n, q). A missing number lies at its column's mean."""
-        places = self.places(self.axes(numbers.T)[1]).T
-        indicators = torch.cat([numbers.isnan(), codes], dim=1)[:, self.sources] == self.codes
-        return torch.cat([places, indicators.double() * INDICATOR_SIZE], dim=1)
 
 
 def distances(first: Tensor, second: Tensor) -> Tensor:
@@ -95,14 +57,20 @@ class Metric(NamedTuple):
 
 
 def learn_metrics(
-    coordinates: Tensor, owners: Tensor, targets: Tensor, counts: Tensor, pools: Tensor, steps: int, seed: int
+    coordinates: Tensor,
+    owners: Tensor,
+    targets: Tensor,
+    counts: Tensor,
+    pools: Tensor,
+    steps: int,
+    seed: int,
+    mixed: int = 0,
 ) -> Metric:
     """A metric from each pool (pools, m) of the rows (n, q), with their centred targets (n, T) and weights (n,).
 
-    Coordinates with the same `owners` (q,) share a scale.
+    Coordinates with the same `owners` (q,) share a scale. `mixed` is q if it may also take their combinations.
     """
     pools, inputs = pools[:, :POOL], int(owners.max()) + 1
-    mixed = len(owners) if len(owners) <= MOST_MIXED else 0
     # The logs of the scales and of the noise, and the log odds of the smoothness.
     start = [math.log(FIRST_DISTANCE / inputs**0.5)] * inputs + [math.log(FIRST_NOISE), 0.0]
     logs, mixing = targets.new_tensor([start] * len(pools)), targets.new_zeros(len(pools), mixed, mixed)
@@ -138,6 +106,7 @@ def learn_metrics(
         gradients = torch.cat(by_log, dim=1), slopes.mixing - share * MIXING_PRECISION * mixed * mixing
         for values, gradient, averages, rate in zip((logs, mixing), gradients, moments, rates, strict=True):
             settings: dict[str, Any] = ADAM | {"lr": rate * min(2 * (1 - step / steps), 1), "maximize": True}
+            # The function, since torch.optim's classes take a second to import the compiler.
             adam([values], [gradient], *averages, **settings)
     return metric()
 
