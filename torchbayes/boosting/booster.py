@@ -10,7 +10,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbayes.boosting.formats import upgrade
 from torchbayes.boosting.held_out import NONE_HELD_OUT, HeldOut, OutOfFoldPredictions, calibrated
 from torchbayes.boosting.learners import Learner, StumpLearner, TreeLearner
 from torchbayes.boosting.learners.base import Traits
@@ -27,7 +26,7 @@ from torchbayes.core.bounds import TINY
 from torchbayes.core.conversion import as_labels, as_table, known_labels, require_few_classes, require_two_classes
 from torchbayes.core.encoder import Encoder, levels_of
 from torchbayes.core.errors import InputError
-from torchbayes.core.intervals import ErrorModel, HeldOutErrors, with_stored_errors
+from torchbayes.core.intervals import ErrorModel, HeldOutErrors
 from torchbayes.core.levels import MOST_LEVELS, Level, decode, level_array, ordered
 from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.roles import InputColumn
@@ -473,14 +472,6 @@ class Booster(TableModel):
 
     def _shaped(self, by_output: Tensor) -> Tensor:
         return by_output[..., 0] if len(self._start) == 1 else by_output
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
-        upgrade(state_dict, prefix, Booster().state_dict())
-        super()._load_from_state_dict(state_dict, prefix, *args, **kw)
-        if not self._classes:
-            self._errors = with_stored_errors(
-                self._errors, state_dict, prefix, "_held_out.predictions", "_held_out.targets"
-            )
 
 
 def _checked_rounds(rounds: int | str) -> int | str:

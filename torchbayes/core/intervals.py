@@ -239,15 +239,6 @@ class ErrorModel:
         return [value for value in self.typical[column] if value is not None]
 
 
-def with_stored_errors(model: dict[str, Any] | None, state: dict[str, Any], prefix: str, *keys: str) -> Any:
-    """An ErrorModel's state. Up to model format 3, it was beside each held-out row's prediction and target."""
-    if not len(predictions := state.get(prefix + keys[0], ())):
-        return model
-    return (
-        ErrorModel(**model or {}).with_errors(predictions.cpu(), (state[prefix + keys[1]] - predictions).cpu()).state()
-    )
-
-
 @dataclass(frozen=True)
 class HeldOutErrors:
     rows: Tensor  # (m,) positions among the training rows, on the CPU

@@ -66,7 +66,7 @@ class Stateful(nn.Module):
         return as_extra_state({name: getattr(self, name) for name in self._described_by})
 
     def set_extra_state(self, state: Tensor) -> None:
-        described = _described(state)
+        described = described_in(state)
         for name in self._described_by:
             # What an earlier format lacks has a default in the class.
             setattr(self, name, described[name] if name in described else getattr(type(self), name))
@@ -91,16 +91,11 @@ class Stateful(nn.Module):
         return super()._apply(keep_dtype, recurse=False)  # type: ignore[no-untyped-call]
 
 
-def with_defaults(extra_state: Tensor, defaults: Tensor) -> Tensor:
-    """An older format's extra state, with what it lacks from that of a new model."""
-    return as_extra_state(_described(defaults) | _described(extra_state))
-
-
 def as_extra_state(described: dict[str, Any]) -> Tensor:
     return torch.frombuffer(bytearray(json.dumps(described).encode()), dtype=torch.uint8)
 
 
-def _described(state: Tensor) -> dict[str, Any]:
+def described_in(state: Tensor) -> dict[str, Any]:
     return json.loads(state.cpu().numpy().tobytes())
 
 
@@ -152,6 +147,10 @@ class PublicModel(Stateful):
         for name, value in state["own"].items():
             vars(self)[name] = vars(self)[name] | value if isinstance(vars(self).get(name), dict) else value
         self.load_state_dict(state["tensors"])
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
+        resolve_name("torchbayes.storage.formats:upgrade")(self, state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kw)
 
 
 def public_class(kind: type) -> type:

@@ -19,7 +19,7 @@ from torchbayes.core.bounds import FEWEST_SHARING, ROWS_TO_TRUST_A_FLOOR
 from torchbayes.core.conforming import Zones, as_in_training, conformed
 from torchbayes.core.conversion import as_table, log_odds
 from torchbayes.core.errors import InputError
-from torchbayes.core.intervals import ErrorModel, HeldOutErrors, Scale, with_stored_errors
+from torchbayes.core.intervals import ErrorModel, HeldOutErrors, Scale
 from torchbayes.core.levels import Coded, decode, level_array
 from torchbayes.core.notes import Topic, collected_notes, topic_of
 from torchbayes.core.pickling import as_extra_state
@@ -490,11 +490,6 @@ class Ensemble(TableModel):
         described = {name: getattr(self, name) for name in self._described_by}
         notes = [note for note in self.notes if topic_of(note) is not Topic.WILD_ROWS]
         return as_extra_state(described | {"wild_rows": [], "notes": notes})
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
-        of_rows = {name: state_dict.pop(prefix + name, ()) for name in ("_held", "_targets")}  # model format 3
-        super()._load_from_state_dict(state_dict, prefix, *args, **kw)
-        self._errors = with_stored_errors(self._errors, of_rows, "", *of_rows)
 
     def set_extra_state(self, state: Tensor) -> None:
         """The members are made before their own states are loaded."""

@@ -403,9 +403,3 @@ class NaiveBayes(TableModel):
         for chunk in row_chunks(len(joint), joint.shape[1], self.device):
             joint[chunk] = softmax(joint[chunk], 1)
         return joint
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
-        if prefix + "selected" in state_dict and prefix + "_calibration.curve" not in state_dict:  # model format 1
-            with self.device:
-                state_dict |= Calibration().state_dict(prefix=prefix + "_calibration.")
-        super()._load_from_state_dict(state_dict, prefix, *args, **kw)

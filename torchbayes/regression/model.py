@@ -34,7 +34,6 @@ from torchbayes.regression.effects import (
 )
 from torchbayes.regression.equations import Equations
 from torchbayes.regression.fitting import fold_predictors, folds_for
-from torchbayes.regression.formats import upgrade
 from torchbayes.regression.likelihoods import Latent, Likelihood, likelihood_for
 from torchbayes.regression.likelihoods.contaminated import wild_note
 from torchbayes.regression.posterior import Posterior
@@ -433,10 +432,6 @@ class BasisRegression(TableModel):
         self._likelihood = self._asked().named(self.likelihood)
         prior = self._solver.prior
         self._solver = fitting.solver_for(self._design, self._asked(), prior, is_structured=self._is_structured)
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
-        upgrade(state_dict, prefix, self.state_dict())
-        super()._load_from_state_dict(state_dict, prefix, *args, **kw)
 
 
 def lean_state(model: BasisRegression) -> dict[str, Tensor]:

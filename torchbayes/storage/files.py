@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import safetensors
 import safetensors.torch
@@ -36,7 +36,7 @@ from torchbayes.series import Forecaster, SeriesModel
 Model = (
     NaiveBayes | ChangepointScorer | OnlineDetector | Booster | BasisRegression | Ensemble | SeriesModel | Forecaster
 )
-MODELS = (NaiveBayes, ChangepointScorer, OnlineDetector, Booster, BasisRegression, Ensemble, SeriesModel, Forecaster)
+MODELS = get_args(Model)
 PARTS = (
     RBFLearner,
     StumpLearner,
@@ -95,8 +95,7 @@ def built(description: Any, users_parts: Mapping[str, Any], name: str = "") -> A
 def model_bytes(model: Model) -> bytes:
     if type(model) not in MODELS:
         raise InputError(
-            "save takes a NaiveBayes, ChangepointScorer, OnlineDetector, Booster, BasisRegression, Ensemble or "
-            f"SeriesModel, not {type(model).__name__}."
+            f"save takes one of {', '.join(kind.__name__ for kind in MODELS)}, not {type(model).__name__}."
         )
     tensors = {
         name: value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)

@@ -18,7 +18,7 @@ from torchbayes.core.arrays import as_numbers, require_finite
 from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import tell
-from torchbayes.core.pickling import PublicModel, with_defaults
+from torchbayes.core.pickling import PublicModel
 from torchbayes.core.series import Series, as_series
 from torchbayes.core.settings import fraction, listing, one_of, positive_number, several, whole_number
 
@@ -347,17 +347,3 @@ class OnlineDetector(PublicModel):
         chances = self._log_posterior.exp() * ((self._runs[START] > since) & (self._runs[COUNT] >= SHORTEST_ALARM))
         if (probability := float(chances.sum())) >= self.alarm_probability:
             self._alarms = [*self._alarms, [int(self._runs[START, chances.argmax()]), self.rows, min(probability, 1.0)]]
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
-        """Format 1 had no alarms and no season, and kept rows only during warm-up."""
-        if prefix + "_waves" not in state_dict and prefix + "_reference" in state_dict:
-            reference = state_dict[prefix + "_reference"]
-            held = state_dict[prefix + "_held"]
-            state_dict[prefix + "_waves"] = reference.new_empty(0)
-            state_dict[prefix + "_reference_rows"] = torch.arange(len(reference), device=reference.device).double()
-            self._alarms = []
-            self._rows_to_learning = None if reference.numel() else max(self.warmup - len(held), 1)
-            state_dict[prefix + "_extra_state"] = with_defaults(
-                state_dict[prefix + "_extra_state"], self.get_extra_state()
-            )
-        super()._load_from_state_dict(state_dict, prefix, *args, **kw)

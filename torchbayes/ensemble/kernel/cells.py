@@ -5,7 +5,6 @@ with the distance, for what that misses. If each row is its own mean, they are e
 """
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -111,17 +110,6 @@ class KernelCells(Stateful):
                 widths, slopes = self.widths[self.rows[cell]].double(), torch.cat([slopes, at_zero], dim=1)
             self._known[1][cell] = means, weights, widths, slopes
         return self._known[1][cell]
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
-        if (
-            prefix + "slopes" not in state_dict and (weights := state_dict.get(prefix + "weights")) is not None
-        ):  # model format 3
-            state_dict |= {
-                prefix + "slopes": weights[..., :0],
-                prefix + "axes": self.axes,
-                prefix + "widths": self.widths,
-            }
-        super()._load_from_state_dict(state_dict, prefix, *args, **kw)
 
 
 class _Exact:

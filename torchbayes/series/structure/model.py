@@ -99,19 +99,13 @@ class SeriesModel(PublicModel):
         """What `find_changepoints` returns."""
         self._require_fit(self._answers)
         state = self._answers | {name: getattr(self, f"_{name}") for name in (*FLOATS, *WHOLES)}
-        state = {name: value for name, value in state.items() if name not in ("segments", "intervals")}  # format 3
-        history = Series(self._values).history() | state.get("history", {})  # model format 3 kept none
-        state |= {"history": history | {"times": self._times if len(self._times) else None}, "parts": self.parts}
+        history = state["history"] | {"values": self._values, "times": self._times if len(self._times) else None}
+        state |= {"history": history, "parts": self.parts}
         each = enumerate(self._chances.split(self._chance_counts, dim=1))
         state["_conditionals"] = [(state["_rows"].new_tensor([at]), pair[:1].long(), pair[1:]) for at, pair in each]
         found = Segmentation.__new__(Segmentation)
         found.__setstate__(state)
         return found
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kw: Any) -> None:
-        if prefix + "_values" not in state_dict and (parts := state_dict.get(prefix + "_parts")) is not None:
-            state_dict |= {prefix + "_values": parts.sum(0), prefix + "_times": parts.new_empty(0)}  # model format 3
-        super()._load_from_state_dict(state_dict, prefix, *args, **kw)
 
 
 def changes_in(series: Series) -> Segmentation:
