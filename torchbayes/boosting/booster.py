@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -28,16 +28,13 @@ from torchbayes.core.encoder import Encoder, levels_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.intervals import ErrorModel, HeldOutErrors
 from torchbayes.core.levels import MOST_LEVELS, Level, decode, level_array, ordered
-from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.ranks import ALONE, RankGroup, Ranks
 from torchbayes.core.roles import InputColumn
 from torchbayes.core.sampling import sampled
 from torchbayes.core.settings import counted, fractions, one_of, positive_number, whole_number
 from torchbayes.core.table import Table, joined
 from torchbayes.core.table_model import TableModel
 from torchbayes.core.validation import IndependentRows, structured
-
-if TYPE_CHECKING:
-    from torch.distributed import ProcessGroup
 
 MOST_CLASSES = 200
 IMPORTANCE_ROWS = 2_000
@@ -92,7 +89,10 @@ class Booster(TableModel):
             Differentiated(loss).require_convex_and_decreasing(self.device)
         if is_numeric(loss) and class_weight is not None:
             raise InputError("class_weight is for classes, and this loss is for a number. Give fit a sample_weight.")
-        self.loss, self.rounds = loss, _checked_rounds(rounds)
+        self.loss = loss
+        self.rounds = (
+            one_of("rounds", rounds, ["auto"]) if isinstance(rounds, str) else whole_number("rounds", rounds, 1)
+        )
         unless_given = self._traits.auto_shrinkage if rounds == "auto" else 1.0
         self.shrinkage = positive_number("shrinkage", unless_given if shrinkage is None else shrinkage)
         if self.shrinkage > 1:
@@ -147,7 +147,9 @@ class Booster(TableModel):
     def out_of_fold(self) -> OutOfFoldPredictions:
         """The rows that the last fit held out, each predicted by a model that had not seen it. They are not saved."""
         self._require_fit(self._start.numel())
-        return self._held_out.public()
+        if not len(self._held_out.rows):
+            raise InputError(f"{NONE_HELD_OUT} A saved or pickled one does not keep them.")
+        return OutOfFoldPredictions(self._held_out.rows, self._held_out.predictions)
 
     @property
     def takes_gaps(self) -> bool:
@@ -167,7 +169,7 @@ class Booster(TableModel):
         sample_weight: Any = None,
         *,
         held_out: tuple[Any, Any] | None = None,
-        group: "ProcessGroup | None" = None,
+        group: RankGroup = None,
         groups: Any = None,
         time: Any = None,
         exposure: str | int | None = None,
@@ -347,14 +349,11 @@ class Booster(TableModel):
             self.to(home)
 
     def _boost(self, rows: Labelled, held: Labelled | None, rounds: int | str, ranks: Ranks) -> None:
-        members = self._members
-        objective = self._objective
-        label = "Boosting" if self.progress else None
+        members, objective = self._members, self._objective
         context = self._inputs.context(rows.X, objective.outputs, ranks)
         most = None if isinstance(rounds, str) else rounds
-        settings = most, self.shrinkage, self.patience, self.seed, label
-        training = BoosterTraining(members, objective, context, *settings)
-        added = training.run(rows, held)
+        settings = most, self.shrinkage, self.patience, self.seed, "Boosting" if self.progress else None
+        added = BoosterTraining(members, objective, context, *settings).run(rows, held)
         self._alphas, thetas = members.followed_by(added.alphas, added.thetas)
         self._keep(thetas, packed=most is None and type(self.learner) is TreeLearner and len(thetas) > 0)
         self.stop_reason = added.stop_reason
@@ -472,7 +471,3 @@ class Booster(TableModel):
 
     def _shaped(self, by_output: Tensor) -> Tensor:
         return by_output[..., 0] if len(self._start) == 1 else by_output
-
-
-def _checked_rounds(rounds: int | str) -> int | str:
-    return one_of("rounds", rounds, ["auto"]) if isinstance(rounds, str) else whole_number("rounds", rounds, 1)

@@ -12,7 +12,6 @@ from torch import Tensor
 from torchbayes.boosting.rounds import EarlyStopping
 from torchbayes.core.bounds import TINY
 from torchbayes.core.devices import row_chunks
-from torchbayes.core.errors import InputError
 from torchbayes.core.pickling import Stateful
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.table_model import beside_baseline
@@ -54,11 +53,6 @@ class HeldOut(Stateful):
             self.mixture = learn_mixture(self.predictions, targets, counts)
         outputs = calibrated(self.predictions, self.mixture).log() if stopping.objective.classes else self.predictions
         return beside_baseline(outputs, targets, counts)
-
-    def public(self) -> OutOfFoldPredictions:
-        if not len(self.rows):
-            raise InputError(f"{NONE_HELD_OUT} A saved or pickled one does not keep them.")
-        return OutOfFoldPredictions(self.rows, self.predictions)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)

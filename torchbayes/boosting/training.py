@@ -1,5 +1,6 @@
 """From a booster's settings and rows to its new rounds."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
 
 from torchbayes.boosting.learners.adapter import follower_for
 from torchbayes.boosting.learners.base import Context, Traits
@@ -18,15 +20,16 @@ from torchbayes.boosting.rounds import (
     Chains,
     EarlyStopping,
     LeastGain,
-    Loop,
     OtherRows,
     OutOfFold,
+    Round,
     SharedTrees,
     Stepper,
     ValidationRows,
 )
 from torchbayes.boosting.rows import Labelled
 from torchbayes.core.errors import InputError
+from torchbayes.core.jobs import tracked
 from torchbayes.core.notes import tell
 from torchbayes.core.sampling import Whole
 from torchbayes.core.validation import Folds, Validation
@@ -39,6 +42,8 @@ SHARING_CLASSES = 5  # so many classes or more share their trees
 MOST_ROUNDS = 5_000
 # A fit stops when PATIENCE rounds lower the loss by less than this share of it, or than so many standard errors.
 PATIENCE, TOLERANCE, STANDARD_ERRORS = 40, 3e-4, 0.5
+# The most that one automatic round may move a margin. A member that reaches only a few rows may ask for far more.
+LONGEST_STEP = 2.0
 USUAL_ROUNDS = 150  # only to foresee the cost
 
 
@@ -104,14 +109,37 @@ class BoosterTraining:
         rounds = self.rounds or USUAL_ROUNDS
         context = replace(self.context, X=rows.X.detach(), rounds=rounds, shrinkage=self.shrinkage, seed=seed)
         persistent = automatic or Traits.of(learner).takes_curvatures
-        loop = Loop(self._stepper(context, rows, scores, counts, persistent), kept, persistent)
-        added = loop.run(self.rounds or MOST_ROUNDS, self.shrinkage, stopping, self.label, until_stalled=automatic)
-        if persistent and not len(added.alphas) and not len(self.members.alphas):
-            tell(f"Boosting kept no round, so every row gets the same prediction: {added.stop_reason}.")
+        stepper = self._stepper(context, rows, scores, counts, persistent)
+        taken, stop_reason = self._rounds(stepper, stopping, kept)
+        if stepper.stop_reason and not persistent:
+            tell(f"Boosting stopped after {len(taken)} of {self.rounds} rounds: {stop_reason}.")
+        taken = taken[: stopping.best_round] if stopping else taken
+        if persistent and not taken and not len(self.members.alphas):
+            tell(f"Boosting kept no round, so every row gets the same prediction: {stop_reason}.")
+        shape = len(taken), *scores[:, kept].shape[:2]
+        members = [theta.T for each in taken for theta in each.thetas]
+        thetas = pad_sequence(members, batch_first=True).mT if members else scores.new_empty(0, shape[2], 0)
         # The models that are kept are averaged, so each of their members is a round of the whole.
-        averaged = added.alphas / added.alphas.shape[2], added.thetas
-        alphas, thetas = (part.transpose(1, 2).flatten(0, 1) for part in averaged)
-        return Added(alphas, thetas, added.stop_reason, stopping)
+        alphas = scores.new_tensor([each.alphas for each in taken]).reshape(shape) / shape[2]
+        alphas, thetas = (part.transpose(1, 2).flatten(0, 1) for part in (alphas, thetas.unflatten(0, shape[:2])))
+        return Added(alphas, thetas, stop_reason, stopping)
+
+    def _rounds(self, stepper: Stepper, stopping: EarlyStopping | None, kept: slice) -> tuple[list[Round], str | None]:
+        """Of the `kept` folds, and why they ended. In an automatic fit, a round without a step is not the end."""
+        rounds, idle, automatic = list[Round](), 0, self.rounds is None
+        for _ in tracked(range(self.rounds or MOST_ROUNDS), self.label):
+            taken = stepper.step(self.shrinkage, LONGEST_STEP if automatic else math.inf)
+            idle = 0 if taken else idle + 1
+            if idle > (stopping.patience if stopping and automatic else 0):
+                break
+            if taken:
+                rounds.append(
+                    Round([each[kept] for each in taken.alphas], [each[kept].clone() for each in taken.thetas])
+                )
+            if taken and stopping and stopping.stalled(*taken):
+                return rounds, stepper.stop_reason or f"the held-out loss has not fallen for {stopping.patience} rounds"
+        unfinished = f"the held-out loss was still falling after {MOST_ROUNDS:,} rounds, which is the most"
+        return rounds, stepper.stop_reason or (unfinished if automatic else None)
 
     def _stepper(
         self, context: Context, rows: Labelled, scores: Tensor, counts: Tensor | None, persistent: bool

@@ -35,7 +35,9 @@ class BinnedRows:
         self.thresholds = _thresholds(sample, most)  # (numeric, k), ending in inf
         self.sizes = [*(self.thresholds.isfinite().sum(1) + 2).tolist(), *(size + 1 for size in levels)]
         self.offsets = torch.tensor([0, *accumulate(self.sizes)], device=X.device)  # (d + 1,) in a histogram
-        dtype = next(each for each in (torch.uint8, torch.int16, torch.int32) if max(self.sizes) <= _capacity(each))
+        dtype = next(
+            each for each in (torch.uint8, torch.int16, torch.int32) if max(self.sizes) - 1 <= torch.iinfo(each).max
+        )
         self.cells = torch.empty(X.shape[1], len(X), dtype=dtype, device=X.device)
         expect(X.numel() * SECONDS_PER_CELL, X)
         histograms.code_cells(X, self.thresholds, self.cells)
@@ -87,10 +89,6 @@ class Grids:
         )
         cells, fewer = fine.cells[: fine.numeric], coarse.cells[: fine.numeric]
         histograms.coarsen_cells(cells, fine.thresholds, strides, shifts, coarse.thresholds, fewer)
-
-
-def _capacity(dtype: torch.dtype) -> int:
-    return torch.iinfo(dtype).max + 1
 
 
 def _sorted(rows: Tensor) -> Tensor:

@@ -209,7 +209,8 @@ class TreeLearner:
         return context.shared[repr(self)]
 
     def votes(self, X: Tensor, thetas: Tensor) -> Tensor:
-        self._require_trees(thetas)
+        if thetas.shape[1] < 5 * 2**self.depth - 3:
+            raise InputError(f"These thetas of {thetas.shape[1]} numbers are no trees of depth {self.depth}.")
         votes = X.new_empty(len(thetas), X.shape[0], dtype=torch.float64)
         if not is_tracing():
             expect(votes.numel() * self.depth * SECONDS_PER_STEP, X)
@@ -231,10 +232,6 @@ class TreeLearner:
             for columns, places in descend(X[chunk], thetas, self.depth):
                 shares[chunk].scatter_add_(1, columns.T, (by_node.gather(1, places) - by_node.gather(1, places // 2)).T)
         return shares
-
-    def _require_trees(self, thetas: Tensor) -> None:
-        if thetas.shape[1] < 5 * 2**self.depth - 3:
-            raise InputError(f"These thetas of {thetas.shape[1]} numbers are no trees of depth {self.depth}.")
 
     def _directions(self, context: Context) -> Tensor:
         """(d,)."""
