@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,12 +21,9 @@ from torchbayes.changepoint.segmentation import ScoredSegmentation
 from torchbayes.changepoint.sizes import SegmentValues
 from torchbayes.core.errors import InputError
 from torchbayes.core.pickling import PublicModel
-from torchbayes.core.ranks import Ranks
+from torchbayes.core.ranks import RankGroup, Ranks
 from torchbayes.core.series import Series, as_series
 from torchbayes.core.settings import one_of, positive_number, whole_number
-
-if TYPE_CHECKING:
-    from torch.distributed import ProcessGroup
 
 METHODS = ("exact", "binary", "window")
 
@@ -108,7 +105,7 @@ class ChangepointScorer(PublicModel):
         n_changepoints: int | None = None,
         *,
         window: int | None = None,
-        group: "ProcessGroup | None" = None,
+        group: RankGroup = None,
     ) -> Any:
         """A series' `Segmentation`; for a batch (B, N, d), a list of them.
 

@@ -20,10 +20,6 @@ def is_noiseless(values: Tensor, run: int) -> Tensor:
     return ((values.diff(dim=0) != 0).unfold(0, run, 1).sum(-1) <= 1).all(0)
 
 
-def autocorrelation(residuals: Tensor) -> Tensor:
-    return (residuals[1:] * residuals[:-1]).sum(0) / residuals.square().sum(0).clamp_min(1.0)
-
-
 def effective_fraction(correlation: Tensor) -> Tensor:
     """The mean of n AR(1) rows is as precise as that of n (1 - rho) / (1 + rho) independent ones."""
     rho = correlation.clamp(0, MOST_CORRELATION)
@@ -32,7 +28,8 @@ def effective_fraction(correlation: Tensor) -> Tensor:
 
 def residual_correlation(residuals: Tensor, lines: float) -> Tensor:
     """The lag-1 correlation of the residuals from so many fitted lines; 0 if chance explains it."""
-    rows, rho = len(residuals), autocorrelation(residuals)
+    rows = len(residuals)
+    rho = (residuals[1:] * residuals[:-1]).sum(0) / residuals.square().sum(0).clamp_min(1.0)
     # Each line that was taken out lowers the residuals' correlation by about 2 (1 + rho) / N.
     rho = rho + 2 * lines * (1 + rho) / rows
     return rho * (rho > min(2.5 / math.sqrt(rows), 0.25))
@@ -51,14 +48,9 @@ class Lines:
     segment: Tensor  # (N,) of each row
 
     @property
-    def scatter(self) -> Tensor:
-        """The standard deviation of the residuals in each row's segment: (N, d)."""
-        return self.variances.sqrt()[self.segment]
-
-    @property
     def standardised(self) -> Tensor:
-        """The residuals over that, and 0 where a value is missing or a line is perfect: (N, d)."""
-        scatter = self.scatter
+        """The residuals over their segment's deviation, and 0 where a value is missing or a line is perfect: (N, d)."""
+        scatter = self.variances.sqrt()[self.segment]
         is_perfect = scatter <= 1e-9 * self.spreads[self.segment]
         return (self.residuals / scatter).nan_to_num_(0, 0, 0).masked_fill_(is_perfect, 0)
 

@@ -160,7 +160,7 @@ def _in_order(table: Table, at: int, first: list[Level]) -> Table:
     if absent := [level for level in first if level not in levels and str(level) not in levels]:
         raise InputError(f"{table.place(at)} has no level {listing(absent)}. It has {listing(column.in_order())}.")
     order = [levels[level if level in levels else str(level)] for level in first]
-    return table.with_column(at, replace(column, order=order))
+    return table.with_cells({at: replace(column, order=order)})
 
 
 def _with_arms(table: Table, at: int) -> Table:

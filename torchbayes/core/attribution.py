@@ -1,6 +1,6 @@
 """What each column does to any model's output, found by putting other values in its place."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,14 +9,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.core.levels import Coded, Level
-from torchbayes.core.roles import InputColumn, Kind, roles_of
-from torchbayes.core.sampling import sample_rows, sampled, shuffled
+from torchbayes.core.roles import roles_of
+from torchbayes.core.sampling import sampled, shuffled
 from torchbayes.core.table import Column, Table, decoded_numbers
 
 Output = Callable[[Table], Tensor]  # (n, outputs)
 Typical = list[list[Level | None]]  # a few rows, none of them real
 TYPICAL_ROWS, TYPICAL_FROM = 6, 10_000  # so many typical rows are made, from a sample of so many
-MOST_TRIED = 30  # known levels that are tried in place of a new one
 CELLS = 2_000_000  # that a model is given at once
 
 
@@ -67,37 +66,14 @@ def share_names(columns: Iterable[str]) -> list[str]:
     return ["intercept", *("intercept'" if name == "intercept" else name for name in columns)]
 
 
-def level_effects(output: Output, table: Table, column: int, levels: Sequence[Level | None]) -> Tensor:
-    """The mean output, were every row to have each of these levels in that column: (levels, outputs)."""
-    rows = torch.arange(table.rows, device="cpu")
-    which = torch.arange(len(levels), device="cpu")
-    many = with_cells(
-        table.take(rows.repeat(len(levels))), {column: Coded(levels, which.repeat_interleave(table.rows))}
-    )
-    return output(many).unflatten(0, (len(levels), table.rows)).mean(1)
-
-
-def moves(predict: Output, table: Table, column: int, values: Sequence[Level]) -> Tensor:
-    """How far each row's number moves as a column takes each of these values: (values, n), on the CPU."""
-    rows = torch.arange(table.rows, device="cpu")
+def at_each(output: Output, table: Table, column: int, values: Sequence[Level | None]) -> Tensor:
+    """The rows' outputs, were they all to have each of these values in that column: (values, n, ...)."""
     cells = Coded(values, torch.arange(len(values), device="cpu").repeat_interleave(table.rows))
     is_number = not any(isinstance(value, str) for value in values)
-    many = with_cells(table.take(rows.repeat(len(values))), {column: decoded_numbers(cells) if is_number else cells})
-    return (predict(many).reshape(len(values), -1) - predict(table).flatten()).cpu()
-
-
-def new_level_spreads(predict: Output, table: Table, known: Iterable[InputColumn]) -> Tensor:
-    """How far each row's number would move if its levels that are not `known` were known ones: (n,), on the CPU."""
-    squares = torch.zeros(table.rows, dtype=torch.float64, device="cpu")
-    for column, taken in enumerate(known):
-        cells, levels = table.column(column), taken.levels
-        if not (taken.kind is Kind.CATEGORY and levels and isinstance(cells, Coded)):
-            continue
-        rows = (cells.positions_in([*levels, None]) < 0).nonzero()[:, 0].cpu()  # type: ignore[list-item]
-        if len(rows):
-            tried = [levels[index] for index in sample_rows(len(levels), MOST_TRIED).tolist()]
-            squares[rows] += moves(predict, table.take(rows), column, tried).square().mean(0)
-    return squares.sqrt()
+    many = table.take(torch.arange(table.rows, device="cpu").repeat(len(values)))
+    return output(many.with_cells({column: decoded_numbers(cells) if is_number else cells})).unflatten(
+        0, (-1, table.rows)
+    )
 
 
 def importances(output: Output, table: Table, groups: Sequence[Sequence[int]], seed: int = 0) -> Tensor:
@@ -105,7 +81,7 @@ def importances(output: Output, table: Table, groups: Sequence[Sequence[int]], s
     order = torch.from_numpy(shuffled(np.arange(table.rows), table.rows, seed))
     table, others = table.take(order), table.take(order.roll(1))
     outputs = output(table)
-    changed = (with_cells(table, {column: others.column(column) for column in group}) for group in groups)
+    changed = (table.with_cells({column: others.column(column) for column in group}) for group in groups)
     return torch.stack([(output(rows) - outputs).abs().sum(1).mean() for rows in changed])
 
 
@@ -119,21 +95,12 @@ def local_effects(output: Output, table: Table, column: int, edges: Tensor, outp
     outputs = outputs.cpu()
     known = ~values.isnan()
     bins = (torch.searchsorted(edges, values.contiguous()) - 1).clamp(0, len(edges) - 2)
-    low, high = (output(with_cells(table, {column: edges[bins + side]})).cpu() for side in (0, 1))
+    low, high = (output(table.with_cells({column: edges[bins + side]})).cpu() for side in (0, 1))
     sizes = bins[known].bincount(minlength=len(edges) - 1).clamp_min(1)[:, None]
     rises = low.new_zeros(len(sizes), low.shape[1]).index_add_(0, bins[known], (high - low)[known]) / sizes
     curve = pad(rises.cumsum(0), (0, 0, 1, 0))
     nearest = (values[known, None] - edges).abs().argmin(1)
     return curve + (outputs[known] - curve[nearest]).mean(0).nan_to_num(0)
-
-
-def with_cells(table: Table, changed: Mapping[int, Column]) -> Table:
-    numbers = [cells for cells in changed.values() if isinstance(cells, Tensor)]
-    if isinstance(table.cells, Tensor) and table.cells.is_floating_point() and len(numbers) == len(changed):
-        matrix = table.cells.clone()  # a wide table is much quicker as one
-        matrix[:, list(changed)] = torch.stack(numbers, dim=1).to(matrix)
-        return replace(table, cells=matrix)
-    return replace(table, cells=[changed.get(index, table.column(index)) for index in range(table.width)])
 
 
 def _mixed(cells: Column, other: Level | None, is_own: Tensor) -> Column:

@@ -52,7 +52,7 @@ def as_in_training(table: Table, columns: Collection[InputColumn]) -> Table:
             texts = ({each for each in levels if isinstance(each, str)} for levels in (cells.levels, column.levels))
             meant: dict[Any, str] = as_known(*texts)
             cells = Coded([meant.get(level, level) for level in cells.levels], cells.codes)
-            table = table.with_column(index, cells)
+            table = table.with_cells({index: cells})
             # Among hundreds of levels, a new one is ordinary.
             if len(column.levels) <= MOST_LEVELS and (new := ordered(set(cells.levels) - column.known)):
                 note = f"{table.place(index)} has values that training never saw, and that count as unknown"
@@ -83,7 +83,7 @@ def _with_dates_read(table: Table, dates: Sequence[int]) -> Table:
                 raise InputError(f"{table.place(index)} must hold dates, such as 2024-03-31 ({error}).") from None
             times, zone = typed_times(cells, table.place(index))
             if times.dtype.kind == "M":
-                table = table.with_column(index, as_days(times)[column.codes])
+                table = table.with_cells({index: as_days(times)[column.codes]})
                 table = replace(table, dates={**table.dates, index: zone})
     return table
 

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbayes.core.attribution import moves, new_level_spreads, typical_rows, with_cells
+from torchbayes.core.attribution import at_each, typical_rows
 from torchbayes.core.bins import MOST_BINS, Bins, binned, bins_for
 from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR, TINY
 from torchbayes.core.drift import CURVE_ROWS, STEPS, Wandering, beyond
-from torchbayes.core.levels import Level
+from torchbayes.core.levels import Coded, Level
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.roles import InputColumn, Kind
 from torchbayes.core.sampling import sample_rows, sampled
@@ -31,6 +31,7 @@ Predict = Callable[[Table], Tensor]  # (n,)
 
 # A column needs so many gaps in training for the held-out errors to tell what a gap costs.
 FAMILIAR_GAPS = 20
+MOST_TRIED = 30  # known levels that are tried in place of a new one
 # As shares of a column's range: a value this far outside it is still near, and one farther counts as no farther.
 LEEWAY, FARTHEST = 0.05, 5.0
 WIDEST_RANGE = 8.0  # in the typical values' deviations; a long tail does not make an effect steeper
@@ -190,7 +191,7 @@ class ErrorModel:
     ) -> tuple[Tensor, Tensor]:
         """The ends, (levels, n) each. `narrowing` (n,) multiplies the errors' sizes."""
         with torch.no_grad(), collected_notes():
-            variances = new_level_spreads(predict, table, columns).square() + self._of_gaps(predict, table)
+            variances = self._of_unknown_cells(predict, table, columns)
             far, of_distance = self._of_distance(predict, table)
         variances, scale = variances + of_distance, Scale(*self.scale).at(predictions.detach().cpu())
         for column, low, high, *wandering in self.times:
@@ -208,13 +209,19 @@ class ErrorModel:
         low, high = (predictions + (reaches * sizes).where(more == 0, widened).to(predictions.device)).clamp_min(floor)
         return low, high
 
-    def _of_gaps(self, predict: Predict, table: Table) -> Tensor:
-        """The variance of the prediction over the values that a missing cell might have had: (n,)."""
+    def _of_unknown_cells(self, predict: Predict, table: Table, columns: Sequence[InputColumn]) -> Tensor:
+        """The variance of the prediction over the values that a gap or a new level might stand for: (n,)."""
+        unknown = [(at, table.is_missing(at), self._tried(at)) for at in self.complete]
+        unknown += [
+            (at, cells.positions_in([*column.levels, None]) < 0, column.levels)  # type: ignore[list-item, misc]
+            for at, column in enumerate(columns)
+            if column.kind is Kind.CATEGORY and isinstance(cells := table.column(at), Coded)
+        ]
         variances = torch.zeros(table.rows, dtype=torch.float64, device="cpu")
-        for column in self.complete:
-            rows = table.is_missing(column).cpu().nonzero()[:, 0]
-            if len(rows) and (tried := self._tried(column)):
-                variances[rows] += moves(predict, table.take(rows), column, tried).square().mean(0)
+        for at, is_unknown, values in unknown:
+            if len(rows := is_unknown.cpu().nonzero()[:, 0]) and values:
+                part, tried = table.take(rows), [values[each] for each in sample_rows(len(values), MOST_TRIED).tolist()]
+                variances[rows] += (at_each(predict, part, at, tried) - predict(part)).square().mean(0).cpu()
         return variances
 
     def _of_distance(self, predict: Predict, table: Table) -> tuple[Tensor, Tensor]:
@@ -230,7 +237,7 @@ class ErrorModel:
         for position in farthest[far > 0].unique().tolist():
             rows = ((farthest == position) & (far > 0)).nonzero()[:, 0]
             if tried := self._tried(columns[position]):
-                effects = moves(predict, table.take(rows), columns[position], tried).std(0, correction=0)
+                effects = at_each(predict, table.take(rows), columns[position], tried).std(0, correction=0).cpu()
                 width = float(high[position] - low[position]) / max(float(np.std(np.array(tried, float))), TINY)
                 variances[rows] = (min(width, WIDEST_RANGE) * effects * far[rows]).square()
         return far, variances
@@ -263,7 +270,7 @@ def _wandering(predict: Predict, scale: Scale, table: Table, column: int, low: f
     given = torch.cat([part[sample_rows(len(part), rows.rows)].repeat(rows.rows)[: rows.rows] for part in stretches])
     repeated = rows.take(torch.arange(rows.rows, device="cpu").repeat(len(stretches)))
     with torch.no_grad(), collected_notes():
-        curve = predict(with_cells(repeated, {column: given})).reshape(len(stretches), -1)
+        curve = predict(repeated.with_cells({column: given})).reshape(len(stretches), -1)
     curve = curve.mean(1) / scale.at(curve).mean(1)[len(stretches) // 2 :].mean()
     return Wandering.of(curve, (high - low) * (1 - 1 / len(stretches)))
 

@@ -4,15 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor, distributed
 
 from torchbayes.core.errors import InputError
 
-if TYPE_CHECKING:
-    from torch.distributed import ProcessGroup
+RankGroup: TypeAlias = "distributed.ProcessGroup | None"  # in quotes, since some builds of torch lack it
 
 Value = TypeVar("Value")
 
@@ -33,7 +32,7 @@ class _Refusal:
 class Ranks:
     """All ranks must call the same methods in the same order."""
 
-    def __init__(self, group: "ProcessGroup | None" = None) -> None:
+    def __init__(self, group: RankGroup = None) -> None:
         if group is not None and not isinstance(group, distributed.ProcessGroup):
             raise InputError(
                 f"group must be a process group, such as torch.distributed.group.WORLD, not {repr(group)[:60]}. "

@@ -70,8 +70,14 @@ class Table:
             dates={position: self.dates[each] for position, each in enumerate(columns) if each in self.dates},
         )
 
-    def with_column(self, index: int, column: Column) -> "Table":
-        return replace(self, cells=[column if at == index else self.column(at) for at in range(self.width)])
+    def with_cells(self, changed: Mapping[int, Column]) -> "Table":
+        """With other cells in the columns at these positions."""
+        numbers = [cells for cells in changed.values() if isinstance(cells, Tensor)]
+        if isinstance(self.cells, Tensor) and self.cells.is_floating_point() and len(numbers) == len(changed):
+            matrix = self.cells.clone()  # a wide table is much quicker as one
+            matrix[:, list(changed)] = torch.stack(numbers, dim=1).to(matrix)
+            return replace(self, cells=matrix)
+        return replace(self, cells=[changed.get(index, self.column(index)) for index in range(self.width)])
 
     def head(self, rows: int) -> "Table":
         """A copy of the first rows, on the CPU."""
@@ -124,7 +130,9 @@ class Table:
         # An ensemble's members ask one table for the same numbers.
         stacked = vars(self).setdefault("_stacked", {}) if self.is_checked and not is_tracing() else {}
         if (key := tuple(columns)) not in stacked:
-            numeric = (each if isinstance(each := self.cells[at], Tensor) else self._numeric(at) for at in columns)
+            numeric = (
+                each if isinstance(each := self.cells[at], Tensor) else self._numeric(at, each) for at in columns
+            )
             stacked[key] = torch.stack([each if each.dtype is torch.float64 else each.double() for each in numeric], 1)
         return stacked[key]
 
@@ -158,10 +166,7 @@ class Table:
             if isinstance(column, Tensor):
                 require_finite(column, self.place(index), or_nan=True)
 
-    def _numeric(self, index: int) -> Tensor:
-        column = self.column(index)
-        if isinstance(column, Tensor):
-            return column
+    def _numeric(self, index: int, column: Coded) -> Tensor:
         is_text = np.array([isinstance(level, str) for level in column.levels])
         if not is_text.any():
             return decoded_numbers(column)

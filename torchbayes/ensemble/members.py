@@ -14,7 +14,6 @@ from torch import Tensor
 from torchbayes.boosting import Booster, TreeLearner
 from torchbayes.boosting.training import PATIENCE
 from torchbayes.core.arrays import SparseRows
-from torchbayes.core.attribution import with_cells
 from torchbayes.core.batches import Batch
 from torchbayes.core.bounds import FEWEST_SHARING
 from torchbayes.core.levels import Coded
@@ -184,7 +183,7 @@ class Bayes(Member):
             varied = ((ordered.diff(dim=0) > 0).sum(0) > max(table.rows / FEWEST_SHARING, 2)).nonzero()[:, 0].tolist()
             kinds = dict.fromkeys(varied, "gaussian") | dict.fromkeys(texts, "text")
             model.likelihood = {table.names[at] if table.names else at: kind for at, kind in kinds.items()} or "auto"
-            table = with_cells(table, {at: _in_common_words(table.coded(at)) for at in texts}) if texts else table
+            table = table.with_cells({at: _in_common_words(table.coded(at)) for at in texts}) if texts else table
             rows = replace(rows, batch=replace(rows.batch, table=table))
         return FittedMember(rows.fit_model(model), partial(_left_out, model, rows))
 

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchbayes.core.attribution import importances, level_effects, local_effects
+from torchbayes.core.attribution import at_each, importances, local_effects
 from torchbayes.core.bounds import TINY
 from torchbayes.core.conversion import as_regressors, as_table
 from torchbayes.core.errors import InputError
@@ -164,8 +164,8 @@ class Probe:
         at = pd.Series(counts.index[(counts >= LEAST_LEVEL_ROWS) | (np.arange(len(counts)) < 2)], name=name)
         cells = as_table(at.to_frame()).coded(0)
         levels = [cells.levels[code] for code in cells.codes.tolist()]
-        found = level_effects(self.output, sampled(self.table, LEVEL_ROWS), list(self.X.columns).index(name), levels)
-        means, rows = found.cpu().numpy(), counts.to_numpy()[: len(at)]
+        found = at_each(self.output, sampled(self.table, LEVEL_ROWS), list(self.X.columns).index(name), levels)
+        means, rows = found.mean(1).cpu().numpy(), counts.to_numpy()[: len(at)]
         matter = rows * np.square(means - rows @ means / rows.sum()).sum(1)  # each one's share of the effect's variance
         kept = np.sort(np.argsort(-matter, kind="stable")[:MOST_LEVELS])
         return pd.DataFrame(means[kept], pd.Index(at, dtype=object)[kept])

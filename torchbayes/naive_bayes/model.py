@@ -4,7 +4,7 @@ import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from torchbayes.core.conversion import as_labels, as_table, known_labels, requir
 from torchbayes.core.devices import is_tracing, row_chunks
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import Level, decode, level_array, positions
-from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.ranks import ALONE, RankGroup, Ranks
 from torchbayes.core.roles import InputColumn, Kind
 from torchbayes.core.settings import column_position, one_of
 from torchbayes.core.table import Table
@@ -40,9 +40,6 @@ from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.likelihoods.tree import TreeFeatures
 from torchbayes.naive_bayes.predictor import GroupInUse, Predictor
 from torchbayes.naive_bayes.statistics import Statistics, count_batches
-
-if TYPE_CHECKING:
-    from torch.distributed import ProcessGroup
 
 STRUCTURES = ("independent", "tree")
 
@@ -141,7 +138,7 @@ class NaiveBayes(TableModel):
         y: Any = None,
         sample_weight: Any = None,
         *,
-        group: "ProcessGroup | None" = None,
+        group: RankGroup = None,
         classes: Iterable[Any] | None = None,
         levels: Mapping[Any, Iterable[Any]] | None = None,
         groups: Any = None,

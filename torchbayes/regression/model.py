@@ -1,7 +1,7 @@
 """The BasisRegression module."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,7 @@ from torchbayes.core.errors import InputError
 from torchbayes.core.levels import level_array, ordered
 from torchbayes.core.notes import tell
 from torchbayes.core.pickling import as_extra_state
-from torchbayes.core.ranks import Ranks
+from torchbayes.core.ranks import RankGroup, Ranks
 from torchbayes.core.roles import InputColumn
 from torchbayes.core.settings import counted, fractions, whole_number
 from torchbayes.core.table import Table
@@ -39,9 +39,6 @@ from torchbayes.regression.likelihoods.contaminated import wild_note
 from torchbayes.regression.posterior import Posterior
 from torchbayes.regression.priors import prior_for
 from torchbayes.regression.rows import DesignChunk, StreamedRows, chunks_of
-
-if TYPE_CHECKING:
-    from torch.distributed import ProcessGroup
 
 
 class BasisRegression(TableModel):
@@ -138,7 +135,7 @@ class BasisRegression(TableModel):
         y: Any = None,
         sample_weight: Any = None,
         *,
-        group: "ProcessGroup | None" = None,
+        group: RankGroup = None,
         groups: Any = None,
         time: Any = None,
         exposure: str | int | None = None,

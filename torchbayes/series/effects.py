@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from torchbayes.core.answers import History, RecordOfSeries
 from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
 from torchbayes.core.notes import collected_notes, tell
-from torchbayes.core.ranks import Ranks
+from torchbayes.core.ranks import RankGroup, Ranks
 from torchbayes.core.series import Series
 from torchbayes.core.settings import fraction, listing, several, whole_number
 from torchbayes.series.forecasting.backtests import hidden_from
@@ -29,9 +29,6 @@ from torchbayes.series.forecasting.regression import FOLDS, Ridge
 from torchbayes.series.inputs import FEWEST_ROWS, SeriesTable, oldest_first
 from torchbayes.series.many import Outcomes, asked, asked_together, text_of
 from torchbayes.series.structure.model import changes_in
-
-if TYPE_CHECKING:
-    from torch.distributed import ProcessGroup
 
 ODD_FROM = 7.0  # robust deviations from what the rows around and the treated series suggest
 FEW_CONTROLS = 8  # more are shrunk together
@@ -141,7 +138,7 @@ def estimate_effect(
     by: Any = None,
     treated: Any = None,
     absent: str | None = None,
-    group: "ProcessGroup | None" = None,
+    group: RankGroup = None,
 ) -> Any:
     """On one series (N,), from the date, time or row `start`. `find_changepoints` has the other arguments.
 

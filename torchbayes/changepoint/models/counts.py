@@ -30,10 +30,6 @@ LEAST_MEAN = 0.02
 LEAST_VARIANCE = 0.1
 
 
-def poisson_log_likelihood(events: Tensor, exposure: Tensor) -> Tensor:
-    return torch.xlogy(events, events / exposure.clamp_min(TINY)) - events
-
-
 def binomial_log_likelihood(successes: Tensor, failures: Tensor) -> Tensor:
     trials = (successes + failures).clamp_min(TINY)
     return torch.xlogy(successes, successes / trials) + torch.xlogy(failures, failures / trials)
@@ -92,7 +88,7 @@ class Poisson(CountModel):
         column_name("exposure", self.exposure)
 
     def log_likelihood(self, count: Tensor, sums: Tensor) -> Tensor:
-        return total(poisson_log_likelihood(sums[:-1], sums[-1]))
+        return total(torch.xlogy(sums[:-1], sums[:-1] / sums[-1].clamp_min(TINY)) - sums[:-1])
 
     def log_evidence(self, count: Tensor, sums: Tensor, typical: Tensor) -> Tensor:
         return total(gamma_poisson_log_evidence(sums[:-1], sums[-1], *self._prior(typical)))
@@ -101,8 +97,6 @@ class Poisson(CountModel):
         return total(torch.xlogy(x[:-1], x[-1]) - torch.lgamma(x[:-1] + 1))
 
     def _recipe(self, statistics: Tensor, typical: Tensor | None) -> Recipe | None:
-        if type(self) is not Poisson:
-            return None
         prior = None if typical is None else self._prior(typical)
         return Recipe.of_counts(CompiledFamily.POISSON, statistics[:-1], statistics[-1], prior)
 
@@ -134,8 +128,6 @@ class NegativeBinomial(CountModel):
         return events, exposure / self.dispersion
 
     def _recipe(self, statistics: Tensor, typical: Tensor | None) -> Recipe | None:
-        if type(self) is not NegativeBinomial:
-            return None
         prior = None if typical is None else self._prior(typical)
         return Recipe.of_counts(CompiledFamily.BINOMIAL, statistics[:-1], statistics[-1] / self.dispersion, prior)
 
@@ -158,8 +150,6 @@ class Bernoulli(SegmentModel):
         return total(beta_log_evidence(sums, count - sums, half, half))
 
     def _recipe(self, statistics: Tensor, typical: Tensor | None) -> Recipe | None:
-        if type(self) is not Bernoulli:
-            return None
         half = torch.full_like(statistics[:, 0], 0.5)
         return Recipe.of_counts(
             CompiledFamily.BINOMIAL, statistics, 1 - statistics, None if typical is None else (half, half)
@@ -204,10 +194,6 @@ class ZeroHeavy(SegmentModel):
     def _channels(self, series: Series) -> Tensor:
         series.require(series.values >= 0, "is below 0")
         return super()._channels(series)
-
-    @property
-    def _takes_a_season(self) -> bool:
-        return True
 
     def _without_season(self, series: Series, season: Tensor, factors: Tensor) -> Series:
         return replace(series, values=series.values / factors)

@@ -50,7 +50,7 @@ class SegmentModel(BaseSegmentModel):
         return series.values.movedim(-1, 0)
 
     def _recipe(self, statistics: Tensor, typical: Tensor | None) -> Recipe | None:
-        """If the compiled searches know this very class: for the evidence or, with nothing `typical`, for BIC."""
+        """If the compiled searches know this model: for the evidence or, with nothing `typical`, for BIC."""
         return None
 
     def _bic(self, series: Series, penalty_scale: float) -> ModelScoring:
@@ -62,6 +62,8 @@ class SegmentModel(BaseSegmentModel):
 
 class Summed(ModelScoring):
     """The values are the statistics themselves, and nothing is anchored."""
+
+    typical: Tensor | None = None  # their mean, from which the evidence's prior is scaled
 
     def __init__(self, model: SegmentModel, series: Series) -> None:
         self.model, self.min_size = model, model.min_size
@@ -86,6 +88,10 @@ class Summed(ModelScoring):
             row = series.clock.rows[(~values.isfinite()).nonzero()[0, -1]]
             raise InputError(f"X, row {int(row)}: {name}.statistics gives a value that is not finite.")
         return values.double().contiguous()
+
+    def recipe(self) -> Recipe | None:
+        """None for a user's subclass of one of our models, which may score otherwise."""
+        return self.model._recipe(self.values, self.typical) if "_recipe" in vars(type(self.model)) else None
 
     def anchor(self, values: Tensor) -> Tensor:
         return torch.zeros_like(values)
@@ -116,14 +122,12 @@ class SummedBIC(Summed):
         self.baseline, self.penalty = self.baseline - self.parameters * each, (self.parameters + 1) * each
         self.fewest_rows = model.min_size
 
-    def recipe(self) -> Recipe | None:
-        return self.model._recipe(self.values, None)
-
     def score(self, count: Tensor, sums: Tensor, anchor: Tensor) -> Tensor:
         return self._checked(self.model.log_likelihood(count, sums).where(count >= self.fewest_rows, -math.inf))
 
 
 class SummedEvidence(Summed):
+    typical: Tensor
     slack = math.inf
 
     def __init__(self, model: SegmentModel, series: Series, penalty_scale: float) -> None:
@@ -135,9 +139,6 @@ class SummedEvidence(Summed):
         typical = aligned(self.typical, sums)
         exact = self.model.log_evidence(count, sums, typical)
         return self._checked(self._laplace(count, sums, typical) if exact is None else exact)
-
-    def recipe(self) -> Recipe | None:
-        return self.model._recipe(self.values, self.typical)
 
     def _laplace(self, count: Tensor, sums: Tensor, typical: Tensor) -> Tensor:
         """The conjugate evidence is a ratio of two integrals, of the prior with the rows and without them."""

@@ -38,24 +38,21 @@ class Automatic(GrowingNoise):
             raise InputError("y is labels in some batches and numbers in others.")
         if not outcomes.least or (counted and set(outcomes.labels) == {0, 1}):
             return [self.named("categorical")]
-        least, greatest = outcomes.least[0], outcomes.greatest[0]
-        allowed = {
-            "gaussian": True,
-            "lognormal": 0 < least < greatest,
-            "negative_binomial": outcomes.whole and 0 <= least < greatest <= LARGEST_COUNT,
-        }
-        return [self.named(name) for name in allowed if allowed[name]]
+        return self._of_numbers("gaussian", outcomes, may_be_constant=False)
 
     def candidates_for_rates(self, outcomes: Outcomes) -> list[Likelihood]:
         if not outcomes.least:
             raise InputError("exposure= is for a count or an amount, and y holds labels.")
+        return self._of_numbers("tweedie", outcomes, may_be_constant=True)
+
+    def _of_numbers(self, always: str, outcomes: Outcomes, may_be_constant: bool) -> list[Likelihood]:
         least, greatest = outcomes.least[0], outcomes.greatest[0]
         allowed = {
-            "tweedie": True,
             "lognormal": least > 0,
-            "negative_binomial": outcomes.whole and 0 <= least <= greatest <= LARGEST_COUNT,
+            "negative_binomial": outcomes.whole and least >= 0 and greatest <= LARGEST_COUNT,
         }
-        return [self.named(name) for name in allowed if allowed[name]]
+        others = [name for name in allowed if allowed[name] and (may_be_constant or least < greatest)]
+        return [self.named(name) for name in (always, *others)]
 
     def named(self, name: str) -> Likelihood:
         with self.device:

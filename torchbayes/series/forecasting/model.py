@@ -4,7 +4,7 @@ import math
 import os
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from torchbayes.core.conversion import as_table, is_frame
 from torchbayes.core.errors import InputError
 from torchbayes.core.jobs import shared_out
 from torchbayes.core.pickling import PublicModel
-from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.ranks import ALONE, RankGroup, Ranks
 from torchbayes.core.series import Series
 from torchbayes.core.settings import fraction, several, whole_number
 from torchbayes.core.table import Table
@@ -27,9 +27,6 @@ from torchbayes.series.forecasting.paths import Distribution
 from torchbayes.series.holidays import checked_holidays, tell_of_unknown_years
 from torchbayes.series.inputs import SeriesTable, oldest_first
 from torchbayes.series.many import asked_together
-
-if TYPE_CHECKING:
-    from torch.distributed import ProcessGroup
 
 LONGEST_HORIZON = 20_000
 
@@ -215,7 +212,7 @@ def forecast(
     by: Any = None,
     totals: bool = False,
     absent: str | None = None,
-    group: "ProcessGroup | None" = None,
+    group: RankGroup = None,
 ) -> Any:
     """A `Forecast` of the next `horizon` rows of a series (N,) or (N, d), with intervals that hold `level`.
 
@@ -235,7 +232,7 @@ def forecast(
     return many
 
 
-def _forecast(X: Any, read: Any, horizon: int, settings: Settings, group: "ProcessGroup | None") -> Any:
+def _forecast(X: Any, read: Any, horizon: int, settings: Settings, group: RankGroup) -> Any:
     def of_all(each: dict[Any, Series], ranks: Ranks) -> tuple[dict[Any, Any], dict[Any, str]]:
         each = {name: oldest_first(series) for name, series in each.items()}
         longer, unfit = shared_out(Horizon(list(each.values()), horizon).added_to, each, ALONE, on_cpu=False)
@@ -263,7 +260,7 @@ def backtest(
     pretrained: Any = None,
     by: Any = None,
     absent: str | None = None,
-    group: "ProcessGroup | None" = None,
+    group: RankGroup = None,
 ) -> Any:
     """How `forecast` would have done on the last stretches of X, from so many `origins`: a `Backtest`.
 

@@ -6,7 +6,7 @@ import time as wall_clock
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ from torchbayes.core.answers import Answer, History
 from torchbayes.core.clock import Clock
 from torchbayes.core.errors import InputError
 from torchbayes.core.jobs import shared_out
-from torchbayes.core.ranks import ALONE, Ranks
+from torchbayes.core.ranks import ALONE, RankGroup, Ranks
 from torchbayes.core.series import Series
 from torchbayes.core.settings import listing, positive_number
 from torchbayes.series.calendar import Calendar
@@ -28,9 +28,6 @@ from torchbayes.series.inputs import FEWEST_ROWS, SeriesTable, oldest_first
 from torchbayes.series.many import Outcomes, asked_together, text_of
 from torchbayes.series.monitoring.memory import REMEMBERED, Memory, remembered, seen_of
 from torchbayes.series.structure.model import changes_in
-
-if TYPE_CHECKING:
-    from torch.distributed import ProcessGroup
 
 Told = tuple[float, float, int]  # as in a Memory
 
@@ -146,7 +143,7 @@ def monitor(
     odds: float = 100,
     by: Any = None,
     absent: str | None = None,
-    group: "ProcessGroup | None" = None,
+    group: RankGroup = None,
 ) -> Any:
     """The `News` in a series (N,) or (N, d) since the last call. `find_changepoints` has the other arguments.
 

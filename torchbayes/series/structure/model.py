@@ -2,22 +2,20 @@
 
 import copy
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from torchbayes.changepoint import Segmentation
 from torchbayes.core.pickling import PublicModel
+from torchbayes.core.ranks import RankGroup
 from torchbayes.core.series import Series
 from torchbayes.core.settings import several
 from torchbayes.series.holidays import checked_holidays
 from torchbayes.series.inputs import SeriesTable
 from torchbayes.series.many import asked
 from torchbayes.series.structure.explanation import Explanation
-
-if TYPE_CHECKING:
-    from torch.distributed import ProcessGroup
 
 # Of a Segmentation's state, these are buffers. The rest is JSON.
 FLOATS = ("score", "log_bayes_factors", "probabilities", "sizes", "size_intervals", "percents", "percent_intervals")
@@ -124,7 +122,7 @@ def find_changepoints(
     *,
     by: Any = None,
     absent: str | None = None,
-    group: "ProcessGroup | None" = None,
+    group: RankGroup = None,
 ) -> Any:
     """Where a real series (N,) or (N, d) changes in level, slope, spread or rate: a `Segmentation`.
 
