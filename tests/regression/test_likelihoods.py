@@ -205,3 +205,14 @@ def test_intervals_hold_where_no_column_matters(columns, seed, device):
     X, y = draw.integers(0, 10, (2500, columns)), draw.normal(size=2500)
     low, high = tb.BasisRegression(likelihood="auto").to(device).fit(X[:500], y[:500]).interval(X[500:])
     assert np.mean((low.cpu().numpy() < y[500:]) & (y[500:] < high.cpu().numpy())) == pytest.approx(0.95, abs=0.025)
+
+
+def test_amounts_with_a_heap_of_zeros_keep_their_mean_and_one_zero_is_no_heap():
+    draw = np.random.default_rng(0)
+    X = draw.normal(size=(2_000, 2))
+    claims = draw.gamma(draw.poisson(np.exp(1.2 * X[:, 0] - 1)) + 1e-9, 50).round(2)
+    model = tb.BasisRegression(likelihood="auto").fit(X, claims)
+    assert model.likelihood == "tweedie"
+    assert float(model(X).mean()) == pytest.approx(claims.mean(), rel=0.03)
+    measured = X[:, 0] + draw.normal(size=2_000)
+    assert tb.BasisRegression(likelihood="auto").fit(X, measured - measured.min()).likelihood == "gaussian"

@@ -29,12 +29,13 @@ from torchbayes.regression.model import lean_state
 LEAST_SAMPLE = 20_000
 DEPTH = 6
 # The trees' histograms take so many bytes for each column and leaf. They get FREE_BYTES, or 16 times the table's size.
-HISTOGRAM_BYTES, FREE_BYTES = 1_700, 300e6
+FREE_BYTES = 300e6
 
 
 def depth_for(table: Table) -> int:
     """The trees' depth. It is less only for thousands of columns and few rows, which could not fill many leaves."""
-    leaves = max(FREE_BYTES / table.width, 16 * 8 * table.rows) / HISTOGRAM_BYTES
+    # The histograms take 1,700 bytes for each column and leaf.
+    leaves = max(FREE_BYTES / table.width, 16 * 8 * table.rows) / 1_700
     return min(max(int(math.log2(leaves)), 2), DEPTH)
 
 
@@ -143,8 +144,6 @@ class Additive(Member):
     def fit(self, model: Any, job: Job, rows: MemberRows, judged: Tensor) -> FittedMember:
         # Independent rows have the kernel member instead.
         has_kernel = rows.structure and (len(rows.targets) < self.KERNEL_ROWS or rows.structure.groups is None)
-        if job.is_amount and rows.targets.min() == 0 and rows.targets.frac().any():
-            model.arguments["likelihood"] = "tweedie"  # the evidence cannot compare a heap of zeros with a density
         model.basis.interactions = "auto" if has_kernel else "pairs"
         return FittedMember(rows.fit_model(model), partial(_left_out, model, rows))
 

@@ -50,6 +50,7 @@ class Automatic(GrowingNoise):
         allowed = {
             "lognormal": least > 0,
             "negative_binomial": outcomes.whole and least >= 0 and greatest <= LARGEST_COUNT,
+            "tweedie": least == 0 and not outcomes.whole and always != "tweedie",
         }
         others = [name for name in allowed if allowed[name] and (may_be_constant or least < greatest)]
         return [self.named(name) for name in (always, *others)]

@@ -188,7 +188,7 @@ class Likelihood(Stateful, ABC):
     def comparable_evidence(self, sample: DesignChunk, posterior: Posterior) -> float:
         """The log evidence of a fit to these rows, on a scale that is common to all likelihoods of numbers.
 
-        Whole targets have a probability and not a density, and a flat intercept has a density of 1 in y's units.
+        Whole targets and zeros have a probability, not a density, and a flat intercept has a density of 1 in y's units.
         """
         return float((posterior.log_evidence() + self.log_jacobian).sum())
 

@@ -45,11 +45,14 @@ class GaussianLikelihood(Likelihood):
     def comparable_evidence(self, sample: DesignChunk, posterior: Posterior) -> float:
         mean = sample.weighted(sample.targets).sum(0) / sample.count
         evidence = super().comparable_evidence(sample, posterior) - float(self.link.log_slope(mean).sum())
-        if not sample.targets.equal(sample.targets.round()):
+        is_whole = sample.targets.equal(sample.targets.round())
+        if not is_whole and sample.targets.min() != 0:
             return evidence
         predictor, variance = self._forecasts(sample, posterior)
         deviation = (variance * self._relative_variance(predictor)).sqrt()
-        return evidence + float(sample.weighted(self._log_rounding(sample.targets, predictor, deviation)).sum())
+        return evidence + float(
+            sample.weighted(self._log_binning(sample.targets, predictor, deviation, is_whole)).sum()
+        )
 
     def held_out_score(self, chunk: DesignChunk, predictor: Tensor) -> float:
         residuals = self.link(chunk.targets) - predictor
@@ -131,9 +134,13 @@ class GaussianLikelihood(Likelihood):
         predictor = predictor.where(predictor.isfinite(), sample.features @ posterior.weights)
         return predictor, posterior.noise * (1 + leverage.nan_to_num().clamp(0, 1e12))
 
-    def _log_rounding(self, targets: Tensor, predictor: Tensor, deviation: Tensor) -> Tensor:
-        """The log probability of rounding to each whole target, less its log density: (n, 1)."""
-        low, at, high = ((self.link(targets + shift) - predictor) / deviation for shift in (-0.5, 0, 0.5))
+    def _log_binning(self, targets: Tensor, predictor: Tensor, deviation: Tensor, is_whole: bool) -> Tensor:
+        """The log probability of each target that stands for a range, less its log density: (n, 1).
+
+        A whole number stands for all that round to it. Among amounts, 0 stands for all that are below it.
+        """
+        shifts = (-0.5, 0, 0.5) if is_whole else (torch.where(targets == 0, -math.inf, 0.0), 0, 0)
+        low, at, high = ((self.link(targets + shift) - predictor) / deviation for shift in shifts)
         near = torch.special.log_ndtr(high.where(at < 0, -low))
         far = torch.special.log_ndtr(low.where(at < 0, -high))
         density = -(at.square() + math.log(2 * math.pi)) / 2 - deviation.log() + self.link.log_slope(targets)
