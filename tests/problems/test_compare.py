@@ -89,3 +89,20 @@ def test_two_lines_of_totals_are_an_experiment(command):
 )
 def test_mistakes_are_named(command, setting, cause):
     assert cause in command.error("problem=compare", "data.bundled=birthwt", setting)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "feather"])
+def test_a_typed_file_keeps_the_order_of_its_categoricals(command, suffix):
+    draw = np.random.default_rng(0)
+    arm, grade = np.arange(300) % 2, draw.integers(3, size=300)
+    table = pd.DataFrame(
+        {
+            "arm": pd.Categorical.from_codes(arm, ["weekly", "daily", "unused"], ordered=True),
+            "grade": pd.Categorical.from_codes(np.maximum(grade, arm), ["tin", "silver", "gold"], ordered=True),
+        }
+    )
+    getattr(table, f"to_{suffix}")(f"trial.{suffix}")
+    found = command.results("problem=compare", f"data.path=trial.{suffix}", "problem.treatment=arm")
+    expected = tb.compare_models(table[["arm"]], table.grade, treatment="arm")
+    assert (expected.control, list(expected.grades)) == ("weekly", ["tin", "silver", "gold"])
+    assert found["arms"]["daily"]["difference"] == pytest.approx(expected.arms["daily"].difference)

@@ -1,5 +1,6 @@
 """problem=compare: which columns matter, and with what odds."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from torchbayes.comparison import compare_models
 from torchbayes.comparison.evidence import G_PRIORS, MODEL_PRIORS
 from torchbayes.comparison.targets import LIKELIHOODS
 from torchbayes.core.settings import counted, fraction, one_of
+from torchbayes.data.formats.columnar import declared_orders
 from torchbayes.data.series import FileTable
 from torchbayes.data.source import DataSource
 from torchbayes.data.stream import open_split
@@ -39,11 +41,14 @@ def run(
     rows, counts = split.train, split.counts
     if not split.stratified:
         data.require_numbers(rows.y.to_frame(), advice="The target must be a number, a count, a grade, or a yes or no.")
+    present = {name: set(column) for name, column in rows.X.join(rows.y).items() if column.dtype.kind == "O"}
+    declared = ((name, levels) for name, levels in declared_orders(data.file).items() if name in present)
+    orders = {name: [level for level in levels if level in present[name]] for name, levels in declared}
     given: dict[str, Any] = {
         "keep": keep,
         "treatment": treatment,
         "event": split.event,
-        "order": order,
+        "order": orders | dict(order or {}) if isinstance(order, Mapping | None) else order,
         "sample_weight": rows.weights,
         "groups": rows.groups,
         "exposure": split.exposure,

@@ -3,11 +3,13 @@
 import json
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.feather
 import pyarrow.parquet
 
@@ -44,6 +46,17 @@ class ParquetFile:
         return pyarrow.parquet.ParquetFile(
             source, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us"
         )
+
+
+def declared_orders(file: Path) -> dict[str, list[Any]]:
+    """The levels of each ordered categorical, if this is one file of Parquet or Feather."""
+    kind = {".parquet": "parquet", ".feather": "feather", ".arrow": "feather"}.get(file.suffix.lower())
+    if kind and file.is_file():
+        with suppress(pa.ArrowInvalid):  # a stream of Arrow's is no dataset
+            source = pyarrow.dataset.dataset(file, format=kind)
+            table = source.to_table([field.name for field in source.schema if getattr(field.type, "ordered", False)])
+            return {name: table[name].combine_chunks().dictionary.to_pylist() for name in table.column_names}
+    return {}
 
 
 def read_feather(file: Path, reading: Reading) -> Cells:
