@@ -33,7 +33,7 @@ def test_the_compiled_passes_are_torchs(use_twins, rows, period, seed):
     for twins in (False, True):
         use_twins(twins)
         found.append(
-            torch.cat([each.forecasts for each in members.EVERY_MEMBER(batch_of(values, 3, period=period))], 2)
+            torch.cat([each.forecasts for each in members.every_member(batch_of(values, 3, period=period))], 2)
         )
     assert_close(*found, 1e-7, 1e-7)
 

@@ -18,14 +18,12 @@ from torchbayes.kernels.losses import logistic_slopes, logistic_sums
 # Newton's method squares its error, so a step this small leaves about 1e-10.
 LAST_STEP = 1e-5
 LAST_HALLEY_STEP = 1e-10  # of its cube
-BRACKET = 1e-12
 MOST_STEPS = 200
 LARGEST_ALPHA = 2.0**40
 # Where the loss falls for ever, step until its slope is down to this share.
 FLAT = 1e-6
 # An edge this small is rounding error.
 LEAST_EDGE = 1e-12
-SECONDS_PER_ROW = 3e-8  # of torch, for one point of a logistic line
 
 
 class Point(NamedTuple):
@@ -149,7 +147,7 @@ class LogisticLine(Line):
 
     def _sums(self, alphas: list[float]) -> list[list[float]]:
         sums = self.votes.new_empty(len(alphas), 6)
-        expect(self.votes.numel() * SECONDS_PER_ROW, sums)
+        expect(self.votes.numel() * 3e-8, sums)
         logistic_sums(*self.rows, self.votes, self.votes.new_tensor(alphas), sums)
         return self.ranks.sum(sums).tolist()
 
@@ -183,7 +181,7 @@ def _search(point: Point) -> Search:
         if residual == 0 or last:
             return alpha + (step if residual else 0)
         low, high = (alpha, high) if residual > 0 else (low, alpha)  # an overflow gives NaN, and is too far as well
-        if high - low <= BRACKET * low or high == 0:
+        if high - low <= 1e-12 * low or high == 0:
             return low
         if low >= LARGEST_ALPHA:
             return math.inf

@@ -16,10 +16,7 @@ from torchbayes.core.ranks import ALONE, Ranks
 LossFunction = Callable[[Tensor], Tensor]
 # Beyond this margin, float64 cannot tell the logistic loss from the exponential, so a shift only scales it.
 ALIKE_FROM = 40.0
-CHECKED_MARGINS = (-10, 10, 401)
 NumberFunction = Callable[[Tensor, Tensor], Tensor]
-# Huber's usual 1.345 standard deviations, in median absolute deviations of a Gaussian.
-HUBER_DEVIATIONS = 1.345 * 1.4826
 
 
 class Loss(ABC):
@@ -83,7 +80,7 @@ class Differentiated(Loss):
 
     def require_convex_and_decreasing(self, device: torch.device) -> None:
         # Off the round numbers, where autograd's choice at a kink could hide the slope on either side.
-        margins = torch.linspace(*CHECKED_MARGINS, dtype=torch.float64, device=device) + 1e-3
+        margins = torch.linspace(-10, 10, 401, dtype=torch.float64, device=device) + 1e-3
         slopes = self.derivatives(margins)[0]
         values = self(margins).detach()
         second_differences = values.diff(
@@ -163,7 +160,8 @@ class Huber(NumberLoss):
         median = _median(targets, counts)
         distances = (targets - median).abs()
         # Targets that are mostly one value still have a scale.
-        return median, HUBER_DEVIATIONS * _median(distances, counts * (distances > 0))
+        # 1.345 deviations, as is usual, and those of a Gaussian from its median distance.
+        return median, 1.345 * 1.4826 * _median(distances, counts * (distances > 0))
 
     def __call__(self, scores: Tensor) -> Tensor:
         errors = (self.targets - scores).abs()

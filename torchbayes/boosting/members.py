@@ -17,10 +17,6 @@ from torchbayes.core.pickling import Stateful
 from torchbayes.kernels.dispatch import expect
 from torchbayes.kernels.walks import PackedTrees, sum_trees
 
-# What torch takes for a call, and for one row and one tree.
-SECONDS_PER_CALL, SECONDS_PER_WALK = 1e-2, 2e-7
-TYPES = (torch.int32, torch.float64, torch.uint8, torch.int64, torch.int64, torch.int32, torch.float32)
-
 
 class Forest(Stateful):
     """Trees as they are kept: each structure once, and each part in the narrowest type that holds it.
@@ -32,7 +28,8 @@ class Forest(Stateful):
     weights: Tensor  # (structures, leaves)
 
     def __init__(self) -> None:
-        super().__init__(**dict(zip(PackedTrees._fields, TYPES, strict=True)), weights=torch.float32)
+        types = torch.int32, torch.float64, torch.uint8, torch.int64, torch.int64, torch.int32, torch.float32
+        super().__init__(**dict(zip(PackedTrees._fields, types, strict=True)), weights=torch.float32)
         self.theta_size = 0
 
     def __bool__(self) -> bool:
@@ -48,8 +45,8 @@ class Forest(Stateful):
         is_used = (words != 0).flip(1).cumsum(1).flip(1) > 0  # all but the zeros that fill a theta up
         starts = pad(is_used.sum(1).cumsum(0), (1, 0))
         parts = *rules[is_new].unflatten(1, (3, inner)).unbind(1), words[is_used], starts, is_new.cumsum(0) - 1, values
-        for name, part, dtype in zip(PackedTrees._fields, parts, TYPES, strict=True):
-            setattr(self, name, part.to(dtype, memory_format=torch.contiguous_format, copy=True))
+        for name, part in zip(PackedTrees._fields, parts, strict=True):
+            setattr(self, name, part.to(self.get_buffer(name).dtype, memory_format=torch.contiguous_format, copy=True))
         self.weights = weights.float()
 
     def thetas(self) -> Tensor:
@@ -63,7 +60,7 @@ class Forest(Stateful):
     def forward(self, X: Tensor, alphas: Tensor) -> Tensor:
         """The members' votes on rows (n, d), times their alphas (rounds, outputs) and summed: (n, outputs)."""
         if not is_tracing():
-            expect(SECONDS_PER_CALL + len(X) * alphas.numel() * SECONDS_PER_WALK, X)
+            expect(1e-2 + len(X) * alphas.numel() * 2e-7, X)
         if alphas.numel() != len(self.get_buffer("which")):
             raise InputError("This booster's alphas are not those of its trees.")
         totals = alphas.new_empty(X.shape[0], alphas.shape[1])

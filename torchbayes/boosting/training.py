@@ -44,7 +44,6 @@ MOST_ROUNDS = 5_000
 PATIENCE, TOLERANCE, STANDARD_ERRORS = 40, 3e-4, 0.5
 # The most that one automatic round may move a margin. A member that reaches only a few rows may ask for far more.
 LONGEST_STEP = 2.0
-USUAL_ROUNDS = 150  # only to foresee the cost
 
 
 class Added(NamedTuple):
@@ -106,7 +105,7 @@ class BoosterTraining:
         stopping = None if validation is None else EarlyStopping(validation, objective, patience, least_gain, ranks)
 
         seed = self.seed if automatic else None
-        rounds = self.rounds or USUAL_ROUNDS
+        rounds = self.rounds or 150  # the guess only foresees the cost
         context = replace(self.context, X=rows.X.detach(), rounds=rounds, shrinkage=self.shrinkage, seed=seed)
         persistent = automatic or Traits.of(learner).takes_curvatures
         stepper = self._stepper(context, rows, scores, counts, persistent)

@@ -20,7 +20,6 @@ from torchbayes.core.settings import fraction
 # Groups of changes (k,), with the positions (k, j) that each could take and their probabilities (k, j).
 Conditionals = list[tuple[Tensor, Tensor, Tensor]]
 UNSET: Any = None  # a default puts a field among the class's attributes, where help and editors find it
-SIZES = ("sizes", "size_intervals", "percents", "percent_intervals")
 
 
 class Candidate(NamedTuple):
@@ -217,4 +216,10 @@ class ScoredSegmentation(Segmentation):
 
 def named_sizes(table: Tensor) -> dict[str, Any]:
     """Fields of a `Segmentation`, from sizes and per cents with their intervals: (2, changes, d, 3)."""
-    return dict(zip(SIZES, [table[0, ..., 0], table[0, ..., 1:], table[1, ..., 0], table[1, ..., 1:]], strict=True))
+    return dict(
+        zip(
+            ("sizes", "size_intervals", "percents", "percent_intervals"),
+            [table[0, ..., 0], table[0, ..., 1:], table[1, ..., 0], table[1, ..., 1:]],
+            strict=True,
+        )
+    )

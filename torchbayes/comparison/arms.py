@@ -13,7 +13,6 @@ from torchbayes.comparison.question import Question
 from torchbayes.comparison.rows import ComparedRows
 from torchbayes.core.bounds import TINY
 
-CURVE_POINTS = 200  # a limit
 Curve = tuple[list[float], list[float]]  # times, and the share that is free of the event from each on
 
 
@@ -104,7 +103,7 @@ def survival_curves(rows: ComparedRows, times: Sequence[Any], strata: Mapping[st
         seen, positions = rows.y[members].long().unique(return_inverse=True)
         leaving, events = (positions.bincount(each[members]) for each in (rows.frequencies, of_events))
         free = (1 - events / leaving.flip(0).cumsum(0).flip(0)).cumprod(0)
-        kept = torch.linspace(0, len(seen) - 1, CURVE_POINTS, device=seen.device).round().long().unique()
+        kept = torch.linspace(0, len(seen) - 1, 200, device=seen.device).round().long().unique()
         return [0.0, *(times[at] for at in seen[kept].tolist())], pad(free[kept], (1, 0), value=1.0).tolist()
 
     return {name: curve(members) for name, members in strata.items()}

@@ -286,7 +286,7 @@ def _experiment(question: Question, evidence: Evidence, values: Tensor, chances:
         "treatment": question.names[question.treatment],
         "control": question.arms[0],
         "arms": dict(zip(question.arms[1:], effects, strict=True)),
-        "is_rate": question.rows.offsets.ndim > 0,
+        "is_rate": question.rows.has_exposure,
         "measured_at": target.levels[target.cut] if target.likelihood in ("ordinal", "cox") else None,
     }
 

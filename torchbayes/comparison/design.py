@@ -18,7 +18,6 @@ from torchbayes.core.table import Table
 MOST_FACTORS = 4
 MOST_COEFFICIENTS = 5_000
 KNOTS = (0.05, 0.275, 0.5, 0.725, 0.95)  # Harrell's quantiles, for four degrees of freedom
-KNOT_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ class TermDesign:
             if column not in numeric:
                 raise InputError(f'{term.name(names)} needs numbers, and "{names[column]}" is a category.')
             at = numeric.index(column)
-            sample = self.numbers[sample_rows(table.rows, KNOT_ROWS), at].to(device, torch.float64)
+            sample = self.numbers[sample_rows(table.rows, 100_000), at].to(device, torch.float64)
             spline = self.splines[at] = _Spline(sample[~sample.isnan()], names[column])
             features += [(term, "")] * spline.size
         of_term: dict[FormulaTerm, list[int]] = {}

@@ -12,6 +12,7 @@ from torchbayes.comparison.gram import COLLINEAR, inverse_root
 from torchbayes.comparison.posterior import neighbours
 from torchbayes.comparison.rows import ComparedRows
 from torchbayes.comparison.sandwich import dispersion_and_kurtosis
+from torchbayes.core.arrays import sums_by
 from torchbayes.core.sampling import sample_rows
 from torchbayes.evidence.tails import beyond_the_tail
 
@@ -76,7 +77,7 @@ def pairs_that_matter(expansion: Expansion) -> list[tuple[int, int]]:
         basis = inverse_root(fitted * weights @ fitted.T).T @ fitted
         products -= products @ (basis * weights).T @ basis
         scores = products * residuals
-        scores = scores if units is None else scores.new_zeros(count, len(copies)).index_add_(1, units, scores)
+        scores = scores if units is None else sums_by(scores, units, len(copies))
         informations = products.square() @ weights
         variances = (scores.square() @ (1 / copies)).maximum(dispersion * informations)
         square, best = (scores.sum(1).square() / variances).where(informations > least, 0).max(0)

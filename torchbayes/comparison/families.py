@@ -12,6 +12,7 @@ from torch.nn.functional import logsigmoid, pad
 
 from torchbayes.comparison.gram import centred
 from torchbayes.comparison.rows import ComparedRows
+from torchbayes.core.arrays import sums_by
 from torchbayes.core.bounds import LARGEST_EXPONENT, TINY
 from torchbayes.evidence.conjugate import (
     binomial_log_density,
@@ -144,7 +145,7 @@ class _Thresholds(LikelihoodAt):
 
     def __init__(self, rows: ComparedRows, predictor: Tensor, cut: int) -> None:
         self.grades, self.frequencies = rows.y.long(), rows.frequencies
-        counts = self.grades.bincount(self.frequencies)
+        self.count = len(counts := self.grades.bincount(self.frequencies))
         differences = torch.eye(len(counts) - 1, dtype=counts.dtype, device=counts.device).diff(dim=0)
         spread = (1 + predictor.var(1, keepdim=True) / 3).sqrt()
         thresholds = predictor.mean(1, keepdim=True) + spread * (counts.cumsum(0)[:-1] / counts.sum()).logit()
@@ -171,7 +172,7 @@ class _Thresholds(LikelihoodAt):
 
     def _by_threshold(self, below: Tensor, above: Tensor) -> Tensor:
         """Sums over the rows whose grade is just below each, and just above: (..., n) -> (..., thresholds)."""
-        lower, upper = (_sums(values * self.frequencies, self.grades) for values in (below, above))
+        lower, upper = (sums_by(values * self.frequencies, self.grades, self.count) for values in (below, above))
         return lower[..., :-1] + upper[..., 1:]
 
     def _crossed(self, columns: Tensor) -> Tensor:
@@ -207,7 +208,8 @@ class _RiskSets(LikelihoodAt):
     def _over_risk_sets(self, values: Tensor) -> Tensor:
         """(..., n) -> (..., times)."""
         values = values * self.frequencies
-        return _sums(values, self.times).flip(-1).cumsum(-1).flip(-1) - _sums(values * self.leaving, self.times)
+        every, leaving = (sums_by(each, self.times, len(self.counts)) for each in (values, values * self.leaving))
+        return every.flip(-1).cumsum(-1).flip(-1) - leaving
 
     def _over_past(self, values: Tensor) -> Tensor:
         """Over the risk sets that each row was in: (..., times) -> (..., n)."""
@@ -224,11 +226,6 @@ class _RiskSets(LikelihoodAt):
         means = self._means(columns[None])[0]
         expected = self.risks[0] * self._over_past(self.hazards[0] * means)
         return super().scores(columns) - self.events * means[:, self.times] + expected
-
-
-def _sums(values: Tensor, codes: Tensor) -> Tensor:
-    """(..., n) -> (..., codes)."""
-    return values.new_zeros(*values.shape[:-1], int(codes.max()) + 1).index_add_(-1, codes, values)
 
 
 def _sparing_the_intercept(absorbed: Tensor) -> Tensor:

@@ -24,7 +24,6 @@ from torchbayes.core.settings import listing
 
 # Limits: rows times columns over all the models that are fitted, and how many those are in any case.
 MOST_CELLS, LEAST_MODELS = 100_000_000, 32
-ROW_OVERHEAD, MODEL_OVERHEAD = 8, 2_000  # in cells
 MOST_REFITS, SMALL_MOVE = 8, 0.05  # a squared distance, in standard errors
 Noises = tuple[list[NoiseSetting], Tensor]  # the likeliest first, with their log weights
 
@@ -135,8 +134,8 @@ class LaplaceEvidence(Evidence):
         informations = gram.norms[0, :-1].square() * self.noises[0].family.unit_variance / self.rows.count
         self.information = float(informations[informations > 0].log().mean().exp().nan_to_num(1))
         self.screen = self._quadratic_screen(gram)
-        width = int(expansion.typical[self.rows.owners].sum()) + ROW_OVERHEAD
-        cells = len(self.noises) * (len(self.rows.y) * width + MODEL_OVERHEAD)
+        width = int(expansion.typical[self.rows.owners].sum()) + 8
+        cells = len(self.noises) * (len(self.rows.y) * width + 2_000)  # with the overheads of a row and of a model
         self.affordable = max(MOST_CELLS // cells, LEAST_MODELS)
 
     def _quadratic_screen(self, gram: Gram) -> Screen:

@@ -12,8 +12,7 @@ from torch.nn.functional import pad
 from torchbayes.comparison.families import CONVERGED, MOST_STEPS, Family, LikelihoodAt
 from torchbayes.comparison.gram import centred, whitening
 from torchbayes.comparison.rows import ComparedRows
-
-MOST_HALVINGS = 40
+from torchbayes.evidence.optimisation import MOST_HALVINGS
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,13 @@ from torch import Tensor
 
 from torchbayes.comparison.evidence import Components, Evidence
 
-HALVINGS = 24
 NEGLIGIBLE = 1e-7  # of a column's posterior
 
 # An estimate from a sample cannot tell a probability from 0 or 1 more finely than this.
 RESOLUTION = 1e-4
 # It has settled if no inclusion probability has a greater Monte Carlo error.
 SETTLED = 0.01
-CHAINS, SNAPSHOTS, FIRST_STEPS = 128, 64, 128
+CHAINS, FIRST_STEPS = 128, 128
 LEAST_STEPS = 3 * FIRST_STEPS  # two runs
 MOST_CLIMBS = 30
 PAIRED_SHARE = 1 / 3  # of the steps, which flip two terms
@@ -56,7 +55,7 @@ def averaged(components: Components, inclusion: Tensor, degrees: float, level: f
     wanted = torch.cat([shares, tails.expand(size, 2)], dim=1)
 
     places, step = torch.zeros_like(wanted), 4.0  # in asinh of standard deviations
-    for _ in range(HALVINGS):
+    for _ in range(24):
         places += step * (wanted - share_below(mean[:, None] + spread[:, None] * places.sinh())).sign()
         step /= 2
     ends = mean[:, None] + spread[:, None] * places.sinh()
@@ -224,7 +223,7 @@ class MetropolisChains:
             self.states = proposed.where(accepted[:, None], self.states)
             self.heights = heights.where(accepted, self.heights)
             visits += self.states
-            if (step + 1) % (steps // SNAPSHOTS) == 0:
+            if (step + 1) % (steps // 64) == 0:
                 snapshots.append(self.states)
         shown = ((pairs[..., 0] == pairs[..., 1]) & ~log_odds.isnan()).double()
         shares = (visits.double() / steps).scatter_add_(1, pairs[..., 0].T, (log_odds.sigmoid().nan_to_num() * shown).T)

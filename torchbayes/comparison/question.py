@@ -23,9 +23,9 @@ from torchbayes.core.roles import left_out_notes, roles_of
 from torchbayes.core.settings import listing, several
 from torchbayes.core.table import Table
 
+INTERCEPT = "intercept alone"
 LEAST_ROWS = 4
 SPARE_ROWS = 3  # a model leaves one for the intercept and two for the noise
-INTERCEPT, KEPT = "intercept alone", "kept columns alone"
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ def _varying_terms(rows: ComparedRows, names: list[str], target: str) -> Tensor:
         culprit = [*(names[owner] for owner in owners.tolist()), target][int(finite.long().argmin())]
         raise InputError(f'"{culprit}" has numbers too large to square. Give it in a larger unit.')
     gram = rows.gram
-    if rows.trials is None and rows.offsets.ndim == 0 and not gram.norms[0, -1] > 0:
+    if rows.trials is None and not rows.has_exposure and not gram.norms[0, -1] > 0:
         raise InputError(f'"{target}" has numbers too small to square. Give it in a smaller unit.')
     varies = owners[gram.norms[0, :-1] > 0].bincount(minlength=len(names)) > 0
     if constant := [name for name, does_vary in zip(names, varies.tolist(), strict=True) if not does_vary]:
@@ -192,7 +192,7 @@ def _subsets(rows: ComparedRows, kept: Tensor, varies: Tensor) -> Subsets:
     widths = rows.owners.bincount(minlength=len(kept))
     free = (varies & ~kept).nonzero()[:, 0]
     # Counts among exposures need no rows to tell their noise.
-    most = int(rows.count) - (1 if rows.offsets.ndim else SPARE_ROWS) - int(widths[kept].sum())
+    most = int(rows.count) - (1 if rows.has_exposure else SPARE_ROWS) - int(widths[kept].sum())
     if most < min(len(free), 1):
         raise InputError(f"The kept columns have {int(widths[kept].sum())} coefficients: too many for these rows.")
     if most < len(free):
@@ -204,7 +204,7 @@ def _candidates(
     named: dict[str, set[FormulaTerm]], terms: list[FormulaTerm], kept: set[FormulaTerm], device: torch.device
 ) -> NamedModels:
     if kept not in named.values():
-        if (baseline := KEPT if kept else INTERCEPT) in named:
+        if (baseline := "kept columns alone" if kept else INTERCEPT) in named:
             raise InputError(f'The name "{baseline}" is that of the baseline. Give the candidate another.')
         named = named | {baseline: kept}
     for name, candidate in named.items():

@@ -11,13 +11,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchbayes.comparison.gram import Gram, centred, padded_positions
+from torchbayes.core.arrays import sums_by
 from torchbayes.core.devices import row_chunks
 
-FIRST_ROWS = 1_001  # whose medians are the origin
-_OF_ROWS = ("y", "weights", "groups", "offsets", "trials", "events")
-
 # Limits: how many fillings there are, within so many cells in all; and the sampler's steps before each.
-FEWEST, MOST, MOST_CELLS = 5, 20, 20_000_000
+FEWEST_FILLINGS, MOST_FILLINGS, MOST_CELLS = 5, 20, 20_000_000
 FIRST_STEPS, LATER_STEPS = 10, 3
 
 
@@ -40,6 +38,10 @@ class ComparedRows:
     trials: Tensor | None = None  # (n,) of which y is the share that succeeded
     events: Tensor | None = None  # (n,) 0 where a time is censored, and else 1
 
+    @property
+    def has_exposure(self) -> bool:
+        return self.offsets.ndim > 0
+
     @cached_property
     def count(self) -> float:
         return float(self.frequencies.sum())
@@ -61,7 +63,7 @@ class ComparedRows:
     def by_group(self, values: Tensor) -> Tensor:
         """(..., n) -> (..., groups)."""
         assert self.groups is not None
-        return values.new_zeros(*values.shape[:-1], self.group_count).index_add_(-1, self.groups, values)
+        return sums_by(values, self.groups, self.group_count)
 
     def by_unit(self, values: Tensor) -> Tensor:
         """From one observation of each row to the sum over one copy of each unit: (..., n) -> (..., units)."""
@@ -79,7 +81,7 @@ class ComparedRows:
     @cached_property
     def sums(self) -> Sums:
         """In one pass. An origin among the values keeps their digits, and makes a constant column exactly 0."""
-        first = slice(0, FIRST_ROWS)
+        first = slice(0, 1_001)  # whose medians are the origin
         origin = torch.column_stack([self.columns(first), self.y[first]]).median(0).values
         size = len(origin) + 1
         products, by_group = origin.new_zeros(size, size), origin.new_zeros(self.group_count, size)
@@ -105,7 +107,9 @@ class ComparedRows:
         keys = self.groups if self.groups is not None and is_small else torch.arange(len(self.y), device=self.y.device)
         kept = (keys * 0.6180339887).frac() * stride < 1  # by the golden ratio, to fall in with no cycle of the rows
         fields = {
-            name: each[kept] for name, each in vars(self).items() if name in _OF_ROWS and each is not None and each.ndim
+            name: each[kept]
+            for name, each in vars(self).items()
+            if name in ("y", "weights", "groups", "offsets", "trials", "events") and each is not None and each.ndim
         }
         if self.groups is not None:
             fields["groups"] = fields["groups"].unique(return_inverse=True)[1]
@@ -128,7 +132,7 @@ class ComparedRows:
         y = self.y.new_zeros(self.group_count).index_put_((self.groups,), self.y)
         weights = None if self.weights is None else self.by_group(self.weights) / sizes
         weights = None if weights is None else weights / weights.mean()
-        offsets = (self.by_group(self.offsets.exp()) / sizes).log() if self.offsets.ndim else self.offsets
+        offsets = (self.by_group(self.offsets.exp()) / sizes).log() if self.has_exposure else self.offsets
         events = None if self.events is None else (self.by_group(self.events) > 0).double()
         return ComparedRows(self.group_means().__getitem__, self.owners, y, weights, None, offsets, None, events)
 
@@ -162,7 +166,7 @@ def imputations(rows: ComparedRows, seed: int) -> Iterator[ComparedRows]:
     gapped = gaps.any(1).nonzero()[:, 0]
     patterns, which = gaps[gapped].unique(dim=0, return_inverse=True)
     places = padded_positions(patterns, standard.shape[1])
-    count = min(max(MOST_CELLS // (width * max(len(every), width)), FEWEST), MOST)
+    count = min(max(MOST_CELLS // (width * max(len(every), width)), FEWEST_FILLINGS), MOST_FILLINGS)
     for step in range(1, FIRST_STEPS + LATER_STEPS * (count - 1) + 1):
         precision = _drawn_precision(standard, rows, generator)
         known = standard[gapped].masked_fill_(pad(gaps[gapped], (0, standard.shape[1] - width)), 0)

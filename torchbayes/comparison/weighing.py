@@ -32,7 +32,7 @@ def robust_evidence(question: Question, prior: GPrior) -> tuple[Question, Eviden
     regression, rows = question.target.regression(question.rows, is_exact=False), question.rows
     units = float(rows.copies.sum()) / max(len(rows.owners), 1)
     # With one line of totals for each arm, a smaller model would take an effect for dispersion.
-    is_saturated = (rows.trials is not None or rows.offsets.ndim > 0) and len(rows.y) <= len(rows.owners) + 1
+    is_saturated = (rows.trials is not None or rows.has_exposure) and len(rows.y) <= len(rows.owners) + 1
     if is_saturated or (question.space.has_every_subset and units >= PLENTY):
         textbook = regression(zellner_siow, question.varies)
     else:

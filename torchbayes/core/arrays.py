@@ -18,7 +18,6 @@ from torchbayes.core.notes import without_warning
 
 # Past this, float64 cannot count one row more.
 MOST_WEIGHT = 1e16
-FEW_CELLS = 4_096  # copying so few is quicker than silencing torch's warning about read-only memory
 
 MOST_DENSE_CELLS = 250_000_000
 
@@ -58,7 +57,7 @@ def from_array(array: NDArray[Any]) -> Tensor:
         array = array.astype(np.float64)
     if not array.dtype.isnative or any(step < 0 or step % array.itemsize for step in array.strides):
         array = array.astype(array.dtype.newbyteorder("="), order="C")
-    if not array.flags.writeable and array.size <= FEW_CELLS:
+    if not array.flags.writeable and array.size <= 4_096:  # which is quicker than silencing torch's warning
         array = array.copy()
     # We never write to it.
     with nullcontext() if array.flags.writeable else without_warning("The given NumPy array is not writable"):
@@ -86,6 +85,11 @@ def _parsed(array: NDArray[Any], name: str) -> NDArray[np.float64]:
         if not (cell is None or isinstance(cell, int | float | np.integer | np.floating | np.bool_)):
             raise InputError(f'{place(name, index)}: "{cell}" is not a number.')
     return array.astype(np.float64)
+
+
+def sums_by(values: Tensor, codes: Tensor, count: int) -> Tensor:
+    """Of the values that have each of so many codes: (..., n), (n,) -> (..., count)."""
+    return values.new_zeros(*values.shape[:-1], count).index_add_(-1, codes, values)
 
 
 def place(name: str, index: Sequence[int], columns: Sequence[str] | None = None) -> str:

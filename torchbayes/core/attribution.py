@@ -16,7 +16,6 @@ from torchbayes.core.table import Column, Table, decoded_numbers
 Output = Callable[[Table], Tensor]  # (n, outputs)
 Typical = list[list[Level | None]]  # a few rows, none of them real
 TYPICAL_ROWS, TYPICAL_FROM = 6, 10_000  # so many typical rows are made, from a sample of so many
-CELLS = 2_000_000  # that a model is given at once
 
 
 def typical_rows(table: Table) -> Typical:
@@ -44,7 +43,7 @@ def shapley_shares(output: Output, table: Table, typical: Typical) -> tuple[Tens
     of them go through the columns backwards, so that two columns share evenly what they do together.
     """
     width = table.width
-    step = max(CELLS // (table.width * (table.width + 1)), 1)
+    step = max(2_000_000 // (table.width * (table.width + 1)), 1)  # so many cells go to the model at once
     parts, starts = [], list[Tensor]()
     for chunk in (table.take(slice(first, first + step)) for first in range(0, table.rows, step)):
         shares, starts = [], []

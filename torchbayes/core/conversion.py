@@ -27,8 +27,6 @@ from torchbayes.core.settings import listing
 from torchbayes.core.table import Column, Table, decoded_numbers
 from torchbayes.core.zones import IN_UTC, as_days, typed_times, zone_name
 
-FEW_ROWS = 20
-
 
 def is_frame(values: object) -> bool:
     return hasattr(values, "columns")
@@ -185,7 +183,7 @@ def _from_pandas(frame: Any, names: list[str], title: str) -> Table:
     if len(set(types)) == 1 and isinstance(only := types[0], np.dtype) and only.kind in "biuf" and only != np.uint64:
         return Table(as_numbers(frame.to_numpy(), title), names, title)
     # Of a few rows, all cells at once are quicker to get than any one column.
-    cells = frame.to_numpy(object).T if len(frame) <= FEW_ROWS else None
+    cells = frame.to_numpy(object).T if len(frame) <= 20 else None
 
     def typed(at: int, dtype: Any) -> tuple[Column, str | None]:
         is_text, is_plain = isinstance(dtype, pd.StringDtype), isinstance(dtype, np.dtype) and dtype.kind in "biufMm"

@@ -10,6 +10,8 @@ from torchbayes.core.bounds import TINY
 STEPS, CURVE_ROWS = 12, 100  # the curve is read at so many times, as the mean over so many rows
 # Rows may lie so many training spans beyond the last before a trend is held level.
 REACH = 2.0
+# As shares of a column's range: a value this far outside it is still near, and one farther counts as no farther.
+LEEWAY, FARTHEST = 0.05, 5.0
 
 
 def drift_of(curve: Tensor, span: float) -> float:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torchbayes.core.attribution import at_each, typical_rows
 from torchbayes.core.bins import MOST_BINS, Bins, binned, bins_for
 from torchbayes.core.bounds import ROWS_TO_TRUST_A_FLOOR, TINY
-from torchbayes.core.drift import CURVE_ROWS, STEPS, Wandering, beyond
+from torchbayes.core.drift import CURVE_ROWS, FARTHEST, LEEWAY, STEPS, Wandering, beyond
 from torchbayes.core.levels import Coded, Level
 from torchbayes.core.notes import collected_notes
 from torchbayes.core.roles import InputColumn, Kind
@@ -32,8 +32,6 @@ Predict = Callable[[Table], Tensor]  # (n,)
 # A column needs so many gaps in training for the held-out errors to tell what a gap costs.
 FAMILIAR_GAPS = 20
 MOST_TRIED = 30  # known levels that are tried in place of a new one
-# As shares of a column's range: a value this far outside it is still near, and one farther counts as no farther.
-LEEWAY, FARTHEST = 0.05, 5.0
 WIDEST_RANGE = 8.0  # in the typical values' deviations; a long tail does not make an effect steeper
 # Errors are cut to so many times the ninth decile, or one wild target would widen all its neighbours' intervals.
 WILD = 30.0

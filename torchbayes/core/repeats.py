@@ -28,7 +28,6 @@ CONSTANT, CLEAR = 0.98, 4.0  # the share of pairs in which a fingerprint's colum
 MOST_ANCHORS, PAIRED_ANCHORS = 50, 6
 # Near copies lie within some radius, with hardly a row out to twice that. Under a third of evenly spread rows do.
 ISOLATED, PROBES, NEIGHBOURS, MOST_COORDINATES = 0.6, 200, 100, 30
-SEARCHED_ROWS = 10_000  # at a time
 
 
 @dataclass(frozen=True)
@@ -145,7 +144,7 @@ def _near_copies(values: NDArray[np.float64]) -> Whole | None:
     nearest = min(NEIGHBOURS, len(points) // LEAST_GROUPS + 2)
     probes = points[sample_rows(len(points), PROBES)]
     distances = probes[:, :0]
-    for others in points.split(SEARCHED_ROWS):
+    for others in points.split(10_000):
         distances = torch.cat([distances, torch.cdist(probes, others)], dim=1).topk(nearest, largest=False).values
     distances = distances[:, 1:]
     if distances[:, 0].median() < 1e-6:  # exact ties, which `_fingerprint` has dealt with

@@ -13,7 +13,6 @@ from torchbayes.core.levels import Level
 from torchbayes.core.ranks import Ranks
 from torchbayes.core.table import Table
 
-ROUNDS = 4
 LEAST_BITS = 5  # fewer mix badly
 
 Whole = NDArray[np.int64]
@@ -32,7 +31,7 @@ def shuffled(positions: Whole, totals: Whole | int, seed: int) -> Whole:
     places = positions.astype(np.uint64)
     limits = np.broadcast_to(totals, places.shape).astype(np.uint64)
     bits = np.maximum(np.frexp(limits - 1)[1], LEAST_BITS).astype(np.uint64)
-    keys = np.random.default_rng(seed).integers(2**63, size=(ROUNDS, 2), dtype=np.uint64)
+    keys = np.random.default_rng(seed).integers(2**63, size=(4, 2), dtype=np.uint64)  # for each of the rounds
     pending = np.arange(len(places))
     while len(pending):
         moving = places[pending]

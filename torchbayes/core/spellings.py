@@ -10,14 +10,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 CLOCK = r"(?:,?[ T]\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[APap][Mm])?)"
-TIME = f"{CLOCK}?"
 # As ISO 8601, PostgreSQL (+00), BigQuery (UTC) and Go (+0900 JST) write it.
 OFFSET = r"(?:Z| ?UTC| ?GMT| ?[+-]\d\d(?::?\d\d)?(?: [A-Z]{3,4})?)"
 MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
 YEAR_FIRST = r"\d{4}[/.-]\d\d?[/.-]\d\d?"
 WITH_A_MONTH = rf"\d\d?\.?[ /-]?{MONTH}[ /-]?(?:\d\d)?\d\d|{MONTH} \d\d?,? \d{{4}}|(?:{MONTH},?[ -]|\d\d/)\d{{4}}"
-THREE_NUMBERS = r"(\d\d?)[/.-](\d\d?)[/.-](\d{4}|\d\d)" + TIME
+THREE_NUMBERS = r"(\d\d?)[/.-](\d\d?)[/.-](\d{4}|\d\d)" + f"{CLOCK}?"
 ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 MOST_CLOCK_CHANGES = 100
@@ -57,7 +56,7 @@ def _in_order(order: str) -> Parser:
 # Each way to write a date: the pattern that its cells match, and what reads them.
 SPELLINGS: dict[str, tuple[str, Parser]] = {
     "iso": (rf"\d{{4}}-\d\d(?:-\d\d)?(?:{CLOCK}{OFFSET}?|Z|[+-]\d\d:?\d\d)?", _iso),
-    "unmistakable": (rf"{WEEKDAY}(?:{YEAR_FIRST}|{WITH_A_MONTH}){TIME}", _in_format("mixed")),
+    "unmistakable": (rf"{WEEKDAY}(?:{YEAR_FIRST}|{WITH_A_MONTH}){CLOCK}?", _in_format("mixed")),
     "quarter": (r"\d{4}[ /-]?[Qq][1-4]|[Qq][1-4][ /-]\d{4}", _quarters),
     "numbered month": (r"\d{4}M\d\d", _in_format("%YM%m")),
     "week": (r"\d{4}-W\d\d", _in_format("%G-W%V-%u", "-1")),

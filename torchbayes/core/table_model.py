@@ -26,7 +26,6 @@ from torchbayes.core.validation import Structure
 SAMPLE_CELLS, MOST_PROFILED, BINS = 2_000_000, 2_000, 8  # the second is of columns
 PROBED_ROWS = 2_000  # whose mean prediction is kept, to tell drift by
 LEAST_LOG = -20.0  # of a probability, so that no row makes a loss infinite, and no ensemble's member has a veto
-OF_TRAINING = ("target_sums", "held_out", "profiles", "typical", "outputs")  # what more rows would outdate
 
 
 class TableModel(PublicModel):
@@ -65,7 +64,8 @@ class TableModel(PublicModel):
     def keep_training(self, batches: Batches | None, structure: Structure | None = None) -> None:
         """In place of any earlier rows. Nothing is kept of rows that come in several batches, or on several ranks."""
         vars(self).pop("_sample", None)
-        self._reading = {key: fact for key, fact in self.memory.items() if key not in OF_TRAINING}
+        outdated = ("target_sums", "held_out", "profiles", "typical", "outputs")
+        self._reading = {key: fact for key, fact in self.memory.items() if key not in outdated}
         if batches is None or (rows := batches.in_one) is None:
             return
         names, places = list(self.input_columns() if structure else ()), vars(structure or Structure())

@@ -19,7 +19,6 @@ from torchbayes.core.zones import as_days, to_local, to_utc, to_whole_millisecon
 DAYS = {"hour": 1 / 24, "day": 1.0, "week": 7.0, "month": 365.2425 / 12, "quarter": 365.2425 / 4, "year": 365.2425}
 # The parts of a date that may each have a column beside the year, and the values that they take.
 PART_RANGES = {"quarter": (1, 4), "month": (1, 12), "week": (1, 53), "day": (1, 31), "hour": (0, 24), "minute": (0, 59)}
-SHORT_NAMES = {"yr": "year", "qtr": "quarter", "mon": "month", "mo": "month", "wk": "week", "hr": "hour"}
 DATE_NAMES = {"date", "datetime", "day", "ds", "month", "timestamp", "week"}
 TIME_NAMES = DATE_NAMES | {"epoch", "index", "t", "time", "times", "ts", "unix", "year"}
 
@@ -27,7 +26,6 @@ TIME_NAMES = DATE_NAMES | {"epoch", "index", "t", "time", "times", "ts", "unix",
 FEWEST_ROWS_OF_A_SERIES = 5
 
 
-MONTHS = {name: n for n, name in enumerate("jan feb mar apr may jun jul aug sep oct nov dec".split(), 1)}  # noqa: SIM905
 # Seconds since 1970 from 1990 to 2040. Other counts of this size seldom rise in every row.
 EPOCH_SECONDS = (6.3e8, 2.2e9)
 SERIAL_DAYS = (18_264, 73_051)  # as spreadsheets count them, from 1950 to 2100
@@ -189,12 +187,14 @@ def _whole_numbers(column: Column | None, least: float, most: float) -> Tensor |
 
 def _from_parts(table: Table, columns: Sequence[int]) -> Time | None:
     folded = [name.strip().lower() for name in table.names or []]
-    named = {SHORT_NAMES.get(name, name): index for index, name in enumerate(folded) if index in columns}
+    in_full = {"yr": "year", "qtr": "quarter", "mon": "month", "mo": "month", "wk": "week", "hr": "hour"}
+    month_numbers = {name: n for n, name in enumerate("jan feb mar apr may jun jul aug sep oct nov dec".split(), 1)}  # noqa: SIM905
+    named = {in_full.get(name, name): index for index, name in enumerate(folded) if index in columns}
     parts = {}
     for part, (least, most) in {"year": (1, 9999), **PART_RANGES}.items():
         column = table.column(named[part]) if part in named else None
         if part == "month" and isinstance(column, Coded):
-            column = _by_level(column, lambda name: MONTHS.get(name[:3].lower()))
+            column = _by_level(column, lambda name: month_numbers.get(name[:3].lower()))
         if (values := _whole_numbers(column, least, most)) is not None:
             parts[part] = values
     if "year" not in parts or len(parts) == len(columns) or parts.keys().isdisjoint(["quarter", "month", "week"]):

@@ -14,7 +14,6 @@ from torch import Tensor
 from torchbayes.core.arrays import from_array
 from torchbayes.core.errors import InputError
 
-MICROSECONDS = 86_400_000_000  # in a day
 # The key of a frame's `attrs` that gives the zones of columns whose times are in UTC, though their type has none.
 IN_UTC = "zones_of_utc_columns"
 
@@ -67,7 +66,7 @@ def as_days(cells: NDArray[Any]) -> Tensor:
 
 
 def as_datetimes(days: Tensor) -> NDArray[np.datetime64]:
-    return (days.detach().cpu().double().numpy() * MICROSECONDS).round().astype("datetime64[us]")
+    return (days.detach().cpu().double().numpy() * 86_400e6).round().astype("datetime64[us]")
 
 
 def zone_name(zone: Any) -> str:

@@ -29,7 +29,6 @@ FOUND_GROUPS, UNSEEN_TIMES = "(groups)", "(time)"
 # Whether the target holds classes, or a function that tells from the count of each value.
 Stratify = bool | Callable[["pd.Series[int]"], bool]
 
-SERIAL = r"([^\W\d]{1,10})[-_ #]?(\d+)"  # as in C0042
 LEAST_REPEATS = 1.5  # rows for each identifier
 
 
@@ -259,7 +258,8 @@ def identifier_notes(censuses: dict[str, Census]) -> list[str]:
 
 def _are_serial(labels: Collection[str]) -> bool:
     """Grades such as A1 to G5 are not: most of what tells them apart is their letters."""
-    parts = [found.groups() for label in labels if (found := re.fullmatch(SERIAL, label))]
+    # As in C0042.
+    parts = [found.groups() for label in labels if (found := re.fullmatch(r"([^\W\d]{1,10})[-_ #]?(\d+)", label))]
     return len(parts) == len(labels) and len({number for _, number in parts}) > len(parts) / 2
 
 

@@ -51,8 +51,6 @@ from torchbayes.ensemble.training import Training, as_asked, learn_weights, pool
 from torchbayes.kernels.dispatch import expect
 from torchbayes.regression.likelihoods.contaminated import wild_note
 
-TASKS = ("auto", "classify", "regress")
-SECONDS_PER_CALL = 1e-2  # that a prediction takes without the twins
 MOST_DENSE = 1_000  # columns of a sparse matrix; more are taken for counts of words
 
 
@@ -117,7 +115,7 @@ class Ensemble(TableModel):
         keep_rows: bool = False,
     ) -> None:
         super().__init__(**dict.fromkeys(("_weights", "_baseline"), torch.float64))
-        self.task = one_of("task", task, TASKS)
+        self.task = one_of("task", task, ("auto", "classify", "regress"))
         self.seed = whole_number("seed", seed, 0)
         if not isinstance(keep_rows, bool):
             raise InputError(f"keep_rows must be True or False, not {keep_rows!r}.")
@@ -222,7 +220,7 @@ class Ensemble(TableModel):
         """What calling the model gives, as "ensemble", and the same of each member, which knows no subject."""
         with torch.inference_mode():  # a quarter off the cost of each small operation
             table = self._table(X)
-            expect(SECONDS_PER_CALL, self._weights)
+            expect(1e-2, self._weights)
             outputs = self._members_outputs(table)
             together = self._together(outputs, table)
             if subjects := self._subjects_of(table):

@@ -26,7 +26,7 @@ FOLDS = 5
 MOST_PHRASES = 50_000
 RIDGES = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0)  # in rows; the first fold chooses one
 LEAST_VARIANCE = 0.1  # of a phrase's weight, as a share of what the ridge alone allows
-MOST_STEPS, TOLERANCE = 40, 1e-3
+MOST_STEPS = 40
 
 
 class WordEffects(NamedTuple):
@@ -149,7 +149,7 @@ def ridge_weights(design: Any, counts: Floats, sums: Floats, ridges: Floats) -> 
     weights, direction = np.zeros_like(residuals), residuals / diagonal
     size = first = (residuals * direction).sum(0)
     for _ in range(MOST_STEPS):
-        if (size <= TOLERANCE**2 * first).all():
+        if (size <= 1e-6 * first).all():
             break
         curved = design.T @ (counts[:, None] * (design @ direction)) + ridges * direction
         step = size / ((direction * curved).sum(0) + TINY)

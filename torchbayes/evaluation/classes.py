@@ -20,8 +20,6 @@ MOST_SPELLED_OUT = 1_000  # classes that each get a column of predictions.csv, a
 MOST_MEASURED = 20  # classes; the commonest
 LEAST_PROBABILITY = 1e-15  # or one row that the model holds impossible would make the log loss infinite
 THRESHOLDS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-TOPS = (0.01, 0.05, 0.1, 0.2, 0.5)
-CALIBRATION_EDGES, CALIBRATION_GROUPS = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95), 10
 
 Chances = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -109,7 +107,7 @@ class ClassificationTask:
         defined = [area for area in aucs.values() if area is not None]
         # In groups of equally many rows, from the least sure to the surest.
         claimed, right = chances.max(1), truth == chances.argmax(1)
-        groups = np.array_split(claimed.argsort(kind="stable"), min(CALIBRATION_GROUPS, len(claimed) // 10 + 1))
+        groups = np.array_split(claimed.argsort(kind="stable"), min(10, len(claimed) // 10 + 1))
         return {
             "auc": _share(sum(defined), len(defined)),
             "auc_by_class": aucs,
@@ -144,7 +142,7 @@ def lift(chances: Chances, is_class: Flags) -> list[dict[str, Any]]:
     """Among the rows ranked highest. Rows that tie share their hits, so that the file's order counts for nothing."""
     chances = _tied(chances)
     hits = pd.Series(is_class).groupby(chances).transform("mean").to_numpy()[np.argsort(-chances)].cumsum().tolist()
-    sizes = {top: max(round(top * len(hits)), 1) for top in TOPS if is_class.any()}
+    sizes = {top: max(round(top * len(hits)), 1) for top in (0.01, 0.05, 0.1, 0.2, 0.5) if is_class.any()}
     return [
         {
             "top": top,
@@ -158,7 +156,7 @@ def lift(chances: Chances, is_class: Flags) -> list[dict[str, Any]]:
 
 def calibration(chances: Chances, is_class: Flags) -> dict[str, list[float]]:
     """For each range of probabilities that has rows: their mean, the share that was of the class, and the rows."""
-    ranges = np.searchsorted(CALIBRATION_EDGES, chances)
+    ranges = np.searchsorted((0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95), chances)
     rows = np.bincount(ranges)
     claimed, observed = (np.bincount(ranges, values)[rows > 0] / rows[rows > 0] for values in (chances, is_class))
     return {"claimed": claimed.tolist(), "observed": observed.tolist(), "rows": rows[rows > 0].tolist()}

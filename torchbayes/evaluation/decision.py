@@ -16,7 +16,6 @@ from torchbayes.evaluation.predictors import TablePredictor
 
 RARE = 0.2  # if all classes but the commonest have less than this share of the rows, accuracy says little
 MISTAKES = ("false_positive", "false_negative")
-YES = ("1", "true", "yes", "y")
 
 
 @dataclass(frozen=True)
@@ -71,5 +70,5 @@ def _cheapest_threshold(costs: Any) -> float:
 def usual_positive(counts: Mapping[Any, float]) -> Any:
     """The class that is called "yes", of two that are both common; or else the rarest. None if there is none."""
     is_even = len(counts) == 2 and min(counts.values()) >= RARE * sum(counts.values())
-    yes = (label for label in counts if is_even and str(label).lower() in YES)
+    yes = (label for label in counts if is_even and str(label).lower() in ("1", "true", "yes", "y"))
     return next(yes, min(reversed(ordered(counts)), key=counts.__getitem__, default=None))

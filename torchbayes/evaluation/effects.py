@@ -21,10 +21,9 @@ from torchbayes.evaluation.decision import Decision
 from torchbayes.evaluation.predictors import TablePredictor, Words
 from torchbayes.evaluation.scoring import cell_text
 
-REASONS, NAMED_WORDS = 3, 3
+REASONS = 3
 
-QUANTILES = np.r_[0.01, np.linspace(0.05, 0.95, 13), 0.99]
-MOST_LEVELS, MOST_TRIED, LEAST_LEVEL_ROWS, LEVEL_ROWS = 12, 60, 5, 250
+MOST_LEVELS, MOST_TRIED, LEAST_LEVEL_ROWS = 12, 60, 5
 MOST_PROBED, GROUPS, KEPT_GROUPS = 100, 31, 10  # of more columns, the strongest are first found in groups
 ALIKE = 0.975  # a rank correlation
 MOST_DESCRIBED, MOST_PAIRED, LEAST_SHARE = 6, 40, 0.02
@@ -80,7 +79,7 @@ def _telling(cell: Any, reader: Words | None, outcome: Any, size: float) -> str:
     known = reader.phrases.get_indexer(pd.Index(list(dict.fromkeys(words(str(cell))))))
     known = known[known >= 0]
     order = np.argsort(-np.sign(size) * reader.weights[reader.outcomes.index(outcome), known])
-    return "has " + (", ".join(reader.phrases[known[order[:NAMED_WORDS]]]) or "no known word")
+    return "has " + (", ".join(reader.phrases[known[order[:3]]]) or "no known word")
 
 
 def _as_number(size: float) -> str:
@@ -164,7 +163,7 @@ class Probe:
         at = pd.Series(counts.index[(counts >= LEAST_LEVEL_ROWS) | (np.arange(len(counts)) < 2)], name=name)
         cells = as_table(at.to_frame()).coded(0)
         levels = [cells.levels[code] for code in cells.codes.tolist()]
-        found = at_each(self.output, sampled(self.table, LEVEL_ROWS), list(self.X.columns).index(name), levels)
+        found = at_each(self.output, sampled(self.table, 250), list(self.X.columns).index(name), levels)
         means, rows = found.mean(1).cpu().numpy(), counts.to_numpy()[: len(at)]
         matter = rows * np.square(means - rows @ means / rows.sum()).sum(1)  # each one's share of the effect's variance
         kept = np.sort(np.argsort(-matter, kind="stable")[:MOST_LEVELS])
@@ -185,7 +184,8 @@ class Probe:
         column = self.X[name].dropna()
         if column.dtype.kind not in "iufM" or column.nunique() < 2:
             return None
-        edges = column.quantile(QUANTILES.tolist(), interpolation="nearest").drop_duplicates()
+        shares = [0.01, *np.linspace(0.05, 0.95, 13), 0.99]
+        edges = column.quantile(shares, interpolation="nearest").drop_duplicates()
         return (edges if len(edges) > 1 else pd.Series([column.min(), column.max()])).rename(name)
 
     def _local(self, name: str, edges: "pd.Series[Any]") -> Tensor:

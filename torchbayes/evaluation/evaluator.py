@@ -29,9 +29,8 @@ from torchbayes.evaluation.numbers import RegressionTask
 from torchbayes.evaluation.predictors import MODEL, TablePredictor, predictor_of
 from torchbayes.evaluation.scoring import Arrays, Scored, Task, weak_spots
 
-STEP_CELLS = 1_000_000  # of the output, in memory at once
 KEPT_CELLS = 4_000_000  # of the outputs, and of the inputs; of more, a random share is kept
-KEPT_OUTPUTS, KEPT_INPUTS, DRAWN_ROWS, WORST_ROWS = 500_000, 40_000, 4_000, 5
+KEPT_OUTPUTS, KEPT_INPUTS = 500_000, 40_000
 MOST_SEARCHED = 40  # columns, for weak spots
 
 
@@ -68,7 +67,7 @@ class Evaluator:
 
     def steps(self, rows: int) -> list[slice]:
         """Runs of so many rows, each short enough to `add`."""
-        step = max(STEP_CELLS // self.task.width, 1)
+        step = max(1_000_000 // self.task.width, 1)  # so many cells of the output are in memory at once
         return [slice(start, start + step) for start in range(0, rows, step)]
 
     @torch.no_grad()
@@ -129,7 +128,7 @@ class Evaluator:
     def _judged(self, sums: pd.DataFrame, scored: Scored, sample: Examples, columns: list[str]) -> dict[str, Any]:
         verdict, y = self.task.verdict(sums, scored, self.predictor.memory), scored.rows.y
         table = pd.DataFrame({"actual": y.array, **self.task.columns(scored.outputs, in_full=False)}, y.index)
-        worst = np.argsort(-verdict.blame, kind="stable")[:WORST_ROWS]
+        worst = np.argsort(-verdict.blame, kind="stable")[:5]
         losses = pd.DataFrame(verdict.losses, ["loss", "standard_error", "plain"]).T
         if held_out := self.predictor.held_out_losses():
             losses = losses.reindex(list(held_out)).assign(held_out=pd.Series(held_out))
@@ -137,7 +136,7 @@ class Evaluator:
             "scores": verdict.scores,
             "caution": verdict.caution,
             "losses": losses,
-            "sample": table.sample(min(DRAWN_ROWS, len(table)), random_state=0),
+            "sample": table.sample(min(4_000, len(table)), random_state=0),
             "worst_rows": table.iloc[worst[verdict.blame[worst] > 0]],
             "weak_spots": weak_spots(
                 sample.X, verdict.misses[y.index.get_indexer(sample.y.index)], sample.X.columns.intersection(columns)

@@ -11,11 +11,9 @@ from torch.autograd.functional import hessian, jacobian
 from torchbayes.core.arrays import as_numbers, require_finite
 from torchbayes.core.errors import InputError
 
-MAX_STEPS = 200
-MAX_HALVINGS = 60
+MOST_STEPS = 200
 # Newton's decrement is twice the gain still to be had, in nats, whatever the parameters' units.
 CONVERGED = 1e-18
-ROUNDING = 1e-13
 
 
 def bic(log_likelihood: Tensor | float, parameters: Tensor | float, rows: Tensor | float) -> Tensor:
@@ -59,7 +57,7 @@ def laplace(log_joint: Callable[[Tensor], Tensor], start: Any) -> Tensor:
 
 def _climb(height: Callable[[Tensor], Tensor], point: Tensor) -> tuple[Tensor, Tensor]:
     """Damped Newton ascent: (r,) -> the mode (r,) and the negative Hessian there (r, r)."""
-    for _ in range(MAX_STEPS):
+    for _ in range(MOST_STEPS):
         gradient = jacobian(height, point)
         curvature = -hessian(height, point)
         if not (gradient.isfinite().all() and curvature.isfinite().all()):
@@ -71,8 +69,8 @@ def _climb(height: Callable[[Tensor], Tensor], point: Tensor) -> tuple[Tensor, T
                 break
             return point, curvature
         here = height(point)
-        for _ in range(MAX_HALVINGS):
-            if _height_or_floor(height, point + step) >= here - ROUNDING * here.abs():
+        for _ in range(60):
+            if _height_or_floor(height, point + step) >= here - 1e-13 * here.abs():
                 break
             step = step / 2
         if torch.equal(point + step, point):

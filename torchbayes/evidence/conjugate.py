@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from torchbayes.core.arrays import sums_by
 from torchbayes.core.bounds import LARGEST_EXPONENT
 
 
@@ -26,11 +27,8 @@ def ragged_dirichlet_log_evidence(counts: Tensor, sizes: Tensor, concentration: 
     counts, prior = counts.movedim(dim, -1), counts.new_tensor(concentration)
     owners = torch.repeat_interleave(sizes, output_size=counts.shape[-1])
 
-    def by_vector(values: Tensor) -> Tensor:
-        return values.new_zeros(*values.shape[:-1], len(sizes)).index_add_(-1, owners, values)
-
-    totals = log_rising_factorial(prior * sizes.clamp_min(1), by_vector(counts))
-    return (by_vector(log_rising_factorial(prior, counts)) - totals).movedim(-1, dim)
+    totals = log_rising_factorial(prior * sizes.clamp_min(1), sums_by(counts, owners, len(sizes)))
+    return (sums_by(log_rising_factorial(prior, counts), owners, len(sizes)) - totals).movedim(-1, dim)
 
 
 def beta_log_evidence(successes: Tensor, failures: Tensor, prior_successes: Tensor, prior_failures: Tensor) -> Tensor:

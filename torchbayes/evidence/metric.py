@@ -11,9 +11,7 @@ LEAST_NOISE = 2e-4  # of the kernel's variance
 NEIGHBOURS, POOL = 256, 20_000  # each step sees so many rows, found among so many
 # Priors: the precision of the log scales about their mean, and of a mixing entry for each coordinate that there is.
 SCALE_PRECISION, MIXING_PRECISION = 2.0, 30.0
-FIRST_DISTANCE, FIRST_NOISE = 0.5, 0.1
 RATE, MIXING_RATE = 0.25, 0.2
-ADAM: dict[str, Any] = {"beta1": 0.7, "beta2": 0.95, "eps": 1e-8, "weight_decay": 0.0, "amsgrad": False}
 REMEASURED = 4  # steps, after which neighbours are found by the latest metric
 MEMORY = 0.7  # of the errors' variance, which differs from one neighbourhood to the next
 # Added to each squared distance. The root would otherwise magnify the rounding of one that is 0.
@@ -72,7 +70,7 @@ def learn_metrics(
     """
     pools, inputs = pools[:, :POOL], int(owners.max()) + 1
     # The logs of the scales and of the noise, and the log odds of the smoothness.
-    start = [math.log(FIRST_DISTANCE / inputs**0.5)] * inputs + [math.log(FIRST_NOISE), 0.0]
+    start = [math.log(0.5 / inputs**0.5)] * inputs + [math.log(0.1), 0.0]
     logs, mixing = targets.new_tensor([start] * len(pools)), targets.new_zeros(len(pools), mixed, mixed)
     rates = RATE, MIXING_RATE / max(mixed, 1) ** 0.5
     moments: list[Any] = [
@@ -105,9 +103,20 @@ def learn_metrics(
         ]
         gradients = torch.cat(by_log, dim=1), slopes.mixing - share * MIXING_PRECISION * mixed * mixing
         for values, gradient, averages, rate in zip((logs, mixing), gradients, moments, rates, strict=True):
-            settings: dict[str, Any] = ADAM | {"lr": rate * min(2 * (1 - step / steps), 1), "maximize": True}
+            lr = rate * min(2 * (1 - step / steps), 1)
             # The function, since torch.optim's classes take a second to import the compiler.
-            adam([values], [gradient], *averages, **settings)
+            adam(
+                [values],
+                [gradient],
+                *averages,
+                lr=lr,
+                beta1=0.7,
+                beta2=0.95,
+                eps=1e-8,
+                weight_decay=0,
+                amsgrad=False,
+                maximize=True,
+            )
     return metric()
 
 

@@ -7,10 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-ZOOM_POINTS = 33
-FEW_PARAMETERS = 50
 MOST_HALVINGS = 40
-ROUNDING = 1e-13
 
 Height = Callable[[Tensor], tuple[Tensor, Tensor]]
 
@@ -37,7 +34,7 @@ def maximise(
         high = float(grid[min(best + 1, points - 1)])
         if high - low <= precision:
             return grid[best].exp()
-        points = ZOOM_POINTS
+        points = 33
 
 
 def minimise(function: Callable[[Tensor], tuple[Tensor, Tensor]], start: Tensor, least: Sequence[float] = ()) -> Tensor:
@@ -51,7 +48,7 @@ def minimise(function: Callable[[Tensor], tuple[Tensor, Tensor]], start: Tensor,
     bounds = [*((low, None) for low in least), *[(None, None)] * (len(start) - len(least))]
     options: Any = {"ftol": 1e-14, "maxiter": 100}
     # L-BFGS-B wakes the threads of SciPy's BLAS, which then spin in the way of torch's. SLSQP's cost is cubic.
-    method: Any = "SLSQP" if len(start) <= FEW_PARAMETERS else "L-BFGS-B"
+    method: Any = "SLSQP" if len(start) <= 50 else "L-BFGS-B"
     found = minimize(on_the_host, start.cpu().numpy(), method=method, jac=True, bounds=bounds, options=options)
     return start.new_tensor(found.x)
 
@@ -91,7 +88,7 @@ def climb(
             break
         for _ in range(MOST_HALVINGS):
             new_value, new_gradient = height(point + step)
-            if new_value >= value - ROUNDING * value.abs():  # False for NaN, which an overflow gives
+            if new_value >= value - 1e-13 * value.abs():  # False for NaN, which an overflow gives
                 break
             step = step / 2
         else:

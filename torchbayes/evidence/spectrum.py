@@ -13,15 +13,10 @@ from torchbayes.core.notes import tell
 from torchbayes.evidence.optimisation import maximise
 from torchbayes.evidence.quadratic import MOST_INFLATION, add_gram, trusted_inverse
 
-QR_CELLS = 2**20  # on fewer, threads can make a QR several times slower
-
 EPSILON = torch.finfo(torch.float64).eps
 # Past this condition number, float64 leaves few digits of the least-squares weights.
 TRUSTED_CONDITION = 1e12
-# The evidence bends over no less than a unit of log ridge, so a grid this fine sees every mode.
-GRID_STEP = 0.1
-PRECISION = 1e-4
-NEWTON_STEPS, SPAN, LONGEST_STEP = 3, 1e-4, 0.01  # in log ridge
+SPAN, LONGEST_STEP = 1e-4, 0.01  # in log ridge
 # The ridge is sought between these multiples of the largest squared singular value.
 RIDGE_RANGE = (1e-28, 1e12)
 
@@ -48,7 +43,8 @@ class Triangulation:
                 return
             self._triangle, self._gram = self.triangle(), None
         self._waiting.append(columns)
-        if sum(each.numel() for each in self._waiting) >= QR_CELLS:
+        # On fewer, threads can make a QR several times slower.
+        if sum(each.numel() for each in self._waiting) >= (2**20):
             self.triangle()
 
     def triangle(self) -> Tensor:
@@ -226,14 +222,15 @@ def _tune(spectrum: Spectrum, alpha: float | None, noise: float | None) -> Tenso
         by_noise = (spectrum.misfit(ridges[:, None]) / variance - spectrum.degrees_of_freedom) / 2 if alpha else 0
         return (spectrum.evidence_slope(ridges[:, None], variance) + by_noise)[:, 0]
 
-    ridge = _polished(maximise(evidence, low, high, least_noise.device, step=GRID_STEP, precision=PRECISION), slope)
+    # The evidence bends over no less than a unit of log ridge, so a grid this fine sees every mode.
+    ridge = _polished(maximise(evidence, low, high, least_noise.device, step=0.1, precision=1e-4), slope)
     return torch.cat([ridge / noise_at(ridge) if alpha is None else given([alpha]), noise_at(ridge)])
 
 
 def _polished(ridge: Tensor, slope: Callable[[Tensor], Tensor]) -> Tensor:
     """Newton's method on the slope: () -> (1,). Comparing heights would place the peak to only half the digits."""
     around = ridge.new_tensor([-SPAN, 0, SPAN]).exp()
-    for _ in range(NEWTON_STEPS):
+    for _ in range(3):
         below, here, above = slope(ridge * around)
         step = 2 * SPAN * here / (below - above)
         ridge = ridge * step.where((below > above) & (step.abs() < LONGEST_STEP), 0.0).exp()

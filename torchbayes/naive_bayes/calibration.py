@@ -27,7 +27,6 @@ from torchbayes.naive_bayes.statistics import Statistics
 
 # Gaussian priors, which matter only if the rows are few.
 SLOPE_DEVIATION, USUAL_KNEE, LOG_KNEE_DEVIATION, OFFSET_DEVIATION = 1.0, 3.0, 1.5, 0.5
-IMPOSSIBLE = -1e6
 FOLDS, LEAST_ROWS = 5, 200
 # A sample has so many rows; or fewer, if the columns or the classes are very many.
 SAMPLE_ROWS, SAMPLE_CELLS, SAMPLE_SCORES = 20_000, 20_000_000, 2_000_000
@@ -85,7 +84,7 @@ class Calibration(Stateful):
 
 def _below_the_best(likelihoods: Tensor) -> Tensor:
     likelihoods = likelihoods.nan_to_num(nan=-torch.inf, neginf=-torch.inf)  # NaN is of a class without rows
-    return (likelihoods - likelihoods.amax(1, keepdim=True)).nan_to_num(nan=0).clamp_min(IMPOSSIBLE)
+    return (likelihoods - likelihoods.amax(1, keepdim=True)).nan_to_num(nan=0).clamp_min(-1e6)
 
 
 def reservoir_for(head: Table, ranks: Ranks) -> Reservoir:

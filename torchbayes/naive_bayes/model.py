@@ -41,8 +41,6 @@ from torchbayes.naive_bayes.likelihoods.tree import TreeFeatures
 from torchbayes.naive_bayes.predictor import GroupInUse, Predictor
 from torchbayes.naive_bayes.statistics import Statistics, count_batches
 
-STRUCTURES = ("independent", "tree")
-
 
 class NaiveBayes(TableModel):
     """P(x, y) = P(y) prod_i P(x_i | y), with conjugate priors and exact evidence.
@@ -72,7 +70,7 @@ class NaiveBayes(TableModel):
         super().__init__(selected=torch.bool)
         self.likelihood = checked_likelihood(likelihood)
         self.prior, self.class_prior, self.estimate = prior, class_prior, estimate
-        self.structure = one_of("structure", structure, STRUCTURES)
+        self.structure = one_of("structure", structure, ("independent", "tree"))
         if not isinstance(calibrate, bool | np.bool_):
             raise InputError(f"calibrate must be true or false, not {calibrate!r}.")
         self.calibrate = bool(calibrate)

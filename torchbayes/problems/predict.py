@@ -31,7 +31,7 @@ from torchbayes.report.result import Result, listed
 from torchbayes.report.views.evaluation import view_of
 from torchbayes.storage import load
 
-SHOWN_ROWS, SHOWN_COLUMNS = 15, 5
+SHOWN_ROWS = 15
 
 
 def run(
@@ -64,7 +64,7 @@ def run(
                 added = added.add_suffix("_new")
             predictions.add(pd.concat([written, added], axis=1))
             if sum(map(len, shown)) < SHOWN_ROWS:
-                shown.append(pd.concat([part.iloc[:SHOWN_ROWS, :SHOWN_COLUMNS] for part in (written, added)], axis=1))
+                shown.append(pd.concat([part.iloc[:SHOWN_ROWS, :5] for part in (written, added)], axis=1))
     answers, found = Counter(ranks.total(answers)), evaluator.finish(memory.get("target", ""))
     if not (predicted := int(answers.total())):
         raise InputError(f"Every row of {data.file} lacks a number that the model needs.")

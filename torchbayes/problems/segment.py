@@ -36,7 +36,6 @@ from torchbayes.speech.turns import changes_of, checked_speakers
 
 # The score against the number of changes costs rows^2 for each number, so only short series get it.
 CURVE_ROWS, CURVE_CHANGES = 5_000, 30
-TABLES = (".csv", ".tsv", ".parquet", *READ_WHOLE)
 
 
 def run(
@@ -171,7 +170,7 @@ class FolderView(ManyChangesView):
 
 def _of_folder(data: DataSource, search: SearchSettings, workspace: Workspace) -> Result:
     every = visible_files(data.file)
-    files = [file for file in every if is_audio(file) or format_of(file) in TABLES]
+    files = [file for file in every if is_audio(file) or format_of(file) in (".csv", ".tsv", ".parquet", *READ_WHOLE)]
     if not files:
         raise InputError(f"{data.file} is a folder, so it should hold a table or a recording for each series.")
     alone = replace(workspace, ranks=ALONE)

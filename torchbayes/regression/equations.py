@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchbayes.core.arrays import sums_by
 from torchbayes.core.devices import row_chunks
 from torchbayes.core.errors import InputError
 from torchbayes.core.ranks import Ranks
@@ -24,7 +25,6 @@ RIDGE_RANGE = (1e-12, 1e12)
 # Sums of squares cancel, so a noise variance below this share of the target's cannot be told from 0.
 LEAST_NOISE = 1e-13
 MOST_UPDATES = 100
-GRAM_ROWS = 1_024
 STATISTICS = ("rows", "value", "gradient", "dense", "cross", "sparse")
 
 
@@ -111,7 +111,7 @@ class Equations(Solver):
         # This makes the blocks exact for classes that are equally likely, and for two.
         curvatures = curvatures / self.free_share
         dense = self.dense.clone()
-        for rows in row_chunks(len(curvatures), features.dense.shape[1], self.device, least=GRAM_ROWS):
+        for rows in row_chunks(len(curvatures), features.dense.shape[1], self.device, least=1_024):
             for total, curvature in zip(dense, curvatures[rows].T, strict=True):
                 add_gram(total, features.dense[rows].T * curvature.sqrt())
         self.dense = dense
@@ -231,7 +231,7 @@ class Equations(Solver):
             self.cross = self.sparse[:, :, None] * means[:, None]
 
     def _by_group(self, values: Tensor) -> Tensor:
-        return values.new_zeros(len(self.kinds)).index_add_(0, self.groups, values)
+        return sums_by(values, self.groups, len(self.kinds))
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_cached": None}  # type: ignore[no-untyped-call]

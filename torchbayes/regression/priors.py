@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torchbayes.core.arrays import sums_by
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import number_or, one_of
 from torchbayes.evidence.quadratic import trusted_inverse
@@ -15,10 +16,8 @@ from torchbayes.evidence.spectrum import Spectrum, rounding_noise, tune
 from torchbayes.regression.features import Groups
 
 MOST_UPDATES = 300
-SETTLED = 1e-6
 # A weight that the data determines to less than this share is pruned without waiting for it to reach 0.
 UNDETERMINED = 1e-4
-UPDATES_BETWEEN_PRUNINGS = 6
 # No other function can stand in for one whose variance inflation factor is below this.
 ON_ITS_OWN = 1.1
 # With so many rows for each function, pruning hardly moves the noise variance.
@@ -68,12 +67,12 @@ def relevances(triangle: Tensor, rows: Tensor, flat: bool, noise: float | None) 
             variance = (residual / (degrees - determined.sum()).clamp_min(1e-6)).maximum(least_noise)
         change = determined / means.square().clamp_min(1e-100)
         alphas, stays = alphas * change, determined > UNDETERMINED
-        settled = bool(change.log().abs().max() < SETTLED)
+        settled = bool(change.log().abs().max() < 1e-6)
         gains = log_gains(means.square(), determined)
         if noise_is_known:
             inflation = spreads * (1 + gram.diagonal()[kept] * scales.square())
             stays &= (gains > penalty / 2) | (inflation > ON_ITS_OWN)
-        if settled or update % UPDATES_BETWEEN_PRUNINGS == 0:
+        if settled or update % 6 == 0:
             weak = weakest(gains, penalty)
             if settled and not len(weak):
                 break
@@ -209,7 +208,7 @@ class GroupPrior(Prior):
         self, alpha: Tensor, squares: Tensor, determined: Tensor, groups: Groups, bounds: tuple[Tensor, Tensor]
     ) -> Tensor:
         def summed(values: Tensor, index: Tensor) -> Tensor:
-            return values.new_zeros(len(groups.kinds)).index_add_(0, index, values)[index]
+            return sums_by(values, index, len(groups.kinds))[index]
 
         owners = groups.of_function
         kind = groups.kinds[groups.of_function]

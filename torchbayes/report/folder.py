@@ -16,7 +16,6 @@ from torchbayes.report.tables import LongCsv
 
 # Lists what a run wrote, each with its checksum, so that the next one replaces or removes those files and no others.
 MANIFEST = ".torchbayes-files"
-LOCK = ".torchbayes-lock"
 
 
 def require_writable(folder: Path, names: Iterable[str]) -> None:
@@ -33,7 +32,7 @@ def require_writable(folder: Path, names: Iterable[str]) -> None:
 
 def write_folder(folder: Path, files: Mapping[str, bytes | LongCsv], inputs: Iterable[Path] = ()) -> None:
     """Replace the earlier run's files by these: all of them or, if one cannot be, none."""
-    with _plain_errors(folder), locked(folder / LOCK):
+    with _plain_errors(folder), locked(folder / ".torchbayes-lock"):
         listed = _listed(folder)
         stale = {name for name, _ in listed if name not in files and _is_ours(folder, name, listed)}
         for source in inputs:

@@ -11,12 +11,12 @@ from torchbayes.speech.cepstra import Cepstra, Spectra, cosines, log_power
 
 # The telephone band: every recording has it, so the sample rate changes nothing.
 HIGHEST = 4_000
-BANDS, COEFFICIENTS, FRAME_SECONDS, HOP_SECONDS = 40, 19, 0.032, 0.01
+BANDS, COEFFICIENTS = 40, 19
 FLOOR = 1e-3  # of a frame's mean power. A band that a channel has emptied holds no more than this
 NEARBY = 50  # frames to each side, whose peak a frame's loudness is measured from
 RANK_POWER = 0.7  # a frame's weight is this power of its rank by loudness
 # Kinds of sound, such as open vowels and hisses, are told by loudness and by the spectrum's broadest shapes.
-SOUNDS, BROAD_SHAPES = 4, 3
+BROAD_SHAPES = 3
 ROUNDS, FITTED_FRAMES = 20, 30_000
 # Speech stands this share of the way from the background's loudness to the peaks', and within so many dB of those.
 SPEECH_SHARE, SPEECH_RANGE = 0.25, 40.0
@@ -28,7 +28,7 @@ GAP, CLEAR_FRAMES, CLEAR_SHARE = 30, 5, 0.4
 
 def speech_frames(samples: Tensor, rate: int, device: torch.device) -> Cepstra:
     """Decibels, and then cepstra of even bands. Narrow low bands would follow the pitch, which one voice varies."""
-    spectra = Spectra(samples.to(device), rate, FRAME_SECONDS, HOP_SECONDS, HIGHEST)
+    spectra = Spectra(samples.to(device), rate, 0.032, 0.01, HIGHEST)  # frames of 32 ms, every 10 ms
     mel, even = spectra.mel_filters(BANDS), spectra.linear_filters(BANDS)
     shapes = cosines(BANDS, COEFFICIENTS + 1, device)[:, 1:]
 
@@ -67,9 +67,9 @@ def whitened(values: Tensor, weights: Tensor | None = None) -> Tensor:
 
 
 def _sounds(values: Tensor) -> Tensor:
-    """Each frame's share in each Gaussian of a mixture, by EM from the quadrants of (n, d) -> (n, SOUNDS)."""
+    """Each frame's share in each Gaussian of a mixture, by EM from the quadrants of (n, d) -> (n, 4)."""
     sample = values[sample_rows(len(values), FITTED_FRAMES)]
-    shares = one_hot(2 * (sample[:, 0] > 0) + (sample[:, 1] > 0), SOUNDS).double()
+    shares = one_hot(2 * (sample[:, 0] > 0) + (sample[:, 1] > 0), 4).double()
     identity = torch.eye(values.shape[1], dtype=values.dtype, device=values.device)
     for turn in range(1, ROUNDS + 1):
         counts = shares.sum(0) + 1  # each has seen one frame like the whole

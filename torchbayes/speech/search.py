@@ -19,7 +19,6 @@ PACES = (2 / 3, 1.0, 1.6)  # each divides the cost of a switch
 LEAST_OBSERVATIONS = 200  # a short recording counts as so many, or the prior would drown the voices that it must find
 # A prior: splitting one voice gains up to so many nats an observation.
 SPLIT_GAIN = 0.07
-SMOOTHED_BLOCKS, AXES = (3, 7, 15), 3
 # The voices of a long recording are learnt from so many stretches, of so many blocks.
 STRETCHES, STRETCH_BLOCKS = 48, 50
 # A long run is decoded in overlapping windows at once. A choice is never felt as far as the margin reaches.
@@ -101,10 +100,10 @@ def _halved(blocks: Blocks, labels: Tensor, voices: int) -> Tensor:
     """(blocks,) -> (k, blocks): the longest voice, cut along its slow principal axes. This finds short turns."""
     is_longest = labels == labels.bincount().argmax()
     sums, halves = blocks.moments[is_longest, 0], []
-    for width in SMOOTHED_BLOCKS:
+    for width in (3, 7, 15):
         smooth = avg_pool1d(sums.T, width, 1, width // 2).T
         centred = smooth[:, 1:] - smooth[:, :1] * sums[:, 1:].sum(0) / sums[:, 0].sum()
-        halves.append(torch.linalg.svd(centred / smooth[:, :1].sqrt(), full_matrices=False)[0][:, :AXES].T > 0)
+        halves.append(torch.linalg.svd(centred / smooth[:, :1].sqrt(), full_matrices=False)[0][:, :3].T > 0)
     sides = torch.cat(halves)
     sides = sides[sides.any(1) & ~sides.all(1)]
     tried = labels.repeat(len(sides), 1)

@@ -37,23 +37,23 @@ Model = (
     NaiveBayes | ChangepointScorer | OnlineDetector | Booster | BasisRegression | Ensemble | SeriesModel | Forecaster
 )
 MODELS = get_args(Model)
-PARTS = (
-    RBFLearner,
-    StumpLearner,
-    TreeLearner,
-    LinearSVMLearner,
-    AdditiveBasis,
-    LinearBasis,
-    PolynomialBasis,
-    RBFBasis,
-    Gaussian,
-    LevelOrLine,
-    Linear,
-    Poisson,
-    NegativeBinomial,
-    Bernoulli,
+_Part = (
+    RBFLearner
+    | StumpLearner
+    | TreeLearner
+    | LinearSVMLearner
+    | AdditiveBasis
+    | LinearBasis
+    | PolynomialBasis
+    | RBFBasis
+    | Gaussian
+    | LevelOrLine
+    | Linear
+    | Poisson
+    | NegativeBinomial
+    | Bernoulli
 )
-CLASSES: dict[str, type] = {known.__name__: known for known in MODELS + PARTS}
+CLASSES: dict[str, type] = {known.__name__: known for known in get_args(Model | _Part)}
 FORMAT = "torchbayes"
 
 

@@ -1,6 +1,5 @@
 """A model's state as an earlier format had it -> as it is now. Each step leaves a state that it does not know alone."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,7 +12,15 @@ from torchbayes.core.series import Series
 
 def upgrade(model: Any, state_dict: State, prefix: str) -> None:
     """In place."""
-    if step := STEPS.get(public_class(type(model)).__name__):
+    steps = {
+        "NaiveBayes": _naive_bayes,
+        "Booster": _booster,
+        "Ensemble": _ensemble,
+        "BasisRegression": _regression,
+        "OnlineDetector": _detector,
+        "SeriesModel": _series_model,
+    }
+    if step := steps.get(public_class(type(model)).__name__):
         state = {key.removeprefix(prefix): state_dict.pop(key) for key in list(state_dict) if key.startswith(prefix)}
         step(model, state)
         state_dict.update({prefix + key: value for key, value in state.items()})
@@ -99,13 +106,3 @@ def _unfitted(model: Any, *prefixes: str) -> State:
 
 def _fill_in(state: State, key: str, defaults: State) -> None:
     state[key] = as_extra_state(defaults | (described_in(state[key]) if key in state else {}))
-
-
-STEPS: dict[str, Callable[[Any, State], None]] = {
-    "NaiveBayes": _naive_bayes,
-    "Booster": _booster,
-    "Ensemble": _ensemble,
-    "BasisRegression": _regression,
-    "OnlineDetector": _detector,
-    "SeriesModel": _series_model,
-}

@@ -27,10 +27,9 @@ from torchbayes.report.result import AnsweredHeading, Formula, Item, Picture, Re
 Finding = tuple[dict[str, Any], list[Item]]
 
 # The simulation in which margins are large: two Gaussian clouds.
-CLOUD_ROWS, CLOUD_TEST_ROWS, CLOUD_COLUMNS = 400, 4_000, 30
+CLOUD_ROWS = 400
 NEARLY_ALL, CLEAR_MOVE = 0.9, 0.02  # shares of the rows
 NEIGHBOURS = 10
-A_LITTLE = 1.25  # the last test error over the least
 
 
 def outlier_weights(model: Callable[..., Booster], clean: Booster, train: Examples, count: int, seed: int) -> Finding:
@@ -230,7 +229,7 @@ def _overfitting(training: list[float], test: list[float], rows: int) -> tuple[b
     overfits = test[-1] - test[best] > by_chance
     verdict = "Not clearly"
     if overfits:
-        verdict = "Yes, a little" if test[-1] < A_LITTLE * test[best] else "Yes"
+        verdict = "Yes, a little" if test[-1] < 1.25 * test[best] else "Yes"
     return overfits, (
         f"{verdict}. The test error is lowest, {test[best]:.1%}, in round {best + 1}, and "
         f"ends at {test[-1]:.1%} in round {len(test)}. Chance explains {100 * by_chance:.1f} points on {rows:,} test "
@@ -258,8 +257,8 @@ def _why_it_overfits(early: Booster, late: Booster, train: Examples, test: Examp
 
 def _two_clouds(model: Callable[..., Booster], separation: float, rho: list[float], seed: int) -> Curves:
     """The classes' means lie so many standard deviations apart in every column."""
-    y = np.arange(CLOUD_ROWS + CLOUD_TEST_ROWS) % 2
-    X = np.random.default_rng(seed).normal(size=(len(y), CLOUD_COLUMNS)) + separation * y[:, None]
+    y = np.arange(CLOUD_ROWS + 4_000) % 2
+    X = np.random.default_rng(seed).normal(size=(len(y), 30)) + separation * y[:, None]
     every = Examples(pd.DataFrame(X), pd.Series(y))
     train = every.take(slice(CLOUD_ROWS))
     test = every.take(slice(CLOUD_ROWS, None))

@@ -18,7 +18,6 @@ from torchbayes.kernels import histograms
 from torchbayes.kernels.dispatch import expect
 
 QUANTILE_ROWS = 20_000
-SECONDS_PER_CELL = 2e-6  # of torch, in a whole fit of stumps
 
 
 class BinnedRows:
@@ -39,7 +38,7 @@ class BinnedRows:
             each for each in (torch.uint8, torch.int16, torch.int32) if max(self.sizes) - 1 <= torch.iinfo(each).max
         )
         self.cells = torch.empty(X.shape[1], len(X), dtype=dtype, device=X.device)
-        expect(X.numel() * SECONDS_PER_CELL, X)
+        expect(X.numel() * 2e-6, X)  # the seconds of a whole fit of stumps
         histograms.code_cells(X, self.thresholds, self.cells)
 
     @classmethod

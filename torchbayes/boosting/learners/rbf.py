@@ -17,7 +17,7 @@ from torchbayes.core.settings import number_or, whole_number
 # Up to this many rows every centre is tried each round, from a kernel matrix of 32 MB for each width.
 EXACT_ROWS = 2_000
 EXACT_ROWS_OF_FOLDS = 500  # which take many more rounds
-POOL, POOL_ROUNDS, POOL_ROWS = 128, 12, 50_000
+POOL, POOL_ROWS = 128, 50_000
 # What beta="auto" offers, over the number of columns, once they have unit variance.
 AUTO_BETAS = (1.0, 2.0, 5.0, 12.0)
 # Far tails are raised to exp(this), since numbers near underflow make arithmetic many times slower.
@@ -129,7 +129,7 @@ class _Pool(_Centres):
 
     def follow(self, slopes: Slopes) -> Tensor:
         residuals = slopes.residuals / slopes.residuals.abs().sum(1, keepdim=True).clamp_min(TINY)
-        if self.round % POOL_ROUNDS == 0:
+        if self.round % 12 == 0:
             self._draw(residuals.abs().mean(0), slopes)
         self.round += 1
         edges = (self.kernel @ residuals[:, self.sample].float().T).T / self.norms

@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from torchbayes.boosting.learners.base import Context, Follower, Picker, Slopes
 from torchbayes.boosting.learners.bins import BinnedRows
 from torchbayes.core.bounds import TINY
-from torchbayes.core.devices import can_peek, may_have_gaps, row_chunks
+from torchbayes.core.devices import is_tracing, may_have_gaps, row_chunks
 from torchbayes.core.levels import MOST_LEVELS
 from torchbayes.core.settings import whole_number
 from torchbayes.kernels import histograms
@@ -19,7 +19,6 @@ EXACT_CELLS = 500_000
 FRESH_COLUMNS = 4
 # Gains this close are a tie, which goes to the first. So the order of a sum cannot change the choice.
 TIED = 1e-11
-COLUMN, THRESHOLD, BELOW, ABOVE, MISSING, CATEGORICAL, LEVELS = range(7)
 
 
 def _first_best(gains: Tensor) -> tuple[Tensor, Tensor]:
@@ -135,19 +134,15 @@ class StumpLearner:
     def shares(self, X: Tensor, thetas: Tensor, alphas: Tensor) -> Tensor:
         shares = torch.zeros_like(X)
         for chunk in row_chunks(len(X), len(thetas), X.device, least=16):
-            shares[chunk].index_add_(1, thetas[:, COLUMN].long(), self.votes(X[chunk], thetas).T * alphas)
+            shares[chunk].index_add_(1, thetas[:, 0].long(), self.votes(X[chunk], thetas).T * alphas)
         return shares
 
     def votes(self, X: Tensor, thetas: Tensor) -> Tensor:
-        only_one = len(thetas) == 1 and can_peek(thetas)  # then the column is a view
-        cells = (X.T[int(thetas[0, COLUMN]), None] if only_one else X.T[thetas[:, COLUMN].long()]).detach()
-        below, above, missing, categorical = thetas[:, BELOW:LEVELS, None].unbind(1)
-        if can_peek(cells):  # straight into float64, which is twice as quick
-            is_above = torch.gt(cells, thetas[:, THRESHOLD, None], out=torch.empty_like(cells))
-        else:
-            is_above = (cells > thetas[:, THRESHOLD, None]).to(cells)
+        columns, thresholds, below, above, missing, categorical = thetas[:, :6, None].unbind(1)
+        cells, of_levels = X.T[columns[:, 0].long()].detach(), thetas[:, 6:]
+        is_above = (cells > thresholds).to(cells) if is_tracing() else cells.clone().gt_(thresholds)  # the quicker
         votes = is_above.mul_(above - below).add_(below)
-        if thetas.shape[1] > LEVELS:
-            codes = cells.nan_to_num(0).clamp(0, thetas.shape[1] - LEVELS - 1).long()
-            votes = thetas[:, LEVELS:].gather(1, codes).where(categorical > 0, votes)
+        if of_levels.shape[1]:
+            codes = cells.nan_to_num(0).clamp(0, of_levels.shape[1] - 1).long()
+            votes = of_levels.gather(1, codes).where(categorical > 0, votes)
         return votes.where(~cells.isnan(), missing) if may_have_gaps(cells) else votes

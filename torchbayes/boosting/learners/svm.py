@@ -11,7 +11,6 @@ from torchbayes.core.errors import InputError
 
 # Classes closer than this share of the data's extent count as touching.
 LEAST_GAP = 1e-7
-SLACK = 1e-9
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ def _widest_normal(positive: Tensor, negative: Tensor) -> Tensor:
     target = np.r_[np.zeros(len(normal)), 1.0]
     while True:
         worst = positive[(positive @ normal).argmin()] - negative[(negative @ normal).argmax()]
-        if worst @ normal >= 2 - SLACK:
+        if worst @ normal >= 2 - 1e-9:
             return normal
         pairs = np.c_[pairs, np.r_[worst.cpu().numpy() / 2, 1.0]]
         shares, gap = nnls(pairs, target, maxiter=100 * pairs.shape[1])

@@ -29,13 +29,10 @@ ROW_PERIOD, NODE_PERIOD = 65_537, 1_021
 # Below this shrinkage a leaf's effect is fitted by several trees, which share its Occam factor.
 FULL_STEP = 0.25
 MOST_GIGABYTES = 4  # of histograms
-# What one level of a tree takes torch: its 500 calls, whatever their size, and then each cell and bin.
-SECONDS_PER_LEVEL, SECONDS_PER_CELL = 4e-3, 3e-8
 
 MOST_DEPTH = 10
 # A wide table's columns share so many bins, but each gets a few.
 ALL_BINS, LEAST_BINS = 50_000, 16
-SECONDS_PER_STEP = 3e-8  # of torch, for one row and one level of one tree
 
 
 class Growth:
@@ -102,7 +99,7 @@ class Growth:
                 f"and the most is {MOST_GIGABYTES}. Use a smaller depth, or fewer bins."
             )
         cells = folds * (self.depth * bins.cells.numel() + leaves * sum(bins.sizes))
-        expect(self.trees * (self.depth * SECONDS_PER_LEVEL + cells * SECONDS_PER_CELL), like)
+        expect(self.trees * (self.depth * 4e-3 + cells * 3e-8), like)  # a level is 500 calls, whatever their size
         self.sums = [like.new_zeros(folds, 2**level, sum(bins.sizes), 2) for level in range(self.depth)]
         self.nodes = like.new_zeros(folds, 2 * leaves, layout.FIELDS)
         self.nodes[:, 1, layout.LOW : layout.STATE + 1] = like.new_tensor([-torch.inf, torch.inf, layout.COUNTED])
@@ -213,7 +210,7 @@ class TreeLearner:
             raise InputError(f"These thetas of {thetas.shape[1]} numbers are no trees of depth {self.depth}.")
         votes = X.new_empty(len(thetas), X.shape[0], dtype=torch.float64)
         if not is_tracing():
-            expect(votes.numel() * self.depth * SECONDS_PER_STEP, X)
+            expect(votes.numel() * self.depth * 3e-8, X)
         walk_trees(X.detach().double(), thetas, self.depth, votes)
         return votes
 

@@ -20,9 +20,6 @@ from torchbayes.core.settings import one_of
 from torchbayes.evidence.conjugate import wishart_log_normaliser
 from torchbayes.kernels.partitions import CompiledFamily, Recipe
 
-# Elimination leaves about this share of a variance as rounding error.
-ROUNDING = 1e-14
-
 # Gaussian noise has this variance, in squares of its median step: 1 / (2 * 0.6745^2).
 NOISE_VARIANCE = 1.099
 # A segment's mean may lie this many times the series' own variance from the series' mean.
@@ -107,7 +104,8 @@ def eliminate(rows: tuple[Tensor, ...], floors: Tensor) -> Iterator[tuple[Tensor
     Gaussian elimination, in place, on the rows of an upper triangle. Going entry by entry across the whole
     batch is many times faster than a batched Cholesky factorisation of matrices this small.
     """
-    noise = [ROUNDING * row[0] + LEAST_VARIANCE for row in rows] if len(rows) > 1 else []
+    # Elimination leaves about this share of a variance as rounding error.
+    noise = [1e-14 * row[0] + LEAST_VARIANCE for row in rows] if len(rows) > 1 else []
     for i, row in enumerate(rows):
         if len(row) > 1:
             shares = row[1:] / row[0].abs().maximum(noise[i])

@@ -12,8 +12,6 @@ from torchbayes.core.errors import InputError
 # An interval is searched row by row if its middle gains this share of the penalty; the middle is at most
 # an eighth of its length from a change that some interval has near its centre.
 PROMISING = 0.45
-# Widening by a factor, not by a step, keeps the search linear where nothing changes.
-GROWTH = 1.25
 # Every step raises the score, and few series need more than four sweeps. The limit bounds the time.
 MOST_SWEEPS = 24
 
@@ -89,7 +87,8 @@ def window_search(scoring: Scoring, min_size: int, window: int) -> list[int]:
         elif stop == scoring.rows:
             break
         else:
-            width = max(width + min_size, int(width * GROWTH))
+            # A factor, and not a step, keeps the search linear where nothing changes.
+            width = max(width + min_size, int(width * 1.25))
     return changepoints
 
 

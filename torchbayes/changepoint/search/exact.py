@@ -25,13 +25,10 @@ from torchbayes.kernels.dispatch import call_twin, expect, has_twins
 
 # Setting starts aside has a cost of its own, so it waits until this many more have gathered.
 DEFER_THRESHOLD = 1024
-SETTLED = 1e-13
 
 # Up to this many rows, the table for a fixed number of changes is quicker than a hunt for the right penalty.
 TABLE_ROWS = 2_000
 MOST_PENALTIES = 40
-# What torch takes for each row and sum, on a CPU.
-SECONDS_A_TERM = 5e-6
 # The compiled search's time grows with the least segment length.
 LARGEST_COMPILED_MIN_SIZE = 1_024
 # Quadratic work is refused past this many operations, which take a CPU up to a minute. A GPU is allowed more.
@@ -116,7 +113,7 @@ class Sweep:
         for _ in range(len(outside) // self.min_size):
             inside = block.inner + (scores - penalty)
             better = outside.logaddexp(inside.logsumexp(1)) if self.summing else outside.maximum(inside.amax(1))
-            settled = not (better - scores > SETTLED).any() if self.summing else torch.equal(better, scores)
+            settled = not (better - scores > 1e-13).any() if self.summing else torch.equal(better, scores)
             if settled:
                 break
             scores = better
@@ -179,7 +176,7 @@ def exact_search(scoring: Scoring, min_size: int, changes: int | None, label: st
 
 def _last_changes(scoring: Scoring, min_size: int, label: str | None) -> Tensor:
     if min_size <= LARGEST_COMPILED_MIN_SIZE and (recipe := scoring.recipe()) is not None:
-        expect(SECONDS_A_TERM * scoring.rows * scoring.term_count, scoring.values)
+        expect(5e-6 * scoring.rows * scoring.term_count, scoring.values)
         if has_twins(scoring.values):
             previous = scoring.values.new_zeros(scoring.rows + 1, dtype=torch.int64)
             settings = float(scoring.penalty), deferral_margin(scoring), min_size

@@ -12,8 +12,6 @@ from torchbayes.data.files import TextFile
 from torchbayes.data.options import Reading, notes_on, require_shape
 
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-WEIGHT = r"(?:,\s*|\s+)\{\s*[\d.eE+-]+\s*\}$"  # of a row, after its cells
-ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 # Java's names for the parts of a date, and Python's.
 DATE_PARTS = {
     "yyyy": "%Y",
@@ -36,7 +34,8 @@ def read_arff(file: Path, reading: Reading) -> Cells:
     weighted = list[str]()
     for line, written in enumerate(source.lines(), 1):
         content = re.sub(rf"({QUOTED})|%.*", r"\1", written).strip()
-        if content[:1] != "@" and (weight := re.search(WEIGHT, content)):
+        # A row's weight follows its cells.
+        if content[:1] != "@" and (weight := re.search(r"(?:,\s*|\s+)\{\s*[\d.eE+-]+\s*\}$", content)):
             content = content[: weight.start()]
             weighted.append(f"line {line}")
         if declared := re.match(rf"(?i)@attribute\s+({QUOTED}|[^\s{{]+)\s*(.*)", content):
@@ -65,7 +64,7 @@ def read_arff(file: Path, reading: Reading) -> Cells:
 
 def _value(cell: str) -> str | None:
     if re.fullmatch(QUOTED, cell := cell.strip()):
-        return re.sub(r"\\(.)", lambda escape: ESCAPES.get(escape[1], escape[1]), cell[1:-1])
+        return re.sub(r"\\(.)", lambda escape: {"n": "\n", "r": "\r", "t": "\t"}.get(escape[1], escape[1]), cell[1:-1])
     return None if cell in ("", "?") else cell
 
 

@@ -13,16 +13,14 @@ from torchbayes.core.settings import listing
 from torchbayes.data.files import PathLike, encoding_of, existing_file, parsing
 from torchbayes.data.options import Reading
 
-SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
 MOST_SAMPLES = 2**31  # twelve hours at 48 kHz
-UNKNOWN_LENGTH = 2**63 - 1
 BLOCK = 1 << 20
 LONGEST_TAG = 400  # bytes, after the sound
 MOST_BYTES = 100_000_000
 
 
 def is_audio(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
+    return path.suffix.lower() in (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
 
 
 def read_audio(path: PathLike) -> tuple[Tensor, int]:
@@ -42,7 +40,8 @@ def read_audio(path: PathLike) -> tuple[Tensor, int]:
                 signs = _polarities(channels)
                 is_inverted |= bool((signs < 0).any())
                 blocks.append((channels * signs).mean(1))
-                if MOST_SAMPLES < sound.frames < UNKNOWN_LENGTH or len(blocks) * BLOCK > MOST_SAMPLES:
+                # The greatest int64 stands for an unknown length.
+                if MOST_SAMPLES < sound.frames < 2**63 - 1 or len(blocks) * BLOCK > MOST_SAMPLES:
                     raise InputError(f"{file} has more than {MOST_SAMPLES:,} samples a channel. Cut it into parts.")
             rate = sound.samplerate
             may_go_on = sound.format in ("MP3", "OGG")

@@ -18,7 +18,6 @@ from torchbayes.data.cells import Cells, Column, Declared
 from torchbayes.data.files import encoding_notes, encoding_of, visible_files
 from torchbayes.data.options import Reading, notes_on
 
-SUFFIXES = (".txt", ".eml")
 MOST_BYTES = 100_000_000
 # How raw mail begins, whatever its file is called: an mbox separator or a header that only mail has.
 RAW_MAIL = re.compile(rb"From \S+ +\w{3} \w{3} |(?i:return-path|received|delivered-to|message-id|mime-version): ")
@@ -28,7 +27,9 @@ Decoder = Callable[[bytes, str | None], str]  # from bytes and the encoding that
 
 def document_names(folder: Path) -> list[Path]:
     """Paths within the folder. Hidden files are passed over."""
-    inside = sorted(file.relative_to(folder) for file in folder.glob("*/**/*") if file.suffix.lower() in SUFFIXES)
+    inside = sorted(
+        file.relative_to(folder) for file in folder.glob("*/**/*") if file.suffix.lower() in (".txt", ".eml")
+    )
     names = [name for name in inside if not any(part.startswith((".", "__MACOSX")) for part in name.parts)]
     return [name for name in names if (folder / name).is_file()]
 

@@ -32,8 +32,6 @@ from torchbayes.data.formats.rows import DataRows, grid_of
 from torchbayes.data.numbers import looks_numeric
 from torchbayes.data.options import Note, Reading, notes_on, require_shape
 
-# In order of trust: a file that splits evenly on both semicolons and commas has decimal commas.
-DELIMITERS = ("\t", ";", "|", ",", " ")
 SAMPLE_ROWS, LONGEST_CELL = 200, 1_000_000
 QUOTED = r'^"((?:[^"]|"")*)"$'
 
@@ -95,7 +93,8 @@ def find_dialect(file: Path, top: str) -> Dialect:
 def _delimiter(file: Path, lines: list[str]) -> tuple[str, int]:
     """The delimiter that cuts most of the first rows into the same number of cells, and that number."""
     best, best_share = (",", 1), 0.5
-    for delimiter in DELIMITERS:
+    # In order of trust: a file that splits evenly on both semicolons and commas has decimal commas.
+    for delimiter in ("\t", ";", "|", ",", " "):
         widths = []
         try:
             for _, cells in islice(Dialect(delimiter, 0, quotes=delimiter != "\t").rows(file, lines), SAMPLE_ROWS):

@@ -17,8 +17,6 @@ from torchbayes.data.formats.header import find_header, top_rows
 from torchbayes.data.formats.rows import DataRows, as_text, column_of, grid_of
 from torchbayes.data.options import MOST_BYTES, Reading, folded, notes_on, quoted, require_shape
 
-STYLED_ROWS = 50  # that are asked whether a column shows per cents or has formulas
-
 
 def read_workbook(file: Path, reading: Reading) -> Cells:
     sheet = _chosen_sheet(file, reading.sheet)
@@ -77,7 +75,8 @@ def _per_cents_and_formulas(file: Path, sheet: str, first_line: int) -> tuple[se
 
     with suppress(Exception), without_warning(""):
         book = openpyxl.load_workbook(contents(file), read_only=True)
-        rows = book[sheet].iter_rows(min_row=first_line, max_row=first_line + STYLED_ROWS)
+        # The first few tell whether a column shows per cents or has formulas.
+        rows = book[sheet].iter_rows(min_row=first_line, max_row=first_line + 50)
         cells = [cell for row in rows for cell in row if cell.data_type == "f" or isinstance(cell.value, int | float)]
         shown = (cell for cell in cells if "%" in cell.number_format.replace('"%"', "").replace("\\%", ""))
         return {cell.column - 1 for cell in shown}, {cell.column - 1 for cell in cells if cell.data_type == "f"}

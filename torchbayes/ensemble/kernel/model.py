@@ -36,7 +36,7 @@ MOST_LEVELS = 20  # of one column, that get an indicator
 INDICATOR_SIZE = 1.2
 MOST_MIXED = 64  # coordinates, of which the metric may also take combinations
 LEAST_CHANCE = 0.02  # below which a fitted indicator is noise
-LINK_START, LINK_PRECISION = (1.0, 0.0, 0.5, 0.0), 0.2
+LINK_PRECISION = 0.2
 
 
 class Coordinates(Stateful):
@@ -153,7 +153,7 @@ class KernelModel(Stateful):
             pull = LINK_PRECISION * link
             return (loss + pull @ link / 2) / len(labels), ((terms * slopes).sum((1, 2)) + pull) / len(labels)
 
-        self.link = minimise(cost, values.new_tensor(LINK_START))
+        self.link = minimise(cost, values.new_tensor((1.0, 0.0, 0.5, 0.0)))
 
     def _terms(self, values: Tensor) -> Tensor:
         """(n, T) -> (4, n, classes)."""

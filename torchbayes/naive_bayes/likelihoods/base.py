@@ -15,9 +15,6 @@ from torchbayes.core.table import Table
 from torchbayes.evidence.conjugate import log_rising_factorial
 from torchbayes.evidence.optimisation import maximise
 
-ESTIMATES = ("ml", "map", "predictive")
-# Stands for a pseudo-count that tends to 0.
-VANISHING = 1e-30
 CONCENTRATIONS = (1e-4, 1e4)
 
 
@@ -31,7 +28,7 @@ class DirichletPrior:
     @classmethod
     def of(cls, prior: object, estimate: object, name: str = "prior") -> "DirichletPrior":
         """From the settings. "evidence" starts at 1, until `tuned` is called."""
-        estimate = one_of("estimate", estimate, ESTIMATES)
+        estimate = one_of("estimate", estimate, ("ml", "map", "predictive"))
         if isinstance(prior, list | tuple) and len(prior) == 2 and name == "prior":
             absent, present = (positive_number("Each part of prior", part) for part in prior)
             made = cls(1.0, (absent, present), estimate)
@@ -51,7 +48,7 @@ class DirichletPrior:
         """What the estimate adds to a count before it divides by the total."""
         concentration = self.level if concentration is None else concentration
         count = {"ml": 0.0, "map": concentration - 1, "predictive": concentration}[self.estimate]
-        return max(count, VANISHING if self.never_zero else 0.0)
+        return max(count, 1e-30 if self.never_zero else 0.0)  # a pseudo-count that tends to 0
 
     def tuned(self, counts: Tensor, totals: Tensor, sizes: Tensor) -> "DirichletPrior":
         """With the concentration of greatest evidence, for count vectors of these totals and sizes (vectors,).

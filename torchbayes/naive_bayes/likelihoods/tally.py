@@ -16,7 +16,6 @@ from torchbayes.naive_bayes.likelihoods.categorical import CategoricalFeatures
 from torchbayes.naive_bayes.likelihoods.slots import as_slots
 
 MOST_VALUES = 512
-SAMPLE = 4_096
 
 
 def rounded(values: Tensor, dropped: int) -> Tensor:
@@ -53,7 +52,7 @@ class Tally(CategoricalFeatures):
     def count(self, rows: LabelledRows) -> None:
         position = {column: index for index, column in enumerate(self.columns)}
         self.fractions = [False] * len(self.columns)
-        sample = sample_rows(rows.table.rows, SAMPLE)
+        sample = sample_rows(rows.table.rows, 4_096)
 
         def code(column: int) -> Coded:
             values, index = rows.table.column(column), position[column]

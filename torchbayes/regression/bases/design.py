@@ -17,7 +17,7 @@ from torchbayes.core.arrays import as_numbers, require_finite
 from torchbayes.core.batches import Batch
 from torchbayes.core.conversion import as_regressors
 from torchbayes.core.devices import can_peek, chunk_rows, is_tracing, row_chunks
-from torchbayes.core.drift import beyond
+from torchbayes.core.drift import LEEWAY, beyond
 from torchbayes.core.encoder import Encoder, levels_of
 from torchbayes.core.errors import InputError
 from torchbayes.core.levels import MOST_LEVELS
@@ -29,9 +29,6 @@ from torchbayes.regression.bases.survey import ColumnSurvey
 from torchbayes.regression.features import DesignRows, Groups, Term
 from torchbayes.regression.posterior import Posterior
 
-# A row extrapolates if it lies beyond the training range by more than this share of it.
-LEEWAY = 0.05
-FIRST_ROWS = 1_024
 # The codes of a level that training never saw, and of a missing cell in a column that had some in training.
 UNSEEN, MISSING = -1, -2
 
@@ -247,7 +244,7 @@ class Design(Stateful, ABC):
         if is_tracing():
             yield slice(0, None), table, self(table)
             return
-        start, size, total = 0, FIRST_ROWS, torch.zeros((), dtype=torch.float64, device=self.device)
+        start, size, total = 0, 1_024, torch.zeros((), dtype=torch.float64, device=self.device)
         while start < table.rows:
             chunk = slice(start, min(start + size, table.rows))
             part = table.part(chunk)

@@ -15,7 +15,6 @@ from torchbayes.regression.rows import DesignChunk, HeldRows, ReweightedRows, Ro
 
 # Real noise has long tails, so an error is set against Student's distribution, and not against a Gaussian.
 DEGREES = 4
-LOG_PEAK = math.lgamma((DEGREES + 1) / 2) - math.lgamma(DEGREES / 2) - math.log(DEGREES * math.pi) / 2
 # The first scale is that of the errors without this share of the largest, since wild ones hide one another.
 TRIMMED = 0.02
 # And at least this share of the targets' usual range. Where the fit is nearly exact, a small miss is not wild.
@@ -96,7 +95,8 @@ class Contaminated(GaussianLikelihood):
 
 
 def _log_noise(errors: Tensor, deviation: float) -> Tensor:
-    return LOG_PEAK - math.log(deviation) - (DEGREES + 1) / 2 * ((errors / deviation).square() / DEGREES).log1p()
+    log_peak = math.lgamma((DEGREES + 1) / 2) - math.lgamma(DEGREES / 2) - math.log(DEGREES * math.pi) / 2
+    return log_peak - math.log(deviation) - (DEGREES + 1) / 2 * ((errors / deviation).square() / DEGREES).log1p()
 
 
 def wild_note(rows: Sequence[object], values: Sequence[float], where: str = "y, row") -> str:

@@ -29,7 +29,7 @@ LARGEST_COUNT = 1e12
 LEAST_SHAPE, POISSON = 1e-3, 1e3
 
 # The number of payments in an amount of the usual size stays between these.
-FEWEST, MOST = 1e-4, 1e6
+FEWEST_PAYMENTS, MOST_PAYMENTS = 1e-4, 1e6
 
 
 class Dispersed(Generalised):
@@ -173,7 +173,7 @@ class Tweedie(Dispersed):
             raise InputError('y is never above 0, and likelihood="tweedie" needs some amounts that are.')
         usual = math.sqrt(outcomes.squares / outcomes.rows)
         self.shape, self.least_total = 1 / math.sqrt(usual), usual / outcomes.rows
-        self.least_shape, self.largest_shape = FEWEST * self.shape, MOST * self.shape
+        self.least_shape, self.largest_shape = FEWEST_PAYMENTS * self.shape, MOST_PAYMENTS * self.shape
 
     def encode(self, y: Table) -> Tensor:
         targets = super().encode(y).double()

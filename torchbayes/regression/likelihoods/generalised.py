@@ -14,8 +14,6 @@ from torchbayes.regression.likelihoods.base import Likelihood
 from torchbayes.regression.rows import DesignChunk, Rows
 
 MOST_ROUNDS = 60
-# Between two expansions: so many updates of the alphas, then so many steps towards the mode.
-UPDATES, STEPS = 3, 6
 # The most that a prior variance may grow on one expansion. Far from the mode, a rare class has a steep slope and
 # hardly any curvature, so the quadratic asks for weights that are far too large.
 REACH = 30.0
@@ -40,7 +38,7 @@ def find_mode(likelihood: Smooth, rows: Rows, solver: Equations) -> None:
     adapted = 0.0
     for left in reversed(range(MOST_ROUNDS)):
         _expand(likelihood, rows, solver)
-        step = solver.tune(1.0, UPDATES, REACH) - solver.origin
+        step = solver.tune(noise=1.0, updates=3, reach=REACH) - solver.origin
         gain = float((step * (solver.gradient - shrinkage(solver.precisions, solver.origin))).sum().abs()) / 2
         settled = gain + adapted + solver.last_gain / 2 < solver.tolerance
         settled = settled and not solver.origin[solver.precisions.isinf()].any()
@@ -88,7 +86,7 @@ def _climb(likelihood: Smooth, rows: Rows, solver: Equations) -> Tensor:
 
     start = solver.origin.where(alpha.isfinite()[:, None], 0.0)
     here = with_prior(start, solver.value, solver.gradient) if start.equal(solver.origin) else height(start)
-    return climb(height, (start, *here), precondition, solver.tolerance / 4, STEPS)
+    return climb(height, (start, *here), precondition, solver.tolerance / 4, steps=6)
 
 
 class Generalised(Likelihood):

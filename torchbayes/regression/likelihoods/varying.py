@@ -31,7 +31,7 @@ PENALTY = 1.0
 # Squared errors are raised to this share of their expectation, so that an exact fit cannot pull the curve to -inf.
 LEAST_SQUARE = 1e-4
 
-ROUNDS, FIRST_ROUNDS = 30, 3
+ROUNDS = 30
 # The variance stays within exp(this) of its typical value, so a noiseless stretch keeps a finite weight.
 LOG_RANGE = 12.0
 SETTLED = 0.02
@@ -157,7 +157,7 @@ class VaryingNoise(GaussianLikelihood):
         counts, self.weights = counts[:, 0], functions.new_zeros(functions.shape[1])
         super().fit(rows, solver)
         for done in range(ROUNDS):
-            before, first = self._log_variance(functions), done < FIRST_ROUNDS
+            before, first = self._log_variance(functions), done < 3
             squares = _expected_squares(rows, solver, self.link, first).clamp_min(math.exp(-LOG_RANGE))
             noise = _log_variance_fit(DesignChunk(Table(functions), DesignRows(functions), squares, counts)).posterior()
             self.weights, self.root = noise.weights[:, 0].clone(), noise.root[0]

@@ -21,16 +21,9 @@ from torchbayes.core.notes import without_warning
 from torchbayes.core.times import DAYS
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-BLUE, ORANGE, GREEN, PINK, GOLD, SKY, GREY = (
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-    "#666666",
-)
-PALETTE = [BLUE, ORANGE, GREEN, PINK, GOLD, SKY]
+PALETTE = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
+BLUE, ORANGE, GREEN, _, _, SKY = PALETTE
+GREY = "#666666"
 WIDTH, SMALL_WIDTH = 9.0, 4.4  # inches; a small figure is legible on a phone
 LONGEST_LABEL = 40
 # Matplotlib fails if a tick falls outside the years 1 to 9999.

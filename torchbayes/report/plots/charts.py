@@ -19,10 +19,8 @@ from torchbayes.report.result import Picture
 
 # More points than this hide one another and slow the drawing; every k-th is shown.
 MOST_POINTS = 4_000
-CURVE_POINTS = 2_000  # enough for the weekdays of a few years
 
 RHO = (0.01, 0.05, 0.1)
-MEASURES = {"error": "share of rows wrong", "loss": "mean loss"}
 # Curves by round take at most so many votes, but of at least so many rows.
 CURVE_VOTES, CURVE_ROWS = 30_000_000, 1_000
 
@@ -75,7 +73,7 @@ def regression_fit(axes: Axes, model: BasisRegression, rows: Mapping[str, tuple[
     """The mean of a one-input model over named sets of (x, y), with its 95% predictive band if asked."""
     rows = {name: (as_table(inputs).numbers(), targets) for name, (inputs, targets) in rows.items()}
     x, y = (np.concatenate([host(pair[part]).ravel() for pair in rows.values()]) for part in (0, 1))
-    grid = np.linspace(np.nanmin(x), np.nanmax(x), CURVE_POINTS)
+    grid = np.linspace(np.nanmin(x), np.nanmax(x), 2_000)  # enough for the weekdays of a few years
     if band:
         for noise, alpha, label in ((True, 0.15, "95% band"), (False, 0.25, "")):
             low, high = map(host, model.interval(grid, noise=noise))
@@ -130,7 +128,7 @@ def learning_curves(booster: Booster, split: Split) -> tuple[dict[str, list[floa
     figure, grid = panels(len(curves))
     for axes, (key, by_part) in zip(grid, curves.items(), strict=True):
         lines(axes, range(1, len(booster.alphas) + 1), by_part, marker=("o" if len(booster.alphas) < 20 else ""))
-        name_axes(axes, "round", MEASURES[key])
+        name_axes(axes, "round", {"error": "share of rows wrong", "loss": "mean loss"}[key])
     numbers = {f"{part}_{key}_by_round": curve for key in curves for part, curve in curves[key].items()}
     caption = "Error and loss by round. A tied vote counts as wrong." if booster.classifies else "The loss by round."
     sampled = f" Each curve is of up to {curve_rows(booster):,} rows." if curve_rows(booster) < len(split.train) else ""

@@ -29,7 +29,7 @@ NAMES = {
 # In results.json, these scores say that they are of the test rows.
 OF_THE_TEST = ("accuracy", "log_loss", "auc", "rmse", "r2", "mean_absolute_error", "bias", "log_density")
 IDLE = "Warning: the model's answers are no better than the baseline, though its probabilities are. "
-FIRST_SCREEN, MOST_COLUMNS, MOST_DRIFTED, MOST_CURVES = 3, 40, 15, 4
+MOST_COLUMNS, MOST_DRIFTED, MOST_CURVES = 40, 15, 4
 
 
 def view_of(found: Evaluation) -> "EvaluationView":
@@ -112,7 +112,7 @@ class EvaluationView(View):
         found = self.found
         ranking = [] if found.importances is None else self._ranking(found.importances)
         if ranking and found.scores:
-            yield from (Heading("What drives it, in short"), Ranking(ranking[:FIRST_SCREEN]))
+            yield from (Heading("What drives it, in short"), Ranking(ranking[:3]))
         if found.scores:
             yield from (Heading("How good it is"), self._losses())
             yield from self.how_good()

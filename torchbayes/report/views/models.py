@@ -24,7 +24,7 @@ from torchbayes.report.result import MOST_LISTED, Item, Picture, listed
 MOST_CURVES, MOST_PAIRS = 9, 4
 STRONG = 1.0  # a term is drawn if its log Bayes factor is above this
 FEW_COEFFICIENTS = 10  # those of a curved polynomial are printed only if they are few; otherwise its effects say more
-ACROSS, MOST_LEVELS, LONGEST_LEVEL = 3, 14, 18
+MOST_LEVELS, LONGEST_LEVEL = 14, 18
 
 Array = NDArray[Any]
 
@@ -148,7 +148,7 @@ def pairs_figure(effects: Mapping[str, Effect], scale: ShownScale) -> Figure:
     return figure
 
 
-def _panels(count: int, across: int = ACROSS) -> tuple[Figure, list[Axes]]:
+def _panels(count: int, across: int = 3) -> tuple[Figure, list[Axes]]:
     across = 2 if count == 4 else min(count, across)
     figure, grid = panels(across, -(-count // across), height=2.9)
     for unused in grid[count:]:

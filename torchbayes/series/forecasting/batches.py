@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -254,7 +254,5 @@ class Candidates(NamedTuple):
     cycles: Tensor  # (3, M) 1 for each of the batch's two cycles that it uses, and then 1 if it is a smoother
 
 
-class ForecastMember(Protocol):
-    """Gives any number of sets of candidates. None may learn a trial's rows from those rows themselves."""
-
-    def __call__(self, batch: ChannelBatch) -> list[Candidates]: ...
+# Gives any number of sets of candidates. None may learn a trial's rows from those rows themselves.
+ForecastMember = Callable[[ChannelBatch], list[Candidates]]

@@ -15,11 +15,9 @@ from torchbayes.core.ranks import ALONE, Ranks
 from torchbayes.core.series import Series
 from torchbayes.series.forecasting.batches import Bounds, Channel, ChannelBatch
 from torchbayes.series.forecasting.errors import distribution, pooled
-from torchbayes.series.forecasting.members import EVERY_MEMBER
+from torchbayes.series.forecasting.members import every_member
 from torchbayes.series.forecasting.paths import ordered_draws, quantiles_of
 from torchbayes.series.forecasting.pretrained import averaged_with, loaded
-
-BATCH_CELLS = 6_000  # channels times the forecasts that a candidate makes of each
 
 
 class Settings(NamedTuple):
@@ -37,10 +35,11 @@ def predicted(
     for name, every in channels.items():
         for column, channel in enumerate(every):
             alike[channel.kind, each[name][1]].append((name, column))
+    # Cells: channels times the forecasts that a candidate makes of each.
     parts = [
         tuple(units[at : at + size])
         for (_, horizon), units in alike.items()
-        for size in [BATCH_CELLS // (500 + horizon) + 1]
+        for size in [6_000 // (500 + horizon) + 1]
         for at in range(0, len(units), size)
     ]
     found, device = dict[Any, Any](), next((series.values.device for series, _ in each.values()), torch.device("cpu"))
@@ -71,7 +70,7 @@ def _channels(bounds: Bounds, asked: tuple[Series, int]) -> list[Channel]:
 def _of_batch(settings: Settings, asked: tuple[ChannelBatch, int]) -> dict[str, Tensor]:
     """A `Distribution` of amounts; their mean, low and high (B, h); and what is to be told of them."""
     batch, last = asked[0], slice(-asked[1], None)
-    pool = pooled(batch, EVERY_MEMBER(batch))
+    pool = pooled(batch, every_member(batch))
     found, exposure = distribution(batch, pool), batch.exposure[:, last].nan_to_num(0)
     knots = averaged_with(settings.pretrained, batch, found.knots) if settings.pretrained else found.knots
     knots = (knots[:, last] * batch.units[..., None]).sort(2).values

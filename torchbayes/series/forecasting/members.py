@@ -1,7 +1,7 @@
 """The simple models over which a forecast averages."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from itertools import product
 
@@ -25,8 +25,11 @@ LOG_PRIORS = {
     "quick level": (0, -7),
     "remainder": (0, -3),
     "tight clip": (0, -5),
+    "structure": (5.5, -7),
+    "calendar": (1, -4),
+    "known causes": (4, 0),
+    "logs": (0, -3),
 }
-LOG_PRIORS |= {"structure": (5.5, -7), "calendar": (1, -4), "known causes": (4, 0), "logs": (0, -3)}
 STRUCTURAL_ROWS = 200  # at most
 KNEE = 0.3  # in logs, above the highest value so far
 
@@ -118,57 +121,40 @@ def _mixes(period: float, size: int, device: torch.device) -> tuple[Tensor, Tens
     return torch.linalg.cholesky(covariances, upper=True).permute(1, 2, 0).contiguous(), log_priors
 
 
-@dataclass(frozen=True)
-class Regressed:
-    """A member of what the calendar, holidays and covariates leave, if there is any of those."""
-
-    member: ForecastMember
-
-    def __call__(self, batch: ChannelBatch) -> list[Candidates]:
-        if (regression := Regression.of(batch)) is None:
-            return []
-        found = self.member(replace(batch, values=batch.values - regression.fitted[:, : batch.rows]))
-        added = regression.at_queries(batch)[..., None]
-        log_prior = _log_prior(batch, "known causes" if batch.without[1:] else "calendar")
-        return [Candidates(each.add_(added), prior + log_prior, cycles) for each, prior, cycles in found]
+def regressed(member: ForecastMember, batch: ChannelBatch) -> list[Candidates]:
+    """A member's forecasts of what the calendar, holidays and covariates leave, if there is any of those."""
+    if (regression := Regression.of(batch)) is None:
+        return []
+    found = member(replace(batch, values=batch.values - regression.fitted[:, : batch.rows]))
+    added = regression.at_queries(batch)[..., None]
+    log_prior = _log_prior(batch, "known causes" if batch.without[1:] else "calendar")
+    return [Candidates(each.add_(added), prior + log_prior, cycles) for each, prior, cycles in found]
 
 
-@dataclass(frozen=True)
-class Several:
-    members: tuple[ForecastMember, ...]
-
-    def __call__(self, batch: ChannelBatch) -> list[Candidates]:
-        return [each for member in self.members for each in member(batch)]
-
-
-@dataclass(frozen=True)
-class InLogs:
+def in_logs(member: ForecastMember, batch: ChannelBatch) -> list[Candidates]:
     """For channels that are mostly above 0, and never below. Growth goes on in a straight line beyond what was seen."""
-
-    member: ForecastMember
-
-    def __call__(self, batch: ChannelBatch) -> list[Candidates]:
-        is_usable = (
-            ~(batch.values < 0).any(1)
-            & (batch.bounds[:, 0] >= 0)
-            & ((batch.values > 0).sum(1) > 2 * (batch.values == 0).sum(1))
-        )
-        if not is_usable.any():
-            return []
-        values = batch.values.where(is_usable[:, None], 1.0)
-        offset = values.nanmean(1, keepdim=True) / 20
-        logs = (values + offset).log()
-        found, highest = (
-            self.member(replace(batch, values=logs, in_logs=True)),
-            logs.nan_to_num(-math.inf).amax(1)[:, None, None] + KNEE,
-        )
-        for forecasts, _, _ in found:
-            beyond = (forecasts - highest).clamp_min_(0).add_(1)
-            forecasts.clamp_max_(highest).exp_().mul_(beyond).sub_(offset[..., None])
-        log_prior = _log_prior(batch, "logs") + is_usable[:, None].double().log()
-        return [each._replace(log_priors=each.log_priors + log_prior) for each in found]
+    is_mostly_positive = (batch.values > 0).sum(1) > 2 * (batch.values == 0).sum(1)
+    if not (is_usable := ~(batch.values < 0).any(1) & (batch.bounds[:, 0] >= 0) & is_mostly_positive).any():
+        return []
+    values = batch.values.where(is_usable[:, None], 1.0)
+    offset = values.nanmean(1, keepdim=True) / 20
+    logs = (values + offset).log()
+    found = member(replace(batch, values=logs, in_logs=True))
+    highest = logs.nan_to_num(-math.inf).amax(1)[:, None, None] + KNEE
+    for forecasts, _, _ in found:
+        beyond = (forecasts - highest).clamp_min_(0).add_(1)
+        forecasts.clamp_max_(highest).exp_().mul_(beyond).sub_(offset[..., None])
+    log_prior = _log_prior(batch, "logs") + is_usable[:, None].double().log()
+    return [each._replace(log_priors=each.log_priors + log_prior) for each in found]
 
 
-_PLAIN = Several((smoothers, structural))
-_ON_ONE_SCALE = Several((_PLAIN, Regressed(_PLAIN)))
-EVERY_MEMBER = Several((_ON_ONE_SCALE, InLogs(_ON_ONE_SCALE)))
+def every_member(batch: ChannelBatch) -> list[Candidates]:
+    return _on_one_scale(batch) + in_logs(_on_one_scale, batch)
+
+
+def _on_one_scale(batch: ChannelBatch) -> list[Candidates]:
+    return _plain(batch) + regressed(_plain, batch)
+
+
+def _plain(batch: ChannelBatch) -> list[Candidates]:
+    return smoothers(batch) + structural(batch)

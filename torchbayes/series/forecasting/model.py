@@ -30,8 +30,6 @@ from torchbayes.series.many import asked_together
 
 LONGEST_HORIZON = 20_000
 
-STORED = (*Distribution._fields, "mean", "values", "times", "future")
-
 
 class Horizon:
     """So many rows after the last value of any of some series, which have their oldest rows first."""
@@ -113,7 +111,10 @@ class Forecaster(PublicModel):
         bounds: Any = None,
         pretrained: Any = None,
     ) -> None:
-        super().__init__(**{f"_{name}": torch.float64 for name in STORED}, _is_whole=torch.bool)
+        super().__init__(
+            **{f"_{name}": torch.float64 for name in (*Distribution._fields, "mean", "values", "times", "future")},
+            _is_whole=torch.bool,
+        )
         self.horizon = whole_number("horizon", horizon, 1, LONGEST_HORIZON)
         self.period = period if period is None or isinstance(period, str) else tuple(several(period))
         self.holidays, (_, bounds, self.pretrained) = checked_holidays(holidays), _settings(0.95, bounds, pretrained)

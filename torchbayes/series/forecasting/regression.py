@@ -13,7 +13,7 @@ from torchbayes.series.forecasting.batches import ChannelBatch
 from torchbayes.series.structure.odd_days import KEYS, day_keys
 
 HARMONICS = 20  # of the year, once it has been seen about twice
-FOLDS, ROUNDS = 8, 5
+FOLDS = 8
 LOG_ODDS_OF_AN_ODD_DAY = -4.0
 
 
@@ -73,7 +73,7 @@ class Ridge(NamedTuple):
         """
         precisions, weights = torch.ones_like(data[:, :-1, 0]).masked_fill(is_free, 1e-6), is_known.double()
         rho = torch.zeros_like(weights[:, :1])
-        for _ in range(ROUNDS):
+        for _ in range(5):
             whitened = (data - rho[..., None] * pad(data[..., :-1], (1, 0))) * weights.sqrt()[:, None]
             whitened[..., 0] *= (1 - rho**2).sqrt()
             gram = whitened @ whitened.mT + torch.diag_embed(pad(precisions, (0, 1)))

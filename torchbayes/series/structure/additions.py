@@ -18,7 +18,6 @@ from torchbayes.series.structure.posterior import LEAST_INFORMATION, MixPosterio
 
 SHORTEST = 3  # rows between two steps, or a step and an end
 
-MEDIAN_CHI_SQUARE = 0.455
 LEAST_WALK = 0.1  # with this much random walk in a mix of noise, one step's score hardly depends on another's
 STEP_REACH = 10  # rows on either side, among which only the best step is proposed
 PULSE_LENGTHS, MOST_LONG_PULSES = 6, 12  # that are tried at once
@@ -177,7 +176,8 @@ def new_trend(fit: Fit) -> list[Move]:
 
 def _typical(squares: Tensor) -> Tensor:
     """The variance of Gaussian numbers, whatever a few others among them, from their squares: (k, n) -> (k, 1)."""
-    return squares[:, sample_rows(squares.shape[1], 1_000)].median(1, keepdim=True).values / MEDIAN_CHI_SQUARE
+    # The median of chi-square.
+    return squares[:, sample_rows(squares.shape[1], 1_000)].median(1, keepdim=True).values / 0.455
 
 
 def _peaks(gains: Tensor, reach: int, least: float) -> list[int]:

@@ -20,7 +20,6 @@ from torchbayes.series.structure.posterior import MixPosterior, ScalePrior
 
 # The prior over the dispersion: 0, or one of these squared coefficients of variation.
 DISPERSIONS, LOG_PRIOR_OF_DISPERSION = tuple(2 ** (power / 2) for power in range(-12, 11)), -4.0
-KNOWN_SCALE = ScalePrior(1e6, 1e6)
 MOST_LATENT = 1.0  # the variance of a shock to the predictor. Beyond it, Laplace's method fails for counts near 0
 SETTLED = 0.2  # the chi-square of a move of the predictor that is not worth following
 FURTHEST = 30.0  # of the predictor from 0
@@ -109,7 +108,7 @@ class CountLikelihood(ChannelLikelihood):
 
     @property
     def scale_prior(self) -> ScalePrior:
-        return KNOWN_SCALE
+        return ScalePrior(1e6, 1e6)  # so strong that the scale is known
 
     def log_correction(self, posterior: MixPosterior) -> float:
         """The counts' probability at the posterior's predictor, in place of the working values'."""

@@ -18,8 +18,10 @@ from torchbayes.series.many import asked
 from torchbayes.series.structure.explanation import Explanation
 
 # Of a Segmentation's state, these are buffers. The rest is JSON.
-FLOATS = ("score", "log_bayes_factors", "probabilities", "sizes", "size_intervals", "percents", "percent_intervals")
-FLOATS += ("adjusted", "fitted", "means", "spreads", "slopes")  # type: ignore[assignment]
+FLOATS = (
+    *("score", "log_bayes_factors", "probabilities", "sizes", "size_intervals", "percents", "percent_intervals"),
+    *("adjusted", "fitted", "means", "spreads", "slopes"),
+)
 WHOLES = ("_positions", "_rows")
 
 

@@ -1,7 +1,6 @@
 """The noise of a series: white, AR(1), a random walk, and a slope that is AR(1), in one of several mixes."""
 
 import math
-from collections.abc import Sequence
 from functools import cache
 from itertools import product
 from typing import NamedTuple
@@ -14,11 +13,18 @@ from torchbayes.kernels.noise import dot_among_steps, dot_steps, factor_noise, w
 
 # The prior over mixes. Beside each rho, the variances of the white noise and of the AR(1) innovations.
 STATIONARY = ((0.3, 0, 1), (0.55, 0, 1), (0.75, 0, 1), (0.9, 0, 1), (0.97, 0, 1), (0.7, 1, 0.3), (0.93, 1, 0.15))
-# The variances of a step of the walk: beside white noise, beside the first three of those, and slight ones.
-WALKS, WALKS_WITH_AR, SLIGHT_WALKS = (0.05, 0.15, 0.6, 4.0), (0.002, 0.02, 0.15, 1.0), (1e-4, 0.002, 0.02)
-# Curves: rho, and the variance of a shock to the slope.
-SLOPES = ((0.995, 3e-6), (0.97, 1e-4), (0.99, 3e-3), (0.97, 0.1), (0.9, 5.0))
-SHARES = {"white": 0.35, "stationary": 0.2, "walk": 0.2, "walk and AR": 0.15, "slight": 0.07, "slope": 0.03}
+# Each family's prior probability, and its mixes, as rows of `Mixes.table`.
+NOISE_PRIOR: dict[str, tuple[float, list[tuple[float, ...]]]] = {
+    "white": (0.35, [(0, 1, 0, 0, 0)]),
+    "stationary": (0.2, [(*each, 0, 0) for each in STATIONARY]),
+    "walk": (0.2, [*((0, 1, 0, walk, 0) for walk in (0.05, 0.15, 0.6, 4.0)), (0, 0, 0, 1, 0)]),
+    "walk and AR": (0.15, [(*each, walk, 0) for each in STATIONARY[:3] for walk in (0.002, 0.02, 0.15, 1.0)]),
+    "slight walk": (0.07, [(0, 1, 0, walk, 0) for walk in (1e-4, 0.002, 0.02)]),
+    "curve": (
+        0.03,
+        [(rho, 1, 0, 0, slope) for rho, slope in ((0.995, 3e-6), (0.97, 1e-4), (0.99, 3e-3), (0.97, 0.1), (0.9, 5.0))],
+    ),
+}
 BESIDE_COUNTS = (0.75, 0.9, 0.97), (0.1, 0.6, 3.0), (0, 0.02)  # rho, the innovations' variance, and the walk's over it
 
 
@@ -42,16 +48,14 @@ class Mixes(NamedTuple):
 
 @cache
 def prior_mixes(device: torch.device) -> Mixes:
-    families = {
-        "white": [(0, 1, 0, 0, 0)],
-        "stationary": [(*each, 0, 0) for each in STATIONARY],
-        "walk": [(0, 1, 0, walk, 0) for walk in WALKS] + [(0, 0, 0, 1, 0)],
-        "walk and AR": [(*each, walk, 0) for each in STATIONARY[:3] for walk in WALKS_WITH_AR],
-        "slight": [(0, 1, 0, walk, 0) for walk in SLIGHT_WALKS],
-        "slope": [(rho, 1, 0, 0, slope) for rho, slope in SLOPES],
-    }
-    rows = [(*mix, math.log(SHARES[name] / len(mixes))) for name, mixes in families.items() for mix in mixes]
-    return _scaled(rows, device)
+    """Scaled so that a forecast one row ahead has a variance of 1."""
+    rows = [(*mix, math.log(share / len(mixes))) for share, mixes in NOISE_PRIOR.values() for mix in mixes]
+    rho, white, ar, walk, slope, log_prior = torch.tensor(rows, dtype=torch.float64, device=device).T[..., None]
+    # Kolmogorov's formula, on the spectrum of the filtered noise.
+    cosines = (torch.linspace(0.5, 511.5, 512, dtype=torch.float64, device=device) * math.pi / 512).cos()
+    of_steps, of_rho = 2 - 2 * cosines, 1 + rho**2 - 2 * rho * cosines
+    unit = ((white * of_steps + walk) * of_rho + ar * of_steps + slope).log().mean(1, keepdim=True).exp()
+    return Mixes(torch.cat([rho, white / unit, ar / unit, walk / unit, slope / unit], dim=1), log_prior)
 
 
 @cache
@@ -63,16 +67,6 @@ def mixes_of_counts(device: torch.device) -> Mixes:
     others = table.new_tensor([(rho, 1, walk, share * walk, 0) for rho, walk, share in product(*BESIDE_COUNTS)])
     of_others = (log_prior[~has_white].logsumexp(0) - math.log(len(others))).expand(len(others), 1)
     return Mixes(torch.cat([scaled, others]), torch.cat([log_prior[has_white], of_others]))
-
-
-def _scaled(rows: Sequence[tuple[float, ...]], device: torch.device) -> Mixes:
-    """So that a forecast one row ahead has a variance of 1."""
-    rho, white, ar, walk, slope, log_prior = torch.tensor(rows, dtype=torch.float64, device=device).T[..., None]
-    # Kolmogorov's formula, on the spectrum of the filtered noise.
-    cosines = (torch.linspace(0.5, 511.5, 512, dtype=torch.float64, device=device) * math.pi / 512).cos()
-    of_steps, of_rho = 2 - 2 * cosines, 1 + rho**2 - 2 * rho * cosines
-    unit = ((white * of_steps + walk) * of_rho + ar * of_steps + slope).log().mean(1, keepdim=True).exp()
-    return Mixes(torch.cat([rho, white / unit, ar / unit, walk / unit, slope / unit], dim=1), log_prior)
 
 
 class Shocks(NamedTuple):

@@ -20,7 +20,6 @@ from torchbayes.series.structure.terms import DenseTerm, TermBasis
 LOG_PRIOR = -9.0  # of each: there are some 1,500 rules
 AGREEMENT = 0.6  # the share of a rule's days that lean its way, less the share that lean the other
 MOST_ROUNDS, MOST_DAYS = 5, 60
-ORDINALS = ("first", "second", "third", "fourth", "fifth")
 
 
 class Rule(NamedTuple):
@@ -52,7 +51,7 @@ def _yearly(keys: Callable[[Tensor], Tensor], name: Callable[[date], str], later
 
 KEYS = 35 * 12 + 1
 WEEKDAYS = (
-    Rule(_weekday, lambda day: f"the {ORDINALS[(day.day - 1) // 7]} {day:%A}"),
+    Rule(_weekday, lambda day: f"the {('first', 'second', 'third', 'fourth', 'fifth')[(day.day - 1) // 7]} {day:%A}"),
     Rule(_last_weekday, lambda day: f"the last {day:%A}"),
 )
 RULES = (

@@ -38,8 +38,6 @@ from torchbayes.regression.bases.additive.inputs import CYCLES, Readings
 from torchbayes.regression.bases.design import MISSING
 
 LEAST_NAMING_LEVELS = 20
-# The shared variance to try, summed over the functions, as a multiple of the noise's.
-LOG_RATIOS = (-2.0, 2.5, 19)
 # Each of the two ways chooses at most one function for so many rows.
 ROWS_PER_CHOICE = 4
 
@@ -167,7 +165,8 @@ def _forward_selection(
     functions: Tensor, targets: Tensor, constant: Tensor, variances: Tensor, penalty: float
 ) -> list[int]:
     """Along the principal axes of the functions, which have these `variances` (n,)."""
-    ratios = torch.logspace(*LOG_RATIOS, dtype=variances.dtype, device=variances.device)
+    # The shared variance to try, summed over the functions, as a multiple of the noise's.
+    ratios = torch.logspace(-2.0, 2.5, 19, dtype=variances.dtype, device=variances.device)
     whitening = (1 + ratios[:, None] * variances).rsqrt()
     chosen = list[int]()
     while ROWS_PER_CHOICE * len(chosen) < len(constant):

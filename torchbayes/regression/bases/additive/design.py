@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from torchbayes.core.devices import chunk_rows
+from torchbayes.core.drift import FARTHEST
 from torchbayes.core.errors import InputError
 from torchbayes.core.settings import one_of
 from torchbayes.core.table import Table
@@ -20,11 +21,8 @@ from torchbayes.regression.bases.survey import ColumnSurvey
 from torchbayes.regression.features import DesignRows, Groups, Term
 from torchbayes.regression.posterior import Posterior
 
-CHUNK_ROWS = 2_048
 # A smaller gain in nats ends an iteration. That for each row equals a change of 0.03% in the noise's deviation.
 TOLERANCE, TOLERANCE_PER_ROW = 0.3, 3e-4
-# Error bars grow with the distance from the training range, up to so many times its length.
-FARTHEST = 5.0
 INTERACTIONS: dict[str, list[Any]] = {"auto": [proposals.pairs, proposals.kernels], "pairs": [proposals.pairs]}
 
 
@@ -116,7 +114,7 @@ class AdditiveDesign(Design):
         return TOLERANCE + TOLERANCE_PER_ROW * rows
 
     def _chunk_rows(self, functions: int) -> int:
-        return chunk_rows(functions, self.device, least=CHUNK_ROWS)
+        return chunk_rows(functions, self.device, least=2_048)
 
     def _require_few_functions(self, functions: int) -> None:
         """The layout keeps its own bounds."""

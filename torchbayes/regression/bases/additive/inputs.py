@@ -27,7 +27,6 @@ REACH = 0.5
 
 # A cycle's phases must spread this far, as a share of the period: dates that are all 1 January have no seasons.
 LEAST_SPREAD = 0.02
-FIRST_MONDAY = 4  # in days from 1 January 1970
 
 
 class Axes(Stateful):
@@ -102,7 +101,7 @@ class Cycle:
 
     def days(self) -> NDArray[np.float64]:
         """Since 1970: one period from a Monday or 1 January, at midnight."""
-        first = FIRST_MONDAY if self.whole_days else 0
+        first = 4 if self.whole_days else 0  # 1 January 1970 was a Thursday
         return np.arange(self.points) * (self.period / self.points) + first
 
     def labels(self) -> NDArray[Any]:

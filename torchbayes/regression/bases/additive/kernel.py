@@ -16,8 +16,6 @@ from torchbayes.evidence.metric import learn_metrics
 from torchbayes.evidence.quadratic import invert_lower
 from torchbayes.regression.bases.design import Residuals
 
-JITTER = 1e-6
-CHUNK_ROWS = 1_024
 SCALES_NORM = 0.75  # the prior on how far the kernel reaches; the rows set only the scales' ratios
 
 
@@ -47,7 +45,7 @@ class Kernel(Stateful):
         self.coordinates, self.scales = coordinates, scales[:, None]
         self.centres = _centres(self._points(source), size)
         self._whiten()
-        runs = row_chunks(source.shape[1], self.size, self.device, least=CHUNK_ROWS)
+        runs = row_chunks(source.shape[1], self.size, self.device, least=1_024)
         whitened = torch.cat([self._whitened(source[:, rows]) for rows in runs], dim=1)
         earlier = fit.features.dense
         self.shortfall = (1 - whitened.norm(dim=0).square()) @ fit.counts / fit.counts.sum()
@@ -81,7 +79,7 @@ class Kernel(Stateful):
 
     def _whiten(self) -> None:
         kernel = _kernel(self.centres, self.centres)
-        kernel.diagonal().add_(JITTER)
+        kernel.diagonal().add_(1e-6)
         self.whitening = torch.zeros_like(kernel)
         invert_lower(torch.linalg.cholesky(kernel), self.whitening)
 

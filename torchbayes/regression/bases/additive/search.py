@@ -13,16 +13,14 @@ from torchbayes.regression.bases.additive.functions import Functions, Group
 from torchbayes.regression.bases.additive.inputs import Readings
 from torchbayes.regression.bases.design import AnyTrial, Residuals
 
-# The prior variances to try, as multiples of one over the group's summed curvature.
-LOG_RATIOS = (-0.5, 5.0, 12)
-
 
 def group_gains(gradients: Tensor, curvatures: Tensor, groups: Tensor, count: int) -> Tensor:
     """What new functions would add to the log evidence, judged from the residuals alone.
 
     Each group's gain at its best variance, as if its functions were orthogonal: (T, k), (T, k), (k,) -> (count,).
     """
-    ratios = torch.logspace(*LOG_RATIOS, dtype=gradients.dtype, device=gradients.device)
+    # The prior variances to try, as multiples of one over the group's summed curvature.
+    ratios = torch.logspace(-0.5, 5.0, 12, dtype=gradients.dtype, device=gradients.device)
     traces = gradients.new_zeros(count).index_add_(0, groups, curvatures.mean(0)).clamp_min(TINY)
     variances = ratios[:, None, None] / traces[groups]
     each = gradients.square() * variances / (1 + variances * curvatures) - (variances * curvatures).log1p()

@@ -12,9 +12,6 @@ from torchbayes.regression.bases.additive.inputs import CYCLES
 from torchbayes.regression.bases.design import MISSING, UNSEEN, Design
 from torchbayes.regression.features import Term
 
-# A curve is shown at so many points, and a pair at so many along each number.
-CURVE_POINTS, PAIR_POINTS = 200, 30
-
 Along = tuple[NDArray[Any], Tensor]  # values of one input, and the main effects' functions (k, values) as it takes them
 
 
@@ -32,8 +29,8 @@ class Terms:
         by_inputs: dict[tuple[GroupKind, tuple[int, ...]], list[int]] = {}
         for kind, inputs, span in self.functions.spans()[1:]:
             by_inputs.setdefault((max(kind, GroupKind.DETAIL), tuple(inputs)), []).extend(span)
-        curves = self._along_numbers(CURVE_POINTS)
-        sides = self._along_numbers(PAIR_POINTS)
+        curves = self._along_numbers(points=200)
+        sides = self._along_numbers(points=30)
         return [
             self._term(kind, inputs, positions, sides if kind == GroupKind.PAIR else curves)
             for (kind, inputs), positions in by_inputs.items()
