@@ -24,10 +24,10 @@ def _table(rows: int, columns: int) -> tuple[NDArray[np.float64], NDArray[np.flo
 
 def _by_least_squares(X: NDArray[np.float64], y: NDArray[np.float64], models: list[list[int]]) -> list[float]:
     rows, X, y = len(y), X - X.mean(0), y - y.mean()
-    left = [np.square(y - X[:, own] @ np.linalg.lstsq(X[:, own], y)[0]).sum() / (y @ y) for own in models]
+    left = [np.square(y - X[:, columns] @ np.linalg.lstsq(X[:, columns], y)[0]).sum() / (y @ y) for columns in models]
     return [
-        ((rows - 1 - len(own)) * math.log1p(rows) - (rows - 1) * math.log1p(rows * share)) / 2
-        for own, share in zip(models, left, strict=True)
+        ((rows - 1 - len(columns)) * math.log1p(rows) - (rows - 1) * math.log1p(rows * share)) / 2
+        for columns, share in zip(models, left, strict=True)
     ]
 
 
@@ -38,7 +38,7 @@ def speed(device: torch.device) -> None:
     best = tb.compare_models(X, y, None, "gaussian", "unit", device=device).models
     expected = _by_least_squares(X, y, [list(map(int, model.columns)) for model in best])
     agreed = np.allclose([model.log_bayes_factor for model in best], expected)
-    drawn = [np.flatnonzero(own).tolist() for own in np.random.default_rng(0).random((2_000, 20)) < 0.5]
+    drawn = [np.flatnonzero(columns).tolist() for columns in np.random.default_rng(0).random((2_000, 20)) < 0.5]
     theirs = timed(partial(_by_least_squares, X, y, drawn))[0] * 2**20 / len(drawn)
     report_speed("against `lstsq`, timed on 2,000 of them", ours, theirs, 50, agreed, "equal on the best 1,024")
 
@@ -55,7 +55,7 @@ def sampler(device: torch.device) -> None:
         limit, spaces.MOST_ENUMERATED = spaces.MOST_ENUMERATED, 0
         sampled = tb.compare_models(X, target, device=device)
         spaces.MOST_ENUMERATED = limit
-        worst = max(abs(exact.inclusion[column] - own) for column, own in sampled.inclusion.items())
+        worst = max(abs(exact.inclusion[column] - share) for column, share in sampled.inclusion.items())
         measured = f"off by at most {worst:.3f}; stated error {sampled.monte_carlo_error:.3f}"
         report(f"the sampler against enumeration, {name}", measured, "0.02", worst <= 0.02)
 

@@ -35,7 +35,7 @@ def competitions(device: torch.device) -> None:
 
     def ours(past: Array, horizon: int, period: int) -> list[Array]:
         ahead = tb.forecast(torch.tensor(past, device=device), horizon, period)
-        return [own.cpu().numpy() for own in (ahead.mean, ahead.low, ahead.high)]
+        return [part.cpu().numpy() for part in (ahead.mean, ahead.low, ahead.high)]
 
     def theirs(past: Array, horizon: int, period: int) -> list[Array]:
         ahead = AutoETS(season_length=period).forecast(past, horizon, level=[95])
@@ -111,7 +111,7 @@ def controls(device: torch.device) -> None:
         report(f"{count} controls, {rows} earlier rows", f"{shown:.0%} show an effect", "10%", shown <= 0.1)
     table = pd.read_csv(SHARED.parent / "cases/forecasts/texas_plan.csv", parse_dates=["month"])
     with collected_notes():
-        cities = [city for city, own in table.groupby("city") if own.sales.count() > 150]
+        cities = [city for city, rows in table.groupby("city") if rows.sales.count() > 150]
         ends = [tb.estimate_effect(table, "2013-08", by="city", treated=city).total_interval for city in cities]
     shown = float((np.prod(ends, axis=1) > 0).mean())
     report(f"each of {len(cities)} cities against the rest", f"{shown:.0%} show an effect", "10%", shown <= 0.1)

@@ -17,8 +17,8 @@ def rmse(predictions: NDArray[Any], y: "pd.Series[Any]") -> float:
 
 
 def log_loss(chances: NDArray[Any], classes: Any, y: "pd.Series[Any]") -> float:
-    own = (chances * (y.to_numpy()[:, None] == np.asarray(classes))).sum(1)
-    return float(-np.log(own.clip(LEAST_PROBABILITY)).mean())
+    of_truth = (chances * (y.to_numpy()[:, None] == np.asarray(classes))).sum(1)
+    return float(-np.log(of_truth.clip(LEAST_PROBABILITY)).mean())
 
 
 def our_loss(model: Any, X: pd.DataFrame, y: "pd.Series[Any]", of_classes: bool) -> float:

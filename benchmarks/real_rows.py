@@ -70,11 +70,11 @@ def cases(device: torch.device) -> None:
     X = read("noisy_group")
     y, half = X.pop("y"), X.index % 2 == 0
     model = tb.Ensemble().to(device).fit(X[half], y[half])
-    for level, own in X[~half].groupby("g"):
-        low, high = model.interval(own)
+    for level, rows in X[~half].groupby("g"):
+        low, high = model.interval(rows)
         report(
             f"noisy_group, {level}",
-            f"coverage {coverage(model, own, y[own.index]):.1%}; width {(high - low).mean():.2f}",
+            f"coverage {coverage(model, rows, y[rows.index]):.1%}; width {(high - low).mean():.2f}",
         )
 
     for name in ("claims", "paid"):
@@ -83,8 +83,8 @@ def cases(device: torch.device) -> None:
         mean = tb.Ensemble().to(device).fit(X, y, exposure="exposure")(X).cpu().numpy()
         truth = X.exposure * np.exp(0.9 * (X.age < 26) + 0.004 * (X.power - 100) + 0.3 * (X.region == "A"))
         misses = (
-            np.abs(own / (truth * y.sum() / truth.sum()) - 1).mean()
-            for own in (mean, X.exposure * y.sum() / X.exposure.sum())
+            np.abs(predicted / (truth * y.sum() / truth.sum()) - 1).mean()
+            for predicted in (mean, X.exposure * y.sum() / X.exposure.sum())
         )
         report(name, "the mean is {:.0%} from the true one on average; one rate for all, {:.0%}".format(*misses))
 
@@ -139,9 +139,9 @@ def amounts(device: torch.device) -> None:
             y = np.exp(X.pop("y") / 4) * tail(draw)
             model = tb.Ensemble().to(device).fit(X, y)
             ratios.append([float(model(rows).mean()) / y.mean() for rows in (X, _plain(draw, FRESH_ROWS))])
-        own, fresh = np.abs(np.array(ratios) - 1).max(0)
-        measured = f"the mean prediction is within {own:.1%} of the rows' mean, and on fresh rows {fresh:.1%}"
-        report(f"amounts, {name}, 10 runs", measured, "within 3%", own <= 0.03)
+        trained, fresh = np.abs(np.array(ratios) - 1).max(0)
+        measured = f"the mean prediction is within {trained:.1%} of the rows' mean, and on fresh rows {fresh:.1%}"
+        report(f"amounts, {name}, 10 runs", measured, "within 3%", trained <= 0.03)
     if CASES.is_dir():
         X = tb.data.read_table(CASES / "tables/spending.csv")
         y = X.pop("med")

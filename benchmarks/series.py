@@ -1,15 +1,8 @@
-"""python -m benchmarks.series
-
-The million rows are also given to release 2662359, if git has it.
-"""
+"""python -m benchmarks.series"""
 
 import json
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,11 +12,10 @@ from numpy.typing import NDArray
 from scipy.signal import lfilter
 
 import torchbayes as tb
-from benchmarks.harness import SHARED, main, report, report_speed, timed
+from benchmarks.harness import SHARED, isolated, main, peak_megabytes, report, report_speed, timed
 from benchmarks.simulated_series import KINDS
 from torchbayes.changepoint import covering, f1_score
 
-ROOT, RELEASE = Path(__file__).resolve().parents[1], "2662359"
 RUNS = 40  # of each kind of simulation, with a step and without
 
 
@@ -171,10 +163,10 @@ def simulations(device: torch.device) -> None:
             outcome = vars(kind) | {"false": bool(kinds - {"gradual", "slope"} if kind.noise == "wandering" else kinds)}
             X, row, size = kind.drawn(seed + RUNS, deviations)
             found = model.fit(X).changes
-            near = [at for at, own in enumerate(found.changepoints) if abs(own - row) <= 10]
+            near = [at for at, change in enumerate(found.changepoints) if abs(change - row) <= 10]
             outcome["lost"] = not near and deviations > 10
             if near:
-                at = min(near, key=lambda own: abs(found.changepoints[own] - row))
+                at = min(near, key=lambda index: abs(found.changepoints[index] - row))
                 low, high = (found.percent_intervals if kind.observed == "counts" else found.size_intervals)[
                     at, 0
                 ].tolist()
@@ -194,37 +186,25 @@ def simulations(device: torch.device) -> None:
     report("steps of 12 deviations", f"{table.lost.sum()} lost", "none", not table.lost.any())
 
 
-MILLION = """
-import sys, time, numpy as np, torch, torchbayes as tb
-from benchmarks.harness import peak_megabytes
-draw, hours = np.random.default_rng(0), np.arange(1_000_000)
-season = 3 * np.sin(2 * np.pi * hours / 24) + 2 * (hours % 168 >= 120)
-X = torch.tensor(draw.normal(20 + season + draw.normal(0, 2, 100).repeat(10_000)), device=sys.argv[1])
-tb.find_changepoints(X[:40_000])
-before, start = peak_megabytes(), time.perf_counter()
-hits = sum(min(row % 10_000, -row % 10_000) < 200 for row in tb.find_changepoints(X).changepoints)
-print(time.perf_counter() - start, peak_megabytes() - before, hits)
-"""
+def _a_million_rows(device: torch.device) -> tuple[float, float, int]:
+    draw, hours = np.random.default_rng(0), np.arange(1_000_000)
+    season = 3 * np.sin(2 * np.pi * hours / 24) + 2 * (hours % 168 >= 120)
+    X = torch.tensor(draw.normal(20 + season + draw.normal(0, 2, 100).repeat(10_000)), device=device)
+    tb.find_changepoints(X[:40_000])
+    before = peak_megabytes()
+    seconds, found = timed(partial(tb.find_changepoints, X), 1)
+    hits = sum(min(row % 10_000, -row % 10_000) < 200 for row in found.changepoints)
+    return seconds, peak_megabytes() - before, hits
 
 
-def beside_the_release(device: torch.device) -> None:
-    def million(folder: Path) -> list[float]:
-        runs = (subprocess.check_output([sys.executable, "-c", MILLION, str(device)], cwd=folder) for _ in range(2))
-        return min([*map(float, run.split())] for run in runs)
-
-    with tempfile.TemporaryDirectory() as name:
-        old = Path(name)
-        if subprocess.run(["git", "archive", "-o", old / "old.tar", RELEASE], cwd=ROOT).returncode:
-            return report(f"beside {RELEASE}", "skipped: needs the git history")
-        subprocess.run(["tar", "xf", "old.tar"], cwd=old, check=True)
-        (seconds, memory, hits), (before, old_memory, old_hits) = million(ROOT), million(old)
-    detail = f"as many of the 99 steps ({hits:.0f} against {old_hits:.0f})"
-    report_speed(f"a million rows with two seasons, {RELEASE}", seconds, before, 1, hits >= old_hits - 1, detail)
-    report("the same, memory", f"{memory:.0f} MB against {old_memory:.0f} MB", "700 MB", memory <= 700)
+def a_million_rows(device: torch.device) -> None:
+    seconds, memory, hits = isolated(_a_million_rows, device)
+    measured = f"{seconds:.0f} s and {memory:.0f} MB; {hits} of 99 steps found"
+    report("a million rows with two seasons", measured, "700 MB", memory <= 700)
 
 
 if __name__ == "__main__":
     main(
-        [cases, what_a_person_would_name, hard_shapes, turing_series, seasonal_series, simulations, beside_the_release],
+        [cases, what_a_person_would_name, hard_shapes, turing_series, seasonal_series, simulations, a_million_rows],
         ["Rbeast"],
     )

@@ -29,8 +29,8 @@ Sound = NDArray[np.float64]
 CONVERSATIONS = ("call", "dev00", "dev01")
 ONE_MEETING = ("dev00", "dev01")  # so they are left out together
 SHORT_TURNS = ("turns of 0.8 s", "turns of 1.2 s", "turns of 1.6 s")
-COUNTINGS = [VoicePrior(*own) for own in product((9.0, 11.0, 13.0), [90.0], (5.0, 7.0), (0.0, 4.0, 8.0, 12.0))]
-LABELLINGS = [VoicePrior(*own) for own in product((4.0, 5.0, 7.0, 9.0), (200.0, 400.0, 800.0), [4.0])]
+COUNTINGS = [VoicePrior(*values) for values in product((9.0, 11.0, 13.0), [90.0], (5.0, 7.0), (0.0, 4.0, 8.0, 12.0))]
+LABELLINGS = [VoicePrior(*values) for values in product((4.0, 5.0, 7.0, 9.0), (200.0, 400.0, 800.0), [4.0])]
 THRESHOLDS = [hundredths / 100 for hundredths in range(26)]
 
 
@@ -68,14 +68,16 @@ def _errors(
 
     for prior in COUNTINGS:
         path = [(of(labels), distinctness) for labels, distinctness in contenders(blocks.under(prior))]
-        untold += [next(own for own, distinctness in path if distinctness > least) for least in THRESHOLDS]
+        untold += [next(error for error, distinctness in path if distinctness > least) for least in THRESHOLDS]
     told = [of(shared_among(blocks.under(prior), speakers)) for prior in LABELLINGS]
     return Errors(np.array(told), np.array(untold), path[-1][0])
 
 
 def _of_turns(sound: Sound, rate: int, truth: Sequence[Turn], device: torch.device) -> Errors:
     """The shares given to the wrong speaker."""
-    return _errors(sound, rate, partial(wrong_speaker_share, truth=truth), len({own.speaker for own in truth}), device)
+    return _errors(
+        sound, rate, partial(wrong_speaker_share, truth=truth), len({turn.speaker for turn in truth}), device
+    )
 
 
 def _of_meeting(file: Path, device: torch.device) -> list[Errors]:
@@ -109,8 +111,8 @@ def _best(others: Sequence[Errors]) -> tuple[int, int]:
 
     A threshold is judged with its neighbours, so that the middle of a good stretch wins, and not its edge.
     """
-    told = np.sum([own.told.clip(max=own.one_voice) for own in others], 0)
-    untold = np.sum([own.untold for own in others], 0).reshape(len(COUNTINGS), -1)
+    told = np.sum([clip.told.clip(max=clip.one_voice) for clip in others], 0)
+    untold = np.sum([clip.untold for clip in others], 0).reshape(len(COUNTINGS), -1)
     return int(told.argmin()), int(uniform_filter1d(untold, 5, mode="nearest").argmin())
 
 
@@ -119,13 +121,13 @@ def left_out(device: torch.device) -> None:
         return report("speakers", "skipped: needs ../shared")
     meetings = {file.stem: _of_meeting(file, device) for file in sorted(SHARED.glob("meetings/*.flac"))}
     changes = json.loads((SHARED / "speech/changes.json").read_text())
-    every = {name: own[0] for name, own in meetings.items()}
+    every = {name: versions[0] for name, versions in meetings.items()}
     every |= {name: _of_digits(name, truth, device) for name, truth in changes.items()}
     every |= {name: _of_short_turns(float(name.split()[2]), device) for name in SHORT_TURNS}
 
     def judged(name: str, errors: Errors) -> tuple[float, float]:
-        aside = next((own for own in (ONE_MEETING, SHORT_TURNS) if name in own), [name])
-        labelling, counting = _best([own for other, own in every.items() if other not in aside])
+        aside = next((group for group in (ONE_MEETING, SHORT_TURNS) if name in group), [name])
+        labelling, counting = _best([clip for other, clip in every.items() if other not in aside])
         return errors.told[labelling], errors.untold[counting]
 
     labelling, counting = _best(list(every.values()))
@@ -137,7 +139,7 @@ def left_out(device: torch.device) -> None:
         if name in CONVERSATIONS:
             target, met = "0.12, 0.20", told <= 0.12 and untold <= 0.2
         shares = (
-            "{} {:.2f}, {:.2f}".format(how, *judged(name, own)) for how, own in zip(CONDITIONS, errors, strict=True)
+            "{} {:.2f}, {:.2f}".format(how, *judged(name, each)) for how, each in zip(CONDITIONS, errors, strict=True)
         )
         report(f"{name}: with the number, without it (one voice {one_voice:.2f})", "; ".join(shares), target, bool(met))
     for name in SHORT_TURNS:

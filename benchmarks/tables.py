@@ -66,19 +66,21 @@ def _against_the_peer(
         loss_on(load(name))
     our_seconds, their_seconds, ratios, speeds = 0.0, 0.0, [], []
     for (task, names), target in zip(TASKS.items(), targets, strict=True):
-        own = []
+        of_task = []
         for name in names:
             (ours, loss), (theirs, their_loss) = timed(partial(loss_on, load(name)), 1), _timed_peer(name)
             our_seconds, their_seconds = our_seconds + ours, their_seconds + theirs
-            own.append(loss / their_loss)
+            of_task.append(loss / their_loss)
             speeds.append(theirs / ours)
-            report(name, f"{own[-1]:.3f} ({loss:.4g} against {their_loss:.4g}); {ours:.1f} s against {theirs:.1f} s")
-        ratio = statistics.geometric_mean(own)
-        measured = f"{ratio:.3f} of CatBoost's test loss; {spread_of(own)}"
+            report(
+                name, f"{of_task[-1]:.3f} ({loss:.4g} against {their_loss:.4g}); {ours:.1f} s against {theirs:.1f} s"
+            )
+        ratio = statistics.geometric_mean(of_task)
+        measured = f"{ratio:.3f} of CatBoost's test loss; {spread_of(of_task)}"
         report(f"{model}, {len(names)} {task} tables", measured, f"{target:g}", ratio <= target)
         ratios.append(ratio)
     work = f"{model}, all 24, fit and predict"
-    quicker = sum(own > 1 for own in speeds)
+    quicker = sum(speed > 1 for speed in speeds)
     detail = f"a loss at least as low; median {statistics.median(speeds):.2g}x; quicker on {quicker}"
     report_speed(work, our_seconds, their_seconds, speed, max(ratios) <= 1, detail)
 
@@ -139,7 +141,7 @@ def texts(device: torch.device) -> None:
         mixed.to_parquet(Path(folder, "mixed.parquet"))
         for name, file in (("raw mail", path), ("text and numbers", "mixed.parquet")):
             found = command(folder, "problem=fit", f"data.path={file}", f"device={device}")[0]
-            ours, best = found["test_log_loss"], min(own["test_log_loss"] for own in found["members"].values())
+            ours, best = found["test_log_loss"], min(member["test_log_loss"] for member in found["members"].values())
             measured = f"test log loss {ours:.4f}; its best member's is {best:.4f}"
             report(f"`problem=fit`, {name}", measured, "no higher", ours <= best * (1 + 1e-9))
 
