@@ -100,7 +100,7 @@ def objects():
         return made
     days = pd.date_range("2024-01-01", periods=120, tz="Asia/Tokyo")
     shop = pd.DataFrame({"day": days, "sales": weekly + 9})
-    return made | {
+    made |= {
         "ensemble_of_groups": lambda: tb.Ensemble().fit(dated, AMOUNTS, groups=np.arange(60) // 3),
         "ensemble_of_labels": lambda: tb.Ensemble().fit(X, np.where(Y > 0, "up", "down")),
         "series": lambda: tb.SeriesModel(holidays="JP").fit(shop),
@@ -109,6 +109,16 @@ def objects():
         "effect": lambda: tb.estimate_effect(shop, "2024-02-20", SERIES[:, 1]),
         "comparison": lambda: tb.compare_models(X, AMOUNTS),
         "comparison_of_candidates": lambda: tb.compare_models(X, Y > 0, {"one": ["a"], "two": ["a", "size"]}),
+    }
+    if not hasattr(tb, "Forecaster"):
+        return made
+    shops = pd.concat([shop.assign(shop="north"), shop.assign(shop="süd", sales=2 * shop.sales)])
+    return made | {
+        "forecaster": lambda: tb.Forecaster(4, holidays="JP").fit(shop),
+        "backtest": lambda: tb.backtest(shop, 4),
+        "forecasts_of_shops": lambda: tb.forecast(shops, 3, by="shop", totals=True),
+        "evaluation": lambda: tb.evaluate(tb.BasisRegression().fit(X[:40], AMOUNTS[:40]), X[40:], AMOUNTS[40:]),
+        "experiment": lambda: tb.compare_models(X, AMOUNTS, treatment="flag"),
     }
 
 
@@ -132,11 +142,16 @@ def answers(item):
         found = {"means": item(), **answers(item.changes)}
     elif type(item).__name__ == "Forecast":
         found = {name: getattr(item, name) for name in ("mean", "low", "high", "periods")}
+    elif type(item).__name__ == "Forecaster":
+        found = answers(item.forecast(0.8))
+    elif type(item).__name__ in ("Backtest", "Answers", "Evaluation"):
+        found = {"table": item.to_frame().select_dtypes("number").to_numpy(float)}
     elif type(item).__name__ == "Effect":
         found = {name: getattr(item, name) for name in ("total", "percent_interval", "effects", "running_intervals")}
     elif type(item).__name__ == "Comparison":
         found = {"inclusion": list(item.inclusion.values()), "best": item.models[0].probability}
         found["low"] = item.coefficients["a"].low
+        found["arms"] = [arm.difference for arm in (getattr(item, "arms", None) or {}).values()]
     elif isinstance(item, tb.OnlineDetector):
         found = {"probabilities": [item.update(row).probabilities for row in SERIES[40:70]][-1]}
     elif isinstance(item, tb.speech.Cepstra):
@@ -147,7 +162,7 @@ def answers(item):
         found = {"means": item(rows), "deviations": item.predictive(rows).stddev, "evidence": item.log_evidence()}
     else:
         found = {"outputs": item(rows.assign(a=rows.a.abs().round(), b=rows.b.abs().round()))}
-    return {name: own.tolist() if hasattr(own, "tolist") else own for name, own in found.items()}
+    return {name: value.tolist() if hasattr(value, "tolist") else value for name, value in found.items()}
 
 
 if __name__ == "__main__":

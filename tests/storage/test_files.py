@@ -18,7 +18,7 @@ from tests.checks import assert_close, assert_same
 from torchbayes.core.staging import staging_in
 
 # Written by each format version, with the answers that they gave then. Never write these again: add a folder.
-VERSION_1, VERSION_2, VERSION_3 = (Path(__file__).with_name(f"version_{number}") for number in (1, 2, 3))
+VERSION_1, VERSION_2, VERSION_3, VERSION_4 = (Path(__file__).with_name(f"version_{number}") for number in (1, 2, 3, 4))
 MODELS = {
     "naive_bayes": lambda: tb.NaiveBayes({"note": "text", 0: "binned"}, "evidence", structure="tree"),
     "stumps": lambda: tb.Booster(rounds=4, class_weight={1: 2.0}),
@@ -186,28 +186,38 @@ def test_a_model_saves_to_the_same_bytes_and_keeps_the_file_private(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["ensemble", "trees", "additive"])
-def test_files_of_version_3_still_open_with_their_groups_zone_and_exposure(device, name):
-    saved = json.loads((VERSION_3 / "answers.json").read_text("utf-8"))
-    model, X = tb.load(VERSION_3 / f"{name}.safetensors").to(device), pd.DataFrame(saved["X"])
+@pytest.mark.parametrize("folder", [VERSION_3, VERSION_4], ids=lambda folder: folder.name)
+def test_later_files_still_open_with_their_groups_zone_and_exposure(device, folder, name):
+    saved = json.loads((folder / "answers.json").read_text("utf-8"))
+    model, X = tb.load(folder / f"{name}.safetensors").to(device), pd.DataFrame(saved["X"])
     X["day"] = pd.to_datetime(X.day, utc=True)
     assert_close(torch.stack([model(X), *model.interval(X)]), saved[name], 1e-6)
 
 
-def test_a_series_model_of_version_3_still_opens():
-    model = tb.load(VERSION_3 / "series.safetensors")
+def test_a_forecaster_of_version_4_still_opens():
+    saved = json.loads((VERSION_4 / "answers.json").read_text("utf-8"))
+    ahead = tb.load(VERSION_4 / "forecaster.safetensors").forecast()
+    assert_close(torch.stack([ahead.mean, ahead.low, ahead.high]), saved["forecaster"], 1e-6)
+    assert str(ahead.to_frame().time[0].date()) == "2024-03-21"
+
+
+@pytest.mark.parametrize("folder", [VERSION_3, VERSION_4], ids=lambda folder: folder.name)
+def test_a_stored_series_model_still_opens(folder):
+    model = tb.load(folder / "series.safetensors")
     found = model.changes
     assert (model.holidays, list(model.parts)[:2]) == ("GB", ["trend", "season 7"])
     assert (found.changepoints, found.credible_intervals(0.9), found.pulses[0]["start"]) == ([40], [(40, 40)], 20)
     assert found.size_intervals[0, 0, 0] < 9 < found.size_intervals[0, 0, 1]
 
 
-def test_a_monitors_state_of_version_1_still_opens_and_tells_only_what_came_since(command):
+@pytest.mark.parametrize("folder", [VERSION_3, VERSION_4], ids=lambda folder: folder.name)
+def test_a_monitors_state_still_opens_and_tells_only_what_came_since(command, folder):
     rows = np.arange(100)
     noise, days = rows**2.0 * 0.6180339887 % 1 - 0.5, pd.date_range("2024-01-01", periods=100)
     north = pd.DataFrame({"day": days, "shop": "north", "sales": 50 + 2 * noise + 9 * (rows >= 40)})
     south = north.assign(shop="süd", sales=50 - 3 * noise + 9 * (rows >= 60) + 20 * (rows >= 85))
     pd.concat([north, south]).to_csv("s.csv", index=False)
-    shutil.copy(VERSION_3 / "monitor.json", "seen.json")  # of the first 80 days
+    shutil.copy(folder / "monitor.json", "seen.json")  # of the first 80 days
     found = command.results("problem=monitor", "data.path=s.csv", "data.by=shop", "problem.state=seen.json")
     rows_told = {name: [change["row"] for change in one["changes"]] for name, one in found["series"].items()}
     assert rows_told == {"north": [], "süd": [85]}

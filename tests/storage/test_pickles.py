@@ -25,11 +25,11 @@ RELEASED = {
     version: pickle.loads(
         lzma.decompress(Path(__file__).with_name(f"version_{version}").joinpath("pickles.xz").read_bytes())
     )
-    for version in (1, 2, 3)
+    for version in (1, 2, 3, 4)
 }
 PUBLIC = {module.__name__: module.__all__ for module in (tb, tb.changepoint, tb.speech, sklearn)}
 # These are or hold named tuples, which have nothing but their fields.
-RECORDS = {"run_lengths", "coefficients", "comparison", "comparison_of_candidates"}
+RECORDS = {"run_lengths", "coefficients", "comparison", "comparison_of_candidates", "experiment"}
 
 
 def test_every_class_that_has_moved_is_found_under_its_old_name():
@@ -69,7 +69,7 @@ def test_a_released_pickle_answers_as_it_did_and_pickles_again(version, name):
     assert_answers(pickle.loads(content), expected)
     again = pickle.dumps(pickle.loads(content))
     assert_answers(pickle.loads(again), expected)
-    assert name in RECORDS or all(own in PUBLIC.get(module, ()) for module, own in classes_named(again))
+    assert name in RECORDS or all(kind in PUBLIC.get(module, ()) for module, kind in classes_named(again))
 
 
 def test_a_released_pickle_opens_in_a_program_that_has_not_imported_the_package():
@@ -95,7 +95,7 @@ def test_a_pickle_names_only_public_classes_and_answers_the_same(name):
     assert_answers(pickle.loads(content), expected)
     named = classes_named(content)
     assert named
-    assert name in RECORDS or all(own in PUBLIC.get(module, ()) for module, own in named)
+    assert name in RECORDS or all(kind in PUBLIC.get(module, ()) for module, kind in named)
 
 
 def test_joblib_and_torch_save_keep_the_model_and_its_device(tmp_path, device):
