@@ -53,8 +53,8 @@ def main(rank, ranks, folder):
     distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=ranks)
     world, results = distributed.group.WORLD, {}
     for name, (build, *rows) in JOBS.items():
-        own = slice(None, len(rows[0]) // 3) if rank == 0 else slice(len(rows[0]) // 3, None)
-        X, y, weights = (part if part is None else part[own] for part in rows)
+        portion = slice(None, len(rows[0]) // 3) if rank == 0 else slice(len(rows[0]) // 3, None)
+        X, y, weights = (part if part is None else part[portion] for part in rows)
         results[name] = build().fit(X, y, weights, group=world)
     for name, build in MODELS.items():
         results[f"{name}, idle"] = build().fit([(FRAME, Y)] * rank, group=world)

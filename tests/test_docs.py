@@ -23,11 +23,13 @@ def blocks(page, language):
 
 
 def with_blocks(language):
-    return pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, language)], ids=lambda own: own.name)
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if blocks(page, language)], ids=lambda each: each.name
+    )
 
 
 def test_every_block_is_in_a_language_that_is_run():
-    languages = {own for page in PAGES for own in re.findall(r"(?m)^```(\w+)", page.read_text("utf-8"))}
+    languages = {language for page in PAGES for language in re.findall(r"(?m)^```(\w+)", page.read_text("utf-8"))}
     assert languages == {"python", "sh", "console"}
 
 
@@ -65,7 +67,9 @@ def test_commands_print_what_is_shown(command):
                     shown, lines = shown[:-1], lines[1:2]
                 ours, theirs = "\n".join(lines), "\n".join(shown)
                 assert re.sub(NUMBER, "#", ours) == re.sub(NUMBER, "#", theirs)
-                values = [[float(own.replace(",", "")) for own in re.findall(NUMBER, text)] for text in (ours, theirs)]
+                values = [
+                    [float(number.replace(",", "")) for number in re.findall(NUMBER, text)] for text in (ours, theirs)
+                ]
                 assert values[0] == pytest.approx(values[1], rel=0.03), line
     assert len(printed) >= 8
 
@@ -122,4 +126,6 @@ def test_links_lead_to_files_and_headings():
             assert target.exists(), (page.name, file)
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
-                assert anchor in [re.sub(r"[^\w -]", "", own).replace(" ", "-").lower() for own in headings], page.name
+                assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings], (
+                    page.name
+                )

@@ -25,10 +25,10 @@ def both(kernel, *arguments, outputs=1):
     """The last arguments, as the reference and then the twin leave them."""
     found = []
     for function in (kernel.__wrapped__, getattr(compiled, kernel.__name__)):
-        own = [each.clone() if isinstance(each, torch.Tensor) else each for each in arguments]
+        copies = [each.clone() if isinstance(each, torch.Tensor) else each for each in arguments]
         as_arrays = function is not kernel.__wrapped__
-        function(*(each.numpy() if as_arrays and isinstance(each, torch.Tensor) else each for each in own))
-        found.append(torch.stack(own[-outputs:]))
+        function(*(each.numpy() if as_arrays and isinstance(each, torch.Tensor) else each for each in copies))
+        found.append(torch.stack(copies[-outputs:]))
     return found
 
 

@@ -79,10 +79,10 @@ def test_each_alpha_minimises_the_loss(device, loss, in_numpy):
 def test_a_users_loss_matches_the_built_in_one_even_without_gradients(device):
     X, y = rings(1)
     with torch.inference_mode():
-        own = tb.Booster(loss=lambda z: torch.log1p(torch.exp(-z)), rounds=20).to(device).fit(X, y)
+        by_hand = tb.Booster(loss=lambda z: torch.log1p(torch.exp(-z)), rounds=20).to(device).fit(X, y)
     built_in = tb.Booster(rounds=20).fit(X, y)
-    assert_close(own.alphas, built_in.alphas, 1e-7)
-    assert_close(own.predict_proba(X)[:, 1], built_in(X).sigmoid(), 1e-7)
+    assert_close(by_hand.alphas, built_in.alphas, 1e-7)
+    assert_close(by_hand.predict_proba(X)[:, 1], built_in(X).sigmoid(), 1e-7)
 
 
 @pytest.mark.parametrize("loss", LOSSES)

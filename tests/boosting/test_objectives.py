@@ -78,8 +78,8 @@ def test_each_alpha_minimises_a_numbers_loss(device, loss):
 def test_a_users_loss_of_a_number_matches_the_built_in_one_even_without_gradients(device):
     X, y = curve(200)
     with torch.inference_mode():
-        own = tb.Booster(tb.TreeLearner(3), nn.MSELoss(reduction="none"), 8).to(device).fit(X, y)
-    assert_close(own.predict(X), tb.Booster(tb.TreeLearner(3), "squared", 8).fit(X, y).predict(X), 1e-7)
+        by_module = tb.Booster(tb.TreeLearner(3), nn.MSELoss(reduction="none"), 8).to(device).fit(X, y)
+    assert_close(by_module.predict(X), tb.Booster(tb.TreeLearner(3), "squared", 8).fit(X, y).predict(X), 1e-7)
 
 
 def test_a_loss_without_curvature_finds_its_quantile(device):
@@ -115,7 +115,7 @@ def test_automatic_rounds_predict_each_row_out_of_fold_and_claim_no_more_than_is
     rows, held = map(host, booster.out_of_fold)
     assert rows.tolist() == list(range(400))
     new = host(booster.predict_proba(X[400:]))
-    losses = [-np.log(np.where(own, p, 1 - p)).mean() for own, p in ((y[:400], held[:, 1]), (y[400:], new[:, 1]))]
+    losses = [-np.log(np.where(labels, p, 1 - p)).mean() for labels, p in ((y[:400], held[:, 1]), (y[400:], new[:, 1]))]
     assert losses == pytest.approx([special.entr([chances, 1 - chances]).sum(0).mean() + 0.04] * 2, abs=0.05)
     assert new.max(1).mean() == pytest.approx(np.mean(new.argmax(1) == y[400:]), abs=0.05)
 

@@ -54,9 +54,9 @@ def test_early_stopping_keeps_the_round_of_least_held_out_loss(device):
     stopped = tb.Booster(rounds=500, patience=20).to(device).fit(*train, held_out=held)
     assert len(stopped.alphas) == 1 + tb.Booster(rounds=60).fit(*train).staged_loss(*held).argmin()
     assert "held-out" in stopped.stop_reason
-    own = tb.Booster(rounds=500, patience=5).to(device)
+    one = tb.Booster(rounds=500, patience=5).to(device)
     with torch.device("meta"):
-        assert 0 < len(own.fit(*held).alphas) < 100
+        assert 0 < len(one.fit(*held).alphas) < 100
 
 
 @pytest.mark.parametrize("discrete", [False, True])

@@ -45,12 +45,12 @@ def test_enumeration_equals_least_squares_on_each_subset(device, seed, rows, pri
     X = pd.DataFrame({"a": draw.normal(1e6, 3, rows), "b": draw.normal(size=rows), "c": np.resize(list("pqr"), rows)})
     y = X.a + (X.c == "q") + noise * draw.normal(size=rows)
     found = tb.compare_models(X, y, None, "gaussian", prior, device=device)
-    models = [own for size in range(4) for own in combinations("abc", size)]
-    expanded = [pd.get_dummies(X[list(own)]).to_numpy(float) if own else np.empty((rows, 0)) for own in models]
+    models = [chosen for size in range(4) for chosen in combinations("abc", size)]
+    expanded = [pd.get_dummies(X[list(chosen)]).to_numpy(float) if chosen else np.empty((rows, 0)) for chosen in models]
     expected = np.array([by_hand.linear(columns, y.to_numpy(), prior) for columns in expanded])
     assert factors(found) == pytest.approx(dict(zip(models, expected, strict=True)), abs=1e-4)
-    posterior = special.softmax(expected - np.log([math.comb(3, len(own)) for own in models]))
-    inclusion = {name: posterior @ [name in own for own in models] for name in "abc"}
+    posterior = special.softmax(expected - np.log([math.comb(3, len(chosen)) for chosen in models]))
+    inclusion = {name: posterior @ [name in chosen for chosen in models] for name in "abc"}
     assert found.inclusion == pytest.approx(inclusion, abs=1e-4)
 
 
@@ -78,11 +78,13 @@ def test_laplace_agrees_with_numerical_integration(compare, likelihood, prior):
         found = compare(np.c_[X, years], y, likelihood="poisson", prior=prior, exposure=2)
         variance, log_likelihood = 1, lambda eta: stats.poisson.logpmf(y, years * np.exp(eta)).sum(-1)
     expected = {
-        tuple(map(str, own)): by_hand.generalised(X[:, own], log_likelihood, variance, prior, points=15)
-        for own in ([], [0], [1], [0, 1])
+        tuple(map(str, columns)): by_hand.generalised(X[:, columns], log_likelihood, variance, prior, points=15)
+        for columns in ([], [0], [1], [0, 1])
     }
     assert found.likelihood == likelihood
-    assert factors(found) == pytest.approx({own: value - expected[()] for own, value in expected.items()}, abs=0.04)
+    assert factors(found) == pytest.approx(
+        {columns: value - expected[()] for columns, value in expected.items()}, abs=0.04
+    )
 
 
 def test_overdispersed_counts_agree_with_integration_over_their_dispersion(compare):
@@ -109,9 +111,13 @@ def test_groups_agree_with_the_whole_covariance_matrix(compare):
     groups = draw.integers(0, 10, 60)
     X = np.c_[draw.normal(size=10)[groups], draw.normal(size=60)]
     y = X @ [0.7, 0.3] + draw.normal(size=10)[groups] + draw.normal(size=60)
-    expected = {tuple(map(str, own)): by_hand.with_groups(X[:, own], y, groups) for own in ([], [0], [1], [0, 1])}
+    expected = {
+        tuple(map(str, columns)): by_hand.with_groups(X[:, columns], y, groups) for columns in ([], [0], [1], [0, 1])
+    }
     found = compare(X, y, likelihood="gaussian", prior="unit", groups=groups)
-    assert factors(found) == pytest.approx({own: value - expected[()] for own, value in expected.items()}, abs=0.01)
+    assert factors(found) == pytest.approx(
+        {columns: value - expected[()] for columns, value in expected.items()}, abs=0.01
+    )
 
 
 @pytest.mark.parametrize("kind", ["number", "yes or no", "count"])
@@ -187,12 +193,12 @@ def test_coefficients_are_the_quantiles_of_a_mixture_of_students_distributions(c
     scale = np.sqrt(shrinkage * (1 - shrinkage * line.rvalue**2) * y.var() / x.var() / 11)
     posterior = stats.t(11, shrinkage * line.slope, scale)
     found = compare(x, y, likelihood="gaussian", prior="unit", level=0.9)
-    chance, own = found.inclusion["0"], found.coefficients["0"]
+    chance, coefficient = found.inclusion["0"], found.coefficients["0"]
     assert 0.3 < chance < 0.9
-    assert own[3:] == pytest.approx((posterior.mean(), *posterior.interval(0.9)), rel=1e-3)
-    assert own.estimate == pytest.approx(chance * posterior.mean())
-    assert chance * posterior.cdf(own.low) == pytest.approx(0.05, abs=1e-4)
-    assert chance * posterior.sf(own.high) == pytest.approx(min(0.05, chance * posterior.sf(0)), abs=1e-4)
+    assert coefficient[3:] == pytest.approx((posterior.mean(), *posterior.interval(0.9)), rel=1e-3)
+    assert coefficient.estimate == pytest.approx(chance * posterior.mean())
+    assert chance * posterior.cdf(coefficient.low) == pytest.approx(0.05, abs=1e-4)
+    assert chance * posterior.sf(coefficient.high) == pytest.approx(min(0.05, chance * posterior.sf(0)), abs=1e-4)
 
 
 def test_odds_ratios_are_those_of_a_large_table(compare):

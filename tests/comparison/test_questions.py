@@ -25,7 +25,7 @@ def test_candidates_hold_products_and_curves_and_stand_beside_the_intercept(comp
         "one": np.c_[X.b],
         "intercept alone": np.empty((80, 0)),
     }
-    expected = {name: by_hand.linear(own, Y.to_numpy(), "zellner-siow") for name, own in columns.items()}
+    expected = {name: by_hand.linear(design, Y.to_numpy(), "zellner-siow") for name, design in columns.items()}
     assert {model.name: model.log_bayes_factor for model in found.models} == pytest.approx(expected, abs=1e-4)
     assert found.models[0].columns == ("a", "b", "s(b)") and sum(model[2] for model in found.models) == pytest.approx(1)
     assert set(found.coefficients) == {"a", "b", "c=q", "c=r", "a:c=q", "a:c=r", "a:b"}
@@ -184,7 +184,9 @@ def test_inclusion_probabilities_and_intervals_are_calibrated_under_the_prior(co
         said += found.inclusion.values()
         truths += list(has)
         held += [
-            own[4] < slope < own[5] for own, slope in zip(found.coefficients.values(), slopes, strict=True) if slope
+            coefficient[4] < slope < coefficient[5]
+            for coefficient, slope in zip(found.coefficients.values(), slopes, strict=True)
+            if slope
         ]
     runs = pd.DataFrame({"said": said, "truth": truths}).groupby(np.digitize(said, [0.25, 0.5, 0.9])).mean()
     assert (runs.said - runs.truth).abs().max() < 0.08

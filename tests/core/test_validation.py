@@ -13,7 +13,7 @@ from torchbayes.core.repeats import find_repeats
 from torchbayes.core.validation import LaterRows, WholeGroups
 from torchbayes.core.zones import PARTS, clock_changes, shifted
 
-labels = st.lists(st.integers(0, 12), min_size=4, max_size=60).filter(lambda own: len(set(own)) > 1).map(np.array)
+labels = st.lists(st.integers(0, 12), min_size=4, max_size=60).filter(lambda drawn: len(set(drawn)) > 1).map(np.array)
 
 
 @given(groups=labels, seed=st.integers(0, 9))
@@ -48,7 +48,7 @@ def test_the_parts_of_local_times_are_those_of_pandas(hours, zone):
     days = shifted(torch.tensor(hours, dtype=torch.float64) / 24, *clock_changes(zone))
     in_a_leap_year = local.day_of_year + (~local.is_leap_year & (local.month > 2))
     expected = [local.hour + local.minute / 60, local.day_of_week, local.day, in_a_leap_year]
-    assert [part.of(days).tolist() for part in PARTS.values()] == [own.tolist() for own in expected]
+    assert [part.of(days).tolist() for part in PARTS.values()] == [values.tolist() for values in expected]
 
 
 def found(X, y):
@@ -61,12 +61,12 @@ def found(X, y):
 def test_subjects_are_found_as_they_were_made(kind, seed):
     draw = np.random.default_rng(seed)
     subject = draw.permutation(np.arange(100).repeat(5))
-    own, noise = draw.normal(size=(100, 4))[subject], draw.normal(size=(500, 4))
+    of_subject, noise = draw.normal(size=(100, 4))[subject], draw.normal(size=(500, 4))
     X = {
-        "copies": own,
-        "near copies": own + 0.02 * noise,
-        "a fingerprint": np.c_[own[:, 0].round(3), own[:, 1] > 0, noise],
-        "a coarse fingerprint": np.c_[(12 * own[:, :3]).round(), noise],
+        "copies": of_subject,
+        "near copies": of_subject + 0.02 * noise,
+        "a fingerprint": np.c_[of_subject[:, 0].round(3), of_subject[:, 1] > 0, noise],
+        "a coarse fingerprint": np.c_[(12 * of_subject[:, :3]).round(), noise],
     }[kind]
     groups = found(X, draw.normal(size=100)[subject] + 0.3 * draw.normal(size=500)).groups
     assert pd.Series(groups).groupby(subject).nunique().mean() < 1.03

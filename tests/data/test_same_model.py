@@ -77,8 +77,8 @@ def test_any_carrier_type_and_order_gives_the_same_model(tmp_path, carrier, mode
     y = numbers.sum(0) + draw.normal(0, 20, ROWS) > 20 * len(KINDS)
     plain = pa.table(
         {
-            name: pa.array([make(n) for n in own.tolist()], mask=mask)
-            for (name, (make, _)), own, mask in zip(KINDS.items(), numbers, missing, strict=True)
+            name: pa.array([make(n) for n in values.tolist()], mask=mask)
+            for (name, (make, _)), values, mask in zip(KINDS.items(), numbers, missing, strict=True)
         }
     )
     usual = plain.cast(pa.schema({name: kinds[-1] for name, (_, kinds) in KINDS.items()})).to_pandas()

@@ -64,7 +64,7 @@ def opened(path, stratify=True, **settings):
 
 
 def cells(split, part):
-    rows = pd.concat([rows.X.join(rows.y) for own, rows in split.parts("") if own == part])
+    rows = pd.concat([rows.X.join(rows.y) for name, rows in split.parts("") if name == part])
     return rows.astype(object).where(rows.notna(), None).to_dict("split")
 
 

@@ -104,8 +104,8 @@ def test_the_metrics_slopes_are_autograds(seed, outputs):
     evidence = -len(y) / 2 * (y * (inverse @ y)).mean().log() - matrix.logdet() / 2
     expected = torch.autograd.grad(density + evidence, parts)
     found = fit_slopes(Metric(*(part.detach()[None] for part in parts)), X[None], y[None], counts[None], None)[0]
-    for own, other in zip(found, expected, strict=True):
-        assert_close(own[0], other, atol=1e-6)
+    for ours, other in zip(found, expected, strict=True):
+        assert_close(ours[0], other, atol=1e-6)
 
 
 def fitted(X, y, device, classes=0):

@@ -119,9 +119,9 @@ def test_the_weights_are_the_most_probable_and_a_useless_member_is_dropped():
     given = (outputs, y, np.ones(3000), np.zeros(()), np.full(3, 1 / 3))
     found = training.learn_weights(*map(torch.tensor, given))
 
-    def cost(own):
-        misfit = 1500 * np.log(np.square(own @ outputs[:2] / own.sum() - y).sum())
-        return misfit + np.square((own - 0.5) / training.WEIGHT_DEVIATION).sum() / 2
+    def cost(trial):
+        misfit = 1500 * np.log(np.square(trial @ outputs[:2] / trial.sum() - y).sum())
+        return misfit + np.square((trial - 0.5) / training.WEIGHT_DEVIATION).sum() / 2
 
     best = scipy.optimize.minimize(cost, [0.5, 0.5], method="Nelder-Mead", tol=1e-9).x
     assert_close(found, [*best / best.sum(), 0], atol=1e-4)

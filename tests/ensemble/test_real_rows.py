@@ -199,7 +199,8 @@ def test_naive_bayes_calibrates_on_whole_groups():
     who = np.arange(100).repeat(6)
     X, y = pd.DataFrame({"badge": who.astype(str)}), np.random.default_rng(0).integers(2, size=100)[who]
     sure = [
-        NaiveBayesClassifier(calibrate=True).fit(X, y, groups=own).predict_proba(X).max(1).mean() for own in (None, who)
+        NaiveBayesClassifier(calibrate=True).fit(X, y, groups=groups).predict_proba(X).max(1).mean()
+        for groups in (None, who)
     ]
     assert sure[0] > 0.95 > 0.75 > sure[1]
 

@@ -15,9 +15,9 @@ KNOWN = {"classes": ["c", "b", "a"], "levels": {"size": range(1, 4)}}
 def test_the_dirichlet_covers_what_no_row_has(structure, device, tmp_path):
     model = tb.NaiveBayes(prior=2, estimate="map", structure=structure).to(device).fit(X, Y, **KNOWN)
     tb.save(model, tmp_path / "m")
-    for own in (model, tb.load(tmp_path / "m")):
-        assert_close(own.log_likelihood([[3]], ["c"]), math.log(1 / 7 * 1 / 3))
-        assert_close(own.log_likelihood([[3], [1]], ["a", "a"]), math.log(3 / 7 * 1 / 5 * 3 / 7 * 3 / 5))
+    for twin in (model, tb.load(tmp_path / "m")):
+        assert_close(twin.log_likelihood([[3]], ["c"]), math.log(1 / 7 * 1 / 3))
+        assert_close(twin.log_likelihood([[3], [1]], ["a", "a"]), math.log(3 / 7 * 1 / 5 * 3 / 7 * 3 / 5))
     # One row after another, by the predictive: the labels, and then each class's sizes.
     assert_close(model.log_evidence(), math.log(2 / 6 * 3 / 7 * 2 / 8 * 3 / 9 * (2 / 6 * 3 / 7) * (2 / 6 * 2 / 7)))
     model.estimate = "ml"

@@ -93,12 +93,14 @@ def test_each_question_takes_many_series(command, shops):
     results = command.results(
         "problem=forecast", *given, "problem.horizon=1", "problem.totals=true", "problem.bounds=[0,115]"
     )
-    assert_close([own["mean"][0][0] for own in results["series"].values()], [115, 100, 95], atol=6)
+    assert_close([series["mean"][0][0] for series in results["series"].values()], [115, 100, 95], atol=6)
     assert pd.read_csv("out/forecast.csv").series.tolist() == ["east", "'=west", "new", "(total)"]
     assert 'These are short, and are marked so: "new"' in printed(command)
-    assert results["total"]["mean"] == [[pytest.approx(sum(own["mean"][0][0] for own in results["series"].values()))]]
+    assert results["total"]["mean"] == [
+        [pytest.approx(sum(series["mean"][0][0] for series in results["series"].values()))]
+    ]
     results = command.results("problem=effect", *given, "problem.start=2023-06-30")
-    assert_close([own["percent"] for own in results["series"].values()], [20, 0], atol=1.5)
+    assert_close([series["percent"] for series in results["series"].values()], [20, 0], atol=1.5)
     assert "Of 2 series, 1 rose clearly and 0 fell" in printed(command)
     results = command.results(
         "problem=effect", *given, "problem.start=2023-06-30", "problem.stop=2023-07-09", "problem.treated=east"

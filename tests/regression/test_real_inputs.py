@@ -159,11 +159,11 @@ def test_forty_rows_bring_the_noise_nearer_the_truth_than_a_constant_does(device
     for _ in range(10):
         x = draw.uniform(-1, 1, 40)
         y = np.sin(3 * x) + np.exp(1.5 * x) / 10 * draw.normal(size=40)
-        for noise, own in errors.items():
+        for noise, misses in errors.items():
             model = tb.BasisRegression(tb.RBFBasis(10), noise_variance=noise).to(device).fit(x, y)
             variances = model.predictive(grid).variance - model.predictive(grid, noise=False).variance
-            own.append(variances.log().cpu().numpy() / 2 - (1.5 * grid - np.log(10)))
-    varying, constant = (np.sqrt(np.square(own).mean()) for own in errors.values())
+            misses.append(variances.log().cpu().numpy() / 2 - (1.5 * grid - np.log(10)))
+    varying, constant = (np.sqrt(np.square(misses).mean()) for misses in errors.values())
     assert varying < constant / 2
 
 

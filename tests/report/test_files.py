@@ -157,8 +157,8 @@ def test_a_csv_with_accents_is_marked_as_utf_8_for_excel(label, has_mark, comman
 
 def test_a_label_is_drawn_in_a_font_that_has_it_or_a_note_says_that_none_does(monkeypatch):
     # Of matplotlib's own fonts, only STIX has the first of these, and none the second.
-    own = [font for font in font_manager.fontManager.ttflist if "mpl-data" in font.fname]
-    monkeypatch.setattr(font_manager.fontManager, "ttflist", own)
+    bundled = [font for font in font_manager.fontManager.ttflist if "mpl-data" in font.fname]
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", bundled)
     monkeypatch.setattr(canvas, "_installed", canvas._installed.__wrapped__)
     monkeypatch.setattr(canvas, "_family_with", canvas._family_with.__wrapped__)
     notes = []

@@ -100,7 +100,7 @@ def test_laplaces_bayes_factor_for_a_step_in_counts_is_near_that_of_integration(
     one = none.changed(new=[Step(40, 4.0)])
     grid = np.linspace(-4, 1, 500)
     total = 1 / (0.5 * float(outcomes.rate * (1 - outcomes.rate)))
-    before, after = (pmf(own[:, None], host(link.mean(torch.tensor(grid))), total).sum(0) for own in (y[:40], y[40:]))
+    before, after = (pmf(part[:, None], host(link.mean(torch.tensor(grid))), total).sum(0) for part in (y[:40], y[40:]))
     prior = stats.norm.logpdf(grid[:, None] - grid, scale=2 * one.likelihood.unit) + np.log(grid[1] - grid[0])
     expected = logsumexp(before[:, None] + after + prior) - logsumexp(before + after)
     assert one.log_posterior - none.log_posterior - one.events[0].log_prior(80, 0) == pytest.approx(expected, abs=0.1)
@@ -162,7 +162,7 @@ def test_channels_that_share_their_noise_do_not_multiply_the_evidence(find, chan
 
 def test_a_step_that_few_channels_show_alone_is_found_in_all(find):
     X = noise(0, (200, 16)) + 0.45 * np.outer(np.arange(200) >= 120, np.tile([1, -1], 8))
-    assert sum(bool(find(own, period=None).changepoints) for own in X.T) <= 4
+    assert sum(bool(find(column, period=None).changepoints) for column in X.T) <= 4
     found = find(X, period=None)
     assert found.changepoints == [pytest.approx(120, abs=3)]
     assert (host(found.sizes[0]) * np.tile([1, -1], 8) > 0).all()

@@ -57,9 +57,9 @@ def dense(fit):
     """Under each mix, the log evidence up to a constant, and the precision with the level summed out."""
     differences, y = np.diff(np.eye(ROWS), axis=0), host(fit.likelihood.values)
     for *mix, log_prior in host(torch.cat(fit.posterior.mixes, dim=1)):
-        own = differences @ covariance(fit, *mix) @ differences.T
-        precision = differences.T @ np.linalg.solve(own, differences)
-        yield log_prior - np.linalg.slogdet(own)[1] / 2 - (ROWS - 1) / 2 * np.log(y @ precision @ y), precision
+        by_hand = differences @ covariance(fit, *mix) @ differences.T
+        precision = differences.T @ np.linalg.solve(by_hand, differences)
+        yield log_prior - np.linalg.slogdet(by_hand)[1] / 2 - (ROWS - 1) / 2 * np.log(y @ precision @ y), precision
 
 
 @settings(max_examples=5, suppress_health_check=[HealthCheck.function_scoped_fixture])

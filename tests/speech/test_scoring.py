@@ -18,10 +18,10 @@ TURNS = st.builds(
 
 
 def annotation(turns):
-    own = Annotation()
+    made = Annotation()
     for track, (start, stop, speaker) in enumerate(turns):
-        own[Segment(start, stop), track] = speaker
-    return own.support()  # a voice does not overlap itself
+        made[Segment(start, stop), track] = speaker
+    return made.support()  # a voice does not overlap itself
 
 
 @given(found=st.lists(TURNS, max_size=8), truth=st.lists(TURNS, min_size=1, max_size=8))

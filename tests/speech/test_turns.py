@@ -145,16 +145,20 @@ def test_the_evidence_for_voices_is_the_product_of_their_predictions(device):
         total, counts, means = 0.0, np.full(2, 2.0), np.zeros((2, 3))
         degrees, scales = np.full(2, 5.0 + 2), np.tile(5.0 * np.eye(3), (2, 1, 1))
         for row, voice in zip(x, voices, strict=True):
-            own, widening, step = sharing[voice], 1 + 1 / counts[voice], row - means[voice]
-            total += multivariate_t.logpdf(step, shape=scales[own] * widening / degrees[own], df=degrees[own])
-            scales[own] += np.outer(step, step) / widening
-            degrees[own] += 1
+            of_voice, widening, step = sharing[voice], 1 + 1 / counts[voice], row - means[voice]
+            total += multivariate_t.logpdf(
+                step, shape=scales[of_voice] * widening / degrees[of_voice], df=degrees[of_voice]
+            )
+            scales[of_voice] += np.outer(step, step) / widening
+            degrees[of_voice] += 1
             counts[voice] += 1
             means[voice] += step / counts[voice]
         return total + x.size / 2 * np.log(np.pi)  # which the evidence leaves out
 
     z = np.c_[np.ones(12), x]
-    totals = torch.tensor(np.array([[z[voices == own].T @ z[voices == own] for own in (0, 1)]]), device=device)
+    totals = torch.tensor(
+        np.array([[z[voices == of_voice].T @ z[voices == of_voice] for of_voice in (0, 1)]]), device=device
+    )
     expected = np.logaddexp(in_turn([0, 1]), in_turn([0, 0])) - np.log(2)
     assert float(Voices(totals, prior).log_evidence) == pytest.approx(expected)
 

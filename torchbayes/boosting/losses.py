@@ -219,7 +219,7 @@ class Gamma(PoissonLoss):
         return ratios - 1, (ratios + 1) / 2
 
 
-def own_loss(function: NumberFunction) -> type[NumberLoss]:
+def users_loss(function: NumberFunction) -> type[NumberLoss]:
     class Own(NumberLoss):
         """Its score is the prediction, whose scale only the function knows."""
 

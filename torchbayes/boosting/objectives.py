@@ -15,8 +15,8 @@ from torchbayes.boosting.losses import (
     Logistic,
     Loss,
     NumberLoss,
-    own_loss,
     takes_a_target,
+    users_loss,
 )
 from torchbayes.core.settings import one_of
 
@@ -164,7 +164,7 @@ def is_numeric(loss: LossSetting) -> bool:
 def objective_for(loss: LossSetting, classes: int, unit: float, *, softmax: bool) -> Objective:
     """For so many classes, or 0 for a number. `softmax` is whether the logistic loss of many may be one."""
     if not classes:
-        return Numeric(own_loss(loss) if callable(loss) else NUMBER_LOSSES[loss], unit)
+        return Numeric(users_loss(loss) if callable(loss) else NUMBER_LOSSES[loss], unit)
     if softmax and loss == "logistic" and classes > 2:
         return Softmax(classes)
     return AgainstTheRest(Differentiated(loss) if callable(loss) else LOSSES[loss], classes)

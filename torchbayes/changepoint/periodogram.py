@@ -35,8 +35,8 @@ class Periodogram:
     def __init__(self, values: Tensor, ticks: Tensor) -> None:
         self.span = float(ticks[-1] - ticks[0]) + 1
         # A channel may have every other row.
-        own_step = math.floor(ticks.diff()[sample_rows(len(ticks) - 1, 10_000)].median())
-        self.cell = max(math.ceil(self.span / (MOST_CELLS_A_ROW * len(values))), own_step)
+        usual_step = math.floor(ticks.diff()[sample_rows(len(ticks) - 1, 10_000)].median())
+        self.cell = max(math.ceil(self.span / (MOST_CELLS_A_ROW * len(values))), usual_step)
         level = without_jumps(values, ticks)
         cells = ((ticks - ticks[0]) / self.cell).round().long()
         even = _on_a_grid(level, cells)

@@ -17,14 +17,14 @@ def join(device_name: str) -> tuple[Ranks, torch.device]:
     if os.environ.get("WORLD_SIZE", "1") == "1" or not {"RANK", "MASTER_ADDR", "MASTER_PORT"} <= set(os.environ):
         return ALONE, device
     if device.type == "cuda":
-        device = _own_gpu() if device.index is None else device
+        device = _gpu_of_this_rank() if device.index is None else device
         torch.cuda.set_device(device)
     if not distributed.is_initialized():  # a sweep joins once
         distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     return Ranks(distributed.group.WORLD), device
 
 
-def _own_gpu() -> torch.device:
+def _gpu_of_this_rank() -> torch.device:
     rank = int(os.environ.get("LOCAL_RANK", 0))
     count = torch.cuda.device_count()
     if rank >= count:

@@ -51,8 +51,8 @@ def shapley_shares(output: Output, table: Table, typical: Typical) -> tuple[Tens
             turn = torch.arange(width, device="cpu")
             if number % 2:
                 turn = turn.flip(0)
-            is_own = torch.arange(width + 1, device="cpu")[:, None] > turn
-            columns = [_mixed(chunk.column(index), row[index], is_own[:, index]) for index in range(width)]
+            is_kept = torch.arange(width + 1, device="cpu")[:, None] > turn
+            columns = [_mixed(chunk.column(index), row[index], is_kept[:, index]) for index in range(width)]
             outputs = output(replace(table, cells=columns)).unflatten(0, (width + 1, chunk.rows))
             shares.append(outputs.diff(dim=0)[turn])
             starts.append(outputs[0, 0])
@@ -102,11 +102,11 @@ def local_effects(output: Output, table: Table, column: int, edges: Tensor, outp
     return curve + (outputs[known] - curve[nearest]).mean(0).nan_to_num(0)
 
 
-def _mixed(cells: Column, other: Level | None, is_own: Tensor) -> Column:
+def _mixed(cells: Column, other: Level | None, is_kept: Tensor) -> Column:
     """For each step, the cells (n,) or else the other value: (steps n,)."""
     if isinstance(cells, Tensor) and not isinstance(other, str):
         numbers = cells.detach().to("cpu", torch.float64)
-        return numbers.where(is_own[:, None], torch.nan if other is None else float(other)).flatten()
+        return numbers.where(is_kept[:, None], torch.nan if other is None else float(other)).flatten()
     coded = cells if isinstance(cells, Coded) else Table(cells[:, None]).coded(0)
     levels = list(dict.fromkeys([*coded.levels, other]))
-    return Coded(levels, coded.positions_in(levels).cpu().where(is_own[:, None], levels.index(other)).flatten())  # type: ignore[arg-type]
+    return Coded(levels, coded.positions_in(levels).cpu().where(is_kept[:, None], levels.index(other)).flatten())  # type: ignore[arg-type]

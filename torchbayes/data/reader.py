@@ -106,7 +106,7 @@ class Reader:
         portion, done = self.ranks.share(self.rows), 0.0
         with (
             closing(tracked(range(100), label)) as ticks,
-            closing(self._own_chunks(portion, numeric)) as chunks,
+            closing(self._chunks_of(portion, numeric)) as chunks,
             ThreadPoolExecutor(1) as parser,
         ):
             following = parser.submit(next, chunks, None)
@@ -118,7 +118,7 @@ class Reader:
                 for _ in range(int(before), int(done)):
                     next(ticks, None)
 
-    def _own_chunks(self, portion: slice, numeric: Collection[str]) -> Generator[Cells, None, None]:
+    def _chunks_of(self, portion: slice, numeric: Collection[str]) -> Generator[Cells, None, None]:
         """Rows past a file's estimate, and its notes, go to the rank that has the last row of that estimate."""
         stop = 0
         for shard in self.shards:

@@ -77,10 +77,10 @@ class Level(NamedTuple):
         shifts = self.shift + self.slope * ahead
         for columns, levels, *effects in self.units:
             codes = _units(table, columns).positions_in(levels).tolist()
-            own_shifts, own_slopes = ahead.new_tensor(
+            unit_shifts, unit_slopes = ahead.new_tensor(
                 [[each[at] if at >= 0 else 0 for at in codes] for each in effects]
             )
-            shifts = shifts + own_shifts + own_slopes * ahead
+            shifts = shifts + unit_shifts + unit_slopes * ahead
         shifts = shifts.masked_fill(times <= self.last, 0).to(predictions)
         return predictions * shifts.exp() if self.is_ratio else predictions + shifts * exposures
 

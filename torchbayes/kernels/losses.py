@@ -34,9 +34,9 @@ def logistic_sums(scores: Tensor, signs: Tensor, counts: Tensor, votes: Tensor, 
 @twinned
 def count_classes(probabilities: Tensor, labels: Tensor, counts: Tensor, leaves: Tensor, sums: Tensor) -> None:
     """Add each class's residuals and curvatures, from (classes, folds, n), to `sums` (2, classes, folds, leaves)."""
-    is_own = labels == torch.arange(len(probabilities), device=labels.device)[:, None, None]
+    is_label = labels == torch.arange(len(probabilities), device=labels.device)[:, None, None]
     places = leaves.long().expand_as(probabilities)
-    sums[0].scatter_add_(2, places, (is_own.double() - probabilities) * counts)
+    sums[0].scatter_add_(2, places, (is_label.double() - probabilities) * counts)
     sums[1].scatter_add_(2, places, probabilities * (1 - probabilities) * counts)
 
 

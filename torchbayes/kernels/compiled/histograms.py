@@ -61,9 +61,9 @@ def count_rows(cells: Array, offsets: Array, columns: Array, residuals: Array, c
         other_codes = cells[columns[index + 1]]
         other = sums[fold, offsets[columns[index + 1]] :]
         for row in range(len(residual)):
-            own_residual, own_curvature = residual[row], curvature[row]
-            _add(into, unsigned(codes[row]), own_residual, own_curvature)
-            _add(other, unsigned(other_codes[row]), own_residual, own_curvature)
+            row_residual, row_curvature = residual[row], curvature[row]
+            _add(into, unsigned(codes[row]), row_residual, row_curvature)
+            _add(other, unsigned(other_codes[row]), row_residual, row_curvature)
 
 
 @parallel

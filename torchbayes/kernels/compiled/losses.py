@@ -66,11 +66,11 @@ def _sum_block(slopes: Array, signs: Array, votes: Array, weights: Array, sums: 
         slope = slopes[row]
         weight = weights[row]
         move = votes[row] * signs[row]
-        own_curvature = slope * weight * move * move * (1 - slope)
+        row_curvature = slope * weight * move * move * (1 - slope)
         total = total + slope * weight
         residual = residual + slope * weight * move
-        curvature = curvature + own_curvature
-        third = third + own_curvature * move * (1 - 2 * slope)
+        curvature = curvature + row_curvature
+        third = third + row_curvature * move * (1 - 2 * slope)
         wrong = wrong + (1.0 if move * weight < 0 else 0.0)
         still = still + (1.0 if move * weight == 0 else 0.0)
     sums[0], sums[1], sums[2], sums[3], sums[4], sums[5] = total, wrong, still, residual, curvature, third

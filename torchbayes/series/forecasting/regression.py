@@ -161,9 +161,9 @@ def _odd_days(batch: ChannelBatch, left: Tensor) -> Tensor:
     left = left - pad(left, (7, 7), value=torch.nan).unfold(1, 15, 1).nanmedian(2).values
     noise, left = left.abs().nanmean(1)[:, None, None].square(), pad(left, (0, batch.horizon), value=torch.nan)
     keys = day_keys(batch.clock.dates.floor()).long()
-    is_own, rules = torch.ones_like(keys, dtype=torch.bool), torch.arange(len(keys), device=keys.device)[:, None]
+    is_best_rule, rules = torch.ones_like(keys, dtype=torch.bool), torch.arange(len(keys), device=keys.device)[:, None]
     for _ in ("by every rule", "each day only for the rule that tells it best"):
-        counted = (left[:, None] * is_own).nan_to_num(0)
+        counted = (left[:, None] * is_best_rule).nan_to_num(0)
         powers = torch.stack([(~left.isnan())[:, None].expand_as(counted), counted, counted.square()])
         places = keys.expand_as(powers)
         count, total, squares = (
@@ -173,6 +173,6 @@ def _odd_days(batch: ChannelBatch, left: Tensor) -> Tensor:
         chi_squares = (
             count * mean.square() / (1.5 * noise + 0.7 * (squares / count.clamp_min(1) - mean.square()) + TINY)
         )
-        is_own = chi_squares.argmax(1, keepdim=True) == rules
+        is_best_rule = chi_squares.argmax(1, keepdim=True) == rules
     effects = mean * (chi_squares / 2 + LOG_ODDS_OF_AN_ODD_DAY).sigmoid()
     return effects.gather(1, effects.abs().argmax(1, keepdim=True))[:, 0]

@@ -198,7 +198,7 @@ class Explanation:
         names = sorted(
             {name for by_name in self._predictors for name in by_name}, key=lambda name: (name[0] != "season", name)
         )
-        predictors = [explained.trend[self._own_positions(at)] for at, explained in enumerate(self.found)]
+        predictors = [explained.trend[self._positions_of_factor(at)] for at, explained in enumerate(self.found)]
         parts = {"trend": (mean := self._mean(predictors))}
         for name in names:
             predictors = [
@@ -223,7 +223,7 @@ class Explanation:
             each.append(dict(sums))
         return each
 
-    def _own_positions(self, factor: int) -> Tensor:
+    def _positions_of_factor(self, factor: int) -> Tensor:
         """For each row, the factor's own at or after it: (n,)."""
         rows = self.factors[factor].rows
         return torch.searchsorted(rows, torch.arange(self.rows, device=rows.device)).clamp_max(len(rows) - 1)

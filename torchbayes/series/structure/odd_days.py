@@ -131,8 +131,8 @@ def _proposed(fit: Fit, days: Tensor, places: Tensor, keys: Tensor) -> list[tupl
     chosen, is_taken = [], torch.zeros_like(days, dtype=torch.bool)
     for index in best.indices[(best.values > -LOG_PRIOR) & (best.values > best.values[0] / 10)].tolist():
         rule, key = divmod(index, KEYS)
-        is_own = keys[rule] == key
-        if not (is_own & is_taken).any():  # the days beside an odd one echo it, and wait for the next round
-            chosen.append((rule, int(days[is_own][0])))
-            is_taken |= is_own | is_own.roll(1) | is_own.roll(-1)
+        is_that_day = keys[rule] == key
+        if not (is_that_day & is_taken).any():  # the days beside an odd one echo it, and wait for the next round
+            chosen.append((rule, int(days[is_that_day][0])))
+            is_taken |= is_that_day | is_that_day.roll(1) | is_that_day.roll(-1)
     return chosen

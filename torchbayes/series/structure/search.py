@@ -20,14 +20,14 @@ from torchbayes.series.structure.events import Event, Ramp, SeasonalSpread
 from torchbayes.series.structure.fit import Fit, most_probable
 from torchbayes.series.structure.odd_days import with_odd_days
 from torchbayes.series.structure.revisions import regroupings, revisions
-from torchbayes.series.structure.seasons import Spectrum, own_spectrum, with_seasons
+from torchbayes.series.structure.seasons import Spectrum, residual_spectrum, with_seasons
 
 MOST_ROUNDS = 60
 FEW_ROWS = 1_500  # a longer series is searched under a shortlist of the mixes of noise
 SLACK = 3.0  # in nats: how far a foreseen gain may be off, since the variances then follow the move
 
 
-def search(rivals: Sequence[Fit], calendar: Calendar, spectrum: Spectrum = own_spectrum) -> Fit:
+def search(rivals: Sequence[Fit], calendar: Calendar, spectrum: Spectrum = residual_spectrum) -> Fit:
     """From the `rivals`, which have the user's terms alone, and differ in their likelihoods."""
     level = rivals[0].tuned().tuned()
     plain = most_probable(level, level.changed(new=[Ramp.wide(level.ticks)]))

@@ -81,7 +81,7 @@ class Season(TermBasis):
         return (math.pi * orders / self.span * ticks).cos() / orders
 
 
-def own_spectrum(fit: Fit) -> Periodogram:
+def residual_spectrum(fit: Fit) -> Periodogram:
     return Periodogram(fit.cleaned(), fit.clock.local.cummax(0).values)
 
 

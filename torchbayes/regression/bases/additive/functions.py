@@ -223,8 +223,8 @@ class Functions(Stateful):
         merged = list[int]()
         for index, (kind, inputs, _) in enumerate(self.all_groups):
             is_faint = kind < GroupKind.DETAIL and bool(faint.intersection(inputs))
-            own_kind = kinds.setdefault((kind, is_faint), len(kinds))
-            merged.append(numbered.setdefault((own_kind, None if is_faint else index), len(numbered)))
+            kind_number = kinds.setdefault((kind, is_faint), len(kinds))
+            merged.append(numbered.setdefault((kind_number, None if is_faint else index), len(numbered)))
         of_function = torch.tensor(merged, device=self.device)[self.group_of_function()]
         return Groups(of_function, of_function.new_tensor([kind for kind, _ in numbered]), self.coded_levels)
 
