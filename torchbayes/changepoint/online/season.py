@@ -17,40 +17,67 @@ LARGEST_RESIDUAL = 2.0
 LEAST_FACTOR = 0.05
 
 
-def _moving_average(values: Tensor, ticks: Tensor, period: float) -> Tensor:
-    """Over one turn, in which a cycle cancels: (n,) -> (n,)."""
-    sums = pad(values.cumsum(0), (1, 0))
-    begins = (ticks - period // 2).clamp_max(ticks[-1] + 1 - period).clamp_min(ticks[0])
-    first = torch.searchsorted(ticks, begins - 0.5)
-    stop = torch.searchsorted(ticks, begins + period - 0.5)
-    return (sums[stop] - sums[first]) / (stop - first).clamp_min(1)
+class FittedCycle:
+    """Of `period` steps, at these times (n,), keeping so much of each harmonic (harmonics,)."""
+
+    def __init__(self, period: float, ticks: Tensor, shares: Tensor) -> None:
+        self.period = period
+        orders = (shares > LEAST_SHARE).nonzero()[:, 0] + 1
+        # A period that is no whole number of steps has its phase rounded finely.
+        phases = round(period) if period == round(period) and torch.equal(ticks, ticks.round()) else 16_384
+        used, self.phase = ((ticks * (phases / period)).round() % phases).long().unique(return_inverse=True)
+        angles = (2 * math.pi / phases) * (used[:, None] * orders).double()
+        self.orders = orders
+        basis = torch.cat([angles.cos(), angles.sin()], 1)
+        counts = self.phase.bincount().double()
+        centred = basis - counts @ basis / len(ticks)
+        kept = shares[orders - 1].repeat(2)
+        ridge = len(ticks) / 2 * ((1 - kept) / kept).where(kept < 0.99, 1e-10)
+        gram = centred.T @ (centred * counts[:, None]) + ridge.diag()
+        self.centred = centred
+        self.factor = torch.linalg.cholesky(gram)
+
+    def weights(self, values: Tensor) -> Tensor:
+        """Of the cosines and then the sines: (n,) -> (2 harmonics,)."""
+        sums = values.new_zeros(len(self.centred)).index_add_(0, self.phase, values)
+        return torch.cholesky_solve((sums @ self.centred)[:, None], self.factor)[:, 0]
+
+    def steady(self, values: Tensor) -> Tensor:
+        """The part of the values that is the same in every turn: (n,) -> (n,)."""
+        return (self.centred @ self.weights(values))[self.phase]
 
 
-def _harmonics_of(values: Tensor, ticks: Tensor, periods: Sequence[float]) -> tuple[Tensor, Tensor]:
-    """The frequencies (k,) that the values (n,) show, and the weights (2, k) of their cosines and sines.
+class StreamSeason:
+    """Of the values (n,) at `ticks`, with these periods in steps."""
 
-    By ridge regression, in turn with a moving level, so that neither a change nor a holiday passes for the season.
-    """
-    periodogram = Periodogram(values, ticks)
-    of_periods = [
-        harmonics(periodogram.for_period(period), ticks.new_tensor([period]), periods[:at])[1][0]
-        for at, period in enumerate(periods)
-    ]
-    orders = [
-        ticks.new_tensor(range(1, len(each) + 1)) / period for each, period in zip(of_periods, periods, strict=True)
-    ]
-    shares = torch.cat(of_periods)
-    frequencies, kept = torch.cat(orders)[shares > LEAST_SHARE], shares[shares > LEAST_SHARE].repeat(2)
-    angles = 2 * math.pi * ticks[:, None] * frequencies
-    basis = torch.cat([angles.cos(), angles.sin()], dim=1)
-    basis = basis - basis.mean(0)
-    ridge = len(ticks) / 2 * ((1 - kept) / kept).where(kept < 0.99, 1e-10)
-    regression = torch.linalg.solve(basis.T @ basis + ridge.diag(), basis.T)
-    weights = regression @ without_jumps(values, ticks)
-    for reach in (4 * LARGEST_RESIDUAL, LARGEST_RESIDUAL):  # loosely at first, since the season may be one tall peak
-        left = values - basis @ weights
-        weights = regression @ (basis @ weights + clipped(left - _moving_average(left, ticks, periods[-1]), reach))
-    return frequencies, weights.view(2, len(frequencies))
+    def __init__(self, values: Tensor, ticks: Tensor, periods: Sequence[float]) -> None:
+        self.ticks, self.cycles, self.parts = ticks.contiguous(), list[FittedCycle](), list[Tensor]()
+        for period in sorted(periods):
+            self._add(values - sum(self.parts), period)
+            self._refit(values)
+
+    def _add(self, left: Tensor, period: float) -> None:
+        periodogram, known = Periodogram(left, self.ticks).for_period(period), [cycle.period for cycle in self.cycles]
+        cycle = FittedCycle(period, self.ticks, harmonics(periodogram, self.ticks.new_tensor([period]), known)[1][0])
+        rough = cycle.steady(without_jumps(left, self.ticks))
+        left = left - self._moving_average(left - rough, period)
+        self.cycles.append(cycle)
+        self.parts.append(rough + cycle.steady(clipped(left - rough, 4 * LARGEST_RESIDUAL)))  # it may be one tall peak
+
+    def _refit(self, values: Tensor) -> None:
+        for _ in range(min(len(self.cycles), 2)):
+            for index, cycle in enumerate(self.cycles):
+                left = values - sum(self.parts)
+                left = clipped(left - self._moving_average(left, cycle.period), LARGEST_RESIDUAL)
+                self.parts[index] = cycle.steady(left + self.parts[index])
+
+    def _moving_average(self, values: Tensor, period: float) -> Tensor:
+        """Over one turn, in which a cycle cancels: (n,) -> (n,)."""
+        sums, ticks = pad(values.cumsum(0), (1, 0)), self.ticks
+        begins = (ticks - period // 2).clamp_max(ticks[-1] + 1 - period).clamp_min(ticks[0])
+        first = torch.searchsorted(ticks, begins - 0.5)
+        stop = torch.searchsorted(ticks, begins + period - 0.5)
+        return (sums[stop] - sums[first]) / (stop - first).clamp_min(1)
 
 
 def fit_waves(values: Tensor, ticks: Tensor, periods: Sequence[float]) -> Tensor:
@@ -58,10 +85,12 @@ def fit_waves(values: Tensor, ticks: Tensor, periods: Sequence[float]) -> Tensor
     width = values.shape[1]
     waves = [torch.cat([values.new_zeros(1), values.mean(0), values.new_zeros(width)])[None]]
     for channel, column in enumerate(values.T):
-        frequencies, weights = _harmonics_of(column, ticks.contiguous(), sorted(periods))
-        rows = values.new_zeros(len(frequencies), 1 + 2 * width)
-        rows[:, 0], rows[:, [1 + channel, 1 + width + channel]] = frequencies, weights.T
-        waves.append(rows)
+        season = StreamSeason(column, ticks, periods)
+        for cycle, part in zip(season.cycles, season.parts, strict=True):
+            rows = values.new_zeros(len(cycle.orders), 1 + 2 * width)
+            rows[:, 0] = cycle.orders.double() / cycle.period
+            rows[:, 1 + channel], rows[:, 1 + width + channel] = cycle.weights(part).view(2, -1)
+            waves.append(rows)
     return torch.cat(waves)
 
 
