@@ -19,7 +19,6 @@ from torchbayes.report.views.base import View
 from torchbayes.series.structure.summary import SURE
 
 MOST_TOLD = 3  # changes
-MOST_TAKEN_APART = 2  # channels
 SPREAD_RATIO = 1.5  # a spread must move by this factor to be what a change is about
 COLUMNS = ["row", "at", "earliest", "latest", "channel", "size", "size from", "size to"]
 COLUMNS += ["per cent", "per cent from", "per cent to", "log Bayes factor", "kind", "until"]
@@ -125,7 +124,7 @@ class ChangesView(View):
             yield changes_grid(
                 "Changes", self.frame().drop_duplicates("row"), ["row", "at"] if self.axis.name else ["row"]
             )
-        for channel, name in enumerate(self.names[:MOST_TAKEN_APART]):
+        for channel, name in enumerate(self.names[:2]):
             parts = {part: values[:, channel] for part, values in found.parts.items()}
             if len(parts := {part: values for part, values in parts.items() if (values.abs() > 0).any()}) > 2:
                 caption = f"The parts of {name}, which sum to it."

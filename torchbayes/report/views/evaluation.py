@@ -29,7 +29,7 @@ NAMES = {
 # In results.json, these scores say that they are of the test rows.
 OF_THE_TEST = ("accuracy", "log_loss", "auc", "rmse", "r2", "mean_absolute_error", "bias", "log_density")
 IDLE = "Warning: the model's answers are no better than the baseline, though its probabilities are. "
-MOST_COLUMNS, MOST_DRIFTED, MOST_CURVES = 40, 15, 4
+MOST_COLUMNS, MOST_DRIFTED = 40, 15
 
 
 def view_of(found: Evaluation) -> "EvaluationView":
@@ -284,9 +284,9 @@ class ClassesView(EvaluationView):
         yield listed("By class", pd.DataFrame(rows, columns=["class", "test rows", "precision", "recall", "AUC"]))
 
     def effect(self, means: pd.DataFrame) -> tuple[str, pd.DataFrame]:
-        """Of two classes, the one that is looked for; of more, those that move most."""
+        """Of two classes, the one that is looked for; of more, the four that move most."""
         if means.shape[1] > 2:
-            shown = means.iloc[:, np.argsort(-np.ptp(means.to_numpy(), 0))[:MOST_CURVES]]
+            shown = means.iloc[:, np.argsort(-np.ptp(means.to_numpy(), 0))[:4]]
         else:
             shown = means.loc[:, means.columns == self.scores.get("positive", self.found.positive)]
         return f'the chance that {self.found.target} is "{shown.columns[0]}"', shown
