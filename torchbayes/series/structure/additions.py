@@ -60,11 +60,12 @@ def free_rows(fit: Fit, but: Event | None = None) -> Tensor:
     return torch.ones(fit.rows + 1, dtype=torch.bool, device=fit.device).index_fill_(0, near.flatten(), False)
 
 
-def _pulses_before(fit: Fit) -> Tensor:
+def pulses_before(fit: Fit, but: Event | None = None) -> Tensor:
     """How many rows before each are within pulses of several rows: (n + 1,)."""
     within = torch.zeros(fit.rows + 1, dtype=torch.int64, device=fit.device)
     for pulse in fit.of_kind(Pulse):
-        within[pulse.row + 1 : pulse.stop + 1] |= pulse.length > 1
+        if pulse.length > 1 and pulse is not but:
+            within[pulse.row + 1 : pulse.stop + 1] = 1
     return within.cumsum(0)
 
 
@@ -128,7 +129,7 @@ def new_pulses(fit: Fit) -> list[Move]:
 
 def _long_pulses(fit: Fit) -> list[Pulse]:
     """The most promising under the likeliest mix, as if each had the information of a typical one of its length."""
-    posterior, mix, taken = fit.posterior, fit.posterior.likeliest, _pulses_before(fit)
+    posterior, mix, taken = fit.posterior, fit.posterior.likeliest, pulses_before(fit)
     lengths = sorted({round(fit.longest ** (order / PULSE_LENGTHS)) for order in range(PULSE_LENGTHS + 1)} - {1})
     starts = torch.arange(fit.rows + 1, device=fit.device)
     stops = (starts + starts.new_tensor(lengths)[:, None]).clamp_max(fit.rows)

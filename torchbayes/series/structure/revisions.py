@@ -15,6 +15,7 @@ from torchbayes.series.structure.additions import (
     best_step,
     free_rows,
     log_positions,
+    pulses_before,
     weighed,
 )
 from torchbayes.series.structure.events import Event, Lull, Pulse, Ramp, Spread, Step
@@ -24,12 +25,14 @@ from torchbayes.series.structure.posterior import Score
 # Events with so many others between them hardly touch one another, and share a solve. Up to so many are exact.
 SHARED_SOLVES = 12
 
+Option = tuple[int, float, Event]  # the position of an event, and the gain in evidence of another in its place
+
 
 @dataclass(frozen=True)
 class Removal:
     """Of k events with the columns c, where P is the precision with all of them. Shapes are (G, k) unless given."""
 
-    squares: Tensor  # y' P y without each
+    as_absent: Score  # each one's, as a column that the model lacks
     log_chances: Tensor  # of the mixes without it, relative to the evidence with it
     pull: Tensor  # without it, P gains this times P c c' P
     gradient: Tensor  # c' P y
@@ -53,7 +56,8 @@ class Removal:
         pull = variances / left
         squares = posterior.squares + pull * gradient.square()
         lost = -left.log() / 2 - posterior.degrees / 2 * (squares / posterior.squares).log()
-        return cls(squares, posterior.log_chances + lost, pull, gradient, with_every_step)
+        as_absent = Score(gradient / left, information / left, squares)
+        return cls(as_absent, posterior.log_chances + lost, pull, gradient, with_every_step)
 
     @property
     def log_bayes_factors(self) -> Tensor:
@@ -64,35 +68,45 @@ class Removal:
         """(G, n + 1), which holds between the event's neighbours."""
         return self.with_every_step[:, event % SHARED_SOLVES]
 
-    def adjusted(self, score: Score, products: Tensor, event: int) -> Score:
-        """Of j other columns, without one event, with whose column they have the `products` (G, j)."""
-        pulled = self.pull[:, event, None] * products
-        gradient = score.gradient + pulled * self.gradient[:, event, None]
-        return Score(gradient, score.information + pulled * products, self.squares[:, event, None])
-
-    def gains(self, fit: Fit, event: int, columns: Tensor) -> Tensor:
-        """In evidence, by each of some columns in the place of one event: (j, n) -> (j,)."""
-        products = self.with_steps(event)[:, 1:-1] @ columns.diff().T
-        score = self.adjusted(fit.posterior.score(columns), products, event)
-        return weighed(fit.posterior, score, self.log_chances[:, event, None])[0]
+    def adjusted(self, score: Score, products: Tensor, events: Tensor | list[int]) -> Score:
+        """Of j other columns, each without one of the `events`, with whose column it has the `products` (G, j)."""
+        pulled = self.pull[:, events] * products
+        gradient = score.gradient + pulled * self.gradient[:, events]
+        return Score(gradient, score.information + pulled * products, self.as_absent.squares[:, events])
 
 
 def revisions(fit: Fit) -> list[Move]:
-    """Each event dropped, or replaced by the best step between its neighbours."""
+    """Each event dropped, or replaced by the best that could stand in its place."""
     moves = list[Move]()
     for kind in (Step, Ramp, Pulse, Lull):
         if not (events := fit.of_kind(kind)):
             continue
         removal, earlier = Removal.of(fit, events), len(events) - 1
-        may_be_steps = kind.kind != Pulse.kind or len(events) < SHORTEST
-        for at, (event, factor) in enumerate(zip(events, removal.log_bayes_factors.tolist(), strict=True)):
-            prior = event.log_prior(fit.places, earlier)
-            options = [Move(-factor - prior, (event,))]
-            if may_be_steps:
-                gain, step = _best_step_in_place_of(fit, removal, events, at)
-                options.append(Move(gain + step.log_prior(fit.places, earlier) - prior, (event,), (step,)))
-            moves.append(max(options, key=lambda move: move.gain))
+        priors, factors = [event.log_prior(fit.places, earlier) for event in events], removal.log_bayes_factors.tolist()
+        best = [Move(-factor - prior, (event,)) for event, factor, prior in zip(events, factors, priors, strict=True)]
+        others = [(at, other) for at, event in enumerate(events) for other in _in_place_of(fit, event)]
+        steps = _best_steps(fit, removal, events) if kind.kind != Pulse.kind or len(events) < SHORTEST else []
+        for at, gain, other in weighed_columns(fit, removal, others) + steps:
+            move = Move(gain + other.log_prior(fit.places, earlier) - priors[at], (events[at],), (other,))
+            best[at] = max(best[at], move, key=lambda each: each.gain)
+        moves += best
     return moves
+
+
+def _in_place_of(fit: Fit, event: Event) -> list[Event]:
+    """The trend for one of a few steps, or a long pulse with either end moved."""
+    if isinstance(event, Step) and not fit.of_kind(Ramp) and len(fit.of_kind(Step)) <= SHARED_SOLVES:
+        return [Ramp(0, 0)]
+    if not isinstance(event, Pulse) or event.length == 1:
+        return []
+    taken, shifts = pulses_before(fit, event), {1, -1, event.length // 4, -(event.length // 4)} - {0}
+    ends = {(event.row + by, event.stop) for by in shifts} | {(event.row, event.stop + by) for by in shifts}
+    return [
+        Pulse(first, 0, stop - first)
+        for first, stop in sorted(ends)
+        for margin in [int(stop - first >= SHORTEST)]  # or it would be a step
+        if margin <= first < stop <= min(fit.rows - margin, first + fit.longest) and taken[first] == taken[stop]
+    ]
 
 
 def regroupings(fit: Fit) -> list[Move]:
@@ -140,7 +154,7 @@ def step_in_place_of(
     steps = fit.posterior.steps
     near = slice(events[at - 1].row + 1 if at else 1, events[at + 1].row if at + 1 < len(events) else fit.rows)
     score = Score(steps.gradient[:, near], steps.information[:, near], steps.squares)
-    score = removal.adjusted(score, removal.with_steps(at)[:, near], at)
+    score = removal.adjusted(score, removal.with_steps(at)[:, near], [at])
     factors, variances = fit.posterior.log_bayes_factors(score, variance)
     joint, position = factors + removal.log_chances[:, at, None], events[at].row - near.start
     if isinstance(events[at], Step):
@@ -151,12 +165,26 @@ def step_in_place_of(
     return StepPlaces(near.start, score, joint.where(free_rows(fit, events[at])[near], -math.inf), variances)
 
 
-def _best_step_in_place_of(fit: Fit, removal: Removal, events: Sequence[Event], at: int) -> tuple[float, Step]:
-    """With its gain in evidence, which is -inf if there is no room."""
-    first, _, joint, variances = step_in_place_of(fit, removal, events, at)
-    gains = joint.logsumexp(0)
-    best = int(gains.argmax())
-    positions = log_positions(gains, gains[best]) if gains[best] > -math.inf else 0.0
-    return float(gains[best]), Step(
-        first + best, float(variances[joint[:, best].argmax(), best]), log_positions=positions
-    )
+def _best_steps(fit: Fit, removal: Removal, events: Sequence[Event]) -> list[Option]:
+    options = list[Option]()
+    for at in range(len(events)):
+        first, _, joint, variances = step_in_place_of(fit, removal, events, at)
+        gains = joint.logsumexp(0)
+        if gains[best := int(gains.argmax())] > -math.inf:
+            variance = float(variances[joint[:, best].argmax(), best])
+            options.append(
+                (at, float(gains[best]), Step(first + best, variance, log_positions=log_positions(gains, gains[best])))
+            )
+    return options
+
+
+def weighed_columns(fit: Fit, removal: Removal, others: list[tuple[int, Event]]) -> list[Option]:
+    if not others:
+        return []
+    places = torch.tensor([at for at, _ in others], device=fit.device)
+    columns = torch.stack([other.column(fit.ticks) for _, other in others])
+    products = (removal.with_every_step[:, places % SHARED_SOLVES, 1:-1] * columns.diff()).sum(2)
+    score = removal.adjusted(fit.posterior.score(columns), products, places)
+    gains, variances = weighed(fit.posterior, score, removal.log_chances[:, places])
+    found = zip(others, gains.tolist(), variances.tolist(), strict=True)
+    return [(at, gain, replace(other, variance=variance)) for (at, other), gain, variance in found]

@@ -15,16 +15,17 @@ from torchbayes.core.clock import Clock
 from torchbayes.core.devices import row_chunks
 from torchbayes.series.calendar import Calendar, best_period
 from torchbayes.series.structure.fit import Fit, most_probable
-from torchbayes.series.structure.posterior import MixPosterior
+from torchbayes.series.structure.posterior import LEAST_INFORMATION, MixPosterior
 from torchbayes.series.structure.terms import DenseTerm, TermBasis
 
 MOST_SEASONS = 3
 LOG_PRIOR = -8.0  # of a season, beside the cost of the variances that it brings
 ROUND_LOG_ODDS = 5.0  # of a whole or customary period, against one nearby that is neither
 # A season has so many harmonics. One of the calendar's may be rough, and has any more that are likely enough.
-SMOOTH_HARMONICS, LEAST_SHARE = 8, 0.3
+SMOOTH_HARMONICS, LEAST_SHARE, LEAST_CHI_SQUARE = 8, 0.3, 9.0
 # The first so many harmonics may drift, by one slow cosine for so many turns, and by so many at most.
 DRIFTING_HARMONICS, TURNS_FOR_A_COSINE, MOST_COSINES = 6, 3, 4
+LEAST_DRIFT_WEIGHTS = 2.0  # the effective number of weights below which drift is left out
 FROM_TUNING = 50.0  # the other terms are tuned with a new one, and may gain so many nats by that
 
 Spectrum = Callable[[Fit], Periodogram]  # of what a fit has not explained
@@ -102,7 +103,7 @@ def with_seasons(fit: Fit, calendar: Calendar, spectrum: Spectrum) -> Fit:
             if best is fit:
                 break
             grown, proposals = [best], best.periods[-1:]
-        fit = grown[0]
+        fit = fit if grown[0] is fit else _without_unused_drift(grown[0])
         known.append(proposals[0])
     return fit
 
@@ -134,11 +135,50 @@ def _with_season(fit: Fit, period: float, periodogram: Periodogram, calendar: Ca
     shares = harmonics(periodogram.for_period(period), fit.ticks.new_tensor([period]), known)[1][0].tolist()
     may_be_rough = calendar.given is not None or period in calendar.periods
     most = calendar.most_harmonics(period) if may_be_rough else SMOOTH_HARMONICS
-    orders = [order for order, share in enumerate(shares[:most], 1) if share > LEAST_SHARE * (order > SMOOTH_HARMONICS)]
+    possible = {order for order, share in enumerate(shares[:most], 1) if share > 0}
+    orders = {order for order in possible if order <= SMOOTH_HARMONICS or shares[order - 1] > LEAST_SHARE}
     if not orders:
         return fit
-    season = DenseTerm.of(Season(period, tuple(orders), calendar.span), fit.clock, LOG_PRIOR)
-    return replace(fit, terms=(*fit.terms, season)).tuned().tuned()
+    grown = _grown(fit, Season(period, tuple(sorted(orders)), calendar.span))
+    for _ in range(2):  # the periodogram overlooks the weaker harmonics
+        if not (more := _missed_harmonics(grown, Season(period, tuple(sorted(possible - orders))))):
+            break
+        orders.update(more)
+        grown = most_probable(grown, _grown(fit, Season(period, tuple(sorted(orders)), calendar.span)))
+    return grown
+
+
+def _grown(fit: Fit, season: Season) -> Fit:
+    return replace(fit, terms=(*fit.terms, DenseTerm.of(season, fit.clock, LOG_PRIOR))).tuned().tuned()
+
+
+def _without_unused_drift(fit: Fit) -> Fit:
+    """Drop the last season's drift if the data hardly determine it, since its columns would only cost time."""
+    *others, term = fit.terms
+    season = cast(Season, term.basis)
+    steady = 2 * len(season.orders)
+    if (
+        steady == len(term.columns)
+        or (fit.joint.determined * fit.joint.chances)[:, steady - len(term.columns) :].sum() > LEAST_DRIFT_WEIGHTS
+    ):
+        return fit
+    kept = DenseTerm(
+        replace(season, span=0.0), term.columns[:steady], term.groups[:steady] - 1, term.variances[1:], LOG_PRIOR
+    )
+    return replace(fit, terms=(*others, kept))
+
+
+def _missed_harmonics(fit: Fit, others: Season) -> list[int]:
+    """Among harmonics that the fit lacks, the orders of those that its residuals clearly have."""
+    if not others.orders:
+        return []
+    posterior = fit.joint
+    gradient, information, squares = posterior.score(others.waves(fit.clock.local))
+    explained = gradient.square() / information.clamp_min(LEAST_INFORMATION) * (posterior.degrees / squares)
+    chi_squares = explained[posterior.likeliest].view(-1, 2).sum(1).tolist()
+    return [
+        order for order, chi_square in zip(others.orders, chi_squares, strict=True) if chi_square > LEAST_CHI_SQUARE
+    ]
 
 
 def _sharpened(fit: Fit, grown: Fit, calendar: Calendar) -> float:

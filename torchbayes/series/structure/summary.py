@@ -19,7 +19,7 @@ from torchbayes.series.structure.decomposition import Change, Decomposition
 from torchbayes.series.structure.events import Ramp, Spread, Step
 from torchbayes.series.structure.fit import Fit
 from torchbayes.series.structure.likelihoods import IDENTITY, ChannelLikelihood
-from torchbayes.series.structure.revisions import Removal
+from torchbayes.series.structure.revisions import Removal, weighed_columns
 
 # The price of a place in the list, as a share of a variance: for a step, of what is gradual; else of the whole trend.
 STEP_PRICE, GRADUAL_PRICE = 0.3, 0.8
@@ -148,8 +148,8 @@ def _weighed(fit: Fit, knots: list[int], turns: list[int]) -> Iterator[tuple[flo
     removal, shifts = Removal.of(fit, fit.events), np.geomspace(1, fit.rows, 12).round().astype(int)
     for place, (at, ramp) in enumerate(zip(turns, ramps, strict=True), 1):
         rows = np.unique((ramp.row + np.r_[-shifts, 0, shifts]).clip(knots[at - 1] + 1, ramp.end - 1))
-        tried = removal.gains(fit, place, torch.stack([Ramp(row, 0, ramp.end).column(fit.ticks) for row in rows]))
-        gains = fit.ticks.new_tensor(np.interp(np.arange(rows[0], rows[-1] + 1), rows, tried.tolist()))
+        tried = weighed_columns(fit, removal, [(place, Ramp(row, 0, ramp.end)) for row in rows])
+        gains = fit.ticks.new_tensor(np.interp(np.arange(rows[0], rows[-1] + 1), rows, [each[1] for each in tried]))
         # Its end, unless that is the last row, is taken to be as uncertain as its start.
         of_places = (gains.logsumexp(0) - gains.max() - math.log(fit.rows)) * (1 + (ramp.end < fit.rows - 1))
         log_odds = gains.max() + removal.log_bayes_factors[place] + of_places - Ramp.log_odds_against
