@@ -158,3 +158,10 @@ def test_a_damaged_or_foreign_state_is_named_and_kept(state, spoil, cause):
     with pytest.raises(tb.InputError, match=f"seen.json .*{cause}"):
         tb.monitor(sales()[:30], state)
     assert state.read_text() == spoilt
+
+
+@pytest.mark.parametrize("day", ["2009-07-03", "2011-01-01"])
+def test_a_usual_holiday_in_real_births_is_no_news(shared, night, day):
+    table = pd.read_csv(shared.path("../cases/births.csv"), parse_dates=["date"])
+    night(table[table.date < day])
+    assert night(table[table.date <= day]) == []
