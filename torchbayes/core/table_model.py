@@ -134,7 +134,9 @@ class TableModel(PublicModel):
         return False
 
     def _to_predict(self, table: Table) -> Table:
-        return table if table.is_checked or is_tracing() else as_in_training(table, self.input_columns().values())
+        if table.is_checked or is_tracing() or isinstance(table.cells, SparseRows):
+            return table  # describing its columns, which may be a million, would take longer than predicting
+        return as_in_training(table, self.input_columns().values())
 
     def _flagged(self, X: Any) -> Any:
         """The labels by the threshold that a command saved with it, or None if there is none."""
