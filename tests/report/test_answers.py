@@ -178,7 +178,8 @@ def test_a_released_answer_shows_itself():
     released = [pickle.loads(content) for pickles in RELEASED.values() for content, _ in pickles.values()]
     released += [tb.load(Path(__file__).parents[1] / "storage/version_3/series.safetensors").changes]
     answers = [item for item in released if hasattr(item, "summary")]
-    assert {type(answer) for answer in answers} == {tb.Segmentation, tb.Forecast, tb.Effect, tb.Comparison}
+    kinds = {tb.Segmentation, tb.Forecast, tb.Effect, tb.Comparison, tb.Backtest, tb.Evaluation, tb.Answers}
+    assert {type(answer) for answer in answers} == kinds
     for answer in answers:
         assert "nan" not in answer.summary() and isinstance(answer.plot(), Figure)
         if isinstance(answer, tb.Segmentation):
